@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS include/cleave/version.h version_line REGEX "kVersion")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(cleave VERSION ${version} LANGUAGES CXX)
+
+option(CLEAVE_WERROR "Treat warnings as errors" OFF)
+option(CLEAVE_TESTS "Define the test programs" OFF)
+
+include(cmake/dependencies.cmake)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# Graph code runs for milliseconds, and -O1 builds it much sooner. Code that touches every weight asks for more.
+add_compile_options(-O1 -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
+add_compile_definitions(ORT_API_MANUAL_INIT)
+add_link_options(LINKER:--as-needed)
+include_directories(include src)
+
+# The sources under some folders, without the tests and benchmarks that sit beside them.
+function(cleave_sources result)
+  list(TRANSFORM ARGN APPEND "/*.cc")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "_(test|bench)\\.cc$")
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+cleave_sources(core_sources src)
+list(FILTER core_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(kernels|oplib|testing)/")
+cleave_sources(tensor_sources src/tensor)
+set_source_files_properties(${tensor_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+add_library(cleave_core OBJECT ${core_sources})
+target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf fmt::fmt miniz::miniz
+                                         nlohmann_json::nlohmann_json onnxruntime_headers ${CMAKE_DL_LIBS})
+# Parsing these is half the cost of a typical file.
+set(common_headers <algorithm> <cmath> <functional> <map> <memory> <optional> <set> <span> <string> <unordered_map>
+                   <unordered_set> <variant> <vector> <fmt/base.h>)
+target_precompile_headers(cleave_core PRIVATE ${common_headers})
+
+add_library(cleave SHARED)
+target_link_libraries(cleave PRIVATE cleave_core)
+target_link_options(cleave PRIVATE LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/cleave.map)
+
+cleave_sources(cli_sources cli)
+add_executable(cleave_cli ${cli_sources})
+set_target_properties(cleave_cli PROPERTIES OUTPUT_NAME cleave)
+target_compile_options(cleave_cli PRIVATE -O0)
+target_link_libraries(cleave_cli PRIVATE cleave CLI11::CLI11 fmt::fmt indicators::indicators)
+
+if(CLEAVE_TESTS)
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,10 @@
+# One program holds every *_test.cc. `./dev build` leaves it out.
+find_package(GTest CONFIG REQUIRED)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS src/*_test.cc)
+cleave_sources(harness_sources src/testing)
+add_executable(unit_tests EXCLUDE_FROM_ALL ${test_sources} ${harness_sources})
+target_compile_options(unit_tests PRIVATE -O0)
+target_precompile_headers(unit_tests PRIVATE ${common_headers} <gtest/gtest.h>)
+# GoogleTest's build wants a newer libstdc++ than the system's. The product never does.
+target_link_libraries(unit_tests PRIVATE cleave_core GTest::gtest_main ${DEPS}/lib/libstdc++.so.6)
