@@ -1,0 +1,72 @@
+// Writes files so that all of an output appears, or none of it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.h"
+
+namespace cleave {
+
+class FileWriter {
+ public:
+  explicit FileWriter(std::string path);
+
+  void write(std::string_view data);
+  void pad_to_multiple_of(uint64_t alignment);
+  uint64_t size() const { return size_; }
+  // Must be called: it is where the last writes can fail.
+  void finish();
+
+ private:
+  void write_through(std::string_view data);
+
+  std::string path_;
+  Descriptor file_;
+  std::string buffer_;
+  uint64_t size_ = 0;
+};
+
+// A new folder that is removed, with its contents, when this object ends.
+class TemporaryFolder {
+ public:
+  // In the system's folder for temporary files.
+  TemporaryFolder();
+  explicit TemporaryFolder(const std::string& parent);
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::string& path() const { return path_; }
+  std::string file(std::string_view name) const { return path_ + "/" + std::string(name); }
+
+ private:
+  std::string path_;
+};
+
+// A root file and its companions (a model and its weights), written in a hidden folder beside their destination.
+class StagedOutput {
+ public:
+  explicit StagedOutput(std::string destination);
+
+  // Where to write the root file. Companions go beside it, under their final names.
+  const std::string& staged_path() const { return staged_path_; }
+  // Moves everything into place. At no moment does a root file lie beside another output's companions.
+  void commit();
+
+ private:
+  std::string destination_;
+  TemporaryFolder staging_;
+  std::string staged_path_;
+};
+
+// The folder that holds `path`; "." for a bare name.
+std::string folder_of(const std::string& path);
+std::string file_name_of(const std::string& path);
+
+// Removes every TemporaryFolder that exists now, for a program that is being interrupted. Waits for a commit in
+// progress, and blocks all later ones. Not for signal handlers.
+void abandon_temporary_folders();
+
+}  // namespace cleave

@@ -1,0 +1,89 @@
+#include "ir/builder.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "ir/model.h"
+
+namespace cleave {
+namespace {
+
+NodeSpec spec_like(const Node& node, Values inputs) {
+  NodeSpec spec(node.op(), std::move(inputs), node.attributes(), node.output_count());
+  for (const Value* output : node.outputs()) {
+    if (output->is_omitted()) spec.omitted_outputs.push_back(output->output_index());
+    spec.declared.push_back(node.has(kOpaque) ? output->type() : Type{});
+  }
+  return spec;
+}
+
+class Copier {
+ public:
+  Values copy_body(const Graph& source, const Values& arguments, Graph& target, Builder& builder) {
+    const Values inputs = source.inputs();
+    if (inputs.size() != arguments.size()) fail("a graph with {} inputs is given {}", inputs.size(), arguments.size());
+    for (size_t i = 0; i < inputs.size(); ++i) copies_[inputs[i]] = arguments[i];
+
+    for (const Node& node : source) {
+      NodeSpec spec = spec_like(node, copies_of(node.inputs(), builder));
+      spec.origins = node.origins();
+      for (const Subgraph& subgraph : node.subgraphs()) {
+        spec.subgraphs.push_back({subgraph.name, copy_graph(*subgraph.graph, target)});
+      }
+      const Node& copy = builder.add_node(std::move(spec));
+      for (size_t i = 0; i < node.output_count(); ++i) {
+        copy.output(i)->set_label(node.output(i)->label());
+        copies_[node.output(i)] = copy.output(i);
+      }
+    }
+    return copies_of(source.outputs(), builder);
+  }
+
+ private:
+  std::unique_ptr<Graph> copy_graph(const Graph& source, Graph& parent) {
+    auto copy = std::make_unique<Graph>(parent.model(), &parent);
+    copy->name = source.name;
+    copy->doc = source.doc;
+    const Values inputs = source.inputs();
+    for (size_t i = 0; i < inputs.size(); ++i) copy->add_input(source.input_ports()[i], inputs[i]->type());
+    GraphBuilder builder(*copy);
+    const Values outputs = copy_body(source, copy->inputs(), *copy, builder);
+    for (size_t i = 0; i < outputs.size(); ++i) copy->add_output(source.output_ports()[i], outputs[i]);
+    return copy;
+  }
+
+  Values copies_of(Values values, Builder& builder) const {
+    for (Value*& value : values) {
+      if (value == nullptr) continue;
+      if (const auto found = copies_.find(value); found != copies_.end()) {
+        value = found->second;
+      } else if (value->constant() != nullptr) {
+        value = builder.constant(*value->constant());  // The source may belong to another model.
+      }
+    }
+    return values;
+  }
+
+  std::unordered_map<const Value*, Value*> copies_;
+};
+
+}  // namespace
+
+Value* Builder::add(const OpDef& op, Values inputs, Attributes attributes) {
+  return add_node({op, std::move(inputs), std::move(attributes)}).output();
+}
+
+Node& Builder::add_node(NodeSpec spec) { return place(std::make_unique<Node>(*graph_, std::move(spec))); }
+
+Node& Builder::add_like(const Node& node, Values inputs) {
+  if (!node.subgraphs().empty()) bug("{} has subgraphs", node.describe());
+  return add_node(spec_like(node, std::move(inputs)));
+}
+
+Values Builder::inline_graph(const Graph& source, const Values& arguments) {
+  return Copier().copy_body(source, arguments, *graph_, *this);
+}
+
+Value* Builder::constant(const Tensor& tensor) { return graph_->model().constant(tensor); }
+
+}  // namespace cleave

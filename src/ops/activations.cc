@@ -1,0 +1,60 @@
+// Activations that older opsets spell out.
+#include <cmath>
+#include <numbers>
+
+#include "ops/inference.h"
+
+namespace cleave {
+namespace {
+
+Values decompose_gelu(const Node& node, Builder& builder) {
+  Value* x = node.input(0);
+  const auto number = [&](double value) { return builder.scalar(x->dtype(), value); };
+  Value* curve = nullptr;
+  if (node.attributes().text("approximate") == "tanh") {
+    // sqrt(2/pi) * (x + 0.044715 x^3), as x * (a + b x^2).
+    const double a = std::sqrt(2 / std::numbers::pi);
+    Value* quadratic = builder.add(op::Mul, {builder.add(op::Mul, {x, x}), number(a * 0.044715)});
+    curve = builder.add(op::Tanh, {builder.add(op::Mul, {x, builder.add(op::Add, {quadratic, number(a)})})});
+  } else {
+    curve = builder.add(op::Erf, {builder.add(op::Div, {x, number(std::numbers::sqrt2)})});
+  }
+  Value* gated = builder.add(op::Mul, {x, builder.add(op::Add, {curve, number(1)})});
+  return {builder.add(op::Mul, {gated, number(0.5)})};
+}
+
+Values decompose_hard_swish(const Node& node, Builder& builder) {
+  Value* gate = builder.add(op::HardSigmoid, {node.input(0)}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+  return {builder.add(op::Mul, {node.input(0), gate})};
+}
+
+Values decompose_mish(const Node& node, Builder& builder) {
+  Value* gate = builder.add(op::Tanh, {builder.add(op::Softplus, {node.input(0)})});
+  return {builder.add(op::Mul, {node.input(0), gate})};
+}
+
+Values decompose_swish(const Node& node, Builder& builder) {
+  Value* x = node.input(0);
+  const float alpha = node.attributes().real("alpha");
+  Value* scaled = alpha == 1 ? x : builder.add(op::Mul, {x, builder.scalar(x->dtype(), alpha)});
+  return {builder.add(op::Mul, {x, builder.add(op::Sigmoid, {scaled})})};
+}
+
+OpDef activation(std::string_view name, Values (*decompose)(const Node&, Builder&), Attributes defaults = {}) {
+  return {.name = name,
+          .min_inputs = 1,
+          .max_inputs = 1,
+          .traits = kElementwise,
+          .defaults = std::move(defaults),
+          .infer = infer_like_input,
+          .decompose = decompose};
+}
+
+}  // namespace
+
+const OpDef op::Gelu = activation("Gelu", decompose_gelu, {{"approximate", "none"}});
+const OpDef op::HardSwish = activation("HardSwish", decompose_hard_swish);
+const OpDef op::Mish = activation("Mish", decompose_mish);
+const OpDef op::Swish = activation("Swish", decompose_swish, {{"alpha", 1.0}});
+
+}  // namespace cleave

@@ -1,0 +1,186 @@
+// Operators on images: [batch, channels, spatial axes...].
+#include <cmath>
+
+#include "ops/inference.h"
+#include "ops/window.h"
+
+namespace cleave {
+namespace {
+
+void normalise_convolution(const Node& node, Attributes& attributes) {
+  const Value& weights = *node.input(1);
+  if (weights.has_shape() && weights.rank() > 2) {
+    if (const auto kernel = to_ints(std::span(weights.shape()).subspan(2))) {
+      attributes.set_default({"kernel_shape", *kernel});
+      if (attributes.ints("kernel_shape") != *kernel) fail("kernel_shape does not fit the weights {}", weights.type());
+    }
+  }
+  if (attributes.integer("group") < 1) fail("group is {}", attributes.integer("group"));
+  if (attributes.has("kernel_shape")) normalise_window(attributes);
+}
+
+void normalise_pool(const Node& /*node*/, Attributes& attributes) { normalise_window(attributes); }
+
+// The input's shape, checked against the window's rank. Empty if either is unknown.
+std::optional<Shape> image_shape(const Node& node) {
+  if (!node.attributes().has("kernel_shape")) return std::nullopt;
+  const int64_t rank = std::ssize(node.attributes().ints("kernel_shape")) + 2;
+  const Value& input = *node.input(0);
+  if (!input.has_shape()) return Type::with_rank(input.dtype(), rank).shape;
+  if (input.rank() != rank) fail("the input is {}, expected rank {}", input.type(), rank);
+  return input.shape();
+}
+
+std::optional<Shape> windowed_shape(const Node& node) {
+  std::optional<Shape> shape = image_shape(node);
+  for (size_t axis = 2; shape && axis < shape->size(); ++axis) {
+    (*shape)[axis] = window_output_size(node.attributes(), axis - 2, (*shape)[axis]);
+  }
+  return shape;
+}
+
+Types infer_conv(const Node& node) {
+  std::optional<Shape> shape = windowed_shape(node);
+  if (!shape) return with_input_rank(node);
+  const Value& weights = *node.input(1);
+  if (weights.has_shape()) {
+    unify((*shape)[1], weights.dim(1) * node.attributes().integer("group"), "the channels of input and weights");
+  }
+  (*shape)[1] = weights.has_shape() ? weights.dim(0) : Dim::unknown();
+  return with_shape(node, shape);
+}
+
+Dim conv_flops(const Node& node) {
+  return 2 * product(node.output()->shape()) * product(std::span(node.input(1)->shape()).subspan(1));
+}
+
+Types infer_conv_transpose(const Node& node) {
+  std::optional<Shape> shape = image_shape(node);
+  if (!shape) return with_input_rank(node);
+  const Attributes& attributes = node.attributes();
+  const Ints& kernel = attributes.ints("kernel_shape");
+  const Ints extra = attributes.has("output_padding") ? attributes.ints("output_padding") : Ints(kernel.size(), 0);
+  if (extra.size() != kernel.size()) fail("output_padding is {}", to_string(extra));
+  (*shape)[1] = node.input(1)->has_shape() ? node.input(1)->dim(1) * attributes.integer("group") : Dim::unknown();
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    Dim& size = (*shape)[axis + 2];
+    if (attributes.has("output_shape") || !attributes.has("pads")) {
+      size = Dim::unknown();
+      continue;
+    }
+    const Ints& pads = attributes.ints("pads");
+    const Dim span = Dim(kernel[axis] - 1) * attributes.ints("dilations")[axis] + 1;
+    size = (size - 1) * attributes.ints("strides")[axis] + span + extra[axis] - pads[axis] - pads[kernel.size() + axis];
+  }
+  return with_shape(node, shape);
+}
+
+Dim conv_transpose_flops(const Node& node) {
+  return 2 * product(node.input(0)->shape()) * product(std::span(node.input(1)->shape()).subspan(1));
+}
+
+Types infer_pool(const Node& node) {
+  const std::optional<Shape> shape = windowed_shape(node);
+  return {Type{node.input(0)->dtype(), shape}, Type{DType::kI64, shape}};
+}
+
+Types infer_global_pool(const Node& node) {
+  std::optional<Shape> shape = node.input(0)->type().shape;
+  for (size_t axis = 2; shape && axis < shape->size(); ++axis) (*shape)[axis] = 1;
+  return with_shape(node, shape);
+}
+
+// ONNX Runtime multiplies in float32.
+Dim scaled_size(Dim size, double scale) {
+  constexpr double kLargestScale = 1 << 20;
+  if (!(scale > 0 && scale < kLargestScale)) return Dim::unknown();
+  if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
+  if (size.is_constant() && size.value() <= INT32_MAX) {
+    return static_cast<int64_t>(static_cast<float>(size.value()) * static_cast<float>(scale));
+  }
+  const double divisor = 1 / scale;
+  const bool is_power_of_two = divisor < kLargestScale && divisor == std::exp2(std::round(std::log2(divisor)));
+  return is_power_of_two ? floor_div(size, static_cast<int64_t>(divisor)) : Dim::unknown();
+}
+
+Types infer_resize(const Node& node) {
+  if (!node.input(0)->has_shape()) return with_shape(node, std::nullopt);
+  Shape shape = node.input(0)->shape();
+  const Attributes& attributes = node.attributes();
+  const Ints axes = attributes.has("axes") ? attributes.ints("axes") : iota(0, std::ssize(shape));
+  const Tensor* scales = node.input(2) != nullptr ? node.input(2)->constant() : nullptr;
+  const bool by_scales = scales != nullptr && is_float(scales->dtype()) && scales->count() == std::ssize(axes) &&
+                         attributes.text("coordinate_transformation_mode") != "tf_crop_and_resize";
+  const auto sizes = elements_or_unknowns(node.input(3));
+  const bool by_sizes =
+      sizes && sizes->size() == axes.size() && attributes.text("keep_aspect_ratio_policy") == "stretch";
+  for (size_t i = 0; i < axes.size(); ++i) {
+    Dim& size = shape[normalise_axis(axes[i], std::ssize(shape))];
+    if (by_scales) {
+      size = scaled_size(size, scales->to_doubles()[i]);
+    } else {
+      size = by_sizes ? as_size((*sizes)[i]) : Dim::unknown();
+    }
+  }
+  return with_shape(node, shape);
+}
+
+template <bool kToSpace>
+Types infer_block_move(const Node& node) {
+  const Value& input = *node.input(0);
+  const Dim block = node.attributes().integer("blocksize");
+  if (block.value() < 1) fail("blocksize is {}", block);
+  if (!input.has_rank(4)) return with_input_rank(node);
+  const auto grow = [](Dim size, Dim factor, bool grows) { return grows ? size * factor : floor_div(size, factor); };
+  return with_shape(node, Shape{input.dim(0), grow(input.dim(1), block * block, !kToSpace),
+                                grow(input.dim(2), block, kToSpace), grow(input.dim(3), block, kToSpace)});
+}
+
+OpDef convolution(std::string_view name, Types (*infer)(const Node&), Dim (*flops)(const Node&)) {
+  return {.name = name,
+          .min_inputs = 2,
+          .max_inputs = 3,
+          .defaults = {{"auto_pad", "NOTSET"}, {"group", 1}},
+          .normalise = normalise_convolution,
+          .infer = infer,
+          .flops = flops};
+}
+
+OpDef pool(std::string_view name, const Attribute& own_default) {
+  return {.name = name,
+          .min_inputs = 1,
+          .max_inputs = 1,
+          .defaults = {{"auto_pad", "NOTSET"}, {"ceil_mode", 0}, own_default},
+          .normalise = normalise_pool,
+          .infer = infer_pool};
+}
+
+OpDef of_one_image(std::string_view name, Types (*infer)(const Node&), Attributes defaults = {}) {
+  return {.name = name, .min_inputs = 1, .max_inputs = 1, .defaults = std::move(defaults), .infer = infer};
+}
+
+}  // namespace
+
+const OpDef op::Conv = convolution("Conv", infer_conv, conv_flops);
+const OpDef op::ConvTranspose = convolution("ConvTranspose", infer_conv_transpose, conv_transpose_flops);
+const OpDef op::MaxPool = pool("MaxPool", {"storage_order", 0});
+const OpDef op::AveragePool = pool("AveragePool", {"count_include_pad", 0});
+const OpDef op::GlobalAveragePool = of_one_image("GlobalAveragePool", infer_global_pool);
+const OpDef op::GlobalMaxPool = of_one_image("GlobalMaxPool", infer_global_pool);
+const OpDef op::DepthToSpace = of_one_image("DepthToSpace", infer_block_move<true>, {{"mode", "DCR"}});
+const OpDef op::SpaceToDepth = of_one_image("SpaceToDepth", infer_block_move<false>);
+
+const OpDef op::Resize{.name = "Resize",
+                       .min_inputs = 1,
+                       .max_inputs = 4,
+                       .defaults = {{"antialias", 0},
+                                    {"coordinate_transformation_mode", "half_pixel"},
+                                    {"cubic_coeff_a", -0.75},
+                                    {"exclude_outside", 0},
+                                    {"extrapolation_value", 0.0},
+                                    {"keep_aspect_ratio_policy", "stretch"},
+                                    {"mode", "nearest"},
+                                    {"nearest_mode", "round_prefer_floor"}},
+                       .infer = infer_resize};
+
+}  // namespace cleave

@@ -1,0 +1,15 @@
+// The sliding window of a convolution or a pool.
+#pragma once
+
+#include "ir/node.h"
+
+namespace cleave {
+
+// Fills in strides, dilations and pads to suit "kernel_shape", and checks them. Pads stay absent under SAME padding.
+void normalise_window(Attributes& attributes);
+
+// The output's size along spatial axis `axis`, for normalised attributes. Honours "auto_pad" and "ceil_mode" if
+// present.
+Dim window_output_size(const Attributes& attributes, size_t axis, Dim input_size);
+
+}  // namespace cleave

@@ -1,0 +1,223 @@
+#include "tensor/recipes.h"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+
+#include "base/error.h"
+#include "tensor/elements.h"
+
+namespace cleave {
+namespace {
+
+Ints contiguous_strides(const Ints& shape) {
+  Ints strides(shape.size(), 1);
+  for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) strides[axis] = strides[axis + 1] * shape[axis + 1];
+  return strides;
+}
+
+// The strides with which a tensor of shape `from` is read as one of shape `to`.
+Ints broadcast_strides(const Ints& from, const Ints& to) {
+  if (from.size() > to.size()) bug("{} does not broadcast to {}", to_string(from), to_string(to));
+  const size_t missing = to.size() - from.size();
+  const Ints own = contiguous_strides(from);
+  Ints strides(to.size(), 0);
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] == 1) continue;
+    if (from[axis] != to[missing + axis]) bug("{} does not broadcast to {}", to_string(from), to_string(to));
+    strides[missing + axis] = own[axis];
+  }
+  return strides;
+}
+
+// A run of consecutive elements of a result, and where it lies in a strided source.
+struct Run {
+  int64_t index;
+  int64_t length;
+  int64_t source_index;
+  int64_t source_stride;
+};
+
+template <class Visit>
+void for_each_run(const Ints& full_shape, const Ints& full_strides, const Visit& visit) {
+  // Axes that continue each other in the source are merged, which makes the runs long.
+  Ints shape{1};
+  Ints strides{0};
+  for (size_t axis = 0; axis < full_shape.size(); ++axis) {
+    if (full_shape[axis] == 1) continue;
+    if (shape.back() == 1 || strides.back() == full_strides[axis] * full_shape[axis]) {
+      shape.back() *= full_shape[axis];
+      strides.back() = full_strides[axis];
+    } else {
+      shape.push_back(full_shape[axis]);
+      strides.push_back(full_strides[axis]);
+    }
+  }
+  const int64_t count = product(shape);
+  Ints position(shape.size(), 0);
+  for (Run run{0, shape.back(), 0, strides.back()}; run.index < count; run.index += run.length) {
+    visit(run);
+    for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) {
+      run.source_index += strides[axis];
+      if (++position[axis] < shape[axis]) break;
+      run.source_index -= strides[axis] * shape[axis];
+      position[axis] = 0;
+    }
+  }
+}
+
+template <size_t kWidth>
+void copy_strided(const std::byte* source, const Ints& shape, const Ints& strides, std::byte* out) {
+  for_each_run(shape, strides, [&](const Run run) {
+    const std::byte* from = source + run.source_index * kWidth;
+    std::byte* to = out + run.index * kWidth;
+    if (run.source_stride == 1) {
+      std::memcpy(to, from, run.length * kWidth);
+      return;
+    }
+    for (int64_t i = 0; i < run.length; ++i)
+      std::memcpy(to + i * kWidth, from + i * run.source_stride * kWidth, kWidth);
+  });
+}
+
+auto strided_copier(DType type) {
+  switch (bit_width(type)) {
+    case 8:
+      return copy_strided<1>;
+    case 16:
+      return copy_strided<2>;
+    case 32:
+      return copy_strided<4>;
+    case 64:
+      return copy_strided<8>;
+    case 128:
+      return copy_strided<16>;
+    default:
+      bug("elements of type {} cannot be moved one by one", type);
+  }
+}
+
+Tensor strided_view(const Tensor& tensor, const Ints& shape, const Ints& strides, int64_t first) {
+  const auto copy = strided_copier(tensor.dtype());
+  const int64_t offset = product(shape) == 0 ? 0 : first * bit_width(tensor.dtype()) / 8;
+  const std::string name = format("view {} {} {}", to_string(shape), to_string(strides), first);
+  return Tensor::recipe(name, tensor.dtype(), shape, {tensor}, [=](auto sources, auto out) {
+    copy(sources[0].bytes().data() + offset, shape, strides, out.data());
+  });
+}
+
+template <class Combine>
+Tensor combined(const char* name, const Tensor& tensor, const Tensor& other, Combine combine) {
+  const Ints strides = broadcast_strides(other.shape(), tensor.shape());
+  return Tensor::recipe(name, tensor.dtype(), tensor.shape(), {tensor, other}, [=](auto sources, auto out) {
+    const Bytes bytes = sources[0].bytes();
+    const std::vector<double> operands = sources[1].to_doubles();
+    visit_numeric(sources[0].dtype(), [&]<class T>(T) {
+      if constexpr (!std::is_integral_v<T>) {
+        for_each_run(sources[0].shape(), strides, [&](const Run run) {
+          for (int64_t i = 0; i < run.length; ++i) {
+            const auto element = static_cast<double>(load_element<T>(bytes.data(), run.index + i));
+            const double operand = operands[run.source_index + i * run.source_stride];
+            store_element(out.data(), run.index + i, static_cast<T>(combine(element, operand)));
+          }
+        });
+      }
+    });
+  });
+}
+
+void require_float(DType type) {
+  if (!is_float(type)) bug("arithmetic on weights needs a float type, not {}", type);
+}
+
+}  // namespace
+
+bool has_whole_byte_elements(DType type) { return bit_width(type) >= 8; }
+
+Tensor transposed(const Tensor& tensor, const Ints& perm) {
+  if (std::ranges::is_sorted(perm)) return tensor;
+  return strided_view(tensor, pick(tensor.shape(), perm), pick(contiguous_strides(tensor.shape()), perm), 0);
+}
+
+Tensor concatenated(std::span<const Tensor> parts, int64_t axis) {
+  Ints shape = parts.front().shape();
+  shape.at(axis) = 0;
+  for (const Tensor& part : parts) shape[axis] += part.shape().at(axis);
+  const int64_t rows = product(std::span(shape).first(axis));
+  const auto fill = [rows](std::span<const Tensor> sources, std::span<std::byte> out) {
+    if (out.empty()) return;
+    const size_t row_bytes = out.size() / rows;
+    size_t column = 0;
+    for (const Tensor& source : sources) {
+      const Bytes bytes = source.bytes();
+      const size_t width = bytes.size() / rows;
+      for (int64_t row = 0; row < rows; ++row) {
+        std::copy_n(bytes.data() + row * width, width, out.data() + row * row_bytes + column);
+      }
+      column += width;
+    }
+  };
+  return Tensor::recipe(format("concat {}", axis), parts.front().dtype(), shape, {parts.begin(), parts.end()}, fill);
+}
+
+Tensor sliced(const Tensor& tensor, int64_t axis, int64_t begin, int64_t end) {
+  Ints shape = tensor.shape();
+  if (begin < 0 || begin > end || end > shape.at(axis)) bug("cannot slice {}:{} of {}", begin, end, to_string(shape));
+  const Ints strides = contiguous_strides(shape);
+  shape[axis] = end - begin;
+  return strided_view(tensor, shape, strides, begin * strides[axis]);
+}
+
+Tensor zero_extended(const Tensor& tensor, int64_t axis, int64_t size) {
+  Ints shape = tensor.shape();
+  if (shape.at(axis) == size) return tensor;
+  shape[axis] = size - shape[axis];
+  const Tensor zeros =
+      Tensor::recipe("zeros", tensor.dtype(), shape, {}, [](auto, auto out) { std::ranges::fill(out, std::byte{0}); });
+  return concatenated(std::vector{tensor, zeros}, axis);
+}
+
+Tensor broadcast_to(const Tensor& tensor, const Ints& shape) {
+  if (tensor.shape() == shape) return tensor;
+  return strided_view(tensor, shape, broadcast_strides(tensor.shape(), shape), 0);
+}
+
+Tensor multiplied(const Tensor& tensor, const Tensor& other) {
+  require_float(tensor.dtype());
+  return combined("multiply", tensor, other, std::multiplies<>());
+}
+
+Tensor added(const Tensor& tensor, const Tensor& other) {
+  require_float(tensor.dtype());
+  return combined("add", tensor, other, std::plus<>());
+}
+
+bool is_finite(const Tensor& tensor) {
+  const Bytes bytes = tensor.bytes();
+  return visit_numeric(tensor.dtype(), [&]<class T>(T) {
+    for (int64_t i = 0; i < tensor.count(); ++i) {
+      if (!std::isfinite(static_cast<double>(load_element<T>(bytes.data(), i)))) return false;
+    }
+    return true;
+  });
+}
+
+Tensor converted(const Tensor& tensor, DType type) {
+  require_float(type);
+  if (tensor.dtype() == type) return tensor;
+  return Tensor::recipe("convert", type, tensor.shape(), {tensor}, [type](auto sources, auto out) {
+    // In pieces, since a whole weight as doubles would be the largest thing in memory.
+    constexpr int64_t kPiece = 1 << 16;
+    const Tensor& source = sources[0];
+    const Bytes bytes = source.bytes();
+    const int64_t width = bit_width(source.dtype()) / 8;
+    for (int64_t first = 0; first < source.count(); first += kPiece) {
+      const int64_t count = std::min(kPiece, source.count() - first);
+      const Tensor piece(source.dtype(), {count}, bytes.slice(first * width, count * width));
+      const Bytes result = Tensor::of_doubles(type, {count}, piece.to_doubles()).bytes();
+      std::copy_n(result.data(), result.size(), out.data() + first * bit_width(type) / 8);
+    }
+  });
+}
+
+}  // namespace cleave
