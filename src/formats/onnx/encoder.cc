@@ -1,0 +1,243 @@
+#include "formats/onnx/encoder.h"
+
+#include <set>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/unique_names.h"
+#include "cleave/version.h"
+#include "formats/onnx/lowering.h"
+#include "formats/onnx/protos.h"
+#include "ops/function_body.h"
+
+namespace cleave::onnx_format {
+namespace {
+
+constexpr int kIrVersionWithOverloads = 10;
+
+// The oldest IR version that goes with an opset, and never one in which initializers must be inputs.
+int64_t ir_version_for(int opset) {
+  constexpr auto kFirstOpsets = std::to_array<std::pair<int, int>>(
+      {{28, 14}, {25, 13}, {24, 12}, {23, 11}, {21, 10}, {19, 9}, {15, 8}, {12, 7}, {11, 6}, {10, 5}});
+  for (const auto& [first, version] : kFirstOpsets) {
+    if (opset >= first) return version;
+  }
+  return 4;
+}
+
+template <class Entries>
+void write_properties(const std::vector<std::pair<std::string, std::string>>& properties, Entries& entries) {
+  for (const auto& [key, value] : properties) {
+    auto& entry = *entries.Add();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+}
+
+template <class Imports>
+void add_import(Imports& imports, std::string_view domain, int version) {
+  onnx::OperatorSetIdProto& import = *imports.Add();
+  import.set_domain(domain);
+  import.set_version(version);
+}
+
+// One overload for each distinct body of an `ai.cleave` operator.
+class Functions {
+ public:
+  explicit Functions(onnx::ModelProto& model) : model_(model) {}
+  std::string overload_for(const Node& call);
+
+ private:
+  onnx::ModelProto& model_;
+  std::map<std::string, std::string> overloads_;
+};
+
+// Names the values of one model or function body, and encodes its nodes.
+class Encoder {
+ public:
+  Encoder(int opset, Functions& functions) : opset_(opset), functions_(functions) {}
+
+  const std::vector<Weight>& weights() const { return weights_; }
+  const std::set<std::string, std::less<>>& domains() const { return domains_; }
+  bool wrote_node_metadata() const { return wrote_node_metadata_; }
+
+  void encode_graph(const Graph& graph, onnx::GraphProto& proto) {
+    proto.set_name(graph.name.empty() ? "graph" : graph.name);
+    if (!graph.doc.empty()) proto.set_doc_string(graph.doc);
+    const Values inputs = graph.inputs();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Port& port = graph.input_ports()[i];
+      names_[inputs[i]] = unique_.claim(port.name, "input");
+      declare(port, *inputs[i], names_[inputs[i]], *proto.add_input());
+      if (port.default_value) weights_.push_back({names_[inputs[i]], *port.default_value});
+    }
+    const std::vector<std::string> outputs = name_outputs(graph);
+    for (const Node& node : graph) encode_node(node, proto);
+
+    std::set<std::string_view> done;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Value& value = *graph.outputs()[i];
+      declare(graph.output_ports()[i], value, outputs[i], *proto.add_output());
+      if (name_of(value) == outputs[i] || !done.insert(outputs[i]).second) continue;
+      onnx::NodeProto& identity = *proto.add_node();
+      identity.set_op_type("Identity");
+      identity.add_input(name_of(value));
+      identity.add_output(outputs[i]);
+    }
+  }
+
+ private:
+  // A value takes its output's name where it can. Otherwise an Identity joins the two.
+  std::vector<std::string> name_outputs(const Graph& graph) {
+    const bool is_main = graph.parent() == nullptr;
+    std::vector<std::string> outputs;
+    std::map<std::string_view, const Value*> named;
+    for (size_t i = 0; i < graph.outputs().size(); ++i) {
+      const Value* value = graph.outputs()[i];
+      const std::string& wanted = graph.output_ports()[i].name;
+      const bool has_it = is_main && (named[wanted] == value || (names_.contains(value) && names_[value] == wanted));
+      outputs.push_back(has_it ? wanted : unique_.claim(wanted, "output"));
+      named[wanted] = value;
+      if (is_main && outputs.back() != wanted) fail("two of the model's inputs and outputs are named \"{}\"", wanted);
+      if (names_.contains(value)) continue;
+      if (value->graph() == &graph) names_[value] = outputs.back();
+      if (is_main && value->constant() != nullptr) weights_.push_back({names_[value] = wanted, *value->constant()});
+    }
+    return outputs;
+  }
+
+  const std::string& name_of(const Value& value) {
+    const auto [entry, is_new] = names_.try_emplace(&value);
+    if (!is_new) return entry->second;
+    const bool is_constant = value.constant() != nullptr;
+    entry->second = unique_.claim(value.label(), is_constant ? "constant" : value.producer()->op().name);
+    if (is_constant) weights_.push_back({entry->second, *value.constant()});
+    return entry->second;
+  }
+
+  std::string name_of(const Spelling::Operand& operand) {
+    if (operand.value != nullptr) return name_of(*operand.value);
+    if (!operand.filler) return "";
+    return weights_.emplace_back(Weight{unique_.claim("", "constant"), *operand.filler}).name;
+  }
+
+  static void declare(const Port& port, const Value& value, const std::string& name, onnx::ValueInfoProto& proto) {
+    if (!proto.ParseFromString(port.declaration)) bug("the declaration of \"{}\" does not parse", name);
+    proto.set_name(name);
+    if (!proto.has_type() && (value.dtype() != DType::kUnknown || !value.type().container.empty())) {
+      write_type(value.type(), *proto.mutable_type());
+    }
+  }
+
+  void encode_origin(const Node& node, onnx::NodeProto& proto) {
+    if (node.origins().empty()) return;
+    const Origin& origin = *node.origins().front();
+    if (!origin.name.empty()) proto.set_name(node_names_.claim(origin.name, ""));
+    // Notes such as stack traces are long, so of the nodes that came from one source node only the first has them.
+    if (!noted_.insert(&origin).second) return;
+    if (!origin.doc.empty()) proto.set_doc_string(origin.doc);
+    write_properties(origin.properties, *proto.mutable_metadata_props());
+    wrote_node_metadata_ |= !origin.properties.empty();
+  }
+
+  Spelling spelling_of(const Node& node) const {
+    try {
+      return spell(node, opset_);
+    } catch (const Error& error) {
+      fail("cannot write {}: {}", node.describe(), error.what());
+    }
+  }
+
+  void encode_node(const Node& node, onnx::GraphProto& graph) {
+    const Spelling spelling = spelling_of(node);
+    onnx::NodeProto& proto = *graph.add_node();
+    proto.set_op_type(spelling.name);
+    encode_origin(node, proto);
+    for (const Spelling::Operand& operand : spelling.inputs) proto.add_input(name_of(operand));
+    for (const Value* output : node.outputs()) proto.add_output(output->is_omitted() ? "" : name_of(*output));
+    for (const Attribute& attribute : spelling.attributes) write_attribute(attribute, *proto.add_attribute());
+    for (const Subgraph& subgraph : node.subgraphs()) {
+      onnx::AttributeProto& attribute = *proto.add_attribute();
+      attribute.set_name(subgraph.name);
+      attribute.set_type(onnx::AttributeProto::GRAPH);
+      encode_graph(*subgraph.graph, *attribute.mutable_g());
+    }
+
+    const bool is_ours = node.op().domain == kCleaveDomain && !node.has(kOpaque);
+    if (!is_ours && !node.has(kOpaque)) return;
+    if (!node.op().domain.empty()) proto.set_domain(*domains_.emplace(node.op().domain).first);
+    if (is_ours) proto.set_overload(functions_.overload_for(node));
+    // A runtime cannot infer what these nodes give.
+    for (const Value* output : node.outputs()) {
+      if (output->is_omitted() || output->is_graph_output() || output->dtype() == DType::kUnknown) continue;
+      declare({}, *output, name_of(*output), *graph.add_value_info());
+    }
+  }
+
+  int opset_;
+  Functions& functions_;
+  UniqueNames unique_;
+  UniqueNames node_names_;
+  std::unordered_map<const Value*, std::string> names_;
+  std::set<const Origin*> noted_;
+  std::vector<Weight> weights_;
+  std::set<std::string, std::less<>> domains_;
+  bool wrote_node_metadata_ = false;
+};
+
+std::string Functions::overload_for(const Node& call) {
+  const std::unique_ptr<Model> body = function_body(call);
+  onnx::GraphProto graph;
+  Encoder encoder(body->opset, *this);
+  encoder.encode_graph(body->graph(), graph);
+
+  onnx::FunctionProto function;
+  function.set_name(call.op().name);
+  function.set_domain(kCleaveDomain);
+  add_import(*function.mutable_opset_import(), "", body->opset);
+  for (const auto& input : graph.input()) function.add_input(input.name());
+  for (const auto& output : graph.output()) function.add_output(output.name());
+  for (const Attribute& attribute : call.attributes()) function.add_attribute(attribute.name);
+  for (const Weight& weight : encoder.weights()) {
+    onnx::NodeProto& constant = *function.add_node();
+    constant.set_op_type("Constant");
+    constant.add_output(weight.name);
+    write_attribute({"value", weight.tensor}, *constant.add_attribute());
+  }
+  function.mutable_node()->MergeFrom(graph.node());
+
+  const auto [entry, is_new] = overloads_.try_emplace(function.SerializeAsString(), format("v{}", overloads_.size()));
+  if (is_new) {
+    function.set_overload(entry->second);
+    *model_.add_functions() = std::move(function);
+  }
+  return entry->second;
+}
+
+}  // namespace
+
+std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto) {
+  Functions functions(proto);
+  Encoder encoder(model.opset, functions);
+  encoder.encode_graph(model.graph(), *proto.mutable_graph());
+
+  const Metadata& metadata = model.metadata;
+  const bool needs_ir_10 = !proto.functions().empty() || encoder.wrote_node_metadata();
+  proto.set_ir_version(
+      std::max<int64_t>({metadata.ir_version, ir_version_for(model.opset), needs_ir_10 ? kIrVersionWithOverloads : 0}));
+  proto.set_producer_name("cleave");
+  proto.set_producer_version(kVersion);
+  if (!metadata.domain.empty()) proto.set_domain(metadata.domain);
+  if (metadata.version != 0) proto.set_model_version(metadata.version);
+  if (!metadata.doc.empty()) proto.set_doc_string(metadata.doc);
+  write_properties(metadata.properties, *proto.mutable_metadata_props());
+
+  add_import(*proto.mutable_opset_import(), "", model.opset);
+  for (const std::string& domain : encoder.domains()) {
+    const auto imported = model.domains.find(domain);
+    add_import(*proto.mutable_opset_import(), domain, imported == model.domains.end() ? 1 : imported->second);
+  }
+  return encoder.weights();
+}
+
+}  // namespace cleave::onnx_format

@@ -1,0 +1,239 @@
+#include "formats/onnx/lowering.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/onnx/history.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/signatures.h"
+#include "ir/model.h"
+#include "ops/ops.h"
+#include "ops/queries.h"
+
+namespace cleave::onnx_format {
+namespace {
+
+using Operand = Spelling::Operand;
+
+Tensor empty_floats() { return Tensor::filled(DType::kF32, {0}, 0); }
+
+class Speller {
+ public:
+  Speller(const Node& node, int opset) : node_(node), opset_(opset) {
+    spelling_.name = node.op().name;
+    spelling_.attributes = node.attributes();
+    for (Value* input : node.inputs()) spelling_.inputs.push_back({input});
+  }
+
+  Spelling run() {
+    if (node_.has(kOpaque) || node_.op().domain == kCleaveDomain) return spelling_;
+    lower_special_cases();
+    move_inputs_to_attributes();
+    while (!spelling_.inputs.empty() && !spelling_.inputs.back().is_present()) spelling_.inputs.pop_back();
+
+    const Signature* signature = find_signature(spelling_.name, opset_);
+    if (signature == nullptr || signature->is_deprecated) refuse("");
+    if (spelling_.inputs.size() > signature->max_inputs) refuse(format("with {} inputs", spelling_.inputs.size()));
+    if (spelling_.inputs.size() < signature->min_inputs) refuse("without its optional inputs");
+    if (node_.output_count() > signature->max_outputs) refuse(format("with {} outputs", node_.output_count()));
+    drop_implied_attributes(*signature);
+    return spelling_;
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view detail) const {
+    fail("opset {} has no {}{}{}", opset_, node_.op().name, detail.empty() ? "" : " ", detail);
+  }
+
+  Attributes& attributes() { return spelling_.attributes; }
+
+  Operand& operand(size_t index) {
+    spelling_.inputs.resize(std::max(spelling_.inputs.size(), index + 1));
+    return spelling_.inputs[index];
+  }
+
+  void refuse_text(std::string_view attribute, std::string_view value, int since) {
+    if (opset_ < since && attributes().has(attribute) && attributes().text(attribute) == value) {
+      refuse(format("with {}=\"{}\"", attribute, value));
+    }
+  }
+
+  void lower_special_cases() {
+    const std::string name = spelling_.name;
+    if (node_.is(op::FlatSoftmax)) lower_flat_softmax();
+    if (is_softmax(name) && opset_ < kFirstOpsetWithAxisSoftmax) require_last_axis();
+    if (node_.is(op::Resize)) lower_resize();
+    if (node_.is(op::Split)) lower_split();
+    if (node_.is(op::Slice) && opset_ < 10 && node_.input(4) != nullptr) drop_unit_steps();
+    if (node_.is(op::Pad) && opset_ < 18 && node_.input(3) != nullptr) spell_out_pads();
+    if (node_.is(op::Gemm) && opset_ < 11 && node_.input(2) == nullptr && is_numeric(node_.input(0)->dtype())) {
+      operand(2).filler = Tensor::filled(node_.input(0)->dtype(), {1}, 0);
+    }
+    if (node_.is(op::GroupNormalization) && opset_ < kFirstOpsetWithChannelGroupNorm) refuse("");
+    if (node_.is(op::ScatterElements) && opset_ < 11) spelling_.name = "Scatter";
+    if (name == "RoiAlign" && opset_ < kFirstOpsetWithRoiAlignModes) lower_roi_align();
+    if (name == "GridSample" && opset_ < kFirstOpsetWithNewGridSampleModes) lower_grid_sample();
+    if (name == "DFT" && opset_ < 20 && node_.input(2) == nullptr) attributes().set({"axis", -2});
+    if (node_.is(op::Pad)) refuse_text("mode", "wrap", 19);
+    refuse_text("reduction", "max", 18);
+    refuse_text("reduction", "min", 18);
+  }
+
+  void lower_flat_softmax() {
+    if (opset_ >= kFirstOpsetWithAxisSoftmax) refuse("");
+    spelling_.name = attributes().text("function");
+    attributes().erase("function");
+  }
+
+  void require_last_axis() {
+    const int64_t axis = attributes().integer("axis");
+    if (axis != -1 && !node_.input(0)->has_rank(axis + 1)) refuse("over one inner axis");
+  }
+
+  void lower_resize() {
+    refuse_text("coordinate_transformation_mode", "half_pixel_symmetric", 19);
+    if (opset_ >= 13) return;
+    if (opset_ >= kFirstOpsetWithResizeModes) {
+      for (const size_t index : {1, 2}) {
+        if (!operand(index).is_present()) operand(index).filler = empty_floats();
+      }
+      return;
+    }
+    const Value* scales = node_.input(2);
+    const bool is_nearest = attributes().text("mode") == "nearest";
+    const bool shrinks = scales != nullptr && scales->constant() != nullptr &&
+                         std::ranges::any_of(scales->constant()->to_doubles(), [](double scale) { return scale < 1; });
+    if (scales == nullptr || node_.input(3) != nullptr || attributes().text("mode") == "cubic" ||
+        attributes().text("coordinate_transformation_mode") != "asymmetric" ||
+        (is_nearest && attributes().text("nearest_mode") != "floor") || (shrinks && (is_nearest || opset_ < 10))) {
+      refuse("with these modes");
+    }
+    attributes().erase("coordinate_transformation_mode");
+    attributes().erase("nearest_mode");
+    spelling_.inputs = {{node_.input(0)}, {node_.input(2)}};
+    if (opset_ < 10) spelling_.name = "Upsample";
+  }
+
+  void lower_split() {
+    if (node_.input(1) != nullptr) return;
+    if (opset_ >= 18) {
+      attributes().set_default({"num_outputs", node_.output_count()});
+      return;
+    }
+    if (!attributes().has("num_outputs")) return;
+    attributes().erase("num_outputs");
+    Shape sizes;
+    for (const Value* piece : node_.outputs()) {
+      sizes.push_back(piece->has_shape() ? piece->dim(attributes().integer("axis")) : Dim::unknown());
+    }
+    if (sizes.front() == sizes.back() && node_.input(0)->has_shape()) return;
+    const auto fixed = to_ints(sizes);
+    if (!fixed) refuse("into pieces that may be unequal");
+    operand(1).filler = Tensor::list(*fixed);
+  }
+
+  void drop_unit_steps() {
+    const auto steps = known_ints(node_.input(4));
+    if (!steps || !all_equal_to(*steps, 1)) refuse("with steps");
+    operand(4) = {};
+  }
+
+  void spell_out_pads() {
+    const auto amounts = pad_amounts(node_);
+    const auto fixed = amounts ? to_ints(*amounts) : std::nullopt;
+    if (!fixed) refuse("with axes");
+    operand(1) = {nullptr, Tensor::list(*fixed)};
+    operand(3) = {};
+  }
+
+  void lower_roi_align() {
+    attributes().set_default({"coordinate_transformation_mode", "half_pixel"});
+    refuse_text("coordinate_transformation_mode", "half_pixel", kFirstOpsetWithRoiAlignModes);
+    attributes().erase("coordinate_transformation_mode");
+  }
+
+  void lower_grid_sample() {
+    if (node_.input(0)->has_shape() && node_.input(0)->rank() != 4) refuse("of this rank");
+    if (attributes().has("mode") && attributes().text("mode") != "nearest") {
+      attributes().set({"mode", "bi" + attributes().text("mode")});
+    }
+  }
+
+  static Attribute as_attribute(const MovedAttribute& moved, const Tensor& tensor) {
+    if (moved.kind == MovedAttribute::kInts) return {moved.attribute, tensor.to_ints()};
+    const std::vector<double> values = tensor.to_doubles();
+    if (moved.kind == MovedAttribute::kFloats)
+      return {moved.attribute, std::vector<float>(values.begin(), values.end())};
+    if (values.size() != 1) fail("its {} is not one number", moved.attribute);
+    if (moved.kind == MovedAttribute::kOneInt || moved.kind == MovedAttribute::kScalarInt) {
+      return {moved.attribute, tensor.to_ints().front()};
+    }
+    if (static_cast<float>(values[0]) != values[0]) fail("its {} does not fit a float attribute", moved.attribute);
+    return {moved.attribute, values[0]};
+  }
+
+  void move_inputs_to_attributes() {
+    for (const MovedAttribute& moved : kMovedAttributes) {
+      if (!moved.applies_to(spelling_.name, opset_) || !operand(moved.input).is_present()) continue;
+      const Operand taken = std::exchange(operand(moved.input), {});
+      const Tensor* tensor = taken.filler ? &*taken.filler : taken.value->constant();
+      if (tensor == nullptr) refuse(format("with computed {}", moved.attribute));
+      if (tensor->count() > 0 || !node_.has(kReduces)) attributes().set(as_attribute(moved, *tensor));
+    }
+  }
+
+  bool is_neutral_window_list(const Attribute& attribute) const {
+    const Ints* list = std::get_if<Ints>(&attribute.data);
+    if (list == nullptr || !node_.attributes().has("kernel_shape")) return false;
+    if (attribute.name == "pads") return all_equal_to(*list, 0);
+    return (attribute.name == "strides" || attribute.name == "dilations") && all_equal_to(*list, 1) &&
+           node_.op().normalise != nullptr;
+  }
+
+  // An attribute that an opset lacks can go if it has the default, which keeps the older meaning.
+  void drop_implied_attributes(const Signature& signature) {
+    const Signature* newest = find_signature(node_.op().name, kNewestOpset);
+    Attributes kept;
+    for (const Attribute& attribute : spelling_.attributes) {
+      const bool exists = signature.attribute_names.contains(attribute.name);
+      const Attribute* fallback = (exists || newest == nullptr ? signature : *newest).defaults.find(attribute.name);
+      if ((fallback != nullptr && *fallback == attribute) || is_neutral_window_list(attribute)) continue;
+      if (!exists) refuse(format("with this {}", attribute.name));
+      kept.set(attribute);
+    }
+    spelling_.attributes = kept;
+  }
+
+  const Node& node_;
+  int opset_;
+  Spelling spelling_;
+};
+
+void check_type(const std::vector<std::set<DType>>& allowed, size_t index, const Value* value, std::string_view name,
+                int opset) {
+  if (value == nullptr || value->dtype() == DType::kUnknown || allowed.empty()) return;
+  if (allowed[std::min(index, allowed.size() - 1)].contains(value->dtype())) return;
+  // Types that our schemas have never heard of came with later opsets.
+  if (opset > newest_schema_opset() && !is_numeric(value->dtype())) return;
+  fail("opset {} has no {} for {}", opset, name, value->dtype());
+}
+
+}  // namespace
+
+Spelling spell(const Node& node, int opset) { return Speller(node, opset).run(); }
+
+void check_types(const Node& node, const Spelling& spelling, int opset) {
+  if (node.has(kOpaque) && node.op().domain.empty() && opset != node.graph().model().opset) {
+    fail("cleave cannot convert this form of {} to opset {}", node.op().name, opset);
+  }
+  if (node.has(kOpaque) || node.op().domain == kCleaveDomain) return;
+  const Signature& signature = *find_signature(spelling.name, opset);
+  for (size_t i = 0; i < spelling.inputs.size(); ++i) {
+    check_type(signature.input_types, i, spelling.inputs[i].value, spelling.name, opset);
+  }
+  for (size_t i = 0; i < node.output_count(); ++i) {
+    if (!node.output(i)->is_omitted()) check_type(signature.output_types, i, node.output(i), spelling.name, opset);
+  }
+}
+
+}  // namespace cleave::onnx_format

@@ -1,0 +1,15 @@
+// Sorts a file's nodes. ONNX demands topological order, but runtimes accept any, so some tools write others.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <vector>
+
+namespace cleave::onnx_format {
+
+using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+
+// Keeps the file's order where it is valid. Throws Error for a cycle.
+std::vector<const onnx::NodeProto*> in_topological_order(const NodeList& nodes);
+
+}  // namespace cleave::onnx_format

@@ -1,0 +1,47 @@
+// Reads and writes ONNX files. This header is free of protobuf.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/model.h"
+
+namespace cleave::onnx_format {
+
+// The newest opset whose operators we have checked against our table. A newer model passes through unoptimised.
+inline constexpr int kNewestOpset = 29;
+
+struct ReadOptions {
+  // Keeps calls of `ai.cleave` functions as nodes, to look at a compiled model. Other functions are always inlined.
+  bool keep_cleave_operators = false;
+};
+
+struct ReadResult {
+  std::unique_ptr<Model> model;
+  // The model file, then its data files.
+  std::vector<std::string> files;
+  // The file's own operators, Constants aside: one entry for each node, those of subgraphs included.
+  std::vector<std::string> operators;
+};
+
+// Weights stay in their files, mapped. Throws Error with the cause for anything that is not a valid model.
+ReadResult read_file(const std::string& path, const ReadOptions& options = {});
+// For a model without external data.
+ReadResult read_bytes(const Bytes& bytes, const ReadOptions& options = {});
+
+struct WriteOptions {
+  // Told the share of the weights that has been written.
+  std::function<void(double)> progress;
+};
+
+// Weights go to `path` + ".data" if the model is too large for one file, or has `ai.cleave` operators, whose kernels
+// read them in place. One weight at a time is in memory.
+void write_file(const Model& model, const std::string& path, const WriteOptions& options = {});
+// With the weights inside.
+std::string write_bytes(const Model& model);
+
+std::shared_ptr<const Schemas> schemas();
+
+}  // namespace cleave::onnx_format

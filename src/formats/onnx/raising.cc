@@ -1,0 +1,166 @@
+#include "formats/onnx/raising.h"
+
+#include <algorithm>
+
+#include "formats/onnx/history.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/signatures.h"
+#include "ops/ops.h"
+#include "ops/queries.h"
+#include "tensor/recipes.h"
+
+namespace cleave::onnx_format {
+namespace {
+
+// A node on its way up. Each step returns false if the node has no exact newer form.
+struct Draft {
+  std::string name;
+  Values inputs;
+  Attributes attributes;
+  size_t output_count;
+  int opset;
+
+  Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
+  void set_input(size_t index, Value* value) {
+    inputs.resize(std::max(inputs.size(), index + 1));
+    inputs[index] = value;
+  }
+};
+
+std::optional<Tensor> as_tensor(const MovedAttribute& moved, const Draft& draft) {
+  const Attributes& attributes = draft.attributes;
+  const std::string_view name = moved.attribute;
+  switch (moved.kind) {
+    case MovedAttribute::kInts:
+      return Tensor::list(attributes.ints(name));
+    case MovedAttribute::kOneInt:
+      return Tensor::list(Ints{attributes.integer(name)});
+    case MovedAttribute::kScalarInt:
+      return Tensor::list(Ints{attributes.integer(name)}).reshaped({});
+    case MovedAttribute::kFloats: {
+      const std::vector<double> values(attributes.reals(name).begin(), attributes.reals(name).end());
+      return Tensor::of_doubles(DType::kF32, {std::ssize(values)}, values);
+    }
+    case MovedAttribute::kScalarFloat:
+      return Tensor::scalar(DType::kF32, attributes.real(name));
+    case MovedAttribute::kScalarLikeData:
+      if (draft.input(0) == nullptr || !is_float(draft.input(0)->dtype())) return std::nullopt;
+      return Tensor::scalar(draft.input(0)->dtype(), attributes.real(name));
+  }
+  return std::nullopt;
+}
+
+bool move_attributes_to_inputs(Draft& draft, Builder& builder) {
+  if (draft.name == "DFT" && draft.opset < 20) draft.attributes.set_default({"axis", 1});
+  for (const MovedAttribute& moved : kMovedAttributes) {
+    if (!moved.applies_to(draft.name, draft.opset) || !draft.attributes.has(moved.attribute)) continue;
+    const std::optional<Tensor> tensor = as_tensor(moved, draft);
+    if (!tensor || draft.input(moved.input) != nullptr) return false;
+    // An empty list of axes meant the same as none.
+    const bool is_absent = tensor->count() == 0 && (draft.name == "Squeeze" || draft.name.starts_with("Reduce"));
+    if (!is_absent) draft.set_input(moved.input, builder.constant(*tensor));
+    draft.attributes.erase(moved.attribute);
+  }
+  return true;
+}
+
+bool raise_resize(Draft& draft) {
+  const Value* scales = draft.input(1);
+  if (draft.inputs.size() != 2 || scales == nullptr) return false;
+  // Shrinking by nearest neighbours rounded up at opset 10, and growing down.
+  const bool is_nearest = !draft.attributes.has("mode") || draft.attributes.text("mode") == "nearest";
+  if (draft.name == "Resize" && is_nearest) {
+    if (scales->constant() == nullptr || !is_float(scales->dtype())) return false;
+    if (std::ranges::any_of(scales->constant()->to_doubles(), [](double scale) { return scale < 1; })) return false;
+  }
+  draft.name = "Resize";
+  draft.inputs.insert(draft.inputs.begin() + 1, nullptr);
+  draft.attributes.set({"coordinate_transformation_mode", "asymmetric"});
+  draft.attributes.set({"nearest_mode", "floor"});
+  return true;
+}
+
+void drop_empty_resize_inputs(Draft& draft) {
+  for (size_t i = 1; i < draft.inputs.size(); ++i) {
+    const Tensor* tensor = draft.inputs[i] != nullptr ? draft.inputs[i]->constant() : nullptr;
+    if (tensor != nullptr && tensor->count() == 0) draft.inputs[i] = nullptr;
+  }
+}
+
+void raise_softmax(Draft& draft) {
+  draft.attributes.set_default({"axis", 1});
+  const int64_t axis = draft.attributes.integer("axis");
+  const Value* input = draft.input(0);
+  if (axis == -1 || (input != nullptr && input->has_rank(axis + 1))) return;
+  draft.attributes.set({"function", draft.name});
+  draft.name = op::FlatSoftmax.name;
+}
+
+// Scale and bias had one entry for each group, and now have one for each channel.
+bool raise_group_norm(Draft& draft, Builder& builder) {
+  const Value* x = draft.input(0);
+  if (draft.inputs.size() != 3 || x == nullptr || !x->has_shape() || !x->dim(1).is_constant()) return false;
+  const int64_t channels = x->dim(1).value();
+  const int64_t groups = draft.attributes.integer("num_groups");
+  if (groups < 1 || channels % groups != 0) return false;
+  for (Value*& vector : std::span(draft.inputs).subspan(1)) {
+    const Tensor* tensor = vector != nullptr ? vector->constant() : nullptr;
+    if (tensor == nullptr || tensor->count() != groups || !is_float(tensor->dtype())) return false;
+    const Tensor repeated = broadcast_to(tensor->reshaped({groups, 1}), {groups, channels / groups});
+    vector = builder.constant(repeated.reshaped({channels}));
+  }
+  return true;
+}
+
+bool raise_batch_norm(Draft& draft) {
+  if (draft.attributes.has("spatial") && !draft.attributes.flag("spatial")) return false;
+  draft.attributes.erase("spatial");
+  return draft.opset >= 14 || draft.output_count == 1;  // More outputs meant training.
+}
+
+bool raise_special_cases(Draft& draft, Builder& builder) {
+  const std::string name = draft.name;
+  const int opset = draft.opset;
+  if (name == "Upsample" || (name == "Resize" && opset < kFirstOpsetWithResizeModes)) return raise_resize(draft);
+  if (name == "GroupNormalization" && opset < kFirstOpsetWithChannelGroupNorm) return raise_group_norm(draft, builder);
+  if (name == "BatchNormalization") return raise_batch_norm(draft);
+  if (name == "Scan" && opset < 9) return false;
+  if (name == "Dropout" && opset < 10) return draft.output_count == 1;  // The mask was of floats.
+  if (name == "Resize") drop_empty_resize_inputs(draft);
+  if (name == "Scatter") draft.name = "ScatterElements";
+  if (is_softmax(name) && opset < kFirstOpsetWithAxisSoftmax) raise_softmax(draft);
+  if (name == "RoiAlign" && opset < kFirstOpsetWithRoiAlignModes) {
+    draft.attributes.set_default({"coordinate_transformation_mode", "output_half_pixel"});
+  }
+  if (name == "GridSample" && opset < kFirstOpsetWithNewGridSampleModes && draft.attributes.has("mode")) {
+    const std::string& mode = draft.attributes.text("mode");
+    if (mode.starts_with("bi")) draft.attributes.set({"mode", mode.substr(2)});
+  }
+  return true;
+}
+
+bool fits(const Draft& draft, const Signature* signature) {
+  if (signature == nullptr || draft.inputs.size() > signature->max_inputs) return false;
+  return std::ranges::all_of(draft.attributes, [&](const Attribute& attribute) {
+    return signature->attribute_names.contains(attribute.name);
+  });
+}
+
+}  // namespace
+
+void raise(const std::string& name, int opset, NodeSpec& spec, Builder& builder) {
+  // Before opset 7 broadcasting had other rules. ONNX Runtime does not run those models either.
+  constexpr int kOldestOpset = 7;
+  spec.op = &opaque_op("", name);
+  Draft draft{name, spec.inputs, spec.attributes, spec.output_count - spec.omitted_outputs.size(), opset};
+  if (opset < kOldestOpset || opset > kNewestOpset || !fits(draft, find_signature(name, opset))) return;
+  if (!move_attributes_to_inputs(draft, builder) || !raise_special_cases(draft, builder)) return;
+
+  const bool is_flat_softmax = draft.name == op::FlatSoftmax.name;
+  if (!is_flat_softmax && !fits(draft, find_signature(draft.name, kNewestOpset))) return;
+  spec.op = is_flat_softmax ? &op::FlatSoftmax : &standard_op(draft.name);
+  spec.inputs = std::move(draft.inputs);
+  spec.attributes = std::move(draft.attributes);
+}
+
+}  // namespace cleave::onnx_format

@@ -1,0 +1,31 @@
+// What libonnx's schemas say of an operator at an opset, without their heavy header.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/attributes.h"
+
+namespace cleave::onnx_format {
+
+struct Signature {
+  // With the defaults that the schema states.
+  std::set<std::string, std::less<>> attribute_names;
+  Attributes defaults;
+  size_t min_inputs = 0;
+  size_t max_inputs = 0;
+  size_t max_outputs = 0;
+  bool is_deprecated = false;
+  // For each formal input and output. The last of each repeats.
+  std::vector<std::set<DType>> input_types;
+  std::vector<std::set<DType>> output_types;
+};
+
+// The newest opset that our libonnx has schemas for. Later ones are taken to be like it.
+int newest_schema_opset();
+// Null if the standard domain has no such operator at that opset.
+const Signature* find_signature(std::string_view name, int opset);
+
+}  // namespace cleave::onnx_format

@@ -1,0 +1,53 @@
+#include "rewrite/patch.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/model.h"
+
+namespace cleave {
+
+Patch::~Patch() {
+  while (!staged_.empty()) staged_.pop_back();
+  std::ranges::sort(touched_constants_);
+  touched_constants_.erase(std::unique(touched_constants_.begin(), touched_constants_.end()), touched_constants_.end());
+  for (Value* constant : touched_constants_) graph().model().release(*constant);
+}
+
+bool Patch::match(Value* value, const m::Pattern& pattern) {
+  return value != nullptr && m::match(*value, pattern, consumed_);
+}
+
+bool Patch::match_shared(Value* value, const m::Pattern& pattern) {
+  std::vector<const Node*> ignored;
+  return value != nullptr && m::match(*value, pattern, ignored);
+}
+
+Outcome Patch::replace(Value* old_value, Value* new_value) {
+  if (old_value == nullptr || new_value == nullptr) bug("a replacement is null");
+  if (contradicts(old_value->type(), new_value->type())) {
+    // Where a branch is never taken, its types need not be consistent.
+    if (graph().parent() != nullptr) fail("the types in this subgraph are inconsistent");
+    bug("it replaces \"{}\", of type {}, by {}", old_value->label(), old_value->type(), new_value->type());
+  }
+  if (old_value != new_value) replacements_.push_back({old_value, new_value});
+  return {Outcome::kRewritten};
+}
+
+Outcome Patch::replace(const Node& node, const Values& outputs) {
+  for (size_t i = 0; i < std::min(outputs.size(), node.output_count()); ++i) {
+    if (!node.output(i)->is_omitted()) replace(node.output(i), outputs[i]);
+  }
+  return {Outcome::kRewritten};
+}
+
+Value* Patch::constant(const Tensor& tensor) { return touched_constants_.emplace_back(Builder::constant(tensor)); }
+
+bool Patch::is_writable(const Node& node) {
+  const Model& model = node.graph().model();
+  return model.schemas == nullptr || model.schemas->why_unwritable(node, model.opset).empty();
+}
+
+Node& Patch::place(std::unique_ptr<Node> node) { return *staged_.emplace_back(std::move(node)); }
+
+}  // namespace cleave

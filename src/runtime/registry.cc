@@ -1,0 +1,57 @@
+#include "runtime/registry.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/onnx/onnx.h"
+#include "ops/function_body.h"
+
+namespace cleave {
+
+struct OperatorRegistry::Entry {
+  std::once_flag opened;
+  std::optional<RuntimeSession> session;
+  std::string refusal;  // Remembered, so that a missing kernel is asked for once.
+};
+
+std::shared_ptr<OperatorRegistry::Entry> OperatorRegistry::entry_for(const std::string& model) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Entry>& entry = entries_[model];
+  if (entry == nullptr) entry = std::make_shared<Entry>();
+  return entry;
+}
+
+Executor::Kernel OperatorRegistry::prepare(const Node& node) {
+  // From this opset on, no attribute stands in for an input, so the model does not depend on any value.
+  constexpr int kOldestOpset = 21;
+  const std::unique_ptr<Model> single = one_node_model(node, std::max(kOldestOpset, node.graph().model().opset));
+  std::vector<std::string> names;
+  for (const Port& port : single->graph().input_ports()) names.push_back(port.name);
+
+  const std::string model = onnx_format::write_bytes(*single);
+  const std::shared_ptr<Entry> entry = entry_for(model);
+  std::call_once(entry->opened, [&] {
+    SessionOptions options = literal_session();
+    options.threads = 1;  // The result must not depend on the number of cores.
+    try {
+      entry->session.emplace(RuntimeSession::open_bytes(model, options));
+    } catch (const Error& error) {
+      entry->refusal = error.what();
+    }
+  });
+  if (!entry->session) throw Error(entry->refusal);
+
+  return [entry, names](std::span<const Tensor> inputs) {
+    if (inputs.size() != names.size()) bug("an operator with {} inputs is given {}", names.size(), inputs.size());
+    Feed feed;
+    for (size_t i = 0; i < names.size(); ++i) feed.emplace(names[i], inputs[i]);
+    return entry->session->run(feed);
+  };
+}
+
+size_t OperatorRegistry::session_count() const {
+  const std::scoped_lock lock(mutex_);
+  return entries_.size();
+}
+
+}  // namespace cleave

@@ -1,0 +1,178 @@
+#include "runtime/session.h"
+
+#include <dlfcn.h>
+#include <onnxruntime_cxx_api.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "runtime/libraries.h"
+
+namespace cleave {
+namespace {
+
+struct Runtime {
+  std::string version;
+  Ort::Env env;
+};
+
+Runtime* load_runtime() {
+  ::setenv("ORT_DISABLE_TELEMETRY", "1", /*replace=*/0);
+  const std::string path = onnxruntime_library_path();
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr)
+    fail("cannot open ONNX Runtime ({}); set CLEAVE_ORT_LIB to its libonnxruntime.so", ::dlerror());
+  const auto get_base = reinterpret_cast<const OrtApiBase* (*)()>(::dlsym(library, "OrtGetApiBase"));
+  if (get_base == nullptr) fail("{} is not ONNX Runtime", path);
+  const std::string version = get_base()->GetVersionString();
+  const OrtApi* api = get_base()->GetApi(ORT_API_VERSION);
+  if (api == nullptr) fail("{} is ONNX Runtime {}; cleave needs 1.{} or later", path, version, ORT_API_VERSION);
+  Ort::InitApi(api);
+  // Errors reach the user as exceptions, so the log would only repeat them.
+  return new Runtime{version, Ort::Env(ORT_LOGGING_LEVEL_FATAL, "cleave")};
+}
+
+Runtime& runtime() {
+  static Runtime* const loaded = load_runtime();  // Never destroyed: sessions may outlive every static.
+  return *loaded;
+}
+
+template <class Action>
+auto translating_errors(const Action& action) {
+  runtime();
+  try {
+    return action();
+  } catch (const Ort::Exception& error) {
+    std::string message = error.what();
+    message.erase(message.find_last_not_of(" \n") + 1);
+    throw Error(message);
+  }
+}
+
+Ort::SessionOptions to_ort(const SessionOptions& options) {
+  Ort::SessionOptions result;
+  result.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
+  result.SetIntraOpNumThreads(options.threads);
+  result.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  if (options.frugal) {
+    result.AddConfigEntry("session.disable_prepacking", "1");
+    result.DisableCpuMemArena();
+    result.DisableMemPattern();
+  }
+  if (options.kernels) result.RegisterCustomOpsLibrary(kernel_library_path().c_str());
+  if (!options.profile_prefix.empty()) result.EnableProfiling(options.profile_prefix.c_str());
+  return result;
+}
+
+// `storage` keeps the bytes alive, since the value only points to them.
+Ort::Value to_ort(const Tensor& tensor, Bytes& storage) {
+  const auto type = static_cast<ONNXTensorElementDataType>(tensor.dtype());
+  const Ints& shape = tensor.shape();
+  if (tensor.dtype() == DType::kString) {
+    Ort::Value value = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size(), type);
+    for (size_t i = 0; i < tensor.strings().size(); ++i) value.FillStringTensorElement(tensor.strings()[i].c_str(), i);
+    return value;
+  }
+  storage = tensor.bytes();
+  if (storage.size() == 0 || reinterpret_cast<uintptr_t>(storage.data()) % alignof(std::max_align_t) != 0) {
+    storage = Bytes::copy_of(storage.data(), storage.size());
+  }
+  // ONNX Runtime does not write to inputs.
+  return Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault),
+                                  const_cast<std::byte*>(storage.data()), storage.size(), shape.data(), shape.size(),
+                                  type);
+}
+
+Tensor to_tensor(const Ort::Value& value) {
+  const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+  const DType dtype = dtype_from_onnx(info.GetElementType());
+  if (dtype == DType::kString) {
+    std::vector<std::string> strings;
+    for (size_t i = 0; i < info.GetElementCount(); ++i) strings.push_back(value.GetStringTensorElement(i));
+    return Tensor::of_strings(info.GetShape(), strings);
+  }
+  // Copied, because an output may alias an input, or memory that ends with the session.
+  return {dtype, info.GetShape(), Bytes::copy_of(value.GetTensorRawData(), byte_size_of(dtype, info.GetShape()))};
+}
+
+void append_tensors(const Ort::Value& value, std::vector<Tensor>& tensors) {
+  if (value == nullptr || !value.HasValue()) return;
+  if (value.IsTensor()) {
+    tensors.push_back(to_tensor(value));
+    return;
+  }
+  for (size_t i = 0; i < value.GetCount(); ++i) {
+    append_tensors(value.GetValue(static_cast<int>(i), Ort::AllocatorWithDefaultOptions()), tensors);
+  }
+}
+
+}  // namespace
+
+struct RuntimeSession::State {
+  explicit State(Ort::Session opened) : session(std::move(opened)), output_names(session.GetOutputNames()) {}
+
+  Ort::Session session;
+  std::vector<std::string> output_names;
+};
+
+RuntimeSession::RuntimeSession(std::unique_ptr<State> state) : state_(std::move(state)) {}
+RuntimeSession::RuntimeSession(RuntimeSession&&) noexcept = default;
+RuntimeSession::~RuntimeSession() = default;
+
+RuntimeSession RuntimeSession::open_file(const std::string& path, const SessionOptions& options) {
+  return translating_errors([&] {
+    return RuntimeSession(std::make_unique<State>(Ort::Session(runtime().env, path.c_str(), to_ort(options))));
+  });
+}
+
+RuntimeSession RuntimeSession::open_bytes(std::string_view model, const SessionOptions& options) {
+  return translating_errors([&] {
+    Ort::Session session(runtime().env, model.data(), model.size(), to_ort(options));
+    return RuntimeSession(std::make_unique<State>(std::move(session)));
+  });
+}
+
+const std::vector<std::string>& RuntimeSession::output_names() const { return state_->output_names; }
+
+std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) const {
+  return translating_errors([&] {
+    std::vector<Bytes> storage(feed.size());
+    std::vector<const char*> input_names;
+    std::vector<Ort::Value> inputs;
+    for (const auto& [name, tensor] : feed) {
+      input_names.push_back(name.c_str());
+      inputs.push_back(to_ort(tensor, storage[inputs.size()]));
+    }
+    std::vector<const char*> names;
+    for (const std::string& name : output_names()) names.push_back(name.c_str());
+
+    Ort::RunOptions options;
+    options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+    const std::vector<Ort::Value> outputs =
+        state_->session.Run(options, input_names.data(), inputs.data(), inputs.size(), names.data(), names.size());
+    std::vector<std::vector<Tensor>> results(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) append_tensors(outputs[i], results[i]);
+    return results;
+  });
+}
+
+std::vector<Tensor> RuntimeSession::run(const Feed& feed) const {
+  std::vector<Tensor> tensors;
+  for (const std::vector<Tensor>& output : run_values(feed)) {
+    if (output.size() != 1) fail("the output \"{}\" is not one tensor", output_names()[tensors.size()]);
+    tensors.push_back(output.front());
+  }
+  return tensors;
+}
+
+std::string RuntimeSession::finish_profile() {
+  return translating_errors(
+      [&] { return std::string(state_->session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get()); });
+}
+
+std::string onnxruntime_version() { return runtime().version; }
+
+std::vector<std::string> execution_providers() { return translating_errors(Ort::GetAvailableProviders); }
+
+}  // namespace cleave

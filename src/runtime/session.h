@@ -1,0 +1,59 @@
+// A model loaded into ONNX Runtime. This header is free of ONNX Runtime's own.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensor/tensor.h"
+
+namespace cleave {
+
+using Feed = std::map<std::string, Tensor>;
+
+struct SessionOptions {
+  // ONNX Runtime's own graph optimiser.
+  bool optimise = true;
+  // Registers our kernel library.
+  bool kernels = false;
+  // Trades speed for memory: weights stay mapped, and freed tensors go back to the system.
+  bool frugal = false;
+  // 0 for one on each core.
+  int threads = 0;
+  // If set, `finish_profile` is available, and its file's path starts with this.
+  std::string profile_prefix;
+};
+
+// Runs the model as it is written, which is what a reference needs.
+inline SessionOptions literal_session() { return {.optimise = false, .frugal = true}; }
+
+class RuntimeSession {
+ public:
+  // These, and `run`, throw Error with ONNX Runtime's message.
+  static RuntimeSession open_file(const std::string& path, const SessionOptions& options);
+  static RuntimeSession open_bytes(std::string_view model, const SessionOptions& options);
+  RuntimeSession(RuntimeSession&&) noexcept;
+  ~RuntimeSession();
+
+  const std::vector<std::string>& output_names() const;
+  // One result for each output. A sequence gives its tensors, and an empty optional none. Safe from several threads.
+  std::vector<std::vector<Tensor>> run_values(const Feed& feed) const;
+  // For models whose outputs are all tensors.
+  std::vector<Tensor> run(const Feed& feed) const;
+  // Returns the path of the JSON trace.
+  std::string finish_profile();
+
+ private:
+  struct State;
+  explicit RuntimeSession(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+// Opens ONNX Runtime, once, and returns its version. Throws Error if it cannot be found or is too old.
+std::string onnxruntime_version();
+std::vector<std::string> execution_providers();
+
+}  // namespace cleave
