@@ -1,0 +1,127 @@
+// Compiles a model: reads, optimises, verifies and writes it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cleave/error.h"
+#include "cleave/progress.h"
+
+namespace cleave {
+
+enum class Target : uint8_t {
+  // Fused operators that our kernel library runs. Any ONNX Runtime runs the file without it too, more slowly.
+  kCpu,
+  // Standard operators only.
+  kOnnx,
+};
+
+// Changes to the model's interface, made before anything is optimised. The strings are as on the command line.
+struct Edits {
+  // "x[1,3,?,?]{f32}" sets a shape or type, "train->false" freezes a value, and an inner tensor's name cuts there.
+  std::vector<std::string> inputs;
+  // The tensors at which the graph is to end.
+  std::vector<std::string> outputs;
+  // Sizes for named dimensions.
+  std::map<std::string, int64_t> dims;
+  // The model is to compute (input - mean) / scale itself, after reversing the channels if asked.
+  std::vector<std::string> mean;
+  std::vector<std::string> scale;
+  bool reverse_channels = false;
+
+  bool operator==(const Edits&) const = default;
+};
+
+struct CompileOptions {
+  // Empty for NAME.cleave.onnx beside the model. It may be the model itself.
+  std::string output;
+  Target target = Target::kCpu;
+  std::optional<int> opset;
+  Edits edits;
+
+  bool verify = true;
+  // An .npz file of real inputs to verify with, and one of the outputs that they must give.
+  std::string data;
+  std::string expect;
+  // 0 for one on each core.
+  int threads = 0;
+
+  // Rule names.
+  std::vector<std::string> disable;
+  // Regular expressions: nodes whose names match are left alone.
+  std::vector<std::string> keep;
+  // Rule or node names to report on.
+  std::vector<std::string> explain;
+  // Stages after which the graph is printed into the report: read, edit, canonicalise, fuse, lower.
+  std::vector<std::string> print_after;
+
+  Progress progress;
+};
+
+struct OutputError {
+  std::string name;
+  // L2 distance over the reference's L2 norm, and largest distance over its largest magnitude. The worst of all runs.
+  double relative_l2 = 0;
+  double relative_max = 0;
+  double tolerance = 0;
+  // Set where the outputs are unequal at any tolerance: in shape, in an integer, or in a NaN.
+  std::string fault;
+};
+
+struct Verification {
+  enum class Status : uint8_t { kSkipped, kVerified, kInconclusive, kDiffers };
+
+  Status status = Status::kSkipped;
+  // Why it is inconclusive, or where the outputs differ.
+  std::string reason;
+  // The number of input sets that both models ran.
+  int runs = 0;
+  std::vector<OutputError> outputs;
+};
+
+struct ModelSize {
+  // Nodes by operator, those in subgraphs included and Constants not.
+  std::map<std::string, int64_t> operators;
+  // With the data files.
+  uint64_t file_bytes = 0;
+  int opset = 0;
+};
+
+struct Explanation {
+  std::string rule;
+  std::string node;
+  // Why the rule did not fire there; empty if it did.
+  std::string reason;
+};
+
+struct CompileReport {
+  std::string output;
+  ModelSize before;
+  ModelSize after;
+  // How often each rule fired.
+  std::map<std::string, int64_t> rewrites;
+  // The `ai.cleave` operators in the result, which the kernel library speeds up.
+  std::map<std::string, int64_t> fused;
+  Verification verification;
+  std::vector<Explanation> explanations;
+  // Stage and graph text, for `print_after`.
+  std::vector<std::pair<std::string, std::string>> graphs;
+  std::vector<std::string> warnings;
+  double seconds = 0;
+};
+
+// Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source.
+CLEAVE_API CompileReport compile(const std::string& model, const CompileOptions& options = {});
+
+struct RuleInfo {
+  std::string name;
+  std::string summary;
+};
+
+// Every rule, in the order in which they are tried.
+CLEAVE_API std::vector<RuleInfo> rules();
+
+}  // namespace cleave

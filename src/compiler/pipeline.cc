@@ -1,0 +1,67 @@
+#include "compiler/pipeline.h"
+
+#include "formats/onnx/onnx.h"
+#include "ir/verifier.h"
+#include "passes/folding.h"
+#include "rules/canonical/canonical.h"
+#include "rules/fuse/fuse.h"
+#include "targets/cpu/cpu.h"
+#include "targets/onnx/lowering.h"
+
+namespace cleave {
+namespace {
+
+Rules cleanup_rules(Executor& executor) { return concatenate({folding_rules(executor), canonical_rules()}); }
+
+void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& result) {
+  if (model.opset > onnx_format::kNewestOpset) {
+    result.warnings.push_back(
+        format("opset {} is newer than cleave knows, so its operators pass through", model.opset));
+  }
+  const int oldest = options.target == Target::kCpu ? kOldestCpuOpset : 0;
+  const int wanted = options.opset.value_or(std::max(model.opset, oldest));
+  if (wanted == model.opset) return;
+  const std::string obstacle = obstacle_to_opset(model, wanted);
+  if (obstacle.empty()) {
+    model.opset = wanted;
+  } else if (options.opset) {
+    fail("cannot convert to opset {}: {}", wanted, obstacle);
+  } else {
+    result.warnings.push_back(format("the model stays at opset {} because of {}", model.opset, obstacle));
+  }
+}
+
+}  // namespace
+
+PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOptions& options) {
+  PipelineResult result;
+  Rewriter rewriter(model, options.rewrite);
+  const auto finish = [&](std::string_view stage) {
+    check_invariants(model.graph());
+    if (options.after_stage) options.after_stage(stage, model);
+  };
+
+  const Rules cleanup = cleanup_rules(executor);
+  rewriter.run(cleanup);
+  // After folding, since what an older opset needs as an attribute may only now be a constant.
+  choose_opset(model, options, result);
+  finish("canonicalise");
+
+  // For `onnx`, an operator that the opset lacks would only be spelled out again.
+  const bool is_plain = options.target == Target::kOnnx;
+  rewriter.run(concatenate({cleanup, fusion_rules()}), is_plain ? Legality::kWritable : Legality::kDecomposable);
+  finish("fuse");
+
+  if (!is_plain) lower_to_cpu(rewriter, cleanup);
+  decompose_unwritable_nodes(rewriter);
+  rewriter.run(cleanup);
+  finish("lower");
+
+  result.fired = rewriter.fired();
+  result.patch_count = rewriter.patch_count();
+  return result;
+}
+
+Rules all_rules(Executor& executor) { return concatenate({cleanup_rules(executor), fusion_rules(), cpu_rules()}); }
+
+}  // namespace cleave

@@ -1,0 +1,140 @@
+#include "passes/folding.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+// Whatever its operands are, an integer tensor whose contents were all inferred  =>  those contents
+Outcome fold_known_contents(const Node& root, Patch& patch) {
+  Outcome outcome = no_match();
+  for (Value* output : root.outputs()) {
+    const auto& contents = output->type().contents;
+    const auto elements = contents && !output->uses().empty() ? to_ints(*contents) : std::nullopt;
+    if (!elements) continue;
+    const Tensor tensor = Tensor::of_ints(output->dtype(), to_ints(output->shape()).value(), *elements);
+    outcome = patch.replace(output, patch.constant(tensor));
+  }
+  return outcome;
+}
+
+std::optional<Ints> fixed_shape(const Value* value) {
+  return value->has_shape() ? to_ints(value->shape()) : std::nullopt;
+}
+
+// The operators that rearrange weights, as recipes: they cost nothing until the model is written.
+std::optional<Tensor> as_recipe(const Node& node, const std::vector<Tensor>& inputs) {
+  const auto shape = fixed_shape(node.output());
+  if (!shape || inputs.empty()) return std::nullopt;
+  const Tensor& first = inputs.front();
+  if (node.has(kReshapes))
+    return product(*shape) == first.count() ? std::optional(first.reshaped(*shape)) : std::nullopt;
+  if (!has_whole_byte_elements(first.dtype())) return std::nullopt;
+  if (node.is(op::Transpose)) return transposed(first, node.attributes().ints("perm"));
+  if (node.is(op::Concat)) return concatenated(inputs, node.attributes().integer("axis"));
+  const auto slices = node.is(op::Slice) ? sliced_axes(node) : std::nullopt;
+  if (!slices || !std::ranges::all_of(*slices, [](const SlicedAxis& slice) { return slice.step == 1; }))
+    return std::nullopt;
+  Tensor part = first;
+  for (const SlicedAxis& slice : *slices) {
+    const SliceRange range = resolve(slice, first.shape()[slice.axis]);
+    part = sliced(part, slice.axis, range.first.value(), (range.first + range.count).value());
+  }
+  return part;
+}
+
+// An upper bound on the outputs' bytes, where inference gives one.
+std::optional<size_t> result_bytes(const Node& node) {
+  size_t bytes = 0;
+  for (const Value* output : node.outputs()) {
+    if (output->is_omitted()) continue;
+    const auto shape = fixed_shape(output);
+    if (!shape) return std::nullopt;
+    bytes +=
+        output->dtype() == DType::kString ? byte_size_of(DType::kU8, *shape) : byte_size_of(output->dtype(), *shape);
+  }
+  return bytes;
+}
+
+// Their sizes depend on the data, but never pass a small multiple of it.
+bool has_bounded_result(const Node& node) {
+  const std::string_view name = node.op().name;
+  return name == "NonZero" || name == "Unique" || name == "Compress" || node.has(kReshapes) || node.is(op::Slice);
+}
+
+// A large result is kept as a recipe that runs the kernel again, so that only one is ever in memory.
+Tensor without_holding(const Tensor& result, size_t index, const Executor::Kernel& kernel,
+                       const std::vector<Tensor>& inputs) {
+  if (result.is_small() || result.dtype() == DType::kString) return result;
+  static std::atomic<int64_t> evaluations = 0;
+  const std::string name = format("evaluation {}", ++evaluations);
+  return Tensor::recipe(name, result.dtype(), result.shape(), inputs, [kernel, index](auto sources, auto out) {
+    const Bytes bytes = kernel(sources)[index].bytes();
+    std::copy_n(bytes.data(), out.size(), out.data());
+  });
+}
+
+Outcome evaluate(const Node& root, Patch& patch, Executor& executor, const std::vector<Tensor>& inputs) {
+  size_t input_bytes = 0;
+  for (const Tensor& input : inputs) input_bytes += input.byte_size();
+  const auto bytes = result_bytes(root);
+  if (!bytes && !has_bounded_result(root)) return decline("the size of its result is unknown");
+  if (bytes && *bytes > input_bytes + Tensor::kSmallBytes) return decline("its result would take {} bytes", *bytes);
+
+  const Executor::Kernel kernel = executor.prepare(root);
+  const std::vector<Tensor> results = kernel(inputs);
+  size_t index = 0;
+  for (Value* output : root.outputs()) {
+    if (output->is_omitted()) continue;
+    if (contradicts(output->type(), Type::of(results[index]))) return decline("the runtime's result has another shape");
+    patch.replace(output, patch.constant(without_holding(results[index], index, kernel, inputs)));
+    ++index;
+  }
+  return {Outcome::kRewritten};
+}
+
+// Integer division by zero, or of the smallest number by -1, ends the process inside some runtimes.
+bool may_trap(const Node& node) {
+  if (!(node.is(op::Div) || node.is(op::Mod)) || !is_integer(node.input(1)->dtype())) return false;
+  const Ints dividends = node.input(0)->constant()->to_ints();
+  const Ints divisors = node.input(1)->constant()->to_ints();
+  return contains(divisors, 0) ||
+         (contains(divisors, -1) && (contains(dividends, INT64_MIN) || contains(dividends, INT32_MIN)));
+}
+
+// An operator on constants  =>  its result
+Outcome fold_constants(const Node& root, Patch& patch, Executor& executor) {
+  std::vector<Tensor> inputs;
+  for (const Value* input : root.inputs()) {
+    if (input != nullptr && input->constant() == nullptr) return no_match();
+    if (input != nullptr) inputs.push_back(*input->constant());
+  }
+  const auto is_tensor = [](const Value* output) { return output->is_omitted() || output->dtype() != DType::kUnknown; };
+  if (!root.subgraphs().empty() || !std::ranges::all_of(root.outputs(), is_tensor)) return no_match();
+  if (is_random(root)) return decline("it is random");
+  if (root.is(op::QuantizeLinear) || root.is(op::DequantizeLinear)) return decline("it marks a quantised weight");
+  if (may_trap(root)) return decline("it divides an integer by zero, or overflows");
+
+  if (const auto recipe = as_recipe(root, inputs)) return patch.replace(root, patch.constant(*recipe));
+  return evaluate(root, patch, executor, inputs);
+}
+
+}  // namespace
+
+Rules folding_rules(Executor& executor) {
+  return {
+      {"fold-shape-arithmetic",
+       "integer tensors whose contents follow from the shapes become constants",
+       {},
+       fold_known_contents},
+      {"fold-constants",
+       "operators on constants are evaluated, unless that grows the file",
+       {},
+       [&executor](const Node& root, Patch& patch) { return fold_constants(root, patch, executor); }},
+  };
+}
+
+}  // namespace cleave

@@ -1,0 +1,7 @@
+#include "rules/canonical/canonical.h"
+
+namespace cleave {
+
+Rules canonical_rules() { return concatenate({no_op_rules(), duplicate_rules()}); }
+
+}  // namespace cleave

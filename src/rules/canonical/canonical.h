@@ -1,0 +1,14 @@
+// Rules that bring a graph to its one plain spelling. Each file here holds one family.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave {
+
+// All families, in the order in which they are tried.
+Rules canonical_rules();
+
+Rules no_op_rules();
+Rules duplicate_rules();
+
+}  // namespace cleave

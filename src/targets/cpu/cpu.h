@@ -1,0 +1,17 @@
+// The `cpu` target: maps what our kernels run faster onto `ai.cleave` operators.
+#pragma once
+
+#include "rewrite/rewriter.h"
+
+namespace cleave {
+
+// The oldest opset that this target writes, unless a node cannot be raised to it.
+inline constexpr int kOldestCpuOpset = 18;
+
+// The target's own rules, for listing them.
+Rules cpu_rules();
+
+// For a canonical, fused graph. `cleanup` is the folding and canonical rules.
+void lower_to_cpu(Rewriter& rewriter, const Rules& cleanup);
+
+}  // namespace cleave

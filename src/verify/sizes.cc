@@ -1,0 +1,133 @@
+// Chooses sizes for a graph's free dimensions.
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "verify/feeds.h"
+#include "verify/free_axes.h"
+
+namespace cleave {
+namespace {
+
+// The first free size other than the batch, and how much each further one adds.
+struct Series {
+  int64_t batch;
+  int64_t first;
+  int64_t step;
+};
+
+// Odd sizes find more faults. The later series suit networks that halve their images several times, or pool to a grid.
+constexpr auto kSeries = std::to_array<Series>({{2, 5, 2},
+                                                {1, 11, -2},
+                                                {2, 16, 8},
+                                                {1, 24, -8},
+                                                {2, 32, 32},
+                                                {1, 128, -64},
+                                                {1, 256, -32},
+                                                {2, 8, 0},
+                                                {3, 3, 0},
+                                                {1, 64, 0},
+                                                {1, 224, 0},
+                                                {1, 1, 0}});
+
+// The value of a name such as "past + 1" or "8*s3", which exporters give to derived sizes.
+std::optional<int64_t> evaluate(std::string_view text, const Sizes& sizes) {
+  for (const char symbol : {'+', '*'}) {
+    const size_t at = text.find(symbol);
+    if (at == std::string_view::npos) continue;
+    const auto left = evaluate(text.substr(0, at), sizes);
+    const auto right = evaluate(text.substr(at + 1), sizes);
+    if (!left || !right) return std::nullopt;
+    return symbol == '+' ? checked_add(*left, *right) : checked_mul(*left, *right);
+  }
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  if (const auto found = sizes.find(std::string(text)); found != sizes.end()) return found->second;
+  int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+Sizes sizes_from(const Series& series, const std::vector<FreeAxis>& axes) {
+  Sizes sizes;
+  int64_t next = series.first;
+  for (const FreeAxis& axis : axes) {
+    if (sizes.contains(axis.name)) continue;
+    sizes[axis.name] = axis.is_batch ? series.batch : next;
+    if (!axis.is_batch) next = next + series.step > 0 ? next + series.step : series.first - series.step;
+  }
+  return sizes;
+}
+
+// A mask over past and new tokens is as long as both together, under a name that need not say so.
+std::vector<Sizes> with_one_sum(const Sizes& sizes, const std::vector<FreeAxis>& axes) {
+  std::set<std::string> names;
+  for (const FreeAxis& axis : axes) {
+    if (!axis.is_batch) names.insert(axis.name);
+  }
+  if (names.size() != 3) return {};
+  int64_t total = 0;
+  for (const std::string& name : names) total += sizes.at(name);
+  std::vector<Sizes> variants;
+  for (const std::string& name : names) variants.emplace_back(sizes)[name] = total - sizes.at(name);
+  return variants;
+}
+
+}  // namespace
+
+std::string name_of_free_axis(Dim size, int64_t axis) {
+  return size.has_unknown_since(0) ? format("#{}", axis) : format_as(size);
+}
+
+std::vector<FreeAxis> free_axes(const Graph& graph) {
+  std::vector<FreeAxis> axes;
+  for (const Value* input : graph.inputs()) {
+    for (int64_t axis = 0; input->has_shape() && axis < input->rank(); ++axis) {
+      for (const Dim symbol : input->dim(axis).symbols()) {
+        axes.push_back({name_of_free_axis(symbol, axis), axis == 0 && input->rank() > 1});
+      }
+    }
+  }
+  return axes;
+}
+
+std::vector<std::string> free_dimensions(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const FreeAxis& axis : free_axes(graph)) {
+    if (std::ranges::find(names, axis.name) == names.end()) names.push_back(axis.name);
+  }
+  return names;
+}
+
+std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed) {
+  std::vector<FreeAxis> axes = free_axes(graph);
+  // A name that leads some input is the batch wherever it appears.
+  std::ranges::stable_partition(axes, &FreeAxis::is_batch);
+  std::vector<Sizes> drafts;
+  for (const Series& series : kSeries) drafts.push_back(sizes_from(series, axes));
+  for (const Series& series : std::span(kSeries).first(2)) {
+    for (const Sizes& sizes : with_one_sum(sizes_from(series, axes), axes)) drafts.push_back(sizes);
+  }
+  // Where leading sizes are not one batch, or a vector is one.
+  for (const bool all_lead : {false, true}) {
+    for (FreeAxis& axis : axes) axis.is_batch = all_lead;
+    for (const Series& series : std::span(kSeries).first(2)) drafts.push_back(sizes_from(series, axes));
+  }
+
+  std::vector<Sizes> candidates;
+  for (Sizes& sizes : drafts) {
+    for (auto& [name, size] : sizes) size = fixed.contains(name) ? fixed.at(name) : size;
+    for (auto& [name, size] : sizes) size = fixed.contains(name) ? size : evaluate(name, sizes).value_or(size);
+    if (std::ranges::find(candidates, sizes) == candidates.end()) candidates.push_back(sizes);
+  }
+  return candidates;
+}
+
+std::string to_string(const Sizes& sizes) {
+  return join(sizes, ", ", [](const auto& entry) { return format("{}={}", entry.first, entry.second); });
+}
+
+}  // namespace cleave
