@@ -2,6 +2,8 @@
 
 namespace cleave {
 
-Rules canonical_rules() { return concatenate({no_op_rules(), duplicate_rules()}); }
+Rules canonical_rules() {
+  return concatenate({no_op_rules(), duplicate_rules(), arithmetic_rules(), reshape_rules(), transpose_rules()});
+}
 
 }  // namespace cleave

@@ -10,5 +10,8 @@ Rules canonical_rules();
 
 Rules no_op_rules();
 Rules duplicate_rules();
+Rules arithmetic_rules();
+Rules reshape_rules();
+Rules transpose_rules();
 
 }  // namespace cleave

@@ -2,6 +2,6 @@
 
 namespace cleave {
 
-Rules fusion_rules() { return concatenate({group_norm_rules()}); }
+Rules fusion_rules() { return concatenate({activation_rules(), norm_rules(), group_norm_rules()}); }
 
 }  // namespace cleave

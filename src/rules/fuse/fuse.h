@@ -8,6 +8,8 @@ namespace cleave {
 // All families, in the order in which they are tried.
 Rules fusion_rules();
 
+Rules activation_rules();
+Rules norm_rules();
 Rules group_norm_rules();
 
 }  // namespace cleave

@@ -1,0 +1,19 @@
+// Gives a value another shape with one node and constant operands.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave {
+
+// Whether the node keeps its input's elements in their order: a kReshapes operator, a Transpose that moves only axes
+// of size 1, or an Expand that only adds them.
+bool only_reshapes(const Node& node);
+
+// A constant for Reshape's second input, in which 0 copies a size and -1 infers one. `original` is a node known to
+// produce `to`, if any: a runtime refuses -1 beside a size of 0, so that may be risked only where it already was.
+std::optional<Ints> constant_reshape_target(const Shape& from, const Shape& to, const Node* original = nullptr);
+
+// x itself, or one Reshape, Unsqueeze, Squeeze or Flatten of it. Null if the shape would have to be computed.
+Value* add_reshape(Builder& builder, Value* x, const Shape& to, const Node* original = nullptr);
+
+}  // namespace cleave

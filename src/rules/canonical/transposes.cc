@@ -1,0 +1,180 @@
+// Transposes sink towards the outputs, where they meet and cancel. No step leaves more nodes than it found.
+#include <algorithm>
+#include <unordered_map>
+
+#include "rules/canonical/canonical.h"
+#include "rules/canonical/operands.h"
+#include "rules/canonical/permuting.h"
+#include "rules/canonical/reshaping.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+// Null unless the node is a Transpose with a known permutation.
+const Ints* permutation_of(const Node* node) {
+  const bool is_known = node != nullptr && node->is(op::Transpose) && node->attributes().has("perm");
+  return is_known ? &node->attributes().ints("perm") : nullptr;
+}
+
+Value* add_transpose(Patch& patch, Value* x, const Ints& perm) {
+  return std::ranges::is_sorted(perm) ? x : patch.add(op::Transpose, {x}, {{"perm", perm}});
+}
+
+// Transpose(Transpose(x))  =>  Transpose(x), or x
+Outcome merge_transposes(const Node& root, Patch& patch) {
+  const Node* inner = root.input(0)->producer();
+  const Ints* first = permutation_of(inner);
+  const Ints* second = permutation_of(&root);
+  if (first == nullptr || second == nullptr || first->size() != second->size()) return no_match();
+  return patch.replace(root, add_transpose(patch, inner->input(0), pick(*first, *second)));
+}
+
+// A root, and the nodes between it and the Transposes that feed it. Taking several at once passes a diamond such as
+// t * Sigmoid(t), in which no single step would remove a Transpose.
+class Region {
+ public:
+  Region(const Node& root, const Ints& perm) : root_(root), perm_(perm), nodes_{&root} {}
+
+  // Takes in the producers of operands that are not transposed. False if that does not lead back to Transposes alone.
+  bool grow() {
+    constexpr size_t kMostNodes = 16;
+    for (size_t next = 0; next < nodes_.size(); ++next) {
+      for (const Value* operand : data_inputs(*nodes_[next])) {
+        const Node* producer = operand->producer();
+        if (is_free(operand) || includes(producer)) continue;
+        if (producer == nullptr || &producer->graph() != &root_.graph() || nodes_.size() == kMostNodes) return false;
+        if (!operand->has_rank(rank()) || producer->output_count() != 1) return false;
+        if (!commutes_with_transpose(*producer, rank())) return false;
+        nodes_.push_back(producer);
+      }
+    }
+    std::ranges::sort(nodes_, [](const Node* a, const Node* b) { return Graph::precedes(*a, *b); });
+    return std::ranges::all_of(nodes_, [&](const Node* node) { return node == &root_ || ends_inside(node->output()); });
+  }
+
+  // How many fewer nodes there will be, once the Transposes that meet have merged.
+  int64_t saving() const {
+    int64_t saved = 0;
+    std::vector<const Value*> seen;
+    for (const Node* node : nodes_) {
+      for (const Value* operand : data_inputs(*node)) {
+        if (includes(operand->producer()) || std::ranges::count(seen, operand) > 0) continue;
+        seen.push_back(operand);
+        if (is_transposed(operand) && ends_inside(operand)) ++saved;
+        if (!is_free(operand)) --saved;
+      }
+    }
+    for (const Value* output : root_.outputs()) saved += saving_after(output);
+    return saved;
+  }
+
+  Outcome sink(Patch& patch) {
+    for (const Node* node : nodes_) {
+      Values data;
+      for (Value* operand : data_inputs(*node)) data.push_back(untransposed(patch, operand));
+      const Node& moved = add_before_transpose(patch, *node, data, perm_);
+      for (size_t i = 0; i < node->output_count(); ++i) untransposed_[node->output(i)] = moved.output(i);
+    }
+    const Ints remaining = remaining_permutation(root_, perm_);
+    for (Value* output : root_.outputs()) patch.replace(output, add_transpose(patch, untransposed_[output], remaining));
+    return {Outcome::kRewritten};
+  }
+
+ private:
+  int64_t rank() const { return std::ssize(perm_); }
+  bool includes(const Node* node) const { return std::ranges::count(nodes_, node) > 0; }
+
+  bool ends_inside(const Value* value) const {
+    return std::ranges::all_of(value->uses(), [&](const Use& use) { return includes(use.user); });
+  }
+
+  bool is_transposed(const Value* value) const {
+    const Ints* perm = permutation_of(value->producer());
+    return perm != nullptr && *perm == perm_;
+  }
+
+  static bool is_one_element(const Value* value) { return value->has_shape() && product(value->shape()) == 1; }
+
+  // Whether it can be had in the other order without a new node.
+  bool is_free(const Value* value) const {
+    return is_transposed(value) || is_one_element(value) ||
+           (value->constant() != nullptr && has_whole_byte_elements(value->dtype()));
+  }
+
+  int64_t saving_after(const Value* output) const {
+    const Ints remaining = remaining_permutation(root_, perm_);
+    if (std::ranges::is_sorted(remaining)) return 0;
+    int64_t cancelled = 0;
+    bool is_needed = false;
+    for (const Use& use : output->uses()) {
+      const Ints* next = permutation_of(use.user);
+      is_needed |= next == nullptr;
+      if (next != nullptr && *next == inverse_permutation(remaining)) ++cancelled;
+    }
+    return cancelled - (is_needed ? 1 : 0);
+  }
+
+  Value* untransposed(Patch& patch, Value* value) {
+    if (is_transposed(value)) return value->producer()->input(0);
+    if (const auto found = untransposed_.find(value); found != untransposed_.end()) return found->second;
+    if (is_one_element(value)) return value;
+    const Ints inverse = inverse_permutation(perm_);
+    if (is_free(value)) return patch.constant(transposed(with_rank(*value->constant(), rank()), inverse));
+    if (value->rank() == rank()) return untransposed_[value] = add_transpose(patch, value, inverse);
+
+    Shape shape = value->shape();
+    shape.insert(shape.begin(), rank() - value->rank(), 1);
+    const bool is_vector = std::ranges::count(shape, Dim(1)) == rank() - 1;
+    Value* reshaped = is_vector ? add_reshape(patch, value, pick(shape, inverse)) : nullptr;
+    if (reshaped == nullptr) fail("{} would need both a Reshape and a Transpose", value->type());
+    return untransposed_[value] = reshaped;
+  }
+
+  const Node& root_;
+  const Ints& perm_;
+  std::vector<const Node*> nodes_;
+  std::unordered_map<const Value*, Value*> untransposed_;
+};
+
+// The permutation of the first Transpose that the node reads, at once or through the operators that a Region takes in.
+const Ints* permutation_before(const Node& node, int depth) {
+  for (const Value* operand : data_inputs(node)) {
+    if (const Ints* perm = permutation_of(operand->producer())) return perm;
+  }
+  for (const Value* operand : data_inputs(node)) {
+    const Node* producer = operand->producer();
+    if (depth == 0 || producer == nullptr || !operand->has_shape()) continue;
+    if (!commutes_with_transpose(*producer, operand->rank())) continue;
+    if (const Ints* perm = permutation_before(*producer, depth - 1)) return perm;
+  }
+  return nullptr;
+}
+
+// f(Transpose(x), Transpose(y), constant)  =>  Transpose(f(x, y, constant in the other order))
+Outcome sink_transpose(const Node& root, Patch& patch) {
+  if (root.input(0) == nullptr) return no_match();
+  // Only where paths join can a Transpose further up have been left behind.
+  constexpr int kDeepestSearch = 3;
+  const bool joins_paths = root.has(kElementwise) || root.is(op::Concat);
+  const auto is_computed = [](const Value* operand) { return operand->constant() == nullptr; };
+  const int depth = joins_paths && std::ranges::count_if(data_inputs(root), is_computed) > 1 ? kDeepestSearch : 0;
+  const Ints* perm = permutation_before(root, depth);
+  if (perm == nullptr || std::ranges::is_sorted(*perm)) return no_match();
+  if (!commutes_with_transpose(root, std::ssize(*perm))) return no_match();
+
+  if (Region region(root, *perm); region.grow() && region.saving() >= 0) return region.sink(patch);
+  if (Region alone(root, *perm); permutation_before(root, 0) != nullptr && alone.saving() > 0) return alone.sink(patch);
+  return decline("moving the Transpose past it would add nodes");
+}
+
+}  // namespace
+
+Rules transpose_rules() {
+  return {
+      {"merge-transposes", "two Transposes in a row are one, or none", {&op::Transpose}, merge_transposes},
+      {"sink-transpose", "a Transpose moves past the operators that work in any order of axes", {}, sink_transpose},
+  };
+}
+
+}  // namespace cleave

@@ -1,0 +1,82 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(FuseLayerNorm, FusesOnlyWhenTheMeaningIsTheSame) {
+  const RuleCase c{"fuse-layer-norm, fold-affine-into-norm", R"(
+    g (f32[N,4,4] x, f32[4] gain) => (y) {
+      mean     = ReduceMean<keepdims=1>(x, [-1])
+      centred  = Sub(x, mean)
+      square   = Mul(centred, centred)
+      variance = ReduceMean<keepdims=1>(square, [2])
+      sum      = Add(variance, 0.01)
+      root     = Sqrt(sum)
+      unit     = Div(centred, root)
+      scaled   = Mul(gain, unit)
+      y        = Add(scaled, f32[1,1,4]{...})
+    })"};
+  c.becomes("y = LayerNormalization<epsilon=0.01>(x, gain, f32[4]{...})");
+  c.with("f32[4] gain", "f32[4,1] gain").becomes(R"(unit = LayerNormalization<epsilon=0.01>(x, f32[4]{1})
+                  scaled = Mul(gain, unit)  y = Add(scaled, f32[1,1,4]{...}))");
+  c.with("[-1]", "[1]").with("[2]", "[1]").declines("only the last axes");
+  c.with("[-1]", "[1,2]").declines("different axes");
+  c.with("[N,4,4]", "[4,4,4]").with("keepdims=1", "keepdims=0").declines("keep its axes");
+  c.with("[N,4,4]", "[N,4,C]").declines("must be fixed");
+  c.with("f32", "f64").declines("statistics in f32");
+  c.with("=> (y)", "=> (y, root)").declines("used outside");
+  c.at_opset(16).declines("opset 16");
+}
+
+TEST(FuseLayerNorm, TakesTensorFlowsSpelling) {
+  const RuleCase c{"fuse-distributed-layer-norm, fold-affine-into-norm", R"(
+    g (f32[N,4] x) => (y) {
+      mean     = ReduceMean(x, [1])
+      centred  = Sub(x, mean)
+      square   = Mul(centred, centred)
+      variance = ReduceMean(square, [1])
+      sum      = Add(variance, 0.01)
+      root     = Sqrt(sum)
+      factor   = Div(f32[4]{...}, root)
+      scaled   = Mul(x, factor)
+      offset   = Mul(mean, factor)
+      shift    = Sub(f32[4]{...}, offset)
+      y        = Add(scaled, shift)
+    })"};
+  c.becomes("y = LayerNormalization<epsilon=0.01>(x, f32[4]{...}, f32[4]{...})");
+  c.with("Mul(x, factor)", "Mul(centred, factor)").does_not_match();
+}
+
+TEST(FuseRmsNorm, TakesTheGainButNoBias) {
+  const RuleCase c{"fuse-rms-norm, fold-affine-into-norm", R"(
+    g (f32[B,T,8] x) => (y) {
+      square = Mul(x, x)
+      mean   = ReduceMean(square, [2])
+      sum    = Add(mean, 0.01)
+      root   = Sqrt(sum)
+      unit   = Div(x, root)
+      y      = Mul(unit, f32[8]{...})
+    })"};
+  c.becomes("y = RMSNormalization<epsilon=0.01>(x, f32[8]{...})");
+  c.with("Mul(unit", "Add(unit").becomes("n = RMSNormalization<epsilon=0.01>(x, f32[8]{1})  y = Add(n, f32[8]{...})");
+  c.with("[2]", "[1]").declines("only the last axes");
+}
+
+TEST(FoldAffineIntoNorm, ScalesTheBiasToo) {
+  const RuleCase c{"fold-affine-into-norm", R"(
+    g (f32[N,4] x) => (y) { n = LayerNormalization(x, f32[4]{...}, f32[4]{...})  y = Mul(n, 3.0) })"};
+  c.becomes("y = LayerNormalization(x, f32[4]{...}, f32[4]{...})");
+  c.with("3.0", "f32[1,1,4]{...}").declines("shape of the gain");
+  c.with("3.0", "inf.").declines("not finite");
+}
+
+TEST(FuseL2Norm, NeedsOneAxisAndNoEpsilon) {
+  const RuleCase c{"fuse-l2-length, fuse-l2-norm", R"(
+    g (f32[N,4,4] x) => (y) { q = Mul(x, x)  s = ReduceSum(q, [1])  length = Sqrt(s)  y = Div(x, length) })"};
+  c.becomes("y = LpNormalization<axis=1>(x)");
+  c.with("[1]", "[1,2]").becomes("length = ReduceL2(x, [1,2])  y = Div(x, length)");
+  c.with("length = Sqrt(s)", "e = Add(s, 0.1)  length = Sqrt(e)").does_not_match();
+}
+
+}  // namespace
+}  // namespace cleave::testing
