@@ -29,6 +29,13 @@ std::string kernel_library_path() {
   return path.string();
 }
 
+std::string kernel_instruction_set() {
+  void* library = ::dlopen(kernel_library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* function = library != nullptr ? ::dlsym(library, "cleave_instruction_set") : nullptr;
+  if (function == nullptr) fail("cannot open the kernel library: {}", ::dlerror());
+  return reinterpret_cast<const char* (*)()>(function)();
+}
+
 std::string onnxruntime_library_path() {
   if (const char* chosen = std::getenv("CLEAVE_ORT_LIB"); chosen != nullptr && *chosen != '\0') return chosen;
   const fs::path beside = library_folder() / "onnxruntime" / "libonnxruntime.so";

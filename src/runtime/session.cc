@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <future>
 
 #include "base/error.h"
 #include "runtime/libraries.h"
@@ -107,13 +108,25 @@ void append_tensors(const Ort::Value& value, std::vector<Tensor>& tensors) {
   }
 }
 
+template <class Run>
+std::vector<Ort::Value> within_limit(double seconds, Ort::RunOptions& options, const Run& run) {
+  if (seconds == 0) return run();
+  std::future<std::vector<Ort::Value>> outputs = std::async(std::launch::async, run);
+  if (outputs.wait_for(std::chrono::duration<double>(seconds)) == std::future_status::ready) return outputs.get();
+  options.SetTerminate();
+  outputs.wait();
+  throw TimeoutError(format("it was still running after {:g} s", seconds));
+}
+
 }  // namespace
 
 struct RuntimeSession::State {
-  explicit State(Ort::Session opened) : session(std::move(opened)), output_names(session.GetOutputNames()) {}
+  State(Ort::Session opened, const SessionOptions& options)
+      : session(std::move(opened)), output_names(session.GetOutputNames()), seconds_per_run(options.seconds_per_run) {}
 
   Ort::Session session;
   std::vector<std::string> output_names;
+  double seconds_per_run;
 };
 
 RuntimeSession::RuntimeSession(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -122,14 +135,14 @@ RuntimeSession::~RuntimeSession() = default;
 
 RuntimeSession RuntimeSession::open_file(const std::string& path, const SessionOptions& options) {
   return translating_errors([&] {
-    return RuntimeSession(std::make_unique<State>(Ort::Session(runtime().env, path.c_str(), to_ort(options))));
+    return RuntimeSession(std::make_unique<State>(Ort::Session(runtime().env, path.c_str(), to_ort(options)), options));
   });
 }
 
 RuntimeSession RuntimeSession::open_bytes(std::string_view model, const SessionOptions& options) {
   return translating_errors([&] {
     Ort::Session session(runtime().env, model.data(), model.size(), to_ort(options));
-    return RuntimeSession(std::make_unique<State>(std::move(session)));
+    return RuntimeSession(std::make_unique<State>(std::move(session), options));
   });
 }
 
@@ -149,8 +162,9 @@ std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) co
 
     Ort::RunOptions options;
     options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-    const std::vector<Ort::Value> outputs =
-        state_->session.Run(options, input_names.data(), inputs.data(), inputs.size(), names.data(), names.size());
+    const std::vector<Ort::Value> outputs = within_limit(state_->seconds_per_run, options, [&] {
+      return state_->session.Run(options, input_names.data(), inputs.data(), inputs.size(), names.data(), names.size());
+    });
     std::vector<std::vector<Tensor>> results(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) append_tensors(outputs[i], results[i]);
     return results;

@@ -13,6 +13,11 @@ namespace cleave {
 
 using Feed = std::map<std::string, Tensor>;
 
+class TimeoutError : public Error {
+ public:
+  using Error::Error;
+};
+
 struct SessionOptions {
   // ONNX Runtime's own graph optimiser.
   bool optimise = true;
@@ -22,6 +27,8 @@ struct SessionOptions {
   bool frugal = false;
   // 0 for one on each core.
   int threads = 0;
+  // A run that takes longer is stopped, and throws TimeoutError. 0 for no limit.
+  double seconds_per_run = 0;
   // If set, `finish_profile` is available, and its file's path starts with this.
   std::string profile_prefix;
 };

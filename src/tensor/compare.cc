@@ -40,13 +40,17 @@ Difference compare_floats(const std::vector<double>& expected, const std::vector
   return result;
 }
 
-std::string exact_fault(const Tensor& expected, const Tensor& actual) {
-  if (expected == actual) return "";
-  if (!is_numeric(expected.dtype())) return "the elements differ";
+Difference compare_exactly(const Tensor& expected, const Tensor& actual) {
+  Difference result{.finite_count = expected.count()};
+  if (expected == actual) return result;
+  if (!is_numeric(expected.dtype())) return {.fault = "the elements differ"};
   const Ints want = expected.to_ints();
   const Ints got = actual.to_ints();
-  const auto index = std::ranges::mismatch(want, got).in1 - want.begin();
-  return format("element {} is {}, expected {}", index, got[index], want[index]);
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (want[i] == got[i] || result.unequal_count++ > 0) continue;
+    result.fault = format("element {} is {}, expected {}", i, got[i], want[i]);
+  }
+  return result;
 }
 
 Tensor as_real_pairs(const Tensor& complex) {
@@ -70,7 +74,7 @@ Difference compare(const Tensor& expected, const Tensor& actual) {
   }
   if (type == DType::kC64 || type == DType::kC128) return compare(as_real_pairs(expected), as_real_pairs(actual));
   if (is_float(type)) return compare_floats(expected.to_doubles(), actual.to_doubles());
-  return {.fault = exact_fault(expected, actual), .finite_count = expected.count()};
+  return compare_exactly(expected, actual);
 }
 
 }  // namespace cleave

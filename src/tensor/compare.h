@@ -17,6 +17,8 @@ struct Difference {
   double absolute_max = 0;
   // How many elements are finite in the expected tensor. If none is, agreement shows little.
   int64_t finite_count = 0;
+  // For integers of one shape: how many differ.
+  int64_t unequal_count = 0;
 
   // The larger of the two relative errors; infinite for a fault.
   double error() const;

@@ -1,0 +1,13 @@
+// Regular expressions from the command line, without <regex> in every file.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace cleave {
+
+// Tells whether any of the ECMAScript patterns occurs in a text. Throws UsageError for a malformed one.
+std::function<bool(const std::string&)> any_pattern_occurs(const std::vector<std::string>& patterns);
+
+}  // namespace cleave

@@ -1,0 +1,29 @@
+#include "runtime/profile.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+namespace cleave {
+
+std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path) {
+  const Bytes file = map_file(trace_path);
+  const auto events = nlohmann::json::parse(file.text(), nullptr, /*allow_exceptions=*/false);
+  if (!events.is_array()) fail("ONNX Runtime's profile is not valid JSON");
+  std::map<std::string, OperatorTotal> finished;
+  std::map<std::string, OperatorTotal> current;
+  for (const nlohmann::json& event : events) {
+    const std::string name = event.value("name", "");
+    // A run's own event follows those of its nodes.
+    if (name == "model_run") finished = std::exchange(current, {});
+    if (!name.ends_with("_kernel_time") || !event.contains("args")) continue;
+    const std::string op = event["args"].value("op_name", "?");
+    if (op == "If" || op == "Loop" || op == "Scan") continue;  // Their bodies' nodes are counted.
+    ++current[op].calls;
+    current[op].milliseconds += event.value("dur", 0.0) / 1000;
+  }
+  return finished;
+}
+
+}  // namespace cleave

@@ -1,0 +1,15 @@
+// The user's own arrays, fitted to a graph's inputs.
+#pragma once
+
+#include <string>
+
+#include "ir/graph.h"
+#include "runtime/session.h"
+
+namespace cleave {
+
+// Reads an .npz file, or an .npy file for a model with one input. Numbers are converted to the input's type where that
+// only rounds a float or keeps an integer. Throws Error for a missing, unknown or misshapen array.
+Feed read_feed(const std::string& path, const Graph& graph);
+
+}  // namespace cleave
