@@ -54,7 +54,7 @@ cleave_sources(cli_sources cli)
 add_executable(cleave_cli ${cli_sources})
 set_target_properties(cleave_cli PROPERTIES OUTPUT_NAME cleave)
 target_compile_options(cleave_cli PRIVATE -O0)
-target_link_libraries(cleave_cli PRIVATE cleave CLI11::CLI11 fmt::fmt indicators::indicators)
+target_link_libraries(cleave_cli PRIVATE cleave CLI11::CLI11 fmt::fmt indicators::indicators nlohmann_json::nlohmann_json)
 
 if(CLEAVE_TESTS)
   include(cmake/tests.cmake)

@@ -1,17 +1,112 @@
+// The cleave program: parses, calls the library, prints, and turns exceptions into exit statuses.
 #include <cstdio>
-#include "cleave/compile.h"
-int main(int argc, char** argv) {
-  cleave::CompileOptions o;
-  for (int i = 3; i + 1 < argc; ++i) {
-    std::string a = argv[i];
-    if (a == "-o") o.output = argv[i + 1];
-    if (a == "--target" && std::string(argv[i + 1]) == "onnx") o.target = cleave::Target::kOnnx;
-    if (a == "--print-after") o.print_after.push_back(argv[i + 1]);
-  }
-  try {
-    cleave::compile(argv[2], o);
-  } catch (const std::exception& e) {
-    std::fprintf(stderr, "%s\n", e.what());
-    return 1;
+#include <filesystem>
+#include <new>
+
+#include "arguments.h"
+#include "reports.h"
+#include "terminal.h"
+
+namespace cleave::cli {
+namespace {
+
+enum ExitStatus : uint8_t { kDone = 0, kBadInput = 1, kWrongUsage = 2, kOutputsDiffer = 3, kOurBug = 70 };
+
+void print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error("cannot write to standard output");
   }
 }
+
+void tell(const std::string& message) { std::fprintf(stderr, "cleave: %s\n", message.c_str()); }
+
+template <class Result>
+void show(const Arguments& arguments, const Result& result) {
+  print(arguments.json ? as_json(result) : as_text(result));
+}
+
+// The progress line is gone by the time this returns, so that the result starts on a clean line.
+template <class Work>
+auto with_progress(Arguments& arguments, const Work& work) {
+  ProgressLine line(arguments.quiet);
+  arguments.compile.progress = arguments.bench.run.progress = line.callback();
+  return work();
+}
+
+ExitStatus compile_command(Arguments& arguments) {
+  const CompileReport report =
+      with_progress(arguments, [&] { return compile(arguments.models[0], arguments.compile); });
+  for (const std::string& warning : report.warnings) tell("warning: " + warning);
+  if (arguments.json || !arguments.quiet) {
+    show(arguments, report);
+    return kDone;
+  }
+  print(requested_details(report));
+  if (report.verification.status == Verification::Status::kInconclusive) {
+    tell("warning: verification was inconclusive: " + report.verification.reason);
+  }
+  return kDone;
+}
+
+ExitStatus compare_command(Arguments& arguments) {
+  const Verification verdict = with_progress(arguments, [&] {
+    return compare(arguments.models[0], arguments.models[1], arguments.bench.run, arguments.tolerance);
+  });
+  if (arguments.json || !arguments.quiet) show(arguments, verdict);
+  return verdict.status == Verification::Status::kDiffers ? kOutputsDiffer : kDone;
+}
+
+ExitStatus execute(Arguments& arguments) {
+  const std::string& command = arguments.command;
+  const RunOptions& options = arguments.bench.run;
+  if (command == "compile") return compile_command(arguments);
+  if (command == "compare") return compare_command(arguments);
+  if (command == "run") {
+    const auto outputs = with_progress(arguments, [&] { return run(arguments.models[0], arguments.output, options); });
+    if (arguments.json || !arguments.quiet) show(arguments, outputs);
+  } else if (command == "bench") {
+    show(arguments, with_progress(arguments, [&] { return bench(arguments.models, arguments.bench); }));
+  } else if (command == "inspect") {
+    std::vector<ModelInfo> models;
+    for (const std::string& model : arguments.models) models.push_back(inspect(model, options.dims));
+    show(arguments, models);
+  } else if (arguments.only_kernels) {
+    print(kernels_path() + "\n");
+  } else if (arguments.only_rules) {
+    show(arguments, rules());
+  } else {
+    show(arguments, system_info());
+  }
+  return kDone;
+}
+
+ExitStatus report(ExitStatus status, const std::string& message) {
+  tell(message);
+  return status;
+}
+
+ExitStatus run_program(int count, char** words) {
+  try {
+    clean_up_on_interrupt();
+    std::optional<Arguments> arguments = parse_arguments(count, words);
+    return arguments ? execute(*arguments) : kDone;
+  } catch (const UsageError& error) {
+    return report(kWrongUsage, std::string(error.what()) + "\nSee `cleave --help`, or `cleave COMMAND --help`.");
+  } catch (const MismatchError& error) {
+    return report(kOutputsDiffer, error.what());
+  } catch (const Error& error) {
+    return report(kBadInput, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report(kBadInput, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(kBadInput, "out of memory");
+  } catch (const std::exception& error) {
+    return report(kOurBug,
+                  std::string("internal error: ") + error.what() + "\nThis is a bug in cleave; please report it.");
+  }
+}
+
+}  // namespace
+}  // namespace cleave::cli
+
+int main(int count, char** words) { return cleave::cli::run_program(count, words); }

@@ -1,29 +1,213 @@
 #include "cleave/compile.h"
 
-#include <cstdio>
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <filesystem>
 
-#include "base/output.h"
-#include "compiler/pipeline.h"
-#include "formats/onnx/onnx.h"
+#include "base/regex.h"
+#include "base/strings.h"
+#include "compiler/checking.h"
+#include "compiler/compilation.h"
+#include "compiler/explainer.h"
+#include "compiler/source.h"
 #include "runtime/registry.h"
 #include "text/text.h"
 
 namespace cleave {
+namespace {
 
-CompileReport compile(const std::string& path, const CompileOptions& options) {
-  CompileReport report;
-  const auto source = onnx_format::read_file(path);
-  OperatorRegistry registry;
-  PipelineOptions pipeline{.target = options.target, .opset = options.opset};
-  pipeline.after_stage = [&](std::string_view stage, const Model& model) {
-    for (const auto& wanted : options.print_after)
-      if (wanted == stage) std::puts(print_graph(model.graph()).c_str());
-  };
-  run_pipeline(*source.model, registry, pipeline);
-  StagedOutput output(options.output);
-  onnx_format::write_file(*source.model, output.staged_path());
-  output.commit();
+namespace fs = std::filesystem;
+using Status = Verification::Status;
+
+constexpr int kOldestWritableOpset = 7;
+
+void check_options(const CompileOptions& options, const Rules& rules) {
+  std::vector<std::string> names;
+  for (const Rule& rule : rules) names.emplace_back(rule.name);
+  for (const std::string& name : options.disable) {
+    if (std::ranges::count(names, name) == 0) fail_usage("there is no rule \"{}\"{}", name, suggest(name, names));
+  }
+  constexpr std::array kStages{"read", "edit", "canonicalise", "fuse", "lower"};
+  for (const std::string& stage : options.print_after) {
+    if (std::ranges::count(kStages, stage) == 0)
+      fail_usage("the stages are {}, not \"{}\"", join(kStages, ", "), stage);
+  }
+  if (options.opset && (*options.opset < kOldestWritableOpset || *options.opset > onnx_format::kNewestOpset)) {
+    fail_usage("the opset must be from {} to {}", kOldestWritableOpset, onnx_format::kNewestOpset);
+  }
+  if (!options.expect.empty() && options.data.empty()) fail_usage("--expect needs the inputs too, as --data");
+  if (!options.verify && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");
+  if (options.threads < 0) fail_usage("the number of threads is negative");
+}
+
+std::string output_path(const std::string& model, const CompileOptions& options) {
+  if (fs::path(options.output).extension() == ".xml") fail("this version cannot write OpenVINO IR");
+  return options.output.empty() ? fs::path(model).replace_extension(".cleave.onnx").string() : options.output;
+}
+
+// Writing over the source is allowed. Writing over only a part of it would destroy it.
+void refuse_to_damage_source(const Source& source, const std::string& output) {
+  std::error_code missing;
+  if (fs::equivalent(source.path(), output, missing)) return;
+  for (const std::string& file : source.files()) {
+    if (fs::equivalent(file, output, missing) || fs::equivalent(file, output + ".data", missing)) {
+      fail("writing {} would replace {}, which is part of the source; choose another name", output, file);
+    }
+  }
+}
+
+std::map<std::string, int64_t> kernel_operators(const Model& model) {
+  std::map<std::string, int64_t> counts;
+  for_each_node(model.graph(), [&](const Node& node) {
+    if (node.op().domain == kCleaveDomain) ++counts[std::string(node.op().name)];
+  });
+  return counts;
+}
+
+class Compilation {
+ public:
+  Compilation(const Pipeline& pipeline, const std::string& path, const CompileOptions& options)
+      : pipeline_(pipeline), path_(path), options_(options) {}
+
+  CompileReport run() {
+    const Rules rules = all_rules(registry_);
+    check_options(options_, rules);
+    pipeline_options_ = {.target = options_.target, .opset = options_.opset, .rewrite = rewrite_options()};
+    report_.output = output_path(path_, options_);
+
+    announce("reading");
+    source_.emplace(path_, options_.edits);
+    report_.before = source_->size();
+    refuse_to_damage_source(*source_, report_.output);
+    if (wants_printed("read")) print("read", *onnx_format::read_file(path_).model);
+    if (wants_printed("edit")) print("edit", source_->model());
+
+    StagedOutput output(report_.output);
+    optimise_into(output.staged_path(), rules);
+    if (options_.verify) verify(output.staged_path());
+    output.commit();
+    return std::move(report_);
+  }
+
+ private:
+  void announce(std::string_view activity, double share = -1) const {
+    if (options_.progress) options_.progress(activity, share);
+  }
+
+  bool wants_printed(std::string_view stage) const { return std::ranges::count(options_.print_after, stage) > 0; }
+  void print(std::string_view stage, const Model& model) {
+    report_.graphs.emplace_back(stage, print_graph(model.graph()));
+  }
+
+  RewriteOptions rewrite_options() const {
+    RewriteOptions rewrite{.disabled = {options_.disable.begin(), options_.disable.end()}};
+    if (options_.keep.empty()) return rewrite;
+    rewrite.is_kept = [matches = any_pattern_occurs(options_.keep)](const Node& node) {
+      if (node.name().empty()) return matches(node.output()->label());
+      return std::ranges::any_of(node.origins(), [&](const auto& origin) { return matches(origin->name); });
+    };
+    return rewrite;
+  }
+
+  void optimise_into(const std::string& path, const Rules& rules) {
+    announce("optimising");
+    const std::unique_ptr<Model> model = source_->fresh_model();
+    Explainer explainer(options_.explain, rules, model->graph());
+    PipelineOptions options = pipeline_options_;
+    if (!options_.explain.empty())
+      options.rewrite.observe = [&](const RewriteEvent& event) { explainer.observe(event); };
+    options.after_stage = [&](std::string_view stage, const Model& staged) {
+      if (wants_printed(stage)) print(stage, staged);
+    };
+    const PipelineResult result = pipeline_(*model, registry_, options);
+    patch_count_ = result.patch_count;
+    report_.rewrites = result.fired;
+    report_.warnings = result.warnings;
+    report_.explanations = explainer.explanations();
+    report_.fused = kernel_operators(*model);
+
+    onnx_format::write_file(*model, path, {.progress = [&](double share) { announce("writing", share); }});
+    // Read back, so that the report is about the file and not about what we meant to write.
+    try {
+      report_.after = size_of(onnx_format::read_file(path, {.keep_cleave_operators = true}));
+    } catch (const Error& error) {
+      bug("the written model cannot be read back: {}", error.what());
+    }
+  }
+
+  void verify(const std::string& path) {
+    Checker checker(*source_, options_);
+    report_.verification = checker.check(path, !report_.fused.empty());
+    if (report_.verification.status != Status::kDiffers) return;
+    throw MismatchError(format("the result differs from the source, so nothing was written\n  {}\n  {}",
+                               report_.verification.reason, blame(checker, folder_of(path))));
+  }
+
+  // Compiles with only the first patches, and returns the model.
+  std::unique_ptr<Model> replay(int64_t patch_limit, std::function<void(const RewriteEvent&)> observe = nullptr) {
+    std::unique_ptr<Model> model = source_->fresh_model();
+    PipelineOptions options = pipeline_options_;
+    options.rewrite.patch_limit = patch_limit;
+    options.rewrite.observe = std::move(observe);
+    pipeline_(*model, registry_, options);
+    return model;
+  }
+
+  std::string blame(Checker& checker, const std::string& folder) {
+    const int64_t guilty = first_bad_patch(patch_count_, [&](int64_t limit) {
+      announce(format("looking for the faulty rewrite: trying the first {} of {}", limit, patch_count_));
+      const TemporaryFolder scratch(folder);
+      try {
+        const std::unique_ptr<Model> model = replay(limit);
+        onnx_format::write_file(*model, scratch.file("prefix.onnx"));
+        return checker.check(scratch.file("prefix.onnx"), !kernel_operators(*model).empty()).status != Status::kDiffers;
+      } catch (const Error&) {
+        return true;  // So few rewrites cannot reach the opset asked for, which shows no fault.
+      }
+    });
+    if (guilty == 0) {
+      return options_.expect.empty() ? "It differs without any rewrite too: the fault is in reading or writing it."
+                                     : "It differs without any rewrite too: check that --expect belongs to --data.";
+    }
+    std::string verdict;
+    replay(guilty, [&](const RewriteEvent& event) {
+      if (event.patch_number != guilty || !verdict.empty()) return;
+      verdict =
+          format("The first faulty rewrite is {0}, at {1}.\n  Compile with --disable {0}, and please report this.",
+                 event.rule.name, event.root.describe());
+    });
+    return verdict;
+  }
+
+  const Pipeline& pipeline_;
+  const std::string& path_;
+  const CompileOptions& options_;
+  OperatorRegistry registry_;
+  PipelineOptions pipeline_options_;
+  std::optional<Source> source_;
+  int64_t patch_count_ = 0;
+  CompileReport report_;
+};
+
+}  // namespace
+
+CompileReport compile_with(const Pipeline& pipeline, const std::string& model, const CompileOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  CompileReport report = Compilation(pipeline, model, options).run();
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
+}
+
+CompileReport compile(const std::string& model, const CompileOptions& options) {
+  return compile_with(run_pipeline, model, options);
+}
+
+std::vector<RuleInfo> rules() {
+  OperatorRegistry registry;
+  std::vector<RuleInfo> infos;
+  for (const Rule& rule : all_rules(registry)) infos.push_back({std::string(rule.name), std::string(rule.summary)});
+  return infos;
 }
 
 }  // namespace cleave

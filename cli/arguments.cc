@@ -1,0 +1,191 @@
+#include "arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "cleave/version.h"
+
+namespace cleave::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// Each occurrence takes one word, so that a model's name after it is not swallowed.
+CLI::Option* add_repeatable(CLI::App& command, const char* name, Words& words, const char* type, const char* help) {
+  const auto keep = [&words](const CLI::results_t& given) {
+    words = given;
+    return true;
+  };
+  return command.add_option(name, keep, help)->type_name(type)->take_all()->allow_extra_args(false);
+}
+
+std::map<std::string, int64_t> parse_dims(const Words& words) {
+  std::map<std::string, int64_t> dims;
+  for (const std::string& word : words) {
+    const size_t equals = word.rfind('=');
+    int64_t size = 0;
+    if (equals == std::string::npos || equals + 1 == word.size() ||
+        !CLI::detail::lexical_cast(word.substr(equals + 1), size)) {
+      throw UsageError("--dim takes NAME=SIZE, not \"" + word + "\"");
+    }
+    dims[word.substr(0, equals)] = size;
+  }
+  return dims;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", std::string("cleave ") + kVersion);
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "Exit status: 0 done; 1 bad or unsupported input; 2 wrong usage; 3 outputs differ; 70 a bug in cleave.");
+    add_compile();
+    add_run();
+    add_bench();
+    add_compare();
+    add_inspect();
+    add_info();
+  }
+
+  std::optional<Arguments> parse(int count, char** words) {
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      throw UsageError(error.what());
+    }
+    if (app_.get_subcommands().empty())
+      throw UsageError("give a command: compile, run, bench, compare, inspect or info");
+    if (target_ != "cpu" && target_ != "onnx")
+      throw Error("this version has no target " + target_ + ", only cpu and onnx");
+    if (precision_ != "fp32") throw Error("this version has no precision " + precision_ + ", only fp32");
+
+    arguments_.command = app_.get_subcommands().front()->get_name();
+    RunOptions& run = arguments_.bench.run;
+    run.dims = parse_dims(dims_);
+    CompileOptions& compile = arguments_.compile;
+    compile.output = arguments_.output;
+    compile.target = target_ == "onnx" ? Target::kOnnx : Target::kCpu;
+    compile.edits.dims = run.dims;
+    compile.data = run.data;
+    compile.threads = run.threads;
+    return arguments_;
+  }
+
+ private:
+  CLI::App& add_command(const char* name, const char* help) {
+    CLI::App& command = *app_.add_subcommand(name, help);
+    command.add_flag("--json", arguments_.json, "Print the result as JSON");
+    command.add_flag("-q,--quiet", arguments_.quiet, "Print only errors, warnings and what was asked for by a flag");
+    return command;
+  }
+
+  void add_models(CLI::App& command, const char* help, int fewest, int most) {
+    command.add_option("MODEL", arguments_.models, help)
+        ->required()
+        ->expected(fewest, most)
+        ->allow_extra_args(most != fewest);
+  }
+
+  void add_dims(CLI::App& command, const char* help) {
+    add_repeatable(command, "--dim", dims_, "NAME=SIZE", help)->delimiter(',');
+  }
+
+  void add_data_and_threads(CLI::App& command, const char* data_help) {
+    command.add_option("--data", arguments_.bench.run.data, data_help)->type_name("IN.npz");
+    command.add_option("--threads", arguments_.bench.run.threads, "Threads to run with; by default one on each core")
+        ->check(CLI::Range(1, 4096).description(""));
+  }
+
+  void add_running_options(CLI::App& command, const char* data_help) {
+    add_data_and_threads(command, data_help);
+    command.add_flag("!--no-kernels", arguments_.bench.run.kernels,
+                     "Run as a stock ONNX Runtime would, without cleave's kernels");
+  }
+
+  void add_compile() {
+    CLI::App& command = add_command("compile", "Optimise a model, verify the result and write it");
+    CompileOptions& options = arguments_.compile;
+    add_models(command, "An ONNX file", 1, 1);
+    command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
+        ->type_name("OUT");
+    command.add_option("--target", target_, "cpu (default): fused for cleave's kernels. onnx: standard operators only")
+        ->check(CLI::IsMember({"cpu", "onnx", "cuda", "htp", "openvino"}).description(""));
+    command.add_option("--precision", precision_, "fp32 (default) changes only rounding")
+        ->check(CLI::IsMember({"fp32", "fast", "fp16"}).description(""));
+    command.add_option("--opset", options.opset, "By default the source's for onnx, and at least 18 for cpu");
+
+    Edits& edits = options.edits;
+    add_repeatable(command, "--input", edits.inputs, "SPEC",
+                   "'x[1,3,?,?]{f32}' sets a shape or type, 'train->false' freezes, an inner name cuts");
+    add_repeatable(command, "--output", edits.outputs, "A,B", "End the graph at these tensors");
+    add_dims(command, "Fix a named dimension");
+    add_repeatable(command, "--mean", edits.mean, "VALUES",
+                   "Subtract these from an input's channels: 1,2,3 or 'x[1,2,3]'");
+    add_repeatable(command, "--scale", edits.scale, "VALUES", "Then divide by these");
+    command.add_flag("--reverse-channels", edits.reverse_channels, "Before both, swap RGB and BGR");
+
+    add_data_and_threads(command, "Real inputs to verify with too");
+    command.add_option("--expect", options.expect, "The outputs that --data must give")->type_name("OUT.npz");
+    command.add_flag("!--no-verify", options.verify, "Skip the check. The file is the same");
+    add_repeatable(command, "--disable", options.disable, "RULE", "Turn a rule off; `cleave info --rules` lists them")
+        ->delimiter(',');
+    add_repeatable(command, "--keep", options.keep, "REGEX", "Leave alone the nodes whose names match");
+    add_repeatable(command, "--explain", options.explain, "RULE|NODE",
+                   "Tell where a rule fired or declined, or what became of a node");
+    add_repeatable(command, "--print-after", options.print_after, "STAGE",
+                   "Print the graph after read, edit, canonicalise, fuse or lower")
+        ->delimiter(',');
+  }
+
+  void add_run() {
+    CLI::App& command = add_command("run", "Run a model on arrays");
+    add_models(command, "An ONNX file", 1, 1);
+    command.add_option("-o", arguments_.output, "Where to write the outputs")->type_name("OUT.npz");
+    add_running_options(command, "The inputs, by name");
+  }
+
+  void add_bench() {
+    CLI::App& command = add_command("bench", "Time models on the same inputs");
+    add_models(command, "The first is the baseline", 1, CLI::detail::expected_max_vector_size);
+    add_running_options(command, "The inputs; by default they are made up");
+    add_dims(command, "A size for made-up inputs; by default 1 for the batch and 64 for others");
+    command.add_option("--seconds", arguments_.bench.seconds, "Time each model for this long; default 2");
+    command.add_flag("!--no-profile", arguments_.bench.profile, "Leave out the time of each operator");
+  }
+
+  void add_compare() {
+    CLI::App& command = add_command("compare", "Run two models on the same inputs and report the error of each output");
+    add_models(command, "The reference, then the other", 2, 2);
+    add_running_options(command, "The inputs; by default they are made up");
+    add_dims(command, "A size for made-up inputs");
+    command.add_option("--tolerance", arguments_.tolerance, "The relative error allowed; by default as in compile");
+  }
+
+  void add_inspect() {
+    CLI::App& command = add_command("inspect", "Show inputs, outputs, operators, parameters and FLOPs");
+    add_models(command, "Several are shown side by side", 1, CLI::detail::expected_max_vector_size);
+    add_dims(command, "A size at which to count");
+  }
+
+  void add_info() {
+    CLI::App& command = add_command("info", "Show versions, devices and the instruction set");
+    CLI::Option* kernels =
+        command.add_flag("--kernels", arguments_.only_kernels, "Print only the kernel library's path");
+    command.add_flag("--rules", arguments_.only_rules, "List the rewrite rules")->excludes(kernels);
+  }
+
+  CLI::App app_{"cleave makes a trained model fast without changing its answers.", "cleave"};
+  Arguments arguments_;
+  std::string target_ = "cpu";
+  std::string precision_ = "fp32";
+  Words dims_;
+};
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, char** words) { return Parser().parse(count, words); }
+
+}  // namespace cleave::cli

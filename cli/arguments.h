@@ -1,0 +1,29 @@
+// The command line, parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cleave/run.h"
+
+namespace cleave::cli {
+
+struct Arguments {
+  std::string command;
+  std::vector<std::string> models;
+  std::string output;
+  CompileOptions compile;
+  // Its `run` serves every command that runs a model.
+  BenchOptions bench;
+  std::optional<double> tolerance;
+  bool json = false;
+  bool quiet = false;
+  bool only_kernels = false;
+  bool only_rules = false;
+};
+
+// Empty if it has printed the help or the version. Throws UsageError.
+std::optional<Arguments> parse_arguments(int count, char** words);
+
+}  // namespace cleave::cli

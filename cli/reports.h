@@ -1,0 +1,31 @@
+// Each command's result, for people (text.cc) and for programs (json.cc).
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cleave/compile.h"
+#include "cleave/inspect.h"
+#include "cleave/run.h"
+
+namespace cleave::cli {
+
+std::string as_text(const CompileReport& report);
+std::string as_text(const Verification& verification);
+std::string as_text(const BenchReport& report);
+std::string as_text(const std::vector<ModelInfo>& models);
+std::string as_text(const std::vector<TensorInfo>& outputs);
+std::string as_text(const std::vector<RuleInfo>& rules);
+std::string as_text(const SystemInfo& info);
+// Only what --explain and --print-after asked for.
+std::string requested_details(const CompileReport& report);
+
+std::string as_json(const CompileReport& report);
+std::string as_json(const Verification& verification);
+std::string as_json(const BenchReport& report);
+std::string as_json(const std::vector<ModelInfo>& models);
+std::string as_json(const std::vector<TensorInfo>& outputs);
+std::string as_json(const std::vector<RuleInfo>& rules);
+std::string as_json(const SystemInfo& info);
+
+}  // namespace cleave::cli

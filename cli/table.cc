@@ -1,0 +1,49 @@
+#include "table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+namespace cleave::cli {
+namespace {
+
+std::string scaled(double value, std::string_view unit) {
+  constexpr std::array kPrefixes{"k", "M", "G", "T", "P"};
+  if (value < 1000) return unit.empty() ? fmt::format("{:.0f}", value) : fmt::format("{:.0f} {}", value, unit);
+  size_t prefix = 0;
+  for (value /= 1000; value >= 1000 && prefix + 1 < kPrefixes.size(); value /= 1000) ++prefix;
+  return fmt::format("{:.1f} {}{}", value, kPrefixes[prefix], unit);
+}
+
+}  // namespace
+
+std::string table(const std::vector<Row>& rows, size_t left_columns) {
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      line += (i == 0 ? "" : "  ") + (i < left_columns ? row[i] + padding : padding + row[i]);
+    }
+    text += line.erase(line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+std::string bytes_text(uint64_t bytes) { return scaled(static_cast<double>(bytes), "B"); }
+
+std::string count_text(double count) { return scaled(count, ""); }
+
+std::string milliseconds_text(double milliseconds) {
+  int decimals = 0;
+  for (double limit = 100; milliseconds < limit && decimals < 3; limit /= 10) ++decimals;
+  return fmt::format("{:.{}f} ms", milliseconds, decimals);
+}
+
+}  // namespace cleave::cli

@@ -1,0 +1,209 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "reports.h"
+#include "table.h"
+
+namespace cleave::cli {
+namespace {
+
+using Counts = std::map<std::string, int64_t>;
+using Status = Verification::Status;
+
+constexpr size_t kMostOperatorRows = 12;
+
+int64_t total_of(const Counts& counts) {
+  int64_t total = 0;
+  for (const auto& [name, count] : counts) total += count;
+  return total;
+}
+
+int64_t count_in(const Counts& counts, const std::string& name) { return counts.contains(name) ? counts.at(name) : 0; }
+
+// One row for each operator and one column for each model, the commonest first. Beyond `most_rows` they are summed.
+void add_operator_rows(std::vector<Row>& rows, const std::vector<Counts>& models, size_t most_rows) {
+  Counts largest;
+  for (const Counts& counts : models) {
+    for (const auto& [name, count] : counts) largest[name] = std::max(largest[name], count);
+  }
+  std::vector<std::pair<std::string, int64_t>> ranked(largest.begin(), largest.end());
+  std::ranges::stable_sort(ranked, std::greater(), &std::pair<std::string, int64_t>::second);
+
+  const auto add_row = [&](const std::string& label, const auto& count_of) {
+    Row& row = rows.emplace_back(Row{label});
+    for (const Counts& counts : models) row.push_back(count_of(counts) == 0 ? "-" : std::to_string(count_of(counts)));
+  };
+  const size_t shown = ranked.size() > most_rows ? most_rows - 1 : ranked.size();
+  for (size_t i = 0; i < shown; ++i) {
+    add_row("  " + ranked[i].first, [&](const Counts& counts) { return count_in(counts, ranked[i].first); });
+  }
+  if (shown < ranked.size()) {
+    add_row("  others", [&](Counts counts) {
+      for (size_t i = 0; i < shown; ++i) counts.erase(ranked[i].first);
+      return total_of(counts);
+    });
+  }
+  add_row("operators", total_of);
+}
+
+std::string counted_list(const Counts& counts) {
+  std::vector<std::string> items;
+  for (const auto& [name, count] : counts) items.push_back(fmt::format("{} {}", count, name));
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
+// The rules named fuse-NAME, as NAME.
+Counts fusions_in(const Counts& rewrites) {
+  constexpr std::string_view kPrefix = "fuse-";
+  Counts fusions;
+  for (const auto& [rule, count] : rewrites) {
+    if (rule.starts_with(kPrefix)) fusions[rule.substr(kPrefix.size())] = count;
+  }
+  return fusions;
+}
+
+std::string verdict_line(const Verification& verification) {
+  if (verification.status == Status::kSkipped) return "not verified: --no-verify was given";
+  if (verification.status == Status::kInconclusive) return "inconclusive: " + verification.reason;
+  if (verification.status == Status::kDiffers) return "the outputs differ: " + verification.reason;
+  double error = 0;
+  for (const OutputError& output : verification.outputs)
+    error = std::max({error, output.relative_l2, output.relative_max});
+  return fmt::format("verified on {} input set{}: relative error at most {:.1e}", verification.runs,
+                     verification.runs == 1 ? "" : "s", error);
+}
+
+std::string kernel_advice() {
+  return fmt::format(
+      "\nFor this speed in your own program, add one line before you create the ONNX Runtime session:\n"
+      "  options.register_custom_ops_library(\"{}\")\n"
+      "Without it the file still runs in ONNX Runtime, more slowly. For other runtimes, compile with --target onnx.\n",
+      kernels_path());
+}
+
+std::string tensor_lines(std::string_view label, const std::vector<TensorInfo>& tensors) {
+  std::vector<Row> rows;
+  for (const TensorInfo& tensor : tensors) rows.push_back({std::string(label), tensor.name, tensor.type});
+  return table(rows, 3);
+}
+
+std::string flops_text(const ModelInfo& model) {
+  if (model.flops_are_complete) return count_text(model.flops);
+  return model.flops == 0 ? "unknown" : "over " + count_text(model.flops);
+}
+
+std::string operator_times(const Timing& timing) {
+  double total = 0;
+  for (const OperatorTime& op : timing.operators) total += op.milliseconds;
+  std::vector<Row> rows{{timing.model, "calls", "time", "share"}};
+  for (const OperatorTime& op : timing.operators) {
+    const double share = total > 0 ? 100 * op.milliseconds / total : 0;
+    if (rows.size() > kMostOperatorRows || share < 0.5) break;
+    rows.push_back(
+        {"  " + op.name, std::to_string(op.count), milliseconds_text(op.milliseconds), fmt::format("{:.0f}%", share)});
+  }
+  return rows.size() > 1 ? "\n" + table(rows) : "";
+}
+
+}  // namespace
+
+std::string requested_details(const CompileReport& report) {
+  std::string text;
+  for (const auto& [stage, graph] : report.graphs) text += fmt::format("# after {}\n{}\n", stage, graph);
+  for (const auto& [rule, node, reason] : report.explanations) {
+    if (rule.empty() || node.empty()) {
+      text += fmt::format("{}{}: {}\n", rule, node, reason);
+    } else if (reason.empty()) {
+      text += fmt::format("{} rewrote {}\n", rule, node);
+    } else {
+      text += fmt::format("{} declined {}: {}\n", rule, node, reason);
+    }
+  }
+  return report.explanations.empty() ? text : text + "\n";
+}
+
+std::string as_text(const CompileReport& report) {
+  std::vector<Row> rows{{"", "before", "after"}};
+  add_operator_rows(rows, {report.before.operators, report.after.operators}, kMostOperatorRows);
+  rows.push_back({"size", bytes_text(report.before.file_bytes), bytes_text(report.after.file_bytes)});
+  rows.push_back({"opset", std::to_string(report.before.opset), std::to_string(report.after.opset)});
+
+  std::string text = requested_details(report) + table(rows) + "\n";
+  if (const Counts fusions = fusions_in(report.rewrites); !fusions.empty())
+    text += "fused: " + counted_list(fusions) + "\n";
+  if (!report.fused.empty()) text += "on cleave's kernels: " + counted_list(report.fused) + "\n";
+  text += fmt::format("{}\nwrote {} in {:.1f} s\n", verdict_line(report.verification), report.output, report.seconds);
+  return report.fused.empty() ? text : text + kernel_advice();
+}
+
+std::string as_text(const Verification& verification) {
+  std::vector<Row> rows{{"output", "L2 error", "largest error", "tolerance"}};
+  for (const OutputError& output : verification.outputs) {
+    const auto measured = [&](double error) { return output.fault.empty() ? fmt::format("{:.1e}", error) : "unequal"; };
+    rows.push_back({output.name, measured(output.relative_l2), measured(output.relative_max),
+                    fmt::format("{:.1e}", output.tolerance)});
+  }
+  return (verification.outputs.empty() ? "" : table(rows) + "\n") + verdict_line(verification) + "\n";
+}
+
+std::string as_text(const BenchReport& report) {
+  std::vector<Row> rows{{"model", "median", "fastest", "90% under", "runs", "load", "peak memory", "speed"}};
+  std::string profiles;
+  for (const Timing& timing : report.models) {
+    rows.push_back(
+        {timing.model, milliseconds_text(timing.median_ms), milliseconds_text(timing.min_ms),
+         milliseconds_text(timing.p90_ms), std::to_string(timing.runs), fmt::format("{:.2f} s", timing.load_seconds),
+         timing.peak_bytes == 0 ? "unknown" : bytes_text(timing.peak_bytes), fmt::format("{:.2f}x", timing.speedup)});
+    profiles += operator_times(timing);
+  }
+  return tensor_lines("input", report.inputs) + profiles + "\n" + table(rows);
+}
+
+std::string as_text(const std::vector<ModelInfo>& models) {
+  std::string text;
+  std::vector<Row> rows{{""}};
+  std::vector<Counts> operators;
+  std::set<std::string> free_dims;
+  for (const ModelInfo& model : models) {
+    text += model.producer.empty() ? model.model + "\n" : fmt::format("{} (from {})\n", model.model, model.producer);
+    text += tensor_lines("  input ", model.inputs) + tensor_lines("  output", model.outputs) + "\n";
+    rows.front().push_back(model.model);
+    operators.push_back(model.size.operators);
+    if (!model.flops_are_complete) free_dims.insert(model.free_dims.begin(), model.free_dims.end());
+  }
+  add_operator_rows(rows, operators, SIZE_MAX);
+  const auto add_row = [&](const char* label, const auto& cell) {
+    Row& row = rows.emplace_back(Row{label});
+    for (const ModelInfo& model : models) row.push_back(cell(model));
+  };
+  add_row("parameters", [](const ModelInfo& model) { return count_text(static_cast<double>(model.parameters)); });
+  add_row("FLOPs", flops_text);
+  add_row("size", [](const ModelInfo& model) { return bytes_text(model.size.file_bytes); });
+  add_row("opset", [](const ModelInfo& model) { return std::to_string(model.size.opset); });
+  text += table(rows);
+  if (!free_dims.empty())
+    text += fmt::format("\nTo count all FLOPs, give --dim {}=N\n", fmt::join(free_dims, "=N --dim "));
+  return text;
+}
+
+std::string as_text(const std::vector<TensorInfo>& outputs) { return tensor_lines("output", outputs); }
+
+std::string as_text(const std::vector<RuleInfo>& rules) {
+  std::vector<Row> rows;
+  for (const RuleInfo& rule : rules) rows.push_back({rule.name, rule.summary});
+  return table(rows, 2);
+}
+
+std::string as_text(const SystemInfo& info) {
+  return table({{"cleave", info.version},
+                {"ONNX Runtime", fmt::format("{} ({})", info.onnxruntime_version, info.onnxruntime_path)},
+                {"devices", fmt::format("{}", fmt::join(info.devices, ", "))},
+                {"kernels", info.kernels_path},
+                {"instruction set", info.instruction_set}},
+               2);
+}
+
+}  // namespace cleave::cli

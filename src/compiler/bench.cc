@@ -1,0 +1,166 @@
+#include <malloc.h>
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+
+#include "cleave/run.h"
+#include "compiler/running.h"
+#include "runtime/profile.h"
+#include "verify/data.h"
+#include "verify/feeds.h"
+#include "verify/free_axes.h"
+#include "verify/reference.h"
+
+namespace cleave {
+namespace {
+
+constexpr size_t kFewestRuns = 3;
+
+template <class Action>
+double seconds_for(const Action& action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Linux can restart its record of the peak resident size, so each model gets its own. False if it refuses.
+bool restart_peak_memory() {
+  ::malloc_trim(0);
+  return static_cast<bool>(std::ofstream("/proc/self/clear_refs") << "5" << std::flush);
+}
+
+uint64_t peak_memory() {
+  std::ifstream status("/proc/self/status");
+  uint64_t kilobytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kilobytes;
+  }
+  return kilobytes * 1024;
+}
+
+// One item of a size that people run, before the small sizes that verification uses.
+std::vector<Sizes> sizes_to_time(const Graph& graph, const Sizes& fixed) {
+  std::vector<Sizes> candidates;
+  for (const int64_t side : {64, 224}) {
+    Sizes& sizes = candidates.emplace_back(fixed);
+    for (const FreeAxis& axis : free_axes(graph)) {
+      if (axis.is_batch) sizes.try_emplace(axis.name, 1);
+    }
+    for (const FreeAxis& axis : free_axes(graph)) sizes.try_emplace(axis.name, side);
+  }
+  std::ranges::copy(candidate_sizes(graph, fixed), std::back_inserter(candidates));
+  return candidates;
+}
+
+// Also warms the session up.
+Feed first_accepted_feed(const RuntimeSession& session, const Graph& graph, const Sizes& fixed) {
+  std::string refusal;
+  for (const Sizes& sizes : sizes_to_time(graph, fixed)) {
+    try {
+      Feed feed = make_feed(graph, {.sizes = sizes});
+      session.run_values(feed);
+      return feed;
+    } catch (const Error& error) {
+      if (refusal.empty()) refusal = error.what();
+    }
+  }
+  fail("it does not run on made-up inputs, so give --dim or --data: {}", refusal);
+}
+
+class Bench {
+ public:
+  explicit Bench(const BenchOptions& options) : options_(options) {}
+
+  const Feed& feed() const { return feed_.value(); }
+
+  Timing measure(Source& source) {
+    Timing timing{.model = source.path()};
+    time(source, timing);
+    if (options_.profile) profile(source, timing);
+    return timing;
+  }
+
+ private:
+  void announce(std::string_view verb, const Source& source, double share = -1) const {
+    if (options_.run.progress) options_.run.progress(format("{} {}", verb, source.path()), share);
+  }
+
+  void warm_up(const RuntimeSession& session, const Graph& graph) {
+    if (!feed_ && !options_.run.data.empty()) feed_ = read_feed(options_.run.data, graph);
+    if (feed_) {
+      session.run_values(*feed_);
+    } else {
+      feed_ = first_accepted_feed(session, graph, options_.run.dims);
+    }
+  }
+
+  void time(Source& source, Timing& timing) {
+    announce("loading", source);
+    const bool knows_peak = restart_peak_memory();
+    SessionOptions options = session_for(source, options_.run);
+    if (options_.run.data.empty()) options.seconds_per_run = time_limit_for(source.model().graph());
+    std::optional<RuntimeSession> session;
+    timing.load_seconds = seconds_for([&] { session.emplace(source.open(options)); });
+    warm_up(*session, source.model().graph());
+
+    std::vector<double> times;
+    for (double total = 0, announced = -1; total < options_.seconds || times.size() < kFewestRuns;
+         total += times.back()) {
+      const double share = std::min(total / options_.seconds, static_cast<double>(times.size()) / kFewestRuns);
+      if (share > announced + 0.05) announce("timing", source, announced = share);
+      times.push_back(seconds_for([&] { session->run_values(feed()); }));
+    }
+    std::ranges::sort(times);
+    timing.runs = static_cast<int>(times.size());
+    timing.min_ms = 1000 * times.front();
+    timing.median_ms = 1000 * times[times.size() / 2];
+    timing.p90_ms = 1000 * times[times.size() * 9 / 10];
+    timing.peak_bytes = knows_peak ? peak_memory() : 0;
+  }
+
+  // In a session of its own, since profiling slows every run.
+  void profile(Source& source, Timing& timing) const {
+    announce("profiling", source);
+    const TemporaryFolder folder;
+    SessionOptions options = session_for(source, options_.run);
+    options.profile_prefix = folder.file("profile");
+    RuntimeSession session = source.open(options);
+    // The first run allocates, and the second settles ONNX Runtime's memory plan.
+    for (size_t run = 0; run < kFewestRuns; ++run) session.run_values(feed());
+    for (const auto& [name, total] : last_run_by_operator(session.finish_profile())) {
+      timing.operators.push_back({name, total.calls, total.milliseconds});
+    }
+    std::ranges::stable_sort(timing.operators, std::greater(), &OperatorTime::milliseconds);
+  }
+
+  const BenchOptions& options_;
+  std::optional<Feed> feed_;
+};
+
+}  // namespace
+
+BenchReport bench(const std::vector<std::string>& models, const BenchOptions& options) {
+  if (models.empty()) fail_usage("there is no model to time");
+  if (!(options.seconds > 0)) fail_usage("the time must be above 0");
+  // All are read first, so that a wrong name does not cost the others' time.
+  std::vector<Source> sources(models.begin(), models.end());
+  check_dims(sources.front(), options.run);
+
+  Bench bench(options);
+  BenchReport report;
+  for (Source& source : sources) {
+    try {
+      report.models.push_back(bench.measure(source));
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
+      fail("cannot time {}: {}", source.path(), error.what());
+    }
+    report.models.back().speedup = report.models.front().median_ms / report.models.back().median_ms;
+  }
+  for (const auto& [name, tensor] : bench.feed()) report.inputs.push_back({name, format_as(Type::of(tensor))});
+  return report;
+}
+
+}  // namespace cleave

@@ -1,0 +1,123 @@
+#include "compiler/checking.h"
+
+#include <algorithm>
+
+#include "base/strings.h"
+#include "tensor/npy.h"
+#include "tensor/recipes.h"
+#include "verify/data.h"
+
+namespace cleave {
+namespace {
+
+using Status = Verification::Status;
+
+SessionOptions checking_session(const Source& source, int threads) {
+  SessionOptions options = literal_session();
+  options.threads = threads;
+  options.seconds_per_run = time_limit_for(source.model().graph());
+  return options;
+}
+
+ReferenceOptions reference_options(const Source& source, const CompileOptions& options) {
+  // Room for the activations of any model of ordinary proportions, but not for a fill that only a file's header asks
+  // for.
+  constexpr uint64_t kFreeBytes = uint64_t{512} << 20;
+  constexpr uint64_t kBytesPerFileByte = 4;
+  ReferenceOptions reference{.largest_tensor_bytes = kFreeBytes + kBytesPerFileByte * source.size().file_bytes,
+                             .progress = options.progress};
+  if (!options.data.empty()) reference.data = read_feed(options.data, source.model().graph());
+  return reference;
+}
+
+Verification worse_of(const Verification& first, Verification second, std::string_view context) {
+  if (second.status <= first.status) return first;
+  second.reason = format("{}, {}", context, second.reason);
+  return second;
+}
+
+}  // namespace
+
+Judge judge_for(Source& source, const SessionOptions& session, ReferenceOptions options) {
+  const Graph& graph = source.model().graph();
+  Reference reference;
+  if (options.progress) options.progress("loading the source", -1);
+  std::optional<RuntimeSession> opened;
+  try {
+    opened.emplace(source.open(session));
+  } catch (const Error& error) {
+    reference.obstacle = error.what();
+  }
+  if (opened) reference = record_reference(*opened, graph, options);
+  const auto perturbed_source = [&source, session](double relative) {
+    return source.open_perturbed(session, relative);
+  };
+  return {std::move(reference), numerics_of(graph), perturbed_source};
+}
+
+Checker::Checker(Source& source, const CompileOptions& options)
+    : options_(options),
+      numerics_(numerics_of(source.model().graph())),
+      session_(checking_session(source, options.threads)),
+      judge_(judge_for(source, session_, reference_options(source, options))) {
+  // The result may be slower than the source without its kernels, and the machine may have become busy.
+  constexpr double kSlowdownAllowed = 10;
+  session_.seconds_per_run *= kSlowdownAllowed;
+}
+
+Verification Checker::check(const std::string& path, bool uses_kernels) {
+  const auto opener = [&](bool kernels) -> Judge::Open {
+    SessionOptions session = session_;
+    session.kernels = kernels;
+    return [path, session] { return RuntimeSession::open_file(path, session); };
+  };
+  if (options_.progress) options_.progress("running the result", -1);
+  Verification verdict = judge_.check(opener(uses_kernels));
+  if (uses_kernels && verdict.status != Status::kDiffers) {
+    if (options_.progress) options_.progress("running the result without the kernels", -1);
+    verdict = worse_of(verdict, judge_.check(opener(false), 1), "without the kernel library");
+  }
+  if (!options_.expect.empty() && verdict.status != Status::kDiffers && !judge_.reference().trials.empty()) {
+    verdict = worse_of(verdict, check_expected_outputs(opener(uses_kernels), verdict), "against " + options_.expect);
+  }
+  return verdict;
+}
+
+Verification Checker::check_expected_outputs(const Judge::Open& open, const Verification& against_source) const {
+  const Reference& source = judge_.reference();
+  const Trial& data = source.trials.front();
+  Reference expected{.trials = {Trial{data.description, data.feed}}};
+  Numerics numerics{.epsilon = numerics_.epsilon};
+  double tolerance = 0;
+  for (auto& [name, array] : read_npz(options_.expect)) {
+    if (source.output_names.size() == 1 && (name.empty() || name == "arr_0")) name = source.output_names.front();
+    const auto found = std::ranges::find(source.output_names, name);
+    if (found == source.output_names.end()) {
+      fail("{} has an array \"{}\", but the model has no such output{}", options_.expect, name,
+           suggest(name, source.output_names));
+    }
+    const auto index = found - source.output_names.begin();
+    const DType dtype = data.expected[index].empty() ? array.dtype() : data.expected[index].front().dtype();
+    expected.output_names.push_back(name);
+    expected.trials.front().expected.push_back(
+        {is_float(dtype) && is_float(array.dtype()) ? converted(array, dtype) : array});
+    numerics.is_random.push_back(numerics_.is_random[index]);
+    tolerance = std::max(tolerance, against_source.outputs[index].tolerance);
+  }
+  if (expected.output_names.empty()) fail("{} has no arrays", options_.expect);
+  Judge judge(std::move(expected), numerics, nullptr);
+  judge.set_tolerance(tolerance);
+  return judge.check(open);
+}
+
+int64_t first_bad_patch(int64_t patch_count, const std::function<bool(int64_t)>& is_right) {
+  int64_t right = -1;
+  int64_t wrong = patch_count;
+  while (wrong - right > 1) {
+    const int64_t middle = right + (wrong - right) / 2;
+    (is_right(middle) ? right : wrong) = middle;
+  }
+  return wrong;
+}
+
+}  // namespace cleave

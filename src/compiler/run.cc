@@ -1,0 +1,118 @@
+#include "cleave/run.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/strings.h"
+#include "compiler/checking.h"
+#include "compiler/running.h"
+#include "tensor/npy.h"
+#include "verify/data.h"
+#include "verify/free_axes.h"
+
+namespace cleave {
+namespace {
+
+void require_same_inputs(const Source& reference, const Source& candidate) {
+  const auto required_names = [](const Source& source) {
+    std::set<std::string> names;
+    for (const Port& port : source.model().graph().input_ports()) {
+      if (!port.default_value) names.insert(port.name);
+    }
+    return names;
+  };
+  if (required_names(reference) == required_names(candidate)) return;
+  fail("the models take different inputs: {} takes {}, and {} takes {}", reference.path(),
+       join(required_names(reference), ", "), candidate.path(), join(required_names(candidate), ", "));
+}
+
+// Sizes that one model leaves free and the other has fixed.
+Sizes sizes_fixed_by(const Graph& fixed, const Graph& free) {
+  Sizes sizes;
+  for (const Value* input : free.inputs()) {
+    for (const Value* twin : fixed.inputs()) {
+      if (twin->label() != input->label() || !input->has_shape() || !twin->has_rank(input->rank())) continue;
+      for (int64_t axis = 0; axis < input->rank(); ++axis) {
+        if (!input->dim(axis).is_symbol() || !twin->dim(axis).is_constant()) continue;
+        sizes[name_of_free_axis(input->dim(axis), axis)] = twin->dim(axis).value();
+      }
+    }
+  }
+  return sizes;
+}
+
+}  // namespace
+
+SessionOptions session_for(const Source& source, const RunOptions& options) {
+  if (options.threads < 0) fail_usage("the number of threads is negative");
+  return {.kernels = options.kernels && source.uses_kernels(), .threads = options.threads};
+}
+
+void check_dims(const Source& source, const RunOptions& options) {
+  if (!options.dims.empty() && !options.data.empty())
+    fail_usage("--dim is for made-up inputs, so it cannot go with --data");
+  const std::vector<std::string> names = free_dimensions(source.model().graph());
+  for (const auto& [name, size] : options.dims) {
+    if (size < 0) fail_usage("the size of \"{}\" is negative", name);
+    if (std::ranges::count(names, name) == 0)
+      fail("no input of {} has a dimension \"{}\"{}", source.path(), name, suggest(name, names));
+  }
+}
+
+std::vector<TensorInfo> run(const std::string& model, const std::string& output, const RunOptions& options) {
+  Source source(model);
+  check_dims(source, options);
+  if (options.data.empty() && !source.model().graph().inputs().empty())
+    fail_usage("give the inputs with --data IN.npz");
+  const Feed feed = options.data.empty() ? Feed{} : read_feed(options.data, source.model().graph());
+  std::optional<StagedOutput> staged;
+  if (!output.empty()) staged.emplace(output);
+  for (const std::string& file : source.files()) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(file, output, missing)) fail("writing {} would replace the model", output);
+  }
+
+  if (options.progress) options.progress("running", -1);
+  const RuntimeSession session = source.open(session_for(source, options));
+  NamedTensors arrays;
+  std::vector<TensorInfo> infos;
+  for (const Tensor& tensor : session.run(feed)) {
+    const std::string& name = session.output_names()[arrays.size()];
+    arrays.emplace_back(name, tensor);
+    infos.push_back({name, format_as(Type::of(tensor))});
+  }
+  if (staged) {
+    write_npz(arrays, staged->staged_path());
+    staged->commit();
+  }
+  return infos;
+}
+
+Verification compare(const std::string& reference, const std::string& candidate, const RunOptions& options,
+                     std::optional<double> tolerance) {
+  if (tolerance && !(*tolerance >= 0)) fail_usage("the tolerance must be 0 or more");
+  Source first(reference);
+  Source second(candidate);
+  require_same_inputs(first, second);
+  check_dims(first, options);
+  const Graph& graph = first.model().graph();
+  const auto literal = [&](const Source& source) {
+    SessionOptions session = session_for(source, options);
+    session.optimise = false;
+    session.frugal = true;
+    session.seconds_per_run = options.data.empty() ? time_limit_for(source.model().graph()) : 0;
+    return session;
+  };
+
+  ReferenceOptions inputs{
+      .synthesise = options.data.empty(), .fixed_sizes = options.dims, .progress = options.progress};
+  inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
+  if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
+  Judge judge = judge_for(first, literal(first), inputs);
+  if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
+  if (tolerance) judge.set_tolerance(*tolerance);
+  if (options.progress) options.progress("running " + candidate, -1);
+  return judge.check([&] { return second.open(literal(second)); });
+}
+
+}  // namespace cleave

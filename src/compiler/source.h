@@ -1,0 +1,43 @@
+// A model as the user gave it, with their edits. Reading is cheap, so each stage that changes a model takes its own.
+#pragma once
+
+#include <string>
+
+#include "base/output.h"
+#include "cleave/compile.h"
+#include "formats/onnx/onnx.h"
+#include "runtime/session.h"
+
+namespace cleave {
+
+class Source {
+ public:
+  explicit Source(std::string path, Edits edits = {});
+
+  const std::string& path() const { return path_; }
+  // As read and edited, and otherwise untouched.
+  const Model& model() const { return *read_.model; }
+  const ModelSize& size() const { return size_; }
+  const std::vector<std::string>& files() const { return read_.files; }
+  bool uses_kernels() const { return model().domains.contains(std::string(kCleaveDomain)); }
+
+  std::unique_ptr<Model> fresh_model() const;
+
+  // The file itself, or our unoptimised rewriting of it if it has edits or ONNX Runtime refuses it.
+  RuntimeSession open(const SessionOptions& options);
+  // Our rewriting of it, with the weights perturbed by up to this share.
+  RuntimeSession open_perturbed(const SessionOptions& options, double relative);
+
+ private:
+  RuntimeSession open_rewritten(Model& model, const SessionOptions& options);
+
+  std::string path_;
+  Edits edits_;
+  onnx_format::ReadResult read_;
+  ModelSize size_;
+  std::unique_ptr<TemporaryFolder> scratch_;
+};
+
+ModelSize size_of(const onnx_format::ReadResult& file);
+
+}  // namespace cleave
