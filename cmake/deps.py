@@ -21,12 +21,8 @@ async def fetch(specs: list[str], cache: Path, prefix: Path) -> None:
         gateway=gateway,
         virtual_packages=VirtualPackage.detect(),
     )
-    headers = await gateway.query(
-        ["conda-forge"], [Platform.current()], [ONNXRUNTIME_HEADERS], recursive=False
-    )
-    await install(
-        [*records, headers[0][0]], prefix, cache_dir=cache / "pkgs", show_progress=False
-    )
+    headers = await gateway.query(["conda-forge"], [Platform.current()], [ONNXRUNTIME_HEADERS], recursive=False)
+    await install([*records, headers[0][0]], prefix, cache_dir=cache / "pkgs", show_progress=False)
 
 
 def main() -> None:
@@ -34,12 +30,7 @@ def main() -> None:
     specs = [line for line in lines if line and not line.startswith("#")]
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "cleave"
     cache.mkdir(parents=True, exist_ok=True)
-    prefix = (
-        cache
-        / hashlib.sha256("\n".join([*specs, ONNXRUNTIME_HEADERS]).encode()).hexdigest()[
-            :16
-        ]
-    )
+    prefix = cache / hashlib.sha256("\n".join([*specs, ONNXRUNTIME_HEADERS]).encode()).hexdigest()[:16]
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         stamp = prefix / "complete"

@@ -1,0 +1,72 @@
+"""Makes small models, and runs cleave and a stock ONNX Runtime on them."""
+
+import json
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime
+
+ROOT = Path(__file__).resolve().parent.parent
+CLEAVE = ROOT / "build" / "bin" / "cleave"
+DECODER = ROOT / "examples" / "decoder" / "decoder.onnx"
+
+
+def cleave(*arguments, status=0, **options):
+    """Runs the program and checks its exit status."""
+    command = [CLEAVE, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False, **options)
+    assert result.returncode == status, f"exit {result.returncode}: {result.stderr}"
+    return result
+
+
+def cleave_json(*arguments, status=0):
+    return json.loads(cleave(*arguments, "--json", status=status).stdout)
+
+
+@cache
+def kernels_path():
+    return cleave("info", "--kernels").stdout.strip()
+
+
+def make_model(text, opset=18, imports="", **constants):
+    """Parses `(inputs) => (outputs) {nodes}` in ONNX's text syntax. Keywords become initializers."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{imports}]> main {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    return model
+
+
+def save(model, path, **options):
+    onnx.save(model, path, **options)
+    return path
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def run_model(path, feed, optimise=False, kernels=False):
+    """The outputs from ONNX Runtime's own Python package."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if kernels:
+        options.register_custom_ops_library(kernels_path())
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, feed)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Lists of arrays, within a share of each expected array's largest magnitude."""
+    for got, want in zip(actual, expected, strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0), equal_nan=False)
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]

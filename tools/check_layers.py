@@ -1,0 +1,61 @@
+"""Checks that each folder includes only what docs/architecture.md allows it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+INCLUDE = re.compile(r'^\s*#\s*include ["<]([^">]+)[">]', re.MULTILINE)
+
+# A folder of src/ may include itself and those before it.
+LAYERS = (
+    "base tensor sym kernels ir ops text rewrite rules passes targets formats runtime oplib verify compiler testing"
+)
+# The kernel library links none of the others, and none of them links it.
+SELF_CONTAINED = {"kernels": {"kernels"}, "oplib": {"kernels", "oplib"}}
+# Third-party headers, and the only folders that may include them.
+CONFINED = {
+    "onnx/": {"formats"},
+    "google/protobuf/": {"formats"},
+    "onnxruntime_": {"runtime", "oplib"},
+    "hwy/": {"kernels"},
+}
+
+
+def fault_in(path: Path, header: str) -> str | None:
+    """`path` is relative to the root."""
+    layers = LAYERS.split()
+    wanted = header.split("/")[0]
+    if path.parts[0] != "src":
+        is_internal = wanted in layers or header.startswith(tuple(CONFINED))
+        return "only the public headers are allowed here" if is_internal else None
+
+    folder = path.parts[1]
+    if folder not in layers:
+        return f"src/{folder} is not a known layer"
+    if path.name.endswith(("_test.cc", "_bench.cc")) or folder == "testing":
+        return None
+    for prefix, folders in CONFINED.items():
+        if header.startswith(prefix) and folder not in folders:
+            return f"it belongs in {' or '.join(sorted(folders))}"
+    if wanted not in layers:
+        return None
+    allowed = SELF_CONTAINED.get(folder, set(layers[: layers.index(folder) + 1]) - SELF_CONTAINED.keys())
+    if wanted not in allowed:
+        return f"{folder} may not include {wanted}"
+    if folder == wanted == "formats" and header.split("/")[1] != path.parts[2]:
+        return "one format may not include another"
+    return None
+
+
+def faults() -> Iterator[str]:
+    for top in ("src", "cli", "include"):
+        for path in sorted([*(ROOT / top).rglob("*.h"), *(ROOT / top).rglob("*.cc")]):
+            for header in INCLUDE.findall(path.read_text()):
+                if fault := fault_in(path.relative_to(ROOT), header):
+                    yield f"{path.relative_to(ROOT)} includes {header}: {fault}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults()) or 0)
