@@ -1,0 +1,60 @@
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "base/output.h"
+#include "compiler/compilation.h"
+#include "formats/onnx/onnx.h"
+#include "rules/canonical/canonical.h"
+#include "testing/models.h"
+
+namespace cleave {
+namespace {
+
+// Right for some Abs nodes of the test's graph, and wrong for one.
+Outcome remove_abs(const Node& root, Patch& patch) { return patch.replace(root, root.input(0)); }
+
+PipelineResult pipeline_with_a_wrong_rule(Model& model, Executor& /*executor*/, const PipelineOptions& options) {
+  Rewriter rewriter(model, options.rewrite);
+  rewriter.run(concatenate({{{"remove-abs", "", {&op::Abs}, remove_abs}}, no_op_rules()}));
+  return {rewriter.fired(), rewriter.patch_count()};
+}
+
+class WrongRule : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    const ParsedModel parsed = testing::parse(R"(g (f32[N,8] x) => (y) {
+      a = Identity(x)  b = Exp(a)  harmless = Abs(b)  c = Identity(harmless)  d = Sin(c)
+      guilty = Abs(d)
+      e = Identity(guilty)  f = Exp(e)  later = Abs(f)  y = Neg(later) })");
+    onnx_format::write_file(*parsed.model, source_);
+  }
+
+  std::string failure(const CompileOptions& options) const {
+    try {
+      compile_with(pipeline_with_a_wrong_rule, source_, options);
+    } catch (const MismatchError& error) {
+      return error.what();
+    }
+    return "";
+  }
+
+  TemporaryFolder folder_;
+  std::string source_ = folder_.file("source.onnx");
+  std::string result_ = folder_.file("result.onnx");
+};
+
+TEST_F(WrongRule, IsNamedWithItsNodeAndNothingIsWritten) {
+  const std::string message = failure({.output = result_});
+  EXPECT_NE(message.find("remove-abs, at Abs \"guilty\""), std::string::npos) << message;
+  EXPECT_NE(message.find("--disable remove-abs"), std::string::npos) << message;
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_.path()), {}), 1);
+}
+
+TEST_F(WrongRule, IsHarmlessWhereItsNodeIsKept) {
+  EXPECT_EQ(failure({.output = result_, .keep = {"guilty"}}), "");
+  EXPECT_TRUE(std::filesystem::exists(result_));
+}
+
+}  // namespace
+}  // namespace cleave
