@@ -1,0 +1,26 @@
+# libcleave_ops.so: the kernels and their adapters for ONNX Runtime. It needs nothing but the C library.
+cleave_sources(simd_sources src/kernels/simd)
+cleave_sources(library_sources src/kernels src/oplib)
+list(REMOVE_ITEM library_sources ${simd_sources})
+
+add_library(cleave_ops SHARED ${library_sources})
+target_link_libraries(cleave_ops PRIVATE onnxruntime_headers)
+# It is never unloaded, because the threads that it has run on keep memory whose destructor is in it.
+target_link_options(cleave_ops PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined LINKER:-z,nodelete
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/kernels.map)
+
+# Builds src/kernels/simd for one instruction set. Highway enables its instructions function by function.
+function(add_instruction_set name)
+  add_library(kernels_${name} OBJECT ${simd_sources})
+  target_include_directories(kernels_${name} SYSTEM PRIVATE ${DEPS}/include)
+  target_compile_options(kernels_${name} PRIVATE -O2 -Wno-psabi)
+  target_compile_definitions(kernels_${name} PRIVATE CLEAVE_ISA=${name} HWY_HEADER_ONLY HWY_COMPILE_ONLY_STATIC ${ARGN})
+  target_precompile_headers(kernels_${name} PRIVATE <algorithm> <array> <cmath> <vector> <hwy/highway.h>)
+  target_link_libraries(cleave_ops PRIVATE kernels_${name})
+endfunction()
+
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 HWY_BASELINE_TARGETS=HWY_AVX2)
+  add_instruction_set(avx512 HWY_BASELINE_TARGETS=HWY_AVX3)
+endif()

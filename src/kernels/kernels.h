@@ -1,0 +1,173 @@
+// The kernels' interface: plain descriptions of work, and one table of functions for each instruction set.
+//
+// Tensors are dense float32, and images are channels-last. No pointer needs alignment, and no output may overlap an
+// input. Sizes are trusted: the caller checks them, and does not call a kernel whose output is empty. The only
+// exception is std::bad_alloc. Kernels keep no state between calls, so any number may run at once.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/threads.h"
+
+namespace cleave::kernels {
+
+// A matrix [depth, columns] is packed as [ceil(columns / kPanel), depth, kPanel], with zeros after the last column.
+inline constexpr int64_t kPanel = 16;
+
+struct Activation {
+  enum Kind : uint8_t {
+    kNone,
+    kClip,       // To [alpha, beta].
+    kLeakyRelu,  // With slope alpha.
+    kSigmoid,
+    kHardSigmoid,  // alpha * x + beta, clipped to [0, 1].
+    kTanh,
+    kSwish,  // x * sigmoid(alpha * x)
+    kHardSwish,
+    kGelu,
+    kGeluTanh,
+  };
+
+  Kind kind = kNone;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// output = activation(sum + bias + residual). The pointers may be null.
+struct Epilogue {
+  const float* bias = nullptr;      // [columns]
+  const float* residual = nullptr;  // Shaped like the output.
+  Activation activation;
+};
+
+// With a gate: output = (input @ weights + bias) * activation(input @ gate_weights + gate_bias) + residual.
+struct Linear {
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t columns = 0;
+  const float* input = nullptr;    // [rows, depth]
+  const float* weights = nullptr;  // Packed.
+  const float* gate_weights = nullptr;
+  const float* gate_bias = nullptr;
+  Epilogue epilogue;
+  float* output = nullptr;  // [rows, columns]
+};
+
+struct Images {
+  const float* data = nullptr;
+  int64_t batch = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+
+  const float* pixel(int64_t image, int64_t y, int64_t x) const {
+    return data + ((image * height + y) * width + x) * channels;
+  }
+};
+
+// A sliding window along one axis.
+struct Window {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_before = 0;
+  int64_t pad_after = 0;
+  int64_t outputs = 1;
+
+  // Where a tap reads. It is outside the input for padding.
+  int64_t position(int64_t output, int64_t tap) const { return output * stride - pad_before + tap * dilation; }
+};
+
+// activation(x * scale + shift), with a scale and a shift for each image and channel. Nothing, if they are null.
+struct ChannelAffine {
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  Activation activation;
+};
+
+// The input goes through `prologue`, is upsampled, and is padded with zeros, in that order.
+struct Convolution {
+  Images input;
+  ChannelAffine prologue;
+  // Each pixel counts twice along both axes.
+  bool upsamples = false;
+  Window vertical;
+  Window horizontal;
+  int64_t output_channels = 0;
+  const float* weights = nullptr;  // [taps * input channels, output channels], packed.
+  Epilogue epilogue;
+  float* output = nullptr;
+};
+
+struct DepthwiseConvolution {
+  Images input;
+  Window vertical;
+  Window horizontal;
+  const float* weights = nullptr;  // [taps, channels]
+  Epilogue epilogue;
+  float* output = nullptr;
+};
+
+struct Pooling {
+  enum Kind : uint8_t { kMax, kAverage, kAverageWithPadding };
+
+  Kind kind = kMax;
+  Images input;
+  Window vertical;
+  Window horizontal;
+  float* output = nullptr;
+};
+
+struct Upsampling {
+  Images input;
+  int64_t vertical_factor = 1;
+  int64_t horizontal_factor = 1;
+  float* output = nullptr;
+};
+
+// Finds the ChannelAffine that takes `input` to GroupNormalization(input + addend, gain, bias).
+struct GroupStatistics {
+  Images input;
+  int64_t groups = 1;
+  float epsilon = 0;
+  const float* gain = nullptr;    // [channels]
+  const float* bias = nullptr;    // [channels]
+  const float* addend = nullptr;  // Null, or a row of channels for each image.
+  int64_t addend_stride = 0;      // 0 if the images share one row.
+  float* scale = nullptr;         // [batch, channels]
+  float* shift = nullptr;         // [batch, channels]
+};
+
+struct ChannelScaling {
+  Images input;
+  ChannelAffine affine;
+  float* output = nullptr;
+};
+
+// Each kernel and the description that it takes.
+#define CLEAVE_KERNELS(X)                      \
+  X(linear, Linear)                            \
+  X(convolve, Convolution)                     \
+  X(convolve_depthwise, DepthwiseConvolution)  \
+  X(pool, Pooling)                             \
+  X(upsample, Upsampling)                      \
+  X(find_group_statistics, GroupStatistics)    \
+  X(scale_channels, ChannelScaling)
+
+struct KernelTable {
+#define CLEAVE_MEMBER(name, Work) void (*name)(const Work&, const Threads&);  // NOLINT(bugprone-macro-parentheses)
+  CLEAVE_KERNELS(CLEAVE_MEMBER)
+#undef CLEAVE_MEMBER
+};
+
+struct InstructionSet {
+  // "avx512", "avx2" or "portable".
+  const char* name;
+  const KernelTable* kernels;
+};
+
+// The best that the CPU has, but no better than the one that the variable CLEAVE_ISA names at the time of the call.
+// Throws std::invalid_argument if it names none.
+InstructionSet choose_instruction_set();
+
+}  // namespace cleave::kernels

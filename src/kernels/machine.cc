@@ -1,0 +1,37 @@
+#include "kernels/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib> // TUNE
+
+namespace cleave::kernels {
+namespace {
+
+constexpr int64_t kKibibyte = 1024;
+
+// Some systems report nothing, and some hypervisors nonsense.
+int64_t cache_floats(int name, int64_t usual_bytes) {
+  const int64_t reported = ::sysconf(name);
+  const int64_t bytes = reported > 0 ? std::clamp(reported, usual_bytes / 2, usual_bytes * 4) : usual_bytes;
+  return bytes / static_cast<int64_t>(sizeof(float));
+}
+
+int64_t processor_count() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(::getpid(), sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
+  return std::max<int64_t>(::sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+}  // namespace
+
+const Machine& machine() {
+  static const Machine found{.level1_floats = cache_floats(_SC_LEVEL1_DCACHE_SIZE, 32 * kKibibyte),
+                             .level2_floats = cache_floats(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte),
+                             .processors = processor_count()};
+  return found;
+}
+int64_t tune(const char* name, int64_t fallback) { const char* v = std::getenv(name); return v ? std::atol(v) : fallback; } // TUNE
+
+}  // namespace cleave::kernels

@@ -1,0 +1,72 @@
+#include "kernels/scratch.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <vector>
+
+#include "kernels/threads.h"
+
+namespace cleave::kernels {
+namespace {
+
+constexpr int64_t kHugePageBytes = 2 << 20;
+constexpr int64_t kLineFloats = 16;
+
+struct Block {
+  struct Free {
+    void operator()(float* data) const { std::free(data); }  // NOLINT(*-no-malloc): it is from aligned_alloc.
+  };
+
+  std::unique_ptr<float, Free> data;
+  size_t floats = 0;
+};
+
+// Huge pages spare the TLB, and make a buffer's share of each cache set predictable.
+Block allocate(int64_t floats) {
+  const auto bytes = static_cast<size_t>(round_up(floats * static_cast<int64_t>(sizeof(float)), kHugePageBytes));
+  void* memory = std::aligned_alloc(kHugePageBytes, bytes);
+  if (memory == nullptr) throw std::bad_alloc();
+  ::madvise(memory, bytes, MADV_HUGEPAGE);
+  return {std::unique_ptr<float, Block::Free>(static_cast<float*>(memory)), bytes / sizeof(float)};
+}
+
+// Blocks after the current one are idle.
+struct Stack {
+  std::vector<Block> blocks{1};
+  size_t current = 0;
+  size_t used = 0;
+};
+
+Stack& this_threads_stack() {
+  thread_local Stack stack;
+  return stack;
+}
+
+}  // namespace
+
+Scratch::Scratch(int64_t floats) {
+  Stack& stack = this_threads_stack();
+  previous_block_ = stack.current;
+  previous_used_ = stack.used;
+  const auto wanted = static_cast<size_t>(round_up(floats, kLineFloats));
+  if (stack.used + wanted > stack.blocks[stack.current].floats) {
+    const size_t idle = stack.used == 0 ? stack.current : stack.current + 1;
+    if (idle == stack.blocks.size()) stack.blocks.emplace_back();
+    if (stack.blocks[idle].floats < wanted) stack.blocks[idle] = allocate(floats);
+    stack.current = idle;
+    stack.used = 0;
+  }
+  data_ = stack.blocks[stack.current].data.get() + stack.used;
+  stack.used += wanted;
+}
+
+Scratch::~Scratch() {
+  Stack& stack = this_threads_stack();
+  stack.current = previous_block_;
+  stack.used = previous_used_;
+}
+
+}  // namespace cleave::kernels

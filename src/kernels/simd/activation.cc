@@ -1,0 +1,76 @@
+#include "kernels/simd/activation.h"
+
+#include "kernels/simd/math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+HWY_INLINE Vector hard_sigmoid(Vector x, float slope, float offset) {
+  return clamp(mul_add(slope, x, splat(offset)), 0, 1);
+}
+
+// (1 + tanh(z)) / 2 is sigmoid(2 z), and here z = sqrt(2 / pi) * (x + 0.044715 x^3).
+HWY_INLINE Vector gelu_by_tanh(Vector x) {
+  constexpr auto kSlope = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  return times_sigmoid(x, hn::Mul(x, polynomial(hn::Mul(x, x), kSlope, kSlope * 0.044715F)));
+}
+
+// Calls `loop` with the activation as a function of a vector, which keeps the choice out of the loop.
+template <class Loop>
+HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  switch (activation.kind) {
+    case Activation::kNone:
+      return loop([=](Vector x) { return x; });
+    case Activation::kClip:
+      return loop([=](Vector x) { return clamp(x, alpha, beta); });
+    case Activation::kLeakyRelu:
+      return loop([=](Vector x) { return hn::IfThenElse(hn::Lt(x, zero()), hn::Mul(x, splat(alpha)), x); });
+    case Activation::kSigmoid:
+      return loop([=](Vector x) { return times_sigmoid(splat(1), x); });
+    case Activation::kHardSigmoid:
+      return loop([=](Vector x) { return hard_sigmoid(x, alpha, beta); });
+    case Activation::kTanh:
+      return loop([=](Vector x) { return hyperbolic_tangent(x); });
+    case Activation::kSwish:
+      return loop([=](Vector x) { return times_sigmoid(x, hn::Mul(x, splat(alpha))); });
+    case Activation::kHardSwish:
+      return loop([=](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
+    case Activation::kGelu:
+      return loop([=](Vector x) { return hn::Mul(x, normal_distribution(x)); });
+    case Activation::kGeluTanh:
+      return loop([=](Vector x) { return gelu_by_tanh(x); });
+  }
+}
+
+}  // namespace
+
+HWY_FLATTEN void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns) {
+  if (activation.kind == Activation::kNone) return;
+  with_function(activation, [&](auto function) {
+    for (int64_t row = 0; row < rows; ++row) {
+      float* values = data.row(row);
+      for_each_vector(columns, [&](int64_t i, auto lanes) { lanes.store(function(lanes.load(values + i)), values + i); });
+    }
+  });
+}
+
+HWY_FLATTEN void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count,
+                               float* to) {
+  if (affine.scale == nullptr) {
+    copy_floats(from, count, to);
+    return;
+  }
+  const float* scale = affine.scale + first_entry;
+  const float* shift = affine.shift + first_entry;
+  with_function(affine.activation, [&](auto function) {
+    for_each_vector(count, [&](int64_t i, auto lanes) {
+      lanes.store(function(hn::MulAdd(lanes.load(from + i), lanes.load(scale + i), lanes.load(shift + i))), to + i);
+    });
+  });
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,117 @@
+// Chooses a convolution's algorithm, and holds the direct one.
+#include "kernels/simd/activation.h"
+#include "kernels/simd/gemm.h"
+#include "kernels/simd/winograd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+// The matrix that has a row for each output pixel, and in it the input channels under each tap of the window.
+// Only a block of it exists at a time.
+class Patches {
+ public:
+  explicit Patches(const Convolution& work)
+      : work_(work),
+        input_(work.input),
+        shift_(work.upsamples ? 1 : 0),
+        taps_adjoin_(work.horizontal.dilation == 1 && !work.upsamples && work.prologue.scale == nullptr) {}
+
+  Rows operator()(Range rows, Range depths, MutableRows buffer) const {
+    const int64_t width = work_.horizontal.outputs;
+    const int64_t height = work_.vertical.outputs;
+    const int64_t first_tap = depths.begin / input_.channels;
+    const Tap start{first_tap / work_.horizontal.size, first_tap % work_.horizontal.size, depths.begin % input_.channels};
+    Pixel pixel{rows.begin / width / height, rows.begin / width % height, rows.begin % width};
+    for (int64_t row = 0; row < rows.size(); ++row) {
+      gather(pixel, start, depths.size(), buffer.row(row));
+      if (++pixel.x < width) continue;
+      pixel.x = 0;
+      if (++pixel.y < height) continue;
+      pixel.y = 0;
+      ++pixel.image;
+    }
+    return {buffer.data, buffer.stride};
+  }
+
+ private:
+  struct Pixel {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  struct Tap {
+    int64_t y;
+    int64_t x;
+    int64_t channel;
+  };
+
+  // Writes `count` entries of a pixel's row, from `tap` on.
+  HWY_INLINE void gather(const Pixel& pixel, Tap tap, int64_t count, float* to) const {
+    const Window& horizontal = work_.horizontal;
+    const int64_t width = input_.width << shift_;
+    while (count > 0) {
+      const int64_t y = work_.vertical.position(pixel.y, tap.y);
+      const int64_t x = horizontal.position(pixel.x, tap.x);
+      const bool is_inside = y >= 0 && y < input_.height << shift_ && x >= 0 && x < width;
+      const int64_t taps = is_inside && taps_adjoin_ ? std::min(horizontal.size - tap.x, width - x) : 1;
+      const int64_t length = std::min(count, taps * input_.channels - tap.channel);
+      if (is_inside) {
+        read(pixel.image, input_.pixel(pixel.image, y >> shift_, x >> shift_), tap.channel, length, to);
+      } else {
+        for (int64_t i = 0; i < length; i += kLanes) store(zero(), to + i);
+      }
+      to += length;
+      count -= length;
+      tap = tap.x + taps < horizontal.size ? Tap{tap.y, tap.x + taps, 0} : Tap{tap.y + 1, 0, 0};
+    }
+  }
+
+  // May write up to a vector too much, which the next run or the row's spare line takes.
+  HWY_INLINE void read(int64_t image, const float* pixel, int64_t channel, int64_t count, float* to) const {
+    const float* from = pixel + channel;
+    if (work_.prologue.scale != nullptr) {
+      read_channels(work_.prologue, image * input_.channels + channel, from, count, to);
+    } else if (input_.pixel(input_.batch, 0, 0) - from >= count + kLanes) {
+      for (int64_t i = 0; i < count; i += kLanes) store(load(from + i), to + i);
+    } else {
+      copy_floats(from, count, to);
+    }
+  }
+
+  const Convolution& work_;
+  Images input_;
+  int shift_;
+  // Whether neighbouring taps can be copied as one run.
+  bool taps_adjoin_;
+};
+
+bool reads_each_pixel_once(const Window& window) {
+  return window.size == 1 && window.stride == 1 && window.pad_before == 0 && window.pad_after == 0;
+}
+
+}  // namespace
+
+void convolve(const Convolution& work, const Threads& threads) {
+  if (suits_winograd(work)) {
+    convolve_by_winograd(work, threads);
+    return;
+  }
+  const Linear product{.rows = work.input.batch * work.vertical.outputs * work.horizontal.outputs,
+                       .depth = work.vertical.size * work.horizontal.size * work.input.channels,
+                       .columns = work.output_channels,
+                       .input = work.input.data,
+                       .weights = work.weights,
+                       .epilogue = work.epilogue,
+                       .output = work.output};
+  const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;
+  if (product.depth == 0 || (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
+    linear(product, threads);
+  } else {
+    multiply(product, Patches(work), threads);
+  }
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

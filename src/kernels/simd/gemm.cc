@@ -1,0 +1,229 @@
+#include "kernels/simd/gemm.h"
+
+#include <numeric>
+#include <utility>
+
+#include "kernels/machine.h"
+#include "kernels/scratch.h"
+#include "kernels/simd/micro_kernel.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+// Bounds the memory for sums that cannot go straight to the output.
+constexpr int64_t kWidestBufferedBlock = 1024;
+// Activations run on this many columns at once, while they are still in cache.
+constexpr int64_t kFinishedColumns = 64;
+
+struct Blocking {
+  int64_t row_blocks = 1;
+  int64_t column_blocks = 1;
+  int64_t depth_blocks = 1;
+};
+
+// The micro-kernel stores whole panels, and knows nothing of gates.
+bool buffers_sums(const Linear& work) { return work.gate_weights != nullptr || work.columns % kPanel != 0; }
+
+Blocking choose_blocking(const Linear& work, const Threads& threads) {
+  const int64_t left_floats = machine().level2_floats * tune("L2P", 50) / 100;
+  // Few rows fit the cache at any depth, and the weights then stream through in the order in which they are stored.
+  const int64_t deepest = std::max(tune("KC", 512), left_floats / 2 / work.rows);
+  Blocking blocking;
+  blocking.depth_blocks = std::max<int64_t>(ceil_div(work.depth, deepest), 1);
+  const int64_t depth = std::max(ceil_div(work.depth, blocking.depth_blocks), 2 * kFinishedColumns);
+  blocking.row_blocks = ceil_div(work.rows, std::max(left_floats / depth, kTileRows));
+  if (buffers_sums(work)) blocking.column_blocks = ceil_div(work.columns, kWidestBufferedBlock);
+
+  // With few rows the time goes to reading the weights.
+  constexpr int64_t kRowsPerWeightLoad = 16;
+  const double multiply_adds = static_cast<double>(std::max(work.rows, kRowsPerWeightLoad)) *
+                               static_cast<double>(work.depth * round_up(work.columns, kPanel));
+  const int64_t wanted = threads.task_count(multiply_adds / (2 * kLanes));
+  const int64_t row_tiles = ceil_div(work.rows, kTileRows);
+  const int64_t column_tiles = ceil_div(work.columns, kTileColumns);
+  const auto is_enough = [&](int64_t tasks) {
+    return tasks >= wanted && (tasks <= threads.width() || tasks % threads.width() == 0 || tasks >= 4 * wanted);
+  };
+  // Square blocks read the least, but a second read of the weights costs more than one of the rows.
+  while (!is_enough(blocking.row_blocks * blocking.column_blocks)) {
+    const bool can_split_rows = blocking.row_blocks < row_tiles;
+    const bool can_split_columns = blocking.column_blocks < column_tiles;
+    const bool is_tall = work.rows / blocking.row_blocks > tune("TALL", 100) * work.columns / blocking.column_blocks / 100;
+    if (can_split_rows && (is_tall || !can_split_columns)) {
+      ++blocking.row_blocks;
+    } else if (can_split_columns) {
+      ++blocking.column_blocks;
+    } else {
+      break;
+    }
+  }
+  return blocking;
+}
+
+// One task: some rows and columns of the output, over the whole depth.
+class OutputBlock {
+ public:
+  OutputBlock(const Linear& work, Range rows, Range columns)
+      : work_(work),
+        rows_(rows),
+        columns_(columns),
+        activation_(work.epilogue.activation),
+        buffer_stride_(buffers_sums(work) ? spread_stride(columns.size()) : 0),
+        values_(rows.size() * buffer_stride_),
+        gates_(work.gate_weights != nullptr ? rows.size() * buffer_stride_ : 0) {}
+
+  // Adds one block of the depth. `next_depths` is empty for the last, which also applies the epilogue.
+  void accumulate(Rows left, Range depths, Range next_depths) const {
+    int64_t finished = columns_.begin;
+    for (int64_t column = columns_.begin; column < columns_.end; column += kTileColumns) {
+      const int64_t end = std::min(column + kTileColumns, columns_.end);
+      const bool is_last_strip = end == columns_.end;
+      const Lookahead next_strip = is_last_strip ? lookahead(work_.weights, columns_.begin, next_depths)
+                                                 : lookahead(work_.weights, end, depths);
+      BlockProduct product{.rows = rows_.size(),
+                           .depth = depths.size(),
+                           .panels = ceil_div(end - column, kPanel),
+                           .left = left,
+                           .right = panels(work_.weights, column, depths),
+                           .next_right = next_strip};
+      if (buffers_sums(work_)) {
+        multiply_into_buffers(product, column, depths);
+      } else {
+        multiply_into_output(product, column, depths);
+      }
+      if (depths.end == work_.depth && (is_last_strip || end - finished >= kFinishedColumns)) {
+        finish({finished, end});
+        finished = end;
+      }
+    }
+  }
+
+ private:
+  Rows panels(const float* weights, int64_t column, Range depths) const {
+    return {weights + column * work_.depth + depths.begin * kPanel, work_.depth * kPanel};
+  }
+
+  Lookahead lookahead(const float* weights, int64_t column, Range depths) const {
+    const Rows next = panels(weights, column, depths);
+    return {next.data, depths.size(), std::min(kTilePanels, ceil_div(columns_.end - column, kPanel)), next.stride};
+  }
+
+  MutableRows output(int64_t column) const { return MutableRows{work_.output, work_.columns}.from(rows_.begin, column); }
+  Rows residual(int64_t column) const { return Rows{work_.epilogue.residual, work_.columns}.from(rows_.begin, column); }
+  MutableRows buffer(const Scratch& sums, int64_t column) const {
+    return {sums.data() + column - columns_.begin, buffer_stride_};
+  }
+
+  void multiply_into_output(BlockProduct product, int64_t column, Range depths) const {
+    const bool is_first = depths.begin == 0;
+    product.sums = output(column);
+    product.addend = is_first ? residual(column) : Rows{product.sums.data, product.sums.stride};
+    if (is_first && work_.epilogue.bias != nullptr) product.bias = work_.epilogue.bias + column;
+    if (depths.end == work_.depth) product.bounds = activation_.bounds;
+    multiply_block(product);
+  }
+
+  void multiply_into_buffers(BlockProduct product, int64_t column, Range depths) const {
+    const auto multiply_into = [&](const Scratch& sums) {
+      product.sums = buffer(sums, column);
+      if (depths.begin > 0) product.addend = {product.sums.data, product.sums.stride};
+      multiply_block(product);
+    };
+    if (work_.gate_weights != nullptr) {
+      const Lookahead next_strip = std::exchange(product.next_right, lookahead(work_.gate_weights, column, depths));
+      multiply_into(values_);
+      product.right = panels(work_.gate_weights, column, depths);
+      product.next_right = next_strip;
+    }
+    multiply_into(work_.gate_weights != nullptr ? gates_ : values_);
+  }
+
+  void add_bias(const float* bias, const Scratch& sums, Range columns) const {
+    if (bias == nullptr) return;
+    for (int64_t row = 0; row < rows_.size(); ++row) {
+      float* values = buffer(sums, columns.begin).row(row);
+      for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
+        store(hn::Add(load(values + i), lanes.load(bias + columns.begin + i)), values + i);
+      });
+    }
+  }
+
+  // output = (values + bias) * gates + residual, of those that there are.
+  void combine(Range columns) const {
+    const float* bias = work_.epilogue.bias != nullptr ? work_.epilogue.bias + columns.begin : nullptr;
+    const Rows values{buffer(values_, columns.begin).data, buffer_stride_};
+    const Rows gates{work_.gate_weights != nullptr ? buffer(gates_, columns.begin).data : nullptr, buffer_stride_};
+    const Rows residuals = residual(columns.begin);
+    const MutableRows results = output(columns.begin);
+    for (int64_t row = 0; row < rows_.size(); ++row) {
+      for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
+        Vector value = load(values.row(row) + i);
+        if (bias != nullptr) value = hn::Add(value, lanes.load(bias + i));
+        if (gates.data != nullptr) value = hn::Mul(value, load(gates.row(row) + i));
+        if (residuals.data != nullptr) value = hn::Add(value, lanes.load(residuals.row(row) + i));
+        lanes.store(value, results.row(row) + i);
+      });
+    }
+  }
+
+  HWY_FLATTEN void finish(Range columns) const {
+    if (work_.gate_weights != nullptr) {
+      add_bias(work_.gate_bias, gates_, columns);
+      activate(work_.epilogue.activation, buffer(gates_, columns.begin), rows_.size(), columns.size());
+      combine(columns);
+    } else if (buffers_sums(work_)) {
+      combine(columns);
+      activate(work_.epilogue.activation, output(columns.begin), rows_.size(), columns.size());
+    } else {
+      activate(activation_.rest, output(columns.begin), rows_.size(), columns.size());
+    }
+  }
+
+  const Linear& work_;
+  Range rows_;
+  Range columns_;
+  SplitActivation activation_;
+  int64_t buffer_stride_;
+  Scratch values_;
+  Scratch gates_;
+};
+
+// Whether rows this far apart would crowd into some of the caches' sets and leave the others empty.
+bool crowds_the_cache(int64_t stride, int64_t length) {
+  constexpr int64_t kPageFloats = 1024;
+  return stride % kPageFloats == 0 || std::gcd(stride, kPageFloats) > length;
+}
+
+}  // namespace
+
+void multiply(const Linear& work, RowSource source, const Threads& threads) {
+  const Blocking blocking = choose_blocking(work, threads);
+  const auto depths_of = [&](int64_t block) {
+    return block < blocking.depth_blocks ? part_of(work.depth, blocking.depth_blocks, block, kLineFloats) : Range{};
+  };
+  threads.parallel_for(blocking.row_blocks * blocking.column_blocks, [&](int64_t task) {
+    const Range rows = part_of(work.rows, blocking.row_blocks, task / blocking.column_blocks);
+    const Range columns = part_of(work.columns, blocking.column_blocks, task % blocking.column_blocks, kTileColumns);
+    const OutputBlock block(work, rows, columns);
+    for (int64_t index = 0; index < blocking.depth_blocks; ++index) {
+      const Range depths = depths_of(index);
+      const int64_t stride = spread_stride(depths.size() + kLineFloats);
+      const Scratch buffer(rows.size() * stride);
+      block.accumulate(source(rows, depths, {buffer.data(), stride}), depths, depths_of(index + 1));
+    }
+  });
+}
+
+void linear(const Linear& work, const Threads& threads) {
+  const auto source = [&](Range rows, Range depths, MutableRows buffer) -> Rows {
+    const Rows block = Rows{work.input, work.depth}.from(rows.begin, depths.begin);
+    if (work.columns <= kTileColumns || !(tune("PACK", 0) || crowds_the_cache(work.depth, depths.size()))) return block;
+    for (int64_t row = 0; row < rows.size(); ++row) copy_floats(block.row(row), depths.size(), buffer.row(row));
+    return {buffer.data, buffer.stride};
+  };
+  multiply(work, source, threads);
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

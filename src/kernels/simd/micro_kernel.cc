@@ -1,0 +1,157 @@
+#include "kernels/simd/micro_kernel.h"
+
+#include <utility>
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+constexpr int64_t kVectorsPerPanel = kPanel / kLanes;
+// Steps along the depth between two looks ahead.
+constexpr int64_t kRound = 16;
+constexpr int64_t kUnrolledSteps = 4;
+
+// Hands out a Lookahead's lines, a few in each round.
+class Prefetcher {
+ public:
+  Prefetcher(const Lookahead& lookahead, int64_t rounds)
+      : rest_(lookahead), lines_per_round_(ceil_div(lookahead.lines, std::max<int64_t>(rounds, 1))) {}
+
+  HWY_INLINE void run_round() {
+    if (rest_.lines <= 0) return;
+    for (int64_t stream = 0; stream < rest_.streams; ++stream) {
+      const float* first = rest_.data + stream * rest_.stride;
+      for (int64_t line = 0; line < lines_per_round_; ++line) prefetch(first + line * kLineFloats);
+    }
+    rest_.data += lines_per_round_ * kLineFloats;
+    rest_.lines -= lines_per_round_;
+  }
+
+ private:
+  Lookahead rest_;
+  int64_t lines_per_round_;
+};
+
+using Prefetchers = std::array<Prefetcher, 2>;
+
+template <int64_t kRows, int64_t kPanels>
+class Tile {
+ public:
+  HWY_INLINE void start(const float* bias) {
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) {
+      const Vector first = bias != nullptr ? load(bias + v * kLanes) : zero();
+      CLEAVE_UNROLL
+      for (int64_t row = 0; row < kRows; ++row) sums_[row][v] = first;
+    }
+  }
+
+  // Adds the outer product of the first column of `left` and the first row of the panels.
+  HWY_INLINE void step(Rows left, Rows panels) {
+    std::array<Vector, kVectors> right;
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) right[v] = load(panels.row(v / kVectorsPerPanel) + v % kVectorsPerPanel * kLanes);
+    CLEAVE_UNROLL
+    for (int64_t row = 0; row < kRows; ++row) {
+      const Vector factor = splat(*left.row(row));
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v) sums_[row][v] = hn::MulAdd(factor, right[v], sums_[row][v]);
+    }
+  }
+
+  template <class Visit>
+  HWY_INLINE void for_each_sum(const Visit& visit) {
+    CLEAVE_UNROLL
+    for (int64_t row = 0; row < kRows; ++row) {
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v) visit(sums_[row][v], row, v * kLanes);
+    }
+  }
+
+ private:
+  static constexpr int64_t kVectors = kPanels * kVectorsPerPanel;
+
+  std::array<std::array<Vector, kVectors>, kRows> sums_;
+};
+
+template <int64_t kRows, int64_t kPanels>
+HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
+  CLEAVE_UNROLL
+  for (int64_t row = 0; row < kRows; ++row) {
+    CLEAVE_UNROLL
+    for (int64_t panel = 0; panel < kPanels; ++panel) __builtin_prefetch(data + row * stride + panel * kPanel);
+  }
+}
+
+// `count` tiles, one below the other.
+template <int64_t kRows, int64_t kPanels>
+HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, int64_t count, int64_t first_panel,
+                                Prefetchers& prefetchers) {
+  const int64_t first_column = first_panel * kPanel;
+  const Bounds bounds = product.bounds;
+  const bool clamps = bounds.low != Bounds().low || bounds.high != Bounds().high;
+  for (int64_t top = first_row; top < first_row + count * kRows; top += kRows) {
+    const MutableRows sums{product.sums.row(top) + first_column, product.sums.stride};
+    const Rows addend = product.addend.from(top, first_column);
+    prefetch_tile<kRows, kPanels>(sums.data, sums.stride);
+    if (addend.data != nullptr && addend.data != sums.data) prefetch_tile<kRows, kPanels>(addend.data, addend.stride);
+
+    Tile<kRows, kPanels> tile;
+    tile.start(product.bias != nullptr ? product.bias + first_column : nullptr);
+    Rows left{product.left.row(top), product.left.stride};
+    Rows right{product.right.row(first_panel), product.right.stride};
+    const auto step = [&] {
+      tile.step(left, right);
+      left.data += 1;
+      right.data += kPanel;
+    };
+    int64_t remaining = product.depth;
+    for (; remaining >= kRound; remaining -= kRound) {
+      for (Prefetcher& prefetcher : prefetchers) prefetcher.run_round();
+      _Pragma("GCC unroll 1") for (int64_t i = 0; i < kRound; i += kUnrolledSteps) {
+        CLEAVE_UNROLL
+        for (int64_t j = 0; j < kUnrolledSteps; ++j) step();
+      }
+    }
+    _Pragma("GCC unroll 1") for (; remaining > 0; --remaining) step();
+
+    if (addend.data != nullptr) {
+      tile.for_each_sum([&](Vector& sum, int64_t row, int64_t column) { sum = hn::Add(sum, load(addend.row(row) + column)); });
+    }
+    if (clamps) tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = clamp(sum, bounds.low, bounds.high); });
+    tile.for_each_sum([&](Vector& sum, int64_t row, int64_t column) { store(sum, sums.row(row) + column); });
+  }
+}
+
+using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, int64_t, Prefetchers&);
+
+template <int64_t... kIndices>
+constexpr std::array<TileFunction, sizeof...(kIndices)> list_tiles(std::integer_sequence<int64_t, kIndices...> /*all*/) {
+  return {multiply_tiles<kIndices / kTilePanels + 1, kIndices % kTilePanels + 1>...};
+}
+
+TileFunction tile_function(int64_t rows, int64_t panels) {
+  static constexpr auto kFunctions = list_tiles(std::make_integer_sequence<int64_t, kTileRows * kTilePanels>());
+  return kFunctions[(rows - 1) * kTilePanels + panels - 1];
+}
+
+}  // namespace
+
+void multiply_block(const BlockProduct& product) {
+  // Tiles differ by at most one row, because a last tile of one or two would wait on the latency of its own sums.
+  const int64_t tiles = ceil_div(product.rows, kTileRows);
+  const int64_t height = ceil_div(product.rows, tiles);
+  const int64_t short_tiles = tiles * height - product.rows;
+  const int64_t tall_tiles = tiles - short_tiles;
+
+  const int64_t rounds = ceil_div(product.panels, kTilePanels) * tiles * (product.depth / kRound);
+  Prefetchers prefetchers{Prefetcher(product.next_left, rounds), Prefetcher(product.next_right, rounds)};
+  for (int64_t panel = 0; panel < product.panels; panel += kTilePanels) {
+    const int64_t width = std::min(kTilePanels, product.panels - panel);
+    tile_function(height, width)(product, 0, tall_tiles, panel, prefetchers);
+    if (short_tiles > 0) tile_function(height - 1, width)(product, tall_tiles * height, short_tiles, panel, prefetchers);
+  }
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

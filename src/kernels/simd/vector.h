@@ -1,0 +1,104 @@
+// The vector type of the instruction set that this folder is being compiled for.
+//
+// Every file here is compiled once for each set, into the namespace CLEAVE_ISA. Only code between
+// HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE uses the set's instructions, so an inline function from another header
+// is the same in every build, whichever copy the linker keeps.
+#pragma once
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/kernels.h"
+
+// For loops of a constant length over arrays that are to live in registers.
+#define CLEAVE_UNROLL _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+
+#define CLEAVE_DECLARE(name, Work) void name(const Work& work, const Threads& threads);
+CLEAVE_KERNELS(CLEAVE_DECLARE)
+#undef CLEAVE_DECLARE
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+
+inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
+inline constexpr int64_t kLineFloats = 16;
+static_assert(kPanel % kLanes == 0);
+
+HWY_INLINE Vector zero() { return hn::Zero(Floats()); }
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+// factor * x + addend
+HWY_INLINE Vector mul_add(float factor, Vector x, Vector addend) { return hn::MulAdd(splat(factor), x, addend); }
+
+// Into the level 2 cache. The address need not be valid.
+HWY_INLINE void prefetch(const float* address) { __builtin_prefetch(address, 0, 2); }
+
+// These keep a NaN in `x`. On x86 the plain instructions do, given this order of operands.
+HWY_INLINE Vector at_least(Vector x, Vector low) {
+  return HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
+}
+HWY_INLINE Vector at_most(Vector x, Vector high) {
+  return HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+HWY_INLINE Vector clamp(Vector x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
+
+// Two ways to reach memory with one interface, so that a loop's body is written once for its ragged end too.
+struct AllLanes {
+  static HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
+  static HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+};
+
+struct FirstLanes {
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadN(Floats(), from, count); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, Floats(), to, count); }
+
+  size_t count;
+};
+
+// Calls body(offset, lanes) for each vector of `count` floats.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) body(offset, AllLanes());
+  if (offset < count) body(offset, FirstLanes{static_cast<size_t>(count - offset)});
+}
+
+// For runs too short to repay a call to memcpy.
+HWY_INLINE void copy_floats(const float* from, int64_t count, float* to) {
+  if (count < kLanes) {
+    const FirstLanes lanes{static_cast<size_t>(count)};
+    lanes.store(lanes.load(from), to);
+    return;
+  }
+  for (int64_t offset = 0; offset < count - kLanes; offset += kLanes) store(load(from + offset), to + offset);
+  store(load(from + count - kLanes), to + count - kLanes);
+}
+
+// Rows of floats, `stride` apart.
+template <class Float>
+struct Strided {
+  Float* data = nullptr;
+  int64_t stride = 0;
+
+  Float* row(int64_t index) const { return data + index * stride; }
+  // Null stays null.
+  Strided from(int64_t first_row, int64_t first_column) const {
+    return {data != nullptr ? row(first_row) + first_column : nullptr, stride};
+  }
+};
+using Rows = Strided<const float>;
+using MutableRows = Strided<float>;
+
+// A stride of an odd number of cache lines, with which consecutive rows fall into different cache sets.
+constexpr int64_t spread_stride(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,232 @@
+// The schedule of Winograd's method. A block of tiles is transformed once, and then multiplied by one strip of output
+// channels after another: one matrix product for each point, followed by the output's transform.
+#include "kernels/simd/winograd.h"
+
+#include "kernels/machine.h"
+#include "kernels/simd/micro_kernel.h"
+#include "kernels/simd/winograd_transforms.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+struct Plan {
+  int64_t tile_blocks = 0;
+  int64_t block_depth = 0;
+  int64_t strip_width = 0;
+  // Whether the weights are transformed once for the whole call, and not again for each block of tiles.
+  bool transforms_weights_first = false;
+  // Whether the threads work on one block together, because there are too few for each to have its own.
+  bool shares_blocks = false;
+};
+
+Plan choose_plan(const Convolution& work, const Threads& threads) {
+  const int64_t tiles = TileGrid(work).count;
+  const int64_t channels = work.input.channels;
+  Plan plan;
+  plan.transforms_weights_first = tiles >= tune("WMIN", 192) && 36 * channels * work.output_channels <= tune("WPRE", 2500000);
+  const int64_t block_tiles = plan.transforms_weights_first ? tune("TP", 24) : tune("TF", 72);
+  plan.tile_blocks = ceil_div(tiles, block_tiles);
+  const int64_t deepest = plan.transforms_weights_first ? tune("DP", 256) : tune("DF", 128);
+  plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), kLineFloats);
+  plan.strip_width = std::max(kTileColumns, plan.transforms_weights_first ? tune("SP", 64) : tune("SF", 32));
+  plan.shares_blocks = plan.tile_blocks < 4 * threads.width();
+  if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
+  return plan;
+}
+
+template <class Scheme>
+class Winograd {
+ public:
+  Winograd(const Convolution& work, const Plan& plan)
+      : work_(work),
+        plan_(plan),
+        grid_(work),
+        strips_(ceil_div(work.output_channels, plan.strip_width)),
+        depth_blocks_(ceil_div(work.input.channels, plan.block_depth)),
+        weight_point_stride_(spread_stride(plan.block_depth * plan.strip_width)),
+        all_weights_(plan.transforms_weights_first ? strips_ * depth_blocks_ * kAllPoints * weight_point_stride_ : 0) {}
+
+  void run(const Threads& threads) const {
+    if (plan_.transforms_weights_first) {
+      threads.parallel_for(strips_ * depth_blocks_, [&](int64_t index) {
+        for (int64_t row = 0; row < kPoints; ++row) transform_part(part(index), row, stored_weights(index, row));
+      });
+    }
+    if (plan_.shares_blocks) {
+      for (int64_t block = 0; block < plan_.tile_blocks; ++block) run_together(tiles_of(block), threads);
+    } else {
+      threads.parallel_for(plan_.tile_blocks, [&](int64_t block) { run_alone(tiles_of(block)); });
+    }
+  }
+
+ private:
+  static constexpr int64_t kPoints = Scheme::kPoints;
+  static constexpr int64_t kAllPoints = kPoints * kPoints;
+
+  // The weights of one strip for one block of input channels. Parts are numbered in the order of their use.
+  struct Part {
+    Range inputs;
+    Range outputs;
+
+    int64_t panels() const { return ceil_div(outputs.size(), kPanel); }
+  };
+
+  Part part(int64_t index) const {
+    const int64_t input = index % depth_blocks_ * plan_.block_depth;
+    const int64_t output = index / depth_blocks_ * plan_.strip_width;
+    return {{input, std::min(input + plan_.block_depth, work_.input.channels)},
+            {output, std::min(output + plan_.strip_width, work_.output_channels)}};
+  }
+
+  Range tiles_of(int64_t block) const { return part_of(grid_.count, plan_.tile_blocks, block); }
+
+  TransformedTiles layout_for(Range tiles) const {
+    const int64_t point_stride = spread_stride(tiles.size() * plan_.block_depth);
+    return {nullptr, plan_.block_depth, point_stride, kAllPoints * point_stride};
+  }
+
+  void run_alone(Range tiles) const {
+    TransformedTiles inputs = layout_for(tiles);
+    const Scratch memory(depth_blocks_ * inputs.block_stride);
+    inputs.data = memory.data();
+    InputTransform<Scheme>(work_, inputs).run(tiles, 0);
+    for (int64_t strip = 0; strip < strips_; ++strip) run_strip(tiles, inputs, strip);
+  }
+
+  void run_together(Range tiles, const Threads& threads) const {
+    TransformedTiles inputs = layout_for(tiles);
+    const Scratch memory(depth_blocks_ * inputs.block_stride);
+    inputs.data = memory.data();
+    threads.for_ranges(tiles.size(), 4 * kAllPoints * work_.input.channels / kLanes, [&](Range rows) {
+      InputTransform<Scheme>(work_, inputs).run({tiles.begin + rows.begin, tiles.begin + rows.end}, rows.begin);
+    });
+    const int64_t strip_cycles = kAllPoints * tiles.size() * work_.input.channels * plan_.strip_width / (2 * kLanes);
+    threads.for_ranges(strips_, strip_cycles, [&](Range strips) {
+      for (int64_t strip = strips.begin; strip < strips.end; ++strip) run_strip(tiles, inputs, strip);
+    });
+  }
+
+  // Row t is tap t of one of the part's panels.
+  Rows taps_of(const Part& part, int64_t panel) const {
+    const int64_t tap_stride = work_.input.channels * kPanel;
+    const int64_t first_panel = part.outputs.begin / kPanel;
+    return {work_.weights + (first_panel + panel) * kTaps * kTaps * tap_stride + part.inputs.begin * kPanel, tap_stride};
+  }
+
+  float* stored_weights(int64_t part_index, int64_t row) const {
+    return all_weights_.data() + (part_index * kAllPoints + row * kPoints) * weight_point_stride_;
+  }
+
+  // Writes [point of the row][panel][input channel][kPanel].
+  void transform_part(const Part& part, int64_t row, float* to) const {
+    const int64_t panel_floats = part.inputs.size() * kPanel;
+    for (int64_t panel = 0; panel < part.panels(); ++panel) {
+      transform_weights<Scheme>(row, taps_of(part, panel), panel_floats, {to + panel * panel_floats, weight_point_stride_});
+    }
+  }
+
+  // The share of a part's untransformed weights that is fetched during one point's product.
+  Lookahead taps_to_fetch(const Part& part, int64_t point) const {
+    const int64_t shares = kAllPoints / part.panels();
+    if (point >= shares * part.panels()) return {};
+    const Rows taps = taps_of(part, point / shares);
+    const Range lines = part_of(part.inputs.size(), shares, point % shares);
+    return {taps.data + lines.begin * kPanel, lines.size(), kTaps * kTaps, taps.stride};
+  }
+
+  void run_strip(Range tiles, const TransformedTiles& inputs, int64_t strip) const {
+    const int64_t sum_point_stride = spread_stride(tiles.size() * plan_.strip_width);
+    const Scratch sums(kAllPoints * sum_point_stride);
+    for (int64_t block = 0; block < depth_blocks_; ++block) {
+      multiply_part(tiles.size(), inputs, strip * depth_blocks_ + block, {sums.data(), sum_point_stride});
+    }
+    const Range channels = part(strip * depth_blocks_).outputs;
+    for (int64_t row = 0; row < tiles.size(); ++row) {
+      if (row + 1 < tiles.size()) prefetch_tile(grid_.place(tiles.begin + row + 1), channels);
+      transform_output<Scheme>(work_, grid_.place(tiles.begin + row), channels, {sums.data() + row * plan_.strip_width, sum_point_stride});
+    }
+  }
+
+  // A strip's share of each pixel is too short a run for the hardware to foresee.
+  void prefetch_tile(const TileGrid::Place& place, Range channels) const {
+    for (int64_t y = 0; y < kTileSide; ++y) {
+      const int64_t row = place.image * work_.vertical.outputs + place.y * kTileSide + y;
+      for (int64_t x = 0; x < kTileSide; ++x) {
+        const int64_t pixel = (row * work_.horizontal.outputs + place.x * kTileSide + x) * work_.output_channels;
+        for (int64_t channel = channels.begin; channel < channels.end; channel += kLineFloats) {
+          prefetch(work_.output + pixel + channel);
+          if (work_.epilogue.residual != nullptr) prefetch(work_.epilogue.residual + pixel + channel);
+        }
+      }
+    }
+  }
+
+  // Row p of `sums` is point p, as [tile][output channel of the strip].
+  void multiply_part(int64_t tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
+    const Part weights = part(index);
+    const Part next = part((index + 1) % (strips_ * depth_blocks_));
+    const int64_t block = index % depth_blocks_;
+    const Scratch fresh_row(plan_.transforms_weights_first ? 0 : kPoints * weight_point_stride_);
+    for (int64_t point = 0; point < kAllPoints; ++point) {
+      const int64_t row = point / kPoints;
+      float* row_weights = plan_.transforms_weights_first ? stored_weights(index, row) : fresh_row.data();
+      if (!plan_.transforms_weights_first && point % kPoints == 0) transform_part(weights, row, row_weights);
+
+      BlockProduct product{.rows = tiles,
+                           .depth = weights.inputs.size(),
+                           .panels = weights.panels(),
+                           .left = {inputs.row(block, 0) + point * inputs.point_stride, plan_.block_depth},
+                           .right = {row_weights + point % kPoints * weight_point_stride_, weights.inputs.size() * kPanel},
+                           .sums = {sums.row(point), plan_.strip_width}};
+      if (block > 0) product.addend = {product.sums.data, product.sums.stride};
+      if (pf_ & 1) product.next_left = {product.left.data + inputs.point_stride, inputs.point_stride / kLineFloats};
+      if (pf_ & 2) product.next_right = plan_.transforms_weights_first
+                               ? Lookahead{product.right.data + weight_point_stride_, weight_point_stride_ / kLineFloats}
+                               : taps_to_fetch(next, point);
+      multiply_block(product);
+    }
+  }
+
+  const Convolution& work_;
+  Plan plan_;
+  TileGrid grid_;
+  int64_t strips_;
+  int64_t depth_blocks_;
+  int64_t weight_point_stride_;
+  Scratch all_weights_;
+  int64_t pf_ = tune("PF", 3);
+};
+
+bool is_dense_3x3(const Convolution& work, const Window& window) {
+  return window.size == kTaps && window.stride == 1 && window.dilation == 1 && (!work.upsamples || window.pad_before == 1);
+}
+
+}  // namespace
+
+bool suits_winograd(const Convolution& work) {
+  if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal)) return false;
+  // Costs in multiply-adds: of gathering an element, of taking one through a transform, and of transforming weights.
+  constexpr double kGather = 8;
+  constexpr double kTransform = 12;
+  constexpr double kWeightsAsTiles = 3;
+  const auto inputs = static_cast<double>(work.input.channels);
+  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
+  const auto pixels = static_cast<double>(work.input.batch * work.vertical.outputs * work.horizontal.outputs);
+  const auto tiles = static_cast<double>(TileGrid(work).count);
+  const double direct = pixels * kTaps * kTaps * inputs * (outputs + kGather);
+  const double per_point = (tiles + kWeightsAsTiles) * inputs * outputs + tiles * kTransform * (inputs + outputs);
+  return work.input.channels >= kPanel && PlainScheme::kPoints * PlainScheme::kPoints * per_point < direct;
+}
+
+void convolve_by_winograd(const Convolution& work, const Threads& threads) {
+  const Plan plan = choose_plan(work, threads);
+  if (work.upsamples) {
+    Winograd<UpsamplingScheme>(work, plan).run(threads);
+  } else {
+    Winograd<PlainScheme>(work, plan).run(threads);
+  }
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

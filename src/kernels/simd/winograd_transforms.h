@@ -1,0 +1,188 @@
+// The two-dimensional transforms of Winograd's method, between tensors and matrices with one layer for each point.
+#pragma once
+
+#include <utility>
+
+#include "kernels/scratch.h"
+#include "kernels/simd/activation.h"
+#include "kernels/simd/winograd_schemes.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+
+// Tiles are numbered along rows, then down, then through the batch.
+struct TileGrid {
+  struct Place {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  explicit TileGrid(const Convolution& work)
+      : across(ceil_div(work.horizontal.outputs, kTileSide)),
+        down(ceil_div(work.vertical.outputs, kTileSide)),
+        count(work.input.batch * down * across) {}
+
+  Place place(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
+
+  int64_t across;
+  int64_t down;
+  int64_t count;
+};
+
+// Transformed tiles as [block of channels][point][tile][channel], which is the order in which they are multiplied.
+struct TransformedTiles {
+  float* data;
+  int64_t block_depth;
+  int64_t point_stride;
+  int64_t block_stride;
+
+  float* row(int64_t block, int64_t tile) const { return data + block * block_stride + tile * block_depth; }
+};
+
+// Walks along a row of tiles. The pixels under the current tile wait in a ring of columns, padded and taken through
+// the prologue, so each is read once for each row of tiles that covers it.
+template <class Scheme>
+class InputTransform {
+ public:
+  InputTransform(const Convolution& work, const TransformedTiles& result)
+      : work_(work), result_(result), pixel_stride_(spread_stride(work.input.channels)), ring_(kSpan * kSpan * pixel_stride_) {
+    // Lanes past the last channel are transformed too, though never multiplied. Denormals there would be slow.
+    for (int64_t pixel = 0; pixel < kSpan * kSpan; ++pixel) {
+      std::fill_n(ring_.data() + pixel * pixel_stride_ + work.input.channels, pixel_stride_ - work.input.channels, 0.0F);
+    }
+  }
+
+  // The first of the tiles goes to `first_row` of the result.
+  void run(Range tiles, int64_t first_row) const {
+    const TileGrid grid(work_);
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const TileGrid::Place place = grid.place(tile);
+      const int64_t left = place.x * Scheme::kAdvance;
+      const bool continues = tile > tiles.begin && place.x > 0;
+      stage(place, {left + (continues ? kSpan - Scheme::kAdvance : 0), left + kSpan});
+      transform(left, first_row + tile - tiles.begin);
+    }
+  }
+
+ private:
+  static constexpr int64_t kSpan = Scheme::kSpan;
+  static constexpr int64_t kPoints = Scheme::kPoints;
+
+  float* ring_column(int64_t column) const { return ring_.data() + column % kSpan * kSpan * pixel_stride_; }
+
+  // Columns count from the start of the padding.
+  void stage(const TileGrid::Place& place, Range columns) const {
+    const Images& input = work_.input;
+    for (int64_t row = 0; row < kSpan; ++row) {
+      const int64_t y = place.y * Scheme::kAdvance + row - work_.vertical.pad_before;
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
+        const int64_t x = column - work_.horizontal.pad_before;
+        float* to = ring_column(column) + row * pixel_stride_;
+        if (y < 0 || y >= input.height || x < 0 || x >= input.width) {
+          std::fill_n(to, input.channels, 0.0F);
+          continue;
+        }
+        const float* from = input.pixel(place.image, y, x);
+        // The same pixel of the next tile. The hardware's prefetcher does not keep up with so many short runs.
+        for (int64_t i = 0; i < input.channels; i += kLineFloats) prefetch(from + Scheme::kAdvance * input.channels + i);
+        read_channels(work_.prologue, place.image * input.channels, from, input.channels, to);
+      }
+    }
+  }
+
+  HWY_FLATTEN void transform(int64_t left, int64_t result_row) const {
+    std::array<Rows, kSpan> columns;
+    for (int64_t x = 0; x < kSpan; ++x) columns[x] = {ring_column(left + x), pixel_stride_};
+    const int64_t pixel_stride = pixel_stride_;
+    const int64_t point_stride = result_.point_stride;
+    for (int64_t first = 0; first < work_.input.channels; first += result_.block_depth) {
+      float* row = result_.row(first / result_.block_depth, result_row);
+      const int64_t depth = std::min(result_.block_depth, work_.input.channels - first);
+      for (int64_t channel = 0; channel < depth; channel += kLanes) {
+        std::array<Vectors<kSpan>, kPoints> halfway;
+        CLEAVE_UNROLL
+        for (int64_t x = 0; x < kSpan; ++x) {
+          const Vectors<kPoints> points = Scheme::transform_input(load_vectors<kSpan>(columns[x].data + first + channel, pixel_stride));
+          CLEAVE_UNROLL
+          for (int64_t y = 0; y < kPoints; ++y) halfway[y][x] = points[y];
+        }
+        float* to = row + channel;
+        CLEAVE_UNROLL
+        for (int64_t y = 0; y < kPoints; ++y) to = store_vectors(Scheme::transform_input(halfway[y]), to, point_stride);
+      }
+    }
+  }
+
+  const Convolution& work_;
+  TransformedTiles result_;
+  int64_t pixel_stride_;
+  Scratch ring_;
+};
+
+// Transforms `count` floats of a panel for one row of points. Row t of `taps` is tap t, and row p of `points` point p.
+template <class Scheme, int64_t kRow>
+HWY_FLATTEN void transform_weights_row(Rows taps, int64_t count, MutableRows points) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vectors<kTaps> halfway;
+    CLEAVE_UNROLL
+    for (int64_t x = 0; x < kTaps; ++x) {
+      halfway[x] = Scheme::transform_weights(load_vectors<kTaps>(taps.row(x) + i, kTaps * taps.stride))[kRow];
+    }
+    store_vectors(Scheme::transform_weights(halfway), points.data + i, points.stride);
+  }
+}
+
+template <class Scheme, int64_t kRow = 0>
+void transform_weights(int64_t row, Rows taps, int64_t count, MutableRows points) {
+  if (row == kRow) {
+    transform_weights_row<Scheme, kRow>(taps, count, points);
+  } else if constexpr (kRow + 1 < Scheme::kPoints) {
+    transform_weights<Scheme, kRow + 1>(row, taps, count, points);
+  }
+}
+
+// Writes some output channels of one tile, through the epilogue. Row p of `sums` holds them for point p.
+template <class Scheme>
+HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place& place, Range channels, Rows sums) {
+  constexpr int64_t kPoints = Scheme::kPoints;
+  const int64_t height = std::min(kTileSide, work.vertical.outputs - place.y * kTileSide);
+  const int64_t width = std::min(kTileSide, work.horizontal.outputs - place.x * kTileSide);
+  const int64_t pixel_stride = work.output_channels;
+  const int64_t row_stride = work.horizontal.outputs * pixel_stride;
+  const int64_t corner = (place.image * work.vertical.outputs + place.y * kTileSide) * row_stride + place.x * kTileSide * pixel_stride + channels.begin;
+  const SplitActivation activation(work.epilogue.activation);
+  const Bounds bounds = activation.bounds;
+  const float* biases = work.epilogue.bias;
+  const float* residual = work.epilogue.residual;
+  float* output = work.output;
+
+  for_each_vector(channels.size(), [&](int64_t channel, auto lanes) {
+    std::array<Vectors<kPoints>, kTileSide> halfway;
+    CLEAVE_UNROLL
+    for (int64_t x = 0; x < kPoints; ++x) {
+      const Vectors<kTileSide> pixels = Scheme::transform_output(load_vectors<kPoints>(sums.row(x) + channel, kPoints * sums.stride));
+      CLEAVE_UNROLL
+      for (int64_t y = 0; y < kTileSide; ++y) halfway[y][x] = pixels[y];
+    }
+    const Vector bias = biases != nullptr ? lanes.load(biases + channels.begin + channel) : zero();
+    for (int64_t y = 0; y < height; ++y) {
+      const Vectors<kTileSide> pixels = Scheme::transform_output(halfway[y]);
+      CLEAVE_UNROLL
+      for (int64_t x = 0; x < kTileSide; ++x) {
+        if (x == width) break;
+        const int64_t offset = corner + y * row_stride + x * pixel_stride + channel;
+        Vector value = hn::Add(pixels[x], bias);
+        if (residual != nullptr) value = hn::Add(value, lanes.load(residual + offset));
+        lanes.store(clamp(value, bounds.low, bounds.high), output + offset);
+      }
+    }
+  });
+  if (activation.rest.kind == Activation::kNone) return;
+  for (int64_t y = 0; y < height; ++y) {
+    activate(activation.rest, {output + corner + y * row_stride, pixel_stride}, width, channels.size());
+  }
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,98 @@
+// Conv(x, weights, bias, residual, norm_gain, norm_bias, norm_addend) and DepthwiseConv(x, weights, bias, residual)
+#include <optional>
+
+#include "oplib/settings.h"
+
+namespace cleave::oplib {
+namespace {
+
+constexpr size_t kFirstNormInput = 4;
+
+kernels::Epilogue read_epilogue(const Call& call, const Ints& output_shape, const kernels::Activation& activation) {
+  return {.bias = call.input(2, "the bias").with_shape({output_shape.back()}),
+          .residual = call.input(3, "the residual").with_shape(output_shape),
+          .activation = activation};
+}
+
+class Conv final : public Operator {
+ public:
+  explicit Conv(const Attributes& attributes)
+      : window_(attributes),
+        channels_(read_positive(attributes, "channels")),
+        upsampling_(attributes.integer("upsample", 1)),
+        activation_(read_activation(attributes, "activation")) {
+    if (upsampling_ != 1 && (upsampling_ != 2 || window_.rank() != 2)) fail("upsample must be 1, or 2 for two axes");
+    if (attributes.integer("norm_groups", 0) == 0) return;
+    if (window_.rank() == 3) fail("a window of three axes cannot have a normalisation");
+    normalisation_.emplace(attributes, "norm_");
+  }
+
+  void run(const Call& call) const override {
+    Input x = call.required_input(0, "the input");
+    const kernels::Images images = as_images(x, window_.rank());
+    for (size_t axis = 1; axis <= window_.rank(); ++axis) x.shape[axis] *= upsampling_;
+    const Placement placement = window_.place(x.shape, channels_);
+    kernels::Convolution work{.input = images,
+                              .upsamples = upsampling_ == 2,
+                              .vertical = placement.vertical,
+                              .horizontal = placement.horizontal,
+                              .output_channels = channels_,
+                              .weights = call.required_input(1, "the weights").with_shape(packed_shape(images.channels)),
+                              .epilogue = read_epilogue(call, placement.output_shape, activation_),
+                              .output = call.output(placement.output_shape)};
+    std::vector<float> statistics;
+    if (normalisation_) {
+      work.prologue = normalisation_->measure(call, kFirstNormInput, images, statistics);
+    } else if (call.input(kFirstNormInput, "the gain").is_present) {
+      fail("there is a normalisation's gain, but no norm_groups");
+    }
+    if (work.output != nullptr) call.kernels().convolve(work, call);
+  }
+
+ private:
+  Ints packed_shape(int64_t input_channels) const {
+    Ints shape{kernels::ceil_div(channels_, kernels::kPanel)};
+    for (const int64_t size : window_.kernel_shape()) shape.push_back(size);
+    shape.push_back(input_channels);
+    shape.push_back(kernels::kPanel);
+    return shape;
+  }
+
+  SlidingWindow window_;
+  int64_t channels_;
+  int64_t upsampling_;
+  kernels::Activation activation_;
+  std::optional<Normalisation> normalisation_;
+};
+
+class DepthwiseConv final : public Operator {
+ public:
+  explicit DepthwiseConv(const Attributes& attributes)
+      : window_(attributes), activation_(read_activation(attributes, "activation")) {}
+
+  void run(const Call& call) const override {
+    const Input x = call.required_input(0, "the input");
+    const kernels::Images images = as_images(x, window_.rank());
+    const Placement placement = window_.place(x.shape, images.channels);
+    Ints weights_shape = window_.kernel_shape();
+    weights_shape.push_back(images.channels);
+    const kernels::DepthwiseConvolution work{.input = images,
+                                             .vertical = placement.vertical,
+                                             .horizontal = placement.horizontal,
+                                             .weights = call.required_input(1, "the weights").with_shape(weights_shape),
+                                             .epilogue = read_epilogue(call, placement.output_shape, activation_),
+                                             .output = call.output(placement.output_shape)};
+    if (work.output != nullptr) call.kernels().convolve_depthwise(work, call);
+  }
+
+ private:
+  SlidingWindow window_;
+  kernels::Activation activation_;
+};
+
+}  // namespace
+
+const OperatorSpec kConv{"Conv", 2, 7, make<Conv>};
+const OperatorSpec kDepthwiseConv{"DepthwiseConv", 2, 4, make<DepthwiseConv>};
+
+}  // namespace cleave::oplib

@@ -1,0 +1,102 @@
+// What an operator's adapter sees of ONNX Runtime. An adapter checks a node's attributes and shapes, which may come
+// from any file, and then describes the work to a kernel.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+struct OrtKernelContext;
+struct OrtKernelInfo;
+
+namespace cleave::oplib {
+
+using Ints = std::vector<int64_t>;
+
+// "[1,2,3]"
+std::string to_string(const Ints& list);
+// Any exception reaches the user as a failed load or run, with its message.
+[[noreturn]] void fail(const std::string& message);
+
+// Each getter gives the fallback if the node has no attribute of that name and kind.
+class Attributes {
+ public:
+  explicit Attributes(const OrtKernelInfo* info) : info_(info) {}
+
+  int64_t integer(const char* name, int64_t fallback) const;
+  float real(const char* name, float fallback) const;
+  std::string text(const char* name, const char* fallback) const;
+  Ints ints(const char* name, const Ints& fallback) const;
+
+ private:
+  const OrtKernelInfo* info_;
+};
+
+struct Input {
+  // For messages.
+  const char* name;
+  // False, with null data, if the node leaves it out.
+  bool is_present = false;
+  const float* data = nullptr;
+  Ints shape;
+
+  // Returns the data, which may be absent. Fails if it has another shape.
+  const float* with_shape(const Ints& expected) const;
+  [[noreturn]] void reject(const std::string& expected) const;
+};
+
+// One run of one node.
+class Call final : public kernels::Threads {
+ public:
+  Call(OrtKernelContext* context, const kernels::KernelTable& table) : context_(context), table_(table) {}
+
+  Input input(size_t index, const char* name) const;
+  Input required_input(size_t index, const char* name) const;
+  // Null if it has no elements, which leaves nothing to do.
+  float* output(const Ints& shape, size_t index = 0) const;
+  const kernels::KernelTable& kernels() const { return table_; }
+
+  void parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const override;
+  int64_t width() const override;
+
+ private:
+  OrtKernelContext* context_;
+  const kernels::KernelTable& table_;
+};
+
+// Made from a node's attributes when the model loads. It never changes, since runs may overlap.
+class Operator {
+ public:
+  Operator() = default;
+  Operator(const Operator&) = delete;
+  Operator& operator=(const Operator&) = delete;
+  virtual ~Operator() = default;
+
+  virtual void run(const Call& call) const = 0;
+};
+
+// All inputs and outputs are float32.
+struct OperatorSpec {
+  const char* name;
+  size_t required_inputs;
+  size_t inputs;
+  std::unique_ptr<Operator> (*make)(const Attributes& attributes);
+  size_t outputs = 1;
+};
+
+template <class Kind>
+std::unique_ptr<Operator> make(const Attributes& attributes) {
+  return std::make_unique<Kind>(attributes);
+}
+
+#define CLEAVE_LIBRARY_OPERATORS(X) X(kLinear) X(kConv) X(kDepthwiseConv) X(kGroupNorm) X(kPool) X(kUpsample)
+
+#define CLEAVE_DECLARE(name) extern const OperatorSpec name;
+CLEAVE_LIBRARY_OPERATORS(CLEAVE_DECLARE)
+#undef CLEAVE_DECLARE
+
+}  // namespace cleave::oplib

@@ -1,0 +1,63 @@
+// Attributes and shapes that several operators have in common. Everything here fails on what is not valid.
+#pragma once
+
+#include "oplib/operator.h"
+
+namespace cleave::oplib {
+
+// An attribute that must be there.
+int64_t read_positive(const Attributes& attributes, const char* name);
+// `length` numbers from `least` up to a bound that keeps all arithmetic on them far from overflow.
+void check_list(const char* name, const Ints& list, size_t length, int64_t least);
+
+// From the attribute of this name, and those that end in _alpha and _beta.
+kernels::Activation read_activation(const Attributes& attributes, const std::string& name);
+
+// [batch, spatial axes..., channels], with one to three spatial axes. One is a height of 1. Of three, the first joins
+// the batch.
+kernels::Images as_images(const Input& input, size_t spatial_axes);
+
+// A window placed over an input.
+struct Placement {
+  kernels::Window vertical;
+  kernels::Window horizontal;
+  Ints output_shape;
+};
+
+// "kernel_shape", "strides", "dilations", "pads" and "ceil_mode".
+class SlidingWindow {
+ public:
+  explicit SlidingWindow(const Attributes& attributes);
+
+  const Ints& kernel_shape() const { return kernel_shape_; }
+  size_t rank() const { return kernel_shape_.size(); }
+  // `input_shape` has passed as_images.
+  Placement place(const Ints& input_shape, int64_t output_channels) const;
+
+ private:
+  kernels::Window along(size_t axis, int64_t input_size) const;
+
+  Ints kernel_shape_;
+  Ints strides_;
+  Ints dilations_;
+  Ints pads_;
+  bool rounds_up_;
+};
+
+// A group normalisation, whose gain, bias and optional addend are three inputs in a row.
+class Normalisation {
+ public:
+  // The attributes' names start with `prefix`.
+  Normalisation(const Attributes& attributes, const std::string& prefix);
+
+  // Reads the whole input. The result points into `storage`.
+  kernels::ChannelAffine measure(const Call& call, size_t first_input, const kernels::Images& images,
+                                 std::vector<float>& storage) const;
+
+ private:
+  int64_t groups_;
+  float epsilon_;
+  kernels::Activation activation_;
+};
+
+}  // namespace cleave::oplib
