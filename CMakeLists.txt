@@ -56,6 +56,8 @@ set_target_properties(cleave_cli PROPERTIES OUTPUT_NAME cleave)
 target_compile_options(cleave_cli PRIVATE -O0)
 target_link_libraries(cleave_cli PRIVATE cleave CLI11::CLI11 fmt::fmt indicators::indicators nlohmann_json::nlohmann_json)
 
+include(cmake/kernels.cmake)
+
 if(CLEAVE_TESTS)
   include(cmake/tests.cmake)
 endif()

@@ -23,4 +23,6 @@ add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 HWY_BASELINE_TARGETS=HWY_AVX2)
   add_instruction_set(avx512 HWY_BASELINE_TARGETS=HWY_AVX3)
+  # GCC 12 warns about its own AVX-512 header.
+  target_compile_options(kernels_avx512 PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
 endif()

@@ -8,3 +8,4 @@ target_compile_options(unit_tests PRIVATE -O0)
 target_precompile_headers(unit_tests PRIVATE ${common_headers} <gtest/gtest.h>)
 # GoogleTest's build wants a newer libstdc++ than the system's. The product never does.
 target_link_libraries(unit_tests PRIVATE cleave_core GTest::gtest_main ${DEPS}/lib/libstdc++.so.6)
+add_dependencies(unit_tests cleave_ops)

@@ -145,13 +145,13 @@ struct ChannelScaling {
 };
 
 // Each kernel and the description that it takes.
-#define CLEAVE_KERNELS(X)                      \
-  X(linear, Linear)                            \
-  X(convolve, Convolution)                     \
-  X(convolve_depthwise, DepthwiseConvolution)  \
-  X(pool, Pooling)                             \
-  X(upsample, Upsampling)                      \
-  X(find_group_statistics, GroupStatistics)    \
+#define CLEAVE_KERNELS(X)                     \
+  X(linear, Linear)                           \
+  X(convolve, Convolution)                    \
+  X(convolve_depthwise, DepthwiseConvolution) \
+  X(pool, Pooling)                            \
+  X(upsample, Upsampling)                     \
+  X(find_group_statistics, GroupStatistics)   \
   X(scale_channels, ChannelScaling)
 
 struct KernelTable {

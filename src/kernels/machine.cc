@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib> // TUNE
 
 namespace cleave::kernels {
 namespace {
@@ -32,6 +31,5 @@ const Machine& machine() {
                              .processors = processor_count()};
   return found;
 }
-int64_t tune(const char* name, int64_t fallback) { const char* v = std::getenv(name); return v ? std::atol(v) : fallback; } // TUNE
 
 }  // namespace cleave::kernels

@@ -14,6 +14,5 @@ struct Machine {
 };
 
 const Machine& machine();
-int64_t tune(const char* name, int64_t fallback); // TUNE
 
 }  // namespace cleave::kernels

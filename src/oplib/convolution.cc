@@ -1,4 +1,5 @@
-// Conv(x, weights, bias, residual, norm_gain, norm_bias, norm_addend) and DepthwiseConv(x, weights, bias, residual)
+// Convolution(x, weights, bias, residual, norm_gain, norm_bias, norm_addend)
+// DepthwiseConvolution(x, weights, bias, residual)
 #include <optional>
 
 #include "oplib/settings.h"
@@ -14,9 +15,9 @@ kernels::Epilogue read_epilogue(const Call& call, const Ints& output_shape, cons
           .activation = activation};
 }
 
-class Conv final : public Operator {
+class Convolution final : public Operator {
  public:
-  explicit Conv(const Attributes& attributes)
+  explicit Convolution(const Attributes& attributes)
       : window_(attributes),
         channels_(read_positive(attributes, "channels")),
         upsampling_(attributes.integer("upsample", 1)),
@@ -32,14 +33,15 @@ class Conv final : public Operator {
     const kernels::Images images = as_images(x, window_.rank());
     for (size_t axis = 1; axis <= window_.rank(); ++axis) x.shape[axis] *= upsampling_;
     const Placement placement = window_.place(x.shape, channels_);
-    kernels::Convolution work{.input = images,
-                              .upsamples = upsampling_ == 2,
-                              .vertical = placement.vertical,
-                              .horizontal = placement.horizontal,
-                              .output_channels = channels_,
-                              .weights = call.required_input(1, "the weights").with_shape(packed_shape(images.channels)),
-                              .epilogue = read_epilogue(call, placement.output_shape, activation_),
-                              .output = call.output(placement.output_shape)};
+    kernels::Convolution work{
+        .input = images,
+        .upsamples = upsampling_ == 2,
+        .vertical = placement.vertical,
+        .horizontal = placement.horizontal,
+        .output_channels = channels_,
+        .weights = call.required_input(1, "the weights").with_shape(packed_shape(images.channels)),
+        .epilogue = read_epilogue(call, placement.output_shape, activation_),
+        .output = call.output(placement.output_shape)};
     std::vector<float> statistics;
     if (normalisation_) {
       work.prologue = normalisation_->measure(call, kFirstNormInput, images, statistics);
@@ -65,9 +67,9 @@ class Conv final : public Operator {
   std::optional<Normalisation> normalisation_;
 };
 
-class DepthwiseConv final : public Operator {
+class DepthwiseConvolution final : public Operator {
  public:
-  explicit DepthwiseConv(const Attributes& attributes)
+  explicit DepthwiseConvolution(const Attributes& attributes)
       : window_(attributes), activation_(read_activation(attributes, "activation")) {}
 
   void run(const Call& call) const override {
@@ -92,7 +94,7 @@ class DepthwiseConv final : public Operator {
 
 }  // namespace
 
-const OperatorSpec kConv{"Conv", 2, 7, make<Conv>};
-const OperatorSpec kDepthwiseConv{"DepthwiseConv", 2, 4, make<DepthwiseConv>};
+const OperatorSpec kConvolution{"Convolution", 2, 7, make<Convolution>};
+const OperatorSpec kDepthwiseConvolution{"DepthwiseConvolution", 2, 4, make<DepthwiseConvolution>};
 
 }  // namespace cleave::oplib

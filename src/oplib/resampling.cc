@@ -1,4 +1,4 @@
-// Pool(x) and Upsample(x)
+// Pool(x) and NearestUpsample(x)
 #include <optional>
 
 #include "oplib/settings.h"
@@ -24,7 +24,8 @@ class Pool final : public Operator {
     const Input x = call.required_input(0, "the input");
     if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
     const kernels::Images images = as_images(x, window_ ? window_->rank() : x.shape.size() - 2);
-    const Placement placement = window_ ? window_->place(x.shape, images.channels) : whole_image(images, x.shape.size());
+    const Placement placement =
+        window_ ? window_->place(x.shape, images.channels) : whole_image(images, x.shape.size());
     const kernels::Pooling work{.kind = kind_,
                                 .input = images,
                                 .vertical = placement.vertical,
@@ -46,9 +47,9 @@ class Pool final : public Operator {
   std::optional<SlidingWindow> window_;
 };
 
-class Upsample final : public Operator {
+class NearestUpsample final : public Operator {
  public:
-  explicit Upsample(const Attributes& attributes) : factors_(attributes.ints("factors", {})) {
+  explicit NearestUpsample(const Attributes& attributes) : factors_(attributes.ints("factors", {})) {
     check_list("factors", factors_, factors_.size() == 1 ? 1 : 2, 1);
   }
 
@@ -71,6 +72,6 @@ class Upsample final : public Operator {
 }  // namespace
 
 const OperatorSpec kPool{"Pool", 1, 1, make<Pool>};
-const OperatorSpec kUpsample{"Upsample", 1, 1, make<Upsample>};
+const OperatorSpec kNearestUpsample{"NearestUpsample", 1, 1, make<NearestUpsample>};
 
 }  // namespace cleave::oplib

@@ -52,7 +52,8 @@ HWY_FLATTEN void activate(const Activation& activation, MutableRows data, int64_
   with_function(activation, [&](auto function) {
     for (int64_t row = 0; row < rows; ++row) {
       float* values = data.row(row);
-      for_each_vector(columns, [&](int64_t i, auto lanes) { lanes.store(function(lanes.load(values + i)), values + i); });
+      for_each_vector(columns,
+                      [&](int64_t i, auto lanes) { lanes.store(function(lanes.load(values + i)), values + i); });
     }
   });
 }

@@ -21,7 +21,8 @@ class Patches {
     const int64_t width = work_.horizontal.outputs;
     const int64_t height = work_.vertical.outputs;
     const int64_t first_tap = depths.begin / input_.channels;
-    const Tap start{first_tap / work_.horizontal.size, first_tap % work_.horizontal.size, depths.begin % input_.channels};
+    const Tap start{first_tap / work_.horizontal.size, first_tap % work_.horizontal.size,
+                    depths.begin % input_.channels};
     Pixel pixel{rows.begin / width / height, rows.begin / width % height, rows.begin % width};
     for (int64_t row = 0; row < rows.size(); ++row) {
       gather(pixel, start, depths.size(), buffer.row(row));
@@ -106,7 +107,8 @@ void convolve(const Convolution& work, const Threads& threads) {
                        .epilogue = work.epilogue,
                        .output = work.output};
   const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;
-  if (product.depth == 0 || (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
+  if (product.depth == 0 ||
+      (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
     linear(product, threads);
   } else {
     multiply(product, Patches(work), threads);

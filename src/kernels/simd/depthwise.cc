@@ -66,7 +66,8 @@ class RowConvolver {
       for (int64_t pixel = 0; pixel < kPixels; ++pixel) {
         if (pixel == count) break;
         const int64_t at = pixel * channels + channel;
-        if (epilogue.residual != nullptr) sums[pixel] = hn::Add(sums[pixel], lanes.load(epilogue.residual + offset + at));
+        if (epilogue.residual != nullptr)
+          sums[pixel] = hn::Add(sums[pixel], lanes.load(epilogue.residual + offset + at));
         lanes.store(clamp(sums[pixel], bounds.low, bounds.high), output + at);
       }
     });

@@ -26,9 +26,9 @@ struct Blocking {
 bool buffers_sums(const Linear& work) { return work.gate_weights != nullptr || work.columns % kPanel != 0; }
 
 Blocking choose_blocking(const Linear& work, const Threads& threads) {
-  const int64_t left_floats = machine().level2_floats * tune("L2P", 50) / 100;
+  const int64_t left_floats = machine().level2_floats / 2;
   // Few rows fit the cache at any depth, and the weights then stream through in the order in which they are stored.
-  const int64_t deepest = std::max(tune("KC", 512), left_floats / 2 / work.rows);
+  const int64_t deepest = std::max(int64_t{512}, left_floats / 2 / work.rows);
   Blocking blocking;
   blocking.depth_blocks = std::max<int64_t>(ceil_div(work.depth, deepest), 1);
   const int64_t depth = std::max(ceil_div(work.depth, blocking.depth_blocks), 2 * kFinishedColumns);
@@ -49,7 +49,7 @@ Blocking choose_blocking(const Linear& work, const Threads& threads) {
   while (!is_enough(blocking.row_blocks * blocking.column_blocks)) {
     const bool can_split_rows = blocking.row_blocks < row_tiles;
     const bool can_split_columns = blocking.column_blocks < column_tiles;
-    const bool is_tall = work.rows / blocking.row_blocks > tune("TALL", 100) * work.columns / blocking.column_blocks / 100;
+    const bool is_tall = work.rows / blocking.row_blocks > work.columns / blocking.column_blocks;
     if (can_split_rows && (is_tall || !can_split_columns)) {
       ++blocking.row_blocks;
     } else if (can_split_columns) {
@@ -79,8 +79,8 @@ class OutputBlock {
     for (int64_t column = columns_.begin; column < columns_.end; column += kTileColumns) {
       const int64_t end = std::min(column + kTileColumns, columns_.end);
       const bool is_last_strip = end == columns_.end;
-      const Lookahead next_strip = is_last_strip ? lookahead(work_.weights, columns_.begin, next_depths)
-                                                 : lookahead(work_.weights, end, depths);
+      const Lookahead next_strip =
+          is_last_strip ? lookahead(work_.weights, columns_.begin, next_depths) : lookahead(work_.weights, end, depths);
       BlockProduct product{.rows = rows_.size(),
                            .depth = depths.size(),
                            .panels = ceil_div(end - column, kPanel),
@@ -109,7 +109,9 @@ class OutputBlock {
     return {next.data, depths.size(), std::min(kTilePanels, ceil_div(columns_.end - column, kPanel)), next.stride};
   }
 
-  MutableRows output(int64_t column) const { return MutableRows{work_.output, work_.columns}.from(rows_.begin, column); }
+  MutableRows output(int64_t column) const {
+    return MutableRows{work_.output, work_.columns}.from(rows_.begin, column);
+  }
   Rows residual(int64_t column) const { return Rows{work_.epilogue.residual, work_.columns}.from(rows_.begin, column); }
   MutableRows buffer(const Scratch& sums, int64_t column) const {
     return {sums.data() + column - columns_.begin, buffer_stride_};
@@ -218,7 +220,7 @@ void multiply(const Linear& work, RowSource source, const Threads& threads) {
 void linear(const Linear& work, const Threads& threads) {
   const auto source = [&](Range rows, Range depths, MutableRows buffer) -> Rows {
     const Rows block = Rows{work.input, work.depth}.from(rows.begin, depths.begin);
-    if (work.columns <= kTileColumns || !(tune("PACK", 0) || crowds_the_cache(work.depth, depths.size()))) return block;
+    if (work.columns <= kTileColumns || !crowds_the_cache(work.depth, depths.size())) return block;
     for (int64_t row = 0; row < rows.size(); ++row) copy_floats(block.row(row), depths.size(), buffer.row(row));
     return {buffer.data, buffer.stride};
   };

@@ -95,12 +95,14 @@ void write_affine(const GroupStatistics& work, int64_t image, const Moments* mom
 void find_group_statistics(const GroupStatistics& work, const Threads& threads) {
   const Images& input = work.input;
   const int64_t pixels = input.height * input.width;
-  const int64_t parts = std::clamp<int64_t>(std::min(pixels * input.channels / kSmallestPartFloats, pixels / kChunkPixels), 1, kMostParts);
+  const int64_t parts = std::clamp<int64_t>(
+      std::min(pixels * input.channels / kSmallestPartFloats, pixels / kChunkPixels), 1, kMostParts);
   std::vector<Moments> moments(input.batch * parts * input.channels);
   threads.for_ranges(input.batch * parts, pixels / parts * input.channels / 2, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) {
       const Range part = part_of(pixels, parts, item % parts);
-      measure(input.pixel(item / parts, 0, part.begin), part.size(), input.channels, moments.data() + item * input.channels);
+      measure(input.pixel(item / parts, 0, part.begin), part.size(), input.channels,
+              moments.data() + item * input.channels);
     }
   });
   for (int64_t image = 0; image < input.batch; ++image) {

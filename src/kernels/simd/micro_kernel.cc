@@ -50,7 +50,8 @@ class Tile {
   HWY_INLINE void step(Rows left, Rows panels) {
     std::array<Vector, kVectors> right;
     CLEAVE_UNROLL
-    for (int64_t v = 0; v < kVectors; ++v) right[v] = load(panels.row(v / kVectorsPerPanel) + v % kVectorsPerPanel * kLanes);
+    for (int64_t v = 0; v < kVectors; ++v)
+      right[v] = load(panels.row(v / kVectorsPerPanel) + v % kVectorsPerPanel * kLanes);
     CLEAVE_UNROLL
     for (int64_t row = 0; row < kRows; ++row) {
       const Vector factor = splat(*left.row(row));
@@ -116,7 +117,8 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, 
     _Pragma("GCC unroll 1") for (; remaining > 0; --remaining) step();
 
     if (addend.data != nullptr) {
-      tile.for_each_sum([&](Vector& sum, int64_t row, int64_t column) { sum = hn::Add(sum, load(addend.row(row) + column)); });
+      tile.for_each_sum(
+          [&](Vector& sum, int64_t row, int64_t column) { sum = hn::Add(sum, load(addend.row(row) + column)); });
     }
     if (clamps) tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = clamp(sum, bounds.low, bounds.high); });
     tile.for_each_sum([&](Vector& sum, int64_t row, int64_t column) { store(sum, sums.row(row) + column); });
@@ -126,7 +128,8 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, 
 using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, int64_t, Prefetchers&);
 
 template <int64_t... kIndices>
-constexpr std::array<TileFunction, sizeof...(kIndices)> list_tiles(std::integer_sequence<int64_t, kIndices...> /*all*/) {
+constexpr std::array<TileFunction, sizeof...(kIndices)> list_tiles(
+    std::integer_sequence<int64_t, kIndices...> /*all*/) {
   return {multiply_tiles<kIndices / kTilePanels + 1, kIndices % kTilePanels + 1>...};
 }
 
@@ -149,7 +152,8 @@ void multiply_block(const BlockProduct& product) {
   for (int64_t panel = 0; panel < product.panels; panel += kTilePanels) {
     const int64_t width = std::min(kTilePanels, product.panels - panel);
     tile_function(height, width)(product, 0, tall_tiles, panel, prefetchers);
-    if (short_tiles > 0) tile_function(height - 1, width)(product, tall_tiles * height, short_tiles, panel, prefetchers);
+    if (short_tiles > 0)
+      tile_function(height - 1, width)(product, tall_tiles * height, short_tiles, panel, prefetchers);
   }
 }
 

@@ -39,9 +39,11 @@ HWY_FLATTEN void pool_pixel(const Pooling& work, int64_t pixel, Range channels) 
     for_each_vector(channels.size(), [&](int64_t i, auto lanes) {
       Vector total = splat(start);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const float* first = input.pixel(image, work.vertical.position(y, row), work.horizontal.position(x, columns.begin));
+        const float* first =
+            input.pixel(image, work.vertical.position(y, row), work.horizontal.position(x, columns.begin));
         Vector part = splat(start);
-        for (int64_t tap = 0; tap < columns.size(); ++tap) part = combine(part, lanes.load(first + tap * step + channels.begin + i));
+        for (int64_t tap = 0; tap < columns.size(); ++tap)
+          part = combine(part, lanes.load(first + tap * step + channels.begin + i));
         total = combine(total, part);
       }
       lanes.store(divisor == 1 ? total : hn::Div(total, splat(divisor)), output + i);
@@ -51,9 +53,9 @@ HWY_FLATTEN void pool_pixel(const Pooling& work, int64_t pixel, Range channels) 
     reduce(std::numeric_limits<float>::lowest(), [](Vector best, Vector value) { return at_least(best, value); }, 1);
     return;
   }
-  const int64_t count = work.kind == Pooling::kAverage
-                            ? rows.size() * columns.size()
-                            : padded_tap_count(work.vertical, y, input.height) * padded_tap_count(work.horizontal, x, input.width);
+  const int64_t count = work.kind == Pooling::kAverage ? rows.size() * columns.size()
+                                                       : padded_tap_count(work.vertical, y, input.height) *
+                                                             padded_tap_count(work.horizontal, x, input.width);
   reduce(0, [](Vector sum, Vector value) { return hn::Add(sum, value); }, static_cast<float>(count));
 }
 
@@ -63,7 +65,8 @@ void pool(const Pooling& work, const Threads& threads) {
   const int64_t channels = work.input.channels;
   const int64_t parts = ceil_div(channels, kChannelsPerItem);
   const int64_t pixels = work.input.batch * work.vertical.outputs * work.horizontal.outputs;
-  const int64_t taps = std::min(work.vertical.size, work.input.height) * std::min(work.horizontal.size, work.input.width);
+  const int64_t taps =
+      std::min(work.vertical.size, work.input.height) * std::min(work.horizontal.size, work.input.width);
   threads.for_ranges(pixels * parts, 2 * taps * ceil_div(channels / parts, kLanes), [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) {
       pool_pixel(work, item / parts, part_of(channels, parts, item % parts, kLineFloats));
@@ -79,7 +82,8 @@ void upsample(const Upsampling& work, const Threads& threads) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for (int64_t x = 0; x < input.width; ++x) {
         const float* from = input.pixel(0, row / work.vertical_factor, x);
-        for (int64_t copy = 0; copy < work.horizontal_factor; ++copy, to += input.channels) copy_floats(from, input.channels, to);
+        for (int64_t copy = 0; copy < work.horizontal_factor; ++copy, to += input.channels)
+          copy_floats(from, input.channels, to);
       }
     }
   });

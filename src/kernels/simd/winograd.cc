@@ -24,12 +24,12 @@ Plan choose_plan(const Convolution& work, const Threads& threads) {
   const int64_t tiles = TileGrid(work).count;
   const int64_t channels = work.input.channels;
   Plan plan;
-  plan.transforms_weights_first = tiles >= tune("WMIN", 192) && 36 * channels * work.output_channels <= tune("WPRE", 2500000);
-  const int64_t block_tiles = plan.transforms_weights_first ? tune("TP", 24) : tune("TF", 72);
+  plan.transforms_weights_first = tiles >= int64_t{192} && 36 * channels * work.output_channels <= int64_t{2500000};
+  const int64_t block_tiles = plan.transforms_weights_first ? int64_t{24} : int64_t{72};
   plan.tile_blocks = ceil_div(tiles, block_tiles);
-  const int64_t deepest = plan.transforms_weights_first ? tune("DP", 256) : tune("DF", 128);
+  const int64_t deepest = plan.transforms_weights_first ? int64_t{256} : int64_t{128};
   plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), kLineFloats);
-  plan.strip_width = std::max(kTileColumns, plan.transforms_weights_first ? tune("SP", 64) : tune("SF", 32));
+  plan.strip_width = std::max(kTileColumns, plan.transforms_weights_first ? int64_t{64} : int64_t{32});
   plan.shares_blocks = plan.tile_blocks < 4 * threads.width();
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
   return plan;
@@ -111,7 +111,8 @@ class Winograd {
   Rows taps_of(const Part& part, int64_t panel) const {
     const int64_t tap_stride = work_.input.channels * kPanel;
     const int64_t first_panel = part.outputs.begin / kPanel;
-    return {work_.weights + (first_panel + panel) * kTaps * kTaps * tap_stride + part.inputs.begin * kPanel, tap_stride};
+    return {work_.weights + (first_panel + panel) * kTaps * kTaps * tap_stride + part.inputs.begin * kPanel,
+            tap_stride};
   }
 
   float* stored_weights(int64_t part_index, int64_t row) const {
@@ -122,7 +123,8 @@ class Winograd {
   void transform_part(const Part& part, int64_t row, float* to) const {
     const int64_t panel_floats = part.inputs.size() * kPanel;
     for (int64_t panel = 0; panel < part.panels(); ++panel) {
-      transform_weights<Scheme>(row, taps_of(part, panel), panel_floats, {to + panel * panel_floats, weight_point_stride_});
+      transform_weights<Scheme>(row, taps_of(part, panel), panel_floats,
+                                {to + panel * panel_floats, weight_point_stride_});
     }
   }
 
@@ -144,7 +146,8 @@ class Winograd {
     const Range channels = part(strip * depth_blocks_).outputs;
     for (int64_t row = 0; row < tiles.size(); ++row) {
       if (row + 1 < tiles.size()) prefetch_tile(grid_.place(tiles.begin + row + 1), channels);
-      transform_output<Scheme>(work_, grid_.place(tiles.begin + row), channels, {sums.data() + row * plan_.strip_width, sum_point_stride});
+      transform_output<Scheme>(work_, grid_.place(tiles.begin + row), channels,
+                               {sums.data() + row * plan_.strip_width, sum_point_stride});
     }
   }
 
@@ -173,17 +176,18 @@ class Winograd {
       float* row_weights = plan_.transforms_weights_first ? stored_weights(index, row) : fresh_row.data();
       if (!plan_.transforms_weights_first && point % kPoints == 0) transform_part(weights, row, row_weights);
 
-      BlockProduct product{.rows = tiles,
-                           .depth = weights.inputs.size(),
-                           .panels = weights.panels(),
-                           .left = {inputs.row(block, 0) + point * inputs.point_stride, plan_.block_depth},
-                           .right = {row_weights + point % kPoints * weight_point_stride_, weights.inputs.size() * kPanel},
-                           .sums = {sums.row(point), plan_.strip_width}};
+      BlockProduct product{
+          .rows = tiles,
+          .depth = weights.inputs.size(),
+          .panels = weights.panels(),
+          .left = {inputs.row(block, 0) + point * inputs.point_stride, plan_.block_depth},
+          .right = {row_weights + point % kPoints * weight_point_stride_, weights.inputs.size() * kPanel},
+          .sums = {sums.row(point), plan_.strip_width}};
       if (block > 0) product.addend = {product.sums.data, product.sums.stride};
-      if (pf_ & 1) product.next_left = {product.left.data + inputs.point_stride, inputs.point_stride / kLineFloats};
-      if (pf_ & 2) product.next_right = plan_.transforms_weights_first
-                               ? Lookahead{product.right.data + weight_point_stride_, weight_point_stride_ / kLineFloats}
-                               : taps_to_fetch(next, point);
+      product.next_left = {product.left.data + inputs.point_stride, inputs.point_stride / kLineFloats};
+      product.next_right = plan_.transforms_weights_first ? Lookahead{product.right.data + weight_point_stride_,
+                                                                      weight_point_stride_ / kLineFloats}
+                                                          : taps_to_fetch(next, point);
       multiply_block(product);
     }
   }
@@ -195,11 +199,11 @@ class Winograd {
   int64_t depth_blocks_;
   int64_t weight_point_stride_;
   Scratch all_weights_;
-  int64_t pf_ = tune("PF", 3);
 };
 
 bool is_dense_3x3(const Convolution& work, const Window& window) {
-  return window.size == kTaps && window.stride == 1 && window.dilation == 1 && (!work.upsamples || window.pad_before == 1);
+  return window.size == kTaps && window.stride == 1 && window.dilation == 1 &&
+         (!work.upsamples || window.pad_before == 1);
 }
 
 }  // namespace

@@ -43,12 +43,9 @@ struct PlainScheme {
     const Vector odd_a = mul_add(-kB2, d[1], d[3]);
     const Vector even_b = mul_add(-kA2, d[2], d[4]);
     const Vector odd_b = mul_add(-kA2, d[1], d[3]);
-    return {mul_add(-(kA2 + kB2), d[2], hn::Add(d[0], d[4])),
-            mul_add(kA, odd_a, even_a),
-            hn::NegMulAdd(splat(kA), odd_a, even_a),
-            mul_add(kB, odd_b, even_b),
-            hn::NegMulAdd(splat(kB), odd_b, even_b),
-            mul_add(-(kA2 + kB2), d[3], hn::Add(d[1], d[5]))};
+    return {mul_add(-(kA2 + kB2), d[2], hn::Add(d[0], d[4])), mul_add(kA, odd_a, even_a),
+            hn::NegMulAdd(splat(kA), odd_a, even_a),          mul_add(kB, odd_b, even_b),
+            hn::NegMulAdd(splat(kB), odd_b, even_b),          mul_add(-(kA2 + kB2), d[3], hn::Add(d[1], d[5]))};
   }
 
   static HWY_INLINE Vectors<kPoints> transform_weights(const Vectors<kTaps>& g) {

@@ -46,10 +46,14 @@ template <class Scheme>
 class InputTransform {
  public:
   InputTransform(const Convolution& work, const TransformedTiles& result)
-      : work_(work), result_(result), pixel_stride_(spread_stride(work.input.channels)), ring_(kSpan * kSpan * pixel_stride_) {
+      : work_(work),
+        result_(result),
+        pixel_stride_(spread_stride(work.input.channels)),
+        ring_(kSpan * kSpan * pixel_stride_) {
     // Lanes past the last channel are transformed too, though never multiplied. Denormals there would be slow.
     for (int64_t pixel = 0; pixel < kSpan * kSpan; ++pixel) {
-      std::fill_n(ring_.data() + pixel * pixel_stride_ + work.input.channels, pixel_stride_ - work.input.channels, 0.0F);
+      std::fill_n(ring_.data() + pixel * pixel_stride_ + work.input.channels, pixel_stride_ - work.input.channels,
+                  0.0F);
     }
   }
 
@@ -85,7 +89,8 @@ class InputTransform {
         }
         const float* from = input.pixel(place.image, y, x);
         // The same pixel of the next tile. The hardware's prefetcher does not keep up with so many short runs.
-        for (int64_t i = 0; i < input.channels; i += kLineFloats) prefetch(from + Scheme::kAdvance * input.channels + i);
+        for (int64_t i = 0; i < input.channels; i += kLineFloats)
+          prefetch(from + Scheme::kAdvance * input.channels + i);
         read_channels(work_.prologue, place.image * input.channels, from, input.channels, to);
       }
     }
@@ -103,7 +108,8 @@ class InputTransform {
         std::array<Vectors<kSpan>, kPoints> halfway;
         CLEAVE_UNROLL
         for (int64_t x = 0; x < kSpan; ++x) {
-          const Vectors<kPoints> points = Scheme::transform_input(load_vectors<kSpan>(columns[x].data + first + channel, pixel_stride));
+          const Vectors<kPoints> points =
+              Scheme::transform_input(load_vectors<kSpan>(columns[x].data + first + channel, pixel_stride));
           CLEAVE_UNROLL
           for (int64_t y = 0; y < kPoints; ++y) halfway[y][x] = points[y];
         }
@@ -150,7 +156,8 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
   const int64_t width = std::min(kTileSide, work.horizontal.outputs - place.x * kTileSide);
   const int64_t pixel_stride = work.output_channels;
   const int64_t row_stride = work.horizontal.outputs * pixel_stride;
-  const int64_t corner = (place.image * work.vertical.outputs + place.y * kTileSide) * row_stride + place.x * kTileSide * pixel_stride + channels.begin;
+  const int64_t corner = (place.image * work.vertical.outputs + place.y * kTileSide) * row_stride +
+                         place.x * kTileSide * pixel_stride + channels.begin;
   const SplitActivation activation(work.epilogue.activation);
   const Bounds bounds = activation.bounds;
   const float* biases = work.epilogue.bias;
@@ -161,7 +168,8 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
     std::array<Vectors<kPoints>, kTileSide> halfway;
     CLEAVE_UNROLL
     for (int64_t x = 0; x < kPoints; ++x) {
-      const Vectors<kTileSide> pixels = Scheme::transform_output(load_vectors<kPoints>(sums.row(x) + channel, kPoints * sums.stride));
+      const Vectors<kTileSide> pixels =
+          Scheme::transform_output(load_vectors<kPoints>(sums.row(x) + channel, kPoints * sums.stride));
       CLEAVE_UNROLL
       for (int64_t y = 0; y < kTileSide; ++y) halfway[y][x] = pixels[y];
     }

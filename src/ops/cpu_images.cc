@@ -1,0 +1,86 @@
+// The `ai.cleave` operators that keep images channels-last between convolutions.
+#include "ops/cpu_ops.h"
+#include "ops/cpu_parts.h"
+#include "ops/inference.h"
+#include "ops/window.h"
+
+namespace cleave {
+namespace {
+
+Values decompose_group_norm(const Node& node, Builder& builder) {
+  const int64_t rank = node.input(0)->rank();
+  Value* normed = add_group_norm(builder, node, 1, "", add_channels_first(builder, node.input(0), rank));
+  return {add_channels_last(builder, normed, rank)};
+}
+
+bool is_global(const Attributes& attributes) { return !attributes.has("kernel_shape"); }
+
+void normalise_pool(const Node& /*node*/, Attributes& attributes) {
+  if (!is_global(attributes)) normalise_window(attributes);
+}
+
+Types infer_pool(const Node& node) {
+  const Attributes& attributes = node.attributes();
+  if (!is_global(attributes)) {
+    const int64_t rank = std::ssize(attributes.ints("kernel_shape")) + 2;
+    return with_shape(node, slide_window(attributes, input_shape_of_rank(node, rank)));
+  }
+  std::optional<Shape> shape = node.input(0)->type().shape;
+  for (size_t axis = 1; shape && axis + 1 < shape->size(); ++axis) (*shape)[axis] = 1;
+  return with_shape(node, shape);
+}
+
+Values decompose_pool(const Node& node, Builder& builder) {
+  const Attributes& attributes = node.attributes();
+  const bool is_max = attributes.text("mode") == "max";
+  const int64_t rank = node.output()->rank();
+  Value* x = add_channels_first(builder, node.input(0), rank);
+  if (is_global(attributes)) {
+    return {add_channels_last(builder, builder.add(is_max ? op::GlobalMaxPool : op::GlobalAveragePool, {x}), rank)};
+  }
+  Attributes settings = window_of(attributes).with({{"ceil_mode", attributes.integer("ceil_mode")}});
+  if (!is_max) settings.set({"count_include_pad", attributes.integer("count_include_pad")});
+  return {add_channels_last(builder, builder.add(is_max ? op::MaxPool : op::AveragePool, {x}, settings), rank)};
+}
+
+Types infer_upsample(const Node& node) {
+  const Ints& factors = node.attributes().ints("factors");
+  Shape shape = input_shape_of_rank(node, std::ssize(factors) + 2);
+  for (size_t axis = 0; axis < factors.size(); ++axis) shape[axis + 1] = shape[axis + 1] * factors[axis];
+  return with_shape(node, shape);
+}
+
+Values decompose_upsample(const Node& node, Builder& builder) {
+  const Ints& factors = node.attributes().ints("factors");
+  const int64_t rank = std::ssize(factors) + 2;
+  Value* large = add_nearest_upsampling(builder, add_channels_first(builder, node.input(0), rank), factors);
+  return {add_channels_last(builder, large, rank)};
+}
+
+}  // namespace
+
+const OpDef op::GroupNorm{.name = "GroupNorm",
+                          .domain = kCleaveDomain,
+                          .min_inputs = 3,
+                          .max_inputs = 4,
+                          .defaults = {{"activation", "none"}, {"epsilon", 1e-5}},
+                          .infer = infer_like_input,
+                          .decompose = decompose_group_norm};
+
+const OpDef op::Pool{.name = "Pool",
+                     .domain = kCleaveDomain,
+                     .min_inputs = 1,
+                     .max_inputs = 1,
+                     .defaults = {{"ceil_mode", 0}, {"count_include_pad", 0}},
+                     .normalise = normalise_pool,
+                     .infer = infer_pool,
+                     .decompose = decompose_pool};
+
+const OpDef op::NearestUpsample{.name = "NearestUpsample",
+                                .domain = kCleaveDomain,
+                                .min_inputs = 1,
+                                .max_inputs = 1,
+                                .infer = infer_upsample,
+                                .decompose = decompose_upsample};
+
+}  // namespace cleave

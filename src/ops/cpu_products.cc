@@ -1,0 +1,148 @@
+// The `ai.cleave` operators with packed weights. Their bodies unpack them, which a runtime folds when it loads.
+#include "ops/cpu_ops.h"
+#include "ops/cpu_parts.h"
+#include "ops/inference.h"
+#include "ops/window.h"
+
+namespace cleave {
+namespace {
+
+int64_t rank_of_images(const Node& node) { return std::ssize(node.attributes().ints("kernel_shape")) + 2; }
+
+// Drops the zeros that fill the last panel.
+Value* without_padding(const Node& node, Builder& builder, Value* weights, int64_t axis) {
+  const int64_t channels = node.attributes().integer("channels");
+  if (channels % kPanelWidth == 0) return weights;
+  return builder.add(op::Slice, {weights, builder.ints({0}), builder.ints({channels}), builder.ints({axis})});
+}
+
+Value* add_if_present(Builder& builder, Value* sum, Value* operand) {
+  return operand != nullptr ? builder.add(op::Add, {sum, operand}) : sum;
+}
+
+Types infer_linear(const Node& node) {
+  std::optional<Shape> shape = node.input(0)->type().shape;
+  if (shape && shape->empty()) fail("the input is a scalar");
+  if (shape) shape->back() = node.attributes().integer("channels");
+  return with_shape(node, shape);
+}
+
+Dim linear_flops(const Node& node) {
+  const int64_t products = node.input(slot::kGateWeights) != nullptr ? 2 : 1;
+  return 2 * products * product(node.output()->shape()) * node.input(0)->dim(-1);
+}
+
+Values decompose_linear(const Node& node, Builder& builder) {
+  const auto project = [&](size_t weights, size_t bias) {
+    Value* by_row = builder.add(op::Transpose, {node.input(weights)}, {{"perm", Ints{1, 0, 2}}});
+    Value* matrix = without_padding(node, builder, builder.add(op::Flatten, {by_row}), 1);
+    return add_if_present(builder, builder.add(op::MatMul, {node.input(0), matrix}), node.input(bias));
+  };
+  Value* value = project(slot::kWeights, slot::kBias);
+  Value* residual = node.input(slot::kResidual);
+  if (node.input(slot::kGateWeights) == nullptr) {
+    return {add_activation(builder, node.attributes(), "", add_if_present(builder, value, residual))};
+  }
+  Value* gate = add_activation(builder, node.attributes(), "", project(slot::kGateWeights, slot::kGateBias));
+  return {add_if_present(builder, builder.add(op::Mul, {value, gate}), residual)};
+}
+
+void normalise_convolution(const Node& /*node*/, Attributes& attributes) { normalise_window(attributes); }
+
+Types infer_convolution(const Node& node) {
+  Shape shape = input_shape_of_rank(node, rank_of_images(node));
+  for (size_t axis = 1; axis + 1 < shape.size(); ++axis)
+    shape[axis] = shape[axis] * node.attributes().integer("upsample");
+  shape.back() = node.attributes().integer("channels");
+  return with_shape(node, slide_window(node.attributes(), shape));
+}
+
+Types infer_depthwise(const Node& node) {
+  return with_shape(node, slide_window(node.attributes(), input_shape_of_rank(node, rank_of_images(node))));
+}
+
+Dim depthwise_flops(const Node& node) {
+  return 2 * product(node.output()->shape()) * product(node.attributes().ints("kernel_shape"));
+}
+
+Dim convolution_flops(const Node& node) { return depthwise_flops(node) * node.input(0)->dim(-1); }
+
+// All of it is channels-first, so that a runtime can cancel the Transposes between two bodies and fuse what is left.
+Values convolve_and_finish(const Node& node, Builder& builder, Value* x, Value* weights, int64_t groups) {
+  const int64_t rank = rank_of_images(node);
+  const Attributes settings = window_of(node.attributes()).with({{"group", groups}});
+  Value* sum = builder.add(op::Conv, {x, weights, node.input(slot::kBias)}, settings);
+  if (Value* residual = node.input(slot::kResidual)) {
+    sum = builder.add(op::Add, {sum, add_channels_first(builder, residual, rank)});
+  }
+  return {add_channels_last(builder, add_activation(builder, node.attributes(), "", sum), rank)};
+}
+
+// [panels, taps..., inputs, 16] to [outputs, inputs, taps...]
+Value* unpack_convolution(const Node& node, Builder& builder) {
+  Value* packed = node.input(slot::kWeights);
+  const int64_t rank = rank_of_images(node);
+  Ints perm{0, rank, rank - 1};
+  Ints shape{-1, packed->dim(-2).constant().value_or(0)};
+  if (shape.back() == 0) fail("the weights are {}, expected a fixed number of input channels", packed->type());
+  for (int64_t axis = 1; axis < rank - 1; ++axis) {
+    perm.push_back(axis);
+    shape.push_back(node.attributes().ints("kernel_shape")[axis - 1]);
+  }
+  Value* by_output = builder.add(op::Transpose, {packed}, {{"perm", perm}});
+  return without_padding(node, builder, builder.add(op::Reshape, {by_output, builder.ints(shape)}), 0);
+}
+
+Values decompose_convolution(const Node& node, Builder& builder) {
+  const int64_t rank = rank_of_images(node);
+  Value* x = add_channels_first(builder, node.input(0), rank);
+  if (node.input(slot::kNormGain) != nullptr) x = add_group_norm(builder, node, slot::kNormGain, "norm_", x);
+  const int64_t factor = node.attributes().integer("upsample");
+  if (factor != 1) x = add_nearest_upsampling(builder, x, Ints(rank - 2, factor));
+  return convolve_and_finish(node, builder, x, unpack_convolution(node, builder), 1);
+}
+
+Values decompose_depthwise(const Node& node, Builder& builder) {
+  const int64_t rank = rank_of_images(node);
+  Value* by_tap = node.input(slot::kWeights);
+  const auto channels = by_tap->dim(-1).constant();
+  if (!channels) fail("the weights are {}, expected a fixed number of channels", by_tap->type());
+  Ints perm = iota(-1, rank - 2);
+  perm.front() = rank - 2;
+  Value* weights =
+      builder.add(op::Unsqueeze, {builder.add(op::Transpose, {by_tap}, {{"perm", perm}}), builder.ints({1})});
+  return convolve_and_finish(node, builder, add_channels_first(builder, node.input(0), rank), weights, *channels);
+}
+
+}  // namespace
+
+const OpDef op::Linear{.name = "Linear",
+                       .domain = kCleaveDomain,
+                       .min_inputs = 2,
+                       .max_inputs = 6,
+                       .defaults = {{"activation", "none"}},
+                       .infer = infer_linear,
+                       .flops = linear_flops,
+                       .decompose = decompose_linear};
+
+const OpDef op::Convolution{.name = "Convolution",
+                            .domain = kCleaveDomain,
+                            .min_inputs = 2,
+                            .max_inputs = 7,
+                            .defaults = {{"activation", "none"}, {"upsample", 1}},
+                            .normalise = normalise_convolution,
+                            .infer = infer_convolution,
+                            .flops = convolution_flops,
+                            .decompose = decompose_convolution};
+
+const OpDef op::DepthwiseConvolution{.name = "DepthwiseConvolution",
+                                     .domain = kCleaveDomain,
+                                     .min_inputs = 2,
+                                     .max_inputs = 4,
+                                     .defaults = {{"activation", "none"}},
+                                     .normalise = normalise_convolution,
+                                     .infer = infer_depthwise,
+                                     .flops = depthwise_flops,
+                                     .decompose = decompose_depthwise};
+
+}  // namespace cleave

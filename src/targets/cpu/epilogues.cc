@@ -1,0 +1,109 @@
+// What follows one of our operators joins it, in the order in which the kernels work: bias, residual, activation.
+#include <algorithm>
+
+#include "rules/canonical/operands.h"
+#include "targets/cpu/families.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+// Null unless the value comes from an operator with a bias and a residual.
+const Node* product_before(const Value* value) {
+  const Node* node = value->producer();
+  const bool has_epilogue =
+      node != nullptr && is_one_of(*node, {&op::Linear, &op::Convolution, &op::DepthwiseConvolution});
+  return has_epilogue ? node : nullptr;
+}
+
+bool is_gated(const Node& node) { return node.is(op::Linear) && node.input(slot::kGateWeights) != nullptr; }
+
+// A float32 constant that varies only along the last axis of `result` and does not widen it, as a vector.
+std::optional<Tensor> as_bias(const Value* operand, const Value* result) {
+  const Tensor* tensor = operand->constant();
+  if (tensor == nullptr || !result->has_shape() || tensor->rank() > result->rank()) return std::nullopt;
+  const auto channels = result->dim(-1).constant();
+  if (!channels) return std::nullopt;
+  if (tensor->count() != 1 && (tensor->count() != *channels || tensor->shape().back() != *channels))
+    return std::nullopt;
+  return broadcast_to(tensor->reshaped({tensor->count()}), {*channels});
+}
+
+// Product(x, w, b) + constant by channel  =>  Product(x, w, b + constant)
+Outcome fuse_bias(const Node& root, Patch& patch) {
+  const size_t side = root.input(0)->constant() != nullptr ? 1 : 0;
+  const Node* product = product_before(root.input(side));
+  if (product == nullptr) return no_match();
+  auto bias = as_bias(root.input(1 - side), product->output());
+  if (!bias) return no_match();
+  if (has_activation(*product) || is_gated(*product)) return decline("the bias is added before the activation");
+  if (const Value* own = product->input(slot::kBias)) {
+    if (own->constant() == nullptr) return decline("the bias that is there is not constant");
+    bias = added(*own->constant(), *bias);
+  }
+  patch.consume(*product);
+  return patch.replace(root,
+                       patch.add_like(*product, inputs_with(*product, slot::kBias, patch.constant(*bias))).output());
+}
+
+std::string why_no_residual(const Node& product, const Value* residual) {
+  if (!product.output()->has_one_use()) return format("the result of {} is used outside the sum", product.describe());
+  if (product.input(slot::kResidual) != nullptr) return "it has a residual already";
+  if (has_activation(product) && !is_gated(product)) return "the residual is added before the activation";
+  if (have_same_shape(product.output(), residual)) return "";
+  return format("{} is not known to be {}", residual->type(), product.output()->type());
+}
+
+// Product(x) + y  =>  Product(x, residual = y)
+Outcome fuse_residual(const Node& root, Patch& patch) {
+  Outcome outcome = no_match();
+  for (const size_t side : {1, 0}) {
+    const Node* product = product_before(root.input(side));
+    if (product == nullptr) continue;
+    Value* residual = root.input(1 - side);
+    if (const std::string reason = why_no_residual(*product, residual); !reason.empty()) {
+      outcome = decline("{}", reason);
+      continue;
+    }
+    patch.consume(*product);
+    return patch.replace(root, patch.add_like(*product, inputs_with(*product, slot::kResidual, residual)).output());
+  }
+  return outcome;
+}
+
+// activation(Operator(x))  =>  Operator<activation>(x)
+Outcome fuse_activation(const Node& root, Patch& patch) {
+  const Node* before = root.input(0)->produced_by(op::GroupNorm);
+  if (before == nullptr) before = product_before(root.input(0));
+  if (before == nullptr) return no_match();
+  const auto activation = as_activation(root);
+  if (!activation) return decline("its parameters are not constant");
+  if (has_activation(*before) || is_gated(*before)) return decline("it has an activation already");
+  patch.consume(*before);
+  return patch.replace(root, patch.add(before->op(), before->inputs(), before->attributes().with(*activation)));
+}
+
+}  // namespace
+
+Values inputs_with(const Node& node, size_t index, Value* value) {
+  Values inputs = node.inputs();
+  inputs.resize(std::max(inputs.size(), index + 1));
+  inputs[index] = value;
+  return inputs;
+}
+
+bool has_activation(const Node& node) { return node.attributes().text("activation") != "none"; }
+
+Rules epilogue_rules() {
+  return {
+      {"fuse-bias", "a constant for each channel joins the kernel before it", {&op::Add}, fuse_bias, true},
+      {"fuse-residual", "a sum with a value of the same shape joins the kernel before it", {&op::Add}, fuse_residual},
+      {"fuse-activation",
+       "an activation joins the kernel before it",
+       {&op::Relu, &op::Clip, &op::LeakyRelu, &op::Sigmoid, &op::HardSigmoid, &op::Tanh, &op::Swish, &op::HardSwish,
+        &op::Gelu},
+       fuse_activation},
+  };
+}
+
+}  // namespace cleave

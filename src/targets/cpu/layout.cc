@@ -1,0 +1,151 @@
+// Grows the channels-last regions, by moving the Transposes that end them towards the outputs.
+//
+// The canonical rules move a Transpose only where that step alone costs nothing. These also move one that has other
+// readers, as at a residual connection, because each of those will be taken into the region in its turn.
+#include <algorithm>
+
+#include "rules/canonical/operands.h"
+#include "rules/canonical/permuting.h"
+#include "rules/canonical/reshaping.h"
+#include "targets/cpu/families.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
+  if (node == nullptr || !node->is(op::Transpose) || !node->attributes().has("perm")) return false;
+  const Ints& perm = node->attributes().ints("perm");
+  return perm.size() >= 3 && perm == permutation(std::ssize(perm));
+}
+
+// Whether one of our image operators lies a short way up, behind operators that have no layout of their own.
+bool comes_from_image_kernel(const Value* value) {
+  constexpr size_t kMostNodes = 64;
+  std::vector<const Node*> nodes{value->producer()};
+  for (size_t next = 0; next < std::min(nodes.size(), kMostNodes); ++next) {
+    const Node* node = nodes[next];
+    if (node == nullptr || node->is(op::Transpose) || node->has(kOpaque)) continue;
+    if (is_one_of(*node,
+                  {&op::Convolution, &op::DepthwiseConvolution, &op::GroupNorm, &op::Pool, &op::NearestUpsample})) {
+      return true;
+    }
+    for (const Value* input : node->inputs()) {
+      if (input == nullptr || input->dtype() != value->dtype() || input->producer() == nullptr) continue;
+      if (std::ranges::find(nodes, input->producer()) == nodes.end()) nodes.push_back(input->producer());
+    }
+  }
+  return false;
+}
+
+// A channels-last copy of the value that is already there when `reader` runs.
+Value* existing_twin(const Value* value, const Node& reader) {
+  for (const Use& use : value->uses()) {
+    if (is_transpose(use.user, to_channels_last) && Graph::is_visible_at(*use.user->output(), reader))
+      return use.user->output();
+  }
+  return nullptr;
+}
+
+// An operand of `reader` in channels-last order, or null if that would take a new Transpose.
+Value* channels_last_operand(Patch& patch, Value* operand, const Node& reader, int64_t rank) {
+  const Ints perm = to_channels_last(rank);
+  if (const Tensor* tensor = operand->constant(); tensor != nullptr && tensor->count() != 1) {
+    return has_whole_byte_elements(tensor->dtype()) ? patch.constant(transposed(with_rank(*tensor, rank), perm))
+                                                    : nullptr;
+  }
+  if (product(operand->shape()) == 1) return operand;
+  if (operand->rank() == rank) {
+    if (is_transpose(operand->producer(), to_channels_first)) return operand->producer()->input(0);
+    if (Value* twin = existing_twin(operand, reader)) return twin;
+  }
+  Shape shape = operand->shape();
+  shape.insert(shape.begin(), rank - operand->rank(), 1);
+  const bool keeps_order = shape[1] == 1 || product(std::span(shape).subspan(2)) == 1;
+  return keeps_order ? add_reshape(patch, operand, pick(shape, perm)) : nullptr;
+}
+
+// f(Transpose(x), y)  =>  Transpose(f(x, y in channels-last order))
+Outcome keep_channels_last(const Node& root, Patch& patch) {
+  if (root.input(0) == nullptr || is_one_of(root, {&op::Softmax, &op::LogSoftmax, &op::Transpose})) return no_match();
+  const auto operands = data_inputs(root);
+  const auto image = std::ranges::find_if(operands, channels_last_source);
+  if (image == operands.end() || !commutes_with_transpose(root, (*image)->rank())) return no_match();
+
+  const int64_t rank = (*image)->rank();
+  Values data;
+  for (Value* operand : operands) {
+    data.push_back(channels_last_operand(patch, operand, root, rank));
+    if (data.back() == nullptr) return decline("{} would need a Transpose of its own", operand->type());
+  }
+  const Node& moved = add_before_transpose(patch, root, data, to_channels_first(rank));
+  const Ints remaining = remaining_permutation(root, to_channels_first(rank));
+  Values results = moved.outputs();
+  if (!std::ranges::is_sorted(remaining)) {
+    for (Value*& result : results) result = patch.add(op::Transpose, {result}, {{"perm", remaining}});
+  }
+  return patch.replace(root, results);
+}
+
+// Shape(Transpose(x))  =>  Gather(Shape(x))
+Outcome read_channels_last_shape(const Node& root, Patch& patch) {
+  Value* source = channels_last_source(root.input(0));
+  if (source == nullptr) return no_match();
+  const Attributes& attributes = root.attributes();
+  const int64_t end = attributes.has("end") ? attributes.integer("end") : source->rank();
+  const Ints axes = pick(to_channels_first(source->rank()), iota(attributes.integer("start"), end));
+  return patch.replace(root, patch.add(op::Gather, {patch.add(op::Shape, {source}), patch.ints(axes)}));
+}
+
+// The Reshape again, on a channels-last input and with its computed target in channels-last order.
+Value* add_computed_reshape(Patch& patch, const Node& reshape, Value* source) {
+  const auto channels = reshape.output()->dim(1).constant();
+  const auto entries = elements_or_unknowns(reshape.input(1));
+  if (!channels || *channels == 0 || !entries) return nullptr;
+  // A 0 copies the size at its own position, which is about to change.
+  if (std::find(entries->begin() + 2, entries->end(), Dim(0)) != entries->end()) return nullptr;
+  Ints kept = to_channels_last(reshape.output()->rank());
+  kept.pop_back();
+  Value* leading = patch.add(op::Gather, {reshape.input(1), patch.ints(kept)});
+  Value* target = patch.add(op::Concat, {leading, patch.ints({*channels})}, {{"axis", 0}});
+  return patch.add_like(reshape, {source, target}).output();
+}
+
+// Reshape(Transpose(x)), which keeps batch and channels  =>  Transpose(Reshape(x))
+Outcome reshape_channels_last(const Node& root, Patch& patch) {
+  Value* source = channels_last_source(root.input(0));
+  const Value* result = root.output();
+  if (source == nullptr || !result->has_shape() || result->rank() < 3) return no_match();
+  if (result->dim(0) != source->dim(0) || result->dim(1) != source->dim(-1))
+    return decline("it changes the batch or the channels");
+
+  Value* reshaped = add_reshape(patch, source, pick(result->shape(), to_channels_last(result->rank())), &root);
+  if (reshaped == nullptr && root.is(op::Reshape)) reshaped = add_computed_reshape(patch, root, source);
+  if (reshaped == nullptr) return decline("the shape {} cannot be reordered", result->type());
+  return patch.replace(root, add_channels_first(patch, reshaped, result->rank()));
+}
+
+}  // namespace
+
+Value* channels_last_source(const Value* value) {
+  if (value == nullptr || !is_transpose(value->producer(), to_channels_first)) return nullptr;
+  Value* source = value->producer()->input(0);
+  return source->has_shape() && comes_from_image_kernel(source) ? source : nullptr;
+}
+
+Rules layout_rules() {
+  return {
+      {"keep-channels-last",
+       "an operator that works in any layout joins a channels-last region",
+       {},
+       keep_channels_last,
+       true},
+      {"read-channels-last-shape", "a Shape reads the channels-last value", {&op::Shape}, read_channels_last_shape},
+      {"reshape-channels-last",
+       "a reshape of the spatial axes joins a channels-last region",
+       {&op::Reshape, &op::Squeeze, &op::Unsqueeze},
+       reshape_channels_last},
+  };
+}
+
+}  // namespace cleave

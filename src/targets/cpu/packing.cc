@@ -1,0 +1,96 @@
+#include "targets/cpu/packing.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "ops/cpu_ops.h"
+
+namespace cleave {
+namespace {
+
+// Where each weight lies in its source, in elements.
+struct SourceLayout {
+  int64_t first_column = 0;
+  int64_t columns = 0;
+  int64_t column_stride = 0;
+  // From a column to the one 16 further on.
+  int64_t panel_stride = 0;
+  int64_t depth = 0;
+  int64_t depth_stride = 0;
+  // Taps are adjacent.
+  int64_t taps = 1;
+};
+
+void fill_panel(const std::byte* source, const SourceLayout& layout, int64_t panel, std::byte* out) {
+  const int64_t width = std::min(kPanelWidth, layout.columns - panel * kPanelWidth);
+  std::array<int64_t, kPanelWidth> starts{};
+  for (int64_t lane = 0; lane < width; ++lane) {
+    const int64_t column = layout.first_column + panel * kPanelWidth + lane;
+    starts[lane] = column / kPanelWidth * layout.panel_stride + column % kPanelWidth * layout.column_stride;
+  }
+  std::array<float, kPanelWidth> line{};
+  for (int64_t tap = 0; tap < layout.taps; ++tap) {
+    for (int64_t row = 0; row < layout.depth; ++row, out += sizeof(line)) {
+      const std::byte* first = source + (tap + row * layout.depth_stride) * sizeof(float);
+      for (int64_t lane = 0; lane < width; ++lane)
+        std::memcpy(&line[lane], first + starts[lane] * sizeof(float), sizeof(float));
+      std::memcpy(out, line.data(), sizeof(line));
+    }
+  }
+}
+
+Tensor packed(const Tensor& source, const SourceLayout& layout, const Ints& taps) {
+  const int64_t panels = (layout.columns + kPanelWidth - 1) / kPanelWidth;
+  Ints shape{panels};
+  for (const int64_t size : taps) shape.push_back(size);
+  shape.push_back(layout.depth);
+  shape.push_back(kPanelWidth);
+  const std::string name = format("pack {} {} {} {} {}", layout.first_column, layout.columns, layout.column_stride,
+                                  layout.panel_stride, layout.depth_stride);
+  return Tensor::recipe(name, DType::kF32, shape, {source}, [=](auto sources, auto out) {
+    const Bytes bytes = sources[0].bytes();
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      fill_panel(bytes.data(), layout, panel, out.data() + panel * (out.size() / panels));
+    }
+  });
+}
+
+}  // namespace
+
+Tensor packed_matrix(const Tensor& matrix, bool is_transposed) {
+  if (is_transposed) return packed_filters(matrix);
+  const int64_t columns = matrix.shape()[1];
+  const SourceLayout layout{.columns = columns,
+                            .column_stride = 1,
+                            .panel_stride = kPanelWidth,
+                            .depth = matrix.shape()[0],
+                            .depth_stride = columns};
+  return packed(matrix, layout, {});
+}
+
+Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end) {
+  const int64_t depth = packed_source.shape()[1];
+  const SourceLayout layout{.first_column = begin,
+                            .columns = end - begin,
+                            .column_stride = 1,
+                            .panel_stride = depth * kPanelWidth,
+                            .depth = depth,
+                            .depth_stride = kPanelWidth};
+  return packed(packed_source, layout, {});
+}
+
+Tensor packed_filters(const Tensor& filters) {
+  const Ints taps(filters.shape().begin() + 2, filters.shape().end());
+  const int64_t filter_size = filters.shape()[1] * product(taps);
+  const SourceLayout layout{.columns = filters.shape()[0],
+                            .column_stride = filter_size,
+                            .panel_stride = kPanelWidth * filter_size,
+                            .depth = filters.shape()[1],
+                            .depth_stride = product(taps),
+                            .taps = product(taps)};
+  return packed(filters, layout, taps);
+}
+
+}  // namespace cleave

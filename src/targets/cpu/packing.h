@@ -1,0 +1,15 @@
+// Weights in the kernels' layout: panels of 16 output channels, the last filled with zeros. All are float32 recipes.
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace cleave {
+
+// [depth, columns], or its transpose, to [panels, depth, 16].
+Tensor packed_matrix(const Tensor& matrix, bool is_transposed);
+// The columns from `begin` up to `end` of a packed matrix, packed.
+Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end);
+// [outputs, inputs, taps...] to [panels, taps..., inputs, 16].
+Tensor packed_filters(const Tensor& filters);
+
+}  // namespace cleave
