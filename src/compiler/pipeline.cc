@@ -2,7 +2,10 @@
 
 #include "formats/onnx/onnx.h"
 #include "ir/verifier.h"
+#include "passes/duplicate_weights.h"
 #include "passes/folding.h"
+#include "passes/nonempty_sizes.h"
+#include "passes/shape_arithmetic.h"
 #include "rules/canonical/canonical.h"
 #include "rules/fuse/fuse.h"
 #include "targets/cpu/cpu.h"
@@ -11,7 +14,13 @@
 namespace cleave {
 namespace {
 
-Rules cleanup_rules(Executor& executor) { return concatenate({folding_rules(executor), canonical_rules()}); }
+Rules cleanup_rules(Executor& executor) {
+  return concatenate({folding_rules(executor), canonical_rules(), shape_arithmetic_rules()});
+}
+
+// What would get in the way of the fusions. A weight that two layers share, for one, cannot take in the scale of
+// either.
+Rules late_rules() { return concatenate({duplicate_weight_rules(), pooling_rules()}); }
 
 void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& result) {
   if (model.opset > onnx_format::kNewestOpset) {
@@ -42,6 +51,7 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   };
 
   const Rules cleanup = cleanup_rules(executor);
+  learn_nonempty_sizes(model.graph());
   rewriter.run(cleanup);
   // After folding, since what an older opset needs as an attribute may only now be a constant.
   choose_opset(model, options, result);
@@ -49,12 +59,18 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
 
   // For `onnx`, an operator that the opset lacks would only be spelled out again.
   const bool is_plain = options.target == Target::kOnnx;
-  rewriter.run(concatenate({cleanup, fusion_rules()}), is_plain ? Legality::kWritable : Legality::kDecomposable);
+  const Legality legality = is_plain ? Legality::kWritable : Legality::kDecomposable;
+  const Rules fusion = concatenate({cleanup, fusion_rules()});
+  rewriter.run(fusion, legality);
+  if (rewriter.run(concatenate({late_rules(), is_plain ? distant_scale_rules() : Rules{}}))) {
+    rewriter.run(fusion, legality);
+  }
   finish("fuse");
 
   if (!is_plain) lower_to_cpu(rewriter, cleanup);
   decompose_unwritable_nodes(rewriter);
   rewriter.run(cleanup);
+  if (is_plain) rewriter.run(finishing_rules());
   finish("lower");
 
   result.fired = rewriter.fired();
@@ -62,6 +78,9 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   return result;
 }
 
-Rules all_rules(Executor& executor) { return concatenate({cleanup_rules(executor), fusion_rules(), cpu_rules()}); }
+Rules all_rules(Executor& executor) {
+  return concatenate(
+      {cleanup_rules(executor), fusion_rules(), late_rules(), distant_scale_rules(), cpu_rules(), finishing_rules()});
+}
 
 }  // namespace cleave

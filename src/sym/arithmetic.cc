@@ -81,6 +81,13 @@ std::vector<Dim> operand_set(Kind kind, Dim a, Dim b) {
   return operands;
 }
 
+// min(size, 512), as from a sliced table of positions, is 1 only where the size is, so it never widens that.
+bool is_capped_copy(Dim capped, Dim size) {
+  const Atom* atom = sym::lone_atom(capped);
+  if (atom == nullptr || atom->kind != Kind::kMin || std::ranges::count(atom->arguments, size) == 0) return false;
+  return std::ranges::all_of(atom->arguments, [&](Dim part) { return part == size || part.lower_bound() > 1; });
+}
+
 }  // namespace
 
 Dim operator+(Dim a, Dim b) {
@@ -172,6 +179,8 @@ Dim broadcast(Dim a, Dim b) {
   if (b.is_constant()) return b;
   if (provably_different(a, 1)) return a;
   if (provably_different(b, 1)) return b;
+  if (is_capped_copy(b, a)) return a;
+  if (is_capped_copy(a, b)) return b;
   return sym::dim_of({.kind = Kind::kBroadcast, .arguments = operand_set(Kind::kBroadcast, a, b)});
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <compare>
 #include <mutex>
+#include <tuple>
 #include <unordered_set>
 
 #include "base/hash.h"
@@ -21,7 +22,7 @@ std::strong_ordering order(Dim a, Dim b);
 std::strong_ordering order_atoms(const Atom* a, const Atom* b) {
   if (a == b) return std::strong_ordering::equal;
   if (a->kind != b->kind) return a->kind <=> b->kind;
-  if (a->kind == Atom::Kind::kSymbol) return a->name <=> b->name;
+  if (a->kind == Atom::Kind::kSymbol) return std::tie(a->name, a->lower) <=> std::tie(b->name, b->lower);
   if (a->kind == Atom::Kind::kUnknown) return a->serial <=> b->serial;
   return std::lexicographical_compare_three_way(a->arguments.begin(), a->arguments.end(), b->arguments.begin(),
                                                 b->arguments.end(), order);

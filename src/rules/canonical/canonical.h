@@ -13,5 +13,10 @@ Rules duplicate_rules();
 Rules arithmetic_rules();
 Rules reshape_rules();
 Rules transpose_rules();
+Rules cast_rules();
+Rules clip_rules();
+Rules slice_rules();
+Rules concat_rules();
+Rules control_rules();
 
 }  // namespace cleave

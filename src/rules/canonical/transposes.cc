@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "rules/canonical/canonical.h"
+#include "rules/canonical/element_order.h"
 #include "rules/canonical/operands.h"
 #include "rules/canonical/permuting.h"
 #include "rules/canonical/reshaping.h"
@@ -28,6 +29,21 @@ Outcome merge_transposes(const Node& root, Patch& patch) {
   const Ints* second = permutation_of(&root);
   if (first == nullptr || second == nullptr || first->size() != second->size()) return no_match();
   return patch.replace(root, add_transpose(patch, inner->input(0), pick(*first, *second)));
+}
+
+// Reshape(Transpose(Reshape(x))) and longer chains, where they move whole axes of x  =>  Transpose(x), reshaped
+Outcome merge_rearrangements(const Node& root, Patch& patch) {
+  const std::vector<const Node*> chain = rearrangements_before(root.output());
+  for (size_t length = chain.size(); length >= 2; --length) {
+    Value* x = chain[length - 1]->input(0);
+    const auto perm = order_after(std::span(chain).first(length)).as_permutation(x->shape());
+    if (!perm) continue;
+    const bool takes_two = !std::ranges::is_sorted(*perm) && pick(x->shape(), *perm) != root.output()->shape();
+    if (takes_two && length == 2) continue;
+    Value* result = add_reshape(patch, add_transpose(patch, x, *perm), root.output()->shape(), &root);
+    if (result != nullptr) return patch.replace(root, result);
+  }
+  return no_match();
 }
 
 // A root, and the nodes between it and the Transposes that feed it. Taking several at once passes a diamond such as
@@ -173,6 +189,10 @@ Outcome sink_transpose(const Node& root, Patch& patch) {
 Rules transpose_rules() {
   return {
       {"merge-transposes", "two Transposes in a row are one, or none", {&op::Transpose}, merge_transposes},
+      {"merge-rearrangements",
+       "a chain of Reshapes and Transposes that moves whole axes is one Transpose",
+       {&op::Reshape, &op::Flatten, &op::Squeeze, &op::Unsqueeze, &op::Transpose, &op::SpaceToDepth, &op::DepthToSpace},
+       merge_rearrangements},
       {"sink-transpose", "a Transpose moves past the operators that work in any order of axes", {}, sink_transpose},
   };
 }

@@ -11,5 +11,16 @@ Rules fusion_rules();
 Rules activation_rules();
 Rules norm_rules();
 Rules group_norm_rules();
+Rules block_rules();
+Rules padding_rules();
+Rules convolution_rules();
+Rules scale_rules();
+Rules gemm_rules();
+
+// These are not among fusion_rules(), since they take parts of the other patterns, and so must come after them.
+Rules pooling_rules();
+Rules distant_scale_rules();
+// These come last of all, since canonical form would undo some.
+Rules finishing_rules();
 
 }  // namespace cleave

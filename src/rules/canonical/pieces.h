@@ -1,0 +1,24 @@
+// Values that are a run of indices along one axis of another, whether a Slice or a Split made them.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave {
+
+struct Piece {
+  Value* whole;
+  Dim begin;
+  Dim end;
+
+  bool is_followed_by(const Piece& next) const { return whole == next.whole && end == next.begin; }
+};
+
+std::optional<Piece> piece_of(const Value* value, int64_t axis);
+
+// The whole, or one Slice of it. Throws Error if a bound would have to be computed.
+Value* add_slice(Builder& builder, const Piece& piece, int64_t axis);
+
+// The one axis that a Slice takes a run of, if it leaves all others as they are.
+std::optional<int64_t> only_sliced_axis(const Node& slice);
+
+}  // namespace cleave

@@ -1,0 +1,139 @@
+// Constant scales and shifts, BatchNormalization among them, fold into weights and into each other.
+#include <algorithm>
+#include <cmath>
+
+#include "rules/canonical/operands.h"
+#include "rules/fuse/fuse.h"
+#include "rules/fuse/linear_layer.h"
+
+namespace cleave {
+namespace {
+
+// The operand of an affine step that is not the constant. Cheap, so that it can come before as_affine.
+Value* computed_operand(const Node& node) {
+  return node.input(0)->constant() != nullptr && node.input(1) != nullptr ? node.input(1) : node.input(0);
+}
+
+// Conv(x, w, b) * s + t  =>  Conv(x, w * s, b * s + t), and so for the other linear layers
+Outcome fold_affine_into_producer(const Node& root, Patch& patch) {
+  const Value* result = computed_operand(root);
+  auto layer = LinearLayer::ending_in(result);
+  const auto affine = layer ? as_affine(&root) : std::nullopt;
+  if (!affine) return no_match();
+  if (result->produced_by(op::MatMul) != nullptr && affine->scale.is_all(1)) return no_match();  // This is its bias.
+  if (!result->has_one_use()) return decline("the result of {} is used outside the pattern", layer->node().describe());
+  layer->absorb_after(*affine);
+  return patch.replace(root, layer->add_to(patch));
+}
+
+// Whether it is the last product or quotient of a spelled-out activation or normalisation.
+bool ends_a_formula(const Value* value) {
+  const Node* node = value->producer();
+  return node != nullptr && is_one_of(*node, {&op::Mul, &op::Div}) && node->input(1)->constant() == nullptr;
+}
+
+// Conv(x * s + t, w, b)  =>  Conv(x, w * s, b + w . t), and so for the other linear layers
+Outcome fold_affine_into_reader(const Node& root, Patch& patch) {
+  auto layer = LinearLayer::ending_in(root.output());
+  if (!layer) return no_match();
+  const Node* step = layer->node().input(0)->producer();
+  const auto affine = as_affine(step);
+  if (!affine) return no_match();
+  if (!step->output()->has_one_use()) return decline("the result of {} is used outside the pattern", step->describe());
+  if (root.is(op::MatMul) && !affine->shift.is_all(0) && !root.input(0)->has_rank(2)) {
+    return decline("the shift would only move behind the product");
+  }
+  if (ends_a_formula(affine->x)) return decline("a runtime may fuse the formula that {} ends", step->describe());
+  layer->absorb_before(*affine);
+  return patch.replace(root, layer->add_to(patch));
+}
+
+// Reshape(MatMul(x, w)) * s, for a scalar s  =>  Reshape(MatMul(x, w * s))
+Outcome fold_scale_through_reshape(const Node& root, Patch& patch) {
+  const Node* reshape = root.input(0)->producer();
+  if (reshape == nullptr || !reshape->has(kReshapes) || !single_element(root.input(1))) return no_match();
+  auto layer = LinearLayer::ending_in(reshape->input(0));
+  const auto affine = layer ? as_affine(&root) : std::nullopt;
+  if (!affine) return no_match();
+  patch.consume(*reshape);
+  layer->absorb_after(*affine);
+  Values inputs = reshape->inputs();
+  inputs[0] = layer->add_to(patch);
+  return patch.replace(root, patch.add_like(*reshape, inputs).output());
+}
+
+Value* add_batch_norm(Patch& patch, const Affine& affine) {
+  const auto vector = [&](const ChannelVector& values) {
+    return patch.constant(values.to_tensor(affine.x->dtype(), {affine.x->dim(1).value()}));
+  };
+  // Some runtimes refuse an epsilon of 0. These two add up to exactly 1.
+  constexpr double kEpsilon = 0x1p-10;
+  return patch.add(op::BatchNormalization,
+                   {affine.x, vector(affine.scale), vector(affine.shift), vector(0), vector(1 - kEpsilon)},
+                   {{"epsilon", kEpsilon}});
+}
+
+Value* add_scale_and_shift(Patch& patch, const Affine& affine) {
+  const auto operand = [&](const ChannelVector& values) {
+    Ints shape(values.size() == 1 ? 0 : -affine.axis.value(), 1);
+    if (!shape.empty()) shape.front() = values.size();
+    return patch.constant(values.to_tensor(affine.x->dtype(), shape));
+  };
+  Value* scaled = affine.scale.is_all(1) ? affine.x : patch.add(op::Mul, {affine.x, operand(affine.scale)});
+  return affine.shift.is_all(0) ? scaled : patch.add(op::Add, {scaled, operand(affine.shift)});
+}
+
+// In (1 - x) + 1e-12 the small number matters only because it is added last.
+bool loses_epsilon(const Affine& first, const Affine& second) {
+  constexpr double kLeastShare = 1e-3;
+  if (second.shift.size() > 1 || second.shift.is_all(0)) return false;
+  return second.shift.largest_magnitude() < kLeastShare * (first.shift * second.scale).largest_magnitude();
+}
+
+// (x * a + b) * c + d  =>  x * (a * c) + (b * c + d), which is one node if one of the steps was a BatchNormalization
+Outcome merge_affine_steps(const Node& root, Patch& patch) {
+  const Node* inner = computed_operand(root)->producer();
+  if (inner == nullptr || !inner->output()->has_one_use()) return no_match();
+  const auto second = as_affine(&root);
+  const auto first = second ? as_affine(inner) : std::nullopt;
+  if (!first) return no_match();
+  Affine merged = first->then(*second);
+  const bool has_norm = root.is(op::BatchNormalization) || inner->is(op::BatchNormalization);
+  if (!has_norm && !merged.scale.is_all(1) && !merged.shift.is_all(0)) {
+    // Two nodes come out, so three must go in.
+    const auto third = first->x->has_one_use() ? as_affine(first->x->producer()) : std::nullopt;
+    if (!third) return no_match();
+    if (loses_epsilon(*third, merged)) return decline("a small shift would be lost in a larger one");
+    merged = third->then(merged);
+  }
+  if (loses_epsilon(*first, *second)) return decline("a small shift would be lost in a larger one");
+  if (bit_width(merged.x->dtype()) == 16) return decline("in {} each step's rounding shows", merged.x->dtype());
+  for (const auto& [reader, index] : root.output()->uses()) {
+    if (reader->has(kDiscontinuous) || reader->is(op::Cast)) return decline("{} shows rounding", reader->describe());
+  }
+  return patch.replace(root, has_norm ? add_batch_norm(patch, merged) : add_scale_and_shift(patch, merged));
+}
+
+}  // namespace
+
+Rules scale_rules() {
+  const std::vector<const OpDef*> steps{&op::Mul, &op::Div, &op::Add, &op::Sub, &op::Neg, &op::BatchNormalization};
+  return {
+      {"fold-affine-into-producer", "a scale, shift or BatchNormalization joins the weights before it", steps,
+       fold_affine_into_producer},
+      {"merge-affine-steps", "a chain of constant scales and shifts is one of each", steps, merge_affine_steps},
+      {"fold-affine-into-reader",
+       "a scale, shift or BatchNormalization joins the weights after it",
+       {&op::Conv, &op::ConvTranspose, &op::Gemm, &op::MatMul, &op::Add},
+       fold_affine_into_reader},
+  };
+}
+
+Rules distant_scale_rules() {
+  return {{"fold-scale-through-reshape",
+           "a scalar factor joins the weights before a reshape",
+           {&op::Mul, &op::Div},
+           fold_scale_through_reshape}};
+}
+
+}  // namespace cleave
