@@ -9,6 +9,10 @@ target_link_libraries(cleave_ops PRIVATE onnxruntime_headers)
 target_link_options(cleave_ops PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined LINKER:-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/kernels.map)
 
+# Lets GCC interleave the chains that this file puts side by side. Elsewhere that only causes spills.
+set_source_files_properties(src/kernels/simd/activation.cc PROPERTIES COMPILE_OPTIONS
+                            "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 # Builds src/kernels/simd for one instruction set. Highway enables its instructions function by function.
 function(add_instruction_set name)
   add_library(kernels_${name} OBJECT ${simd_sources})

@@ -26,9 +26,7 @@ int64_t processor_count() {
 }  // namespace
 
 const Machine& machine() {
-  static const Machine found{.level1_floats = cache_floats(_SC_LEVEL1_DCACHE_SIZE, 32 * kKibibyte),
-                             .level2_floats = cache_floats(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte),
-                             .processors = processor_count()};
+  static const Machine found{cache_floats(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte), processor_count()};
   return found;
 }
 

@@ -6,8 +6,7 @@
 namespace cleave::kernels {
 
 struct Machine {
-  // The data caches of one core, in floats.
-  int64_t level1_floats;
+  // The size of one core's level 2 cache. The products are arranged so that they do not depend on the level 1 cache.
   int64_t level2_floats;
   // Those that this process may run on.
   int64_t processors;

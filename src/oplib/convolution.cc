@@ -39,7 +39,7 @@ class Convolution final : public Operator {
         .vertical = placement.vertical,
         .horizontal = placement.horizontal,
         .output_channels = channels_,
-        .weights = call.required_input(1, "the weights").with_shape(packed_shape(images.channels)),
+        .weights = call.required_input(1, "the weight tensor").with_shape(packed_shape(images.channels)),
         .epilogue = read_epilogue(call, placement.output_shape, activation_),
         .output = call.output(placement.output_shape)};
     std::vector<float> statistics;
@@ -78,12 +78,13 @@ class DepthwiseConvolution final : public Operator {
     const Placement placement = window_.place(x.shape, images.channels);
     Ints weights_shape = window_.kernel_shape();
     weights_shape.push_back(images.channels);
-    const kernels::DepthwiseConvolution work{.input = images,
-                                             .vertical = placement.vertical,
-                                             .horizontal = placement.horizontal,
-                                             .weights = call.required_input(1, "the weights").with_shape(weights_shape),
-                                             .epilogue = read_epilogue(call, placement.output_shape, activation_),
-                                             .output = call.output(placement.output_shape)};
+    const kernels::DepthwiseConvolution work{
+        .input = images,
+        .vertical = placement.vertical,
+        .horizontal = placement.horizontal,
+        .weights = call.required_input(1, "the weight tensor").with_shape(weights_shape),
+        .epilogue = read_epilogue(call, placement.output_shape, activation_),
+        .output = call.output(placement.output_shape)};
     if (work.output != nullptr) call.kernels().convolve_depthwise(work, call);
   }
 

@@ -35,7 +35,7 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
     case Activation::kTanh:
       return loop([=](Vector x) { return hyperbolic_tangent(x); });
     case Activation::kSwish:
-      return loop([=](Vector x) { return times_sigmoid(x, hn::Mul(x, splat(alpha))); });
+      return loop([=](Vector x) { return times_sigmoid(x, x, alpha); });
     case Activation::kHardSwish:
       return loop([=](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
     case Activation::kGelu:
@@ -45,6 +45,22 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
   }
 }
 
+// to[i] = function(read(i, lanes)). The functions are long chains of dependent instructions, so several go abreast.
+template <class Read, class Function>
+HWY_INLINE void map_vectors(int64_t count, const Read& read, const Function& function, float* to) {
+  constexpr int64_t kAbreast = 4;
+  int64_t done = 0;
+  for (; done + kAbreast * kLanes <= count; done += kAbreast * kLanes) {
+    std::array<Vector, kAbreast> values;
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kAbreast; ++i) values[i] = function(read(done + i * kLanes, AllLanes()));
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kAbreast; ++i) store(values[i], to + done + i * kLanes);
+  }
+  for_each_vector(count - done,
+                  [&](int64_t i, auto lanes) { lanes.store(function(read(done + i, lanes)), to + done + i); });
+}
+
 }  // namespace
 
 HWY_FLATTEN void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns) {
@@ -52,8 +68,8 @@ HWY_FLATTEN void activate(const Activation& activation, MutableRows data, int64_
   with_function(activation, [&](auto function) {
     for (int64_t row = 0; row < rows; ++row) {
       float* values = data.row(row);
-      for_each_vector(columns,
-                      [&](int64_t i, auto lanes) { lanes.store(function(lanes.load(values + i)), values + i); });
+      const auto read = [=](int64_t i, auto lanes) { return lanes.load(values + i); };
+      map_vectors(columns, read, function, values);
     }
   });
 }
@@ -66,11 +82,10 @@ HWY_FLATTEN void read_channels(const ChannelAffine& affine, int64_t first_entry,
   }
   const float* scale = affine.scale + first_entry;
   const float* shift = affine.shift + first_entry;
-  with_function(affine.activation, [&](auto function) {
-    for_each_vector(count, [&](int64_t i, auto lanes) {
-      lanes.store(function(hn::MulAdd(lanes.load(from + i), lanes.load(scale + i), lanes.load(shift + i))), to + i);
-    });
-  });
+  const auto read = [=](int64_t i, auto lanes) {
+    return hn::MulAdd(lanes.load(from + i), lanes.load(scale + i), lanes.load(shift + i));
+  };
+  with_function(affine.activation, [&](auto function) { map_vectors(count, read, function, to); });
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

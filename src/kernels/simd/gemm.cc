@@ -26,9 +26,11 @@ struct Blocking {
 bool buffers_sums(const Linear& work) { return work.gate_weights != nullptr || work.columns % kPanel != 0; }
 
 Blocking choose_blocking(const Linear& work, const Threads& threads) {
+  // The level 2 cache holds a block of rows in one half, and this strip of weights and the next in an eighth each.
+  // Few rows may go deeper, so that the weights stream through in the order in which they are stored.
   const int64_t left_floats = machine().level2_floats / 2;
-  // Few rows fit the cache at any depth, and the weights then stream through in the order in which they are stored.
-  const int64_t deepest = std::max(int64_t{512}, left_floats / 2 / work.rows);
+  const int64_t deepest =
+      std::max(machine().level2_floats / 8 / kTileColumns, work.rows <= kTileRows ? left_floats / kTileRows : 0);
   Blocking blocking;
   blocking.depth_blocks = std::max<int64_t>(ceil_div(work.depth, deepest), 1);
   const int64_t depth = std::max(ceil_div(work.depth, blocking.depth_blocks), 2 * kFinishedColumns);
@@ -49,7 +51,7 @@ Blocking choose_blocking(const Linear& work, const Threads& threads) {
   while (!is_enough(blocking.row_blocks * blocking.column_blocks)) {
     const bool can_split_rows = blocking.row_blocks < row_tiles;
     const bool can_split_columns = blocking.column_blocks < column_tiles;
-    const bool is_tall = work.rows / blocking.row_blocks > work.columns / blocking.column_blocks;
+    const bool is_tall = work.rows / blocking.row_blocks > 2 * work.columns / blocking.column_blocks;
     if (can_split_rows && (is_tall || !can_split_columns)) {
       ++blocking.row_blocks;
     } else if (can_split_columns) {
@@ -86,7 +88,7 @@ class OutputBlock {
                            .panels = ceil_div(end - column, kPanel),
                            .left = left,
                            .right = panels(work_.weights, column, depths),
-                           .next_right = next_strip};
+                           .lookahead = next_strip};
       if (buffers_sums(work_)) {
         multiply_into_buffers(product, column, depths);
       } else {
@@ -106,7 +108,7 @@ class OutputBlock {
 
   Lookahead lookahead(const float* weights, int64_t column, Range depths) const {
     const Rows next = panels(weights, column, depths);
-    return {next.data, depths.size(), std::min(kTilePanels, ceil_div(columns_.end - column, kPanel)), next.stride};
+    return {next.data, depths.size(), next.stride};
   }
 
   MutableRows output(int64_t column) const {
@@ -133,10 +135,10 @@ class OutputBlock {
       multiply_block(product);
     };
     if (work_.gate_weights != nullptr) {
-      const Lookahead next_strip = std::exchange(product.next_right, lookahead(work_.gate_weights, column, depths));
+      const Lookahead next_strip = std::exchange(product.lookahead, lookahead(work_.gate_weights, column, depths));
       multiply_into(values_);
       product.right = panels(work_.gate_weights, column, depths);
-      product.next_right = next_strip;
+      product.lookahead = next_strip;
     }
     multiply_into(work_.gate_weights != nullptr ? gates_ : values_);
   }

@@ -8,31 +8,37 @@ namespace {
 
 constexpr int64_t kVectorsPerPanel = kPanel / kLanes;
 // Steps along the depth between two looks ahead.
-constexpr int64_t kRound = 16;
-constexpr int64_t kUnrolledSteps = 4;
+constexpr int64_t kRound = 4;
 
-// Hands out a Lookahead's lines, a few in each round.
+// sum += a * b. A tile leaves hardly a register free, and GCC spills if it may reorder these or move a sum.
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// Spreads a Lookahead evenly over the rounds of a product, without a branch. A line may be asked for several times,
+// which costs next to nothing. With fewer rounds than lines, the later lines are left to the hardware.
 class Prefetcher {
  public:
-  Prefetcher(const Lookahead& lookahead, int64_t rounds)
-      : rest_(lookahead), lines_per_round_(ceil_div(lookahead.lines, std::max<int64_t>(rounds, 1))) {}
+  Prefetcher(const Lookahead& lookahead, const float* harmless, int64_t rounds)
+      : next_(lookahead.lines > 0 ? lookahead.data : harmless),
+        stream_stride_(lookahead.lines > 0 ? lookahead.stride : 0),
+        step_(std::min(ceil_div(lookahead.lines * kLineFloats, std::max<int64_t>(rounds, 1)), kLineFloats)) {}
 
   HWY_INLINE void run_round() {
-    if (rest_.lines <= 0) return;
-    for (int64_t stream = 0; stream < rest_.streams; ++stream) {
-      const float* first = rest_.data + stream * rest_.stride;
-      for (int64_t line = 0; line < lines_per_round_; ++line) prefetch(first + line * kLineFloats);
-    }
-    rest_.data += lines_per_round_ * kLineFloats;
-    rest_.lines -= lines_per_round_;
+    CLEAVE_UNROLL
+    for (int64_t stream = 0; stream < kTilePanels; ++stream) prefetch(next_ + stream * stream_stride_);
+    next_ += step_;
   }
 
  private:
-  Lookahead rest_;
-  int64_t lines_per_round_;
+  const float* next_;
+  int64_t stream_stride_;
+  int64_t step_;
 };
-
-using Prefetchers = std::array<Prefetcher, 2>;
 
 template <int64_t kRows, int64_t kPanels>
 class Tile {
@@ -56,7 +62,7 @@ class Tile {
     for (int64_t row = 0; row < kRows; ++row) {
       const Vector factor = splat(*left.row(row));
       CLEAVE_UNROLL
-      for (int64_t v = 0; v < kVectors; ++v) sums_[row][v] = hn::MulAdd(factor, right[v], sums_[row][v]);
+      for (int64_t v = 0; v < kVectors; ++v) accumulate(sums_[row][v], factor, right[v]);
     }
   }
 
@@ -84,13 +90,13 @@ HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
   }
 }
 
-// `count` tiles, one below the other.
+// `count` tiles, one below the other. The bounds are read where they are used, to keep them out of the registers.
 template <int64_t kRows, int64_t kPanels>
 HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, int64_t count, int64_t first_panel,
-                                Prefetchers& prefetchers) {
+                                Prefetcher& shared_prefetcher) {
   const int64_t first_column = first_panel * kPanel;
-  const Bounds bounds = product.bounds;
-  const bool clamps = bounds.low != Bounds().low || bounds.high != Bounds().high;
+  const bool clamps = product.bounds.low != Bounds().low || product.bounds.high != Bounds().high;
+  Prefetcher prefetcher = shared_prefetcher;
   for (int64_t top = first_row; top < first_row + count * kRows; top += kRows) {
     const MutableRows sums{product.sums.row(top) + first_column, product.sums.stride};
     const Rows addend = product.addend.from(top, first_column);
@@ -106,26 +112,27 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, 
       left.data += 1;
       right.data += kPanel;
     };
-    int64_t remaining = product.depth;
-    for (; remaining >= kRound; remaining -= kRound) {
-      for (Prefetcher& prefetcher : prefetchers) prefetcher.run_round();
-      _Pragma("GCC unroll 1") for (int64_t i = 0; i < kRound; i += kUnrolledSteps) {
-        CLEAVE_UNROLL
-        for (int64_t j = 0; j < kUnrolledSteps; ++j) step();
-      }
+    for (int64_t rounds = product.depth / kRound; rounds > 0; --rounds) {
+      prefetcher.run_round();
+      CLEAVE_UNROLL
+      for (int64_t i = 0; i < kRound; ++i) step();
     }
-    _Pragma("GCC unroll 1") for (; remaining > 0; --remaining) step();
+    for (int64_t rest = product.depth % kRound; rest > 0; --rest) step();
 
     if (addend.data != nullptr) {
       tile.for_each_sum(
           [&](Vector& sum, int64_t row, int64_t column) { sum = hn::Add(sum, load(addend.row(row) + column)); });
     }
-    if (clamps) tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = clamp(sum, bounds.low, bounds.high); });
+    if (clamps) {
+      tile.for_each_sum(
+          [&](Vector& sum, int64_t, int64_t) { sum = clamp(sum, product.bounds.low, product.bounds.high); });
+    }
     tile.for_each_sum([&](Vector& sum, int64_t row, int64_t column) { store(sum, sums.row(row) + column); });
   }
+  shared_prefetcher = prefetcher;
 }
 
-using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, int64_t, Prefetchers&);
+using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, int64_t, Prefetcher&);
 
 template <int64_t... kIndices>
 constexpr std::array<TileFunction, sizeof...(kIndices)> list_tiles(
@@ -148,12 +155,11 @@ void multiply_block(const BlockProduct& product) {
   const int64_t tall_tiles = tiles - short_tiles;
 
   const int64_t rounds = ceil_div(product.panels, kTilePanels) * tiles * (product.depth / kRound);
-  Prefetchers prefetchers{Prefetcher(product.next_left, rounds), Prefetcher(product.next_right, rounds)};
+  Prefetcher prefetcher(product.lookahead, product.right.data, rounds);
   for (int64_t panel = 0; panel < product.panels; panel += kTilePanels) {
     const int64_t width = std::min(kTilePanels, product.panels - panel);
-    tile_function(height, width)(product, 0, tall_tiles, panel, prefetchers);
-    if (short_tiles > 0)
-      tile_function(height - 1, width)(product, tall_tiles * height, short_tiles, panel, prefetchers);
+    tile_function(height, width)(product, 0, tall_tiles, panel, prefetcher);
+    if (short_tiles > 0) tile_function(height - 1, width)(product, tall_tiles * height, short_tiles, panel, prefetcher);
   }
 }
 

@@ -12,11 +12,15 @@ inline constexpr int64_t kTilePanels = kLanes == kPanel ? 4 : 1;
 inline constexpr int64_t kTileRows = HWY_ARCH_X86 && kLanes == 4 ? 2 : 6;
 inline constexpr int64_t kTileColumns = kTilePanels * kPanel;
 
-// Memory that the next product will want: `streams` runs of `lines` cache lines, `stride` floats apart.
+// Memory that the next product will want: kTilePanels runs of `lines` cache lines, `stride` floats apart.
 struct Lookahead {
+  static Lookahead over(const float* data, int64_t floats) {
+    const int64_t lines = ceil_div(floats, kTilePanels * kLineFloats);
+    return {data, lines, lines * kLineFloats};
+  }
+
   const float* data = nullptr;
   int64_t lines = 0;
-  int64_t streams = 1;
   int64_t stride = 0;
 };
 
@@ -32,12 +36,11 @@ struct BlockProduct {
   Rows addend;                  // May be null, or the same as `sums`.
   Bounds bounds;
   MutableRows sums;
-  Lookahead next_left;
-  Lookahead next_right;
+  Lookahead lookahead;
 };
 
 // Works through the columns a tile's width at a time, and for each down all the rows: so `left` should fit the level 2
-// cache. The lookaheads' requests are spread among the multiply-adds. From 4 rows and a depth of about 100 on, nothing
+// cache. The lookahead's requests are spread among the multiply-adds. From 4 rows and a depth of about 100 on, nothing
 // but the rate of multiply-adds limits it.
 void multiply_block(const BlockProduct& product);
 

@@ -20,18 +20,30 @@ struct Plan {
   bool shares_blocks = false;
 };
 
+// Transformed weights take four times the room, so storing them pays only if they are used often. This bounds the
+// memory too: it is enough for 512 channels in and out.
+constexpr int64_t kMostStoredWeights = 10'000'000;
+constexpr int64_t kFewestTilesForStoredWeights = 256;
+
 Plan choose_plan(const Convolution& work, const Threads& threads) {
   const int64_t tiles = TileGrid(work).count;
   const int64_t channels = work.input.channels;
+  const int64_t weights =
+      PlainScheme::kPoints * PlainScheme::kPoints * channels * round_up(work.output_channels, kPanel);
   Plan plan;
-  plan.transforms_weights_first = tiles >= int64_t{192} && 36 * channels * work.output_channels <= int64_t{2500000};
-  const int64_t block_tiles = plan.transforms_weights_first ? int64_t{24} : int64_t{72};
-  plan.tile_blocks = ceil_div(tiles, block_tiles);
-  const int64_t deepest = plan.transforms_weights_first ? int64_t{256} : int64_t{128};
-  plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), kLineFloats);
-  plan.strip_width = std::max(kTileColumns, plan.transforms_weights_first ? int64_t{64} : int64_t{32});
+  plan.transforms_weights_first = tiles >= kFewestTilesForStoredWeights && weights <= kMostStoredWeights;
+  plan.strip_width = std::max(kTileColumns, (plan.transforms_weights_first ? 4 : 2) * kPanel);
+
+  // Each block reads all the weights, or transforms them, so it needs enough tiles to hide that behind its products.
+  const bool weights_are_near = weights <= 4 * machine().level2_floats;
+  const int64_t tiles_for_stored_weights = weights_are_near ? 48 : std::max<int64_t>(6 * kLanes, 48);
+  plan.tile_blocks = ceil_div(tiles, plan.transforms_weights_first ? tiles_for_stored_weights : 132);
   plan.shares_blocks = plan.tile_blocks < 4 * threads.width();
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
+
+  // The nine taps of a part and one row of its points fit the level 2 cache together.
+  const int64_t deepest = std::min<int64_t>(machine().level2_floats / 16 / std::max(kTileColumns, 2 * kPanel), 256);
+  plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), kLineFloats);
   return plan;
 }
 
@@ -128,15 +140,6 @@ class Winograd {
     }
   }
 
-  // The share of a part's untransformed weights that is fetched during one point's product.
-  Lookahead taps_to_fetch(const Part& part, int64_t point) const {
-    const int64_t shares = kAllPoints / part.panels();
-    if (point >= shares * part.panels()) return {};
-    const Rows taps = taps_of(part, point / shares);
-    const Range lines = part_of(part.inputs.size(), shares, point % shares);
-    return {taps.data + lines.begin * kPanel, lines.size(), kTaps * kTaps, taps.stride};
-  }
-
   void run_strip(Range tiles, const TransformedTiles& inputs, int64_t strip) const {
     const int64_t sum_point_stride = spread_stride(tiles.size() * plan_.strip_width);
     const Scratch sums(kAllPoints * sum_point_stride);
@@ -168,7 +171,6 @@ class Winograd {
   // Row p of `sums` is point p, as [tile][output channel of the strip].
   void multiply_part(int64_t tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
     const Part weights = part(index);
-    const Part next = part((index + 1) % (strips_ * depth_blocks_));
     const int64_t block = index % depth_blocks_;
     const Scratch fresh_row(plan_.transforms_weights_first ? 0 : kPoints * weight_point_stride_);
     for (int64_t point = 0; point < kAllPoints; ++point) {
@@ -184,10 +186,7 @@ class Winograd {
           .right = {row_weights + point % kPoints * weight_point_stride_, weights.inputs.size() * kPanel},
           .sums = {sums.row(point), plan_.strip_width}};
       if (block > 0) product.addend = {product.sums.data, product.sums.stride};
-      product.next_left = {product.left.data + inputs.point_stride, inputs.point_stride / kLineFloats};
-      product.next_right = plan_.transforms_weights_first ? Lookahead{product.right.data + weight_point_stride_,
-                                                                      weight_point_stride_ / kLineFloats}
-                                                          : taps_to_fetch(next, point);
+      product.lookahead = Lookahead::over(product.left.data + inputs.point_stride, inputs.point_stride);
       multiply_block(product);
     }
   }

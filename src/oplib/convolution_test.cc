@@ -1,0 +1,131 @@
+#include <cmath>
+
+#include "testing/kernel_case.h"
+#include "testing/models.h"
+
+namespace cleave::testing {
+namespace {
+
+// Winograd's transforms round more than a plain sum does. See docs/kernels.md.
+constexpr double kWinogradError = 2e-5;
+
+// `taps` is the kernel's shape, such as "3,3". The residual fits if the window keeps the image's size.
+KernelCase convolution(int64_t inputs, int64_t outputs, std::string_view taps, std::string_view attributes,
+                       std::string_view operands = "x, w, b") {
+  return KernelCase(format(R"(
+    g (f32[N,H,W,{0}] x, f32[{2},{3},{0},16] w, f32[{1}] b, f32[N,H,W,{1}] r,
+       f32[{0}] gain, f32[{0}] shift, f32[N,{0}] t) => (y) {{
+      y = ai.cleave.Convolution<channels={1}, kernel_shape=[{3}], {4}>({5})
+    }})",
+                           inputs, outputs, (outputs + 15) / 16, taps, attributes, operands));
+}
+
+Sizes images(int64_t batch, int64_t height, int64_t width) { return {{"N", batch}, {"H", height}, {"W", width}}; }
+
+constexpr std::string_view kNormalised =
+    R"(norm_groups=3, norm_epsilon=1e-5, norm_activation="swish", norm_activation_alpha=1.0)";
+
+TEST(ConvolutionKernel, SlidesAnyWindow) {
+  convolution(3, 20, "7,7", "strides=[2,2], pads=[3,3,3,3]").matches_body(images(2, 17, 13));
+  convolution(5, 16, "2,3", "strides=[3,1], dilations=[2,3], pads=[0,4,2,1]").matches_body(images(1, 9, 8));
+  convolution(17, 33, "3,3", "strides=[2,2], pads=[0,0,1,1]").matches_body(images(3, 8, 7));
+  convolution(1, 1, "3,3", R"(pads=[1,1,1,1], activation="tanh")", "x, w, _, r")
+      .within(2e-5)
+      .matches_body(images(2, 1, 1));
+  convolution(19, 5, "1,1", "strides=[2,2]").matches_body(images(2, 5, 6));
+  convolution(19, 5, "1,1", "pads=[2,0,0,1]").matches_body(images(1, 2, 3));
+  convolution(19, 48, "1,1", R"(activation="relu")", "x, w, b, r").matches_body(images(2, 5, 6));
+}
+
+TEST(ConvolutionKernel, SplitsADeepWindowInsideATap) {
+  convolution(501, 20, "3,3", "strides=[2,2], pads=[1,1,1,1]").matches_body(images(2, 7, 9));
+}
+
+TEST(ConvolutionKernel, TakesOneAxisOrThree) {
+  convolution(6, 20, "3", "strides=[2], pads=[1,1]").with("N,H,W", "N,W").matches_body({{"N", 2}, {"W", 15}});
+  convolution(1, 20, "1,5,5", "pads=[0,2,2,0,2,2]").with("N,H,W", "N,3,H,W").matches_body(images(2, 6, 7));
+}
+
+TEST(ConvolutionKernel, TakesAnEmptyBatch) {
+  convolution(20, 20, "3,3", "pads=[1,1,1,1]").matches_body(images(0, 9, 9));
+}
+
+TEST(ConvolutionKernel, WinogradTakesRaggedTilesAndChannels) {
+  const KernelCase c =
+      convolution(37, 41, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").within(kWinogradError);
+  for (const int64_t side : {9, 10, 11, 12}) c.matches_body(images(2, side, 23 - side));
+  c.with(R"("relu")", R"("gelu")").matches_body(images(1, 13, 14));
+  c.with("[1,1,1,1]", "[0,3,2,0]").with("b, r)", "_)").matches_body(images(1, 14, 13));
+}
+
+TEST(ConvolutionKernel, WinogradTakesEachSchedule) {
+  const auto same_size = [](int64_t inputs, int64_t outputs) {
+    return convolution(inputs, outputs, "3,3", "pads=[1,1,1,1]", "x, w, b, r").within(kWinogradError);
+  };
+  same_size(530, 70).matches_body(images(1, 8, 12));    // Several blocks of input channels.
+  same_size(16, 70).matches_body(images(1, 50, 55));    // Several blocks of tiles.
+  same_size(270, 20).matches_body(images(1, 64, 64));   // Stored weights.
+  same_size(16, 20).matches_body(images(3, 101, 110));  // A block for each thread.
+}
+
+TEST(ConvolutionKernel, Upsamples) {
+  const KernelCase c = convolution(35, 40, "3,3", "pads=[1,1,1,1], upsample=2").within(kWinogradError);
+  c.matches_body(images(2, 7, 6));
+  c.matches_body(images(1, 33, 35));
+  c.matches_body(images(1, 1, 1));
+  c.with("[1,1,1,1]", "[1,1,0,3]").matches_body(images(1, 7, 6));
+  c.with("[1,1,1,1]", "[2,0,1,1]").matches_body(images(1, 7, 6));
+}
+
+TEST(ConvolutionKernel, NormalisesBeforeItPads) {
+  const std::string padded = format("pads=[1,1,1,1], {}", kNormalised);
+  const std::string_view operands = "x, w, b, _, gain, shift, t";
+  convolution(39, 40, "3,3", padded, operands).within(kWinogradError).matches_body(images(2, 13, 11));
+  convolution(39, 40, "3,3", padded + ", upsample=2", operands).within(kWinogradError).matches_body(images(2, 5, 7));
+  convolution(6, 7, "3,3", padded, operands).matches_body(images(2, 4, 5));
+  convolution(39, 7, "1,1", kNormalised, "x, w, b, r, gain, shift").matches_body(images(3, 4, 5));
+}
+
+TEST(ConvolutionKernel, WinogradSpreadsANanNoFurtherThanItsTiles) {
+  constexpr int64_t kSide = 16;
+  constexpr int64_t kChannels = 32;
+  const ParsedModel parsed = parse(R"(
+    g (f32[1,16,16,32] x) => (y) {
+      y = ai.cleave.Convolution<channels=32, kernel_shape=[3,3], pads=[1,1,1,1], activation="relu">(x, f32[2,3,3,32,16]{...})
+    })");
+  std::vector<double> pixels(kSide * kSide * kChannels, 1);
+  pixels[(5 * kSide + 5) * kChannels] = std::nan("");
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, kSide, kSide, kChannels}, pixels)}};
+  for (const std::string& name : instruction_sets()) {
+    const std::vector<double> result = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed)[0].to_doubles();
+    for (int64_t pixel = 0; pixel < kSide * kSide; ++pixel) {
+      const int64_t y = pixel / kSide;
+      const int64_t x = pixel % kSide;
+      const bool reads_it = std::abs(y - 5) <= 1 && std::abs(x - 5) <= 1;
+      const bool is_in_its_tile = y / 4 == 1 && x / 4 == 1;
+      if (reads_it || !is_in_its_tile) {
+        EXPECT_EQ(std::isnan(result[pixel * kChannels]), reads_it) << name << " at " << y << ", " << x;
+      }
+    }
+  }
+}
+
+KernelCase depthwise(int64_t channels, std::string_view taps, std::string_view attributes, std::string_view operands) {
+  return KernelCase(format(R"(
+    g (f32[N,H,W,{0}] x, f32[{1},{0}] w, f32[{0}] b, f32[N,H,W,{0}] r) => (y) {{
+      y = ai.cleave.DepthwiseConvolution<kernel_shape=[{1}], {2}>({3})
+    }})",
+                           channels, taps, attributes, operands));
+}
+
+TEST(DepthwiseKernel, SlidesAnyWindow) {
+  depthwise(37, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 9, 19));
+  depthwise(3, "5,2", R"(strides=[2,3], dilations=[1,2], pads=[4,0,1,2], activation="hard_swish")", "x, w")
+      .matches_body(images(2, 7, 30));
+  depthwise(64, "7,7", "pads=[3,3,3,3]", "x, w, b").matches_body(images(1, 40, 2));
+  depthwise(20, "4", "pads=[3,0]", "x, w, b, r").with("N,H,W", "N,W").matches_body({{"N", 3}, {"W", 9}});
+  depthwise(20, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
+}
+
+}  // namespace
+}  // namespace cleave::testing

@@ -1,0 +1,79 @@
+#include <limits>
+
+#include "testing/kernel_case.h"
+
+namespace cleave::testing {
+namespace {
+
+// The lanes after the last column hold noise here, which shows that they reach no output.
+KernelCase linear(int64_t depth, int64_t columns, std::string_view operands, std::string_view activation = "none") {
+  return KernelCase(format(R"(
+    g (f32[M,{0}] x, f32[{2},{0},16] w, f32[{1}] b, f32[M,{1}] r, f32[{2},{0},16] gw, f32[{1}] gb) => (y) {{
+      y = ai.cleave.Linear<channels={1}, activation="{4}">({3})
+    }})",
+                           depth, columns, (columns + 15) / 16, operands, activation));
+}
+
+TEST(LinearKernel, CoversEveryShapeOfTile) {
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 13}) {
+    for (const int64_t columns : {16, 32, 48, 80}) linear(7, columns, "x, w, b, r", "relu").matches_body({{"M", rows}});
+  }
+}
+
+TEST(LinearKernel, TakesAnySize) {
+  for (const int64_t columns : {1, 15, 17, 70}) linear(1, columns, "x, w, b, r", "relu").matches_body({{"M", 9}});
+  linear(33, 20, "x, w").matches_body({{"M", 0}});
+  linear(33, 20, "x, w, _, r").with("[M,", "[2,3,M,").matches_body({{"M", 5}});
+  linear(33, 20, "x, w, b").with("[M,", "[").matches_body();
+}
+
+TEST(LinearKernel, SplitsLargeProductsIntoBlocks) {
+  linear(4500, 80, "x, w, b, r", "relu").matches_body({{"M", 70}});
+  linear(4096, 83, "x, w, b, r", "relu").matches_body({{"M", 19}});
+  linear(40, 2100, "x, w, b").matches_body({{"M", 3}});
+  linear(130, 32, "x, w, b, r").matches_body({{"M", 2500}});
+}
+
+TEST(LinearKernel, Gates) {
+  linear(24, 40, "x, w, b, r, gw, gb", "gelu").matches_body({{"M", 11}});
+  linear(24, 144, "x, w, _, _, gw", "relu").matches_body({{"M", 1}});
+  linear(4200, 80, "x, w, b, _, gw, gb", "relu").matches_body({{"M", 20}});
+}
+
+// The product with the identity passes each value to the activation exactly.
+KernelCase activation_alone(std::string_view attributes) {
+  return KernelCase(format(R"(
+    g (f32[M,1] x) => (y) {{
+      y = ai.cleave.Linear<channels=1, activation={}>(x, f32[1,1,16]{{1,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0}})
+    }})",
+                           attributes));
+}
+
+const std::vector<std::string_view> kActivations{R"("relu")",
+                                                 R"("clip", activation_alpha=-0.5, activation_beta=6.0)",
+                                                 R"("leaky_relu", activation_alpha=0.2)",
+                                                 R"("sigmoid")",
+                                                 R"("hard_sigmoid", activation_alpha=0.3, activation_beta=0.4)",
+                                                 R"("tanh")",
+                                                 R"("swish", activation_alpha=1.702)",
+                                                 R"("hard_swish")",
+                                                 R"("gelu")",
+                                                 R"("gelu_tanh")"};
+
+TEST(LinearKernel, AppliesEachActivationAccurately) {
+  for (const std::string_view activation : kActivations) {
+    activation_alone(activation).within(1e-6).matches_body({{"M", 2000}});
+    linear(1, 208, "x, w").with(R"("none")", activation).matches_body({{"M", 3}});
+  }
+}
+
+TEST(LinearKernel, ActivationsKeepNanAndInfinity) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::vector<double> specials{std::numeric_limits<double>::quiet_NaN(), kInfinity, -kInfinity, 200, -200, 0, 1};
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {7, 1}, specials)}};
+  for (const std::string_view activation : kActivations)
+    activation_alone(activation).given(feed).matches_body({{"M", 7}});
+}
+
+}  // namespace
+}  // namespace cleave::testing

@@ -1,0 +1,49 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(FuseNormAddend, TakesOneRowForEachImage) {
+  const RuleCase c{"fuse-norm-addend", R"(
+    g (f32[N,4,4,4] x, f32[N,1,1,4] t) => (y) {
+      sum = Add(t, x)
+      y   = ai.cleave.GroupNorm<groups=2>(sum, f32[4]{...}, f32[4]{...})
+    })"};
+  const std::string_view fused =
+      "row = Flatten(t)  y = ai.cleave.GroupNorm<groups=2>(x, f32[4]{...}, f32[4]{...}, row)";
+  c.becomes(fused);
+  c.with("[N,1,1,4]", "[1,1,1,4]").becomes(fused);
+  c.with("[N,1,1,4]", "[N,1,4,4]").declines("one row of channels");
+  c.with("[N,1,1,4]", "[N,1,1,1]").declines("one row of channels");
+  c.with("[N,4,4,4]", "[1,4,4,4]").declines("one row of channels");
+  c.with("=> (y)", "=> (y, sum)").declines("used outside");
+}
+
+TEST(FuseNormIntoConvolution, KeepsBothActivations) {
+  const RuleCase c{"fuse-norm-into-convolution", R"(
+    g (f32[N,5,6,4] x, f32[N,4] t) => (y) {
+      n = ai.cleave.GroupNorm<groups=2, activation="tanh">(x, f32[4]{...}, f32[4]{...}, t)
+      y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1], activation="relu">(n, f32[1,3,3,4,16]{...})
+    })"};
+  c.becomes(R"(y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1], activation="relu",
+                                         norm_groups=2, norm_epsilon=1e-5, norm_activation="tanh">(
+                   x, f32[1,3,3,4,16]{...}, _, _, f32[4]{...}, f32[4]{...}, t))");
+  c.with("pads", "strides=[2,2], pads").declines("several times");
+  c.with("=> (y)", "=> (y, n)").declines("used outside");
+}
+
+TEST(FuseUpsamplingIntoConvolution, TakesOnlyWhatWinogradGainsFrom) {
+  const RuleCase c{"fuse-upsampling-into-convolution", R"(
+    g (f32[N,H,W,4] x) => (y) {
+      large = ai.cleave.NearestUpsample<factors=[2,2]>(x)
+      y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1]>(large, f32[1,3,3,4,16]{...})
+    })"};
+  c.becomes(
+      "y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1], upsample=2>(x, f32[1,3,3,4,16]{...})");
+  c.with("[2,2]", "[2,3]").declines("2 and 2");
+  c.with("[1,1,1,1]", "[0,1,1,1]").declines("padding of 1");
+  c.with("=> (y)", "=> (y, large)").declines("used outside");
+}
+
+}  // namespace
+}  // namespace cleave::testing

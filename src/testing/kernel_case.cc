@@ -1,0 +1,140 @@
+#include "testing/kernel_case.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "runtime/libraries.h"
+#include "tensor/compare.h"
+#include "testing/models.h"
+
+namespace cleave::testing {
+namespace {
+
+// Sets CLEAVE_ISA while it lives.
+class InstructionSetLimit {
+ public:
+  explicit InstructionSetLimit(const std::string& name) {
+    if (const char* value = std::getenv(kVariable)) previous_ = value;
+    ::setenv(kVariable, name.c_str(), /*replace=*/1);
+  }
+  InstructionSetLimit(const InstructionSetLimit&) = delete;
+  InstructionSetLimit& operator=(const InstructionSetLimit&) = delete;
+  ~InstructionSetLimit() { ::setenv(kVariable, previous_.c_str(), /*replace=*/1); }
+
+ private:
+  static constexpr const char* kVariable = "CLEAVE_ISA";
+
+  std::string previous_;
+};
+
+std::vector<std::string> find_instruction_sets() {
+  void* library = ::dlopen(kernel_library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) bug("cannot open the kernel library: {}", ::dlerror());
+  const auto chosen = reinterpret_cast<const char* (*)()>(::dlsym(library, "cleave_instruction_set"));
+  std::vector<std::string> names;
+  for (const std::string name : {"avx512", "avx2", "portable"}) {
+    const InstructionSetLimit limit(name);
+    if (chosen() == name) names.push_back(name);
+  }
+  return names;
+}
+
+// Without this, a kernel that is not registered would be replaced by its body, and compared with itself.
+std::string without_bodies(std::string model) {
+  // A ModelProto's field 25 holds the functions. Its fields are varints and strings.
+  constexpr uint64_t kFunctionsField = 25;
+  constexpr uint64_t kLengthDelimited = 2;
+  size_t at = 0;
+  const auto read_varint = [&] {
+    uint64_t value = 0;
+    for (int shift = 0;; shift += 7) {
+      const auto byte = static_cast<uint8_t>(model.at(at++));
+      value |= uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return value;
+    }
+  };
+  while (at < model.size()) {
+    const size_t start = at;
+    const uint64_t tag = read_varint();
+    const uint64_t number_or_length = read_varint();
+    if (tag % 8 == kLengthDelimited) at += number_or_length;
+    if (tag / 8 != kFunctionsField) continue;
+    model.erase(start, at - start);
+    at = start;
+  }
+  return model;
+}
+
+}  // namespace
+
+const std::vector<std::string>& instruction_sets() {
+  static const std::vector<std::string> names = find_instruction_sets();
+  return names;
+}
+
+RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads) {
+  const InstructionSetLimit limit(instruction_set);
+  return RuntimeSession::open_bytes(without_bodies(model),
+                                    {.optimise = false, .kernels = true, .frugal = true, .threads = threads});
+}
+
+KernelCase KernelCase::with(std::string_view from, std::string_view to) const {
+  KernelCase changed = *this;
+  size_t at = graph_.find(from);
+  if (at == std::string::npos) bug("the graph has no \"{}\"", from);
+  for (; at != std::string::npos; at = changed.graph_.find(from, at + to.size()))
+    changed.graph_.replace(at, from.size(), to);
+  return changed;
+}
+
+KernelCase KernelCase::within(double tolerance) const {
+  KernelCase changed = *this;
+  changed.tolerance_ = tolerance;
+  return changed;
+}
+
+KernelCase KernelCase::given(Feed inputs) const {
+  KernelCase changed = *this;
+  changed.given_ = std::move(inputs);
+  return changed;
+}
+
+std::string KernelCase::first_mismatch(const Sizes& sizes) const {
+  const ParsedModel parsed = parse(graph_);
+  const std::string file = to_onnx(*parsed.model);
+  const RuntimeSession body = RuntimeSession::open_bytes(file, {.optimise = false, .frugal = true, .threads = 1});
+  std::vector<std::pair<Feed, std::vector<Tensor>>> trials;
+  for (const double spread : {1.0, 0.01, 8.0}) {
+    Feed feed = given_;
+    feed.merge(make_feed(parsed.model->graph(),
+                         {.sizes = sizes, .seed = static_cast<uint32_t>(trials.size()), .spread = spread}));
+    trials.emplace_back(feed, body.run(feed));
+  }
+  for (const std::string& name : instruction_sets()) {
+    const RuntimeSession kernels = open_with_kernels(file, name, 2);
+    for (const auto& [feed, expected] : trials) {
+      const std::vector<Tensor> actual = kernels.run(feed);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        const Difference difference = compare(expected[i], actual[i]);
+        if (difference.finite_count == 0 && expected[i].count() > 0) return "the body gives no finite number";
+        if (!difference.within(tolerance_)) return format("output {} with {}: {}", i, name, difference.describe());
+      }
+    }
+  }
+  return "";
+}
+
+void KernelCase::matches_body(const Sizes& sizes, Place place) const {
+  std::string problem;
+  try {
+    problem = first_mismatch(sizes);
+  } catch (const std::exception& error) {
+    problem = error.what();
+  }
+  if (problem.empty()) return;
+  ADD_FAILURE_AT(place.file_name(), static_cast<int>(place.line()))
+      << problem << "\nat [" << to_string(sizes) << "] in " << graph_;
+}
+
+}  // namespace cleave::testing

@@ -1,0 +1,46 @@
+// Checks the kernel library against the function bodies that define its operators.
+//
+//   const KernelCase c{"g (f32[N,5] x) => (y) { y = ai.cleave.Linear<channels=3>(x, f32[1,5,16]{...}) }"};
+//   c.matches_body({{"N", 7}});
+//   c.with("channels=3", "channels=16").matches_body({{"N", 1}});
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <source_location>
+#include <string>
+
+#include "verify/feeds.h"
+
+namespace cleave::testing {
+
+// The names that CLEAVE_ISA takes, of the instruction sets that this machine has.
+const std::vector<std::string>& instruction_sets();
+// A session with the kernel library, held to one instruction set.
+RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads);
+
+class KernelCase {
+ public:
+  using Place = std::source_location;
+
+  explicit KernelCase(std::string graph) : graph_(std::move(graph)) {}
+
+  // A copy with every `from` in the graph's text replaced. It is an error if there is none.
+  [[nodiscard]] KernelCase with(std::string_view from, std::string_view to) const;
+  // A copy that allows this error, relative to the output's size, in place of a few dozen rounding steps.
+  [[nodiscard]] KernelCase within(double tolerance) const;
+  // A copy in which these inputs are fixed. The others stay signed noise.
+  [[nodiscard]] KernelCase given(Feed inputs) const;
+
+  // On every instruction set, at these sizes and at several scales, the kernels give what the bodies give.
+  void matches_body(const Sizes& sizes = {}, Place place = Place::current()) const;
+
+ private:
+  std::string first_mismatch(const Sizes& sizes) const;
+
+  std::string graph_;
+  double tolerance_ = 4e-6;
+  Feed given_;
+};
+
+}  // namespace cleave::testing
