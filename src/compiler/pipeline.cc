@@ -6,6 +6,7 @@
 #include "passes/folding.h"
 #include "passes/nonempty_sizes.h"
 #include "passes/shape_arithmetic.h"
+#include "rules/attention/attention.h"
 #include "rules/canonical/canonical.h"
 #include "rules/fuse/fuse.h"
 #include "targets/cpu/cpu.h"
@@ -40,6 +41,19 @@ void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& 
   }
 }
 
+// These run for every target: even where they end up spelled out, that spelling is shorter than an exporter's.
+bool fuse_attention_layers(Rewriter& rewriter, const Rules& cleanup, Target target) {
+  bool changed = rewriter.run(concatenate({einsum_order_rules(), attention_rules()}), Legality::kDecomposable);
+  if (target == Target::kOnnx) {
+    changed |= rewriter.run({write_standard_attention_rule()});
+  } else {
+    const Rules for_kernels =
+        concatenate({{read_standard_attention_rule()}, einsum_product_rules(), attention_rules()});
+    changed |= rewriter.run(concatenate({cleanup, for_kernels}), Legality::kDecomposable);
+  }
+  return changed;
+}
+
 }  // namespace
 
 PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOptions& options) {
@@ -62,7 +76,8 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   const Legality legality = is_plain ? Legality::kWritable : Legality::kDecomposable;
   const Rules fusion = concatenate({cleanup, fusion_rules()});
   rewriter.run(fusion, legality);
-  if (rewriter.run(concatenate({late_rules(), is_plain ? distant_scale_rules() : Rules{}}))) {
+  const bool fused_attention = fuse_attention_layers(rewriter, cleanup, options.target);
+  if (rewriter.run(concatenate({late_rules(), is_plain ? distant_scale_rules() : Rules{}})) || fused_attention) {
     rewriter.run(fusion, legality);
   }
   finish("fuse");
@@ -79,8 +94,9 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
 }
 
 Rules all_rules(Executor& executor) {
-  return concatenate(
-      {cleanup_rules(executor), fusion_rules(), late_rules(), distant_scale_rules(), cpu_rules(), finishing_rules()});
+  return concatenate({cleanup_rules(executor), fusion_rules(), einsum_order_rules(), attention_rules(),
+     {write_standard_attention_rule(), read_standard_attention_rule()}, einsum_product_rules(),
+     late_rules(), distant_scale_rules(), cpu_rules(), finishing_rules()});
 }
 
 }  // namespace cleave

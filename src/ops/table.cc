@@ -4,6 +4,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "ops/attention.h"
 #include "ops/cpu_ops.h"
 #include "ops/ops.h"
 
@@ -41,7 +42,8 @@ const OpDef* find_op(std::string_view domain, std::string_view name) {
   static const std::map<Key, const OpDef*> table = [] {
     std::map<Key, const OpDef*> entries;
 #define CLEAVE_ADDRESS(Name) &op::Name,
-    for (const OpDef* op : {CLEAVE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_CPU_OPERATORS(CLEAVE_ADDRESS)}) {
+    for (const OpDef* op : {CLEAVE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_ATTENTION_OPERATORS(CLEAVE_ADDRESS)
+                                CLEAVE_CPU_OPERATORS(CLEAVE_ADDRESS)}) {
       entries[{op->domain, op->name}] = op;
     }
 #undef CLEAVE_ADDRESS

@@ -1,0 +1,24 @@
+// Rules for attention layers and Einsum. They go by what a graph computes, not by how an exporter spelled it.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave {
+
+// Recognise ScaledAttention and Rotary, and pack the projections before them.
+Rules attention_rules();
+
+// The standard Attention operator as ScaledAttention, for a target with a kernel of its own; and the reverse.
+Rule read_standard_attention_rule();
+Rule write_standard_attention_rule();
+
+// Contract chains of Einsums in the cheapest order.
+Rules einsum_order_rules();
+// Einsum as matrix products. It adds nodes, so it is for targets that run those faster.
+Rules einsum_product_rules();
+
+Rule fuse_attention_rule();
+Rule fuse_rotary_rule();
+Rule pack_projections_rule();
+
+}  // namespace cleave

@@ -1,0 +1,197 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+RuleCase cross_attention() {
+  return {"fuse-attention", R"(
+    g (f32[B,S,12] q, f32[B,L,12] k, f32[B,L,6] v, f32[B,1,1,L] bias, bool[B,1,S,L] mask) => (y) {
+      q4 = Reshape(q, [0,0,3,4])  qh = Transpose<perm=[0,2,1,3]>(q4)
+      k4 = Reshape(k, [0,0,3,4])  kh = Transpose<perm=[0,2,3,1]>(k4)
+      v4 = Reshape(v, [0,0,3,2])  vh = Transpose<perm=[0,2,1,3]>(v4)
+      raw     = MatMul(qh, kh)
+      scores  = Mul(raw, 0.5)
+      weights = Softmax<axis=3>(scores)
+      mixed   = MatMul(weights, vh)
+      turned  = Transpose<perm=[0,2,1,3]>(mixed)
+      y       = Reshape(turned, [0,0,6])
+    })"};
+}
+
+RuleCase with_scores(std::string_view statements) {
+  return cross_attention().with("scores  = Mul(raw, 0.5)", statements);
+}
+
+TEST(FuseAttention, TakesTheScaleFromAnywhere) {
+  const char* fused = "y = ScaledAttention<heads=3, kv_heads=3, scale=0.5>(q, k, v)";
+  cross_attention().becomes(fused);
+  with_scores("scores = Div(raw, 2.0)").becomes(fused);
+  with_scores("scores = raw")
+      .with("raw     = MatMul(qh, kh)", "a = Mul(qh, 2.0)  b = Mul(kh, 0.25)  raw = MatMul(a, b)")
+      .becomes(fused);
+  with_scores("scores = raw").with("q4 = Reshape(q,", "small = Mul(q, 0.5)  q4 = Reshape(small,").becomes(fused);
+}
+
+TEST(FuseAttention, TakesAdditiveAndBooleanMasks) {
+  with_scores("scores = Add(bias, raw)").becomes("y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, bias)");
+  with_scores("sum = Add(raw, bias)  scores = Mul(sum, 0.5)")
+      .becomes("half = Mul(bias, 0.5)  y = ScaledAttention<heads=3, kv_heads=3, scale=0.5>(q, k, v, half)");
+  with_scores("scores = Where(mask, raw, -10000.0)")
+      .becomes("y = ScaledAttention<heads=3, kv_heads=3, fill=-10000.0>(q, k, v, _, mask)");
+  with_scores("sum = Add(raw, bias)  scores = Where(mask, -3.0, sum)")
+      .becomes("keep = Not(mask)  y = ScaledAttention<heads=3, kv_heads=3, fill=-3.0>(q, k, v, bias, keep)");
+  with_scores("some = Where(mask, raw, -3e38)  scores = Add(some, bias)").becomes(R"(
+      low = Where(mask, 0.0, -3e38)  both = Add(low, bias)
+      y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, both))");
+  with_scores("some = Where(mask, raw, -3.0)  scores = Add(some, bias)").declines("another mask follows");
+}
+
+TEST(FuseAttention, KeepsWhatFullyMaskedRowsGive) {
+  // Inverted, so that the first key and some whole rows are hidden.
+  const RuleCase c = with_scores("low = Where(mask, -inf., 0.0)  scores = Add(raw, low)");
+  c.becomes("low = Where(mask, -inf., 0.0)  y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, low)");
+  c.with("mixed   = MatMul(weights,", "bad = IsNaN(weights)  safe = Where(bad, 0.0, weights)  mixed = MatMul(safe,")
+      .becomes(
+          "low = Where(mask, -inf., 0.0)  y = ScaledAttention<heads=3, kv_heads=3, zero_undefined_rows=1>(q, k, v, "
+          "low)");
+}
+
+TEST(FuseAttention, SaysWhyItMisses) {
+  const RuleCase c = cross_attention();
+  c.with("Softmax<axis=3>", "Softmax<axis=2>").declines("not over the last axis");
+  c.with("=> (y)", "=> (y, weights)").declines("used outside");
+  c.with("=> (y)", "=> (y, raw)").declines("used outside");
+  c.with("f32[", "f64[").declines("not f32");
+  with_scores("scores = Tanh(raw)").declines("pass through Tanh");
+  with_scores("scores = Mul(raw, bias)").declines("pass through Mul");
+  with_scores("scores = Sub(bias, raw)").declines("does not add a mask");
+  with_scores("scores = Add(raw, f32[2,1,1,1,1]{...})")
+      .with("axis=3", "axis=4")
+      .with("[0,2,1,3]>(mixed)", "[0,1,3,2,4]>(mixed)")
+      .with("[0,0,6]", "[0,0,0,6]")
+      .declines("the scores' rank");
+}
+
+TEST(FuseAttention, DoesNotMistakeAnotherSplitOfTheHeads) {
+  cross_attention()
+      .with("Reshape(q, [0,0,3,4])  qh = Transpose<perm=[0,2,1,3]>",
+            "Reshape(q, [0,0,4,3])  qh = Transpose<perm=[0,3,1,2]>")
+      .becomes(R"(q4 = Reshape(q, [0,0,4,3])  qh = Transpose<perm=[0,3,1,2]>(q4)
+                  y = ScaledAttention<heads=3, kv_heads=3, scale=0.5>(qh, k, v))");
+}
+
+TEST(FuseAttention, SeesThroughHeadsMergedIntoTheBatch) {
+  const RuleCase c{"fuse-attention", R"(
+    g (f32[2,5,8] q, f32[2,7,8] k) => (y) {
+      q4 = Reshape(q, [2,5,2,4])  qt = Transpose<perm=[0,2,1,3]>(q4)  q3 = Reshape(qt, [4,5,4])
+      k4 = Reshape(k, [2,7,2,4])  kt = Transpose<perm=[0,2,1,3]>(k4)  k3 = Reshape(kt, [4,7,4])
+      turned  = Transpose<perm=[0,2,1]>(k3)
+      raw     = MatMul(q3, turned)
+      empty   = ConstantOfShape([4,5,7])
+      nothing = Mul(empty, 0.0)
+      scores  = Add(raw, nothing)
+      weights = Softmax(scores)
+      mixed   = MatMul(weights, k3)
+      m4 = Reshape(mixed, [2,2,5,4])  mt = Transpose<perm=[0,2,1,3]>(m4)  y = Reshape(mt, [2,5,8])
+    })"};
+  c.becomes("y = ScaledAttention<heads=2, kv_heads=2>(q, k, k)");
+  c.with("Add(raw, nothing)", "Add(raw, f32[4,5,7]{...})")
+      .becomes("m = Reshape(f32[4,5,7]{...}, [2,2,5,7])  y = ScaledAttention<heads=2, kv_heads=2>(q, k, k, m)");
+}
+
+TEST(FuseAttention, FindsGroupedQueriesOverACache) {
+  const RuleCase c{"fuse-attention", R"(
+    g (f32[B,6,S,4] q, f32[B,2,L,4] k) => (y) {
+      k5 = Unsqueeze(k, [2])
+      wide = Expand(k5, [1,1,3,1,1])
+      all = Reshape(wide, [0,6,-1,4])
+      turned = Transpose<perm=[0,1,3,2]>(all)
+      scores = MatMul(q, turned)
+      weights = Softmax(scores)
+      y = MatMul(weights, all)
+    })"};
+  const char* heads_first = "a4 = Reshape(a, [0,0,6,4])  y = Transpose<perm=[0,2,1,3]>(a4)";
+  c.becomes(format("a = ScaledAttention<heads=6, kv_heads=2>(q, k, k)  {}", heads_first));
+  // Tiled, not repeated: head 1 reads key 1, so the heads are not grouped.
+  c.with("Unsqueeze(k, [2])", "Unsqueeze(k, [1])")
+      .with("[1,1,3,1,1]", "[1,3,1,1,1]")
+      .becomes(format(R"(
+      k5 = Unsqueeze(k, [1])  wide = Expand(k5, [1,3,1,1,1])  all = Reshape(wide, [0,6,-1,4])
+      a = ScaledAttention<heads=6, kv_heads=6>(q, all, all)  {})",
+                      heads_first));
+}
+
+TEST(FuseRotary, NeedsTheHalvesSwappedAndSharedTables) {
+  const RuleCase c{"fuse-rotary", R"(
+    g (f32[B,T,12] p, f32[1,1,T,4] cos, f32[1,1,T,4] sin) => (y) {
+      p4 = Reshape(p, [0,0,3,4])
+      x = Transpose<perm=[0,2,1,3]>(p4)
+      low = Slice(x, [0], [2], [3])
+      high = Slice(x, [2], [4], [3])
+      minus = Neg(high)
+      turned = Concat<axis=3>(minus, low)
+      a = Mul(cos, x)
+      b = Mul(turned, sin)
+      y = Add(a, b)
+    })"};
+  c.becomes(R"(c = Reshape(cos, [1,-1,4])  s = Reshape(sin, [1,-1,4])  r = Rotary<heads=3>(p, c, s)
+               r4 = Reshape(r, [0,0,3,4])  y = Transpose<perm=[0,2,1,3]>(r4))");
+  c.with("Neg(high)", "Neg(low)").with("(minus, low)", "(minus, high)").declines("does not swap");
+  c.with("[0], [2], [3]", "[1], [3], [3]").declines("does not swap");
+  c.with("f32[1,1,T,4] sin", "f32[1,3,T,4] sin").declines("differ between heads");
+  c.with("=> (y)", "=> (y, turned)").declines("used outside");
+}
+
+TEST(PackProjections, PacksThoseThatReadOneTensor) {
+  const RuleCase c{"pack-projections", R"(
+    g (f32[B,T,5] x, f32[B,S,5] other) => (y) {
+      plain = MatMul(x, f32[5,8]{...})
+      q = Add(plain, f32[8]{...})
+      k = MatMul(x, f32[5,4]{...})
+      v = MatMul(x, f32[5,6]{...})
+      y = ScaledAttention<heads=4, kv_heads=2, scale=0.05>(q, k, v)
+    })"};
+  c.becomes(R"(all = MatMul(x, f32[5,18]{...})  sum = Add(all, f32[18]{...})  q, k, v = Split<axis=2>(sum, [8,4,6])
+               y = ScaledAttention<heads=4, kv_heads=2, scale=0.05>(q, k, v))");
+  c.with("plain = MatMul(x", "plain = MatMul(other").becomes(R"(
+      plain = MatMul(other, f32[5,8]{...})  q = Add(plain, f32[8]{...})
+      both = MatMul(x, f32[5,10]{...})  k, v = Split<axis=2>(both, [4,6])
+      y = ScaledAttention<heads=4, kv_heads=2, scale=0.05>(q, k, v))");
+  c.with("k = MatMul(x", "k = MatMul(other").does_not_match();
+}
+
+TEST(StandardAttention, IsReadWithItsCacheAndCausalMask) {
+  const RuleCase c{"read-standard-attention", R"(
+    g (f32[B,S,8] q, f32[B,S,4] k, f32[B,1,P,4] past) => (y, keys, values) {
+      y, keys, values = Attention<q_num_heads=2, kv_num_heads=1, is_causal=0>(q, k, k, _, past, past)
+    })"};
+  c.at_opset(23).declines("has no ScaledAttention");
+  c.with("is_causal=0", "softcap=30.0").declines("soft cap");
+}
+
+TEST(StandardAttention, IsWrittenWhereItMeansTheSame) {
+  const RuleCase c = RuleCase("write-standard-attention", R"(
+    g (f32[B,S,8] q, f32[B,L,4] k, bool[B,1,S,L] mask) => (y) {
+      bias = Where(mask, 0.0, -inf.)
+      y = ScaledAttention<heads=2, kv_heads=1, scale=0.3, zero_undefined_rows=1>(q, k, k, bias)
+    })")
+                         .at_opset(23);
+  c.becomes("y = Attention<q_num_heads=2, kv_num_heads=1, scale=0.3>(q, k, k, mask)");
+  c.with("-inf.", "-3e38").declines("fully masked rows");
+  c.with("bool[B,1,S,L]", "bool[B,1,1,L]").declines("a row for each query");
+  c.at_opset(22).declines("has no Attention");
+}
+
+TEST(ReorderEinsums, ContractsTheCheapPairFirst) {
+  const RuleCase c{"reorder-einsums", R"(
+    g (f32[B,2,16,N] q, f32[N,3,16] table, f32[B,16,3] v) => (y) {
+      lambdas = Einsum<equation="nmk,bvm->bnkv">(table, v)
+      y = Einsum<equation="bhkn,bnkv->bhvn">(q, lambdas)
+    })"};
+  c.becomes(R"(t = Einsum<equation="bhkn,nak->bhna">(q, table)  y = Einsum<equation="bva,bhna->bhvn">(v, t))");
+  c.with("[N,3,16]", "[N,40,16]").with("[B,16,3]", "[B,16,40]").with("[B,2,", "[B,30,").declines("much cheaper");
+  c.with("=> (y)", "=> (y, lambdas)").does_not_match();
+}
+
+}  // namespace
+}  // namespace cleave::testing

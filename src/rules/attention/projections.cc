@@ -1,0 +1,90 @@
+// Packs the projections of queries, keys and values that read one tensor into one product.
+#include <algorithm>
+
+#include "ops/attention.h"
+#include "rules/attention/attention.h"
+#include "rules/attention/view.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+// input @ weights + bias
+struct Projection {
+  Value* input;
+  Value* product;
+  Value* result;
+  Tensor weights;
+  std::optional<Tensor> bias;
+};
+
+std::optional<Projection> as_projection(Value* value) {
+  m::Any input;
+  m::Constant weights, bias;
+  m::Op product{op::MatMul};
+  const bool has_bias = Patch::match_shared(value, m::Add(product(input, weights), bias));
+  if (!has_bias && !Patch::match_shared(value, product(input, weights))) return std::nullopt;
+  if (weights->rank() != 2 || !input->has_shape() || (has_bias && bias->shape() != Shape{weights->dim(1)}))
+    return std::nullopt;
+  if (has_bias && !product->output()->has_one_use()) return std::nullopt;
+  return Projection{input, product->output(), value, weights.tensor(),
+                    has_bias ? std::optional(bias.tensor()) : std::nullopt};
+}
+
+// Looks back through what lies between a projection and attention: a rotation, a rearrangement, joining a cache.
+std::optional<Projection> projection_behind(Value* value) {
+  constexpr int kMostSteps = 8;
+  for (int step = 0; step < kMostSteps && value->producer() != nullptr; ++step) {
+    const Node& node = *value->producer();
+    if (!node.is(op::Rotary) && !node.is(op::Concat) && !rearranges(node)) return as_projection(value);
+    value = node.is(op::Concat) ? node.inputs().back() : node.input(0);
+  }
+  return std::nullopt;
+}
+
+// x @ A + a, x @ B + b, ...  =>  Split(x @ [A B ...] + [a b ...])
+Outcome pack_projections(const Node& root, Patch& patch) {
+  const auto key = projection_behind(root.input(kKey));
+  if (!key) return no_match();
+  std::vector<Projection> group;
+  for (const AttentionInput input : {kQuery, kKey, kValue}) {
+    const auto found = projection_behind(root.input(input));
+    const bool is_new = found && std::ranges::count(group, found->result, &Projection::result) == 0;
+    if (is_new && found->input == key->input) group.push_back(*found);
+  }
+  if (group.size() < 2) return no_match();
+
+  std::vector<Tensor> weights;
+  std::vector<Tensor> biases;
+  Ints widths;
+  for (const Projection& projection : group) {
+    patch.consume(*projection.product->producer());
+    weights.push_back(projection.weights);
+    widths.push_back(projection.weights.shape()[1]);
+    biases.push_back(projection.bias.value_or(Tensor::filled(projection.weights.dtype(), {widths.back()}, 0)));
+    // A weight that is also read elsewhere would be stored twice.
+    if (!projection.weights.is_small() && !projection.product->producer()->input(1)->has_one_use()) {
+      return decline("the weights of {} are shared", projection.product->producer()->describe());
+    }
+  }
+  Value* packed = patch.add(op::MatMul, {key->input, patch.constant(concatenated(weights, 1))});
+  if (std::ranges::any_of(group, [](const Projection& projection) { return projection.bias.has_value(); })) {
+    packed = patch.add(op::Add, {packed, patch.constant(concatenated(biases, 0))});
+  }
+  const Node& split = patch.add_node({op::Split, {packed, patch.ints(widths)}, {{"axis", -1}}, group.size()});
+  for (size_t i = 0; i < group.size(); ++i) patch.replace(group[i].result, split.output(i));
+  return {Outcome::kRewritten};
+}
+
+}  // namespace
+
+Rule pack_projections_rule() {
+  // A projection without a bias may gain one of zeros.
+  return {"pack-projections",
+          "the projections of queries, keys and values from one tensor are one product",
+          {&op::ScaledAttention},
+          pack_projections,
+          /*may_grow_file=*/true};
+}
+
+}  // namespace cleave

@@ -1,0 +1,24 @@
+// What happens to attention's scores between the product of queries and keys and the Softmax.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave {
+
+// Where(keep, scale * product + bias, fill)
+struct Scores {
+  const Node* product = nullptr;
+  double scale = 1;
+  Value* bias = nullptr;
+  Value* keep = nullptr;
+  double fill = 0;
+};
+
+// Whether a MatMul lies a few elementwise steps before the value.
+bool comes_from_product(Value* value);
+
+// Consumes the nodes on the way, and adds what combines the masks. Throws Error for a step that attention does not
+// have.
+Scores read_scores(Patch& patch, Value* softmax_input);
+
+}  // namespace cleave

@@ -1,0 +1,49 @@
+// Follows elements through Reshape, Transpose and Expand, so that any spelling of a rearrangement is seen as the same.
+#pragma once
+
+#include <optional>
+
+#include "ir/node.h"
+
+namespace cleave {
+
+// Where each element of a tensor lies in a dense source.
+class View {
+ public:
+  // A dense tensor as a view of itself.
+  explicit View(const Shape& shape);
+
+  View transposed(const Ints& perm) const;
+  // Empty if it is not proved that the new axes are made of whole parts of the old ones.
+  std::optional<View> reshaped(const Shape& shape) const;
+  // The view of the node's result, if this is of its first input and the node only rearranges or repeats.
+  std::optional<View> through(const Node& node) const;
+
+  // How often each entry along the axis is repeated in a row, and the view without those repeats.
+  int64_t repeats(size_t axis) const;
+  View without_repeats(size_t axis) const;
+  // The size of the axis's fastest part, if it has several.
+  std::optional<Dim> innermost_part(size_t axis) const;
+
+  // Whether the elements are the source's, in the source's order.
+  bool is_dense() const;
+
+ private:
+  struct Part {
+    Dim size;
+    Dim stride;
+  };
+  // Slowest first, and without parts of size 1.
+  using Parts = std::vector<Part>;
+
+  View() = default;
+  Parts merged_parts() const;
+  std::optional<View> expanded(const Shape& shape) const;
+
+  std::vector<Parts> axes_;
+};
+
+// Whether View::through may follow the node.
+bool rearranges(const Node& node);
+
+}  // namespace cleave
