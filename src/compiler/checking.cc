@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "runtime/libraries.h"
 #include "tensor/npy.h"
 #include "tensor/recipes.h"
 #include "verify/data.h"
@@ -66,6 +67,7 @@ Checker::Checker(Source& source, const CompileOptions& options)
 }
 
 Verification Checker::check(const std::string& path, bool uses_kernels) {
+  if (uses_kernels) kernel_instruction_set();  // A broken installation is an error of its own, and no mismatch.
   const auto opener = [&](bool kernels) -> Judge::Open {
     SessionOptions session = session_;
     session.kernels = kernels;

@@ -94,9 +94,16 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
 }
 
 Rules all_rules(Executor& executor) {
-  return concatenate({cleanup_rules(executor), fusion_rules(), einsum_order_rules(), attention_rules(),
-     {write_standard_attention_rule(), read_standard_attention_rule()}, einsum_product_rules(),
-     late_rules(), distant_scale_rules(), cpu_rules(), finishing_rules()});
+  return concatenate({cleanup_rules(executor),
+                      fusion_rules(),
+                      einsum_order_rules(),
+                      attention_rules(),
+                      {write_standard_attention_rule(), read_standard_attention_rule()},
+                      einsum_product_rules(),
+                      late_rules(),
+                      distant_scale_rules(),
+                      cpu_rules(),
+                      finishing_rules()});
 }
 
 }  // namespace cleave

@@ -144,8 +144,72 @@ struct ChannelScaling {
   float* output = nullptr;
 };
 
+// [batch, heads, tokens, last axis], dense only along the last. A stride of 0 broadcasts.
+struct Heads {
+  const float* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t head_stride = 0;
+  int64_t token_stride = 0;
+
+  const float* row(int64_t batch, int64_t head, int64_t token) const {
+    return data + batch * batch_stride + head * head_stride + token * token_stride;
+  }
+};
+
+// Softmax(Where(keep, scale * query @ key^T + bias, fill)) @ value. There is at least one key.
+struct Attention {
+  int64_t batch = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t head_size = 0;
+  int64_t value_size = 0;
+  Heads query;
+  Heads key;
+  Heads value;
+  // Each may be null, and has a row of `keys` for each query. `keep` is set where it is not 0.
+  Heads bias;
+  Heads keep;
+  float scale = 1;
+  float fill = 0;
+  // A row whose Softmax is NaN gives zeros.
+  bool zeroes_undefined_rows = false;
+  float* output = nullptr;  // [batch, queries, heads, value_size]
+};
+
+// x * cos + [-(second half), first half] * sin in each head.
+struct Rotation {
+  int64_t batch = 0;
+  int64_t heads = 0;
+  int64_t tokens = 0;
+  int64_t head_size = 0;
+  Heads input;
+  Heads cos;
+  Heads sin;
+  bool heads_first = false;
+  float* output = nullptr;  // [batch, heads, tokens, head_size], or with tokens before heads.
+};
+
+// Layer normalisation of each row of input + residual, or RMS normalisation if it does not centre.
+struct RowNormalisation {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  bool centres = true;
+  float epsilon = 0;
+  const float* input = nullptr;
+  const float* residual = nullptr;  // May be null.
+  const float* gain = nullptr;
+  const float* bias = nullptr;  // May be null.
+  float* output = nullptr;
+  float* sum = nullptr;  // Null, or where input + residual is wanted too.
+};
+
 // Each kernel and the description that it takes.
 #define CLEAVE_KERNELS(X)                     \
+  X(attend, Attention)                        \
+  X(rotate, Rotation)                         \
+  X(normalise_rows, RowNormalisation)         \
   X(linear, Linear)                           \
   X(convolve, Convolution)                    \
   X(convolve_depthwise, DepthwiseConvolution) \

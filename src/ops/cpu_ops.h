@@ -8,7 +8,9 @@
   /* cpu_products.cc */ \
   X(Linear) X(Convolution) X(DepthwiseConvolution) \
   /* cpu_images.cc */ \
-  X(GroupNorm) X(Pool) X(NearestUpsample)
+  X(GroupNorm) X(Pool) X(NearestUpsample) \
+  /* cpu_transformers.cc */ \
+  X(PackedAttention) X(PackedRotary) X(LayerNorm)
 // clang-format on
 
 namespace cleave {

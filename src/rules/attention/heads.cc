@@ -26,7 +26,7 @@ std::vector<Ancestor> ancestors_of(Value* operand, bool passes_scales) {
     const auto [value, scale] = chain.back();
     if (const auto scaled = passes_scales ? as_scaled(value) : std::nullopt) {
       chain.push_back({scaled->operand, scale * scaled->factor});
-    } else if (value->producer() != nullptr && rearranges(*value->producer())) {
+    } else if (value->producer() != nullptr && moves_elements(*value->producer())) {
       chain.push_back({value->producer()->input(0), scale});
     } else {
       break;
@@ -40,7 +40,7 @@ std::optional<View> view_along(std::span<const Ancestor> chain) {
   std::optional<View> view(chain.back().value->shape());
   for (size_t i = chain.size() - 1; view && i-- > 0;) {
     const Node& step = *chain[i].value->producer();
-    if (rearranges(step)) view = view->through(step);
+    if (moves_elements(step)) view = view->through(step);
   }
   return view;
 }

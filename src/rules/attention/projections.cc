@@ -36,7 +36,7 @@ std::optional<Projection> projection_behind(Value* value) {
   constexpr int kMostSteps = 8;
   for (int step = 0; step < kMostSteps && value->producer() != nullptr; ++step) {
     const Node& node = *value->producer();
-    if (!node.is(op::Rotary) && !node.is(op::Concat) && !rearranges(node)) return as_projection(value);
+    if (!node.is(op::Rotary) && !node.is(op::Concat) && !moves_elements(node)) return as_projection(value);
     value = node.is(op::Concat) ? node.inputs().back() : node.input(0);
   }
   return std::nullopt;

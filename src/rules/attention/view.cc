@@ -73,7 +73,7 @@ std::optional<View> View::expanded(const Shape& shape) const {
 }
 
 std::optional<View> View::through(const Node& node) const {
-  if (!rearranges(node)) return std::nullopt;
+  if (!moves_elements(node)) return std::nullopt;
   if (node.is(op::Transpose)) return transposed(node.attributes().ints("perm"));
   return node.is(op::Expand) ? expanded(node.output()->shape()) : reshaped(node.output()->shape());
 }
@@ -98,9 +98,9 @@ bool View::is_dense() const {
   return parts.empty() || (parts.size() == 1 && parts.front().stride == 1);
 }
 
-bool rearranges(const Node& node) {
-  const bool moves_elements = node.has(kReshapes) || node.is(op::Transpose) || node.is(op::Expand);
-  return moves_elements && node.input(0)->has_shape() && node.output()->has_shape();
+bool moves_elements(const Node& node) {
+  const bool is_move = node.has(kReshapes) || node.is(op::Transpose) || node.is(op::Expand);
+  return is_move && node.input(0)->has_shape() && node.output()->has_shape();
 }
 
 }  // namespace cleave

@@ -44,6 +44,6 @@ class View {
 };
 
 // Whether View::through may follow the node.
-bool rearranges(const Node& node);
+bool moves_elements(const Node& node);
 
 }  // namespace cleave

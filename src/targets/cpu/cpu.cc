@@ -3,13 +3,21 @@
 #include "targets/cpu/families.h"
 
 namespace cleave {
+namespace {
 
-Rules cpu_rules() {
-  return concatenate({linear_rules(), image_rules(), layout_rules(), epilogue_rules(), prologue_rules()});
+Rules main_rules() {
+  return concatenate(
+      {linear_rules(), image_rules(), layout_rules(), epilogue_rules(), prologue_rules(), transformer_rules()});
 }
 
+}  // namespace
+
+Rules cpu_rules() { return concatenate({main_rules(), residual_norm_rules()}); }
+
 void lower_to_cpu(Rewriter& rewriter, const Rules& cleanup) {
-  rewriter.run(concatenate({cleanup, cpu_rules()}), Legality::kDecomposable);
+  rewriter.run(concatenate({cleanup, main_rules()}), Legality::kDecomposable);
+  // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
+  rewriter.run(residual_norm_rules(), Legality::kDecomposable);
 }
 
 }  // namespace cleave

@@ -12,6 +12,8 @@ Rules image_rules();
 Rules layout_rules();
 Rules epilogue_rules();
 Rules prologue_rules();
+Rules transformer_rules();
+Rules residual_norm_rules();
 
 // The node's inputs with one set, and any gap before it left out.
 Values inputs_with(const Node& node, size_t index, Value* value);

@@ -1,0 +1,313 @@
+// Attention in tiles with a running softmax, so that only a block of the scores ever exists.
+//
+// Keys and values are packed once for all queries. For each block of queries and each block of keys, the scores and
+// then the weighted values are one product each on the micro-kernel; between them lies one exponential for each score,
+// which costs about as much as 16 of its multiply-adds. A few queries read the keys where they lie instead.
+#include <cmath>
+#include <limits>
+
+#include "kernels/machine.h"
+#include "kernels/scratch.h"
+#include "kernels/simd/math.h"
+#include "kernels/simd/micro_kernel.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+// Beside any key that is not masked this low, a key that is has a weight of exactly 0.
+constexpr float kHidden = -1e30F;
+constexpr int64_t kMostQueries = 48;
+// Below this, packing the keys costs more than it saves.
+constexpr int64_t kFewestTiledQueries = 3;
+
+// One head of one batch entry.
+struct Head {
+  const Attention& work;
+  int64_t batch;
+  int64_t index;
+
+  int64_t kv_index() const { return index / (work.heads / work.kv_heads); }
+  const float* mask_row(const Heads& mask, int64_t query) const {
+    return mask.data != nullptr ? mask.row(batch, index, query) : nullptr;
+  }
+  float* output(int64_t query) const {
+    return work.output + ((batch * work.queries + query) * work.heads + index) * work.value_size;
+  }
+};
+
+// The keys outside which all the queries' weights are 0. It is all of them if some query sees none.
+Range visible_keys(const Head& head, Range queries) {
+  const Attention& work = head.work;
+  if (work.bias.data == nullptr && work.keep.data == nullptr) return {0, work.keys};
+  Range visible{work.keys, 0};
+  // Under a causal mask the last query sees the furthest, which spares the others' search from the end.
+  for (int64_t query = queries.end - 1; query >= queries.begin; --query) {
+    const float* bias = head.mask_row(work.bias, query);
+    const float* keep = head.mask_row(work.keep, query);
+    const auto is_hidden = [&](int64_t key) {
+      return keep != nullptr && keep[key] == 0 ? work.fill <= kHidden : bias != nullptr && bias[key] <= kHidden;
+    };
+    int64_t first = 0;
+    while (first < work.keys && is_hidden(first)) ++first;
+    if (first == work.keys) return {0, work.keys};
+    int64_t end = work.keys;
+    while (end > visible.end && is_hidden(end - 1)) --end;
+    visible = {std::min(visible.begin, first), end};
+  }
+  return visible;
+}
+
+// The softmax of one query's scores, which arrive a block at a time.
+class RunningSoftmax {
+ public:
+  // Masks the scores of `keys`, and turns them into weights that are not yet divided by their total. `scores` has room
+  // up to a whole vector. Returns the factor by which the earlier weights have shrunk.
+  HWY_INLINE float absorb(const Head& head, int64_t query, Range keys, float* scores) {
+    const int64_t padded = round_up(keys.size(), kLanes);
+    apply_masks(head, query, keys, scores);
+    std::fill(scores + keys.size(), scores + padded, -kInfinity);
+
+    const float earlier = largest_;
+    largest_ = std::max(largest_, largest_of(scores, padded));
+    const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
+    Vector sum = zero();
+    for (int64_t key = 0; key < padded; key += kLanes) {
+      const Vector weight = exponential(hn::Sub(load(scores + key), shift));
+      store(weight, scores + key);
+      sum = hn::Add(sum, weight);
+    }
+    const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
+    total_ = total_ * shrinkage + hn::ReduceSum(Floats(), sum);
+    return shrinkage;
+  }
+
+  HWY_INLINE void finish(const Attention& work, const float* sums, float* output) const {
+    if (!(total_ > 0)) {
+      std::fill_n(output, work.value_size, work.zeroes_undefined_rows ? 0 : std::numeric_limits<float>::quiet_NaN());
+      return;
+    }
+    const Vector factor = splat(1 / total_);
+    for_each_vector(work.value_size,
+                    [&](int64_t i, auto lanes) { lanes.store(hn::Mul(load(sums + i), factor), output + i); });
+  }
+
+ private:
+  static HWY_INLINE void apply_masks(const Head& head, int64_t query, Range keys, float* scores) {
+    if (const float* bias = head.mask_row(head.work.bias, query)) {
+      for_each_vector(keys.size(), [&](int64_t i, auto lanes) {
+        store(hn::Add(load(scores + i), lanes.load(bias + keys.begin + i)), scores + i);
+      });
+    }
+    if (const float* keep = head.mask_row(head.work.keep, query)) {
+      const Vector fill = splat(head.work.fill);
+      for_each_vector(keys.size(), [&](int64_t i, auto lanes) {
+        store(hn::IfThenElse(hn::Eq(lanes.load(keep + keys.begin + i), zero()), fill, load(scores + i)), scores + i);
+      });
+    }
+  }
+
+  // A NaN may be missed here, but reaches the total through its exponential.
+  static HWY_INLINE float largest_of(const float* scores, int64_t padded) {
+    Vector even = load(scores + padded - kLanes);
+    Vector odd = even;
+    for (int64_t key = 0; key + 2 * kLanes <= padded; key += 2 * kLanes) {
+      even = hn::Max(even, load(scores + key));
+      odd = hn::Max(odd, load(scores + key + kLanes));
+    }
+    return hn::ReduceMax(Floats(), hn::Max(even, odd));
+  }
+
+  float largest_ = -kInfinity;
+  float total_ = 0;
+};
+
+HWY_INLINE void multiply_by(float factor, float* values, int64_t padded) {
+  for (int64_t i = 0; i < padded; i += kLanes) store(hn::Mul(load(values + i), splat(factor)), values + i);
+}
+
+// Keys and values in blocks, each a right operand of the micro-kernel: scaled keys [panels of keys, head size, kPanel],
+// then values [panels of the value size, keys, kPanel].
+class PackedHeads {
+ public:
+  explicit PackedHeads(const Attention& work)
+      : work_(work),
+        block_keys_(choose_block_keys(work)),
+        blocks_(ceil_div(work.keys, block_keys_)),
+        batches_(work.key.batch_stride == 0 && work.value.batch_stride == 0 ? 1 : work.batch),
+        key_floats_(block_keys_ * work.head_size),
+        value_floats_(block_keys_ * round_up(work.value_size, kPanel)),
+        storage_(batches_ * work.kv_heads * blocks_ * (key_floats_ + value_floats_)) {}
+
+  int64_t block_keys() const { return block_keys_; }
+  Rows keys(const Head& head, int64_t block) const { return {start(head, block), work_.head_size * kPanel}; }
+  Rows values(const Head& head, int64_t block) const {
+    return {start(head, block) + key_floats_, block_keys_ * kPanel};
+  }
+  Lookahead ahead_to_keys(const Head& head, int64_t block) const {
+    return Lookahead::over(start(head, block), key_floats_);
+  }
+  Lookahead ahead_to_values(const Head& head, int64_t block) const {
+    return Lookahead::over(values(head, block).data, value_floats_);
+  }
+
+  void fill(const Threads& threads) const {
+    threads.for_ranges(batches_ * work_.kv_heads * blocks_, key_floats_ + value_floats_, [&](Range items) {
+      for (int64_t item = items.begin; item < items.end; ++item) pack(item);
+    });
+  }
+
+ private:
+  // A block of keys and one of values together take a quarter of the level 2 cache.
+  static int64_t choose_block_keys(const Attention& work) {
+    const int64_t fitting = machine().level2_floats / 4 / (work.head_size + work.value_size);
+    const int64_t blocks = ceil_div(work.keys, std::clamp<int64_t>(fitting, 64, 256));
+    return round_up(ceil_div(work.keys, blocks), kTileColumns);
+  }
+
+  float* start(const Head& head, int64_t block) const {
+    const int64_t item = (head.batch % batches_ * work_.kv_heads + head.kv_index()) * blocks_ + block;
+    return storage_.data() + item * (key_floats_ + value_floats_);
+  }
+
+  HWY_FLATTEN void pack(int64_t item) const {
+    const int64_t first = item % blocks_ * block_keys_;
+    const int64_t count = std::clamp<int64_t>(work_.keys - first, 0, block_keys_);
+    const int64_t head = item / blocks_ % work_.kv_heads;
+    const int64_t batch = item / blocks_ / work_.kv_heads;
+    const int64_t head_size = work_.head_size;
+    const float scale = work_.scale;
+    float* keys = storage_.data() + item * (key_floats_ + value_floats_);
+    float* values = keys + key_floats_;
+    if (count % kPanel != 0) std::fill_n(keys + count / kPanel * kPanel * head_size, kPanel * head_size, 0);
+
+    for (int64_t key = 0; key < count; ++key) {
+      const float* key_row = work_.key.row(batch, head, first + key);
+      float* column = keys + key / kPanel * kPanel * head_size + key % kPanel;
+      for (int64_t i = 0; i < head_size; ++i) column[i * kPanel] = key_row[i] * scale;
+
+      const float* value_row = work_.value.row(batch, head, first + key);
+      const auto place = [&](int64_t i) { return values + (i / kPanel * block_keys_ + key) * kPanel + i % kPanel; };
+      for_each_vector(work_.value_size, [&](int64_t i, auto lanes) { store(lanes.load(value_row + i), place(i)); });
+      for (int64_t i = round_up(work_.value_size, kLanes); i % kPanel != 0; i += kLanes) store(zero(), place(i));
+    }
+  }
+
+  const Attention& work_;
+  int64_t block_keys_;
+  int64_t blocks_;
+  int64_t batches_;
+  int64_t key_floats_;
+  int64_t value_floats_;
+  Scratch storage_;
+};
+
+HWY_FLATTEN void attend_in_tiles(const Head& head, Range queries, const PackedHeads& packed) {
+  const Attention& work = head.work;
+  const int64_t rows = queries.size();
+  const int64_t padded_values = round_up(work.value_size, kPanel);
+  const Scratch query_storage(rows * spread_stride(work.head_size));
+  const Scratch score_storage(rows * spread_stride(packed.block_keys()));
+  const Scratch sum_storage(rows * spread_stride(padded_values));
+  const MutableRows query_rows{query_storage.data(), spread_stride(work.head_size)};
+  const MutableRows scores{score_storage.data(), spread_stride(packed.block_keys())};
+  const MutableRows sums{sum_storage.data(), spread_stride(padded_values)};
+  for (int64_t row = 0; row < rows; ++row) {
+    copy_floats(work.query.row(head.batch, head.index, queries.begin + row), work.head_size, query_rows.row(row));
+  }
+
+  std::array<RunningSoftmax, kMostQueries> softmaxes;
+  const Range visible = visible_keys(head, queries);
+  const int64_t first_block = visible.begin / packed.block_keys();
+  for (int64_t block = first_block; block * packed.block_keys() < visible.end; ++block) {
+    const Range keys{block * packed.block_keys(), std::min((block + 1) * packed.block_keys(), visible.end)};
+    multiply_block({.rows = rows,
+                    .depth = work.head_size,
+                    .panels = ceil_div(keys.size(), kPanel),
+                    .left = {query_rows.data, query_rows.stride},
+                    .right = packed.keys(head, block),
+                    .sums = scores,
+                    .lookahead = packed.ahead_to_values(head, block)});
+    for (int64_t row = 0; row < rows; ++row) {
+      const float shrinkage = softmaxes[row].absorb(head, queries.begin + row, keys, scores.row(row));
+      if (block > first_block && shrinkage != 1) multiply_by(shrinkage, sums.row(row), padded_values);
+    }
+    multiply_block({.rows = rows,
+                    .depth = keys.size(),
+                    .panels = padded_values / kPanel,
+                    .left = {scores.data, scores.stride},
+                    .right = packed.values(head, block),
+                    .addend = block > first_block ? Rows{sums.data, sums.stride} : Rows{},
+                    .sums = sums,
+                    .lookahead = keys.end < visible.end ? packed.ahead_to_keys(head, block + 1) : Lookahead{}});
+  }
+  for (int64_t row = 0; row < rows; ++row) softmaxes[row].finish(work, sums.row(row), head.output(queries.begin + row));
+}
+
+// Limited by reading the keys and values, each once.
+HWY_FLATTEN void attend_in_place(const Head& head, int64_t query) {
+  const Attention& work = head.work;
+  const Range keys = visible_keys(head, {query, query + 1});
+  const Scratch scores(round_up(keys.size(), kLanes));
+  const float* query_row = work.query.row(head.batch, head.index, query);
+  const Rows key_rows{work.key.row(head.batch, head.kv_index(), keys.begin), work.key.token_stride};
+  for (int64_t key = 0; key < keys.size(); ++key) {
+    Vector sum = zero();
+    for_each_vector(work.head_size, [&](int64_t i, auto lanes) {
+      sum = hn::MulAdd(lanes.load(query_row + i), lanes.load(key_rows.row(key) + i), sum);
+    });
+    scores.data()[key] = work.scale * hn::ReduceSum(Floats(), sum);
+  }
+  RunningSoftmax softmax;
+  softmax.absorb(head, query, keys, scores.data());
+
+  const Scratch sums(round_up(work.value_size, kLanes));
+  std::fill_n(sums.data(), round_up(work.value_size, kLanes), 0);
+  const Rows value_rows{work.value.row(head.batch, head.kv_index(), keys.begin), work.value.token_stride};
+  for (int64_t key = 0; key < keys.size(); ++key) {
+    const float weight = scores.data()[key];
+    for_each_vector(work.value_size, [&](int64_t i, auto lanes) {
+      store(mul_add(weight, lanes.load(value_rows.row(key) + i), load(sums.data() + i)), sums.data() + i);
+    });
+  }
+  softmax.finish(work, sums.data(), head.output(query));
+}
+
+}  // namespace
+
+void attend(const Attention& work, const Threads& threads) {
+  const int64_t heads = work.batch * work.heads;
+  const auto head_at = [&](int64_t index) { return Head{work, index / work.heads, index % work.heads}; };
+  const int64_t cycles_per_query = work.keys * (work.head_size + work.value_size) / kLanes;
+  if (work.queries < kFewestTiledQueries) {
+    threads.for_ranges(heads * work.queries, cycles_per_query, [&](Range items) {
+      for (int64_t item = items.begin; item < items.end; ++item)
+        attend_in_place(head_at(item / work.queries), item % work.queries);
+    });
+    return;
+  }
+
+  const PackedHeads packed(work);
+  packed.fill(threads);
+  // Whole tiles of the micro-kernel, and enough blocks to keep every thread busy.
+  const int64_t most_blocks = ceil_div(work.queries, kTileRows);
+  const int64_t blocks =
+      std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
+  const auto run = [&](int64_t item) {
+    attend_in_tiles(head_at(item / blocks), part_of(work.queries, blocks, item % blocks, kTileRows), packed);
+  };
+  // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
+  constexpr int64_t kCyclesOfALargeBlock = 20'000;
+  const int64_t cycles_per_block = cycles_per_query * work.queries / blocks / 2;
+  if (cycles_per_block >= kCyclesOfALargeBlock) {
+    threads.parallel_for(heads * blocks, run);
+    return;
+  }
+  threads.for_ranges(heads * blocks, cycles_per_block, [&](Range items) {
+    for (int64_t item = items.begin; item < items.end; ++item) run(item);
+  });
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();
