@@ -72,8 +72,9 @@ std::string verdict_line(const Verification& verification) {
   double error = 0;
   for (const OutputError& output : verification.outputs)
     error = std::max({error, output.relative_l2, output.relative_max});
-  return fmt::format("verified on {} input set{}: relative error at most {:.1e}", verification.runs,
-                     verification.runs == 1 ? "" : "s", error);
+  return fmt::format("verified on {} input set{}: relative error at most {:.1e}{}{}", verification.runs,
+                     verification.runs == 1 ? "" : "s", error, verification.reason.empty() ? "" : "\n",
+                     verification.reason);
 }
 
 std::string kernel_advice() {

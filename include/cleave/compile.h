@@ -75,7 +75,7 @@ struct Verification {
   enum class Status : uint8_t { kSkipped, kVerified, kInconclusive, kDiffers };
 
   Status status = Status::kSkipped;
-  // Why it is inconclusive, or where the outputs differ.
+  // Why it is inconclusive, where the outputs differ, or what a verified result leaves unchecked.
   std::string reason;
   // The number of input sets that both models ran.
   int runs = 0;

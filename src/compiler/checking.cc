@@ -57,7 +57,8 @@ Judge judge_for(Source& source, const SessionOptions& session, ReferenceOptions 
 }
 
 Checker::Checker(Source& source, const CompileOptions& options)
-    : options_(options),
+    : source_(source),
+      options_(options),
       numerics_(numerics_of(source.model().graph())),
       session_(checking_session(source, options.threads)),
       judge_(judge_for(source, session_, reference_options(source, options))) {
@@ -81,6 +82,12 @@ Verification Checker::check(const std::string& path, bool uses_kernels) {
   }
   if (!options_.expect.empty() && verdict.status != Status::kDiffers && !judge_.reference().trials.empty()) {
     verdict = worse_of(verdict, check_expected_outputs(opener(uses_kernels), verdict), "against " + options_.expect);
+  }
+  if (verdict.status == Status::kVerified && !source_.refusal().empty() && options_.expect.empty()) {
+    verdict.reason = format(
+        "The reference was cleave's own plain reading of the source, and that reading is unchecked. "
+        "ONNX Runtime refuses the file itself: {}",
+        source_.refusal());
   }
   return verdict;
 }

@@ -21,6 +21,7 @@ class Checker {
  private:
   Verification check_expected_outputs(const Judge::Open& open, const Verification& against_source) const;
 
+  const Source& source_;
   const CompileOptions& options_;
   Numerics numerics_;
   SessionOptions session_;

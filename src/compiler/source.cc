@@ -31,7 +31,8 @@ RuntimeSession Source::open(const SessionOptions& options) {
   try {
     return RuntimeSession::open_file(path_, options);
   } catch (const Error& refusal) {
-    // It refuses some harmless things, such as two nodes with one name.
+    // It refuses some harmless things, such as two nodes with one name, and has no CPU kernel for some fused operators.
+    refusal_ = refusal.what();
     try {
       return open_rewritten(*fresh_model(), options);
     } catch (const Error&) {

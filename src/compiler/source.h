@@ -25,6 +25,8 @@ class Source {
 
   // The file itself, or our unoptimised rewriting of it if it has edits or ONNX Runtime refuses it.
   RuntimeSession open(const SessionOptions& options);
+  // Why ONNX Runtime refused the file itself at the last `open`; empty if it did not.
+  const std::string& refusal() const { return refusal_; }
   // Our rewriting of it, with the weights perturbed by up to this share.
   RuntimeSession open_perturbed(const SessionOptions& options, double relative);
 
@@ -35,6 +37,7 @@ class Source {
   Edits edits_;
   onnx_format::ReadResult read_;
   ModelSize size_;
+  std::string refusal_;
   std::unique_ptr<TemporaryFolder> scratch_;
 };
 

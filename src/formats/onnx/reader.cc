@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/output.h"
+#include "formats/onnx/contrib.h"
 #include "formats/onnx/node_order.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
@@ -257,6 +258,7 @@ class Reader {
 
     GraphBuilder builder(graph);
     NodeSpec spec = read_spec(node, ours != nullptr ? *ours : opaque_op(domain, node.op_type()), graph, scope);
+    if (const auto outputs = expand_contrib_op(spec, scope.opset, graph)) return *outputs;
     if (domain.empty()) {
       try {
         raise(node.op_type(), scope.opset, spec, builder);

@@ -145,12 +145,6 @@ class PackedHeads {
   Rows values(const Head& head, int64_t block) const {
     return {start(head, block) + key_floats_, block_keys_ * kPanel};
   }
-  Lookahead ahead_to_keys(const Head& head, int64_t block) const {
-    return Lookahead::over(start(head, block), key_floats_);
-  }
-  Lookahead ahead_to_values(const Head& head, int64_t block) const {
-    return Lookahead::over(values(head, block).data, value_floats_);
-  }
 
   void fill(const Threads& threads) const {
     threads.for_ranges(batches_ * work_.kv_heads * blocks_, key_floats_ + value_floats_, [&](Range items) {
@@ -227,8 +221,7 @@ HWY_FLATTEN void attend_in_tiles(const Head& head, Range queries, const PackedHe
                     .panels = ceil_div(keys.size(), kPanel),
                     .left = {query_rows.data, query_rows.stride},
                     .right = packed.keys(head, block),
-                    .sums = scores,
-                    .lookahead = packed.ahead_to_values(head, block)});
+                    .sums = scores});
     for (int64_t row = 0; row < rows; ++row) {
       const float shrinkage = softmaxes[row].absorb(head, queries.begin + row, keys, scores.row(row));
       if (block > first_block && shrinkage != 1) multiply_by(shrinkage, sums.row(row), padded_values);
@@ -239,8 +232,7 @@ HWY_FLATTEN void attend_in_tiles(const Head& head, Range queries, const PackedHe
                     .left = {scores.data, scores.stride},
                     .right = packed.values(head, block),
                     .addend = block > first_block ? Rows{sums.data, sums.stride} : Rows{},
-                    .sums = sums,
-                    .lookahead = keys.end < visible.end ? packed.ahead_to_keys(head, block + 1) : Lookahead{}});
+                    .sums = sums});
   }
   for (int64_t row = 0; row < rows; ++row) softmaxes[row].finish(work, sums.row(row), head.output(queries.begin + row));
 }

@@ -1,0 +1,184 @@
+#include "formats/onnx/contrib.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "ops/ops.h"
+
+namespace cleave::onnx_format {
+namespace {
+
+using Expansion = Values (*)(const ContribNode&);
+
+const Ints kToChannelsFirst{0, 3, 1, 2};
+const Ints kToChannelsLast{0, 2, 3, 1};
+
+Value* transposed(const ContribNode& node, Value* x, const Ints& perm) {
+  return node.builder.add(op::Transpose, {x}, {{"perm", perm}});
+}
+
+// Gains and biases stay float32 beside float16 data.
+Value* like_data(const ContribNode& node, size_t index) {
+  return node.builder.add(op::Cast, {node.required(index)}, {{"to", node.required(0)->dtype()}});
+}
+
+Values expand_gelu(const ContribNode& node) {
+  return {node.builder.add(op::Gelu, {node.plus(node.required(0), node.input(1))})};
+}
+
+Values expand_fast_gelu(const ContribNode& node) {
+  return {node.builder.add(op::Gelu, {node.plus(node.required(0), node.input(1))}, {{"approximate", "tanh"}})};
+}
+
+Values expand_quick_gelu(const ContribNode& node) {
+  return {
+      node.builder.add(op::Swish, {node.required(0)}, {{"alpha", node.attributes({{"alpha", 1.702}}).real("alpha")}})};
+}
+
+Values expand_bias_add(const ContribNode& node) {
+  return {node.plus(node.plus(node.required(0), node.required(1)), node.required(2))};
+}
+
+Values expand_bias_split_gelu(const ContribNode& node) {
+  Value* sum = node.plus(node.required(0), node.required(1));
+  const Node& halves = node.builder.add_node({op::Split, {sum}, {{"axis", -1}}, 2});
+  return {node.builder.add(op::Mul, {halves.output(0), node.builder.add(op::Gelu, {halves.output(1)})})};
+}
+
+Values expand_fused_matmul(const ContribNode& node) {
+  const Attributes attributes =
+      node.attributes({{"alpha", 1.0}, {"transA", 0}, {"transB", 0}, {"transBatchA", 0}, {"transBatchB", 0}});
+  const auto operand = [&](size_t index, const std::string& side) {
+    Value* x = node.required(index);
+    if (x->rank() < 2) return x;
+    Ints perm = iota(0, x->rank());
+    if (attributes.flag("transBatch" + side)) std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
+    if (attributes.flag("trans" + side)) std::swap(perm[perm.size() - 2], perm.back());
+    return transposed(node, x, perm);
+  };
+  Value* left = operand(0, "A");
+  Value* product = node.builder.add(op::MatMul, {left, operand(1, "B")});
+  return {node.builder.add(op::Mul, {product, node.builder.scalar(product->dtype(), attributes.real("alpha"))})};
+}
+
+// The weights are channels-last too.
+Values expand_nhwc_conv(const ContribNode& node) {
+  const Values inputs{transposed(node, node.required(0), kToChannelsFirst),
+                      transposed(node, node.required(1), kToChannelsFirst), node.input(2)};
+  return {transposed(node, node.builder.add(op::Conv, inputs, node.spec.attributes), kToChannelsLast)};
+}
+
+Value* add_group_norm(const ContribNode& node, Value* x) {
+  const Attributes attributes = node.attributes({{"channels_last", 1}, {"epsilon", 1e-5}});
+  const bool is_channels_last = attributes.flag("channels_last");
+  Value* y = node.builder.add(
+      op::GroupNormalization,
+      {is_channels_last ? transposed(node, x, kToChannelsFirst) : x, like_data(node, 1), like_data(node, 2)},
+      {{"num_groups", attributes.integer("groups")}, {"epsilon", attributes.real("epsilon")}});
+  if (attributes.integer("activation") > 1) fail("the activation is unknown");
+  if (attributes.flag("activation")) y = node.builder.add(op::Swish, {y});
+  return is_channels_last ? transposed(node, y, kToChannelsLast) : y;
+}
+
+Values expand_group_norm(const ContribNode& node) { return {add_group_norm(node, node.required(0))}; }
+
+Values expand_skip_group_norm(const ContribNode& node) {
+  if (!node.attributes({{"channels_last", 1}}).flag("channels_last")) fail("it is not channels-last");
+  Value* skip = node.required(3);
+  if (skip->rank() == 2) skip = node.builder.add(op::Unsqueeze, {skip, node.builder.ints({1, 2})});
+  Value* sum = node.plus(node.plus(node.required(0), node.input(4)), skip);
+  return {add_group_norm(node, sum), sum};
+}
+
+// Outputs 1 and 2 are statistics for training.
+Values expand_skip_norm(const ContribNode& node, const OpDef& norm, Value* beta, Value* bias) {
+  Value* sum = node.plus(node.plus(node.required(0), bias), node.required(1));
+  const Attributes settings{{"epsilon", node.attributes({{"epsilon", 1e-12}}).real("epsilon")}};
+  return {node.builder.add(norm, {sum, node.required(2), beta}, settings), nullptr, nullptr, sum};
+}
+
+Values expand_skip_layer_norm(const ContribNode& node) {
+  return expand_skip_norm(node, op::LayerNormalization, node.input(3), node.input(4));
+}
+
+Values expand_skip_rms_norm(const ContribNode& node) {
+  return expand_skip_norm(node, op::RMSNormalization, nullptr, node.input(3));
+}
+
+template <const OpDef* kNorm>
+Values expand_plain_norm(const ContribNode& node) {
+  return {node.builder.add(*kNorm, node.spec.inputs, node.spec.attributes)};
+}
+
+Expansion expansion_for(const OpDef& op, int opset) {
+  // ONNX Runtime put these two into the standard domain before the standard had them.
+  constexpr int kFirstOpsetWithLayerNorm = 17;
+  if (op.domain.empty() && op.name == "SimplifiedLayerNormalization") return expand_plain_norm<&op::RMSNormalization>;
+  if (op.domain.empty() && op.name == "LayerNormalization" && opset < kFirstOpsetWithLayerNorm) {
+    return expand_plain_norm<&op::LayerNormalization>;
+  }
+  static const std::map<std::string_view, Expansion> kExpansions{
+      {"Attention", expand_self_attention},
+      {"BiasAdd", expand_bias_add},
+      {"BiasGelu", expand_gelu},
+      {"BiasSplitGelu", expand_bias_split_gelu},
+      {"FastGelu", expand_fast_gelu},
+      {"FusedMatMul", expand_fused_matmul},
+      {"Gelu", expand_gelu},
+      {"GroupNorm", expand_group_norm},
+      {"MultiHeadAttention", expand_multi_head_attention},
+      {"NhwcConv", expand_nhwc_conv},
+      {"QuickGelu", expand_quick_gelu},
+      {"SkipGroupNorm", expand_skip_group_norm},
+      {"SkipLayerNormalization", expand_skip_layer_norm},
+      {"SkipSimplifiedLayerNormalization", expand_skip_rms_norm},
+  };
+  const auto found = op.domain == "com.microsoft" ? kExpansions.find(op.name) : kExpansions.end();
+  return found == kExpansions.end() ? nullptr : found->second;
+}
+
+// Gives every node that it makes the origins of the one that is being expanded.
+class ExpansionBuilder final : public Builder {
+ public:
+  ExpansionBuilder(Graph& graph, const Origins& origins) : Builder(graph), origins_(origins) {}
+
+ private:
+  Node& place(std::unique_ptr<Node> node) override {
+    Graph::set_origins(*node, origins_);
+    return graph().insert(std::move(node), graph().return_node());
+  }
+
+  const Origins& origins_;
+};
+
+}  // namespace
+
+Value* ContribNode::required(size_t index) const {
+  if (input(index) == nullptr) fail("its input {} is missing", index);
+  return input(index);
+}
+
+Value* ContribNode::plus(Value* x, Value* addend) const {
+  return addend != nullptr ? builder.add(op::Add, {x, addend}) : x;
+}
+
+std::optional<Values> expand_contrib_op(const NodeSpec& spec, int opset, Graph& graph) {
+  const Expansion expansion = expansion_for(*spec.op, opset);
+  if (expansion == nullptr || spec.inputs.empty() || spec.inputs[0] == nullptr) return std::nullopt;
+  if (spec.inputs[0]->dtype() != DType::kF32 && spec.inputs[0]->dtype() != DType::kF16) return std::nullopt;
+  ExpansionBuilder builder(graph, spec.origins);
+  Values outputs;
+  try {
+    outputs = expansion({spec, builder});
+  } catch (const Error&) {
+    return std::nullopt;  // What was added is dead, and goes with the other dead nodes.
+  }
+  outputs.resize(spec.output_count);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] == nullptr && std::ranges::count(spec.omitted_outputs, i) == 0) return std::nullopt;
+  }
+  return outputs;
+}
+
+}  // namespace cleave::onnx_format
