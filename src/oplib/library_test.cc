@@ -1,6 +1,8 @@
 #include <atomic>
 #include <thread>
 
+#include "ir/builder.h"
+#include "ops/ops.h"
 #include "testing/kernel_case.h"
 #include "testing/models.h"
 

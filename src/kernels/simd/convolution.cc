@@ -23,9 +23,15 @@ class Patches {
     const int64_t first_tap = depths.begin / input_.channels;
     const Tap start{first_tap / work_.horizontal.size, first_tap % work_.horizontal.size,
                     depths.begin % input_.channels};
+    const bool is_whole_window =
+        taps_adjoin_ && depths.size() == work_.vertical.size * work_.horizontal.size * input_.channels;
     Pixel pixel{rows.begin / width / height, rows.begin / width % height, rows.begin % width};
     for (int64_t row = 0; row < rows.size(); ++row) {
-      gather(pixel, start, depths.size(), buffer.row(row));
+      if (is_whole_window && is_interior(pixel)) {
+        gather_interior(pixel, buffer.row(row));
+      } else {
+        gather(pixel, start, depths.size(), buffer.row(row));
+      }
       if (++pixel.x < width) continue;
       pixel.x = 0;
       if (++pixel.y < height) continue;
@@ -47,6 +53,26 @@ class Patches {
     int64_t x;
     int64_t channel;
   };
+
+  // Whether the window lies inside the image, with a vector to spare before the tensor ends.
+  HWY_INLINE bool is_interior(const Pixel& pixel) const {
+    const int64_t bottom = work_.vertical.position(pixel.y, work_.vertical.size - 1);
+    const int64_t right = work_.horizontal.position(pixel.x, work_.horizontal.size - 1);
+    return work_.vertical.position(pixel.y, 0) >= 0 && work_.horizontal.position(pixel.x, 0) >= 0 &&
+           bottom < input_.height && right < input_.width &&
+           input_.pixel(input_.batch, 0, 0) - input_.pixel(pixel.image, bottom, right + 1) >= kLanes;
+  }
+
+  // With few channels the runs are so short that `gather` would spend its time on finding them.
+  HWY_INLINE void gather_interior(const Pixel& pixel, float* to) const {
+    const int64_t run = work_.horizontal.size * input_.channels;
+    const int64_t step = work_.vertical.dilation * input_.width * input_.channels;
+    const float* from =
+        input_.pixel(pixel.image, work_.vertical.position(pixel.y, 0), work_.horizontal.position(pixel.x, 0));
+    for (int64_t rows = work_.vertical.size; rows > 0; --rows, from += step, to += run) {
+      for (int64_t i = 0; i < run; i += kLanes) store(load(from + i), to + i);
+    }
+  }
 
   // Writes `count` entries of a pixel's row, from `tap` on.
   HWY_INLINE void gather(const Pixel& pixel, Tap tap, int64_t count, float* to) const {

@@ -50,6 +50,12 @@ bool slides_along_two_axes_at_most(const Attributes& window) {
   return kernel[0] == 1 && window.ints("strides")[0] == 1 && pads[0] == 0 && pads[3] == 0;
 }
 
+bool has_kernel_for_groups(const Node& conv) {
+  const int64_t groups = conv.attributes().integer("group");
+  const Value* filters = conv.input(1);
+  return groups == 1 || (filters->dim(0) == groups && filters->dim(1) == 1);
+}
+
 // Conv(x, constant)  =>  Transpose(Convolution(Transpose(x), packed)), or the same with DepthwiseConvolution
 Outcome lower_conv(const Node& root, Patch& patch) {
   const Tensor* filters = root.input(1)->constant();
@@ -59,14 +65,12 @@ Outcome lower_conv(const Node& root, Patch& patch) {
   const Attributes window = explicit_window(root);
   if (!slides_along_two_axes_at_most(window)) return decline("the window slides along more than two axes");
 
-  const int64_t groups = root.attributes().integer("group");
+  if (!has_kernel_for_groups(root)) return decline("of grouped convolutions only the depthwise has a kernel");
   const int64_t channels = filters->shape()[0];
-  if (groups == 1) {
+  if (root.attributes().integer("group") == 1) {
     const Values operands{patch.constant(packed_filters(*filters)), root.input(2)};
     return replace_by(root, patch, op::Convolution, operands, window.with({{"channels", channels}}));
   }
-  if (groups != channels || filters->shape()[1] != 1)
-    return decline("of grouped convolutions only the depthwise has a kernel");
   Ints shape = window.ints("kernel_shape");
   const Tensor by_tap = transposed(filters->reshaped({channels, product(shape)}), {1, 0});
   shape.push_back(channels);
@@ -77,7 +81,7 @@ Outcome lower_conv(const Node& root, Patch& patch) {
 // Whether a convolution reads the value, at once or through one elementwise operator.
 bool feeds_convolution(const Value* value, bool may_go_further = true) {
   return std::ranges::any_of(value->uses(), [&](const Use& use) {
-    if (use.user->is(op::Conv)) return use.index == 0 && use.user->attributes().integer("group") == 1;
+    if (use.user->is(op::Conv)) return use.index == 0 && has_kernel_for_groups(*use.user);
     return may_go_further && use.user->has(kElementwise) && feeds_convolution(use.user->output(), false);
   });
 }

@@ -113,9 +113,14 @@ Value* add_computed_reshape(Patch& patch, const Node& reshape, Value* source) {
 
 // Reshape(Transpose(x)), which keeps batch and channels  =>  Transpose(Reshape(x))
 Outcome reshape_channels_last(const Node& root, Patch& patch) {
-  Value* source = channels_last_source(root.input(0));
+  const Value* input = root.input(0);
   const Value* result = root.output();
-  if (source == nullptr || !result->has_shape() || result->rank() < 3) return no_match();
+  if (!is_transpose(input->producer(), to_channels_first) || !result->has_shape() || result->rank() < 3)
+    return no_match();
+  // Tokens that become an image again may come from anywhere: the image is about to meet a region.
+  const bool makes_image = input->has_one_use() && input->has_rank(3) && result->has_rank(4);
+  if (!makes_image && channels_last_source(input) == nullptr) return no_match();
+  Value* source = input->producer()->input(0);
   if (result->dim(0) != source->dim(0) || result->dim(1) != source->dim(-1))
     return decline("it changes the batch or the channels");
 

@@ -56,6 +56,13 @@ TEST(ReshapeChannelsLast, TakesOnlyReshapesOfTheSpatialAxes) {
   c.with("[0,4,-1]", "[0,-1]").does_not_match();
 }
 
+TEST(ReshapeChannelsLast, TurnsTokensIntoAChannelsLastImage) {
+  const RuleCase c{"reshape-channels-last",
+                   "g (f32[2,6,4] x) => (y) { t = Transpose<perm=[0,2,1]>(x)  y = Reshape(t, [2,4,2,3]) }"};
+  c.becomes("image = Reshape(x, [2,2,3,4])  y = Transpose<perm=[0,3,1,2]>(image)");
+  c.with("=> (y)", "=> (y, t)").does_not_match();
+}
+
 TEST(ReshapeChannelsLast, ReordersAComputedShape) {
   const RuleCase c =
       after_region("reshape-channels-last", "s = Shape(plain)  y = Reshape(x, s)").with("[N,4,H,W]", "[N,4,W,H]");
