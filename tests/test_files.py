@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import DECODER, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
+from support import DECODER, assert_close, cleave_json, make_model, noise, operators, run_model, save
 
 TARGETS = ["cpu", "onnx"]
 

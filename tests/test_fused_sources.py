@@ -131,7 +131,8 @@ def test_einsum_becomes_matrix_products(tmp_path, equation):
     feed = dict(zip("pqr"[:count], [noise(2, 5, 4), noise(2, 4, 6), noise(2, 6, 3)], strict=False))
     expected = np.einsum(equation, *feed.values())
     inputs = ", ".join(f"float[{size}] {name}" for size, name in zip(sizes, feed, strict=True))
-    text = f'({inputs}) => (float[{",".join("?" * expected.ndim)}] y) {{ y = Einsum<equation="{equation}">({", ".join(feed)}) }}'
+    output = f"float[{','.join('?' * expected.ndim)}] y"
+    text = f'({inputs}) => ({output}) {{ y = Einsum<equation="{equation}">({", ".join(feed)}) }}'
     cleave_json("compile", save(make_model(text), tmp_path / "model.onnx"), "-o", tmp_path / "result.onnx")
     assert "Einsum" not in operators(tmp_path / "result.onnx")
     assert_close(run_model(tmp_path / "result.onnx", feed), [expected])

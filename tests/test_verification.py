@@ -23,7 +23,7 @@ def compared(tmp_path, first, second, status, **constants):
         ("(float[B,1,H,W] x) => (float[B,16,h,w] y) { y = SpaceToDepth<blocksize=4>(x) }", {}),
         ("(float[A,3] p, float[B,3] q) => (float[A,3] y) { y = Add(p, q) }", {}),
         (
-            "(float[B,P] past, float[B,T] x, float[B,L] m) => (float[B,L] y) { c = Concat<axis=1>(past, x) y = Mul(c, m)}",
+            "(float[B,P] p, float[B,T] x, float[B,L] m) => (float[B,L] y) { c = Concat<axis=1>(p, x) y = Mul(c, m)}",
             {},
         ),
         ("(int64[2] size) => (float[H,W] y) { y = ConstantOfShape(size) }", {}),

@@ -50,6 +50,7 @@ bool fuse_attention_layers(Rewriter& rewriter, const Rules& cleanup, Target targ
     const Rules for_kernels =
         concatenate({{read_standard_attention_rule()}, einsum_product_rules(), attention_rules()});
     changed |= rewriter.run(concatenate({cleanup, for_kernels}), Legality::kDecomposable);
+    changed |= rewriter.run(concatenate({cleanup, eager_transpose_rules()}));
   }
   return changed;
 }
@@ -100,6 +101,7 @@ Rules all_rules(Executor& executor) {
                       attention_rules(),
                       {write_standard_attention_rule(), read_standard_attention_rule()},
                       einsum_product_rules(),
+                      eager_transpose_rules(),
                       late_rules(),
                       distant_scale_rules(),
                       cpu_rules(),

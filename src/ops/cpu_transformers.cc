@@ -10,7 +10,7 @@ namespace {
 Value* add_unpacked(Builder& builder, const Node& node, size_t input, int64_t width) {
   Value* tensor = node.input(input);
   if (tensor->rank() == 4 || tensor->dim(2) == width) return tensor;
-  const int64_t offset = node.attributes().ints("offsets").at(input);
+  const int64_t offset = node.attributes().has("offsets") ? node.attributes().ints("offsets").at(input) : 0;
   return builder.add(op::Slice, {tensor, builder.ints({offset}), builder.ints({offset + width}), builder.ints({2})});
 }
 

@@ -6,7 +6,9 @@
 
 #include "base/strings.h"
 #include "rules/attention/attention.h"
+#include "rules/attention/heads.h"
 #include "rules/canonical/reshaping.h"
+#include "rules/canonical/view.h"
 
 namespace cleave {
 namespace {
@@ -62,7 +64,6 @@ void require_equal_sizes(const std::vector<Term>& terms, const std::string& resu
 
 // Multiply-adds, with a typical length for each free size.
 double cost_of(const Term& a, const Term& b) {
-  constexpr int64_t kTypicalSize = 64;
   double cost = 1;
   for (const char letter : letters_where(a.letters + b.letters, [](char) { return true; })) {
     const Dim size = (a.has(letter) ? a : b).size(letter).substitute([](Dim) { return Dim(kTypicalSize); });
@@ -209,13 +210,24 @@ std::vector<Group> each_alone(const Term& term, const std::string& letters) {
   return groups;
 }
 
+std::string stored_letters(const Term& term) {
+  std::string letters;
+  for (const int64_t axis : stored_axis_order(term.value)) letters += term.letters[axis];
+  return letters;
+}
+
+// Within each group the letters keep the order in which they are stored, so that the transposes cancel where they can.
 // [batch..., rows, inner] @ [batch..., inner, columns]
 Term add_product(Builder& builder, const Term& a, const Term& b, const std::string& result) {
-  const std::string batch = letters_where(result, [&](char letter) { return a.has(letter) && b.has(letter); });
-  const std::string rows = letters_where(a.letters, [&](char letter) { return !b.has(letter); });
-  const std::string columns = letters_where(b.letters, [&](char letter) { return !a.has(letter); });
+  const std::string left_order = stored_letters(a);
+  const std::string right_order = stored_letters(b);
+  const std::string& larger = cost_of(a, a) >= cost_of(b, b) ? left_order : right_order;
+  const std::string batch = letters_where(
+      larger, [&](char letter) { return a.has(letter) && b.has(letter) && result.find(letter) != std::string::npos; });
   const std::string inner =
-      letters_where(a.letters, [&](char letter) { return b.has(letter) && batch.find(letter) == std::string::npos; });
+      letters_where(larger, [&](char letter) { return result.find(letter) == std::string::npos; });
+  const std::string rows = letters_where(left_order, [&](char letter) { return !b.has(letter); });
+  const std::string columns = letters_where(right_order, [&](char letter) { return !a.has(letter); });
   const auto matrices = [&](const Term& term, const std::string& first, const std::string& second) {
     std::vector<Group> groups = each_alone(term, batch);
     groups.insert(groups.end(), {{&term, first}, {&term, second}});
@@ -238,9 +250,10 @@ Outcome einsum_to_matmul(const Node& root, Patch& patch) {
   require_equal_sizes(terms, result);
   Term a = add_sum_of_unneeded(patch, terms[0], result + terms[1].letters);
   Term b = add_sum_of_unneeded(patch, terms[1], result + terms[0].letters);
-  // Weights go on the right. Otherwise the operand with the result's last axis does, which often saves a Transpose.
-  const bool ends_in_a = !result.empty() && a.has(result.back()) && !b.has(result.back());
-  if (b.value->constant() == nullptr && (a.value->constant() != nullptr || ends_in_a)) std::swap(a, b);
+  // Weights go on the right. Otherwise the larger operand goes on the side where its fastest axis stays the last.
+  if (cost_of(a, a) < cost_of(b, b)) std::swap(a, b);
+  const bool ends_in_columns = !a.letters.empty() && !b.has(stored_letters(a).back());
+  if (b.value->constant() == nullptr && (a.value->constant() != nullptr || ends_in_columns)) std::swap(a, b);
   return patch.replace(root, add_in_order(patch, add_product(patch, a, b, result), result));
 }
 

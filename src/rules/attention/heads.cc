@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "ops/attention.h"
-#include "rules/attention/view.h"
 #include "rules/canonical/operands.h"
 #include "rules/canonical/reshaping.h"
+#include "rules/canonical/view.h"
 
 namespace cleave {
 namespace {
@@ -88,6 +88,14 @@ Heads find_heads(Builder& builder, Value* operand, const HeadSearch& search) {
   if (tensor == nullptr) fail("{} cannot be seen as {}", operand->type(), to_string(search.shape));
   tensor = builder.add(op::Transpose, {tensor}, {{"perm", search.perm}});
   return {tensor, tensor->dim(1).value()};
+}
+
+Ints stored_axis_order(Value* value) {
+  const std::vector<Ancestor> chain = ancestors_of(value, /*passes_scales=*/false);
+  for (size_t length = chain.size(); length > 1; --length) {
+    if (const auto view = view_along(std::span(chain).first(length))) return view->axes_in_source_order();
+  }
+  return iota(0, value->rank());
 }
 
 int64_t heads_merged_into_batch(Value* operand) {

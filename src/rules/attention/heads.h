@@ -34,6 +34,9 @@ struct HeadSearch {
 // Looks back as far as the elements can be followed, and adds at most a reshape. Throws Error if it finds nothing.
 Heads find_heads(Builder& builder, Value* operand, const HeadSearch& search);
 
+// The axes in the order in which the elements lay before any reshapes and transposes: the order that costs no copy.
+Ints stored_axis_order(Value* value);
+
 // For an operand of rank 3 whose first axis was merged from batch and heads: how many heads. Otherwise 1.
 int64_t heads_merged_into_batch(Value* operand);
 

@@ -3,7 +3,7 @@
 
 #include "ops/attention.h"
 #include "rules/attention/attention.h"
-#include "rules/attention/view.h"
+#include "rules/canonical/view.h"
 #include "tensor/recipes.h"
 
 namespace cleave {

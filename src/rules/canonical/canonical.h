@@ -19,4 +19,7 @@ Rules slice_rules();
 Rules concat_rules();
 Rules control_rules();
 
+// Not among canonical_rules(): they leave as many nodes as they find, and may leave more Reshapes.
+Rules eager_transpose_rules();
+
 }  // namespace cleave

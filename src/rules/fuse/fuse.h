@@ -15,6 +15,7 @@ Rules block_rules();
 Rules padding_rules();
 Rules convolution_rules();
 Rules scale_rules();
+Rules channel_order_rules();
 Rules gemm_rules();
 
 // These are not among fusion_rules(), since they take parts of the other patterns, and so must come after them.

@@ -1,5 +1,4 @@
 // GroupNormalization, which exporters spell as an InstanceNormalization between two reshapes.
-#include "rules/canonical/reshaping.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
 
@@ -15,36 +14,35 @@ std::optional<Tensor> per_channel(const Tensor& tensor, int64_t rank, int64_t ch
   return tensor.reshaped({channels});
 }
 
-// Reshape(InstanceNormalization(Reshape(x, [N, G, -1]), scale, bias), shape of x)  =>  GroupNormalization(x)
+// Reshape(InstanceNormalization(Reshape(x, [N, G, -1]), scale, bias), [N, C, ...])
+//   =>  GroupNormalization(Reshape(x, [N, C, ...]))
 Outcome fuse_group_norm(const Node& root, Patch& patch) {
-  m::Any x;
+  m::Any grouped;
   m::Constant scale, bias;
   m::Op norm{op::InstanceNormalization};
-  if (!patch.match(root, m::Reshape(norm(m::Reshape(x), scale, bias)))) return no_match();
+  if (!patch.match(root, m::Reshape(norm(grouped, scale, bias)))) return no_match();
+  const Node* grouping = grouped->produced_by(op::Reshape);
+  if (grouping == nullptr) return no_match();
 
-  const Value* grouped = norm->input(0);
-  // A reshape of the spatial axes before the pattern has been merged into its first.
   const Value* result = root.output();
-  if (result->rank() < 3 || x->rank() < 3 || result->dim(0) != x->dim(0) || result->dim(1) != x->dim(1)) {
-    return decline("the result is {}, with another batch or other channels than {}", result->type(), x->type());
-  }
-  if (grouped->dim(0) != x->dim(0)) return decline("the first reshape must keep the batch");
-  const auto channels = x->dim(1).constant();
+  if (result->rank() < 3 || result->dim(0) != grouped->dim(0)) return decline("the reshapes must keep the batch");
+  const auto channels = result->dim(1).constant();
   const int64_t groups = scale.tensor().count();
   if (!channels || groups == 0 || grouped->dim(1) != groups || bias.tensor().count() != groups ||
       *channels % groups != 0) {
-    return decline("{} channels do not make {} groups", x->dim(1), grouped->dim(1));
+    return decline("{} channels do not make {} groups", result->dim(1), grouped->dim(1));
   }
+  // The first reshape may have been merged with one before it.
+  Value* x = have_same_shape(grouping->input(0), result) ? grouping->input(0)
+                                                         : patch.add_like(root, {grouped, root.input(1)}).output();
 
-  Value* image = add_reshape(patch, x, result->shape(), &root);
-  if (image == nullptr) return decline("the shape {} would have to be computed", result->type());
   const auto spread = [&](const Tensor& tensor) {
     return patch.constant(
         broadcast_to(tensor.reshaped({groups, 1}), {groups, *channels / groups}).reshaped({*channels}));
   };
   const Attributes attributes{{"num_groups", groups}, {"epsilon", norm->attributes().real("epsilon")}};
   return patch.replace(
-      root, patch.add(op::GroupNormalization, {image, spread(scale.tensor()), spread(bias.tensor())}, attributes));
+      root, patch.add(op::GroupNormalization, {x, spread(scale.tensor()), spread(bias.tensor())}, attributes));
 }
 
 // GroupNormalization(x, s, b) * c  =>  GroupNormalization(x, s * c, b * c), and the same for + c

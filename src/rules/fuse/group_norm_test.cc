@@ -20,10 +20,9 @@ TEST(FuseGroupNorm, FusesTheExportersSpelling) {
       .with("[0,2,-1]", "[0,4,-1]")
       .with("f32[2]", "f32[4]")
       .declines("do not make 4 groups");
-  c.with("[N,6,H,W]", "[1,6,2,3]").with("normed, shape", "normed, [6,6,1,1]").declines("the result is");
-  c.with("normed, shape", "normed, [0,6,-1]").with(",1,1]", ",1]").becomes(R"(
-    flat = Reshape(x, [0,6,-1])
-    y    = GroupNormalization<num_groups=2, epsilon=0.01>(flat, f32[6]{...}, f32[6]{...}))");
+  c.with("[N,6,H,W]", "[1,6,2,3]").with("normed, shape", "normed, [1,6,6]").with("6,1,1]", "6,1]").becomes(R"(
+      grouped = Reshape(x, [0,2,-1])  flat = Reshape(grouped, [1,6,6])
+      y = GroupNormalization<num_groups=2, epsilon=0.01>(flat, f32[6]{...}, f32[6]{...}))");
 }
 
 TEST(FoldAffineIntoGroupNorm, TakesOnlyWhatVariesByChannel) {

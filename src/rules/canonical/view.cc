@@ -1,4 +1,4 @@
-#include "rules/attention/view.h"
+#include "rules/canonical/view.h"
 
 #include <algorithm>
 
@@ -91,6 +91,17 @@ View View::without_repeats(size_t axis) const {
 
 std::optional<Dim> View::innermost_part(size_t axis) const {
   return axes_[axis].size() > 1 ? std::optional(axes_[axis].back().size) : std::nullopt;
+}
+
+Ints View::axes_in_source_order() const {
+  // Each stride is a multiple of all smaller ones, so any sizes above 1 put them in the same order.
+  const auto stride_of = [&](int64_t axis) {
+    if (axes_[axis].empty()) return INT64_MAX;
+    return axes_[axis].back().stride.substitute([](Dim) { return Dim(kTypicalSize); }).constant().value_or(INT64_MAX);
+  };
+  Ints axes = iota(0, std::ssize(axes_));
+  std::ranges::stable_sort(axes, std::greater(), stride_of);
+  return axes;
 }
 
 bool View::is_dense() const {

@@ -7,6 +7,9 @@
 
 namespace cleave {
 
+// What stands for a free size where only costs are compared.
+inline constexpr int64_t kTypicalSize = 64;
+
 // Where each element of a tensor lies in a dense source.
 class View {
  public:
@@ -24,6 +27,9 @@ class View {
   View without_repeats(size_t axis) const;
   // The size of the axis's fastest part, if it has several.
   std::optional<Dim> innermost_part(size_t axis) const;
+
+  // The axes from the slowest in the source to the fastest. Those of size 1 come first.
+  Ints axes_in_source_order() const;
 
   // Whether the elements are the source's, in the source's order.
   bool is_dense() const;
