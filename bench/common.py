@@ -1,0 +1,39 @@
+"""Settings and small helpers that the benchmarks share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its silent stand-in.
+
+ZOO = Path(os.environ.get("CLEAVE_ZOO", Path.home() / ".cache/cleave-zoo"))
+CLEAVE = os.environ.get("CLEAVE", "cleave")
+THREADS = int(os.environ.get("THREADS", len(os.sched_getaffinity(0))))
+
+Row = dict[str, float | str]
+
+
+def open_session(model: Path, kernels: bool) -> Any:
+    """An ONNX Runtime session as a user's program would open it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+    if kernels:
+        options.register_custom_ops_library(subprocess.check_output([CLEAVE, "info", "--kernels"], text=True).strip())
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def last_line(text: str) -> str:
+    return (text.strip().splitlines() or ["no message"])[-1][:160]
+
+
+def describe_machine() -> str:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    flags = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_tile") if flag in facts.get("flags", "").split()]
+    name = f"{facts.get('model name', 'unknown CPU')} (family {facts.get('cpu family')}, model {facts.get('model')})"
+    return f"{name}, {' '.join(flags)}, {THREADS} threads"

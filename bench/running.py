@@ -1,0 +1,98 @@
+"""Times one contender on one zoo model. As a program it is the child process that does so."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from common import CLEAVE, THREADS, ZOO, Row, last_line, open_session
+
+Feed = dict[str, np.ndarray]
+Runner = Callable[[], np.ndarray]
+
+SECONDS = 1.5
+
+
+def onnxruntime_runner(model: Path, feed: Feed, kernels: bool = False) -> Runner:
+    session = open_session(model, kernels)
+    return lambda: session.run(None, feed)[0]
+
+
+def openvino_runner(model: Path, feed: Feed, **config: str) -> Runner:
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(x.shape) for name, x in feed.items()})
+    compiled = core.compile_model(graph, "CPU", {"INFERENCE_NUM_THREADS": THREADS, **config})
+    request = compiled.create_infer_request()
+    return lambda: request.infer(feed)[0]
+
+
+def torch_runner(name: str, feed: Feed) -> Runner:
+    import torch
+    from zoo import load
+
+    torch.set_num_threads(THREADS)
+    module = load(name).module
+    for weight in module.parameters():
+        if weight.dim() == 4:
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+    inputs = [torch.from_numpy(x) for x in feed.values()]
+    return torch.inference_mode()(lambda: module(*inputs).numpy())
+
+
+# All compute in fp32 but openvino-default, which uses bf16 where the CPU has it.
+RUNNERS: dict[str, Callable[[str, Path, Feed], Runner]] = {
+    "cleave": lambda name, model, feed: onnxruntime_runner(model, feed, kernels=True),
+    "cleave-no-kernels": lambda name, model, feed: onnxruntime_runner(model, feed),
+    "ort": lambda name, model, feed: onnxruntime_runner(model, feed),
+    "openvino": lambda name, model, feed: openvino_runner(model, feed, INFERENCE_PRECISION_HINT="f32"),
+    "openvino-default": lambda name, model, feed: openvino_runner(model, feed),
+    "torch": lambda name, model, feed: torch_runner(name, feed),
+}
+
+
+def time_in_this_process(contender: str, name: str, model: str) -> Row:
+    feed = dict(np.load(ZOO / name / "inputs.npz"))
+    (expected,) = np.load(ZOO / name / "expected.npz").values()
+    start = time.perf_counter()
+    run = RUNNERS[contender](name, Path(model), feed)
+    loaded = time.perf_counter()
+    result = run()
+    times: list[float] = []
+    while sum(times) < SECONDS:
+        before = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - before)
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    # After the timing, because NumPy's own threads go on spinning for a while.
+    error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+    return {
+        "ms": round(min(times) * 1e3, 1),
+        "error": f"{error:.1e}",
+        "peak_mb": int(peak.split()[1]) // 1024,
+        "load_s": round(loaded - start, 1),
+    }
+
+
+def race(name: str, source: Path, contenders: list[str], rounds: int, scratch: Path) -> dict[str, Row]:
+    """The contenders take turns, and each keeps its best round, so that a noisy neighbour hurts all alike."""
+    compiled = scratch / "cleave.onnx"
+    if any(contender.startswith("cleave") for contender in contenders):
+        subprocess.run([CLEAVE, "compile", source, "-o", compiled, "--no-verify", "--quiet"], check=True)
+    rows: dict[str, Row] = {}
+    for contender in contenders * rounds:
+        model = compiled if contender.startswith("cleave") else source
+        command = [sys.executable, "-W", "ignore", __file__, contender, name, str(model)]
+        child = subprocess.run(command, capture_output=True, text=True, check=False)
+        row = {"failed": last_line(child.stderr)} if child.returncode else json.loads(child.stdout.splitlines()[-1])
+        rows[contender] = min(rows.get(contender, row), row, key=lambda entry: float(entry.get("ms", "inf")))
+    return rows
+
+
+if __name__ == "__main__":
+    print(json.dumps(time_in_this_process(*sys.argv[1:])))
