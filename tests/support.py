@@ -50,15 +50,20 @@ def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
-def run_model(path, feed, optimise=False, kernels=False):
-    """The outputs from ONNX Runtime's own Python package."""
+def open_session(path, optimise=False, kernels=False):
+    """A session of ONNX Runtime's own Python package."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if kernels:
         options.register_custom_ops_library(kernels_path())
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, feed)
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def run_model(path, feed, optimise=False, kernels=False):
+    return open_session(path, optimise, kernels).run(None, feed)
 
 
 def assert_close(actual, expected, tolerance=1e-5):

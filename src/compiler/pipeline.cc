@@ -23,6 +23,9 @@ Rules cleanup_rules(Executor& executor) {
 // either.
 Rules late_rules() { return concatenate({duplicate_weight_rules(), pooling_rules()}); }
 
+// What saves nodes of a standard graph, where a target's own kernels would gain nothing.
+Rules plain_rules() { return concatenate({distant_scale_rules(), stacked_gemm_rules()}); }
+
 void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& result) {
   if (model.opset > onnx_format::kNewestOpset) {
     result.warnings.push_back(
@@ -78,7 +81,7 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   const Rules fusion = concatenate({cleanup, fusion_rules()});
   rewriter.run(fusion, legality);
   const bool fused_attention = fuse_attention_layers(rewriter, cleanup, options.target);
-  if (rewriter.run(concatenate({late_rules(), is_plain ? distant_scale_rules() : Rules{}})) || fused_attention) {
+  if (rewriter.run(concatenate({late_rules(), is_plain ? plain_rules() : Rules{}})) || fused_attention) {
     rewriter.run(fusion, legality);
   }
   finish("fuse");
@@ -103,7 +106,7 @@ Rules all_rules(Executor& executor) {
                       einsum_product_rules(),
                       eager_transpose_rules(),
                       late_rules(),
-                      distant_scale_rules(),
+                      plain_rules(),
                       cpu_rules(),
                       finishing_rules()});
 }

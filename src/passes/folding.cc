@@ -105,6 +105,23 @@ bool may_trap(const Node& node) {
          (contains(divisors, -1) && (contains(dividends, INT64_MIN) || contains(dividends, INT32_MIN)));
 }
 
+// Slices that share a weight out  =>  its pieces. Each alone would grow the file, since the others keep the whole.
+Outcome fold_weight_slices(const Node& root, Patch& patch) {
+  const Value* whole = root.input(0);
+  if (whole->constant() == nullptr || whole->has_one_use()) return no_match();
+  const auto is_fixed_slice = [&](const Use& use) {
+    return use.index == 0 && use.user->is(op::Slice) && known_ints(use.user->input(1)) &&
+           known_ints(use.user->input(2));
+  };
+  if (!std::ranges::all_of(whole->uses(), is_fixed_slice)) return no_match();
+  for (const auto& [slice, index] : whole->uses()) {
+    const auto piece = as_recipe(*slice, {*whole->constant()});
+    if (!piece) return no_match();
+    patch.replace(*slice, patch.constant(*piece));
+  }
+  return {Outcome::kRewritten};
+}
+
 // An operator on constants  =>  its result
 Outcome fold_constants(const Node& root, Patch& patch, Executor& executor) {
   std::vector<Tensor> inputs;
@@ -134,6 +151,10 @@ Rules folding_rules(Executor& executor) {
        "operators on constants are evaluated, unless that grows the file",
        {},
        [&executor](const Node& root, Patch& patch) { return fold_constants(root, patch, executor); }},
+      {"fold-weight-slices",
+       "a weight that is only read in pieces is stored in pieces",
+       {&op::Slice},
+       fold_weight_slices},
   };
 }
 

@@ -97,14 +97,23 @@ Outcome remove_unit_resize(const Node& root, Patch& patch) {
   return patch.replace(root, root.input(0));
 }
 
+// What an Expand or a ConstantOfShape repeats, or null.
+Value* repeated_in(Patch& patch, const Value* value) {
+  if (const Node* fill = value->produced_by(op::ConstantOfShape)) {
+    return patch.constant(fill->attributes().tensor("value").reshaped({}));
+  }
+  const Node* expand = value->produced_by(op::Expand);
+  return expand != nullptr && expand->input(0)->has_shape() ? expand->input(0) : nullptr;
+}
+
 // Add(Expand(x), y), where y has the sizes that Expand supplies  =>  Add(x, y)
 Outcome remove_implied_expand(const Node& root, Patch& patch) {
   if (!have_shapes(root.inputs()) || !root.output()->has_shape()) return no_match();
   for (size_t index = 0; index < root.inputs().size(); ++index) {
-    const Node* expand = root.input(index)->produced_by(op::Expand);
-    if (expand == nullptr || !expand->input(0)->has_shape()) continue;
+    Value* repeated = repeated_in(patch, root.input(index));
+    if (repeated == nullptr) continue;
     Values operands = root.inputs();
-    operands[index] = expand->input(0);
+    operands[index] = repeated;
     Shape shape;
     for (const Value* operand : operands) shape = broadcast_shapes(shape, operand->shape());
     if (shape == root.output()->shape()) return patch.replace(root, patch.add_like(root, operands).output());
@@ -138,7 +147,7 @@ Rules no_op_rules() {
       {"remove-unit-pool", "a pool over single elements", {&op::MaxPool, &op::AveragePool}, remove_unit_pool},
       {"remove-unit-resize", "a Resize by a factor of 1", {&op::Resize}, remove_unit_resize},
       {"remove-implied-expand",
-       "an Expand that its reader's broadcasting makes needless",
+       "an Expand or ConstantOfShape that its reader's broadcasting makes needless",
        {&op::Add, &op::Sub, &op::Mul, &op::Div, &op::And, &op::Or, &op::Equal, &op::Less, &op::LessOrEqual,
         &op::Greater, &op::GreaterOrEqual, &op::Where},
        remove_implied_expand},

@@ -82,6 +82,7 @@ TEST(RemoveImpliedExpand, NeedsAnotherOperandToSupplyTheSizes) {
   const RuleCase c{"remove-implied-expand",
                    "g (f32[N,1] x, f32[N,4] z) => (y) { s = Shape(z)  e = Expand(x, s)  y = Div(z, e) }"};
   c.becomes("y = Div(z, x)");
+  c.with("Expand(x, s)", "ConstantOfShape<value=f32[1]{2}>(s)").becomes("y = Div(z, 2.0)");
   c.with("Div(z, e)", "Div(x, e)").does_not_match();
 }
 

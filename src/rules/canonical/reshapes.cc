@@ -81,6 +81,18 @@ Outcome cancel_reshapes_around_elementwise(const Node& root, Patch& patch) {
   return patch.replace(root, result);
 }
 
+// Reshape(MatMul(Reshape(x), w)), which only regroups the rows and restores them  =>  MatMul(x, w)
+Outcome cancel_reshapes_around_matmul(const Node& root, Patch& patch) {
+  const Node* product = root.input(0)->produced_by(op::MatMul);
+  const Node* inner = product != nullptr ? product->input(0)->producer() : nullptr;
+  if (inner == nullptr || !inner->has(kReshapes) || !product->input(1)->has_rank(2)) return no_match();
+  Value* x = inner->input(0);
+  if (x->rank() == 0 || x->dim(-1) != inner->output()->dim(-1)) return decline("the first reshape changes the rows");
+  patch.consume(*product);
+  Value* result = patch.add(op::MatMul, {x, product->input(1)});
+  return have_same_shape(result, root.output()) ? patch.replace(root, result) : no_match();
+}
+
 // Unsqueeze(ReduceSum<keepdims=0>(x)), which restores the reduced axes  =>  ReduceSum<keepdims=1>(x), and the reverse
 Outcome fold_reshape_into_reduction(const Node& root, Patch& patch) {
   const Node* reduction = root.input(0)->producer();
@@ -118,6 +130,8 @@ Rules reshape_rules() {
        use_constant_reshape_target},
       {"cancel-reshapes-around-elementwise", "two reshapes with only elementwise operators between them are one",
        reshapes, cancel_reshapes_around_elementwise},
+      {"cancel-reshapes-around-matmul", "MatMul needs no flattening of its rows", reshapes,
+       cancel_reshapes_around_matmul},
       {"fold-reshape-into-reduction", "restoring or dropping the reduced axes is what keepdims does", reshapes,
        fold_reshape_into_reduction},
       {"merge-expands", "two Expands in a row are one", {&op::Expand}, merge_expands},

@@ -46,6 +46,14 @@ TEST(CancelReshapesAroundElementwise, PassesOnlyScalarOperands) {
   c.with("=> (y)", "=> (y, r)").declines("used outside");
 }
 
+TEST(CancelReshapesAroundMatMul, NeedsTheRowsKept) {
+  const RuleCase c{"cancel-reshapes-around-matmul", R"(
+    g (f32[2,3,4] x) => (y) { a = Reshape(x, [6,4])  p = MatMul(a, f32[4,5]{...})  y = Reshape(p, [2,3,5]) })"};
+  c.becomes("y = MatMul(x, f32[4,5]{...})");
+  c.with("[2,3,5]", "[3,2,5]").does_not_match();
+  c.with("f32[2,3,4]", "f32[2,4,3]").declines("changes the rows");
+}
+
 TEST(FoldReshapeIntoReduction, NeedsTheSameAxes) {
   const RuleCase c{"fold-reshape-into-reduction",
                    "g (f32[4,4,4] x) => (y) { m = ReduceMean<keepdims=0>(x, [1])  y = Unsqueeze(m, [1]) }"};

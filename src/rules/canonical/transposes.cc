@@ -61,7 +61,8 @@ class Region {
         if (is_free(operand) || includes(producer)) continue;
         if (producer == nullptr || &producer->graph() != &root_.graph() || nodes_.size() == kMostNodes) return false;
         if (!operand->has_rank(rank()) || producer->output_count() != 1) return false;
-        if (!commutes_with_transpose(*producer, rank())) return false;
+        // A reduction on one of two paths is a normalisation, which fuses only while it is over the last axes.
+        if (!commutes_with_transpose(*producer, rank()) || producer->has(kReduces)) return false;
         nodes_.push_back(producer);
       }
     }
@@ -93,7 +94,13 @@ class Region {
       for (size_t i = 0; i < node->output_count(); ++i) untransposed_[node->output(i)] = moved.output(i);
     }
     const Ints remaining = remaining_permutation(root_, perm_);
-    for (Value* output : root_.outputs()) patch.replace(output, add_transpose(patch, untransposed_[output], remaining));
+    for (Value* output : root_.outputs()) {
+      // Cancelled at once: the new nodes would otherwise see that pair as a reason to move back.
+      for (const Use& use : output->uses()) {
+        if (undoes(*use.user, remaining)) patch.replace(*use.user, untransposed_[output]);
+      }
+      patch.replace(output, add_transpose(patch, untransposed_[output], remaining));
+    }
     return {Outcome::kRewritten};
   }
 
@@ -118,15 +125,19 @@ class Region {
            (value->constant() != nullptr && has_whole_byte_elements(value->dtype()));
   }
 
+  bool undoes(const Node& reader, const Ints& perm) const {
+    const Ints* own = permutation_of(&reader);
+    return own != nullptr && &reader.graph() == &root_.graph() && *own == inverse_permutation(perm);
+  }
+
   int64_t saving_after(const Value* output) const {
     const Ints remaining = remaining_permutation(root_, perm_);
     if (std::ranges::is_sorted(remaining)) return 0;
     int64_t cancelled = 0;
     bool is_needed = false;
     for (const Use& use : output->uses()) {
-      const Ints* next = permutation_of(use.user);
-      is_needed |= next == nullptr;
-      if (next != nullptr && *next == inverse_permutation(remaining)) ++cancelled;
+      is_needed |= permutation_of(use.user) == nullptr || &use.user->graph() != &root_.graph();
+      if (undoes(*use.user, remaining)) ++cancelled;
     }
     return cancelled - (is_needed ? 1 : 0);
   }
@@ -167,6 +178,15 @@ const Ints* permutation_before(const Node& node, int depth) {
   return nullptr;
 }
 
+bool leads_to_transpose(const Node& node) {
+  constexpr int kLongestWalk = 8;
+  const Node* reader = sole_reader(node.output());
+  for (int step = 0; step < kLongestWalk && reader != nullptr && reader->has(kElementwise); ++step) {
+    reader = sole_reader(reader->output());
+  }
+  return permutation_of(reader) != nullptr;
+}
+
 // f(Transpose(x), Transpose(y), constant)  =>  Transpose(f(x, y, constant in the other order))
 Outcome sink_transpose(const Node& root, Patch& patch) {
   if (root.input(0) == nullptr) return no_match();
@@ -178,6 +198,11 @@ Outcome sink_transpose(const Node& root, Patch& patch) {
   const Ints* perm = permutation_before(root, depth);
   if (perm == nullptr || std::ranges::is_sorted(*perm)) return no_match();
   if (!commutes_with_transpose(root, std::ssize(*perm))) return no_match();
+  if (is_one_of(root, {&op::Softmax, &op::LogSoftmax}) && !leads_to_transpose(root)) {
+    const int64_t last = std::ssize(*perm) - 1;
+    if (root.attributes().integer("axis") == last && perm->back() != last)
+      return decline("it is fastest on the last axis");
+  }
 
   if (Region region(root, *perm); region.grow() && region.saving() >= 0) return region.sink(patch);
   if (Region alone(root, *perm); permutation_before(root, 0) != nullptr && alone.saving() > 0) return alone.sink(patch);

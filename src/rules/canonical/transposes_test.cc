@@ -12,6 +12,19 @@ TEST(MergeTransposes, ComposesInOrder) {
   c.with("[1,0,2]", "[0,2,1]").becomes("y = x");
 }
 
+TEST(MergeRearrangements, FindsTheTransposeBehindAFlattenedBatch) {
+  const RuleCase c{"merge-rearrangements", R"(
+    g (f32[B,2,4,4] x) => (y) {
+      a = Reshape(x, [-1,4,4])
+      t = Transpose<perm=[0,2,1]>(a)
+      y = Reshape(t, [-1,2,4,4])
+    })"};
+  c.becomes("y = Transpose<perm=[0,1,3,2]>(x)");
+  c.with("[-1,2,4,4]", "[-1,32]").becomes("t = Transpose<perm=[0,1,3,2]>(x)  y = Reshape(t, [0,32])");
+  c.with("[-1,4,4]", "[-1,8,2]").does_not_match();
+  c.with("=> (y)", "=> (y, t)").does_not_match();
+}
+
 // `statements` turn t, which is channels-last, into u.
 RuleCase between_transposes(std::string_view statements) {
   return {kRules, format(R"(
@@ -45,6 +58,19 @@ TEST(SinkTranspose, CountsTheAxesThatRemain) {
     g (f32[2,3,4,5] x) => (y) { t = Transpose<perm=[0,2,3,1]>(x)  y = ReduceSum<keepdims=0>(t, [1]) })"};
   c.becomes("s = ReduceSum<keepdims=0>(x, [2])  y = Transpose<perm=[0,2,1]>(s)");
   c.with("(t, [1])", "(t, [1,2])").becomes("y = ReduceSum<keepdims=0>(x, [2,3])");
+}
+
+TEST(SinkTranspose, TransposesTheOtherOperandIfThatSavesANode) {
+  const RuleCase c{kRules, R"(
+    g (f32[4,4] x, f32[4,4] z) => (y) { t = Transpose<perm=[1,0]>(x)  s = Sub(t, z)  y = Transpose<perm=[1,0]>(s) })"};
+  c.becomes("w = Transpose<perm=[1,0]>(z)  y = Sub(x, w)");
+}
+
+TEST(SinkTranspose, LeavesNormalisationsOnTheLastAxis) {
+  const RuleCase c{kRules,
+                   "g (f32[4,4] x) => (y) { t = Transpose<perm=[1,0]>(x)  m = ReduceMean(t, [1])  y = Sub(t, m) }"};
+  c.declines("would add nodes");
+  c.with("Sub(t, m)", "Softmax(t)").declines("fastest on the last axis");
 }
 
 TEST(SinkTranspose, NeverAddsNodes) {

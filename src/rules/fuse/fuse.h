@@ -21,6 +21,7 @@ Rules gemm_rules();
 // These are not among fusion_rules(), since they take parts of the other patterns, and so must come after them.
 Rules pooling_rules();
 Rules distant_scale_rules();
+Rules stacked_gemm_rules();
 // These come last of all, since canonical form would undo some.
 Rules finishing_rules();
 

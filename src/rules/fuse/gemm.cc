@@ -1,5 +1,8 @@
 // Gemm, from a product of matrices and the Transposes and the Add around it.
+#include <algorithm>
+
 #include "rules/canonical/operands.h"
+#include "rules/canonical/reshaping.h"
 #include "rules/fuse/fuse.h"
 
 namespace cleave {
@@ -53,7 +56,43 @@ Outcome fuse_gemm_transpose(const Node& root, Patch& patch) {
   return no_match();
 }
 
+// Whether the node, given a matrix in place of this value, would broadcast it back to the value's shape.
+bool restores_leading_axes(const Node& reader, const Value* value) {
+  if (!reader.is(op::Add) || product(std::span(value->shape()).first(value->rank() - 2)) != 1) return false;
+  return have_same_shape(reader.input(reader.input(0) == value ? 1 : 0), value);
+}
+
+// MatMul(Reshape(x), w) + b on a stack of matrices  =>  Gemm(Reshape(x), w, b), where the next node restores the stack
+Outcome fuse_gemm_of_stack(const Node& root, Patch& patch) {
+  m::Any rows;
+  m::Constant weights, bias;
+  const Node* reader = sole_reader(root.output());
+  if (reader == nullptr || !patch.match(root, m::Add(m::MatMul(rows, weights), bias))) return no_match();
+  const Node* reshape = rows->producer();
+  if (reshape == nullptr || !reshape->has(kReshapes) || rows->rank() < 3 || weights->rank() != 2) return no_match();
+  if (!broadcasts_into(bias->shape(), {weights->dim(1)})) return decline("{} is not a bias", bias->type());
+  require_gemm_kernel(*root.input(root.input(0) == bias ? 1 : 0)->producer());
+
+  patch.consume(*reshape);
+  const Dim count = product(std::span(rows->shape()).first(rows->rank() - 1));
+  Value* matrix = add_reshape(patch, reshape->input(0), {count, rows->dim(-1)});
+  if (matrix == nullptr) return decline("the number of rows would have to be computed");
+  Value* result = patch.add(op::Gemm, {matrix, weights, bias});
+  if (restores_leading_axes(*reader, root.output())) {
+    Values operands = reader->inputs();
+    std::ranges::replace(operands, root.output(), result);
+    result = patch.add_like(*reader, operands).output();
+  } else {
+    result = reader->has(kReshapes) ? add_reshape(patch, result, reader->output()->shape(), reader) : nullptr;
+  }
+  return result != nullptr ? patch.replace(*reader, result) : decline("it would take another Reshape");
+}
+
 }  // namespace
+
+Rules stacked_gemm_rules() {
+  return {{"fuse-gemm-of-stack", "MatMul and Add between reshapes are a Gemm", {&op::Add}, fuse_gemm_of_stack}};
+}
 
 Rules gemm_rules() {
   return {

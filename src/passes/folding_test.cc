@@ -1,0 +1,38 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(FoldConstants, NeverGrowsTheFile) {
+  const RuleCase c{"fold-constants", R"(
+    g (f32[8,64] x) => (y) { w = f32[64,64]{...}  t = Transpose(w)  y = MatMul(x, t) })"};
+  c.becomes("y = MatMul(x, f32[64,64]{...})");
+  c.with("y = MatMul(x, t)", "p = MatMul(x, w)  y = MatMul(p, t)").declines("grow the file");
+  c.with("Transpose(w)", "ConstantOfShape([64,4000000000])").declines("would take");
+}
+
+TEST(FoldConstants, SparesWhatIsNotAConstant) {
+  const RuleCase c{"fold-constants", "g (f32[2] x) => (y) { k = Abs(f32[2]{-1,2})  y = Add(x, k) }"};
+  c.becomes("y = Add(x, f32[2]{1,2})");
+  c.with("Abs", "RandomNormalLike").declines("random");
+  c.with("Abs(f32[2]{-1,2})", "DequantizeLinear(i8[2]{1,2}, 0.5)").declines("quantised");
+  c.with("f32[2] x", "f32[2] x, f32[2] w = f32[2]{1}").with("f32[2]{-1,2}", "w").does_not_match();
+  c.with("f32", "i32").with("Abs(", "Div(i32[2]{1,2}, ").with("-1,2", "0,2").declines("by zero");
+}
+
+TEST(FoldShapeArithmetic, TakesTheFixedSizesOfAVaryingShape) {
+  const RuleCase c{"fold-shape-arithmetic", "g (f32[N,3] x) => (y) { s = Shape(x)  y = Gather(s, -1) }"};
+  c.becomes("y = i64[]{3}");
+  c.with("-1", "0").does_not_match();
+}
+
+TEST(FoldWeightSlices, FoldsThemTogether) {
+  const RuleCase c{"fold-weight-slices", R"(
+    g (f32[32] x) => (a, b) { w = f32[64,32]{...}  a = Slice(w, [0], [40])  b = Slice(w, [40], [64]) })"};
+  c.becomes("a = f32[40,32]{...}  b = f32[24,32]{...}");
+  c.with("[40], [64]", "[8], [64]").declines("grow the file");
+  c.with("(a, b)", "(a, b, w)").does_not_match();
+}
+
+}  // namespace
+}  // namespace cleave::testing
