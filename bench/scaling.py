@@ -36,7 +36,11 @@ def no_ops(x: str, y: str) -> list[onnx.NodeProto]:
 
 
 def transposes(x: str, y: str) -> list[onnx.NodeProto]:
-    return [make_node("Transpose", [x], [f"{y}t"]), make_node("Tanh", [f"{y}t"], [f"{y}a"]), make_node("Transpose", [f"{y}a"], [y])]
+    return [
+        make_node("Transpose", [x], [f"{y}t"]),
+        make_node("Tanh", [f"{y}t"], [f"{y}a"]),
+        make_node("Transpose", [f"{y}a"], [y]),
+    ]
 
 
 def layers(x: str, y: str) -> list[onnx.NodeProto]:
@@ -66,7 +70,10 @@ def chain(link: Link, length: int) -> onnx.ModelProto:
     nodes = link("x", "v0")
     while len(nodes) < length:
         nodes += link(nodes[-1].output[0], f"v{len(nodes)}")
-    ends = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", 8])] for name in ("x", nodes[-1].output[0])]
+    ends = [
+        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", 8])]
+        for name in ("x", nodes[-1].output[0])
+    ]
     constants = [onnx.numpy_helper.from_array(value, name) for name, value in CONSTANTS.items()]
     graph = onnx.helper.make_graph(nodes, "chain", ends[0], ends[1], constants)
     return onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 18)])
@@ -77,7 +84,9 @@ def seconds_to_compile(model: onnx.ModelProto) -> float:
         source, result = f"{folder}/source.onnx", f"{folder}/result.onnx"
         onnx.save(model, source)
         start = time.perf_counter()
-        subprocess.run([CLEAVE, "compile", source, "-o", result, "--target", "onnx", "--no-verify", "--quiet"], check=True)
+        subprocess.run(
+            [CLEAVE, "compile", source, "-o", result, "--target", "onnx", "--no-verify", "--quiet"], check=True
+        )
         return time.perf_counter() - start
 
 

@@ -75,7 +75,9 @@ def test_conversion_keeps_the_answers(tmp_path, form):
 )
 def test_what_an_opset_cannot_hold_is_refused(tmp_path, nodes, opset, reason):
     result = tmp_path / "result.onnx"
-    refusal = cleave("compile", source_of(nodes, 19, tmp_path), "-o", result, "--target", "onnx", "--opset", opset, status=1)
+    refusal = cleave(
+        "compile", source_of(nodes, 19, tmp_path), "-o", result, "--target", "onnx", "--opset", opset, status=1
+    )
     assert reason in refusal.stderr
     assert not result.exists()
 

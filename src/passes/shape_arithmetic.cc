@@ -62,12 +62,14 @@ class SizeBuilder {
 
   Value* shape_of(Value* value) { return share(op::Shape, {value}); }
 
+  bool shape_takes_bounds() {
+    return Patch::is_writable(patch_.add_node({op::Shape, {patch_.ints({0})}, {{"start", 1}}}));
+  }
+
   Value* window(const SizeSource& source, int64_t length) {
     if (length == source.value->rank()) return shape_of(source.value);
-    const Attributes bounds{{"start", source.axis}, {"end", source.axis + length}};
-    if (Patch::is_writable(patch_.add_node({op::Shape, {source.value}, bounds}))) {
-      return share(op::Shape, {source.value}, bounds);
-    }
+    if (shape_takes_bounds())
+      return share(op::Shape, {source.value}, {{"start", source.axis}, {"end", source.axis + length}});
     return share(op::Slice, {shape_of(source.value), patch_.ints({source.axis}), patch_.ints({source.axis + length})});
   }
 
