@@ -11,20 +11,27 @@ namespace {
 
 constexpr int kSizesWanted = 2;
 
-// The bytes of the largest tensor whose size follows from the inputs' sizes.
-uint64_t largest_tensor(const Graph& graph, const Sizes& sizes) {
+// 0 if its size does not follow from the inputs' sizes.
+uint64_t bytes_of(const Value& value, const Sizes& sizes) {
+  if (!value.has_shape()) return 0;
   const auto size_of = [&](Dim symbol) {
     const auto found = symbol.has_unknown_since(0) ? sizes.end() : sizes.find(format_as(symbol));
-    return found == sizes.end() ? Dim(1) : Dim(found->second);
+    return found == sizes.end() ? symbol : Dim(found->second);
   };
+  Dim bytes = bit_width(value.dtype()) / 8;
+  try {
+    for (const Dim size : value.shape())
+      bytes = bytes * std::max<int64_t>(size.substitute(size_of).constant().value_or(0), 0);
+  } catch (const Error&) {
+    return 0;  // These sizes do not broadcast here, which matters only if the node runs.
+  }
+  return bytes.constant().value_or(INT64_MAX);
+}
+
+uint64_t largest_tensor(const Graph& graph, const Sizes& sizes) {
   uint64_t largest = 0;
   for_each_node(graph, [&](const Node& node) {
-    for (const Value* output : node.outputs()) {
-      if (!output->has_shape()) continue;
-      Dim bytes = bit_width(output->dtype()) / 8;
-      for (const Dim size : output->shape()) bytes = bytes * max(size.substitute(size_of), 0);
-      largest = std::max<uint64_t>(largest, bytes.constant().value_or(INT64_MAX));
-    }
+    for (const Value* output : node.outputs()) largest = std::max(largest, bytes_of(*output, sizes));
   });
   return largest;
 }
