@@ -1,9 +1,11 @@
 #include "kernels/machine.h"
 
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <memory>
 
 namespace cleave::kernels {
 namespace {
@@ -28,6 +30,13 @@ int64_t processor_count() {
 const Machine& machine() {
   static const Machine found{cache_floats(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte), processor_count()};
   return found;
+}
+
+void prefer_huge_pages(float* data, int64_t floats) {
+  void* start = data;
+  size_t bytes = static_cast<size_t>(floats) * sizeof(float);
+  if (std::align(kHugePageBytes, kHugePageBytes, start, bytes) == nullptr) return;
+  ::madvise(start, bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
 }
 
 }  // namespace cleave::kernels

@@ -5,6 +5,8 @@
 
 namespace cleave::kernels {
 
+inline constexpr int64_t kHugePageBytes = 2 << 20;
+
 struct Machine {
   // The size of one core's level 2 cache. The products are arranged so that they do not depend on the level 1 cache.
   int64_t level2_floats;
@@ -13,5 +15,9 @@ struct Machine {
 };
 
 const Machine& machine();
+
+// Asks the system to map the whole huge pages that lie inside a buffer as such. It is only a hint: it spares page
+// faults and the TLB, and changes no contents.
+void prefer_huge_pages(float* data, int64_t floats);
 
 }  // namespace cleave::kernels

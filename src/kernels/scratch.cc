@@ -1,18 +1,16 @@
 #include "kernels/scratch.h"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <memory>
 #include <new>
 #include <vector>
 
+#include "kernels/machine.h"
 #include "kernels/threads.h"
 
 namespace cleave::kernels {
 namespace {
 
-constexpr int64_t kHugePageBytes = 2 << 20;
 constexpr int64_t kLineFloats = 16;
 
 struct Block {
@@ -29,8 +27,9 @@ Block allocate(int64_t floats) {
   const auto bytes = static_cast<size_t>(round_up(floats * static_cast<int64_t>(sizeof(float)), kHugePageBytes));
   void* memory = std::aligned_alloc(kHugePageBytes, bytes);
   if (memory == nullptr) throw std::bad_alloc();
-  ::madvise(memory, bytes, MADV_HUGEPAGE);
-  return {std::unique_ptr<float, Block::Free>(static_cast<float*>(memory)), bytes / sizeof(float)};
+  Block block{std::unique_ptr<float, Block::Free>(static_cast<float*>(memory)), bytes / sizeof(float)};
+  prefer_huge_pages(block.data.get(), static_cast<int64_t>(block.floats));
+  return block;
 }
 
 // Blocks after the current one are idle.

@@ -53,7 +53,8 @@ TEST(ConvolutionKernel, TakesAnEmptyBatch) {
 TEST(ConvolutionKernel, WinogradTakesRaggedTilesAndChannels) {
   const KernelCase c =
       convolution(37, 41, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").within(kWinogradError);
-  for (const int64_t side : {9, 10, 11, 12}) c.matches_body(images(2, side, 23 - side));
+  for (const int64_t side : {13, 14, 15, 16}) c.matches_body(images(2, side, 29 - side));
+  for (const int64_t side : {85, 86, 87, 88, 89}) c.matches_body(images(1, 18, side));
   c.with(R"("relu")", R"("gelu")").matches_body(images(1, 13, 14));
   c.with("[1,1,1,1]", "[0,3,2,0]").with("b, r)", "_)").matches_body(images(1, 14, 13));
 }
@@ -62,16 +63,20 @@ TEST(ConvolutionKernel, WinogradTakesEachSchedule) {
   const auto same_size = [](int64_t inputs, int64_t outputs) {
     return convolution(inputs, outputs, "3,3", "pads=[1,1,1,1]", "x, w, b, r").within(kWinogradError);
   };
-  same_size(530, 70).matches_body(images(1, 8, 12));    // Several blocks of input channels.
-  same_size(16, 70).matches_body(images(1, 50, 55));    // Several blocks of tiles.
-  same_size(270, 20).matches_body(images(1, 64, 64));   // Stored weights.
-  same_size(16, 20).matches_body(images(3, 101, 110));  // A block for each thread.
+  // Sides of 8 suit only the small tiles, and multiples of 6 the large.
+  same_size(530, 70).matches_body(images(1, 8, 8));  // Several blocks of input channels.
+  same_size(270, 70).matches_body(images(2, 18, 18));
+  same_size(16, 70).matches_body(images(40, 8, 8));  // Several blocks of tiles.
+  same_size(16, 70).matches_body(images(1, 72, 78));
+  same_size(16, 70).matches_body(images(270, 8, 8));  // Stored weights, and a block for each thread.
+  same_size(16, 20).matches_body(images(3, 114, 120));
 }
 
 TEST(ConvolutionKernel, Upsamples) {
   const KernelCase c = convolution(35, 40, "3,3", "pads=[1,1,1,1], upsample=2").within(kWinogradError);
   c.matches_body(images(2, 7, 6));
   c.matches_body(images(1, 33, 35));
+  c.matches_body(images(2, 9, 26));
   c.matches_body(images(1, 1, 1));
   c.with("[1,1,1,1]", "[1,1,0,3]").matches_body(images(1, 7, 6));
   c.with("[1,1,1,1]", "[2,0,1,1]").matches_body(images(1, 7, 6));

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <functional>
+#include <numeric>
 
 #include "kernels/machine.h"
 #include "oplib/operator.h"
@@ -163,7 +165,10 @@ Input Call::input(size_t index, const char* name) const {
 float* Call::output(const Ints& shape, size_t index) const {
   OrtValue* value = nullptr;
   check(api().KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
-  return value == nullptr || std::ranges::count(shape, 0) > 0 ? nullptr : data_of(value);
+  if (value == nullptr || std::ranges::count(shape, 0) > 0) return nullptr;
+  float* data = data_of(value);
+  kernels::prefer_huge_pages(data, std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
+  return data;
 }
 
 void Call::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const {

@@ -121,10 +121,7 @@ bool reads_each_pixel_once(const Window& window) {
 }  // namespace
 
 void convolve(const Convolution& work, const Threads& threads) {
-  if (suits_winograd(work)) {
-    convolve_by_winograd(work, threads);
-    return;
-  }
+  if (convolve_by_winograd(work, threads)) return;
   const Linear product{.rows = work.input.batch * work.vertical.outputs * work.horizontal.outputs,
                        .depth = work.vertical.size * work.horizontal.size * work.input.channels,
                        .columns = work.output_channels,

@@ -20,16 +20,14 @@ struct Plan {
   bool shares_blocks = false;
 };
 
-// Transformed weights take four times the room, so storing them pays only if they are used often. This bounds the
-// memory too: it is enough for 512 channels in and out.
-constexpr int64_t kMostStoredWeights = 10'000'000;
-constexpr int64_t kFewestTilesForStoredWeights = 256;
+// Transformed weights take four to seven times the room, so storing them pays only if they are used often and stay in
+// the level 3 cache.
+constexpr int64_t kMostStoredWeights = 5'000'000;
+constexpr int64_t kFewestTilesForStoredWeights = 1024;
 
-Plan choose_plan(const Convolution& work, const Threads& threads) {
-  const int64_t tiles = TileGrid(work).count;
+Plan choose_plan(const Convolution& work, int64_t tiles, int64_t points, const Threads& threads) {
   const int64_t channels = work.input.channels;
-  const int64_t weights =
-      PlainScheme::kPoints * PlainScheme::kPoints * channels * round_up(work.output_channels, kPanel);
+  const int64_t weights = points * channels * round_up(work.output_channels, kPanel);
   Plan plan;
   plan.transforms_weights_first = tiles >= kFewestTilesForStoredWeights && weights <= kMostStoredWeights;
   plan.strip_width = std::max(kTileColumns, (plan.transforms_weights_first ? 4 : 2) * kPanel);
@@ -50,14 +48,15 @@ Plan choose_plan(const Convolution& work, const Threads& threads) {
 template <class Scheme>
 class Winograd {
  public:
-  Winograd(const Convolution& work, const Plan& plan)
+  Winograd(const Convolution& work, const Threads& threads)
       : work_(work),
-        plan_(plan),
-        grid_(work),
-        strips_(ceil_div(work.output_channels, plan.strip_width)),
-        depth_blocks_(ceil_div(work.input.channels, plan.block_depth)),
-        weight_point_stride_(spread_stride(plan.block_depth * plan.strip_width)),
-        all_weights_(plan.transforms_weights_first ? strips_ * depth_blocks_ * kAllPoints * weight_point_stride_ : 0) {}
+        grid_(work, kTileSide),
+        plan_(choose_plan(work, grid_.count, kAllPoints, threads)),
+        strips_(ceil_div(work.output_channels, plan_.strip_width)),
+        depth_blocks_(ceil_div(work.input.channels, plan_.block_depth)),
+        weight_point_stride_(spread_stride(plan_.block_depth * plan_.strip_width)),
+        all_weights_(plan_.transforms_weights_first ? strips_ * depth_blocks_ * kAllPoints * weight_point_stride_ : 0) {
+  }
 
   void run(const Threads& threads) const {
     if (plan_.transforms_weights_first) {
@@ -73,6 +72,7 @@ class Winograd {
   }
 
  private:
+  static constexpr int64_t kTileSide = Scheme::kTileSide;
   static constexpr int64_t kPoints = Scheme::kPoints;
   static constexpr int64_t kAllPoints = kPoints * kPoints;
 
@@ -192,8 +192,8 @@ class Winograd {
   }
 
   const Convolution& work_;
-  Plan plan_;
   TileGrid grid_;
+  Plan plan_;
   int64_t strips_;
   int64_t depth_blocks_;
   int64_t weight_point_stride_;
@@ -205,30 +205,47 @@ bool is_dense_3x3(const Convolution& work, const Window& window) {
          (!work.upsamples || window.pad_before == 1);
 }
 
-}  // namespace
+// Costs are in multiply-adds. These are for gathering an element, for taking one through a transform, and for
+// transforming the weights, which takes as long as multiplying them by a few tiles.
+constexpr double kGatherCost = 8;
+constexpr double kTransformCost = 12;
+constexpr double kWeightsAsTiles = 3;
 
-bool suits_winograd(const Convolution& work) {
-  if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal)) return false;
-  // Costs in multiply-adds: of gathering an element, of taking one through a transform, and of transforming weights.
-  constexpr double kGather = 8;
-  constexpr double kTransform = 12;
-  constexpr double kWeightsAsTiles = 3;
-  const auto inputs = static_cast<double>(work.input.channels);
-  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
+double direct_cost(const Convolution& work) {
   const auto pixels = static_cast<double>(work.input.batch * work.vertical.outputs * work.horizontal.outputs);
-  const auto tiles = static_cast<double>(TileGrid(work).count);
-  const double direct = pixels * kTaps * kTaps * inputs * (outputs + kGather);
-  const double per_point = (tiles + kWeightsAsTiles) * inputs * outputs + tiles * kTransform * (inputs + outputs);
-  return work.input.channels >= kPanel && PlainScheme::kPoints * PlainScheme::kPoints * per_point < direct;
+  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
+  return pixels * static_cast<double>(kTaps * kTaps * work.input.channels) * (outputs + kGatherCost);
 }
 
-void convolve_by_winograd(const Convolution& work, const Threads& threads) {
-  const Plan plan = choose_plan(work, threads);
-  if (work.upsamples) {
-    Winograd<UpsamplingScheme>(work, plan).run(threads);
+template <class Scheme>
+double cost_with(const Convolution& work) {
+  const auto inputs = static_cast<double>(work.input.channels);
+  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
+  const auto tiles = static_cast<double>(TileGrid(work, Scheme::kTileSide).count);
+  const double per_point = (tiles + kWeightsAsTiles) * inputs * outputs + tiles * kTransformCost * (inputs + outputs);
+  return Scheme::kPoints * Scheme::kPoints * per_point;
+}
+
+template <class Small, class Large>
+bool convolve_with_either(const Convolution& work, const Threads& threads) {
+  // Large tiles round more and need more cache, so a narrow win is not enough.
+  constexpr double kMargin = 0.9;
+  if (cost_with<Small>(work) >= direct_cost(work)) return false;
+  if (cost_with<Large>(work) < kMargin * cost_with<Small>(work)) {
+    Winograd<Large>(work, threads).run(threads);
   } else {
-    Winograd<PlainScheme>(work, plan).run(threads);
+    Winograd<Small>(work, threads).run(threads);
   }
+  return true;
+}
+
+}  // namespace
+
+bool convolve_by_winograd(const Convolution& work, const Threads& threads) {
+  if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)
+    return false;
+  return work.upsamples ? convolve_with_either<SmallUpsamplingTiles, LargeUpsamplingTiles>(work, threads)
+                        : convolve_with_either<SmallTiles, LargeTiles>(work, threads);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -1,4 +1,5 @@
-// Winograd's F(4x4, 3x3): 36 multiplications for 16 outputs, where the direct method takes 144.
+// Winograd's method for 3x3 windows. Where the direct one takes 9 multiplications for each output, tiles of 4x4 outputs
+// take 36/16 and tiles of 6x6 take 64/36. After a 2x upsampling they take 25/16 and 49/36.
 #pragma once
 
 #include "kernels/simd/vector.h"
@@ -6,12 +7,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
-// Whether it applies and is expected to be faster.
-bool suits_winograd(const Convolution& work);
-
-// The relative error is about 2e-6, some ten times the direct method's. A NaN or an infinity in the input may turn
-// every output of the 4x4 tiles that read it into NaN.
-void convolve_by_winograd(const Convolution& work, const Threads& threads);
+// Does nothing and returns false, unless the method applies and is expected to be faster than the direct one.
+// It rounds more than that does, and a NaN or an infinity in the input may turn every output of the tiles that read it
+// into NaN: see docs/kernels.md.
+bool convolve_by_winograd(const Convolution& work, const Threads& threads);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -1,4 +1,4 @@
-// The one-dimensional transforms of F(4, 3), which interpolates at 0, a, -a, b, -b and infinity.
+// The one-dimensional transforms of Winograd's F(m, 3), derived when compiling from the points of interpolation.
 //
 // outputs = transform_output(transform_input(pixels) * transform_weights(taps)), the product taken point by point.
 // The weights are the most often transformed, so the divisors of the interpolation are left to the output.
@@ -9,7 +9,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
-inline constexpr int64_t kTileSide = 4;
 inline constexpr int64_t kTaps = 3;
 
 template <size_t kCount>
@@ -31,82 +30,177 @@ HWY_INLINE float* store_vectors(const Vectors<kCount>& vectors, float* to, int64
   return to;
 }
 
-// With a = 2/3 and b = 3/2, which lose less accuracy than the customary 1 and 2.
-struct PlainScheme {
-  static constexpr int64_t kPoints = 6;
+// Interpolates at 0, at p and -p for each p of Pairs::kValues, and at infinity, in that order.
+template <class Pairs>
+class Interpolation {
+  static constexpr auto kValues = Pairs::kValues;
+  static constexpr size_t kPairs = kValues.size();
+
+ public:
+  static constexpr int64_t kTileSide = 2 * kPairs;
+  static constexpr int64_t kPoints = kTileSide + 2;
   // A tile reads this many pixels along an axis, and the next tile starts `kAdvance` further on.
-  static constexpr int64_t kSpan = 6;
-  static constexpr int64_t kAdvance = 4;
+  static constexpr int64_t kSpan = kPoints;
+  static constexpr int64_t kAdvance = kTileSide;
 
-  static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& d) {
-    const Vector even_a = mul_add(-kB2, d[2], d[4]);
-    const Vector odd_a = mul_add(-kB2, d[1], d[3]);
-    const Vector even_b = mul_add(-kA2, d[2], d[4]);
-    const Vector odd_b = mul_add(-kA2, d[1], d[3]);
-    return {mul_add(-(kA2 + kB2), d[2], hn::Add(d[0], d[4])), mul_add(kA, odd_a, even_a),
-            hn::NegMulAdd(splat(kA), odd_a, even_a),          mul_add(kB, odd_b, even_b),
-            hn::NegMulAdd(splat(kB), odd_b, even_b),          mul_add(-(kA2 + kB2), d[3], hn::Add(d[1], d[5]))};
+  // For each point, the pixels are weighted by the coefficients of the polynomial that is 0 at all the others.
+  static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
+    Vectors<kPoints> points;
+    points.front() = weigh<kPairs>(pixels, 0, kVanishing[kPairs]);
+    points.back() = weigh<kPairs>(pixels, 1, kVanishing[kPairs]);
+    CLEAVE_UNROLL
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      const Vector even = weigh<kPairs - 1>(pixels, 2, kVanishing[pair]);
+      set_pair(points, pair, even, weigh<kPairs - 1>(pixels, 1, kVanishing[pair]));
+    }
+    return points;
   }
 
-  static HWY_INLINE Vectors<kPoints> transform_weights(const Vectors<kTaps>& g) {
-    const Vector even_a = mul_add(kA2, g[2], g[0]);
-    const Vector even_b = mul_add(kB2, g[2], g[0]);
-    return {g[0],
-            mul_add(kA, g[1], even_a),
-            hn::NegMulAdd(splat(kA), g[1], even_a),
-            mul_add(kB, g[1], even_b),
-            hn::NegMulAdd(splat(kB), g[1], even_b),
-            g[2]};
+  // The taps are the coefficients of a polynomial, and these are its values.
+  static HWY_INLINE Vectors<kPoints> transform_weights(const Vectors<kTaps>& taps) {
+    Vectors<kPoints> points;
+    points.front() = taps[0];
+    points.back() = taps[2];
+    CLEAVE_UNROLL
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      set_pair(points, pair, add_scaled(kValues[pair] * kValues[pair], taps[2], taps[0]), taps[1]);
+    }
+    return points;
   }
 
-  static HWY_INLINE Vectors<kTileSide> transform_output(const Vectors<kPoints>& m) {
-    const Vector even_a = hn::Add(m[1], m[2]);
-    const Vector odd_a = hn::Sub(m[1], m[2]);
-    const Vector even_b = hn::Add(m[3], m[4]);
-    const Vector odd_b = hn::Sub(m[3], m[4]);
-    return {mul_add(kWeightA, even_a, mul_add(kWeightB, even_b, m[0])),
-            mul_add(kWeightA * kA, odd_a, hn::Mul(splat(kWeightB * kB), odd_b)),
-            mul_add(kWeightA * kA2, even_a, hn::Mul(splat(kWeightB * kB2), even_b)),
-            mul_add(kWeightA * kA2 * kA, odd_a, mul_add(kWeightB * kB2 * kB, odd_b, m[5]))};
+  static HWY_INLINE Vectors<kTileSide> transform_output(const Vectors<kPoints>& points) {
+    std::array<Vectors<kPairs>, 2> by_parity;
+    CLEAVE_UNROLL
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      by_parity[0][pair] = hn::Add(points[2 * pair + 1], points[2 * pair + 2]);
+      by_parity[1][pair] = hn::Sub(points[2 * pair + 1], points[2 * pair + 2]);
+    }
+    Vectors<kTileSide> outputs;
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kTileSide; ++i) {
+      outputs[i] = hn::Mul(splat(kOutputWeights[i][0]), by_parity[i % 2][0]);
+      CLEAVE_UNROLL
+      for (size_t pair = 1; pair < kPairs; ++pair)
+        outputs[i] = mul_add(kOutputWeights[i][pair], by_parity[i % 2][pair], outputs[i]);
+    }
+    outputs.front() = add_scaled(1 / kVanishing[kPairs][0], points.front(), outputs.front());
+    outputs.back() = hn::Add(outputs.back(), points.back());
+    return outputs;
   }
 
  private:
-  static constexpr float kA = 2.0F / 3;
-  static constexpr float kB = 1.5F;
-  static constexpr float kA2 = 4.0F / 9;
-  static constexpr float kB2 = 2.25F;
-  // 1 / (2 a^2 (a^2 - b^2)), and the same with a and b exchanged.
-  static constexpr float kWeightA = -81.0F / 130;
-  static constexpr float kWeightB = 8.0F / 65;
+  // In x^2, lowest power first.
+  using Polynomial = std::array<double, kPairs + 1>;
+
+  // Entry i is the product of x^2 - p^2 over all pairs but pair i, so the last is that over all.
+  static constexpr std::array<Polynomial, kPairs + 1> kVanishing = [] {
+    std::array<Polynomial, kPairs + 1> products{};
+    for (size_t skipped = 0; skipped <= kPairs; ++skipped) {
+      Polynomial& product = products[skipped];
+      product[0] = 1;
+      for (size_t pair = 0; pair < kPairs; ++pair) {
+        if (pair == skipped) continue;
+        const double root = kValues[pair] * kValues[pair];
+        for (size_t power = kPairs; power > 0; --power) product[power] = product[power - 1] - root * product[power];
+        product[0] *= -root;
+      }
+    }
+    return products;
+  }();
+
+  // For output i and the point p: p^i, over the value at p of the polynomial that is 0 at the other points.
+  static constexpr std::array<std::array<float, kPairs>, kTileSide> kOutputWeights = [] {
+    std::array<std::array<float, kPairs>, kTileSide> weights{};
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      const double square = kValues[pair] * kValues[pair];
+      double weight = 1 / (2 * square);
+      for (const double other : kValues) weight /= other == kValues[pair] ? 1 : square - other * other;
+      for (int64_t i = 0; i < kTileSide; ++i, weight *= kValues[pair]) weights[i][pair] = static_cast<float>(weight);
+    }
+    return weights;
+  }();
+
+  // factor * x + addend. The factor is a constant, so only one branch is compiled.
+  static HWY_INLINE Vector add_scaled(double factor, Vector x, Vector addend) {
+    if (factor == 1) return hn::Add(addend, x);
+    if (factor == -1) return hn::Sub(addend, x);
+    return factor > 0 ? mul_add(static_cast<float>(factor), x, addend)
+                      : hn::NegMulAdd(splat(static_cast<float>(-factor)), x, addend);
+  }
+
+  // Every second pixel from `first` on, by the coefficients of a polynomial whose highest is 1.
+  template <size_t kDegree>
+  static HWY_INLINE Vector weigh(const Vectors<kSpan>& pixels, size_t first, const Polynomial& polynomial) {
+    Vector sum = pixels[first + 2 * kDegree];
+    CLEAVE_UNROLL
+    for (size_t power = 0; power < kDegree; ++power)
+      sum = add_scaled(polynomial[power], pixels[first + 2 * power], sum);
+    return sum;
+  }
+
+  static HWY_INLINE void set_pair(Vectors<kPoints>& points, size_t pair, Vector even, Vector odd) {
+    points[2 * pair + 1] = add_scaled(kValues[pair], odd, even);
+    points[2 * pair + 2] = add_scaled(-kValues[pair], odd, even);
+  }
 };
 
-// For an input in which every pixel is doubled, so that a tile reads d0 d1 d1 d2 d2 d3. With a = 1 the input's
-// transform is 0 at -a, and a tile takes 25 multiplications. Here b = 2.
-struct UpsamplingScheme {
-  static constexpr int64_t kPoints = 5;
-  static constexpr int64_t kSpan = 4;
-  static constexpr int64_t kAdvance = 2;
+// For an input in which every pixel is doubled, so that a tile reads d0 d1 d1 d2 d2 and so on. Its transform is then 0
+// at the point -1, which is left out.
+template <class Pairs>
+class UpsamplingInterpolation {
+  using Whole = Interpolation<Pairs>;
+  static_assert(Pairs::kValues[0] == 1);
+  static constexpr int64_t kLeftOut = 2;
 
-  // Each point is scaled so as to need no multiplication, and the output's weights make up for it.
-  static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& d) {
-    const Vector rise = hn::Sub(d[2], d[1]);
-    return {mul_add(4, hn::Sub(d[0], d[1]), rise), mul_add(-4, d[1], d[2]), rise, rise,
-            mul_add(-4, rise, hn::Sub(d[3], d[2]))};
+ public:
+  static constexpr int64_t kTileSide = Whole::kTileSide;
+  static constexpr int64_t kPoints = Whole::kPoints - 1;
+  static constexpr int64_t kAdvance = kTileSide / 2;
+  static constexpr int64_t kSpan = kAdvance + 2;
+
+  static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
+    Vectors<Whole::kSpan> doubled;
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < Whole::kSpan; ++i) doubled[i] = pixels[(i + 1) / 2];
+    return kept(Whole::transform_input(doubled));
   }
 
-  static HWY_INLINE Vectors<kPoints> transform_weights(const Vectors<kTaps>& g) {
-    const Vector even = mul_add(4, g[2], g[0]);
-    return {g[0], hn::Add(hn::Add(g[0], g[2]), g[1]), mul_add(2, g[1], even), mul_add(-2, g[1], even), g[2]};
+  static HWY_INLINE Vectors<kPoints> transform_weights(const Vectors<kTaps>& taps) {
+    return kept(Whole::transform_weights(taps));
   }
 
-  static HWY_INLINE Vectors<kTileSide> transform_output(const Vectors<kPoints>& m) {
-    const Vector at_one = hn::Mul(splat(-1.0F / 3), m[1]);
-    const Vector even = mul_add(-1.0F / 3, m[3], m[2]);
-    const Vector odd = mul_add(1.0F / 3, m[3], m[2]);
-    return {mul_add(0.25F, m[0], mul_add(0.125F, even, at_one)), mul_add(0.25F, odd, at_one),
-            mul_add(0.5F, even, at_one), hn::Add(hn::Add(odd, at_one), m[4])};
+  static HWY_INLINE Vectors<kTileSide> transform_output(const Vectors<kPoints>& points) {
+    Vectors<Whole::kPoints> all;
+    all[kLeftOut] = zero();
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kPoints; ++i) all[i < kLeftOut ? i : i + 1] = points[i];
+    return Whole::transform_output(all);
+  }
+
+ private:
+  static HWY_INLINE Vectors<kPoints> kept(const Vectors<Whole::kPoints>& all) {
+    Vectors<kPoints> points;
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kPoints; ++i) points[i] = all[i < kLeftOut ? i : i + 1];
+    return points;
   }
 };
+
+// These lose less accuracy than the customary 1 and 2.
+struct BalancedPairs {
+  static constexpr std::array kValues{2.0 / 3, 1.5};
+};
+struct TwoPairs {
+  static constexpr std::array kValues{1.0, 2.0};
+};
+struct ThreePairs {
+  static constexpr std::array kValues{1.0, 2.0, 0.5};
+};
+
+using SmallTiles = Interpolation<BalancedPairs>;
+using LargeTiles = Interpolation<ThreePairs>;
+using SmallUpsamplingTiles = UpsamplingInterpolation<TwoPairs>;
+using LargeUpsamplingTiles = UpsamplingInterpolation<ThreePairs>;
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -18,9 +18,9 @@ struct TileGrid {
     int64_t x;
   };
 
-  explicit TileGrid(const Convolution& work)
-      : across(ceil_div(work.horizontal.outputs, kTileSide)),
-        down(ceil_div(work.vertical.outputs, kTileSide)),
+  TileGrid(const Convolution& work, int64_t tile_side)
+      : across(ceil_div(work.horizontal.outputs, tile_side)),
+        down(ceil_div(work.vertical.outputs, tile_side)),
         count(work.input.batch * down * across) {}
 
   Place place(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
@@ -59,7 +59,7 @@ class InputTransform {
 
   // The first of the tiles goes to `first_row` of the result.
   void run(Range tiles, int64_t first_row) const {
-    const TileGrid grid(work_);
+    const TileGrid grid(work_, Scheme::kTileSide);
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const TileGrid::Place place = grid.place(tile);
       const int64_t left = place.x * Scheme::kAdvance;
@@ -152,6 +152,7 @@ void transform_weights(int64_t row, Rows taps, int64_t count, MutableRows points
 template <class Scheme>
 HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place& place, Range channels, Rows sums) {
   constexpr int64_t kPoints = Scheme::kPoints;
+  constexpr int64_t kTileSide = Scheme::kTileSide;
   const int64_t height = std::min(kTileSide, work.vertical.outputs - place.y * kTileSide);
   const int64_t width = std::min(kTileSide, work.horizontal.outputs - place.x * kTileSide);
   const int64_t pixel_stride = work.output_channels;
