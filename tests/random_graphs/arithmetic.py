@@ -104,6 +104,11 @@ def gate(g, x):
 
 def leaky(g, x):
     leak = g.either_order("Mul", x, g.number(g.pick(0.1, 0.5, 2, -1)))
+    if g.chance(0.3):
+        below = g.add("Relu", [g.add("Neg", [x])]) if g.chance(0.5) else g.add("Min", [x, g.number(0)])
+        return g.either_order(
+            g.pick("Add", "Sub"), g.add("Relu", [x]), g.add("Mul", [below, g.weight(*operand_for(g, x))])
+        )
     if g.chance(0.5):
         return g.either_order("Max", x, leak)
     condition = g.hidden(g.pick("Greater", "Less"), [x, g.number(0)])
@@ -112,7 +117,7 @@ def leaky(g, x):
 
 def normalisation(g, x):
     axis = g.pick(x.rank - 1, x.rank - 1, random_axis(g, x))
-    axes = g.pick([axis], list(range(axis, x.rank)))
+    axes = g.pick([axis], list(range(axis, x.rank)), list(range(min(2, axis), x.rank)))
     centred = g.add("Sub", [x, g.reduce("ReduceMean", x, axes)]) if g.chance(0.6) else x
     square = g.add("Pow", [centred, g.number(2)]) if g.chance(0.5) else g.add("Mul", [centred, centred])
     root = g.add("Sqrt", [g.either_order("Add", g.reduce("ReduceMean", square, axes), g.number(g.pick(0.05, 0.5)))])
@@ -139,7 +144,10 @@ def softmax(g, x):
 
 def reduction(g, x):
     axes = g.pick([random_axis(g, x)], list(range(min(2, x.rank - 1), x.rank)))
-    y = g.reduce(g.pick("ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax"), x, axes, g.pick(0, 1))
+    op, keepdims = g.pick("ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax"), g.pick(0, 1)
+    y = g.reduce(op, x, axes, keepdims)
+    if y.rank > 0 and g.chance(0.2):
+        return g.reduce(op, y, [random_axis(g, y)], keepdims)
     if g.chance(0.4):
         return reshape_to(g, y, [fixed(1) if axis in axes else size for axis, size in enumerate(x.shape)])
     return y

@@ -1,4 +1,4 @@
-// Elementwise arithmetic and logic: neutral operands, and one spelling for each expression.
+// Arithmetic and logic: neutral operands, and one spelling for each expression.
 #include <algorithm>
 #include <cmath>
 
@@ -122,6 +122,23 @@ Outcome use_add_for_sum(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::Add, root.inputs()));
 }
 
+// ReduceMean(ReduceMean(x, [2]), [3])  =>  ReduceMean(x, [2, 3]), and so for sums and extremes
+Outcome merge_reductions(const Node& root, Patch& patch) {
+  const Node* inner = root.input(0)->produced_by(root.op());
+  auto axes = inner != nullptr ? reduced_axes(*inner) : std::nullopt;
+  const auto more = reduced_axes(root);
+  if (!axes || !more || axes->empty() || more->empty()) return no_match();
+  if (inner->attributes() != root.attributes()) return decline("only one of them keeps its axes");
+  Value* x = inner->input(0);
+  if (root.is(op::ReduceMean) && !is_float(x->dtype())) return decline("a mean of integers is rounded");
+  Ints remaining = iota(0, x->rank());
+  if (!root.attributes().flag("keepdims"))
+    std::erase_if(remaining, [&](int64_t axis) { return contains(*axes, axis); });
+  for (const int64_t axis : *more) axes->push_back(remaining[axis]);
+  patch.consume(*inner);
+  return patch.replace(root, patch.add_like(root, {x, patch.ints(normalise_axes(*axes, x->rank()))}).output());
+}
+
 // Where(true, x, y)  =>  x;  Where(Not(c), x, y)  =>  Where(c, y, x)
 Outcome simplify_where(const Node& root, Patch& patch) {
   const Value* condition = root.input(0);
@@ -159,6 +176,10 @@ Rules arithmetic_rules() {
       {"divide-directly", "a product with a reciprocal is a Div", {&op::Mul}, divide_directly},
       {"absorb-negation", "adding a negation is a Sub", {&op::Add, &op::Sub}, absorb_negation},
       {"use-add-for-sum", "a Sum of two is an Add", {&op::Sum}, use_add_for_sum},
+      {"merge-reductions",
+       "two like reductions in a row are one",
+       {&op::ReduceMean, &op::ReduceSum, &op::ReduceMax, &op::ReduceMin},
+       merge_reductions},
       {"simplify-where", "a Where on a decided or negated condition", {&op::Where}, simplify_where},
   };
 }

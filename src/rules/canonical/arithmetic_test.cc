@@ -67,6 +67,16 @@ TEST(UseAddForSum, TakesTwoOperands) {
   c.with("(x, z)", "(x, z, z)").does_not_match();
 }
 
+TEST(MergeReductions, CountsTheAxesThatRemain) {
+  const RuleCase c{"merge-reductions", R"(
+    g (f32[N,3,3,3] x) => (y) { a = ReduceMean<keepdims=1>(x, [1])  y = ReduceMean<keepdims=1>(a, [2]) })"};
+  c.becomes("y = ReduceMean(x, [1,2])");
+  c.with("keepdims=1", "keepdims=0").becomes("y = ReduceMean<keepdims=0>(x, [1,3])");
+  c.with("1>(x", "0>(x").declines("only one");
+  c.with("f32", "i32").declines("rounded");
+  c.with("=> (y)", "=> (y, a)").declines("used outside");
+}
+
 TEST(SimplifyWhere, KeepsTheShape) {
   const RuleCase c{"simplify-where", "g (bool[4] c, f32[4] x, f32[4] z) => (y) { y = Where(bool{0}, x, z) }"};
   c.becomes("y = z");

@@ -1,5 +1,6 @@
 // Chains of Casts.
 #include "rules/canonical/canonical.h"
+#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {
@@ -29,9 +30,11 @@ bool holds_every_value(DType wide, DType narrow) {
   return keeps_sign && precision_of(wide) >= precision_of(narrow);
 }
 
-// Cast(Cast(x)), where the first loses nothing  =>  Cast(x), or x
+// Cast(Cast(x)), where the first loses nothing  =>  Cast(x), or x. A node that moves elements may stand between them.
 Outcome merge_casts(const Node& root, Patch& patch) {
-  const Node* inner = root.input(0)->produced_by(op::Cast);
+  const Node* mover = root.input(0)->producer();
+  if (mover != nullptr && !mover->has(kReshapes) && !is_one_of(*mover, {&op::Slice, &op::Gather})) mover = nullptr;
+  const Node* inner = (mover != nullptr ? mover : &root)->input(0)->produced_by(op::Cast);
   if (inner == nullptr) return no_match();
   Value* x = inner->input(0);
   const DType from = x->dtype();
@@ -41,6 +44,12 @@ Outcome merge_casts(const Node& root, Patch& patch) {
   if (!holds_every_value(middle, from)) return decline("{} does not hold every {}", middle, from);
   if (is_float(middle) && !is_float(from) && is_integer(to) && !holds_every_value(to, from)) {
     return decline("an integer that is too large for {} wraps, and a float need not", to);
+  }
+  if (mover != nullptr) {
+    patch.consume(*mover);
+    Values inputs = mover->inputs();
+    inputs[0] = x;
+    x = patch.add_like(*mover, inputs).output();
   }
   return patch.replace(root, from == to ? x : patch.add_like(root, {x}).output());
 }

@@ -6,6 +6,7 @@ namespace {
 TEST(MergeCasts, OnlyAfterACastThatLosesNothing) {
   const RuleCase c{"merge-casts", "g (f32[N] x) => (y) { a = Cast<to=f64>(x)  y = Cast<to=f32>(a) }"};
   c.becomes("y = x");
+  c.with("y = Cast<to=f32>(a)", "u = Unsqueeze(a, [0])  y = Cast<to=f32>(u)").becomes("y = Unsqueeze(x, [0])");
   c.with("f32[N]", "i16[N]").becomes("y = Cast<to=f32>(x)");
   c.with("f32[N]", "i64[N]").declines("does not hold");
   c.with("f64", "f16").declines("does not hold");

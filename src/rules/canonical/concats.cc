@@ -66,11 +66,12 @@ Outcome join_adjacent_pieces(const Node& root, Patch& patch) {
 // Concat(a, b, c), after Concat(a, b) along the same axis  =>  Concat(that, c)
 Outcome reuse_earlier_concat(const Node& root, Patch& patch) {
   if (root.output()->type().contents) return no_match();  // Shape arithmetic has its own spelling.
+  constexpr size_t kMostReadersSearched = 256;
   const std::span<Value* const> operands = root.inputs();
   const Node* longest = nullptr;
   int64_t start = 0;
   for (int64_t first = 0; first < std::ssize(operands); ++first) {
-    if (operands[first]->constant() != nullptr) continue;
+    if (operands[first]->constant() != nullptr || operands[first]->uses().size() > kMostReadersSearched) continue;
     for (const auto& [other, index] : operands[first]->uses()) {
       if (index != 0 || other == &root || !other->is(op::Concat) || other->attributes() != root.attributes()) continue;
       const size_t length = other->inputs().size();

@@ -15,6 +15,27 @@ Outcome inline_decided_branch(const Node& root, Patch& patch) {
   return patch.replace(root, patch.inline_graph(branch, {}));
 }
 
+// An If with outputs that nothing reads  =>  the If without them, and without the nodes behind them
+Outcome drop_unread_branch_outputs(const Node& root, Patch& patch) {
+  Values read = root.outputs();
+  std::erase_if(read, [](const Value* output) { return output->uses().empty(); });
+  if (read.size() == root.output_count()) return no_match();
+  NodeSpec spec(op::If, root.inputs(), root.attributes(), read.size());
+  for (const auto& [name, branch] : root.subgraphs()) {
+    auto copy = std::make_unique<Graph>(root.graph().model(), &root.graph());
+    copy->name = branch->name;
+    const Values results = GraphBuilder(*copy).inline_graph(*branch, {});
+    for (const Value* output : read) {
+      copy->add_output(branch->output_ports().at(output->output_index()), results.at(output->output_index()));
+    }
+    copy->remove_dead_nodes();
+    spec.subgraphs.push_back({name, std::move(copy)});
+  }
+  const Node& smaller = patch.add_node(std::move(spec));
+  for (size_t i = 0; i < read.size(); ++i) patch.replace(read[i], smaller.output(i));
+  return {Outcome::kRewritten};
+}
+
 std::optional<int64_t> position_among(const Value* position, int64_t count) {
   const auto index = known_ints(position);
   if (!index || index->size() != 1 || index->front() < -count || index->front() >= count) return std::nullopt;
@@ -68,6 +89,10 @@ Outcome join_constructed_sequence(const Node& root, Patch& patch) {
 Rules control_rules() {
   return {
       {"inline-decided-branch", "an If on a known condition is its chosen branch", {&op::If}, inline_decided_branch},
+      {"drop-unread-branch-outputs",
+       "an If does not compute what nothing reads",
+       {&op::If},
+       drop_unread_branch_outputs},
       {"read-constructed-sequence",
        "an element of a sequence that is made in place",
        {&op::SequenceAt},

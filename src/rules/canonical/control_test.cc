@@ -15,6 +15,16 @@ TEST(InlineDecidedBranch, FollowsShapeArithmetic) {
   c.with("[N,1]", "[1,N]").does_not_match();
 }
 
+TEST(DropUnreadBranchOutputs, KeepsThoseThatAreRead) {
+  const RuleCase c{"drop-unread-branch-outputs", R"(
+    g (bool c, f32[N] x) => (y) {
+      t = Exp(x)
+      z, y = If<then_branch=() => (a, b) { a = Abs(t)  b = Neg(x) }, else_branch=() => (a, b) { a = Sin(t)  b = Cos(x) }>(c)
+    })"};
+  c.becomes("y = If<then_branch=() => (b) { b = Neg(x) }, else_branch=() => (b) { b = Cos(x) }>(c)");
+  c.with("=> (y)", "=> (y, z)").does_not_match();
+}
+
 TEST(ReadSplitSequence, AllowsForAShortLastPiece) {
   const RuleCase c{"read-split-sequence",
                    "g (f32[N,7] x) => (y) { s = SplitToSequence<axis=1>(x, 4)  y = SequenceAt(s, -1) }"};

@@ -1,10 +1,12 @@
 // Activations in their spelled-out forms.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "rules/canonical/operands.h"
 #include "rules/fuse/expansion.h"
 #include "rules/fuse/fuse.h"
+#include "tensor/recipes.h"
 
 namespace cleave {
 namespace {
@@ -79,16 +81,22 @@ Outcome fuse_swish(const Node& root, Patch& patch) {
   return no_match();
 }
 
-// Clip(x + 3, 0, 6) / 6  =>  HardSigmoid(x);  x * that  =>  HardSwish(x)
+// Clip(a * x + b, 0, top) / top  =>  HardSigmoid(x);  x * Clip(x + 3, 0, 6) / 6  =>  HardSwish(x)
 Outcome fuse_hard_sigmoid(const Node& root, Patch& patch) {
-  for (const Formula& formula : formulas(root, {&op::Clip})) {
+  const auto has_one_reader = [](const Node* node) { return node->output()->has_one_use(); };
+  std::vector<Formula> candidates = formulas(root, {&op::Clip});
+  std::ranges::reverse(candidates);  // The farthest x takes in the most nodes.
+  for (Formula& formula : candidates) {
     const auto top = single_element(formula.curve->input(2));
     if (single_element(formula.curve->input(1)) != 0 || !top || *top <= 0) continue;
-    const Coefficients ramp{{kOne, *top / 2}, {kX, *top / 6}};
-    if (formula.is(ramp, {{kXTimesCurve, 1 / *top}})) return fuse(root, patch, formula, op::HardSwish);
-    if (formula.is(ramp, {{kCurve, 1 / *top}})) {
-      return fuse(root, patch, formula, op::HardSigmoid, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+    if (formula.is({{kOne, *top / 2}, {kX, *top / 6}}, {{kXTimesCurve, 1 / *top}})) {
+      return fuse(root, patch, formula, op::HardSwish);
     }
+    const double shift = formula.inner.coefficients[kOne];
+    const double slope = formula.inner.coefficients[kX];
+    if (formula.inner.nodes.empty() || !std::ranges::all_of(formula.inner.nodes, has_one_reader)) continue;
+    if (!formula.is({{kOne, shift}, {kX, slope}}, {{kCurve, 1 / *top}})) continue;
+    return fuse(root, patch, formula, op::HardSigmoid, {{"alpha", slope / *top}, {"beta", shift / *top}});
   }
   return no_match();
 }
@@ -132,6 +140,20 @@ Outcome fuse_leaky_relu(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::LeakyRelu, {x}, {{"alpha", alpha.value()}}));
 }
 
+// Relu(x) + slope * Min(x, 0),  Relu(x) - slope * Relu(-x)  =>  PRelu(x, slope)
+Outcome fuse_prelu(const Node& root, Patch& patch) {
+  m::Any x;
+  m::Constant slope;
+  const m::Pattern below = m::Mul(m::Min(x, 0), slope);
+  const m::Pattern mirrored = m::Mul(m::Relu(m::Neg(x)), slope);
+  const bool is_mirrored = patch.match(root, m::Head{&root.op()}(m::Relu(x), mirrored));
+  if (!is_mirrored && !patch.match(root, m::Head{&root.op()}(m::Relu(x), below))) return no_match();
+  if (!is_f32_or_f16(x->dtype())) return decline("runtimes have no PRelu for {}", x->dtype());
+  if (!does_not_widen(slope, x)) return decline("{} may widen {}", slope->type(), x->type());
+  const Tensor sign = Tensor::scalar(x->dtype(), is_mirrored == root.is(op::Sub) ? 1 : -1);
+  return patch.replace(root, patch.add(op::PRelu, {x, patch.constant(multiplied(slope.tensor(), sign))}));
+}
+
 // 1 / (1 + Exp(-x))  =>  Sigmoid(x)
 Outcome fuse_sigmoid(const Node& root, Patch& patch) {
   m::Any x;
@@ -167,10 +189,14 @@ Rules activation_rules() {
   return {
       {"fuse-gelu", "Gelu from its Erf or Tanh formula", {&op::Mul, &op::Div, &op::Add}, fuse_gelu},
       {"fuse-swish", "x * Sigmoid(alpha * x) is Swish", {&op::Mul}, fuse_swish},
-      {"fuse-hard-sigmoid", "HardSigmoid and HardSwish from a Clip", {&op::Mul, &op::Div}, fuse_hard_sigmoid},
+      {"fuse-hard-sigmoid",
+       "HardSigmoid and HardSwish from a Clip",
+       {&op::Mul, &op::Div, &op::Clip},
+       fuse_hard_sigmoid},
       {"fuse-hard-swish", "x * HardSigmoid(x) is HardSwish", {&op::Mul}, fuse_hard_swish},
       {"fuse-mish", "x * Tanh(Softplus(x)) is Mish", {&op::Mul}, fuse_mish},
       {"fuse-leaky-relu", "LeakyRelu from Max, Where or PRelu", {&op::Max, &op::Where, &op::PRelu}, fuse_leaky_relu},
+      {"fuse-prelu", "PRelu from its two halves", {&op::Add, &op::Sub}, fuse_prelu},
       {"fuse-sigmoid", "1 / (1 + Exp(-x)) is Sigmoid", {&op::Div, &op::Reciprocal}, fuse_sigmoid},
       {"fuse-softmax", "Softmax from Exp and two reductions", {&op::Div}, fuse_softmax},
   };

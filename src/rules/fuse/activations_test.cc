@@ -62,6 +62,25 @@ TEST(FuseHardSwish, FromAClipOrAHardSigmoid) {
   RuleCase("fuse-hard-swish", "g (f32[N] x) => (y) { h = HardSigmoid(x)  y = Mul(x, h) }").declines("not 1/6");
 }
 
+TEST(FuseHardSigmoid, TakesAnyRampUpToOne) {
+  const RuleCase c{"fuse-hard-sigmoid", R"(
+    g (f32[N] x) => (y) { m = Mul(x, 0.25)  a = Add(m, 0.75)  y = Clip(a, 0.0, 1.0) })"};
+  c.becomes("y = HardSigmoid<alpha=0.25, beta=0.75>(x)");
+  c.with("=> (y)", "=> (y, m)").becomes("m = Mul(x, 0.25)  y = HardSigmoid<alpha=1.0, beta=0.75>(m)");
+  c.with("1.0", "2.0").does_not_match();
+  c.with("Add(m, 0.75)", "Mul(m, m)").does_not_match();
+}
+
+TEST(FusePRelu, GetsTheSignOfTheSlope) {
+  const RuleCase c{"fuse-prelu", R"(
+    g (f32[N,2] x) => (y) { p = Relu(x)  n = Neg(x)  r = Relu(n)  m = Mul(r, f32[2]{0.5,2})  y = Sub(p, m) })"};
+  c.becomes("y = PRelu(x, f32[2]{0.5,2})");
+  c.with("Sub(p, m)", "Add(m, p)").becomes("y = PRelu(x, f32[2]{-0.5,-2})");
+  c.with("Relu(n)", "Min(x, 0.0)").with("Sub", "Add").becomes("y = PRelu(x, f32[2]{0.5,2})");
+  c.with("Sub(p, m)", "Sub(m, p)").does_not_match();
+  c.with("[N,2]", "[N,1]").declines("may widen");
+}
+
 TEST(FuseMish, NeedsOneInput) {
   const RuleCase c{"fuse-mish", "g (f32[4] x, f32[4] z) => (y) { s = Softplus(x)  t = Tanh(s)  y = Mul(x, t) }"};
   c.becomes("y = Mish(x)");

@@ -25,7 +25,17 @@ Value* add_norm(Patch& patch, const OpDef& op, Value* x, int64_t axis, double ep
   return patch.add(op, {x, ones}, {{"axis", axis}, {"epsilon", epsilon}});
 }
 
-// (x - mean(x)) / Sqrt(mean((x - mean(x))^2) + epsilon)  =>  LayerNormalization(x, 1)
+// Whether it normalises each channel of an image, and no gain follows that varies by pixel.
+bool is_instance_norm(const Value* x, int64_t axis, const Value* result) {
+  if (axis != 2 || x->rank() < 4 || !x->dim(1).is_constant() || !is_f32_or_f16(x->dtype())) return false;
+  // Runtimes refuse an empty image here.
+  if (product(std::span(x->shape()).subspan(1)).lower_bound() <= 0) return false;
+  const Node* reader = sole_reader(result);
+  const Tensor* gain = reader != nullptr && reader->is(op::Mul) ? reader->input(1)->constant() : nullptr;
+  return gain == nullptr || gain->rank() == 0 || gain->shape().back() == 1;
+}
+
+// (x - mean(x)) / Sqrt(mean((x - mean(x))^2) + epsilon)  =>  LayerNormalization(x, 1), or InstanceNormalization
 Outcome fuse_layer_norm(const Node& root, Patch& patch) {
   m::Any x;
   m::Scalar epsilon;
@@ -35,6 +45,13 @@ Outcome fuse_layer_norm(const Node& root, Patch& patch) {
   if (!patch.match(root, m::Div(centred, deviation))) return no_match();
   const int64_t axis = first_trailing_axis(*mean);
   if (first_trailing_axis(*variance) != axis) return decline("the mean and the variance cover different axes");
+  if (is_instance_norm(x, axis, root.output())) {
+    const auto vector = [&](double value) {
+      return patch.constant(Tensor::filled(x->dtype(), {x->dim(1).value()}, value));
+    };
+    return patch.replace(
+        root, patch.add(op::InstanceNormalization, {x, vector(1), vector(0)}, {{"epsilon", epsilon.value()}}));
+  }
   return patch.replace(root, add_norm(patch, op::LayerNormalization, x, axis, epsilon.value()));
 }
 

@@ -25,6 +25,12 @@ TEST(FuseLayerNorm, FusesOnlyWhenTheMeaningIsTheSame) {
   c.with("[N,4,4]", "[N,4,C]").declines("must be fixed");
   c.with("f32", "f64").declines("statistics in f32");
   c.with("=> (y)", "=> (y, root)").declines("used outside");
+  c.with("[N,4,4]", "[N,4,4,4]")
+      .with("[-1]", "[2,3]")
+      .with("[2]", "[2,3]")
+      .with("Mul(gain, unit)", "Mul(unit, f32[4,1,1]{...})")
+      .becomes(R"(unit = InstanceNormalization<epsilon=0.01>(x, f32[4]{1}, f32[4]{0})
+                  scaled = Mul(unit, f32[4,1,1]{...})  y = Add(scaled, f32[1,1,4]{...}))");
   c.at_opset(16).declines("opset 16");
 }
 

@@ -26,6 +26,22 @@ Outcome fold_affine_into_producer(const Node& root, Patch& patch) {
   return patch.replace(root, layer->add_to(patch));
 }
 
+// InstanceNormalization(x, g, b) * s + t  =>  InstanceNormalization(x, g * s, b * s + t)
+Outcome fold_affine_into_instance_norm(const Node& root, Patch& patch) {
+  m::Any x;
+  m::Constant gain, bias;
+  m::Op norm{op::InstanceNormalization};
+  const auto affine = patch.match(computed_operand(root), norm(x, gain, bias)) ? as_affine(&root) : std::nullopt;
+  if (!affine || gain.tensor().count() == 0) return no_match();
+  const Affine own{x, 1 - x->rank(), ChannelVector(gain.tensor().to_doubles()),
+                   ChannelVector(bias.tensor().to_doubles())};
+  const Affine merged = own.then(*affine);
+  const auto vector = [&](const ChannelVector& values) {
+    return patch.constant(values.to_tensor(gain->dtype(), gain.tensor().shape()));
+  };
+  return patch.replace(root, patch.add_like(*norm, {x, vector(merged.scale), vector(merged.shift)}).output());
+}
+
 // Whether it is the last product or quotient of a spelled-out activation or normalisation.
 bool ends_a_formula(const Value* value) {
   const Node* node = value->producer();
@@ -121,6 +137,8 @@ Rules scale_rules() {
   return {
       {"fold-affine-into-producer", "a scale, shift or BatchNormalization joins the weights before it", steps,
        fold_affine_into_producer},
+      {"fold-affine-into-instance-norm", "a scale or shift by channel joins the InstanceNormalization before it", steps,
+       fold_affine_into_instance_norm},
       {"merge-affine-steps", "a chain of constant scales and shifts is one of each", steps, merge_affine_steps},
       {"fold-affine-into-reader",
        "a scale, shift or BatchNormalization joins the weights after it",

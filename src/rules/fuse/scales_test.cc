@@ -66,6 +66,14 @@ TEST(FoldAffineIntoReader, FollowsGemmsFlags) {
   c.with("alpha=0.5", "transA=1").declines("by channel");
 }
 
+TEST(FoldAffineIntoInstanceNorm, TakesOnlyWhatVariesByChannel) {
+  const RuleCase c{"fold-affine-into-instance-norm", R"(
+    g (f32[N,4,4] x) => (y) { n = InstanceNormalization(x, f32[4]{...}, f32[4]{...})  y = Sub(f32[4,1]{...}, n) })"};
+  c.becomes("y = InstanceNormalization(x, f32[4]{...}, f32[4]{...})");
+  c.with("[4,1]", "[1,4]").declines("different axes");
+  c.with("=> (y)", "=> (y, n)").declines("used outside");
+}
+
 TEST(FoldScaleThroughReshape, TakesOnlyAScalar) {
   const RuleCase c{"fold-scale-through-reshape", R"(
     g (f32[N,4] x) => (y) { p = MatMul(x, f32[4,6]{...})  r = Reshape(p, [0,2,3])  y = Div(r, 3.0) })"};
