@@ -59,7 +59,7 @@ def inputs_of(case):
     return {declared.name: value for declared, value in zip(case.model.graph.input, values, strict=False)}
 
 
-def compile_cases(folder, constant, options, may_refuse=False):
+def compile_cases(folder, constant):
     """How many cases were compiled and passed, and what went wrong with the others that the runtime passes."""
     passed, failures = 0, []
     source, result = folder / "source.onnx", folder / "result.onnx"
@@ -70,19 +70,18 @@ def compile_cases(folder, constant, options, may_refuse=False):
         except Exception:  # The runtime lacks the operator or the type, or answers differently.
             continue
         try:
-            cleave("compile", source, "-o", result, "--no-verify", "--quiet", *options)
+            cleave("compile", source, "-o", result, "--target", "onnx", "--no-verify", "--quiet")
             onnx.checker.check_model(result)
             run_case(result, case, inputs)
             passed += 1
         except Exception as error:
-            if not (may_refuse and str(error).startswith("exit 1:")):
-                failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+            failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
     return passed, failures
 
 
 @pytest.mark.parametrize("constant", [False, True], ids=["inputs", "constants"])
 def test_node_cases_pass_after_compiling(tmp_path, constant):
-    passed, failures = compile_cases(tmp_path, constant, ["--target", "onnx"])
+    passed, failures = compile_cases(tmp_path, constant)
     print(f"{passed} of {len(all_cases())} cases compiled and passed")
     assert not failures, "\n".join(failures)
     assert passed > 1000

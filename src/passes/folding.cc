@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "passes/half_precision.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -122,8 +123,17 @@ Outcome fold_weight_slices(const Node& root, Patch& patch) {
   return {Outcome::kRewritten};
 }
 
+Outcome fold_half_chain(const Node& root, Patch& patch, Executor& executor) {
+  if (is_inside_half_chain(root)) return no_match();
+  const auto result = evaluate_half_chain(root, patch, executor);
+  if (!result) return no_match();
+  if (contradicts(root.output()->type(), Type::of(*result))) return decline("the runtime's result has another shape");
+  return patch.replace(root, patch.constant(*result));
+}
+
 // An operator on constants  =>  its result
 Outcome fold_constants(const Node& root, Patch& patch, Executor& executor) {
+  if (is_half_arithmetic(root)) return fold_half_chain(root, patch, executor);
   std::vector<Tensor> inputs;
   for (const Value* input : root.inputs()) {
     if (input != nullptr && input->constant() == nullptr) return no_match();

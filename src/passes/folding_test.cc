@@ -20,6 +20,12 @@ TEST(FoldConstants, SparesWhatIsNotAConstant) {
   c.with("f32", "i32").with("Abs(", "Div(i32[2]{1,2}, ").with("-1,2", "0,2").declines("by zero");
 }
 
+TEST(FoldConstants, RoundsAChainOfHalfPrecisionOnce) {
+  const RuleCase c{"fold-constants", R"(
+    g (f16[1] x) => (y) { sum = Add(f16[1]{1}, 0.000244140625)  rest = Sub(sum, 1.0)  y = Div(x, rest) })"};
+  c.becomes("y = Div(x, f16[1]{0.000244140625})");
+}
+
 TEST(FoldShapeArithmetic, TakesTheFixedSizesOfAVaryingShape) {
   const RuleCase c{"fold-shape-arithmetic", "g (f32[N,3] x) => (y) { s = Shape(x)  y = Gather(s, -1) }"};
   c.becomes("y = i64[]{3}");

@@ -60,7 +60,7 @@ class Draft:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
-        self.opset = self.random.choice([11, 13, 14, 17, 17, 18, 18, 20, 23, 24])
+        self.opset = self.random.choice([11, 13, 14, 17, 17, 18, 18, 20, 23, 24, 25])
         self.dtype = self.random.choices([np.float32, np.float16, np.float64], [20, 2, 1])[0]
         self.nodes, self.initializers, self.inputs, self.values = [], [], [], []
         self.weights = {}

@@ -70,6 +70,8 @@ class Speller {
       operand(2).filler = Tensor::filled(node_.input(0)->dtype(), {1}, 0);
     }
     if (node_.is(op::GroupNormalization) && opset_ < kFirstOpsetWithChannelGroupNorm) refuse("");
+    // ONNX Runtime runs Swish through its function body, which it finds only at the opset that introduced it.
+    if (node_.is(op::Swish) && opset_ > 24) refuse("that ONNX Runtime can run");
     if (node_.is(op::ScatterElements) && opset_ < 11) spelling_.name = "Scatter";
     if (name == "RoiAlign" && opset_ < kFirstOpsetWithRoiAlignModes) lower_roi_align();
     if (name == "GridSample" && opset_ < kFirstOpsetWithNewGridSampleModes) lower_grid_sample();

@@ -1,0 +1,70 @@
+#include "passes/half_precision.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/graph.h"
+#include "rules/canonical/operands.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+// The node and those that lead to it, in order. Empty unless there are few, all acceptable, and only constants before.
+std::vector<const Node*> constant_cone(const Node& end, bool (*is_acceptable)(const Node&)) {
+  constexpr size_t kMostNodes = 64;
+  std::vector<const Node*> nodes{&end};
+  for (size_t next = 0; next < nodes.size(); ++next) {
+    if (nodes.size() > kMostNodes || &nodes[next]->graph() != &end.graph() || !is_acceptable(*nodes[next])) return {};
+    for (const Value* input : nodes[next]->inputs()) {
+      if (input == nullptr || input->constant() != nullptr) continue;
+      if (input->producer() == nullptr) return {};
+      if (std::ranges::count(nodes, input->producer()) == 0) nodes.push_back(input->producer());
+    }
+  }
+  std::ranges::sort(nodes, [](const Node* a, const Node* b) { return Graph::precedes(*a, *b); });
+  return nodes;
+}
+
+bool may_fold(const Node& node) {
+  return node.subgraphs().empty() && !is_unpredictable(node) && !node.is(op::DequantizeLinear);
+}
+
+}  // namespace
+
+bool is_half_arithmetic(const Node& node) {
+  const auto is_small = [](const Value* value) {
+    constexpr int64_t kMostElements = 8192;
+    return value == nullptr || (value->has_shape() && product(value->shape()).upper_bound() <= kMostElements);
+  };
+  const bool computes = (node.has(kElementwise) && !node.is(op::Cast)) || node.has(kReduces) ||
+                        is_one_of(node, {&op::MatMul, &op::Gemm, &op::Softmax, &op::LogSoftmax});
+  return computes && node.output()->dtype() == DType::kF16 && is_small(node.output()) &&
+         std::ranges::all_of(node.inputs(), is_small);
+}
+
+bool is_inside_half_chain(const Node& node) {
+  return std::ranges::all_of(node.output()->uses(), [](const Use& use) {
+    return is_half_arithmetic(*use.user) && !constant_cone(*use.user, may_fold).empty();
+  });
+}
+
+std::optional<Tensor> evaluate_half_chain(const Node& node, Patch& patch, Executor& executor) {
+  std::unordered_map<const Value*, Tensor> results;
+  const auto widened = [&](const Value* value) {
+    if (value->constant() == nullptr) return results.at(value);
+    return value->dtype() == DType::kF16 ? converted(*value->constant(), DType::kF32) : *value->constant();
+  };
+  for (const Node* step : constant_cone(node, is_half_arithmetic)) {
+    Values inputs = step->inputs();
+    std::vector<Tensor> tensors;
+    for (Value*& input : inputs) {
+      if (input != nullptr) input = patch.constant(tensors.emplace_back(widened(input)));
+    }
+    results.emplace(step->output(), executor.prepare(patch.add_like(*step, inputs))(tensors).front());
+  }
+  if (results.empty()) return std::nullopt;
+  return converted(results.at(node.output()), DType::kF16);
+}
+
+}  // namespace cleave
