@@ -11,8 +11,8 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-// Bounds the memory for sums that cannot go straight to the output.
-constexpr int64_t kWidestBufferedBlock = 1024;
+// Bounds the memory for the two sums of a gated product.
+constexpr int64_t kWidestGatedBlock = 1024;
 // Activations run on this many columns at once, while they are still in cache.
 constexpr int64_t kFinishedColumns = 64;
 
@@ -22,8 +22,10 @@ struct Blocking {
   int64_t depth_blocks = 1;
 };
 
-// The micro-kernel stores whole panels, and knows nothing of gates.
-bool buffers_sums(const Linear& work) { return work.gate_weights != nullptr || work.columns % kPanel != 0; }
+// The micro-kernel stores whole panels, and knows nothing of gates. From this column on it writes to a buffer.
+int64_t first_buffered_column(const Linear& work) {
+  return work.gate_weights != nullptr ? 0 : work.columns / kPanel * kPanel;
+}
 
 Blocking choose_blocking(const Linear& work, const Threads& threads) {
   // The level 2 cache holds a block of rows in one half, and this strip of weights and the next in an eighth each.
@@ -35,7 +37,7 @@ Blocking choose_blocking(const Linear& work, const Threads& threads) {
   blocking.depth_blocks = std::max<int64_t>(ceil_div(work.depth, deepest), 1);
   const int64_t depth = std::max(ceil_div(work.depth, blocking.depth_blocks), 2 * kFinishedColumns);
   blocking.row_blocks = ceil_div(work.rows, std::max(left_floats / depth, kTileRows));
-  if (buffers_sums(work)) blocking.column_blocks = ceil_div(work.columns, kWidestBufferedBlock);
+  if (work.gate_weights != nullptr) blocking.column_blocks = ceil_div(work.columns, kWidestGatedBlock);
 
   // With few rows the time goes to reading the weights.
   constexpr int64_t kRowsPerWeightLoad = 16;
@@ -71,15 +73,17 @@ class OutputBlock {
         rows_(rows),
         columns_(columns),
         activation_(work.epilogue.activation),
-        buffer_stride_(buffers_sums(work) ? spread_stride(columns.size()) : 0),
+        buffered_{std::clamp(first_buffered_column(work), columns.begin, columns.end), columns.end},
+        buffer_stride_(buffered_.size() > 0 ? spread_stride(buffered_.size()) : 0),
         values_(rows.size() * buffer_stride_),
         gates_(work.gate_weights != nullptr ? rows.size() * buffer_stride_ : 0) {}
 
   // Adds one block of the depth. `next_depths` is empty for the last, which also applies the epilogue.
   void accumulate(Rows left, Range depths, Range next_depths) const {
     int64_t finished = columns_.begin;
-    for (int64_t column = columns_.begin; column < columns_.end; column += kTileColumns) {
-      const int64_t end = std::min(column + kTileColumns, columns_.end);
+    for (int64_t column = columns_.begin, end = 0; column < columns_.end; column = end) {
+      const bool is_buffered = column >= buffered_.begin;
+      end = std::min(column + kTileColumns, is_buffered ? columns_.end : buffered_.begin);
       const bool is_last_strip = end == columns_.end;
       const Lookahead next_strip =
           is_last_strip ? lookahead(work_.weights, columns_.begin, next_depths) : lookahead(work_.weights, end, depths);
@@ -89,12 +93,13 @@ class OutputBlock {
                            .left = left,
                            .right = panels(work_.weights, column, depths),
                            .lookahead = next_strip};
-      if (buffers_sums(work_)) {
+      if (is_buffered) {
         multiply_into_buffers(product, column, depths);
       } else {
         multiply_into_output(product, column, depths);
       }
-      if (depths.end == work_.depth && (is_last_strip || end - finished >= kFinishedColumns)) {
+      if (depths.end == work_.depth &&
+          (is_last_strip || end == buffered_.begin || end - finished >= kFinishedColumns)) {
         finish({finished, end});
         finished = end;
       }
@@ -116,7 +121,7 @@ class OutputBlock {
   }
   Rows residual(int64_t column) const { return Rows{work_.epilogue.residual, work_.columns}.from(rows_.begin, column); }
   MutableRows buffer(const Scratch& sums, int64_t column) const {
-    return {sums.data() + column - columns_.begin, buffer_stride_};
+    return {sums.data() + column - buffered_.begin, buffer_stride_};
   }
 
   void multiply_into_output(BlockProduct product, int64_t column, Range depths) const {
@@ -176,7 +181,7 @@ class OutputBlock {
       add_bias(work_.gate_bias, gates_, columns);
       activate(work_.epilogue.activation, buffer(gates_, columns.begin), rows_.size(), columns.size());
       combine(columns);
-    } else if (buffers_sums(work_)) {
+    } else if (columns.begin >= buffered_.begin) {
       combine(columns);
       activate(work_.epilogue.activation, output(columns.begin), rows_.size(), columns.size());
     } else {
@@ -188,6 +193,7 @@ class OutputBlock {
   Range rows_;
   Range columns_;
   SplitActivation activation_;
+  Range buffered_;
   int64_t buffer_stride_;
   Scratch values_;
   Scratch gates_;
