@@ -45,7 +45,8 @@ bool is_half_arithmetic(const Node& node) {
 
 bool is_inside_half_chain(const Node& node) {
   return std::ranges::all_of(node.output()->uses(), [](const Use& use) {
-    return is_half_arithmetic(*use.user) && !constant_cone(*use.user, may_fold).empty();
+    const bool is_no_op = use.user->is(op::Cast) && use.user->output()->dtype() == DType::kF16;  // It is about to go.
+    return (is_no_op || is_half_arithmetic(*use.user)) && !constant_cone(*use.user, may_fold).empty();
   });
 }
 

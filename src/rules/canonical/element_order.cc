@@ -1,6 +1,7 @@
 #include "rules/canonical/element_order.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "rules/canonical/operands.h"
 
@@ -97,7 +98,7 @@ std::vector<const Node*> rearrangements_before(const Value* value) {
 
 ElementOrder order_after(std::span<const Node* const> chain) {
   ElementOrder order(chain.back()->input(0)->shape());
-  for (auto node = chain.rbegin(); node != chain.rend(); ++node) order.apply(**node);
+  for (const Node* node : std::views::reverse(chain)) order.apply(*node);
   return order;
 }
 

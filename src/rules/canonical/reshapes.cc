@@ -1,5 +1,6 @@
 // Chains of operators that only change a shape.
 #include <algorithm>
+#include <ranges>
 
 #include "rules/canonical/canonical.h"
 #include "rules/canonical/operands.h"
@@ -70,11 +71,11 @@ Outcome cancel_reshapes_around_elementwise(const Node& root, Patch& patch) {
 
   Value* result = first->input(0);
   if (!have_same_shape(result, root.output())) patch.consume(*first);
-  for (auto node = run.rbegin(); node != run.rend(); ++node) {
-    patch.consume(**node);
-    Values operands = (*node)->inputs();
+  for (const Node* node : std::views::reverse(run)) {
+    patch.consume(*node);
+    Values operands = node->inputs();
     operands[0] = result;
-    result = patch.add_like(**node, operands).output();
+    result = patch.add_like(*node, operands).output();
   }
   result = add_reshape(patch, result, root.output()->shape(), &root);
   if (result == nullptr) return decline("the shape {} would have to be computed", root.output()->type());

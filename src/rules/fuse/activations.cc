@@ -133,7 +133,8 @@ Outcome fuse_leaky_relu(const Node& root, Patch& patch) {
       !patch.match(root, m::Where(m::Less(x, 0), leak, x))) {
     return no_match();
   }
-  if (root.is(op::Max) && !(alpha.value() > 0 && alpha.value() <= 1)) {
+  const bool is_gentle = alpha.value() > 0 && alpha.value() <= 1;
+  if (root.is(op::Max) && !is_gentle) {
     return decline("the slope {} is not between 0 and 1", alpha.value());
   }
   if (!is_f32_or_f16(x->dtype())) return decline("runtimes have no LeakyRelu for {}", x->dtype());
