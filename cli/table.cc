@@ -12,7 +12,8 @@ std::string scaled(double value, std::string_view unit) {
   constexpr std::array kPrefixes{"k", "M", "G", "T", "P"};
   if (value < 1000) return unit.empty() ? fmt::format("{:.0f}", value) : fmt::format("{:.0f} {}", value, unit);
   size_t prefix = 0;
-  for (value /= 1000; value >= 1000 && prefix + 1 < kPrefixes.size(); value /= 1000) ++prefix;
+  value /= 1000;
+  for (; value >= 1000 && prefix + 1 < kPrefixes.size(); ++prefix) value /= 1000;
   return fmt::format("{:.1f} {}{}", value, kPrefixes[prefix], unit);
 }
 
@@ -41,8 +42,7 @@ std::string bytes_text(uint64_t bytes) { return scaled(static_cast<double>(bytes
 std::string count_text(double count) { return scaled(count, ""); }
 
 std::string milliseconds_text(double milliseconds) {
-  int decimals = 0;
-  for (double limit = 100; milliseconds < limit && decimals < 3; limit /= 10) ++decimals;
+  const auto decimals = std::ranges::count_if(std::array{100, 10, 1}, [&](int limit) { return milliseconds < limit; });
   return fmt::format("{:.{}f} ms", milliseconds, decimals);
 }
 

@@ -16,6 +16,7 @@ namespace cleave {
 namespace {
 
 constexpr size_t kFewestRuns = 3;
+constexpr double kProgressStep = 0.05;
 
 template <class Action>
 double seconds_for(const Action& action) {
@@ -105,11 +106,15 @@ class Bench {
     warm_up(*session, source.model().graph());
 
     std::vector<double> times;
-    for (double total = 0, announced = -1; total < options_.seconds || times.size() < kFewestRuns;
-         total += times.back()) {
+    double total = 0;
+    double announced = -1;
+    while (total < options_.seconds || times.size() < kFewestRuns) {
       const double share = std::min(total / options_.seconds, static_cast<double>(times.size()) / kFewestRuns);
-      if (share > announced + 0.05) announce("timing", source, announced = share);
-      times.push_back(seconds_for([&] { session->run_values(feed()); }));
+      if (share > announced + kProgressStep) {
+        announce("timing", source, share);
+        announced = share;
+      }
+      total += times.emplace_back(seconds_for([&] { session->run_values(feed()); }));
     }
     std::ranges::sort(times);
     timing.runs = static_cast<int>(times.size());

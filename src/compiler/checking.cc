@@ -39,7 +39,7 @@ Verification worse_of(const Verification& first, Verification second, std::strin
 
 }  // namespace
 
-Judge judge_for(Source& source, const SessionOptions& session, ReferenceOptions options) {
+Judge judge_for(Source& source, const SessionOptions& session, const ReferenceOptions& options) {
   const Graph& graph = source.model().graph();
   Reference reference;
   if (options.progress) options.progress("loading the source", -1);

@@ -9,7 +9,7 @@
 namespace cleave {
 
 // Runs the source, which must outlive the result. If it cannot run, every verdict is "inconclusive".
-Judge judge_for(Source& source, const SessionOptions& session, ReferenceOptions options);
+Judge judge_for(Source& source, const SessionOptions& session, const ReferenceOptions& options);
 
 class Checker {
  public:

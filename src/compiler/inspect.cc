@@ -1,6 +1,7 @@
 #include "cleave/inspect.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cleave/version.h"
 #include "compiler/source.h"

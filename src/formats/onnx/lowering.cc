@@ -203,7 +203,7 @@ class Speller {
       if (!exists) refuse(format("with this {}", attribute.name));
       kept.set(attribute);
     }
-    spelling_.attributes = kept;
+    spelling_.attributes = std::move(kept);
   }
 
   const Node& node_;

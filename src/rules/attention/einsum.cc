@@ -2,6 +2,7 @@
 #include "ops/einsum.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/strings.h"
