@@ -26,6 +26,12 @@ def compared(tmp_path, first, second, status, **constants):
             "(float[B,P] p, float[B,T] x, float[B,L] m) => (float[B,L] y) { c = Concat<axis=1>(p, x) y = Mul(c, m)}",
             {},
         ),
+        (
+            """(float[1,T] x, float[1,L,1] mask, float[1,P,2] p, float[1,Q,2] q, float[1,R,2] r) => (float[1,L,2] y) {
+                past = Sum(p, q, r)  column = Unsqueeze(x, last)  new = Concat<axis=2>(column, column)
+                all = Concat<axis=1>(past, new)  y = Mul(all, mask) }""",
+            {"last": np.array([2])},
+        ),
         ("(int64[2] size) => (float[H,W] y) { y = ConstantOfShape(size) }", {}),
         ("(int32[8] a, int32[8] b) => (int32[8] y) { y = Div(a, b) }", {}),
     ],

@@ -76,6 +76,42 @@ std::vector<Sizes> with_one_sum(const Sizes& sizes, const std::vector<FreeAxis>&
   return variants;
 }
 
+// An exporter may name the length of each layer's cache differently. Where three or more inputs differ in nothing
+// else, this maps each such name to the first.
+std::map<std::string, std::string> repeated_sizes(const Graph& graph) {
+  std::map<std::string, std::vector<std::string>> names_by_role;
+  for (const Value* input : graph.inputs()) {
+    if (!input->has_shape()) continue;
+    const std::string pattern =
+        join(input->shape(), ",", [](Dim size) { return size.is_constant() ? format_as(size) : "?"; });
+    for (int64_t axis = 0; axis < input->rank(); ++axis) {
+      if (!input->dim(axis).is_symbol()) continue;
+      names_by_role[format("{}[{}] {}", input->dtype(), pattern, axis)].push_back(
+          name_of_free_axis(input->dim(axis), axis));
+    }
+  }
+  std::map<std::string, std::string> first_names;
+  for (const auto& [role, names] : names_by_role) {
+    if (names.size() < 3) continue;
+    for (const std::string& name : names) first_names.try_emplace(name, names.front());
+  }
+  return first_names;
+}
+
+// For a decoder with a cache.
+std::vector<Sizes> with_a_cache(const Graph& graph, std::vector<FreeAxis> axes) {
+  const std::map<std::string, std::string> first_names = repeated_sizes(graph);
+  for (FreeAxis& axis : axes) axis.name = first_names.contains(axis.name) ? first_names.at(axis.name) : axis.name;
+  std::vector<Sizes> variants;
+  for (const Series& series : std::span(kSeries).first(2)) {
+    for (Sizes& sizes : with_one_sum(sizes_from(series, axes), axes)) {
+      for (const auto& [name, first] : first_names) sizes[name] = sizes[first];
+      variants.push_back(sizes);
+    }
+  }
+  return variants;
+}
+
 }  // namespace
 
 std::string name_of_free_axis(Dim size, int64_t axis) {
@@ -108,9 +144,7 @@ std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed) {
   std::ranges::stable_partition(axes, &FreeAxis::is_batch);
   std::vector<Sizes> drafts;
   for (const Series& series : kSeries) drafts.push_back(sizes_from(series, axes));
-  for (const Series& series : std::span(kSeries).first(2)) {
-    for (const Sizes& sizes : with_one_sum(sizes_from(series, axes), axes)) drafts.push_back(sizes);
-  }
+  for (const Sizes& sizes : with_a_cache(graph, axes)) drafts.push_back(sizes);
   // Where leading sizes are not one batch, or a vector is one.
   for (const bool all_lead : {false, true}) {
     for (FreeAxis& axis : axes) axis.is_batch = all_lead;

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import helper
 
-from . import arithmetic, images, layout
+from . import arithmetic, attention, images, layout
 from .draft import SYMBOLS, Draft, UnsuitableError, fixed, require
 
 
@@ -48,7 +48,16 @@ def loop(g, x):
     return g.add("Loop", [g.ints(2), g.constant(True), x], x.shape, body=body)
 
 
-MOTIFS = [*layout.MOTIFS, *arithmetic.MOTIFS, *images.MOTIFS, between_transposes, between_transposes, branch, loop]
+MOTIFS = [
+    *layout.MOTIFS,
+    *arithmetic.MOTIFS,
+    *images.MOTIFS,
+    *attention.MOTIFS,
+    between_transposes,
+    between_transposes,
+    branch,
+    loop,
+]
 
 
 def input_shape(g):
