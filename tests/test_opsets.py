@@ -88,3 +88,9 @@ def test_a_newer_opset_brings_its_fusions(tmp_path):
     assert "Erf" in operators(tmp_path / "old.onnx")
     cleave("compile", tmp_path / "old.onnx", "-o", tmp_path / "new.onnx", "--target", "onnx", "--opset", 20)
     assert operators(tmp_path / "new.onnx") == ["Gelu"]
+
+
+def test_a_flat_softmax_keeps_an_empty_axis(tmp_path):
+    source = save(make_model("(float[2,3,E] x) => (float[2,3,E] y) { y = Softmax(x) }", 11), tmp_path / "model.onnx")
+    cleave("compile", source, "-o", tmp_path / "result.onnx", "--opset", 18)
+    assert run_model(tmp_path / "result.onnx", {"x": noise(2, 3, 0)})[0].shape == (2, 3, 0)

@@ -1,4 +1,5 @@
 // Normalisations, Softmax among them.
+#include "ir/model.h"
 #include "ops/inference.h"
 
 namespace cleave {
@@ -105,7 +106,9 @@ Values decompose_softmax(const Node& node, Builder& builder) {
 Values decompose_flat_softmax(const Node& node, Builder& builder) {
   Value* rows = builder.add(op::Flatten, {node.input(0)}, {{"axis", node.attributes().integer("axis")}});
   Value* normed = builder.add(standard_op(node.attributes().text("function")), {rows});
-  return {builder.add(op::Reshape, {normed, builder.add(op::Shape, {node.input(0)})})};
+  // A size of 0 must not be read as "copy". Opset 13 has no way to say so.
+  const Attributes literal{{"allowzero", node.graph().model().opset > 13}};
+  return {builder.add(op::Reshape, {normed, builder.add(op::Shape, {node.input(0)})}, literal)};
 }
 
 OpDef softmax(std::string_view name, uint32_t traits = 0) {

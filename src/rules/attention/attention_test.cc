@@ -56,6 +56,13 @@ TEST(FuseAttention, KeepsWhatFullyMaskedRowsGive) {
           "low)");
 }
 
+TEST(FuseAttention, LetsAFillReplaceTheMaskBeforeIt) {
+  // As a sum the two would overflow to -inf, and a row that both hide would be NaN instead of uniform.
+  with_scores("once = Where(mask, -3e38, raw)  scores = Where(mask, -2e38, once)").becomes(R"(
+      once = Where(mask, -3e38, 0.0)  twice = Where(mask, -2e38, once)
+      y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, twice))");
+}
+
 TEST(FuseAttention, SaysWhyItMisses) {
   const RuleCase c = cross_attention();
   c.with("Softmax<axis=3>", "Softmax<axis=2>").declines("not over the last axis");
@@ -180,6 +187,7 @@ TEST(StandardAttention, IsWrittenWhereItMeansTheSame) {
   c.with("-inf.", "-3e38").declines("fully masked rows");
   c.with("bool[B,1,S,L]", "bool[B,1,1,L]").declines("a row for each query");
   c.at_opset(22).declines("has no Attention");
+  c.at_opset(25).declines("refuses empty tensors");
 }
 
 TEST(ReorderEinsums, ContractsTheCheapPairFirst) {

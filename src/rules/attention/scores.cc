@@ -33,67 +33,77 @@ bool is_zero_everywhere(Value* value) {
   return 0 * factor.value() == 0 && is_zero_everywhere(operand);
 }
 
-// Walks from the Softmax back to the product. `scores_.scale` is then what multiplies the step at hand.
+// Goes back to the product, and then applies each step to the scale and the masks, in the order of the source.
 class ScoreReader {
  public:
   explicit ScoreReader(Patch& patch) : patch_(patch) {}
 
   Scores read(Value* value) {
-    while (value->produced_by(op::MatMul) == nullptr) {
-      const Node& step = *value->producer();
-      patch_.consume(step);
-      if (const auto scaled = as_scaled(value)) {
-        scores_.scale *= scaled->factor;
-        value = scaled->operand;
-      } else if (step.is(op::Add) || step.is(op::Sub)) {
-        value = read_sum(step);
-      } else if (step.is(op::Where)) {
-        value = read_choice(step);
-      } else {
-        fail("the scores pass through {}", step.describe());
-      }
-      if (!comes_from_product(value)) fail("{} does not add a mask to the scores", step.describe());
-    }
-    scores_.product = value->producer();
-    patch_.consume(*scores_.product);
+    read_up_to(value);
     return scores_;
   }
 
  private:
-  Value* number(double value) { return patch_.scalar(DType::kF32, value); }
-
-  void add_bias(Value* bias, double factor) {
-    if (factor != 1) bias = patch_.add(op::Mul, {bias, number(factor)});
-    scores_.bias = scores_.bias == nullptr ? bias : patch_.add(op::Add, {bias, scores_.bias});
+  void read_up_to(Value* value) {
+    const Node& step = *value->producer();
+    patch_.consume(step);
+    if (step.is(op::MatMul)) {
+      scores_.product = &step;
+    } else if (const auto scaled = as_scaled(value)) {
+      read_operand(step, scaled->operand);
+      scores_.scale *= scaled->factor;
+      if (scores_.keep != nullptr) scores_.fill *= scaled->factor;
+      if (scores_.bias != nullptr) scores_.bias = patch_.add(op::Mul, {scores_.bias, number(scaled->factor)});
+    } else if (step.is(op::Add) || step.is(op::Sub)) {
+      read_sum(step);
+    } else if (step.is(op::Where)) {
+      read_choice(step);
+    } else {
+      fail("the scores pass through {}", step.describe());
+    }
   }
 
-  Value* read_sum(const Node& sum) {
+  void read_operand(const Node& step, Value* scores) {
+    if (!comes_from_product(scores)) fail("{} does not add a mask to the scores", step.describe());
+    read_up_to(scores);
+  }
+
+  Value* number(double value) { return patch_.scalar(DType::kF32, value); }
+
+  void require_no_fill(const Node& step) const {
+    if (scores_.keep != nullptr) fail("another mask follows a fill of {:g}, at {}", scores_.fill, step.describe());
+  }
+
+  void read_sum(const Node& sum) {
     const bool is_second =
         sum.is(op::Add) && steps_to_product(sum.input(1), kMostSteps) < steps_to_product(sum.input(0), kMostSteps);
     Value* scores = sum.input(is_second ? 1 : 0);
     Value* bias = sum.input(is_second ? 0 : 1);
-    if (!is_zero_everywhere(bias) || !have_same_shape(scores, sum.output())) {
-      add_bias(bias, sum.is(op::Sub) ? -scores_.scale : scores_.scale);
+    read_operand(sum, scores);
+    if (is_zero_everywhere(bias) && have_same_shape(scores, sum.output())) return;
+    require_no_fill(sum);
+    if (scores_.bias != nullptr) {
+      scores_.bias = patch_.add(sum.op(), {scores_.bias, bias});
+    } else {
+      scores_.bias = sum.is(op::Sub) ? patch_.add(op::Neg, {bias}) : bias;
     }
-    return scores;
   }
 
-  Value* read_choice(const Node& where) {
+  void read_choice(const Node& where) {
     const bool fills_where_set = single_element(where.input(1)).has_value();
     const auto fill = single_element(where.input(fills_where_set ? 1 : 2));
     if (!fill) fail("{} does not fill the scores with a constant", where.describe());
+    read_operand(where, where.input(fills_where_set ? 2 : 1));
+    require_no_fill(where);
     Value* condition = where.input(0);
-    const double scaled_fill = *fill * scores_.scale;
-    if (scaled_fill <= kAbsorbingFill) {
-      Value* set = number(fills_where_set ? scaled_fill : 0);
-      add_bias(patch_.add(op::Where, {condition, set, number(fills_where_set ? 0 : scaled_fill)}), 1);
-    } else if (scores_.bias == nullptr && scores_.keep == nullptr) {
+    if (*fill > kAbsorbingFill) {
       scores_.keep = fills_where_set ? patch_.add(op::Not, {condition}) : condition;
-      scores_.fill = scaled_fill;
-    } else {
-      fail("another mask follows the fill of {:g} by {}", *fill, where.describe());
+      scores_.fill = *fill;
+      return;
     }
-    return where.input(fills_where_set ? 2 : 1);
+    Values inputs{condition, scores_.bias != nullptr ? scores_.bias : number(0), number(*fill)};
+    if (fills_where_set) std::swap(inputs[1], inputs[2]);
+    scores_.bias = patch_.add(op::Where, inputs);
   }
 
   Patch& patch_;

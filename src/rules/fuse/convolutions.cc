@@ -66,7 +66,7 @@ class Subsampler {
     const Node* node = value->producer();
     const bool is_convolution = node != nullptr && node->is(op::Conv) && node->attributes().has("pads");
     if (node == nullptr || !(is_convolution || node->has(kElementwise)) || ++visited_ > kMostNodes ||
-        !std::ranges::equal(pixels(*value), pixels(image_))) {
+        value->rank() != image_.rank() || !std::ranges::equal(pixels(*value), pixels(image_))) {
       fail("\"{}\" does not come from a convolution", value->label());
     }
     patch_.consume(*node);

@@ -34,6 +34,9 @@ TEST(MoveStrideUpstream, NeedsEveryReaderToAgree) {
   c.with("z = Conv<strides=[2,2]>", "z = Conv").declines("reads other pixels");
   c.with("f32[2,1,1]{...}", "f32[8]{...}").declines("does not come from a convolution");
   c.with("f32[2,1,1]{...}", "x").declines("does not come from a convolution");
+  c.with("[N,2,7,8] x", "[1,2,7,8] x, f32[1,3,8] line")
+      .with("m = Mul(c, f32[2,1,1]{...})", "rows = Conv(line, f32[7,3,1]{...})  m = Mul(c, rows)")
+      .declines("does not come from a convolution");
   c.with("(y, z)", "(y, z, c)").declines("used outside");
   c.with("<strides", "<pads=[1,1,1,1], strides").does_not_match();
 }

@@ -9,6 +9,8 @@
 namespace cleave {
 namespace {
 
+constexpr int64_t kHighestPooledRank = 5;
+
 // Pools refuse an image without channels or pixels, and so does the convolution that usually comes before.
 bool has_pixels(const Value* image) {
   constexpr int kLongestWalk = 8;
@@ -27,6 +29,7 @@ Outcome use_global_pool(const Node& root, Patch& patch) {
   Value* x = root.input(0);
   if (!x->has_shape() || x->rank() < 4 || reduced_axes(root) != iota(2, x->rank())) return no_match();
   if (!is_f32_or_f16(x->dtype())) return decline("runtimes have no pool for {}", x->dtype());
+  if (x->rank() > kHighestPooledRank) return decline("runtimes pool over at most three axes");
   if (!has_pixels(x)) return decline("the image may be empty");
   Value* pooled = patch.add(op::GlobalAveragePool, {x});
   if (root.attributes().flag("keepdims")) return patch.replace(root, pooled);

@@ -9,6 +9,7 @@ TEST(UseGlobalPool, NeedsEveryPixelOfAnImageThatHasSome) {
   c.with("[-1,2]", "[1,2]").does_not_match();
   c.with("[N,3,4,4]", "[N,3,H,W]").declines("may be empty");
   c.with("ReduceMean", "ReduceMean<keepdims=0>").declines("another node");
+  c.with("[N,3,4,4]", "[N,3,2,2,2,2]").with("[-1,2]", "[2,3,4,5]").declines("at most three axes");
   c.with("f32", "i32").declines("no pool");
 }
 
