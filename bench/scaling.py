@@ -1,6 +1,6 @@
 """Times `cleave compile` on chains of two lengths. Ten times the nodes should take about ten times as long.
 
-python bench/scaling.py [--nodes 20000 200000] [--chain NAME]
+./dev bench scaling [--nodes 20000 200000] [--chain NAME]
 """
 
 import argparse
@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from common import CLEAVE
 from onnx.helper import make_node
-
-CLEAVE = Path(__file__).resolve().parent.parent / "build" / "bin" / "cleave"
 
 CONSTANTS = {
     "gain": np.linspace(0.99, 1.01, 8, dtype=np.float32),

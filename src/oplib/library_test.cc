@@ -129,6 +129,29 @@ TEST(KernelLibrary, ChecksConvolutions) {
   depthwise.with_input(0, {1, 4, 4, 7}).says("expected [3,3,7]");
 }
 
+TEST(KernelLibrary, ChecksTheTransformerOperators) {
+  const Attributes heads{{"heads", 2}, {"kv_heads", 1}, {"head_size", 4}, {"value_size", 4}};
+  const Call attention{"Attention", {{2, 3, 8}, {2, 5, 4}, {2, 1, 5, 4}}, heads};
+  attention.says("it ran");
+  attention.with({{"kv_heads", 3}}).says("not a multiple");
+  attention.with({{"offsets", Ints{1, 0, 0}}}).says("expected 2 heads of size 4");
+  attention.with({{"offsets", Ints{0, -1, 0}}}).says("offsets is");
+  attention.with_input(1, {3, 5, 4}).says("in place of 3");
+  attention.with_input(2, {2, 1, 4}).says("as many tokens as the key");
+  attention.with_input(3, {3, 4}).says("broadcasts to");
+  attention.with_input(4, {4, 5}).says("in place of 4");
+
+  const Call rotary{"Rotary", {{2, 3, 8}, {1, 3, 4}, {1, 3, 4}}, heads};
+  rotary.says("it ran");
+  rotary.with({{"head_size", 3}}).says("odd");
+  rotary.with_input(2, {1, 2, 4}).says("in place of 2");
+
+  const Call norm{"LayerNorm", {{2, 6}, {6}}, {}};
+  norm.says("it ran");
+  norm.with_input(1, {5}).says("expected [6]");
+  norm.with_input(3, {1, 6}).says("expected [2,6]");
+}
+
 TEST(KernelLibrary, ChecksTheOtherImageOperators) {
   const Call norm{"GroupNorm", {{2, 4, 6}, {6}, {6}}, {{"groups", 3}}};
   norm.says("it ran");

@@ -81,10 +81,7 @@ RuntimeSession open_with_kernels(const std::string& model, const std::string& in
 
 KernelCase KernelCase::with(std::string_view from, std::string_view to) const {
   KernelCase changed = *this;
-  size_t at = graph_.find(from);
-  if (at == std::string::npos) bug("the graph has no \"{}\"", from);
-  for (; at != std::string::npos; at = changed.graph_.find(from, at + to.size()))
-    changed.graph_.replace(at, from.size(), to);
+  changed.graph_ = replaced(graph_, from, to);
   return changed;
 }
 

@@ -28,6 +28,13 @@ std::optional<std::vector<Tensor>> try_run(const RuntimeSession& session, const 
 
 }  // namespace
 
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  size_t at = text.find(from);
+  if (at == std::string::npos) bug("the graph has no \"{}\"", from);
+  for (; at != std::string::npos; at = text.find(from, at + to.size())) text.replace(at, from.size(), to);
+  return text;
+}
+
 ParsedModel parse(std::string_view text, int opset) { return parse_model(text, opset, onnx_format::schemas()); }
 
 std::string to_onnx(Model& model) {

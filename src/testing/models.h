@@ -10,6 +10,9 @@ namespace cleave::testing {
 
 inline constexpr int kTestOpset = 21;
 
+// With every `from` replaced. It is an error if there is none.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
 ParsedModel parse(std::string_view text, int opset = kTestOpset);
 // Decomposes what the opset lacks, and returns the ONNX file's bytes.
 std::string to_onnx(Model& model);

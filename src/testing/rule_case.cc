@@ -55,10 +55,7 @@ RuleCase::RuleCase(std::string_view rule_names, std::string graph)
 
 RuleCase RuleCase::with(std::string_view from, std::string_view to) const {
   RuleCase changed = *this;
-  size_t at = graph_.find(from);
-  if (at == std::string::npos) bug("the graph has no \"{}\"", from);
-  for (; at != std::string::npos; at = changed.graph_.find(from, at + to.size()))
-    changed.graph_.replace(at, from.size(), to);
+  changed.graph_ = replaced(graph_, from, to);
   return changed;
 }
 

@@ -7,42 +7,18 @@
 
 namespace cleave {
 
-ElementOrder::ElementOrder(const Shape& shape) : is_known_(product(shape) != 0) { append({product(shape), 1}); }
-
-void ElementOrder::append(const Run& run) {
-  if (run.size == 1) return;
-  if (!runs_.empty() && runs_.back().stride == run.size * run.stride) {
-    runs_.back() = {runs_.back().size * run.size, run.stride};
-  } else {
-    runs_.push_back(run);
-  }
+ElementOrder::ElementOrder(const Shape& shape) {
+  if (product(shape) != 0) view_.emplace(shape);
 }
 
 ElementOrder& ElementOrder::transpose(const Shape& shape, const Ints& perm) {
-  std::vector<std::vector<Run>> axes;
-  size_t next = 0;
-  for (Dim wanted : shape) {
-    std::vector<Run>& axis = axes.emplace_back();
-    while (is_known_ && wanted != 1 && next < runs_.size()) {
-      Run& run = runs_[next];
-      if (const auto rest = exact_div(wanted, run.size)) {
-        axis.push_back(runs_[next++]);
-        wanted = *rest;
-      } else if (const auto inner = exact_div(run.size, wanted)) {
-        axis.push_back({std::exchange(wanted, 1), run.stride * *inner});
-        run.size = *inner;
-      } else {
-        is_known_ = false;
-      }
-    }
-    is_known_ &= wanted == 1;
-  }
-  is_known_ &= next == runs_.size();
-  runs_.clear();
-  for (const int64_t axis : perm) {
-    for (const Run& run : axes[axis]) append(run);
-  }
+  if (view_) view_ = view_->reshaped(shape);
+  if (view_) view_ = view_->transposed(perm);
   return *this;
+}
+
+bool ElementOrder::is_same_as(const ElementOrder& other) const {
+  return view_ && other.view_ && view_->merged_parts() == other.view_->merged_parts();
 }
 
 ElementOrder& ElementOrder::apply(const Node& node) {
@@ -59,13 +35,14 @@ ElementOrder& ElementOrder::apply(const Node& node) {
 }
 
 std::optional<Ints> ElementOrder::as_permutation(const Shape& source) const {
+  if (!view_) return std::nullopt;
   const auto rank = std::ssize(source);
   const auto stride_before = [&](int64_t axis) { return product(std::span(source).subspan(axis)); };
   Ints perm;
   int64_t leading_units = 0;
   while (leading_units < rank && source[leading_units] == 1) perm.push_back(leading_units++);
   // Each run must be some neighbouring axes. Those of size 1 stay behind the axis before them.
-  for (const Run& run : runs_) {
+  for (const View::Part& run : view_->merged_parts()) {
     for (int64_t axis = leading_units, taken = 0; axis < rank; ++axis) {
       const bool starts = source[axis] != 1 && stride_before(axis) == run.size * run.stride;
       if (taken > 0 && source[axis] != 1 && stride_before(axis) == run.stride) break;

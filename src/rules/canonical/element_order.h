@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rewrite/rule.h"
+#include "rules/canonical/view.h"
 
 namespace cleave {
 
@@ -18,22 +19,12 @@ class ElementOrder {
   ElementOrder& apply(const Node& node);
 
   // False if either is unknown.
-  bool is_same_as(const ElementOrder& other) const { return is_known_ && other.is_known_ && runs_ == other.runs_; }
+  bool is_same_as(const ElementOrder& other) const;
   // The permutation that gives this order to a tensor of the first shape, `source`, if one does.
   std::optional<Ints> as_permutation(const Shape& source) const;
 
  private:
-  // `size` indices, each `stride` elements of the source from the last. The outermost comes first.
-  struct Run {
-    Dim size;
-    Dim stride;
-    bool operator==(const Run&) const = default;
-  };
-
-  void append(const Run& run);
-
-  std::vector<Run> runs_;
-  bool is_known_ = true;
+  std::optional<View> view_;
 };
 
 // Whether the node only moves its first input's elements about, between known shapes.

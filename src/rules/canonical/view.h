@@ -13,6 +13,15 @@ inline constexpr int64_t kTypicalSize = 64;
 // Where each element of a tensor lies in a dense source.
 class View {
  public:
+  // `size` indices, each `stride` elements of the source from the last.
+  struct Part {
+    Dim size;
+    Dim stride;
+    bool operator==(const Part&) const = default;
+  };
+  // Slowest first, and without parts of size 1.
+  using Parts = std::vector<Part>;
+
   // A dense tensor as a view of itself.
   explicit View(const Shape& shape);
 
@@ -31,19 +40,13 @@ class View {
   // The axes from the slowest in the source to the fastest. Those of size 1 come first.
   Ints axes_in_source_order() const;
 
+  // The order of the elements in as few parts as there can be, whatever the axes.
+  Parts merged_parts() const;
   // Whether the elements are the source's, in the source's order.
   bool is_dense() const;
 
  private:
-  struct Part {
-    Dim size;
-    Dim stride;
-  };
-  // Slowest first, and without parts of size 1.
-  using Parts = std::vector<Part>;
-
   View() = default;
-  Parts merged_parts() const;
   std::optional<View> expanded(const Shape& shape) const;
 
   std::vector<Parts> axes_;
