@@ -48,7 +48,7 @@ void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& 
 bool fuse_attention_layers(Rewriter& rewriter, const Rules& cleanup, Target target) {
   bool changed = rewriter.run(concatenate({einsum_order_rules(), attention_rules()}), Legality::kDecomposable);
   if (target == Target::kOnnx) {
-    changed |= rewriter.run({write_standard_attention_rule()});
+    changed |= rewriter.run({write_standard_attention_rule(), write_standard_rotary_rule()});
   } else {
     const Rules for_kernels =
         concatenate({{read_standard_attention_rule()}, einsum_product_rules(), attention_rules()});
@@ -102,7 +102,7 @@ Rules all_rules(Executor& executor) {
                       fusion_rules(),
                       einsum_order_rules(),
                       attention_rules(),
-                      {write_standard_attention_rule(), read_standard_attention_rule()},
+                      {write_standard_attention_rule(), write_standard_rotary_rule(), read_standard_attention_rule()},
                       einsum_product_rules(),
                       eager_transpose_rules(),
                       late_rules(),

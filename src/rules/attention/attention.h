@@ -11,6 +11,7 @@ Rules attention_rules();
 // The standard Attention operator as ScaledAttention, for a target with a kernel of its own; and the reverse.
 Rule read_standard_attention_rule();
 Rule write_standard_attention_rule();
+Rule write_standard_rotary_rule();
 
 // Contract chains of Einsums in the cheapest order.
 Rules einsum_order_rules();

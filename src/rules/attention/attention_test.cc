@@ -149,6 +149,25 @@ TEST(FuseRotary, NeedsTheHalvesSwappedAndSharedTables) {
   c.with("=> (y)", "=> (y, turned)").declines("used outside");
 }
 
+TEST(StandardRotary, NeedsTablesWithEqualHalves) {
+  const RuleCase c = RuleCase("write-standard-rotary", R"(
+    g (f32[B,T,8] x, f32[B,T,2] angles) => (y) {
+      both = Concat<axis=2>(angles, angles)  cos = Cos(both)  sin = Sin(both)
+      y = Rotary<heads=2>(x, cos, sin)
+    })")
+                         .at_opset(23);
+  const std::string halves = R"(both = Concat<axis=2>(angles, angles)  cos = Cos(both)  sin = Sin(both)
+      c = Slice(cos, [0], [2], [2])  s = Slice(sin, [0], [2], [2]))";
+  c.becomes(halves + "y = RotaryEmbedding<num_heads=2>(x, c, s)");
+  c.with("[B,T,8]", "[B,2,T,4]").with("[B,T,2]", "[1,T,2]").becomes(halves + R"(
+      b1 = Shape<end=1>(x)  shape1 = Concat<axis=0>(b1, [1,1])  wide_c = Expand(c, shape1)
+      b2 = Shape<end=1>(x)  shape2 = Concat<axis=0>(b2, [1,1])  wide_s = Expand(s, shape2)
+      y = RotaryEmbedding<num_heads=2>(x, wide_c, wide_s))");
+  c.with("both = Concat<axis=2>(angles,", "other = Neg(angles)  both = Concat<axis=2>(other,").declines("halves");
+  c.with("[B,T,2]", "[B,1,2]").declines("row for each token");
+  c.at_opset(22).declines("has no RotaryEmbedding");
+}
+
 TEST(PackProjections, PacksThoseThatReadOneTensor) {
   const RuleCase c{"pack-projections", R"(
     g (f32[B,T,5] x, f32[B,S,5] other) => (y) {

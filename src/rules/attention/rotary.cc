@@ -61,7 +61,55 @@ Outcome fuse_rotary(const Node& root, Patch& patch) {
   return patch.replace(root, is_heads_first ? result : patch.add(op::Transpose, {result}, {{"perm", perm}}));
 }
 
+// Whether the two halves of its last axis are proved equal, as those of Cos(Concat(angles, angles)) are.
+bool has_equal_halves(Value* table) {
+  constexpr int kMostSteps = 8;
+  for (int step = 0; step < kMostSteps && table->producer() != nullptr; ++step) {
+    const Node& node = *table->producer();
+    if (node.is(op::Concat)) {
+      const bool joins_last_axis = node.attributes().integer("axis") == table->rank() - 1;
+      return joins_last_axis && node.inputs() == Values{node.input(0), node.input(0)};
+    }
+    const bool keeps_rows =
+        node.has(kReshapes) && node.input(0)->rank() > 0 && node.input(0)->dim(-1) == table->dim(-1);
+    if (const auto scaled = as_scaled(table)) {
+      table = scaled->operand;
+    } else if (keeps_rows || (node.has(kElementwise) && node.inputs().size() == 1)) {
+      table = node.input(0);
+    } else {
+      return false;
+    }
+  }
+  return false;
+}
+
+// Rotary(x, [c c], [s s])  =>  RotaryEmbedding(x, c, s)
+Outcome write_standard_rotary(const Node& root, Patch& patch) {
+  Value* x = root.input(0);
+  if (!have_same_shape(x, root.output())) return decline("the tables may widen {}", x->type());
+  Values inputs{x};
+  for (Value* table : {root.input(1), root.input(2)}) {
+    if (!has_equal_halves(table)) return decline("the halves of a table may differ");
+    if (table->dim(1) != token_count_of(*x)) return decline("the table {} has no row for each token", table->type());
+    Value* half =
+        patch.add(op::Slice, {table, patch.ints({0}), patch.ints({table->dim(2).value() / 2}), patch.ints({2})});
+    // The standard operator does not broadcast the batch.
+    Value* batch = patch.add(op::Shape, {x}, {{"end", 1}});
+    Value* shape = patch.add(op::Concat, {batch, patch.ints({1, 1})}, {{"axis", 0}});
+    inputs.push_back(table->dim(0) == x->dim(0) ? half : patch.add(op::Expand, {half, shape}));
+  }
+  return patch.replace(
+      root, patch.add(standard_op("RotaryEmbedding"), inputs, {{"num_heads", root.attributes().integer("heads")}}));
+}
+
 }  // namespace
+
+Rule write_standard_rotary_rule() {
+  return {"write-standard-rotary",
+          "a rotary embedding is the standard operator, where the opset has it",
+          {&op::Rotary},
+          write_standard_rotary};
+}
 
 Rule fuse_rotary_rule() {
   return {"fuse-rotary", "x * cos + (x with its halves swapped) * sin is a rotary embedding", {&op::Add}, fuse_rotary};
