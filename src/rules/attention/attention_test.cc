@@ -197,16 +197,16 @@ TEST(StandardAttention, IsReadWithItsCacheAndCausalMask) {
 
 TEST(StandardAttention, IsWrittenWhereItMeansTheSame) {
   const RuleCase c = RuleCase("write-standard-attention", R"(
-    g (f32[B,S,8] q, f32[B,L,4] k, bool[B,1,S,L] mask) => (y) {
+    g (f32[2,5,8] q, f32[2,7,4] k, bool[2,1,5,7] mask) => (y) {
       bias = Where(mask, 0.0, -inf.)
       y = ScaledAttention<heads=2, kv_heads=1, scale=0.3, zero_undefined_rows=1>(q, k, k, bias)
     })")
                          .at_opset(23);
   c.becomes("y = Attention<q_num_heads=2, kv_num_heads=1, scale=0.3>(q, k, k, mask)");
   c.with("-inf.", "-3e38").declines("fully masked rows");
-  c.with("bool[B,1,S,L]", "bool[B,1,1,L]").declines("a row for each query");
+  c.with("bool[2,1,5,7]", "bool[2,1,1,7]").declines("a row for each query");
   c.at_opset(22).declines("has no Attention");
-  c.at_opset(25).declines("refuses empty tensors");
+  c.with("[2,", "[B,").declines("may be empty");
 }
 
 TEST(ReorderEinsums, ContractsTheCheapPairFirst) {

@@ -2,7 +2,6 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/model.h"
 #include "ops/attention.h"
 #include "rules/attention/attention.h"
 
@@ -11,8 +10,6 @@ namespace {
 
 enum StandardInput : uint8_t { kMask = 3, kPastKey, kPastValue, kUnpaddedLengths };
 enum StandardOutput : uint8_t { kPresentKey = 1, kPresentValue, kScoresOutput };
-
-constexpr int kLastOpsetWithAKernel = 24;
 
 const OpDef& standard_attention() { return standard_op("Attention"); }
 
@@ -94,10 +91,9 @@ Outcome write_standard_attention(const Node& root, Patch& patch) {
   Values inputs{root.input(kQuery), root.input(kKey), root.input(kValue)};
   if (inputs[0]->dim(0) != inputs[1]->dim(0) || inputs[0]->dim(0) != inputs[2]->dim(0))
     return decline("the batches may broadcast");
-  const bool may_be_empty =
-      product(inputs[0]->shape()).lower_bound() <= 0 || product(inputs[1]->shape()).lower_bound() <= 0;
-  if (may_be_empty && root.graph().model().opset > kLastOpsetWithAKernel) {
-    return decline("at this opset ONNX Runtime runs the operator's function body, which refuses empty tensors");
+  for (const Value* tensor : inputs) {
+    if (product(tensor->shape()).lower_bound() > 0) continue;
+    return decline("{} may be empty, which ONNX Runtime's Attention refuses", tensor->type());
   }
   if (attributes.real("scale") < 0) return decline("the scale is negative");
 
