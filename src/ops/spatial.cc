@@ -93,7 +93,7 @@ Types infer_global_pool(const Node& node) {
 // ONNX Runtime multiplies in float32.
 Dim scaled_size(Dim size, double scale) {
   constexpr double kLargestScale = 1 << 20;
-  if (!(scale > 0 && scale < kLargestScale)) return Dim::unknown();
+  if (std::isnan(scale) || scale <= 0 || scale >= kLargestScale) return Dim::unknown();
   if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
   if (size.is_constant() && size.value() <= INT32_MAX) {
     return static_cast<int64_t>(static_cast<float>(size.value()) * static_cast<float>(scale));

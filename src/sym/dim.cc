@@ -40,7 +40,7 @@ std::string atom_text(const Atom* atom) {
 
 std::string term_text(const Term& term) {
   if (term.factors.empty()) return std::to_string(term.coefficient);
-  const std::string factors = join(term.factors, "*", atom_text);
+  std::string factors = join(term.factors, "*", atom_text);
   if (term.coefficient == 1) return factors;
   return term.coefficient == -1 ? "-" + factors : format("{}*{}", term.coefficient, factors);
 }
