@@ -52,7 +52,7 @@ TEST(ConvolutionKernel, TakesAnEmptyBatch) {
 
 TEST(ConvolutionKernel, WinogradTakesRaggedTilesAndChannels) {
   const KernelCase c =
-      convolution(37, 41, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").within(kWinogradError);
+      convolution(69, 41, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").within(kWinogradError);
   for (const int64_t side : {13, 14, 15, 16}) c.matches_body(images(2, side, 29 - side));
   for (const int64_t side : {85, 86, 87, 88, 89}) c.matches_body(images(1, 18, side));
   c.with(R"("relu")", R"("gelu")").matches_body(images(1, 13, 14));
@@ -67,13 +67,13 @@ TEST(ConvolutionKernel, WinogradTakesEachSchedule) {
   same_size(530, 70).matches_body(images(1, 8, 8));  // Several blocks of input channels.
   same_size(270, 70).matches_body(images(2, 18, 18));
   same_size(16, 70).matches_body(images(40, 8, 8));  // Several blocks of tiles.
-  same_size(16, 70).matches_body(images(1, 72, 78));
+  same_size(64, 70).matches_body(images(1, 72, 78));
   same_size(16, 70).matches_body(images(270, 8, 8));  // Stored weights, and a block for each thread.
-  same_size(16, 20).matches_body(images(3, 114, 120));
+  same_size(64, 20).matches_body(images(3, 114, 120));
 }
 
 TEST(ConvolutionKernel, Upsamples) {
-  const KernelCase c = convolution(35, 40, "3,3", "pads=[1,1,1,1], upsample=2").within(kWinogradError);
+  const KernelCase c = convolution(67, 40, "3,3", "pads=[1,1,1,1], upsample=2").within(kWinogradError);
   c.matches_body(images(2, 7, 6));
   c.matches_body(images(1, 33, 35));
   c.matches_body(images(2, 9, 26));

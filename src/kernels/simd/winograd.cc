@@ -229,9 +229,11 @@ double cost_with(const Convolution& work) {
 template <class Small, class Large>
 bool convolve_with_either(const Convolution& work, const Threads& threads) {
   // Large tiles round more and need more cache, so a narrow win is not enough.
+  // With few channels the time goes to the transforms, which they do not shorten.
   constexpr double kMargin = 0.9;
+  constexpr int64_t kFewestChannels = 64;
   if (cost_with<Small>(work) >= direct_cost(work)) return false;
-  if (cost_with<Large>(work) < kMargin * cost_with<Small>(work)) {
+  if (work.input.channels >= kFewestChannels && cost_with<Large>(work) < kMargin * cost_with<Small>(work)) {
     Winograd<Large>(work, threads).run(threads);
   } else {
     Winograd<Small>(work, threads).run(threads);
