@@ -96,3 +96,10 @@ def test_jumps_from_rounding_are_inconclusive_but_real_faults_are_not(tmp_path):
     assert compared(tmp_path, source, reordered, 0, **constants)["outputs"][0]["relative_max"] > 1e-4
     wrong = header + "{ b = Mul(x, p)  y = Floor(b) }"
     assert compared(tmp_path, source, wrong, 3, **constants)["status"] == "differs"
+
+
+def test_winograds_rounding_is_not_taken_for_a_fault(tmp_path):
+    """Tanh shrinks large sums to 1, and leaves their rounding errors as they are."""
+    text = "(float[1,32,48,48] x) => (float[1,32,48,48] y) { c = Conv<pads=[1,1,1,1]>(x, w)  y = Tanh(c) }"
+    result = verdict(tmp_path, text, w=noise(32, 32, 3, 3))
+    assert result["status"] == "verified"

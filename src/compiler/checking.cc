@@ -69,6 +69,7 @@ Checker::Checker(Source& source, const CompileOptions& options)
 
 Verification Checker::check(const std::string& path, bool uses_kernels) {
   if (uses_kernels) kernel_instruction_set();  // A broken installation is an error of its own, and no mismatch.
+  judge_.set_rounding_steps(uses_kernels ? kKernelRoundingSteps : numerics_.rounding_steps);
   const auto opener = [&](bool kernels) -> Judge::Open {
     SessionOptions session = session_;
     session.kernels = kernels;

@@ -111,6 +111,7 @@ Verification compare(const std::string& reference, const std::string& candidate,
   if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
   Judge judge = judge_for(first, literal(first), inputs);
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
+  if (literal(first).kernels || literal(second).kernels) judge.set_rounding_steps(kKernelRoundingSteps);
   if (tolerance) judge.set_tolerance(*tolerance);
   if (options.progress) options.progress("running " + candidate, -1);
   return judge.check([&] { return second.open(literal(second)); });

@@ -11,9 +11,7 @@ namespace {
 
 using Status = Verification::Status;
 
-// Perturbations are measured in rounding steps. The first is what a reordered sum does to one layer; the others are
-// what it adds up to over many, and are tried only to see whether a jump lies that near.
-constexpr double kRoundingSteps = 2;
+// What rounding adds up to over many layers, in steps. These are tried only to see whether a jump lies that near.
 constexpr std::array<double, 2> kJumpSteps{16, 128};
 // One perturbation is one sample of the noise, so an error up to this many times as large is still put down to it.
 constexpr double kNoiseMargin = 16;
@@ -100,8 +98,8 @@ void Judge::weigh(const Difference& difference, size_t trial, size_t output, Ver
 
   const std::string finding =
       format("output \"{}\" on {}: {}", error.name, reference_.trials[trial].description, difference.describe());
-  if (!fixed_tolerance_ && is_explained_by(difference, noise(kRoundingSteps)[trial][output])) {
-    const double allowed = kNoiseMargin * noise(kRoundingSteps)[trial][output].error();
+  if (!fixed_tolerance_ && is_explained_by(difference, noise(numerics_.rounding_steps)[trial][output])) {
+    const double allowed = kNoiseMargin * noise(numerics_.rounding_steps)[trial][output].error();
     if (allowed <= kWidestTolerance) {
       error.tolerance = std::max(error.tolerance, allowed);
     } else {

@@ -21,6 +21,7 @@ class Judge {
 
   // Replaces the tolerance that follows from the precision, and turns off the allowance for sensitivity.
   void set_tolerance(double tolerance) { fixed_tolerance_ = tolerance; }
+  void set_rounding_steps(double steps) { numerics_.rounding_steps = steps; }
   const Reference& reference() const { return reference_; }
 
   // Runs the first `most_trials` trials. Outputs are paired by name. A candidate that fails to load or run differs.

@@ -11,6 +11,8 @@ namespace cleave {
 struct Numerics {
   // The spacing of the least precise float type that the graph computes in.
   double epsilon = 0;
+  // How far one layer of the result may round from the source's, in steps of `epsilon`. A reordered sum takes two.
+  double rounding_steps = 2;
   // An operator that turns a rounding error into a jump, such as TopK; empty if there is none.
   std::string discontinuity;
   // For each output, whether it depends on a random operator.
@@ -19,6 +21,9 @@ struct Numerics {
   // The relative error that is always put down to rounding.
   double tolerance() const;
 };
+
+// What Winograd's transforms take, in the kernel library.
+inline constexpr double kKernelRoundingSteps = 8;
 
 Numerics numerics_of(const Graph& graph);
 
