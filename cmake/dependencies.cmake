@@ -11,8 +11,10 @@ endforeach()
 add_library(onnxruntime_headers INTERFACE)
 target_include_directories(onnxruntime_headers SYSTEM INTERFACE ${DEPS}/include ${DEPS}/include/onnxruntime/core/session)
 
-# The settings let ccache work with precompiled headers, without preprocessing a file a second time.
-set(CMAKE_CXX_COMPILER_LAUNCHER ${DEPS}/bin/ccache sloppiness=pch_defines,time_macros depend_mode=true)
+# The settings let ccache work with precompiled headers, without preprocessing a file a second time, and let checkouts
+# share their objects.
+set(CMAKE_CXX_COMPILER_LAUNCHER ${DEPS}/bin/ccache sloppiness=pch_defines,time_macros depend_mode=true
+                                base_dir=${PROJECT_SOURCE_DIR})
 
 file(GLOB onnxruntime_library ${Python_SITEARCH}/onnxruntime/capi/libonnxruntime.so.*)
 if(onnxruntime_library)

@@ -10,7 +10,8 @@ INCLUDE = re.compile(r'^\s*#\s*include ["<]([^">]+)[">]', re.MULTILINE)
 
 # A folder of src/ may include itself and those before it.
 LAYERS = (
-    "base tensor sym kernels ir ops text rewrite rules passes targets formats runtime oplib verify compiler testing"
+    "base tensor sym kernels ir ops text rewrite rules passes aten targets partition formats runtime oplib verify "
+    "compiler testing"
 )
 # The kernel library links none of the others, and none of them links it.
 SELF_CONTAINED = {"kernels": {"kernels"}, "oplib": {"kernels", "oplib"}}
