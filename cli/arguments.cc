@@ -69,6 +69,7 @@ class Parser {
     compile.output = arguments_.output;
     compile.target = target_ == "onnx" ? Target::kOnnx : Target::kCpu;
     compile.edits.dims = run.dims;
+    compile.source = run.source;
     compile.data = run.data;
     compile.threads = run.threads;
     return arguments_;

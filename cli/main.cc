@@ -68,7 +68,7 @@ ExitStatus execute(Arguments& arguments) {
     show(arguments, with_progress(arguments, [&] { return bench(arguments.models, arguments.bench); }));
   } else if (command == "inspect") {
     std::vector<ModelInfo> models;
-    for (const std::string& model : arguments.models) models.push_back(inspect(model, options.dims));
+    for (const std::string& model : arguments.models) models.push_back(inspect(model, options.dims, options.source));
     show(arguments, models);
   } else if (arguments.only_kernels) {
     print(kernels_path() + "\n");

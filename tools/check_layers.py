@@ -45,7 +45,7 @@ def fault_in(path: Path, header: str) -> str | None:
     allowed = SELF_CONTAINED.get(folder, set(layers[: layers.index(folder) + 1]) - SELF_CONTAINED.keys())
     if wanted not in allowed:
         return f"{folder} may not include {wanted}"
-    if folder == wanted == "formats" and header.split("/")[1] != path.parts[2]:
+    if folder == wanted == "formats" and header.split("/")[1] not in (path.parts[2], "common"):
         return "one format may not include another"
     return None
 

@@ -9,6 +9,7 @@
 
 #include "cleave/error.h"
 #include "cleave/progress.h"
+#include "cleave/source.h"
 
 namespace cleave {
 
@@ -17,6 +18,17 @@ enum class Target : uint8_t {
   kCpu,
   // Standard operators only.
   kOnnx,
+  // ONNX Runtime's fused operators for NVIDIA GPUs.
+  kCuda,
+};
+
+enum class Precision : uint8_t {
+  // Changes only rounding.
+  kFp32,
+  // For `cpu`: products of 16-bit integers.
+  kFast,
+  // Half precision wherever the measured ranges allow it.
+  kFp16,
 };
 
 // Changes to the model's interface, made before anything is optimised. The strings are as on the command line.
@@ -39,7 +51,11 @@ struct CompileOptions {
   // Empty for NAME.cleave.onnx beside the model. It may be the model itself.
   std::string output;
   Target target = Target::kCpu;
+  Precision precision = Precision::kFp32;
+  // Regular expressions: nodes whose names match keep their precision.
+  std::vector<std::string> keep_fp32;
   std::optional<int> opset;
+  SourceOptions source;
   Edits edits;
 
   bool verify = true;

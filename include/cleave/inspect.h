@@ -32,7 +32,8 @@ struct ModelInfo {
   std::vector<std::string> free_dims;
 };
 
-CLEAVE_API ModelInfo inspect(const std::string& model, const std::map<std::string, int64_t>& dims = {});
+CLEAVE_API ModelInfo inspect(const std::string& model, const std::map<std::string, int64_t>& dims = {},
+                             const SourceOptions& source = {});
 
 struct SystemInfo {
   std::string version;

@@ -13,6 +13,7 @@
 namespace cleave {
 
 struct RunOptions {
+  SourceOptions source;
   // An .npz file of inputs. Without it, `compare` and `bench` make some up.
   std::string data;
   // Sizes for the named dimensions of made-up inputs.

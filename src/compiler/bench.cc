@@ -149,7 +149,9 @@ BenchReport bench(const std::vector<std::string>& models, const BenchOptions& op
   if (models.empty()) fail_usage("there is no model to time");
   if (!(options.seconds > 0)) fail_usage("the time must be above 0");
   // All are read first, so that a wrong name does not cost the others' time.
-  std::vector<Source> sources(models.begin(), models.end());
+  std::vector<Source> sources;
+  sources.reserve(models.size());
+  for (const std::string& model : models) sources.emplace_back(model, Edits{}, options.run.source);
   check_dims(sources.front(), options.run);
 
   Bench bench(options);

@@ -90,6 +90,12 @@ Verification Checker::check(const std::string& path, bool uses_kernels) {
         "ONNX Runtime refuses the file itself: {}",
         source_.refusal());
   }
+  if (verdict.status == Status::kVerified && !source_.framework().empty() && options_.expect.empty()) {
+    verdict.reason = format(
+        "The reference was cleave's own plain translation from {}, and that translation is unchecked. "
+        "To check it, give the framework's results with --data and --expect.",
+        source_.framework());
+  }
   return verdict;
 }
 

@@ -10,6 +10,7 @@
 #include "compiler/checking.h"
 #include "compiler/compilation.h"
 #include "compiler/explainer.h"
+#include "compiler/readers.h"
 #include "compiler/source.h"
 #include "runtime/registry.h"
 #include "text/text.h"
@@ -77,10 +78,10 @@ class Compilation {
     report_.output = output_path(path_, options_);
 
     announce("reading");
-    source_.emplace(path_, options_.edits);
+    source_.emplace(path_, options_.edits, options_.source);
     report_.before = source_->size();
     refuse_to_damage_source(*source_, report_.output);
-    if (wants_printed("read")) print("read", *onnx_format::read_file(path_).model);
+    if (wants_printed("read")) print("read", *read_model(path_, options_.source).model);
     if (wants_printed("edit")) print("edit", source_->model());
 
     StagedOutput output(report_.output);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cleave/version.h"
+#include "compiler/readers.h"
 #include "compiler/source.h"
 #include "ops/queries.h"
 #include "passes/edits.h"
@@ -44,8 +45,8 @@ void count_flops(const Graph& graph, ModelInfo& info) {
 
 }  // namespace
 
-ModelInfo inspect(const std::string& model, const std::map<std::string, int64_t>& dims) {
-  const onnx_format::ReadResult file = onnx_format::read_file(model, {.keep_cleave_operators = true});
+ModelInfo inspect(const std::string& model, const std::map<std::string, int64_t>& dims, const SourceOptions& source) {
+  const ReadResult file = read_model_as_stored(model, source);
   apply_edits(*file.model, {.dims = dims});
   const Graph& graph = file.model->graph();
   ModelInfo info{.model = model,

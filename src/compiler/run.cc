@@ -61,7 +61,7 @@ void check_dims(const Source& source, const RunOptions& options) {
 }
 
 std::vector<TensorInfo> run(const std::string& model, const std::string& output, const RunOptions& options) {
-  Source source(model);
+  Source source(model, {}, options.source);
   check_dims(source, options);
   if (options.data.empty() && !source.model().graph().inputs().empty())
     fail_usage("give the inputs with --data IN.npz");
@@ -92,8 +92,8 @@ std::vector<TensorInfo> run(const std::string& model, const std::string& output,
 Verification compare(const std::string& reference, const std::string& candidate, const RunOptions& options,
                      std::optional<double> tolerance) {
   if (tolerance && !(*tolerance >= 0)) fail_usage("the tolerance must be 0 or more");
-  Source first(reference);
-  Source second(candidate);
+  Source first(reference, {}, options.source);
+  Source second(candidate, {}, options.source);
   require_same_inputs(first, second);
   check_dims(first, options);
   const Graph& graph = first.model().graph();

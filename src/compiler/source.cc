@@ -2,32 +2,30 @@
 
 #include <filesystem>
 
-#include "passes/edits.h"
+#include "compiler/readers.h"
 #include "targets/onnx/lowering.h"
 #include "verify/sensitivity.h"
 
 namespace cleave {
 
-ModelSize size_of(const onnx_format::ReadResult& file) {
+ModelSize size_of(const ReadResult& file) {
   ModelSize size{.opset = file.model->opset};
   for (const std::string& name : file.operators) ++size.operators[name];
   for (const std::string& path : file.files) size.file_bytes += std::filesystem::file_size(path);
   return size;
 }
 
-Source::Source(std::string path, Edits edits)
-    : path_(std::move(path)), edits_(std::move(edits)), read_(onnx_format::read_file(path_)), size_(size_of(read_)) {
-  apply_edits(*read_.model, edits_);
-}
+Source::Source(std::string path, Edits edits, SourceOptions options)
+    : path_(std::move(path)),
+      edits_(std::move(edits)),
+      options_(std::move(options)),
+      read_(read_model(path_, options_, edits_)),
+      size_(size_of(read_)) {}
 
-std::unique_ptr<Model> Source::fresh_model() const {
-  std::unique_ptr<Model> model = onnx_format::read_file(path_).model;
-  apply_edits(*model, edits_);
-  return model;
-}
+std::unique_ptr<Model> Source::fresh_model() const { return read_model(path_, options_, edits_).model; }
 
 RuntimeSession Source::open(const SessionOptions& options) {
-  if (edits_ != Edits{}) return open_rewritten(*fresh_model(), options);
+  if (!framework().empty() || edits_ != Edits{}) return open_rewritten(*fresh_model(), options);
   try {
     return RuntimeSession::open_file(path_, options);
   } catch (const Error& refusal) {

@@ -12,18 +12,20 @@ namespace cleave {
 
 class Source {
  public:
-  explicit Source(std::string path, Edits edits = {});
+  explicit Source(std::string path, Edits edits = {}, SourceOptions options = {});
 
   const std::string& path() const { return path_; }
   // As read and edited, and otherwise untouched.
   const Model& model() const { return *read_.model; }
   const ModelSize& size() const { return size_; }
   const std::vector<std::string>& files() const { return read_.files; }
+  // Empty for ONNX.
+  const std::string& framework() const { return read_.framework; }
   bool uses_kernels() const { return model().domains.contains(std::string(kCleaveDomain)); }
 
   std::unique_ptr<Model> fresh_model() const;
 
-  // The file itself, or our unoptimised rewriting of it if it has edits or ONNX Runtime refuses it.
+  // The file itself, or our unoptimised rewriting of it if it is not ONNX, has edits, or ONNX Runtime refuses it.
   RuntimeSession open(const SessionOptions& options);
   // Why ONNX Runtime refused the file itself at the last `open`; empty if it did not.
   const std::string& refusal() const { return refusal_; }
@@ -35,12 +37,13 @@ class Source {
 
   std::string path_;
   Edits edits_;
-  onnx_format::ReadResult read_;
+  SourceOptions options_;
+  ReadResult read_;
   ModelSize size_;
   std::string refusal_;
   std::unique_ptr<TemporaryFolder> scratch_;
 };
 
-ModelSize size_of(const onnx_format::ReadResult& file);
+ModelSize size_of(const ReadResult& file);
 
 }  // namespace cleave

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/model.h"
+#include "formats/common/read_result.h"
 
 namespace cleave::onnx_format {
 
@@ -16,14 +16,6 @@ inline constexpr int kNewestOpset = 29;
 struct ReadOptions {
   // Keeps calls of `ai.cleave` functions as nodes, to look at a compiled model. Other functions are always inlined.
   bool keep_cleave_operators = false;
-};
-
-struct ReadResult {
-  std::unique_ptr<Model> model;
-  // The model file, then its data files.
-  std::vector<std::string> files;
-  // The file's own operators, Constants aside: one entry for each node, those of subgraphs included.
-  std::vector<std::string> operators;
 };
 
 // Weights stay in their files, mapped. Throws Error with the cause for anything that is not a valid model.

@@ -1,0 +1,22 @@
+// What every reader returns.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/model.h"
+
+namespace cleave {
+
+struct ReadResult {
+  std::unique_ptr<Model> model;
+  // The model file, then its data files.
+  std::vector<std::string> files;
+  // The file's own operators, Constants aside: one entry for each node, those of subgraphs included.
+  std::vector<std::string> operators;
+  // The framework that the model was translated from. Empty for ONNX, which a runtime can run as it stands.
+  std::string framework;
+};
+
+}  // namespace cleave
