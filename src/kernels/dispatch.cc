@@ -6,6 +6,10 @@
 
 #include "kernels/kernels.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace cleave::kernels {
 
 namespace avx512 {
@@ -32,7 +36,18 @@ const KernelTable* avx512_kernels() {
                             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   return is_supported ? &avx512::kTable : nullptr;
 }
+
+bool has_avx512_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+
+// Some compilers' __builtin_cpu_supports does not know it.
+bool has_avx2_vnni() {
+  std::array<unsigned, 4> registers{};
+  auto& [eax, ebx, ecx, edx] = registers;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
+}
 #else
+bool has_avx512_vnni() { return false; }
+bool has_avx2_vnni() { return false; }
 const KernelTable* avx2_kernels() { return nullptr; }
 const KernelTable* avx512_kernels() { return nullptr; }
 #endif
@@ -40,8 +55,13 @@ const KernelTable* avx512_kernels() { return nullptr; }
 }  // namespace
 
 InstructionSet choose_instruction_set() {
-  const std::array<InstructionSet, 3> best_first{
-      {{"avx512", avx512_kernels()}, {"avx2", avx2_kernels()}, {"portable", &portable::kTable}}};
+  static const auto best_first = std::to_array<InstructionSet>({
+      {"avx512-vnni", has_avx512_vnni() ? avx512_kernels() : nullptr, Arithmetic::kInt16WithVnni},
+      {"avx512", avx512_kernels(), Arithmetic::kInt16},
+      {"avx2-vnni", has_avx2_vnni() ? avx2_kernels() : nullptr, Arithmetic::kInt16WithVnni},
+      {"avx2", avx2_kernels(), Arithmetic::kInt16},
+      {"portable", &portable::kTable, Arithmetic::kInt16},
+  });
   const char* variable = std::getenv("CLEAVE_ISA");
   const std::string limit = variable != nullptr ? variable : "";
   bool is_allowed = limit.empty();
@@ -49,7 +69,8 @@ InstructionSet choose_instruction_set() {
     is_allowed |= limit == candidate.name;
     if (is_allowed && candidate.kernels != nullptr) return candidate;
   }
-  throw std::invalid_argument("CLEAVE_ISA is \"" + limit + "\", expected avx512, avx2 or portable");
+  throw std::invalid_argument("CLEAVE_ISA is \"" + limit +
+                              "\", expected avx512, avx2 or portable; the first two may end in -vnni");
 }
 
 }  // namespace cleave::kernels

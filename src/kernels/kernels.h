@@ -14,6 +14,11 @@ namespace cleave::kernels {
 // A matrix [depth, columns] is packed as [ceil(columns / kPanel), depth, kPanel], with zeros after the last column.
 inline constexpr int64_t kPanel = 16;
 
+// With 16-bit integers, two that follow each other along the depth form a pair, which takes the place of one float.
+// Packed weights are then [panels, depth / 2, kPanel] pairs, and come with a scale for each column of the panels.
+// See simd/int16.h.
+enum class Arithmetic : uint8_t { kFloat, kInt16, kInt16WithVnni };
+
 struct Activation {
   enum Kind : uint8_t {
     kNone,
@@ -45,9 +50,12 @@ struct Linear {
   int64_t rows = 0;
   int64_t depth = 0;
   int64_t columns = 0;
+  Arithmetic arithmetic = Arithmetic::kFloat;
   const float* input = nullptr;    // [rows, depth]
   const float* weights = nullptr;  // Packed.
+  const float* scales = nullptr;
   const float* gate_weights = nullptr;
+  const float* gate_scales = nullptr;
   const float* gate_bias = nullptr;
   Epilogue epilogue;
   float* output = nullptr;  // [rows, columns]
@@ -94,7 +102,9 @@ struct Convolution {
   Window vertical;
   Window horizontal;
   int64_t output_channels = 0;
+  Arithmetic arithmetic = Arithmetic::kFloat;
   const float* weights = nullptr;  // [taps * input channels, output channels], packed.
+  const float* scales = nullptr;
   Epilogue epilogue;
   float* output = nullptr;
 };
@@ -175,6 +185,7 @@ struct Attention {
   float fill = 0;
   // A row whose Softmax is NaN gives zeros.
   bool zeroes_undefined_rows = false;
+  Arithmetic arithmetic = Arithmetic::kFloat;
   float* output = nullptr;  // [batch, queries, heads, value_size]
 };
 
@@ -225,9 +236,9 @@ struct KernelTable {
 };
 
 struct InstructionSet {
-  // "avx512", "avx2" or "portable".
   const char* name;
   const KernelTable* kernels;
+  Arithmetic int16;
 };
 
 // The best that the CPU has, but no better than the one that the variable CLEAVE_ISA names at the time of the call.

@@ -60,13 +60,15 @@ class Attention final : public Operator {
                   .scale = attributes.real("scale", 1),
                   .fill = attributes.real("fill", 0),
                   .zeroes_undefined_rows = attributes.integer("zero_undefined_rows", 0) != 0},
-        offsets_(read_offsets(attributes, 3)) {
+        offsets_(read_offsets(attributes, 3)),
+        is_int16_(attributes.integer("int16", 0) != 0) {
     check_list("heads and their sizes", {settings_.heads, settings_.head_size, settings_.value_size}, 3, 1);
     if (settings_.heads % settings_.kv_heads != 0) fail("heads is not a multiple of kv_heads");
   }
 
   void run(const Call& call) const override {
     kernels::Attention work = settings_;
+    work.arithmetic = call.arithmetic(is_int16_);
     CommonSize batch;
     CommonSize queries;
     CommonSize keys;
@@ -117,6 +119,7 @@ class Attention final : public Operator {
 
   kernels::Attention settings_;
   Ints offsets_;
+  bool is_int16_;
 };
 
 class Rotary final : public Operator {

@@ -1,4 +1,5 @@
 // Convolution(x, weights, bias, residual, norm_gain, norm_bias, norm_addend)
+// ConvolutionInt16(the same, scales)
 // DepthwiseConvolution(x, weights, bias, residual)
 #include <optional>
 
@@ -17,8 +18,9 @@ kernels::Epilogue read_epilogue(const Call& call, const Ints& output_shape, cons
 
 class Convolution final : public Operator {
  public:
-  explicit Convolution(const Attributes& attributes)
-      : window_(attributes),
+  Convolution(const Attributes& attributes, bool is_int16)
+      : is_int16_(is_int16),
+        window_(attributes),
         channels_(read_positive(attributes, "channels")),
         upsampling_(attributes.integer("upsample", 1)),
         activation_(read_activation(attributes, "activation")) {
@@ -33,15 +35,21 @@ class Convolution final : public Operator {
     const kernels::Images images = as_images(x, window_.rank());
     for (size_t axis = 1; axis <= window_.rank(); ++axis) x.shape[axis] *= upsampling_;
     const Placement placement = window_.place(x.shape, channels_);
-    kernels::Convolution work{
-        .input = images,
-        .upsamples = upsampling_ == 2,
-        .vertical = placement.vertical,
-        .horizontal = placement.horizontal,
-        .output_channels = channels_,
-        .weights = call.required_input(1, "the weight tensor").with_shape(packed_shape(images.channels)),
-        .epilogue = read_epilogue(call, placement.output_shape, activation_),
-        .output = call.output(placement.output_shape)};
+    Ints depth = window_.kernel_shape();
+    depth.push_back(images.channels);
+    const Input scales = call.input(7, "the scale tensor");
+    const PackedWeights weights =
+        read_packed(call.required_input(1, "the weight tensor"), is_int16_ ? &scales : nullptr, channels_, depth);
+    kernels::Convolution work{.input = images,
+                              .upsamples = upsampling_ == 2,
+                              .vertical = placement.vertical,
+                              .horizontal = placement.horizontal,
+                              .output_channels = channels_,
+                              .arithmetic = call.arithmetic(is_int16_),
+                              .weights = weights.data,
+                              .scales = weights.scales,
+                              .epilogue = read_epilogue(call, placement.output_shape, activation_),
+                              .output = call.output(placement.output_shape)};
     std::vector<float> statistics;
     if (normalisation_) {
       work.prologue = normalisation_->measure(call, kFirstNormInput, images, statistics);
@@ -52,14 +60,7 @@ class Convolution final : public Operator {
   }
 
  private:
-  Ints packed_shape(int64_t input_channels) const {
-    Ints shape{kernels::ceil_div(channels_, kernels::kPanel)};
-    for (const int64_t size : window_.kernel_shape()) shape.push_back(size);
-    shape.push_back(input_channels);
-    shape.push_back(kernels::kPanel);
-    return shape;
-  }
-
+  bool is_int16_;
   SlidingWindow window_;
   int64_t channels_;
   int64_t upsampling_;
@@ -95,7 +96,8 @@ class DepthwiseConvolution final : public Operator {
 
 }  // namespace
 
-const OperatorSpec kConvolution{"Convolution", 2, 7, make<Convolution>};
+const OperatorSpec kConvolution{"Convolution", 2, 7, make<Convolution, false>};
+const OperatorSpec kConvolutionInt16{"ConvolutionInt16", 2, 8, make<Convolution, true>, 1, 1U << 1U};
 const OperatorSpec kDepthwiseConvolution{"DepthwiseConvolution", 2, 4, make<DepthwiseConvolution>};
 
 }  // namespace cleave::oplib

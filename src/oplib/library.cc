@@ -45,7 +45,7 @@ OrtStatus* status_of(const Action& action) noexcept {
 
 struct Kernel {
   std::unique_ptr<Operator> adapter;
-  const kernels::KernelTable* table;
+  kernels::InstructionSet instruction_set;
 };
 
 class CustomOp : public OrtCustomOp {
@@ -56,8 +56,11 @@ class CustomOp : public OrtCustomOp {
     GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
     GetInputTypeCount = [](const OrtCustomOp* op) { return spec_of(op).inputs; };
     GetOutputTypeCount = [](const OrtCustomOp* op) { return spec_of(op).outputs; };
-    GetInputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; };
-    GetOutputType = GetInputType;
+    GetInputType = [](const OrtCustomOp* op, size_t index) {
+      const bool is_int16 = (spec_of(op).int16_inputs >> index & 1U) != 0;
+      return is_int16 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16 : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+    };
+    GetOutputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; };
     GetInputCharacteristic = [](const OrtCustomOp* op, size_t index) {
       return index < spec_of(op).required_inputs ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
     };
@@ -77,15 +80,13 @@ class CustomOp : public OrtCustomOp {
 
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* /*api*/, const OrtKernelInfo* info, void** kernel) {
     *kernel = nullptr;
-    return status_of([&] {
-      const kernels::KernelTable* table = kernels::choose_instruction_set().kernels;
-      *kernel = new Kernel{spec_of(op).make(Attributes(info)), table};
-    });
+    return status_of(
+        [&] { *kernel = new Kernel{spec_of(op).make(Attributes(info)), kernels::choose_instruction_set()}; });
   }
 
   static OrtStatus* compute(void* erased, OrtKernelContext* context) {
     const Kernel& kernel = *static_cast<const Kernel*>(erased);
-    return status_of([&] { kernel.adapter->run(Call(context, *kernel.table)); });
+    return status_of([&] { kernel.adapter->run(Call(context, kernel.instruction_set)); });
   }
 
   const OperatorSpec* spec_;
@@ -217,7 +218,7 @@ extern "C" {
   try {
     return cleave::kernels::choose_instruction_set().name;
   } catch (const std::exception&) {
-    return "none: CLEAVE_ISA must be avx512, avx2 or portable";
+    return "none: CLEAVE_ISA names no instruction set";
   }
 }
 }

@@ -1,4 +1,5 @@
 // Linear(x, weights, bias, residual, gate_weights, gate_bias)
+// LinearInt16(the same, gate_scales, scales)
 #include "oplib/settings.h"
 
 namespace cleave::oplib {
@@ -6,22 +7,33 @@ namespace {
 
 class Linear final : public Operator {
  public:
-  explicit Linear(const Attributes& attributes)
-      : columns_(read_positive(attributes, "channels")), activation_(read_activation(attributes, "activation")) {}
+  Linear(const Attributes& attributes, bool is_int16)
+      : is_int16_(is_int16),
+        columns_(read_positive(attributes, "channels")),
+        activation_(read_activation(attributes, "activation")) {}
 
   void run(const Call& call) const override {
     const Input x = call.required_input(0, "the input");
     if (x.shape.empty() || x.shape.back() == 0) x.reject("a last axis that is not empty");
     Ints output_shape = x.shape;
     output_shape.back() = columns_;
-    const Ints packed_shape{kernels::ceil_div(columns_, kernels::kPanel), x.shape.back(), kernels::kPanel};
+    const auto read_weights = [&](const Input& weights, const Input& scales) {
+      return read_packed(weights, is_int16_ ? &scales : nullptr, columns_, {x.shape.back()});
+    };
+    const PackedWeights weights =
+        read_weights(call.required_input(1, "the weight tensor"), call.input(7, "the scale tensor"));
+    const PackedWeights gate =
+        read_weights(call.input(4, "the gate's weight tensor"), call.input(6, "the gate's scale tensor"));
 
     kernels::Linear work{.rows = 1,
                          .depth = x.shape.back(),
                          .columns = columns_,
+                         .arithmetic = call.arithmetic(is_int16_),
                          .input = x.data,
-                         .weights = call.required_input(1, "the weight tensor").with_shape(packed_shape),
-                         .gate_weights = call.input(4, "the gate's weight tensor").with_shape(packed_shape),
+                         .weights = weights.data,
+                         .scales = weights.scales,
+                         .gate_weights = gate.data,
+                         .gate_scales = gate.scales,
                          .gate_bias = call.input(5, "the gate's bias").with_shape({columns_}),
                          .epilogue = {.bias = call.input(2, "the bias").with_shape({columns_}),
                                       .residual = call.input(3, "the residual").with_shape(output_shape),
@@ -34,12 +46,14 @@ class Linear final : public Operator {
   }
 
  private:
+  bool is_int16_;
   int64_t columns_;
   kernels::Activation activation_;
 };
 
 }  // namespace
 
-const OperatorSpec kLinear{"Linear", 2, 6, make<Linear>};
+const OperatorSpec kLinear{"Linear", 2, 6, make<Linear, false>};
+const OperatorSpec kLinearInt16{"LinearInt16", 2, 8, make<Linear, true>, 1, 1U << 1U | 1U << 4U};
 
 }  // namespace cleave::oplib

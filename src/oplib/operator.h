@@ -52,20 +52,21 @@ struct Input {
 // One run of one node.
 class Call final : public kernels::Threads {
  public:
-  Call(OrtKernelContext* context, const kernels::KernelTable& table) : context_(context), table_(table) {}
+  Call(OrtKernelContext* context, const kernels::InstructionSet& set) : context_(context), set_(set) {}
 
   Input input(size_t index, const char* name) const;
   Input required_input(size_t index, const char* name) const;
   // Null if it has no elements, which leaves nothing to do.
   float* output(const Ints& shape, size_t index = 0) const;
-  const kernels::KernelTable& kernels() const { return table_; }
+  const kernels::KernelTable& kernels() const { return *set_.kernels; }
+  kernels::Arithmetic arithmetic(bool is_int16) const { return is_int16 ? set_.int16 : kernels::Arithmetic::kFloat; }
 
   void parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const override;
   int64_t width() const override;
 
  private:
   OrtKernelContext* context_;
-  const kernels::KernelTable& table_;
+  const kernels::InstructionSet& set_;
 };
 
 // Made from a node's attributes when the model loads. It never changes, since runs may overlap.
@@ -79,24 +80,27 @@ class Operator {
   virtual void run(const Call& call) const = 0;
 };
 
-// All inputs and outputs are float32.
 struct OperatorSpec {
   const char* name;
   size_t required_inputs;
   size_t inputs;
   std::unique_ptr<Operator> (*make)(const Attributes& attributes);
   size_t outputs = 1;
+  // A bit for each input that is int16. All else is float32.
+  uint32_t int16_inputs = 0;
 };
 
-template <class Kind>
+template <class Kind, auto... kSettings>
 std::unique_ptr<Operator> make(const Attributes& attributes) {
-  return std::make_unique<Kind>(attributes);
+  return std::make_unique<Kind>(attributes, kSettings...);
 }
 
-#define CLEAVE_LIBRARY_OPERATORS(X) \
-  X(kLinear)                        \
-  X(kConvolution)                   \
-  X(kDepthwiseConvolution) X(kGroupNorm) X(kPool) X(kNearestUpsample) X(kAttention) X(kRotary) X(kLayerNorm)
+#define CLEAVE_LIBRARY_OPERATORS(X)                                                                                 \
+  X(kLinear)                                                                                                        \
+  X(kLinearInt16)                                                                                                   \
+  X(kConvolution)                                                                                                   \
+  X(kConvolutionInt16) X(kDepthwiseConvolution) X(kGroupNorm) X(kPool) X(kNearestUpsample) X(kAttention) X(kRotary) \
+      X(kLayerNorm)
 
 #define CLEAVE_DECLARE(name) extern const OperatorSpec name;
 CLEAVE_LIBRARY_OPERATORS(CLEAVE_DECLARE)

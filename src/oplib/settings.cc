@@ -65,6 +65,19 @@ kernels::Images as_images(const Input& input, size_t spatial_axes) {
           .channels = shape.back()};
 }
 
+PackedWeights read_packed(const Input& weights, const Input* scales, int64_t channels, const Ints& depth) {
+  const int64_t panels = kernels::ceil_div(channels, kernels::kPanel);
+  Ints shape = depth;
+  shape.insert(shape.begin(), panels);
+  shape.push_back(kernels::kPanel);
+  if (scales == nullptr || !weights.is_present) return {weights.with_shape(shape)};
+  if (!scales->is_present) fail(std::string(scales->name) + " is missing");
+  if (depth.back() == 0 || depth.back() % 2 != 0) fail("16-bit weights need an even number of input channels above 0");
+  shape[depth.size()] /= 2;
+  shape.push_back(2);
+  return {weights.with_shape(shape), scales->with_shape({panels, kernels::kPanel})};
+}
+
 SlidingWindow::SlidingWindow(const Attributes& attributes)
     : kernel_shape_(attributes.ints("kernel_shape", {})),
       strides_(attributes.ints("strides", Ints(rank(), 1))),

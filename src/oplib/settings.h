@@ -17,6 +17,15 @@ kernels::Activation read_activation(const Attributes& attributes, const std::str
 // the batch.
 kernels::Images as_images(const Input& input, size_t spatial_axes);
 
+struct PackedWeights {
+  const float* data = nullptr;
+  const float* scales = nullptr;
+};
+
+// Weights for `channels` outputs, whose sums run over axes of the sizes `depth`. The last of those has its pairs
+// packed if there are `scales`, which is null for float32. Absent weights give nulls.
+PackedWeights read_packed(const Input& weights, const Input* scales, int64_t channels, const Ints& depth);
+
 // A window placed over an input.
 struct Placement {
   kernels::Window vertical;

@@ -6,7 +6,7 @@
 // clang-format off
 #define CLEAVE_CPU_OPERATORS(X) \
   /* cpu_products.cc */ \
-  X(Linear) X(Convolution) X(DepthwiseConvolution) \
+  X(Linear) X(LinearInt16) X(Convolution) X(ConvolutionInt16) X(DepthwiseConvolution) \
   /* cpu_images.cc */ \
   X(GroupNorm) X(Pool) X(NearestUpsample) \
   /* cpu_transformers.cc */ \
@@ -37,6 +37,9 @@ inline constexpr size_t kGateBias = 5;
 inline constexpr size_t kNormGain = 4;
 inline constexpr size_t kNormBias = 5;
 inline constexpr size_t kNormAddend = 6;
+// The 16-bit forms only.
+inline constexpr size_t kGateScales = 6;
+inline constexpr size_t kScales = 7;
 }  // namespace slot
 
 }  // namespace cleave

@@ -114,6 +114,42 @@ Values decompose_depthwise(const Node& node, Builder& builder) {
   return convolve_and_finish(node, builder, add_channels_first(builder, node.input(0), rank), weights, *channels);
 }
 
+// [panels, ..., depth / 2, 16, 2] of int16 to [panels, ..., depth, 16] of float32
+Value* widen(const Node& node, Builder& builder, size_t weights_slot, size_t scales_slot) {
+  Value* pairs = node.input(weights_slot);
+  Value* scales = node.input(scales_slot);
+  if (pairs == nullptr) return nullptr;
+  if (scales == nullptr || pairs->rank() < 4) fail("16-bit weights need scales, and at least four axes");
+  Ints shape;
+  for (const Dim size : std::span(pairs->shape()).first(pairs->rank() - 1)) {
+    if (!size.is_constant()) fail("the weights are {}, expected fixed sizes", pairs->type());
+    shape.push_back(size.value());
+  }
+  shape[shape.size() - 2] *= 2;
+  Ints perm = iota(0, pairs->rank());
+  std::swap(perm[perm.size() - 2], perm.back());
+  Value* rows = builder.add(op::Reshape, {builder.add(op::Transpose, {pairs}, {{"perm", perm}}), builder.ints(shape)});
+  Value* by_column = builder.add(op::Unsqueeze, {scales, builder.ints(iota(1, std::ssize(shape) - 1))});
+  return builder.add(op::Mul, {builder.add(op::Cast, {rows}, {{"to", DType::kF32}}), by_column});
+}
+
+Values decompose_linear_int16(const Node& node, Builder& builder) {
+  const Values inputs{node.input(slot::kInput),
+                      widen(node, builder, slot::kWeights, slot::kScales),
+                      node.input(slot::kBias),
+                      node.input(slot::kResidual),
+                      widen(node, builder, slot::kGateWeights, slot::kGateScales),
+                      node.input(slot::kGateBias)};
+  return {builder.add(op::Linear, inputs, node.attributes())};
+}
+
+Values decompose_convolution_int16(const Node& node, Builder& builder) {
+  Values inputs = node.inputs();
+  inputs[slot::kWeights] = widen(node, builder, slot::kWeights, slot::kScales);
+  inputs.resize(slot::kScales);
+  return {builder.add(op::Convolution, inputs, node.attributes())};
+}
+
 }  // namespace
 
 const OpDef op::Linear{.name = "Linear",
@@ -125,6 +161,15 @@ const OpDef op::Linear{.name = "Linear",
                        .flops = linear_flops,
                        .decompose = decompose_linear};
 
+const OpDef op::LinearInt16{.name = "LinearInt16",
+                            .domain = kCleaveDomain,
+                            .min_inputs = 2,
+                            .max_inputs = 8,
+                            .defaults = {{"activation", "none"}},
+                            .infer = infer_linear,
+                            .flops = linear_flops,
+                            .decompose = decompose_linear_int16};
+
 const OpDef op::Convolution{.name = "Convolution",
                             .domain = kCleaveDomain,
                             .min_inputs = 2,
@@ -134,6 +179,16 @@ const OpDef op::Convolution{.name = "Convolution",
                             .infer = infer_convolution,
                             .flops = convolution_flops,
                             .decompose = decompose_convolution};
+
+const OpDef op::ConvolutionInt16{.name = "ConvolutionInt16",
+                                 .domain = kCleaveDomain,
+                                 .min_inputs = 2,
+                                 .max_inputs = 8,
+                                 .defaults = {{"activation", "none"}, {"upsample", 1}},
+                                 .normalise = normalise_convolution,
+                                 .infer = infer_convolution,
+                                 .flops = convolution_flops,
+                                 .decompose = decompose_convolution_int16};
 
 const OpDef op::DepthwiseConvolution{.name = "DepthwiseConvolution",
                                      .domain = kCleaveDomain,

@@ -33,7 +33,7 @@ std::vector<std::string> find_instruction_sets() {
   if (library == nullptr) bug("cannot open the kernel library: {}", ::dlerror());
   const auto chosen = reinterpret_cast<const char* (*)()>(::dlsym(library, "cleave_instruction_set"));
   std::vector<std::string> names;
-  for (const std::string name : {"avx512", "avx2", "portable"}) {
+  for (const std::string name : {"avx512-vnni", "avx512", "avx2-vnni", "avx2", "portable"}) {
     const InstructionSetLimit limit(name);
     if (chosen() == name) names.push_back(name);
   }

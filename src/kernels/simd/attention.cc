@@ -6,10 +6,11 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/machine.h"
 #include "kernels/scratch.h"
+#include "kernels/simd/int16.h"
 #include "kernels/simd/math.h"
 #include "kernels/simd/micro_kernel.h"
+#include "kernels/simd/packed_heads.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -127,115 +128,96 @@ HWY_INLINE void multiply_by(float factor, float* values, int64_t padded) {
   for (int64_t i = 0; i < padded; i += kLanes) store(hn::Mul(load(values + i), splat(factor)), values + i);
 }
 
-// Keys and values in blocks, each a right operand of the micro-kernel: scaled keys [panels of keys, head size, kPanel],
-// then values [panels of the value size, keys, kPanel].
-class PackedHeads {
+// Some queries, and the blocks of scores and sums that they pass through.
+class QueryBlock {
  public:
-  explicit PackedHeads(const Attention& work)
-      : work_(work),
-        block_keys_(choose_block_keys(work)),
-        blocks_(ceil_div(work.keys, block_keys_)),
-        batches_(work.key.batch_stride == 0 && work.value.batch_stride == 0 ? 1 : work.batch),
-        key_floats_(block_keys_ * work.head_size),
-        value_floats_(block_keys_ * round_up(work.value_size, kPanel)),
-        storage_(batches_ * work.kv_heads * blocks_ * (key_floats_ + value_floats_)) {}
+  QueryBlock(const Head& head, Range queries, const PackedHeads& packed)
+      : head_(head),
+        work_(head.work),
+        queries_(queries),
+        packed_(packed),
+        query_rows_(queries.size(), work_.head_size),
+        scores_(queries.size(), packed.block_keys()),
+        weights_(is_narrow() ? queries.size() : 0, packed.block_keys() / 2),
+        sums_(queries.size(), round_up(work_.value_size, kPanel)) {}
 
-  int64_t block_keys() const { return block_keys_; }
-  Rows keys(const Head& head, int64_t block) const { return {start(head, block), work_.head_size * kPanel}; }
-  Rows values(const Head& head, int64_t block) const {
-    return {start(head, block) + key_floats_, block_keys_ * kPanel};
-  }
-
-  void fill(const Threads& threads) const {
-    threads.for_ranges(batches_ * work_.kv_heads * blocks_, key_floats_ + value_floats_, [&](Range items) {
-      for (int64_t item = items.begin; item < items.end; ++item) pack(item);
-    });
+  HWY_FLATTEN void attend() {
+    read_queries();
+    const Range visible = visible_keys(head_, queries_);
+    const int64_t block_keys = packed_.block_keys();
+    const int64_t first_block = visible.begin / block_keys;
+    for (int64_t block = first_block; block * block_keys < visible.end; ++block) {
+      absorb(block, {block * block_keys, std::min((block + 1) * block_keys, visible.end)}, block == first_block);
+    }
+    for (int64_t row = 0; row < queries_.size(); ++row)
+      softmaxes_[row].finish(work_, sums_.rows.row(row), head_.output(queries_.begin + row));
   }
 
  private:
-  // A block of keys and one of values together take a quarter of the level 2 cache.
-  static int64_t choose_block_keys(const Attention& work) {
-    const int64_t fitting = machine().level2_floats / 4 / (work.head_size + work.value_size);
-    const int64_t blocks = ceil_div(work.keys, std::clamp<int64_t>(fitting, 64, 256));
-    return round_up(ceil_div(work.keys, blocks), kTileColumns);
-  }
+  struct Matrix {
+    Matrix(int64_t count, int64_t width)
+        : memory(count * spread_stride(width)), rows{memory.data(), spread_stride(width)} {}
+    Rows view() const { return {rows.data, rows.stride}; }
 
-  float* start(const Head& head, int64_t block) const {
-    const int64_t item = (head.batch % batches_ * work_.kv_heads + head.kv_index()) * blocks_ + block;
-    return storage_.data() + item * (key_floats_ + value_floats_);
-  }
+    Scratch memory;
+    MutableRows rows;
+  };
 
-  HWY_FLATTEN void pack(int64_t item) const {
-    const int64_t first = item % blocks_ * block_keys_;
-    const int64_t count = std::clamp<int64_t>(work_.keys - first, 0, block_keys_);
-    const int64_t head = item / blocks_ % work_.kv_heads;
-    const int64_t batch = item / blocks_ / work_.kv_heads;
-    const int64_t head_size = work_.head_size;
-    const float scale = work_.scale;
-    float* keys = storage_.data() + item * (key_floats_ + value_floats_);
-    float* values = keys + key_floats_;
-    if (count % kPanel != 0) std::fill_n(keys + count / kPanel * kPanel * head_size, kPanel * head_size, 0);
+  bool is_narrow() const { return work_.arithmetic != Arithmetic::kFloat; }
 
-    for (int64_t key = 0; key < count; ++key) {
-      const float* key_row = work_.key.row(batch, head, first + key);
-      float* column = keys + key / kPanel * kPanel * head_size + key % kPanel;
-      for (int64_t i = 0; i < head_size; ++i) column[i * kPanel] = key_row[i] * scale;
-
-      const float* value_row = work_.value.row(batch, head, first + key);
-      const auto place = [&](int64_t i) { return values + (i / kPanel * block_keys_ + key) * kPanel + i % kPanel; };
-      for_each_vector(work_.value_size, [&](int64_t i, auto lanes) { store(lanes.load(value_row + i), place(i)); });
-      for (int64_t i = round_up(work_.value_size, kLanes); i % kPanel != 0; i += kLanes) store(zero(), place(i));
+  void read_queries() {
+    const Rows given{work_.query.row(head_.batch, head_.index, queries_.begin), work_.query.token_stride};
+    if (is_narrow()) {
+      narrow_rows(given, queries_.size(), work_.head_size, query_rows_.rows, {query_scales_.data(), 1});
+      return;
     }
+    for (int64_t row = 0; row < queries_.size(); ++row)
+      copy_floats(given.row(row), work_.head_size, query_rows_.rows.row(row));
   }
 
-  const Attention& work_;
-  int64_t block_keys_;
-  int64_t blocks_;
-  int64_t batches_;
-  int64_t key_floats_;
-  int64_t value_floats_;
-  Scratch storage_;
-};
-
-HWY_FLATTEN void attend_in_tiles(const Head& head, Range queries, const PackedHeads& packed) {
-  const Attention& work = head.work;
-  const int64_t rows = queries.size();
-  const int64_t padded_values = round_up(work.value_size, kPanel);
-  const Scratch query_storage(rows * spread_stride(work.head_size));
-  const Scratch score_storage(rows * spread_stride(packed.block_keys()));
-  const Scratch sum_storage(rows * spread_stride(padded_values));
-  const MutableRows query_rows{query_storage.data(), spread_stride(work.head_size)};
-  const MutableRows scores{score_storage.data(), spread_stride(packed.block_keys())};
-  const MutableRows sums{sum_storage.data(), spread_stride(padded_values)};
-  for (int64_t row = 0; row < rows; ++row) {
-    copy_floats(work.query.row(head.batch, head.index, queries.begin + row), work.head_size, query_rows.row(row));
-  }
-
-  std::array<RunningSoftmax, kMostQueries> softmaxes;
-  const Range visible = visible_keys(head, queries);
-  const int64_t first_block = visible.begin / packed.block_keys();
-  for (int64_t block = first_block; block * packed.block_keys() < visible.end; ++block) {
-    const Range keys{block * packed.block_keys(), std::min((block + 1) * packed.block_keys(), visible.end)};
-    multiply_block({.rows = rows,
-                    .depth = work.head_size,
+  void absorb(int64_t block, Range keys, bool is_first) {
+    const int64_t rows = queries_.size();
+    const int64_t padded_values = round_up(work_.value_size, kPanel);
+    const PackedHeads::Block operands = packed_.block(head_.batch, head_.kv_index(), block);
+    multiply_block({.arithmetic = work_.arithmetic,
+                    .rows = rows,
+                    .depth = room_for(work_.head_size, work_.arithmetic),
                     .panels = ceil_div(keys.size(), kPanel),
-                    .left = {query_rows.data, query_rows.stride},
-                    .right = packed.keys(head, block),
-                    .sums = scores});
+                    .left = query_rows_.view(),
+                    .right = {operands.keys.data, operands.keys.stride},
+                    .row_scales = query_scales_.data(),
+                    .column_scales = operands.key_scales,
+                    .sums = scores_.rows});
     for (int64_t row = 0; row < rows; ++row) {
-      const float shrinkage = softmaxes[row].absorb(head, queries.begin + row, keys, scores.row(row));
-      if (block > first_block && shrinkage != 1) multiply_by(shrinkage, sums.row(row), padded_values);
+      const float shrinkage = softmaxes_[row].absorb(head_, queries_.begin + row, keys, scores_.rows.row(row));
+      if (!is_first && shrinkage != 1) multiply_by(shrinkage, sums_.rows.row(row), padded_values);
     }
-    multiply_block({.rows = rows,
-                    .depth = keys.size(),
+    if (is_narrow()) narrow_rows(scores_.view(), rows, keys.size(), weights_.rows, {weight_scales_.data(), 1});
+    multiply_block({.arithmetic = work_.arithmetic,
+                    .rows = rows,
+                    .depth = room_for(keys.size(), work_.arithmetic),
                     .panels = padded_values / kPanel,
-                    .left = {scores.data, scores.stride},
-                    .right = packed.values(head, block),
-                    .addend = block > first_block ? Rows{sums.data, sums.stride} : Rows{},
-                    .sums = sums});
+                    .left = is_narrow() ? weights_.view() : scores_.view(),
+                    .right = {operands.values.data, operands.values.stride},
+                    .row_scales = weight_scales_.data(),
+                    .column_scales = operands.value_scales,
+                    .addend = is_first ? Rows{} : sums_.view(),
+                    .sums = sums_.rows});
   }
-  for (int64_t row = 0; row < rows; ++row) softmaxes[row].finish(work, sums.row(row), head.output(queries.begin + row));
-}
+
+  const Head& head_;
+  const Attention& work_;
+  Range queries_;
+  const PackedHeads& packed_;
+  Matrix query_rows_;
+  Matrix scores_;
+  // The softmax's weights as pairs.
+  Matrix weights_;
+  Matrix sums_;
+  std::array<float, kMostQueries> query_scales_{};
+  std::array<float, kMostQueries> weight_scales_{};
+  std::array<RunningSoftmax, kMostQueries> softmaxes_;
+};
 
 // Limited by reading the keys and values, each once.
 HWY_FLATTEN void attend_in_place(const Head& head, int64_t query) {
@@ -287,7 +269,8 @@ void attend(const Attention& work, const Threads& threads) {
   const int64_t blocks =
       std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
   const auto run = [&](int64_t item) {
-    attend_in_tiles(head_at(item / blocks), part_of(work.queries, blocks, item % blocks, kTileRows), packed);
+    const Head head = head_at(item / blocks);
+    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kTileRows), packed).attend();
   };
   // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
   constexpr int64_t kCyclesOfALargeBlock = 20'000;

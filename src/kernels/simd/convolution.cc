@@ -125,8 +125,10 @@ void convolve(const Convolution& work, const Threads& threads) {
   const Linear product{.rows = work.input.batch * work.vertical.outputs * work.horizontal.outputs,
                        .depth = work.vertical.size * work.horizontal.size * work.input.channels,
                        .columns = work.output_channels,
+                       .arithmetic = work.arithmetic,
                        .input = work.input.data,
                        .weights = work.weights,
+                       .scales = work.scales,
                        .epilogue = work.epilogue,
                        .output = work.output};
   const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;

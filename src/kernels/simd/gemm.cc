@@ -5,6 +5,7 @@
 
 #include "kernels/machine.h"
 #include "kernels/scratch.h"
+#include "kernels/simd/int16.h"
 #include "kernels/simd/micro_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,6 +23,12 @@ struct Blocking {
   int64_t depth_blocks = 1;
 };
 
+// Some rows of the left operand, as the micro-kernel takes them.
+struct LeftBlock {
+  Rows rows;
+  const float* scales = nullptr;
+};
+
 // The micro-kernel stores whole panels, and knows nothing of gates. From this column on it writes to a buffer.
 int64_t first_buffered_column(const Linear& work) {
   return work.gate_weights != nullptr ? 0 : work.columns / kPanel * kPanel;
@@ -34,15 +41,16 @@ Blocking choose_blocking(const Linear& work, const Threads& threads) {
   const int64_t deepest =
       std::max(machine().level2_floats / 8 / kTileColumns, work.rows <= kTileRows ? left_floats / kTileRows : 0);
   Blocking blocking;
-  blocking.depth_blocks = std::max<int64_t>(ceil_div(work.depth, deepest), 1);
-  const int64_t depth = std::max(ceil_div(work.depth, blocking.depth_blocks), 2 * kFinishedColumns);
+  const int64_t whole_depth = room_for(work.depth, work.arithmetic);
+  blocking.depth_blocks = std::max<int64_t>(ceil_div(whole_depth, deepest), 1);
+  const int64_t depth = std::max(ceil_div(whole_depth, blocking.depth_blocks), 2 * kFinishedColumns);
   blocking.row_blocks = ceil_div(work.rows, std::max(left_floats / depth, kTileRows));
   if (work.gate_weights != nullptr) blocking.column_blocks = ceil_div(work.columns, kWidestGatedBlock);
 
   // With few rows the time goes to reading the weights.
   constexpr int64_t kRowsPerWeightLoad = 16;
   const double multiply_adds = static_cast<double>(std::max(work.rows, kRowsPerWeightLoad)) *
-                               static_cast<double>(work.depth * round_up(work.columns, kPanel));
+                               static_cast<double>(whole_depth * round_up(work.columns, kPanel));
   const int64_t wanted = threads.task_count(multiply_adds / (2 * kLanes));
   const int64_t row_tiles = ceil_div(work.rows, kTileRows);
   const int64_t column_tiles = ceil_div(work.columns, kTileColumns);
@@ -79,7 +87,7 @@ class OutputBlock {
         gates_(work.gate_weights != nullptr ? rows.size() * buffer_stride_ : 0) {}
 
   // Adds one block of the depth. `next_depths` is empty for the last, which also applies the epilogue.
-  void accumulate(Rows left, Range depths, Range next_depths) const {
+  void accumulate(LeftBlock left, Range depths, Range next_depths) const {
     int64_t finished = columns_.begin;
     for (int64_t column = columns_.begin, end = 0; column < columns_.end; column = end) {
       const bool is_buffered = column >= buffered_.begin;
@@ -87,11 +95,14 @@ class OutputBlock {
       const bool is_last_strip = end == columns_.end;
       const Lookahead next_strip =
           is_last_strip ? lookahead(work_.weights, columns_.begin, next_depths) : lookahead(work_.weights, end, depths);
-      BlockProduct product{.rows = rows_.size(),
-                           .depth = depths.size(),
+      BlockProduct product{.arithmetic = work_.arithmetic,
+                           .rows = rows_.size(),
+                           .depth = room(depths.size()),
                            .panels = ceil_div(end - column, kPanel),
-                           .left = left,
+                           .left = left.rows,
                            .right = panels(work_.weights, column, depths),
+                           .row_scales = left.scales,
+                           .column_scales = from_column(work_.scales, column),
                            .lookahead = next_strip};
       if (is_buffered) {
         multiply_into_buffers(product, column, depths);
@@ -107,13 +118,18 @@ class OutputBlock {
   }
 
  private:
+  int64_t room(int64_t count) const { return room_for(count, work_.arithmetic); }
+  static const float* from_column(const float* vector, int64_t column) {
+    return vector != nullptr ? vector + column : nullptr;
+  }
+
   Rows panels(const float* weights, int64_t column, Range depths) const {
-    return {weights + column * work_.depth + depths.begin * kPanel, work_.depth * kPanel};
+    return {weights + column * room(work_.depth) + room(depths.begin) * kPanel, room(work_.depth) * kPanel};
   }
 
   Lookahead lookahead(const float* weights, int64_t column, Range depths) const {
     const Rows next = panels(weights, column, depths);
-    return {next.data, depths.size(), next.stride};
+    return {next.data, room(depths.size()), next.stride};
   }
 
   MutableRows output(int64_t column) const {
@@ -128,7 +144,7 @@ class OutputBlock {
     const bool is_first = depths.begin == 0;
     product.sums = output(column);
     product.addend = is_first ? residual(column) : Rows{product.sums.data, product.sums.stride};
-    if (is_first && work_.epilogue.bias != nullptr) product.bias = work_.epilogue.bias + column;
+    if (is_first) product.bias = from_column(work_.epilogue.bias, column);
     if (depths.end == work_.depth) product.bounds = activation_.bounds;
     multiply_block(product);
   }
@@ -143,6 +159,7 @@ class OutputBlock {
       const Lookahead next_strip = std::exchange(product.lookahead, lookahead(work_.gate_weights, column, depths));
       multiply_into(values_);
       product.right = panels(work_.gate_weights, column, depths);
+      product.column_scales = from_column(work_.gate_scales, column);
       product.lookahead = next_strip;
     }
     multiply_into(work_.gate_weights != nullptr ? gates_ : values_);
@@ -160,7 +177,7 @@ class OutputBlock {
 
   // output = (values + bias) * gates + residual, of those that there are.
   void combine(Range columns) const {
-    const float* bias = work_.epilogue.bias != nullptr ? work_.epilogue.bias + columns.begin : nullptr;
+    const float* bias = from_column(work_.epilogue.bias, columns.begin);
     const Rows values{buffer(values_, columns.begin).data, buffer_stride_};
     const Rows gates{work_.gate_weights != nullptr ? buffer(gates_, columns.begin).data : nullptr, buffer_stride_};
     const Rows residuals = residual(columns.begin);
@@ -199,6 +216,101 @@ class OutputBlock {
   Scratch gates_;
 };
 
+// Some rows of the left operand as pairs, for one or more blocks of the depth.
+class NarrowedRows {
+ public:
+  NarrowedRows(Range rows, int64_t blocks, int64_t deepest_block)
+      : rows_(rows),
+        stride_(spread_stride(ceil_div(deepest_block, 2))),
+        pairs_(blocks * rows.size() * stride_),
+        scales_(blocks * rows.size()) {}
+
+  // The source's floats pass through the level 1 cache, a few rows at a time.
+  void fill(RowSource source, Range rows, int64_t block, Range depths) const {
+    constexpr int64_t kFloatsAtOnce = 4096;
+    const int64_t stride = spread_stride(depths.size() + kLineFloats);
+    const int64_t batch = std::max<int64_t>(kFloatsAtOnce / stride, 1);
+    const Scratch buffer(batch * stride);
+    for (int64_t first = rows.begin; first < rows.end; first += batch) {
+      const Range part{first, std::min(first + batch, rows.end)};
+      const int64_t index = index_of(block, first);
+      narrow_rows(source(part, depths, {buffer.data(), stride}), part.size(), depths.size(),
+                  {pairs_.data() + index * stride_, stride_}, {scales_.data() + index, 1});
+    }
+  }
+
+  LeftBlock from(int64_t block, int64_t first_row) const {
+    const int64_t index = index_of(block, first_row);
+    return {{pairs_.data() + index * stride_, stride_}, scales_.data() + index};
+  }
+
+ private:
+  int64_t index_of(int64_t block, int64_t row) const { return block * rows_.size() + row - rows_.begin; }
+
+  Range rows_;
+  int64_t stride_;
+  Scratch pairs_;
+  Scratch scales_;
+};
+
+class Product {
+ public:
+  Product(const Linear& work, RowSource source, const Threads& threads)
+      : work_(work), source_(source), threads_(threads), blocking_(choose_blocking(work, threads)) {}
+
+  void run() const {
+    if (work_.arithmetic == Arithmetic::kFloat) {
+      for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
+        const int64_t stride = spread_stride(depths(block).size() + kLineFloats);
+        const Scratch buffer(rows.size() * stride);
+        output.accumulate({source_(rows, depths(block), {buffer.data(), stride})}, depths(block), depths(block + 1));
+      });
+    } else if (blocking_.column_blocks > 1 && work_.rows * work_.depth <= 8 * machine().level2_floats) {
+      run_on_shared_rows();
+    } else {
+      for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
+        const NarrowedRows left(rows, 1, depths(block).size());
+        left.fill(source_, rows, 0, depths(block));
+        output.accumulate(left.from(0, rows.begin), depths(block), depths(block + 1));
+      });
+    }
+  }
+
+ private:
+  static constexpr int64_t kDepthUnit = 2 * kLineFloats;
+
+  Range depths(int64_t block) const {
+    return block < blocking_.depth_blocks ? part_of(work_.depth, blocking_.depth_blocks, block, kDepthUnit) : Range{};
+  }
+
+  template <class Accumulate>
+  void for_each_block(const Accumulate& accumulate) const {
+    const int64_t column_blocks = blocking_.column_blocks;
+    threads_.parallel_for(blocking_.row_blocks * column_blocks, [&](int64_t task) {
+      const Range rows = part_of(work_.rows, blocking_.row_blocks, task / column_blocks);
+      const OutputBlock output(work_, rows, part_of(work_.columns, column_blocks, task % column_blocks, kTileColumns));
+      for (int64_t block = 0; block < blocking_.depth_blocks; ++block) accumulate(output, rows, block);
+    });
+  }
+
+  // Several tasks read each row, so the rows are narrowed once for all.
+  void run_on_shared_rows() const {
+    const int64_t deepest = ceil_div(ceil_div(work_.depth, kDepthUnit), blocking_.depth_blocks) * kDepthUnit;
+    const NarrowedRows left({0, work_.rows}, blocking_.depth_blocks, deepest);
+    threads_.for_ranges(work_.rows, 4 * work_.depth / kLanes, [&](Range rows) {
+      for (int64_t block = 0; block < blocking_.depth_blocks; ++block) left.fill(source_, rows, block, depths(block));
+    });
+    for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
+      output.accumulate(left.from(block, rows.begin), depths(block), depths(block + 1));
+    });
+  }
+
+  const Linear& work_;
+  RowSource source_;
+  const Threads& threads_;
+  Blocking blocking_;
+};
+
 // Whether rows this far apart would crowd into some of the caches' sets and leave the others empty.
 bool crowds_the_cache(int64_t stride, int64_t length) {
   constexpr int64_t kPageFloats = 1024;
@@ -207,28 +319,13 @@ bool crowds_the_cache(int64_t stride, int64_t length) {
 
 }  // namespace
 
-void multiply(const Linear& work, RowSource source, const Threads& threads) {
-  const Blocking blocking = choose_blocking(work, threads);
-  const auto depths_of = [&](int64_t block) {
-    return block < blocking.depth_blocks ? part_of(work.depth, blocking.depth_blocks, block, kLineFloats) : Range{};
-  };
-  threads.parallel_for(blocking.row_blocks * blocking.column_blocks, [&](int64_t task) {
-    const Range rows = part_of(work.rows, blocking.row_blocks, task / blocking.column_blocks);
-    const Range columns = part_of(work.columns, blocking.column_blocks, task % blocking.column_blocks, kTileColumns);
-    const OutputBlock block(work, rows, columns);
-    for (int64_t index = 0; index < blocking.depth_blocks; ++index) {
-      const Range depths = depths_of(index);
-      const int64_t stride = spread_stride(depths.size() + kLineFloats);
-      const Scratch buffer(rows.size() * stride);
-      block.accumulate(source(rows, depths, {buffer.data(), stride}), depths, depths_of(index + 1));
-    }
-  });
-}
+void multiply(const Linear& work, RowSource source, const Threads& threads) { Product(work, source, threads).run(); }
 
 void linear(const Linear& work, const Threads& threads) {
   const auto source = [&](Range rows, Range depths, MutableRows buffer) -> Rows {
     const Rows block = Rows{work.input, work.depth}.from(rows.begin, depths.begin);
-    if (work.columns <= kTileColumns || !crowds_the_cache(work.depth, depths.size())) return block;
+    const bool is_read_once = work.columns <= kTileColumns || work.arithmetic != Arithmetic::kFloat;
+    if (is_read_once || !crowds_the_cache(work.depth, depths.size())) return block;
     for (int64_t row = 0; row < rows.size(); ++row) copy_floats(block.row(row), depths.size(), buffer.row(row));
     return {buffer.data, buffer.stride};
   };

@@ -11,13 +11,40 @@ constexpr int64_t kVectorsPerPanel = kPanel / kLanes;
 constexpr int64_t kRound = 4;
 
 // sum += a * b. A tile leaves hardly a register free, and GCC spills if it may reorder these or move a sum.
-HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+// With pairs, the bits of `sum` are int32.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
+constexpr Arithmetic kBestInt16 = Arithmetic::kInt16WithVnni;
+
+template <Arithmetic kArithmetic>
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+  if constexpr (kArithmetic == Arithmetic::kFloat) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (kArithmetic == Arithmetic::kInt16) {
+    Vector products;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(products.raw)
+                 : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (HWY_TARGET == HWY_AVX2) {
+    asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
 }
+#else
+constexpr Arithmetic kBestInt16 = Arithmetic::kInt16;
+
+template <Arithmetic kArithmetic>
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+  if constexpr (kArithmetic == Arithmetic::kFloat) {
+    sum = hn::MulAdd(a, b, sum);
+  } else {
+    const hn::RebindToSigned<Floats> words;
+    const hn::Repartition<int16_t, Floats> shorts;
+    const auto products = hn::WidenMulPairwiseAdd(words, hn::BitCast(shorts, a), hn::BitCast(shorts, b));
+    sum = hn::BitCast(Floats(), hn::Add(hn::BitCast(words, sum), products));
+  }
+}
+#endif
 
 // Spreads a Lookahead evenly over the rounds of a product, without a branch. A line may be asked for several times,
 // which costs next to nothing. With fewer rounds than lines, the later lines are left to the hardware.
@@ -40,7 +67,7 @@ class Prefetcher {
   int64_t step_;
 };
 
-template <int64_t kRows, int64_t kPanels>
+template <Arithmetic kArithmetic, int64_t kRows, int64_t kPanels>
 class Tile {
  public:
   HWY_INLINE void start(const float* bias) {
@@ -62,7 +89,21 @@ class Tile {
     for (int64_t row = 0; row < kRows; ++row) {
       const Vector factor = splat(*left.row(row));
       CLEAVE_UNROLL
-      for (int64_t v = 0; v < kVectors; ++v) accumulate(sums_[row][v], factor, right[v]);
+      for (int64_t v = 0; v < kVectors; ++v) accumulate<kArithmetic>(sums_[row][v], factor, right[v]);
+    }
+  }
+
+  // Turns integer sums into what they stand for, plus the bias.
+  HWY_INLINE void scale(const float* row_scales, const float* column_scales, const float* bias) {
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) {
+      const Vector column_scale = load(column_scales + v * kLanes);
+      const Vector addend = bias != nullptr ? load(bias + v * kLanes) : zero();
+      CLEAVE_UNROLL
+      for (int64_t row = 0; row < kRows; ++row) {
+        const Vector sum = hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Floats>(), sums_[row][v]));
+        sums_[row][v] = mul_add(row_scales[row], hn::Mul(sum, column_scale), addend);
+      }
     }
   }
 
@@ -91,7 +132,7 @@ HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
 }
 
 // `count` tiles, one below the other. The bounds are read where they are used, to keep them out of the registers.
-template <int64_t kRows, int64_t kPanels>
+template <Arithmetic kArithmetic, int64_t kRows, int64_t kPanels>
 HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, int64_t count, int64_t first_panel,
                                 Prefetcher& shared_prefetcher) {
   const int64_t first_column = first_panel * kPanel;
@@ -103,8 +144,9 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, 
     prefetch_tile<kRows, kPanels>(sums.data, sums.stride);
     if (addend.data != nullptr && addend.data != sums.data) prefetch_tile<kRows, kPanels>(addend.data, addend.stride);
 
-    Tile<kRows, kPanels> tile;
-    tile.start(product.bias != nullptr ? product.bias + first_column : nullptr);
+    Tile<kArithmetic, kRows, kPanels> tile;
+    const auto bias = [&] { return product.bias != nullptr ? product.bias + first_column : nullptr; };
+    tile.start(kArithmetic == Arithmetic::kFloat ? bias() : nullptr);
     Rows left{product.left.row(top), product.left.stride};
     Rows right{product.right.row(first_panel), product.right.stride};
     const auto step = [&] {
@@ -119,6 +161,9 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, 
     }
     for (int64_t rest = product.depth % kRound; rest > 0; --rest) step();
 
+    if constexpr (kArithmetic != Arithmetic::kFloat) {
+      tile.scale(product.row_scales + top, product.column_scales + first_column, bias());
+    }
     if (addend.data != nullptr) {
       tile.for_each_sum(
           [&](Vector& sum, int64_t row, int64_t column) { sum = hn::Add(sum, load(addend.row(row) + column)); });
@@ -134,15 +179,17 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, 
 
 using TileFunction = void (*)(const BlockProduct&, int64_t, int64_t, int64_t, Prefetcher&);
 
-template <int64_t... kIndices>
+template <Arithmetic kArithmetic, int64_t... kIndices>
 constexpr std::array<TileFunction, sizeof...(kIndices)> list_tiles(
     std::integer_sequence<int64_t, kIndices...> /*all*/) {
-  return {multiply_tiles<kIndices / kTilePanels + 1, kIndices % kTilePanels + 1>...};
+  return {multiply_tiles<kArithmetic, kIndices / kTilePanels + 1, kIndices % kTilePanels + 1>...};
 }
 
-TileFunction tile_function(int64_t rows, int64_t panels) {
-  static constexpr auto kFunctions = list_tiles(std::make_integer_sequence<int64_t, kTileRows * kTilePanels>());
-  return kFunctions[(rows - 1) * kTilePanels + panels - 1];
+TileFunction tile_function(Arithmetic arithmetic, int64_t rows, int64_t panels) {
+  constexpr auto kShapes = std::make_integer_sequence<int64_t, kTileRows * kTilePanels>();
+  static constexpr std::array kFunctions{list_tiles<Arithmetic::kFloat>(kShapes),
+                                         list_tiles<Arithmetic::kInt16>(kShapes), list_tiles<kBestInt16>(kShapes)};
+  return kFunctions[static_cast<size_t>(arithmetic)][(rows - 1) * kTilePanels + panels - 1];
 }
 
 }  // namespace
@@ -158,8 +205,10 @@ void multiply_block(const BlockProduct& product) {
   Prefetcher prefetcher(product.lookahead, product.right.data, rounds);
   for (int64_t panel = 0; panel < product.panels; panel += kTilePanels) {
     const int64_t width = std::min(kTilePanels, product.panels - panel);
-    tile_function(height, width)(product, 0, tall_tiles, panel, prefetcher);
-    if (short_tiles > 0) tile_function(height - 1, width)(product, tall_tiles * height, short_tiles, panel, prefetcher);
+    tile_function(product.arithmetic, height, width)(product, 0, tall_tiles, panel, prefetcher);
+    if (short_tiles > 0)
+      tile_function(product.arithmetic, height - 1, width)(product, tall_tiles * height, short_tiles, panel,
+                                                           prefetcher);
   }
 }
 

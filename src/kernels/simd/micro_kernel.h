@@ -25,13 +25,17 @@ struct Lookahead {
 };
 
 // sums = clamp(left @ right + bias + addend), for a whole number of panels.
+// With 16-bit integers the operands are pairs, `depth` counts those, and each row and each column has a scale.
 struct BlockProduct {
+  Arithmetic arithmetic = Arithmetic::kFloat;
   int64_t rows = 0;
   int64_t depth = 0;
   int64_t panels = 0;
   Rows left;  // [rows, depth]
   // Row p is panel p, as [depth, kPanel].
   Rows right;
+  const float* row_scales = nullptr;
+  const float* column_scales = nullptr;
   const float* bias = nullptr;  // Null, or one for each column.
   Rows addend;                  // May be null, or the same as `sums`.
   Bounds bounds;

@@ -27,7 +27,7 @@ constexpr int64_t kFewestTilesForStoredWeights = 1024;
 
 Plan choose_plan(const Convolution& work, int64_t tiles, int64_t points, const Threads& threads) {
   const int64_t channels = work.input.channels;
-  const int64_t weights = points * channels * round_up(work.output_channels, kPanel);
+  const int64_t weights = points * room_for(channels, work.arithmetic) * round_up(work.output_channels, kPanel);
   Plan plan;
   plan.transforms_weights_first = tiles >= kFewestTilesForStoredWeights && weights <= kMostStoredWeights;
   plan.strip_width = std::max(kTileColumns, (plan.transforms_weights_first ? 4 : 2) * kPanel);
@@ -41,7 +41,8 @@ Plan choose_plan(const Convolution& work, int64_t tiles, int64_t points, const T
 
   // The nine taps of a part and one row of its points fit the level 2 cache together.
   const int64_t deepest = std::min<int64_t>(machine().level2_floats / 16 / std::max(kTileColumns, 2 * kPanel), 256);
-  plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), kLineFloats);
+  const int64_t line = work.arithmetic == Arithmetic::kFloat ? kLineFloats : 2 * kLineFloats;
+  plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), line);
   return plan;
 }
 
@@ -54,7 +55,7 @@ class Winograd {
         plan_(choose_plan(work, grid_.count, kAllPoints, threads)),
         strips_(ceil_div(work.output_channels, plan_.strip_width)),
         depth_blocks_(ceil_div(work.input.channels, plan_.block_depth)),
-        weight_point_stride_(spread_stride(plan_.block_depth * plan_.strip_width)),
+        weight_point_stride_(spread_stride(scales_offset() + plan_.strip_width)),
         all_weights_(plan_.transforms_weights_first ? strips_ * depth_blocks_ * kAllPoints * weight_point_stride_ : 0) {
   }
 
@@ -91,11 +92,17 @@ class Winograd {
             {output, std::min(output + plan_.strip_width, work_.output_channels)}};
   }
 
+  int64_t room(int64_t count) const { return room_for(count, work_.arithmetic); }
+  // With 16-bit integers, the weights of each point are followed by their columns' scales.
+  int64_t scales_offset() const { return room(plan_.block_depth) * plan_.strip_width; }
+
   Range tiles_of(int64_t block) const { return part_of(grid_.count, plan_.tile_blocks, block); }
 
   TransformedTiles layout_for(Range tiles) const {
-    const int64_t point_stride = spread_stride(tiles.size() * plan_.block_depth);
-    return {nullptr, plan_.block_depth, point_stride, kAllPoints * point_stride};
+    const int64_t tile_stride = room(plan_.block_depth);
+    const int64_t scales = work_.arithmetic == Arithmetic::kFloat ? 0 : tiles.size();
+    const int64_t point_stride = spread_stride(tiles.size() * tile_stride + scales);
+    return {nullptr, plan_.block_depth, tiles.size(), tile_stride, point_stride, kAllPoints * point_stride};
   }
 
   void run_alone(Range tiles) const {
@@ -121,9 +128,9 @@ class Winograd {
 
   // Row t is tap t of one of the part's panels.
   Rows taps_of(const Part& part, int64_t panel) const {
-    const int64_t tap_stride = work_.input.channels * kPanel;
+    const int64_t tap_stride = room(work_.input.channels) * kPanel;
     const int64_t first_panel = part.outputs.begin / kPanel;
-    return {work_.weights + (first_panel + panel) * kTaps * kTaps * tap_stride + part.inputs.begin * kPanel,
+    return {work_.weights + (first_panel + panel) * kTaps * kTaps * tap_stride + room(part.inputs.begin) * kPanel,
             tap_stride};
   }
 
@@ -133,10 +140,29 @@ class Winograd {
 
   // Writes [point of the row][panel][input channel][kPanel].
   void transform_part(const Part& part, int64_t row, float* to) const {
-    const int64_t panel_floats = part.inputs.size() * kPanel;
+    const int64_t panel_floats = room(part.inputs.size()) * kPanel;
     for (int64_t panel = 0; panel < part.panels(); ++panel) {
-      transform_weights<Scheme>(row, taps_of(part, panel), panel_floats,
-                                {to + panel * panel_floats, weight_point_stride_});
+      const MutableRows points{to + panel * panel_floats, weight_point_stride_};
+      if (work_.arithmetic == Arithmetic::kFloat) {
+        transform_weights<Scheme>(work_.arithmetic, row, taps_of(part, panel), panel_floats, points);
+      } else {
+        transform_pairs(part, panel, row, points, {to + scales_offset() + panel * kPanel, weight_point_stride_});
+      }
+    }
+  }
+
+  // Each point gets scales of its own, since the points' magnitudes differ.
+  void transform_pairs(const Part& part, int64_t panel, int64_t row, MutableRows points, MutableRows scales) const {
+    const int64_t depth = part.inputs.size();
+    const Scratch memory(kPoints * spread_stride(depth * kPanel));
+    const MutableRows floats{memory.data(), spread_stride(depth * kPanel)};
+    transform_weights<Scheme>(work_.arithmetic, row, taps_of(part, panel), room(depth) * kPanel, floats);
+    const float* stored_scales = work_.scales + part.outputs.begin + panel * kPanel;
+    for (int64_t point = 0; point < kPoints; ++point) {
+      float* point_scales = scales.row(point);
+      narrow_panel(floats.row(point), depth, points.row(point), point_scales);
+      for (int64_t i = 0; i < kPanel; i += kLanes)
+        store(hn::Mul(hn::Mul(load(point_scales + i), splat(0x1p-16F)), load(stored_scales + i)), point_scales + i);
     }
   }
 
@@ -178,13 +204,16 @@ class Winograd {
       float* row_weights = plan_.transforms_weights_first ? stored_weights(index, row) : fresh_row.data();
       if (!plan_.transforms_weights_first && point % kPoints == 0) transform_part(weights, row, row_weights);
 
-      BlockProduct product{
-          .rows = tiles,
-          .depth = weights.inputs.size(),
-          .panels = weights.panels(),
-          .left = {inputs.row(block, 0) + point * inputs.point_stride, plan_.block_depth},
-          .right = {row_weights + point % kPoints * weight_point_stride_, weights.inputs.size() * kPanel},
-          .sums = {sums.row(point), plan_.strip_width}};
+      const float* right = row_weights + point % kPoints * weight_point_stride_;
+      BlockProduct product{.arithmetic = work_.arithmetic,
+                           .rows = tiles,
+                           .depth = room(weights.inputs.size()),
+                           .panels = weights.panels(),
+                           .left = {inputs.row(block, 0) + point * inputs.point_stride, inputs.tile_stride},
+                           .right = {right, room(weights.inputs.size()) * kPanel},
+                           .row_scales = inputs.scale(block, 0) + point * inputs.point_stride,
+                           .column_scales = right + scales_offset(),
+                           .sums = {sums.row(point), plan_.strip_width}};
       if (block > 0) product.addend = {product.sums.data, product.sums.stride};
       product.lookahead = Lookahead::over(product.left.data + inputs.point_stride, inputs.point_stride);
       multiply_block(product);
@@ -207,14 +236,20 @@ bool is_dense_3x3(const Convolution& work, const Window& window) {
 
 // Costs are in multiply-adds. These are for gathering an element, for taking one through a transform, and for
 // transforming the weights, which takes as long as multiplying them by a few tiles.
-constexpr double kGatherCost = 8;
-constexpr double kTransformCost = 12;
-constexpr double kWeightsAsTiles = 3;
+struct Costs {
+  double gather;
+  double transform;
+  double weights_as_tiles;
+};
+
+Costs costs_of(const Convolution& work) {
+  return work.arithmetic == Arithmetic::kFloat ? Costs{8, 12, 3} : Costs{24, 32, 14};
+}
 
 double direct_cost(const Convolution& work) {
   const auto pixels = static_cast<double>(work.input.batch * work.vertical.outputs * work.horizontal.outputs);
   const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
-  return pixels * static_cast<double>(kTaps * kTaps * work.input.channels) * (outputs + kGatherCost);
+  return pixels * static_cast<double>(kTaps * kTaps * work.input.channels) * (outputs + costs_of(work).gather);
 }
 
 template <class Scheme>
@@ -222,7 +257,9 @@ double cost_with(const Convolution& work) {
   const auto inputs = static_cast<double>(work.input.channels);
   const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
   const auto tiles = static_cast<double>(TileGrid(work, Scheme::kTileSide).count);
-  const double per_point = (tiles + kWeightsAsTiles) * inputs * outputs + tiles * kTransformCost * (inputs + outputs);
+  const Costs costs = costs_of(work);
+  const double per_point =
+      (tiles + costs.weights_as_tiles) * inputs * outputs + tiles * costs.transform * (inputs + outputs);
   return Scheme::kPoints * Scheme::kPoints * per_point;
 }
 
@@ -233,7 +270,8 @@ bool convolve_with_either(const Convolution& work, const Threads& threads) {
   constexpr double kMargin = 0.9;
   constexpr int64_t kFewestChannels = 64;
   if (cost_with<Small>(work) >= direct_cost(work)) return false;
-  if (work.input.channels >= kFewestChannels && cost_with<Large>(work) < kMargin * cost_with<Small>(work)) {
+  const bool may_be_large = work.arithmetic == Arithmetic::kFloat && work.input.channels >= kFewestChannels;
+  if (may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work)) {
     Winograd<Large>(work, threads).run(threads);
   } else {
     Winograd<Small>(work, threads).run(threads);

@@ -42,6 +42,8 @@ class Interpolation {
   // A tile reads this many pixels along an axis, and the next tile starts `kAdvance` further on.
   static constexpr int64_t kSpan = kPoints;
   static constexpr int64_t kAdvance = kTileSide;
+  // Larger tiles magnify rounding errors too much.
+  static constexpr bool kSuitsInt16 = kTileSide <= 4;
 
   // For each point, the pixels are weighted by the coefficients of the polynomial that is 0 at all the others.
   static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
@@ -157,6 +159,7 @@ class UpsamplingInterpolation {
   static constexpr int64_t kPoints = Whole::kPoints - 1;
   static constexpr int64_t kAdvance = kTileSide / 2;
   static constexpr int64_t kSpan = kAdvance + 2;
+  static constexpr bool kSuitsInt16 = Whole::kSuitsInt16;
 
   static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
     Vectors<Whole::kSpan> doubled;

@@ -5,6 +5,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
+#include "kernels/simd/int16.h"
 #include "kernels/simd/winograd_schemes.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,13 +32,17 @@ struct TileGrid {
 };
 
 // Transformed tiles as [block of channels][point][tile][channel], which is the order in which they are multiplied.
+// With 16-bit integers, the tiles of each point are followed by their scales.
 struct TransformedTiles {
   float* data;
   int64_t block_depth;
+  int64_t tiles;
+  int64_t tile_stride;
   int64_t point_stride;
   int64_t block_stride;
 
-  float* row(int64_t block, int64_t tile) const { return data + block * block_stride + tile * block_depth; }
+  float* row(int64_t block, int64_t tile) const { return data + block * block_stride + tile * tile_stride; }
+  float* scale(int64_t block, int64_t tile) const { return row(block, tiles) + tile; }
 };
 
 // Walks along a row of tiles. The pixels under the current tile wait in a ring of columns, padded and taken through
@@ -49,7 +54,8 @@ class InputTransform {
       : work_(work),
         result_(result),
         pixel_stride_(spread_stride(work.input.channels)),
-        ring_(kSpan * kSpan * pixel_stride_) {
+        ring_(kSpan * kSpan * pixel_stride_),
+        points_(work.arithmetic == Arithmetic::kFloat ? 0 : kPoints * kPoints * spread_stride(result.block_depth)) {
     // Lanes past the last channel are transformed too, though never multiplied. Denormals there would be slow.
     for (int64_t pixel = 0; pixel < kSpan * kSpan; ++pixel) {
       std::fill_n(ring_.data() + pixel * pixel_stride_ + work.input.channels, pixel_stride_ - work.input.channels,
@@ -96,27 +102,38 @@ class InputTransform {
     }
   }
 
-  HWY_FLATTEN void transform(int64_t left, int64_t result_row) const {
-    std::array<Rows, kSpan> columns;
-    for (int64_t x = 0; x < kSpan; ++x) columns[x] = {ring_column(left + x), pixel_stride_};
-    const int64_t pixel_stride = pixel_stride_;
-    const int64_t point_stride = result_.point_stride;
-    for (int64_t first = 0; first < work_.input.channels; first += result_.block_depth) {
-      float* row = result_.row(first / result_.block_depth, result_row);
-      const int64_t depth = std::min(result_.block_depth, work_.input.channels - first);
-      for (int64_t channel = 0; channel < depth; channel += kLanes) {
-        std::array<Vectors<kSpan>, kPoints> halfway;
-        CLEAVE_UNROLL
-        for (int64_t x = 0; x < kSpan; ++x) {
-          const Vectors<kPoints> points =
-              Scheme::transform_input(load_vectors<kSpan>(columns[x].data + first + channel, pixel_stride));
-          CLEAVE_UNROLL
-          for (int64_t y = 0; y < kPoints; ++y) halfway[y][x] = points[y];
-        }
-        float* to = row + channel;
-        CLEAVE_UNROLL
-        for (int64_t y = 0; y < kPoints; ++y) to = store_vectors(Scheme::transform_input(halfway[y]), to, point_stride);
+  void transform(int64_t left, int64_t result_row) const {
+    for (int64_t first = 0, block = 0; first < work_.input.channels; first += result_.block_depth, ++block) {
+      const Range channels{first, std::min(first + result_.block_depth, work_.input.channels)};
+      const MutableRows result{result_.row(block, result_row), result_.point_stride};
+      if (work_.arithmetic == Arithmetic::kFloat) {
+        transform_channels(left, channels, result);
+        continue;
       }
+      const MutableRows points{points_.data(), spread_stride(result_.block_depth)};
+      transform_channels(left, channels, points);
+      narrow_rows({points.data, points.stride}, kPoints * kPoints, channels.size(), result,
+                  {result_.scale(block, result_row), result_.point_stride});
+    }
+  }
+
+  // Row p of `result` is point p.
+  HWY_FLATTEN void transform_channels(int64_t left, Range channels, MutableRows result) const {
+    std::array<const float*, kSpan> columns;
+    for (int64_t x = 0; x < kSpan; ++x) columns[x] = ring_column(left + x) + channels.begin;
+    const int64_t pixel_stride = pixel_stride_;
+    for (int64_t channel = 0; channel < channels.size(); channel += kLanes) {
+      std::array<Vectors<kSpan>, kPoints> halfway;
+      CLEAVE_UNROLL
+      for (int64_t x = 0; x < kSpan; ++x) {
+        const Vectors<kPoints> points =
+            Scheme::transform_input(load_vectors<kSpan>(columns[x] + channel, pixel_stride));
+        CLEAVE_UNROLL
+        for (int64_t y = 0; y < kPoints; ++y) halfway[y][x] = points[y];
+      }
+      float* to = result.data + channel;
+      CLEAVE_UNROLL
+      for (int64_t y = 0; y < kPoints; ++y) to = store_vectors(Scheme::transform_input(halfway[y]), to, result.stride);
     }
   }
 
@@ -124,27 +141,48 @@ class InputTransform {
   TransformedTiles result_;
   int64_t pixel_stride_;
   Scratch ring_;
+  // One block of one tile, on its way to 16 bits.
+  Scratch points_;
 };
 
-// Transforms `count` floats of a panel for one row of points. Row t of `taps` is tap t, and row p of `points` point p.
+// One row of points for one vector of a panel. Row t of `taps` is tap t, which is read through `decode`.
+template <class Scheme, int64_t kRow, class Decode>
+HWY_INLINE Vectors<Scheme::kPoints> transform_taps(Rows taps, const Decode& decode) {
+  Vectors<kTaps> halfway;
+  CLEAVE_UNROLL
+  for (int64_t x = 0; x < kTaps; ++x) {
+    const Vectors<kTaps> column = load_vectors<kTaps>(taps.row(x), kTaps * taps.stride);
+    halfway[x] = Scheme::transform_weights({decode(column[0]), decode(column[1]), decode(column[2])})[kRow];
+  }
+  return Scheme::transform_weights(halfway);
+}
+
+// Transforms `count` floats or pairs of a panel for one row of points. Row p of `points` is point p. Pairs become
+// twice as many floats, which are 65,536 times too large.
 template <class Scheme, int64_t kRow>
-HWY_FLATTEN void transform_weights_row(Rows taps, int64_t count, MutableRows points) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Vectors<kTaps> halfway;
-    CLEAVE_UNROLL
-    for (int64_t x = 0; x < kTaps; ++x) {
-      halfway[x] = Scheme::transform_weights(load_vectors<kTaps>(taps.row(x) + i, kTaps * taps.stride))[kRow];
+HWY_FLATTEN void transform_weights_row(Arithmetic arithmetic, Rows taps, int64_t count, MutableRows points) {
+  if (arithmetic == Arithmetic::kFloat) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const auto as_it_is = [](Vector x) { return x; };
+      store_vectors(transform_taps<Scheme, kRow>({taps.data + i, taps.stride}, as_it_is), points.data + i,
+                    points.stride);
     }
-    store_vectors(Scheme::transform_weights(halfway), points.data + i, points.stride);
+  } else if constexpr (Scheme::kSuitsInt16) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Rows pairs{taps.data + i, taps.stride};
+      float* to = points.data + i + i / kPanel * kPanel;
+      store_vectors(transform_taps<Scheme, kRow>(pairs, first_of_pairs), to, points.stride);
+      store_vectors(transform_taps<Scheme, kRow>(pairs, second_of_pairs), to + kPanel, points.stride);
+    }
   }
 }
 
 template <class Scheme, int64_t kRow = 0>
-void transform_weights(int64_t row, Rows taps, int64_t count, MutableRows points) {
+void transform_weights(Arithmetic arithmetic, int64_t row, Rows taps, int64_t count, MutableRows points) {
   if (row == kRow) {
-    transform_weights_row<Scheme, kRow>(taps, count, points);
+    transform_weights_row<Scheme, kRow>(arithmetic, taps, count, points);
   } else if constexpr (kRow + 1 < Scheme::kPoints) {
-    transform_weights<Scheme, kRow + 1>(row, taps, count, points);
+    transform_weights<Scheme, kRow + 1>(arithmetic, row, taps, count, points);
   }
 }
 

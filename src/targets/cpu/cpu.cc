@@ -12,7 +12,7 @@ Rules main_rules() {
 
 }  // namespace
 
-Rules cpu_rules() { return concatenate({main_rules(), residual_norm_rules()}); }
+Rules cpu_rules() { return concatenate({main_rules(), residual_norm_rules(), int16_rules()}); }
 
 void lower_to_cpu(Rewriter& rewriter, const Rules& cleanup) {
   rewriter.run(concatenate({cleanup, main_rules()}), Legality::kDecomposable);

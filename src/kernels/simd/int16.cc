@@ -1,0 +1,152 @@
+#include "kernels/simd/int16.h"
+
+#include <cmath>
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+using Shorts = hn::Repartition<int16_t, Floats>;
+
+// Between these, a sum of squares has neither overflowed nor lost anything that matters.
+constexpr float kLeastSum = 1e-28F;
+constexpr float kGreatestSum = 1e36F;
+constexpr float kLeastMagnitude = 1e-30F;
+
+float wanted_norm(int64_t count) { return 32700 - std::sqrt(static_cast<float>(count)) / 2; }
+
+// Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low half of each word.
+HWY_INLINE hn::Vec<Shorts> rounded(Vector x, Vector factor) {
+  return hn::BitCast(Shorts(), hn::MulAdd(x, factor, splat(0x1.8p23F)));
+}
+
+struct Scaling {
+  Vector factor;
+  Vector scale;
+};
+
+// For any magnitudes. `sum_of_squares(f)` is that of the elements times f.
+template <class SumOfSquares>
+HWY_INLINE Scaling scaling_from_largest(Vector largest, float norm, const SumOfSquares& sum_of_squares) {
+  // A quarter, because the reciprocal of the very largest floats is denormal.
+  const Vector unit = at_least(hn::Mul(largest, splat(0.25F)), splat(kLeastMagnitude));
+  const Vector reciprocal = hn::Div(splat(1), unit);
+  const Vector excess = hn::Div(hn::Sqrt(at_least(sum_of_squares(reciprocal), splat(1))), splat(norm));
+  return {hn::Div(reciprocal, excess), hn::Mul(unit, excess)};
+}
+
+HWY_NOINLINE Scaling scaling_of_extreme_row(const float* row, int64_t count, float norm) {
+  Vector largest = zero();
+  for_each_vector(count, [&](int64_t i, auto lanes) { largest = hn::Max(largest, hn::Abs(lanes.load(row + i))); });
+  return scaling_from_largest(hn::MaxOfLanes(Floats(), largest), norm, [&](Vector factor) {
+    Vector sum = zero();
+    for_each_vector(count, [&](int64_t i, auto lanes) {
+      const Vector x = hn::Mul(lanes.load(row + i), factor);
+      sum = hn::MulAdd(x, x, sum);
+    });
+    return hn::SumOfLanes(Floats(), sum);
+  });
+}
+
+HWY_NOINLINE Scaling scaling_of_extreme_columns(const float* columns, int64_t depth, float norm) {
+  Vector largest = zero();
+  for (int64_t i = 0; i < depth; ++i) largest = hn::Max(largest, hn::Abs(load(columns + i * kPanel)));
+  return scaling_from_largest(largest, norm, [&](Vector factor) {
+    Vector sum = zero();
+    for (int64_t i = 0; i < depth; ++i) {
+      const Vector x = hn::Mul(load(columns + i * kPanel), factor);
+      sum = hn::MulAdd(x, x, sum);
+    }
+    return sum;
+  });
+}
+
+// Of `count` vectors, `stride` apart, lane by lane.
+HWY_INLINE Vector sum_of_squares(const float* from, int64_t count, int64_t stride) {
+  constexpr int64_t kChains = 4;
+  std::array<Vector, kChains> sums{zero(), zero(), zero(), zero()};
+  for (; count >= kChains; count -= kChains) {
+    CLEAVE_UNROLL
+    for (int64_t chain = 0; chain < kChains; ++chain, from += stride)
+      sums[chain] = hn::MulAdd(load(from), load(from), sums[chain]);
+  }
+  for (; count > 0; --count, from += stride) sums[0] = hn::MulAdd(load(from), load(from), sums[0]);
+  return hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+}
+
+// The part of a vector that lies before the row's end, with zeros after it.
+HWY_INLINE Vector load_until(const float* row, int64_t offset, int64_t count) {
+  return hn::LoadN(Floats(), row + offset, static_cast<size_t>(std::max<int64_t>(count - offset, 0)));
+}
+
+HWY_INLINE float sum_of_squares_of_row(const float* row, int64_t count) {
+  Vector sums = sum_of_squares(row, count / kLanes, kLanes);
+  if (count % kLanes != 0) {
+    const Vector rest = load_until(row, count / kLanes * kLanes, count);
+    sums = hn::MulAdd(rest, rest, sums);
+  }
+  return hn::ReduceSum(Floats(), sums);
+}
+
+HWY_INLINE void write_row(const float* row, int64_t count, Vector factor, float* pairs) {
+  const auto write = [&](Vector first, Vector second) {
+    store(hn::BitCast(Floats(), hn::ConcatEven(Shorts(), rounded(second, factor), rounded(first, factor))), pairs);
+    pairs += kLanes;
+  };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) write(load(row + i), load(row + i + kLanes));
+  if (i < count) write(load_until(row, i, count), load_until(row, i + kLanes, count));
+}
+
+}  // namespace
+
+HWY_FLATTEN void narrow_rows(Rows from, int64_t rows, int64_t count, MutableRows pairs, MutableRows scales) {
+  const float norm = wanted_norm(count);
+  // Short rows go in batches, which share one root and one division and hide the latency of the sums.
+  constexpr int64_t kBatchFloats = 4096;
+  const int64_t batch = std::clamp<int64_t>(kBatchFloats / std::max<int64_t>(count, 1), 1, kLanes);
+  std::array<float, kLanes> sums{};
+  std::array<float, kLanes> factors{};
+  std::array<float, kLanes> units{};
+  for (int64_t first = 0; first < rows; first += batch) {
+    const int64_t size = std::min(batch, rows - first);
+    for (int64_t i = 0; i < size; ++i) sums[i] = sum_of_squares_of_row(from.row(first + i), count);
+    const Vector lengths = hn::Sqrt(load(sums.data()));
+    store(hn::Div(splat(norm), lengths), factors.data());
+    store(hn::Mul(lengths, splat(1 / norm)), units.data());
+    for (int64_t i = 0; i < size; ++i) {
+      const float* row = from.row(first + i);
+      const Scaling scaling = sums[i] >= kLeastSum && sums[i] <= kGreatestSum
+                                  ? Scaling{splat(factors[i]), splat(units[i])}
+                                  : scaling_of_extreme_row(row, count, norm);
+      write_row(row, count, scaling.factor, pairs.row(first + i));
+      *scales.row(first + i) = hn::GetLane(scaling.scale);
+    }
+  }
+}
+
+HWY_FLATTEN void narrow_panel(const float* from, int64_t depth, float* pairs, float* scales) {
+  const float norm = wanted_norm(depth);
+  for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+    const float* columns = from + lane;
+    const Vector sums = sum_of_squares(columns, depth, kPanel);
+    const Vector lengths = hn::Sqrt(sums);
+    const bool is_ordinary =
+        hn::AllTrue(Floats(), hn::And(hn::Ge(sums, splat(kLeastSum)), hn::Le(sums, splat(kGreatestSum))));
+    const Scaling scaling = is_ordinary ? Scaling{hn::Div(splat(norm), lengths), hn::Mul(lengths, splat(1 / norm))}
+                                        : scaling_of_extreme_columns(columns, depth, norm);
+    store(scaling.scale, scales + lane);
+
+    float* to = pairs + lane;
+    const auto write = [&](Vector first, Vector second) {
+      const auto both = hn::InterleaveEven(Shorts(), rounded(first, scaling.factor), rounded(second, scaling.factor));
+      store(hn::BitCast(Floats(), both), to);
+      to += kPanel;
+    };
+    for (int64_t i = 0; i + 1 < depth; i += 2) write(load(columns + i * kPanel), load(columns + (i + 1) * kPanel));
+    if (depth % 2 != 0) write(load(columns + (depth - 1) * kPanel), zero());
+  }
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

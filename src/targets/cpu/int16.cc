@@ -1,0 +1,128 @@
+// `--precision fast`: products run on 16-bit integers.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "targets/cpu/cpu.h"
+#include "targets/cpu/families.h"
+
+namespace cleave {
+namespace {
+
+// Half of the proof that no sum overflows. The other half is in kernels/simd/int16.h.
+constexpr double kGreatestColumnNorm = 65400;
+constexpr double kGreatestElement = 32767;
+// Below these, narrowing the other operand costs more than the products save.
+constexpr int64_t kLeastDepth = 48;
+constexpr int64_t kFewestChannels = 32;
+
+using Line = std::array<float, kPanelWidth>;
+
+// Row `index` of packed weights, counted through all panels.
+Line line_of(const Bytes& packed, int64_t index) {
+  Line line;
+  std::memcpy(line.data(), packed.data() + index * sizeof(Line), sizeof(Line));
+  return line;
+}
+
+int64_t depth_of(const Tensor& packed) { return packed.count() / packed.shape().front() / kPanelWidth; }
+
+// [panels, 16]: what one step of each column's integers stands for. Throws Error for weights that are not finite.
+Tensor column_scales(const Tensor& packed) {
+  const Bytes bytes = packed.bytes();
+  const int64_t panels = packed.shape().front();
+  const int64_t depth = depth_of(packed);
+  // Rounding adds at most half a step to each element.
+  const double norm_before_rounding = kGreatestColumnNorm - 1 - std::sqrt(static_cast<double>(depth)) / 2;
+  std::vector<double> scales;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    std::array<double, kPanelWidth> squares{};
+    Line largest{};
+    for (int64_t row = 0; row < depth; ++row) {
+      const Line line = line_of(bytes, panel * depth + row);
+      for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
+        squares[lane] += static_cast<double>(line[lane]) * line[lane];
+        largest[lane] = std::max(largest[lane], std::abs(line[lane]));
+      }
+    }
+    for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
+      if (!std::isfinite(squares[lane])) fail("a weight is infinite or NaN");
+      const double scale = std::max(std::sqrt(squares[lane]) / norm_before_rounding, largest[lane] / kGreatestElement);
+      scales.push_back(std::max<double>(scale, std::numeric_limits<float>::min()));
+    }
+  }
+  return Tensor::of_doubles(DType::kF32, {panels, kPanelWidth}, scales);
+}
+
+// [panels, ..., depth, 16] to [panels, ..., depth / 2, 16, 2]
+Tensor narrowed(const Tensor& packed, const Tensor& scales) {
+  Ints shape = packed.shape();
+  shape[shape.size() - 2] /= 2;
+  shape.push_back(2);
+  return Tensor::recipe("narrow", DType::kI16, shape, {packed, scales}, [](auto sources, auto out) {
+    // Adding this rounds to an integer, and leaves it in the low bits.
+    constexpr float kRounder = 0x1.8p23F;
+    const Bytes weights = sources[0].bytes();
+    const Bytes all_steps = sources[1].bytes();
+    const int64_t depth = depth_of(sources[0]);
+    std::array<int16_t, 2 * kPanelWidth> pairs{};
+    for (int64_t row = 0; row < sources[0].count() / kPanelWidth; ++row) {
+      const Line steps = line_of(all_steps, row / depth);
+      const Line line = line_of(weights, row);
+      for (int64_t lane = 0; lane < kPanelWidth; ++lane)
+        pairs[2 * lane + row % 2] = static_cast<int16_t>(std::bit_cast<int32_t>(line[lane] / steps[lane] + kRounder));
+      if (row % 2 == 1) std::memcpy(out.data() + row / 2 * sizeof(pairs), pairs.data(), sizeof(pairs));
+    }
+  });
+}
+
+// Throws Error if it cannot.
+void narrow_input(Patch& patch, Values& inputs, size_t weights_slot, size_t scales_slot) {
+  const Tensor* packed = inputs[weights_slot]->constant();
+  if (packed == nullptr) fail("the weights are not constant");
+  if (packed->shape()[packed->rank() - 2] % 2 != 0) fail("the number of input channels is odd");
+  if (depth_of(*packed) < kLeastDepth) fail("each sum has too few terms to gain");
+  const Tensor scales = column_scales(*packed);
+  inputs[weights_slot] = patch.constant(narrowed(*packed, scales));
+  inputs.resize(std::max(inputs.size(), scales_slot + 1));
+  inputs[scales_slot] = patch.constant(scales);
+}
+
+// Linear(x, weights)  =>  LinearInt16(x, integers, scales), and the same for Convolution
+Outcome narrow_product(const Node& root, Patch& patch) {
+  if (root.attributes().integer("channels") < kFewestChannels) return decline("it has too few outputs to gain");
+  Values inputs = root.inputs();
+  const bool is_linear = root.is(op::Linear);
+  narrow_input(patch, inputs, slot::kWeights, slot::kScales);
+  if (is_linear && root.input(slot::kGateWeights) != nullptr)
+    narrow_input(patch, inputs, slot::kGateWeights, slot::kGateScales);
+  return patch.replace(root, patch.add(is_linear ? op::LinearInt16 : op::ConvolutionInt16, inputs, root.attributes()));
+}
+
+Outcome narrow_attention(const Node& root, Patch& patch) {
+  if (root.attributes().has("int16")) return no_match();
+  return patch.replace(root, patch.add(op::PackedAttention, root.inputs(), root.attributes().with({{"int16", 1}})));
+}
+
+}  // namespace
+
+Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32) {
+  const auto unless_kept = [&](Outcome (*narrow)(const Node&, Patch&)) {
+    return [=](const Node& root, Patch& patch) {
+      return keeps_fp32 && keeps_fp32(root) ? decline("it is kept by --keep-fp32") : narrow(root, patch);
+    };
+  };
+  return {{"narrow-product",
+           "with --precision fast, a Linear or Convolution multiplies 16-bit integers",
+           {&op::Linear, &op::Convolution},
+           unless_kept(narrow_product),
+           true},
+          {"narrow-attention",
+           "with --precision fast, attention does too",
+           {&op::PackedAttention},
+           unless_kept(narrow_attention)}};
+}
+
+}  // namespace cleave
