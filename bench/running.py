@@ -1,6 +1,7 @@
 """Times one contender on one zoo model. As a program it is the child process that does so."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -45,9 +46,10 @@ def torch_runner(name: str, feed: Feed) -> Runner:
     return torch.inference_mode()(lambda: module(*inputs).numpy())
 
 
-# All compute in fp32 but openvino-default, which uses bf16 where the CPU has it.
+# All compute in fp32 but cleave-fast, and openvino-default, which uses bf16 where the CPU has it.
 RUNNERS: dict[str, Callable[[str, Path, Feed], Runner]] = {
     "cleave": lambda name, model, feed: onnxruntime_runner(model, feed, kernels=True),
+    "cleave-fast": lambda name, model, feed: onnxruntime_runner(model, feed, kernels=True),
     "cleave-no-kernels": lambda name, model, feed: onnxruntime_runner(model, feed),
     "ort": lambda name, model, feed: onnxruntime_runner(model, feed),
     "openvino": lambda name, model, feed: openvino_runner(model, feed, INFERENCE_PRECISION_HINT="f32"),
@@ -81,13 +83,17 @@ def time_in_this_process(contender: str, name: str, model: str) -> Row:
 
 def race(name: str, source: Path, contenders: list[str], rounds: int, scratch: Path) -> dict[str, Row]:
     """The contenders take turns, and each keeps its best round, so that a noisy neighbour hurts all alike."""
-    compiled = scratch / "cleave.onnx"
-    if any(contender.startswith("cleave") for contender in contenders):
-        subprocess.run([CLEAVE, "compile", source, "-o", compiled, "--no-verify", "--quiet"], check=True)
+    models = dict.fromkeys(contenders, source)
+    for contender in contenders:
+        if contender.startswith("cleave"):
+            precision = "fast" if contender == "cleave-fast" else "fp32"
+            models[contender] = scratch / f"{precision}.onnx"
+            options = ["-o", str(models[contender]), "--precision", precision, "--no-verify", "--quiet"]
+            subprocess.run([CLEAVE, "compile", source, *options], check=True)
+    os.sync()  # Or the first contender would share the machine with the writing.
     rows: dict[str, Row] = {}
     for contender in contenders * rounds:
-        model = compiled if contender.startswith("cleave") else source
-        command = [sys.executable, "-W", "ignore", __file__, contender, name, str(model)]
+        command = [sys.executable, "-W", "ignore", __file__, contender, name, str(models[contender])]
         child = subprocess.run(command, capture_output=True, text=True, check=False)
         row = {"failed": last_line(child.stderr)} if child.returncode else json.loads(child.stdout.splitlines()[-1])
         rows[contender] = min(rows.get(contender, row), row, key=lambda entry: float(entry.get("ms", "inf")))

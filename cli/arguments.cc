@@ -9,6 +9,10 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+const std::map<std::string, Target> kTargets{{"cpu", Target::kCpu}, {"onnx", Target::kOnnx}, {"cuda", Target::kCuda}};
+const std::map<std::string, Precision> kPrecisions{
+    {"fp32", Precision::kFp32}, {"fast", Precision::kFast}, {"fp16", Precision::kFp16}};
+
 // Each occurrence takes one word, so that a model's name after it is not swallowed.
 CLI::Option* add_repeatable(CLI::App& command, const char* name, Words& words, const char* type, const char* help) {
   const auto keep = [&words](const CLI::results_t& given) {
@@ -58,16 +62,15 @@ class Parser {
     }
     if (app_.get_subcommands().empty())
       throw UsageError("give a command: compile, run, bench, compare, inspect or info");
-    if (target_ != "cpu" && target_ != "onnx")
-      throw Error("this version has no target " + target_ + ", only cpu and onnx");
-    if (precision_ != "fp32") throw Error("this version has no precision " + precision_ + ", only fp32");
+    if (!kTargets.contains(target_)) throw Error("this version has no target " + target_);
 
     arguments_.command = app_.get_subcommands().front()->get_name();
     RunOptions& run = arguments_.bench.run;
     run.dims = parse_dims(dims_);
     CompileOptions& compile = arguments_.compile;
     compile.output = arguments_.output;
-    compile.target = target_ == "onnx" ? Target::kOnnx : Target::kCpu;
+    compile.target = kTargets.at(target_);
+    compile.precision = kPrecisions.at(precision_);
     compile.edits.dims = run.dims;
     compile.source = run.source;
     compile.data = run.data;
@@ -102,6 +105,7 @@ class Parser {
 
   void add_running_options(CLI::App& command, const char* data_help) {
     add_data_and_threads(command, data_help);
+    command.add_option("--device", arguments_.bench.run.device, "cpu (default), cuda or cuda:N");
     command.add_flag("!--no-kernels", arguments_.bench.run.kernels,
                      "Run as a stock ONNX Runtime would, without cleave's kernels");
   }
@@ -112,10 +116,17 @@ class Parser {
     add_models(command, "An ONNX file", 1, 1);
     command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
         ->type_name("OUT");
-    command.add_option("--target", target_, "cpu (default): fused for cleave's kernels. onnx: standard operators only")
+    command
+        .add_option("--target", target_,
+                    "cpu (default): fused for cleave's kernels. onnx: standard operators only. cuda: ONNX Runtime's "
+                    "GPU operators")
         ->check(CLI::IsMember({"cpu", "onnx", "cuda", "htp", "openvino"}).description(""));
-    command.add_option("--precision", precision_, "fp32 (default) changes only rounding")
+    command
+        .add_option("--precision", precision_,
+                    "fp32 (default) changes only rounding. fast: 16-bit integers, for cpu. fp16: for the other targets")
         ->check(CLI::IsMember({"fp32", "fast", "fp16"}).description(""));
+    add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
+                   "Exempt the nodes whose names match from --precision");
     command.add_option("--opset", options.opset, "By default the source's for onnx, and at least 18 for cpu");
 
     Edits& edits = options.edits;
@@ -127,6 +138,7 @@ class Parser {
                    "Subtract these from an input's channels: 1,2,3 or 'x[1,2,3]'");
     add_repeatable(command, "--scale", edits.scale, "VALUES", "Then divide by these");
     command.add_flag("--reverse-channels", edits.reverse_channels, "Before both, swap RGB and BGR");
+    command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
 
     add_data_and_threads(command, "Real inputs to verify with too");
     command.add_option("--expect", options.expect, "The outputs that --data must give")->type_name("OUT.npz");

@@ -15,8 +15,9 @@ CLEAVE_JSON(OutputError, name, relative_l2, relative_max, tolerance, fault)
 CLEAVE_JSON(Verification, status, reason, runs, outputs)
 CLEAVE_JSON(ModelSize, operators, file_bytes, opset)
 CLEAVE_JSON(Explanation, rule, node, reason)
-CLEAVE_JSON(CompileReport, output, before, after, rewrites, fused, verification, explanations, graphs, warnings,
-            seconds)
+CLEAVE_JSON(KeptInFp32, node, reason)
+CLEAVE_JSON(CompileReport, output, before, after, rewrites, fused, kept_fp32, verification, explanations, graphs,
+            warnings, seconds)
 CLEAVE_JSON(TensorInfo, name, type)
 CLEAVE_JSON(ModelInfo, model, producer, size, inputs, outputs, parameters, flops, flops_are_complete, free_dims)
 CLEAVE_JSON(OperatorTime, name, count, milliseconds)
@@ -37,6 +38,7 @@ std::string dump(const nlohmann::json& json) {
 }  // namespace
 
 std::string as_json(const CompileReport& report) { return dump(report); }
+std::string as_json(const std::vector<CompileReport>& reports) { return dump({{"models", reports}}); }
 std::string as_json(const Verification& verification) { return dump(verification); }
 std::string as_json(const BenchReport& report) { return dump(report); }
 std::string as_json(const std::vector<ModelInfo>& models) { return dump({{"models", models}}); }

@@ -34,17 +34,21 @@ auto with_progress(Arguments& arguments, const Work& work) {
 }
 
 ExitStatus compile_command(Arguments& arguments) {
-  const CompileReport report =
-      with_progress(arguments, [&] { return compile(arguments.models[0], arguments.compile); });
-  for (const std::string& warning : report.warnings) tell("warning: " + warning);
-  if (arguments.json || !arguments.quiet) {
-    show(arguments, report);
-    return kDone;
+  const std::string& model = arguments.models[0];
+  const bool is_folder = is_pipeline(model);
+  const std::vector<CompileReport> reports = with_progress(arguments, [&] {
+    return is_folder ? compile_pipeline(model, arguments.compile) : std::vector{compile(model, arguments.compile)};
+  });
+  const bool shows_all = arguments.json || !arguments.quiet;
+  for (const CompileReport& report : reports) {
+    for (const std::string& warning : report.warnings) tell("warning: " + warning);
+    if (shows_all) continue;
+    print(requested_details(report));
+    if (report.verification.status == Verification::Status::kInconclusive) {
+      tell("warning: verification was inconclusive: " + report.verification.reason);
+    }
   }
-  print(requested_details(report));
-  if (report.verification.status == Verification::Status::kInconclusive) {
-    tell("warning: verification was inconclusive: " + report.verification.reason);
-  }
+  if (shows_all) is_folder ? show(arguments, reports) : show(arguments, reports.front());
   return kDone;
 }
 

@@ -11,6 +11,7 @@
 namespace cleave::cli {
 
 std::string as_text(const CompileReport& report);
+std::string as_text(const std::vector<CompileReport>& reports);
 std::string as_text(const Verification& verification);
 std::string as_text(const BenchReport& report);
 std::string as_text(const std::vector<ModelInfo>& models);
@@ -21,6 +22,7 @@ std::string as_text(const SystemInfo& info);
 std::string requested_details(const CompileReport& report);
 
 std::string as_json(const CompileReport& report);
+std::string as_json(const std::vector<CompileReport>& reports);
 std::string as_json(const Verification& verification);
 std::string as_json(const BenchReport& report);
 std::string as_json(const std::vector<ModelInfo>& models);

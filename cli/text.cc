@@ -77,6 +77,19 @@ std::string verdict_line(const Verification& verification) {
                      verification.reason);
 }
 
+// A line for each reason, with the first node that has it.
+std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
+  std::string text;
+  std::set<std::string> told;
+  for (const auto& [node, reason] : kept) {
+    if (!told.insert(reason).second) continue;
+    const auto others = std::ranges::count(kept, reason, &KeptInFp32::reason) - 1;
+    text +=
+        fmt::format("in fp32 because {}: {}{}\n", reason, node, others > 0 ? fmt::format(" and {} more", others) : "");
+  }
+  return text;
+}
+
 std::string kernel_advice() {
   return fmt::format(
       "\nFor this speed in your own program, add one line before you create the ONNX Runtime session:\n"
@@ -126,7 +139,7 @@ std::string requested_details(const CompileReport& report) {
   return report.explanations.empty() ? text : text + "\n";
 }
 
-std::string as_text(const CompileReport& report) {
+static std::string summary_of(const CompileReport& report) {
   std::vector<Row> rows{{"", "before", "after"}};
   add_operator_rows(rows, {report.before.operators, report.after.operators}, kMostOperatorRows);
   rows.push_back({"size", bytes_text(report.before.file_bytes), bytes_text(report.after.file_bytes)});
@@ -136,8 +149,18 @@ std::string as_text(const CompileReport& report) {
   if (const Counts fusions = fusions_in(report.rewrites); !fusions.empty())
     text += "fused: " + counted_list(fusions) + "\n";
   if (!report.fused.empty()) text += "on cleave's kernels: " + counted_list(report.fused) + "\n";
-  text += fmt::format("{}\nwrote {} in {:.1f} s\n", verdict_line(report.verification), report.output, report.seconds);
-  return report.fused.empty() ? text : text + kernel_advice();
+  text += kept_fp32_lines(report.kept_fp32);
+  return text +
+         fmt::format("{}\nwrote {} in {:.1f} s\n", verdict_line(report.verification), report.output, report.seconds);
+}
+
+std::string as_text(const CompileReport& report) { return as_text(std::vector{report}); }
+
+std::string as_text(const std::vector<CompileReport>& reports) {
+  std::string text;
+  for (const CompileReport& report : reports) text += (text.empty() ? "" : "\n") + summary_of(report);
+  const auto needs_kernels = [](const CompileReport& report) { return !report.fused.empty(); };
+  return std::ranges::any_of(reports, needs_kernels) ? text + kernel_advice() : text;
 }
 
 std::string as_text(const Verification& verification) {

@@ -43,6 +43,8 @@ struct Edits {
   std::vector<std::string> mean;
   std::vector<std::string> scale;
   bool reverse_channels = false;
+  // Every float32 input and output becomes float16.
+  bool fp16_io = false;
 
   bool operator==(const Edits&) const = default;
 };
@@ -113,6 +115,11 @@ struct Explanation {
   std::string reason;
 };
 
+struct KeptInFp32 {
+  std::string node;
+  std::string reason;
+};
+
 struct CompileReport {
   std::string output;
   ModelSize before;
@@ -121,6 +128,8 @@ struct CompileReport {
   std::map<std::string, int64_t> rewrites;
   // The `ai.cleave` operators in the result, which the kernel library speeds up.
   std::map<std::string, int64_t> fused;
+  // With Precision::kFp16, the nodes that stay as they were.
+  std::vector<KeptInFp32> kept_fp32;
   Verification verification;
   std::vector<Explanation> explanations;
   // Stage and graph text, for `print_after`.
@@ -131,6 +140,12 @@ struct CompileReport {
 
 // Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source.
 CLEAVE_API CompileReport compile(const std::string& model, const CompileOptions& options = {});
+
+// Whether it is the folder of a diffusers pipeline.
+CLEAVE_API bool is_pipeline(const std::string& path);
+// Compiles each .onnx file of one into the new folder `options.output`, and copies the other files. `data` and `expect`
+// are folders here, with files such as unet.npz.
+CLEAVE_API std::vector<CompileReport> compile_pipeline(const std::string& folder, const CompileOptions& options = {});
 
 struct RuleInfo {
   std::string name;

@@ -14,6 +14,8 @@ namespace cleave {
 
 struct RunOptions {
   SourceOptions source;
+  // "cpu", "cuda" or "cuda:N". `compare` runs its reference on the CPU all the same.
+  std::string device = "cpu";
   // An .npz file of inputs. Without it, `compare` and `bench` make some up.
   std::string data;
   // Sizes for the named dimensions of made-up inputs.

@@ -105,6 +105,7 @@ class Bench {
     timing.load_seconds = seconds_for([&] { session.emplace(source.open(options)); });
     warm_up(*session, source.model().graph());
 
+    const std::function<void()> run = session->bind(feed());
     std::vector<double> times;
     double total = 0;
     double announced = -1;
@@ -114,7 +115,7 @@ class Bench {
         announce("timing", source, share);
         announced = share;
       }
-      total += times.emplace_back(seconds_for([&] { session->run_values(feed()); }));
+      total += times.emplace_back(seconds_for(run));
     }
     std::ranges::sort(times);
     timing.runs = static_cast<int>(times.size());

@@ -65,6 +65,7 @@ Checker::Checker(Source& source, const CompileOptions& options)
   // The result may be slower than the source without its kernels, and the machine may have become busy.
   constexpr double kSlowdownAllowed = 10;
   session_.seconds_per_run *= kSlowdownAllowed;
+  if (options.precision != Precision::kFp32) judge_.allow_for_16_bits();
 }
 
 Verification Checker::check(const std::string& path, bool uses_kernels) {
@@ -73,6 +74,9 @@ Verification Checker::check(const std::string& path, bool uses_kernels) {
   const auto opener = [&](bool kernels) -> Judge::Open {
     SessionOptions session = session_;
     session.kernels = kernels;
+    if (options_.target == Target::kCuda || options_.precision == Precision::kFp16) {
+      return [path, session] { return Source(path).open_as_on_a_gpu(session); };
+    }
     return [path, session] { return RuntimeSession::open_file(path, session); };
   };
   if (options_.progress) options_.progress("running the result", -1);
@@ -95,6 +99,11 @@ Verification Checker::check(const std::string& path, bool uses_kernels) {
         "The reference was cleave's own plain translation from {}, and that translation is unchecked. "
         "To check it, give the framework's results with --data and --expect.",
         source_.framework());
+  }
+  if (verdict.status == Status::kVerified && options_.target == Target::kCuda) {
+    verdict.reason += verdict.reason.empty() ? "" : "\n";
+    verdict.reason +=
+        "The GPU's operators were simulated on the CPU. To check on a GPU, use `cleave compare --device cuda`.";
   }
   return verdict;
 }
@@ -126,14 +135,23 @@ Verification Checker::check_expected_outputs(const Judge::Open& open, const Veri
   return judge.check(open);
 }
 
-int64_t first_bad_patch(int64_t patch_count, const std::function<bool(int64_t)>& is_right) {
-  int64_t right = -1;
-  int64_t wrong = patch_count;
-  while (wrong - right > 1) {
-    const int64_t middle = right + (wrong - right) / 2;
-    (is_right(middle) ? right : wrong) = middle;
+void measure_ranges(RangeMeter& meter, const Source& source, const CompileOptions& options) {
+  const ReferenceOptions inputs = reference_options(source, options);
+  const Reference runs =
+      record_reference([&](const Feed& feed) { return meter.run(feed); }, source.model().graph(), inputs);
+  if (runs.trials.empty()) fail("cannot measure the ranges for fp16: {}", runs.obstacle);
+}
+
+void check_against_runtime_schemas(Model& model) {
+  Graph& graph = model.graph();
+  for (Value* weight : constants_of(graph)) {
+    if (weight->constant()->is_small()) continue;
+    Graph::replace_uses(*weight, *graph.add_input({format("cleave.weight.{}", graph.inputs().size())}, weight->type()));
   }
-  return wrong;
+  const std::string fault = RuntimeSession::fault_in_graph(onnx_format::write_bytes(model));
+  // A source's own unknown operators are no fault of ours.
+  if (!fault.empty() && fault.find("is not a registered function/op") == std::string::npos)
+    bug("ONNX Runtime refuses the graph: {}", fault);
 }
 
 }  // namespace cleave

@@ -1,9 +1,10 @@
-// Holds compiled files against their source, and finds the rewrite that broke one.
+// Holds compiled files against their source.
 #pragma once
 
 #include <functional>
 
 #include "compiler/source.h"
+#include "passes/fp16/ranges.h"
 #include "verify/judge.h"
 
 namespace cleave {
@@ -28,8 +29,11 @@ class Checker {
   Judge judge_;
 };
 
-// The number of the first patch after which `is_right` fails, given that it fails after all `patch_count`.
-// 0 if it fails with none.
-int64_t first_bad_patch(int64_t patch_count, const std::function<bool(int64_t patch_limit)>& is_right);
+// Runs the meter on the inputs that verification uses. Throws Error if the model takes none of them.
+void measure_ranges(RangeMeter& meter, const Source& source, const CompileOptions& options);
+
+// For a model with operators that only a GPU runs: throws InternalError unless ONNX Runtime accepts its nodes, types
+// and shapes. It takes the model's weights away.
+void check_against_runtime_schemas(Model& model);
 
 }  // namespace cleave

@@ -7,6 +7,7 @@
 
 #include "base/regex.h"
 #include "base/strings.h"
+#include "compiler/blame.h"
 #include "compiler/checking.h"
 #include "compiler/compilation.h"
 #include "compiler/explainer.h"
@@ -23,6 +24,10 @@ using Status = Verification::Status;
 
 constexpr int kOldestWritableOpset = 7;
 
+bool measures_ranges(const CompileOptions& options) {
+  return options.precision == Precision::kFp16 && (options.target == Target::kOnnx || options.target == Target::kCuda);
+}
+
 void check_options(const CompileOptions& options, const Rules& rules) {
   std::vector<std::string> names;
   for (const Rule& rule : rules) names.emplace_back(rule.name);
@@ -38,7 +43,14 @@ void check_options(const CompileOptions& options, const Rules& rules) {
     fail_usage("the opset must be from {} to {}", kOldestWritableOpset, onnx_format::kNewestOpset);
   }
   if (!options.expect.empty() && options.data.empty()) fail_usage("--expect needs the inputs too, as --data");
-  if (!options.verify && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");
+  if (options.precision == Precision::kFast && options.target != Target::kCpu)
+    fail_usage("--precision fast is for the target cpu; others take fp16");
+  if (options.precision == Precision::kFp16 && options.target == Target::kCpu)
+    fail_usage("--precision fp16 is for other targets, such as cuda and onnx; cpu takes fast");
+  if (options.precision == Precision::kFp32 && !options.keep_fp32.empty())
+    fail_usage("--keep-fp32 needs a lower --precision");
+  const bool has_use_for_data = options.verify || (measures_ranges(options) && options.expect.empty());
+  if (!has_use_for_data && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");
   if (options.threads < 0) fail_usage("the number of threads is negative");
 }
 
@@ -58,12 +70,12 @@ void refuse_to_damage_source(const Source& source, const std::string& output) {
   }
 }
 
-std::map<std::string, int64_t> kernel_operators(const Model& model) {
-  std::map<std::string, int64_t> counts;
-  for_each_node(model.graph(), [&](const Node& node) {
-    if (node.op().domain == kCleaveDomain) ++counts[std::string(node.op().name)];
-  });
-  return counts;
+std::function<bool(const Node&)> matches_any(const std::vector<std::string>& patterns) {
+  if (patterns.empty()) return nullptr;
+  return [matches = any_pattern_occurs(patterns)](const Node& node) {
+    if (node.name().empty()) return matches(node.output()->label());
+    return std::ranges::any_of(node.origins(), [&](const auto& origin) { return matches(origin->name); });
+  };
 }
 
 class Compilation {
@@ -74,7 +86,7 @@ class Compilation {
   CompileReport run() {
     const Rules rules = all_rules(registry_);
     check_options(options_, rules);
-    pipeline_options_ = {.target = options_.target, .opset = options_.opset, .rewrite = rewrite_options()};
+    pipeline_options_ = pipeline_options();
     report_.output = output_path(path_, options_);
 
     announce("reading");
@@ -101,14 +113,16 @@ class Compilation {
     report_.graphs.emplace_back(stage, print_graph(model.graph()));
   }
 
-  RewriteOptions rewrite_options() const {
-    RewriteOptions rewrite{.disabled = {options_.disable.begin(), options_.disable.end()}};
-    if (options_.keep.empty()) return rewrite;
-    rewrite.is_kept = [matches = any_pattern_occurs(options_.keep)](const Node& node) {
-      if (node.name().empty()) return matches(node.output()->label());
-      return std::ranges::any_of(node.origins(), [&](const auto& origin) { return matches(origin->name); });
-    };
-    return rewrite;
+  PipelineOptions pipeline_options() {
+    std::vector<std::string> exempt = options_.keep_fp32;
+    exempt.insert(exempt.end(), options_.keep.begin(), options_.keep.end());
+    return {.target = options_.target,
+            .precision = options_.precision,
+            .opset = options_.opset,
+            .rewrite = {.disabled = {options_.disable.begin(), options_.disable.end()},
+                        .is_kept = matches_any(options_.keep)},
+            .keeps_fp32 = matches_any(exempt),
+            .measure = [this](RangeMeter& meter) { measure_ranges(meter, source_.value(), options_); }};
   }
 
   void optimise_into(const std::string& path, const Rules& rules) {
@@ -125,6 +139,9 @@ class Compilation {
     patch_count_ = result.patch_count;
     report_.rewrites = result.fired;
     report_.warnings = result.warnings;
+    report_.kept_fp32 = result.kept_fp32;
+    if (measures_ranges(options_) && options_.data.empty())
+      report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");
     report_.explanations = explainer.explanations();
     report_.fused = kernel_operators(*model);
 
@@ -135,50 +152,20 @@ class Compilation {
     } catch (const Error& error) {
       bug("the written model cannot be read back: {}", error.what());
     }
+    if (options_.verify && options_.target == Target::kCuda) check_against_runtime_schemas(*model);
   }
 
   void verify(const std::string& path) {
     Checker checker(*source_, options_);
     report_.verification = checker.check(path, !report_.fused.empty());
     if (report_.verification.status != Status::kDiffers) return;
+    const auto replay = [&](Model& model, const PipelineOptions& options) {
+      return pipeline_(model, registry_, options);
+    };
+    const std::string cause =
+        blame({*source_, options_, pipeline_options_, patch_count_, replay, checker, folder_of(path)});
     throw MismatchError(format("the result differs from the source, so nothing was written\n  {}\n  {}",
-                               report_.verification.reason, blame(checker, folder_of(path))));
-  }
-
-  // Compiles with only the first patches, and returns the model.
-  std::unique_ptr<Model> replay(int64_t patch_limit, std::function<void(const RewriteEvent&)> observe = nullptr) {
-    std::unique_ptr<Model> model = source_->fresh_model();
-    PipelineOptions options = pipeline_options_;
-    options.rewrite.patch_limit = patch_limit;
-    options.rewrite.observe = std::move(observe);
-    pipeline_(*model, registry_, options);
-    return model;
-  }
-
-  std::string blame(Checker& checker, const std::string& folder) {
-    const int64_t guilty = first_bad_patch(patch_count_, [&](int64_t limit) {
-      announce(format("looking for the faulty rewrite: trying the first {} of {}", limit, patch_count_));
-      const TemporaryFolder scratch(folder);
-      try {
-        const std::unique_ptr<Model> model = replay(limit);
-        onnx_format::write_file(*model, scratch.file("prefix.onnx"));
-        return checker.check(scratch.file("prefix.onnx"), !kernel_operators(*model).empty()).status != Status::kDiffers;
-      } catch (const Error&) {
-        return true;  // So few rewrites cannot reach the opset asked for, which shows no fault.
-      }
-    });
-    if (guilty == 0) {
-      return options_.expect.empty() ? "It differs without any rewrite too: the fault is in reading or writing it."
-                                     : "It differs without any rewrite too: check that --expect belongs to --data.";
-    }
-    std::string verdict;
-    replay(guilty, [&](const RewriteEvent& event) {
-      if (event.patch_number != guilty || !verdict.empty()) return;
-      verdict =
-          format("The first faulty rewrite is {0}, at {1}.\n  Compile with --disable {0}, and please report this.",
-                 event.rule.name, event.root.describe());
-    });
-    return verdict;
+                               report_.verification.reason, cause));
   }
 
   const Pipeline& pipeline_;

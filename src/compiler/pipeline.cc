@@ -4,12 +4,14 @@
 #include "ir/verifier.h"
 #include "passes/duplicate_weights.h"
 #include "passes/folding.h"
+#include "passes/fp16/fp16.h"
 #include "passes/nonempty_sizes.h"
 #include "passes/shape_arithmetic.h"
 #include "rules/attention/attention.h"
 #include "rules/canonical/canonical.h"
 #include "rules/fuse/fuse.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cuda/cuda.h"
 #include "targets/onnx/lowering.h"
 
 namespace cleave {
@@ -31,7 +33,8 @@ void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& 
     result.warnings.push_back(
         format("opset {} is newer than cleave knows, so its operators pass through", model.opset));
   }
-  const int oldest = options.target == Target::kCpu ? kOldestCpuOpset : 0;
+  int oldest = options.target == Target::kCpu ? kOldestCpuOpset : 0;
+  if (options.target == Target::kCuda) oldest = kOldestCudaOpset;
   const int wanted = options.opset.value_or(std::max(model.opset, oldest));
   if (wanted == model.opset) return;
   const std::string obstacle = obstacle_to_opset(model, wanted);
@@ -56,6 +59,13 @@ bool fuse_attention_layers(Rewriter& rewriter, const Rules& cleanup, Target targ
     changed |= rewriter.run(concatenate({cleanup, eager_transpose_rules()}));
   }
   return changed;
+}
+
+void record_precision(Model& model, Precision precision) {
+  if (precision == Precision::kFp32) return;
+  auto& properties = model.metadata.properties;
+  std::erase_if(properties, [](const auto& property) { return property.first == kPrecisionProperty; });
+  properties.emplace_back(kPrecisionProperty, precision == Precision::kFast ? "fast" : "fp16");
 }
 
 }  // namespace
@@ -86,7 +96,15 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   }
   finish("fuse");
 
-  if (!is_plain) lower_to_cpu(rewriter, cleanup);
+  if (options.precision == Precision::kFp16) {
+    // What will be spelled out anyway is measured in that form.
+    if (is_plain) decompose_unwritable_nodes(rewriter);
+    result.kept_fp32 = convert_to_fp16(rewriter, executor, {options.measure, options.keeps_fp32});
+  }
+  if (options.target == Target::kCpu) lower_to_cpu(rewriter, cleanup);
+  if (options.target == Target::kCuda) lower_to_cuda(rewriter, cleanup);
+  if (options.precision == Precision::kFast) rewriter.run(int16_rules(options.keeps_fp32), Legality::kDecomposable);
+  record_precision(model, options.precision);
   decompose_unwritable_nodes(rewriter);
   rewriter.run(cleanup);
   if (is_plain) rewriter.run(finishing_rules());
@@ -95,6 +113,14 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   result.fired = rewriter.fired();
   result.patch_count = rewriter.patch_count();
   return result;
+}
+
+std::map<std::string, int64_t> kernel_operators(const Model& model) {
+  std::map<std::string, int64_t> counts;
+  for_each_node(model.graph(), [&](const Node& node) {
+    if (node.op().domain == kCleaveDomain) ++counts[std::string(node.op().name)];
+  });
+  return counts;
 }
 
 Rules all_rules(Executor& executor) {
@@ -108,6 +134,8 @@ Rules all_rules(Executor& executor) {
                       late_rules(),
                       plain_rules(),
                       cpu_rules(),
+                      cuda_rules(),
+                      fp16_rules(),
                       finishing_rules()});
 }
 

@@ -46,7 +46,7 @@ Sizes sizes_fixed_by(const Graph& fixed, const Graph& free) {
 
 SessionOptions session_for(const Source& source, const RunOptions& options) {
   if (options.threads < 0) fail_usage("the number of threads is negative");
-  return {.kernels = options.kernels && source.uses_kernels(), .threads = options.threads};
+  return {.device = options.device, .kernels = options.kernels && source.uses_kernels(), .threads = options.threads};
 }
 
 void check_dims(const Source& source, const RunOptions& options) {
@@ -109,12 +109,19 @@ Verification compare(const std::string& reference, const std::string& candidate,
       .synthesise = options.data.empty(), .fixed_sizes = options.dims, .progress = options.progress};
   inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
   if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
-  Judge judge = judge_for(first, literal(first), inputs);
+  SessionOptions on_the_cpu = literal(first);
+  on_the_cpu.device = "cpu";
+  Judge judge = judge_for(first, on_the_cpu, inputs);
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
   if (literal(first).kernels || literal(second).kernels) judge.set_rounding_steps(kKernelRoundingSteps);
+  if (first.lower_precision() != second.lower_precision()) judge.allow_for_16_bits();
   if (tolerance) judge.set_tolerance(*tolerance);
   if (options.progress) options.progress("running " + candidate, -1);
-  return judge.check([&] { return second.open(literal(second)); });
+  const bool simulates = second.lower_precision() == "fp16" && options.device == "cpu";
+  // Opened here, so that a missing device is an error of its own and no mismatch.
+  if (options.device != "cpu") second.open(literal(second));
+  return judge.check(
+      [&] { return simulates ? second.open_as_on_a_gpu(literal(second)) : second.open(literal(second)); });
 }
 
 }  // namespace cleave

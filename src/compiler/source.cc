@@ -2,7 +2,11 @@
 
 #include <filesystem>
 
+#include "compiler/pipeline.h"
 #include "compiler/readers.h"
+#include "passes/folding.h"
+#include "passes/fp16/fp16.h"
+#include "runtime/registry.h"
 #include "targets/onnx/lowering.h"
 #include "verify/sensitivity.h"
 
@@ -28,7 +32,10 @@ RuntimeSession Source::open(const SessionOptions& options) {
   if (!framework().empty() || edits_ != Edits{}) return open_rewritten(*fresh_model(), options);
   try {
     return RuntimeSession::open_file(path_, options);
+  } catch (const UsageError&) {
+    throw;
   } catch (const Error& refusal) {
+    if (options.device != "cpu") throw;
     // It refuses some harmless things, such as two nodes with one name, and has no CPU kernel for some fused operators.
     refusal_ = refusal.what();
     try {
@@ -37,6 +44,23 @@ RuntimeSession Source::open(const SessionOptions& options) {
       fail("ONNX Runtime cannot load {}: {}", path_, refusal.what());
     }
   }
+}
+
+std::string Source::lower_precision() const {
+  for (const auto& [key, value] : model().metadata.properties) {
+    if (key == kPrecisionProperty) return value;
+  }
+  return "";
+}
+
+RuntimeSession Source::open_as_on_a_gpu(const SessionOptions& options) {
+  const std::unique_ptr<Model> model = fresh_model();
+  OperatorRegistry registry;
+  Rewriter rewriter(*model, {});
+  // Weights that were transposed while running would all be in memory at once.
+  rewriter.run(folding_rules(registry));
+  round_after_each_fp16_node(rewriter);
+  return open_rewritten(*model, options);
 }
 
 RuntimeSession Source::open_perturbed(const SessionOptions& options, double relative) {

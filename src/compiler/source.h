@@ -21,6 +21,8 @@ class Source {
   const std::vector<std::string>& files() const { return read_.files; }
   // Empty for ONNX.
   const std::string& framework() const { return read_.framework; }
+  // What --precision it was compiled with, unless that was fp32.
+  std::string lower_precision() const;
   bool uses_kernels() const { return model().domains.contains(std::string(kCleaveDomain)); }
 
   std::unique_ptr<Model> fresh_model() const;
@@ -29,6 +31,8 @@ class Source {
   RuntimeSession open(const SessionOptions& options);
   // Why ONNX Runtime refused the file itself at the last `open`; empty if it did not.
   const std::string& refusal() const { return refusal_; }
+  // Our rewriting of it, in which each fp16 node rounds its results.
+  RuntimeSession open_as_on_a_gpu(const SessionOptions& options);
   // Our rewriting of it, with the weights perturbed by up to this share.
   RuntimeSession open_perturbed(const SessionOptions& options, double relative);
 

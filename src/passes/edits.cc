@@ -130,6 +130,20 @@ void change_input_type(Graph& graph, Value& input, DType dtype) {
   insert_after_input(input, [&](Builder& builder) { return builder.add(op::Cast, {&input}, {{"to", inner}}); });
 }
 
+void use_fp16_at_the_edges(Graph& graph) {
+  for (size_t i = 0; i < graph.inputs().size(); ++i) {
+    Value& input = *graph.inputs()[i];
+    if (input.dtype() == DType::kF32 && !graph.input_ports()[i].default_value)
+      change_input_type(graph, input, DType::kF16);
+  }
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    Value* output = graph.outputs()[i];
+    if (output->dtype() != DType::kF32) continue;
+    Graph::set_input(graph.return_node(), i, GraphBuilder(graph).add(op::Cast, {output}, {{"to", DType::kF16}}));
+    graph.output_port(i).declaration.clear();
+  }
+}
+
 }  // namespace
 
 void apply_edits(Model& model, const Edits& edits) {
@@ -160,6 +174,7 @@ void apply_edits(Model& model, const Edits& edits) {
 
   add_preprocessing(graph, edits);
   for (const auto& [input, dtype] : named_inputs) change_input_type(graph, *input, dtype.value_or(input->dtype()));
+  if (edits.fp16_io) use_fp16_at_the_edges(graph);
   graph.remove_dead_nodes();
   try {
     graph.infer_afresh();

@@ -4,6 +4,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <future>
 
@@ -51,6 +52,29 @@ auto translating_errors(const Action& action) {
   }
 }
 
+// Empty for the CPU.
+std::optional<int> cuda_index(const std::string& device) {
+  if (device == "cpu") return std::nullopt;
+  if (device == "cuda") return 0;
+  constexpr std::string_view kPrefix = "cuda:";
+  int index = -1;
+  const char* end = device.data() + device.size();
+  if (!device.starts_with(kPrefix) || std::from_chars(device.data() + kPrefix.size(), end, index).ptr != end ||
+      index < 0)
+    fail_usage("the device is \"{}\", expected cpu, cuda or cuda:N", device);
+  return index;
+}
+
+void use_cuda(Ort::SessionOptions& options, int index) {
+  if (std::ranges::count(Ort::GetAvailableProviders(), "CUDAExecutionProvider") == 0) {
+    fail("this ONNX Runtime ({}) has no CUDA provider; install onnxruntime-gpu, or set CLEAVE_ORT_LIB to its library",
+         onnxruntime_library_path());
+  }
+  Ort::CUDAProviderOptions cuda;
+  cuda.Update({{"device_id", std::to_string(index)}});
+  options.AppendExecutionProvider_CUDA_V2(*cuda);
+}
+
 Ort::SessionOptions to_ort(const SessionOptions& options) {
   Ort::SessionOptions result;
   result.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
@@ -61,6 +85,7 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
     result.DisableCpuMemArena();
     result.DisableMemPattern();
   }
+  if (const auto index = cuda_index(options.device)) use_cuda(result, *index);
   if (options.kernels) result.RegisterCustomOpsLibrary(kernel_library_path().c_str());
   if (!options.profile_prefix.empty()) result.EnableProfiling(options.profile_prefix.c_str());
   return result;
@@ -122,11 +147,15 @@ std::vector<Ort::Value> within_limit(double seconds, Ort::RunOptions& options, c
 
 struct RuntimeSession::State {
   State(Ort::Session opened, const SessionOptions& options)
-      : session(std::move(opened)), output_names(session.GetOutputNames()), seconds_per_run(options.seconds_per_run) {}
+      : session(std::move(opened)),
+        output_names(session.GetOutputNames()),
+        seconds_per_run(options.seconds_per_run),
+        gpu(cuda_index(options.device)) {}
 
   Ort::Session session;
   std::vector<std::string> output_names;
   double seconds_per_run;
+  std::optional<int> gpu;
 };
 
 RuntimeSession::RuntimeSession(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -144,6 +173,18 @@ RuntimeSession RuntimeSession::open_bytes(std::string_view model, const SessionO
     Ort::Session session(runtime().env, model.data(), model.size(), to_ort(options));
     return RuntimeSession(std::make_unique<State>(std::move(session), options));
   });
+}
+
+std::string RuntimeSession::fault_in_graph(std::string_view model) {
+  Ort::Env& environment = runtime().env;
+  Ort::SessionOptions options = to_ort(literal_session());
+  options.AddConfigEntry("session.strict_shape_type_inference", "1");
+  try {
+    const Ort::Session session(environment, model.data(), model.size(), options);
+    return "";
+  } catch (const Ort::Exception& error) {
+    return error.GetOrtErrorCode() == ORT_NOT_IMPLEMENTED ? "" : error.what();
+  }
 }
 
 const std::vector<std::string>& RuntimeSession::output_names() const { return state_->output_names; }
@@ -178,6 +219,31 @@ std::vector<Tensor> RuntimeSession::run(const Feed& feed) const {
     tensors.push_back(output.front());
   }
   return tensors;
+}
+
+std::function<void()> RuntimeSession::bind(const Feed& feed) const {
+  struct Bound {
+    std::vector<Bytes> storage;
+    Ort::IoBinding binding;
+  };
+  const auto bound = translating_errors([&] {
+    auto made = std::make_shared<Bound>(Bound{std::vector<Bytes>(feed.size()), Ort::IoBinding(state_->session)});
+    auto storage = made->storage.begin();
+    for (const auto& [name, tensor] : feed) made->binding.BindInput(name.c_str(), to_ort(tensor, *storage++));
+    made->binding.SynchronizeInputs();
+    return made;
+  });
+  return [state = state_.get(), bound] {
+    translating_errors([&] {
+      const Ort::MemoryInfo place(state->gpu ? "Cuda" : "Cpu", OrtDeviceAllocator, state->gpu.value_or(0),
+                                  OrtMemTypeDefault);
+      // Anew for each run, since an output's shape may depend on chance.
+      bound->binding.ClearBoundOutputs();
+      for (const std::string& name : state->output_names) bound->binding.BindOutput(name.c_str(), place);
+      state->session.Run(Ort::RunOptions(), bound->binding);
+      bound->binding.SynchronizeOutputs();
+    });
+  };
 }
 
 std::string RuntimeSession::finish_profile() {

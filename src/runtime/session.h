@@ -1,6 +1,7 @@
 // A model loaded into ONNX Runtime. This header is free of ONNX Runtime's own.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,6 +20,8 @@ class TimeoutError : public Error {
 };
 
 struct SessionOptions {
+  // "cpu", "cuda" or "cuda:N".
+  std::string device = "cpu";
   // ONNX Runtime's own graph optimiser.
   bool optimise = true;
   // Registers our kernel library.
@@ -41,6 +44,8 @@ class RuntimeSession {
   // These, and `run`, throw Error with ONNX Runtime's message.
   static RuntimeSession open_file(const std::string& path, const SessionOptions& options);
   static RuntimeSession open_bytes(std::string_view model, const SessionOptions& options);
+  // Why the model's nodes, types or shapes are refused; empty if they are not. A missing kernel is no fault.
+  static std::string fault_in_graph(std::string_view model);
   RuntimeSession(RuntimeSession&&) noexcept;
   ~RuntimeSession();
 
@@ -49,6 +54,9 @@ class RuntimeSession {
   std::vector<std::vector<Tensor>> run_values(const Feed& feed) const;
   // For models whose outputs are all tensors.
   std::vector<Tensor> run(const Feed& feed) const;
+  // For timing: copies the inputs to the device once. Each call runs the model to its end, and leaves the outputs
+  // there.
+  std::function<void()> bind(const Feed& feed) const;
   // Returns the path of the JSON trace.
   std::string finish_profile();
 

@@ -202,10 +202,48 @@ bool is_finite(const Tensor& tensor) {
   });
 }
 
+namespace {
+
+// Rounds to the nearest, ties to even.
+uint16_t half_bits_of(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const float magnitude = std::abs(value);
+  const uint32_t sign = bits >> 16U & 0x8000U;
+  if (!(magnitude < 65520)) return sign | (std::isnan(value) ? 0x7E00U : 0x7C00U);
+  // Adding 2^13 times the exponent's power rounds to fp16's spacing, and leaves the significand in the low bits.
+  const uint32_t exponent = std::max(bits >> 23U & 0xFFU, 113U);
+  const uint32_t rounder = (exponent + 13) << 23U;
+  const uint32_t significand = std::bit_cast<uint32_t>(magnitude + std::bit_cast<float>(rounder)) - rounder;
+  return sign | (((exponent - 113) << 10U) + significand);
+}
+
+// Whole models go between these two types. False for any others.
+bool convert_common_floats(const Tensor& source, DType type, std::byte* out) {
+  const bool narrows = source.dtype() == DType::kF32 && type == DType::kF16;
+  if (!narrows && !(source.dtype() == DType::kF16 && type == DType::kF32)) return false;
+  const Bytes bytes = source.bytes();
+  if (narrows) {
+    for (int64_t i = 0; i < source.count(); ++i)
+      store_element(out, i, half_bits_of(load_element<float>(bytes.data(), i)));
+    return true;
+  }
+  static const std::vector<float> widened = [] {
+    std::vector<float> table(1U << 16U);
+    for (size_t bits = 0; bits < table.size(); ++bits)
+      table[bits] = static_cast<float>(static_cast<double>(std::bit_cast<Half>(static_cast<uint16_t>(bits))));
+    return table;
+  }();
+  for (int64_t i = 0; i < source.count(); ++i) store_element(out, i, widened[load_element<uint16_t>(bytes.data(), i)]);
+  return true;
+}
+
+}  // namespace
+
 Tensor converted(const Tensor& tensor, DType type) {
   require_float(type);
   if (tensor.dtype() == type) return tensor;
   return Tensor::recipe("convert", type, tensor.shape(), {tensor}, [type](auto sources, auto out) {
+    if (convert_common_floats(sources[0], type, out.data())) return;
     // In pieces, since a whole weight as doubles would be the largest thing in memory.
     constexpr int64_t kPiece = 1 << 16;
     const Tensor& source = sources[0];

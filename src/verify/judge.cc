@@ -13,6 +13,8 @@ using Status = Verification::Status;
 
 // What rounding adds up to over many layers, in steps. These are tried only to see whether a jump lies that near.
 constexpr std::array<double, 2> kJumpSteps{16, 128};
+// The same in 16 bits, where that many steps come to 1 and 8 times the spacing of fp16.
+constexpr double kNarrowedStep = 0x1p-14;
 // One perturbation is one sample of the noise, so an error up to this many times as large is still put down to it.
 constexpr double kNoiseMargin = 16;
 // A model that needs a wider tolerance than this is too sensitive for agreement to show anything.
@@ -108,6 +110,7 @@ void Judge::weigh(const Difference& difference, size_t trial, size_t output, Ver
     return;
   }
   const auto jumps_as_far = [&](double steps) {
+    if (numerics_.is_narrowed) steps *= kNarrowedStep / numerics_.epsilon;
     const Difference& moved = noise(steps)[trial][output];
     const bool is_a_jump = moved.error() > kNoiseMargin * steps * numerics_.epsilon;
     return is_a_jump && is_explained_by(difference, moved);

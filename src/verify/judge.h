@@ -22,6 +22,7 @@ class Judge {
   // Replaces the tolerance that follows from the precision, and turns off the allowance for sensitivity.
   void set_tolerance(double tolerance) { fixed_tolerance_ = tolerance; }
   void set_rounding_steps(double steps) { numerics_.rounding_steps = steps; }
+  void allow_for_16_bits() { numerics_.is_narrowed = true; }
   const Reference& reference() const { return reference_; }
 
   // Runs the first `most_trials` trials. Outputs are paired by name. A candidate that fails to load or run differs.

@@ -44,11 +44,10 @@ bool is_all_finite(const Trial& trial) {
 
 class Recorder {
  public:
-  Recorder(const RuntimeSession& session, const Graph& graph, const ReferenceOptions& options)
-      : session_(session), graph_(graph), options_(options) {}
+  Recorder(const RunModel& run, const Graph& graph, const ReferenceOptions& options)
+      : run_(run), graph_(graph), options_(options) {}
 
   Reference record() {
-    reference_.output_names = session_.output_names();
     if (options_.data) record_data(*options_.data);
     if (options_.synthesise) record_made_up_inputs();
     if (!reference_.trials.empty()) reference_.obstacle.clear();
@@ -59,7 +58,7 @@ class Recorder {
   Trial run(std::string description, Feed feed) {
     if (options_.progress) options_.progress("running the source on " + description, -1);
     Trial trial{std::move(description), std::move(feed)};
-    trial.expected = session_.run_values(trial.feed);
+    trial.expected = run_(trial.feed);
     return trial;
   }
 
@@ -120,7 +119,7 @@ class Recorder {
     }
   }
 
-  const RuntimeSession& session_;
+  const RunModel& run_;
   const Graph& graph_;
   const ReferenceOptions& options_;
   Reference reference_;
@@ -129,7 +128,13 @@ class Recorder {
 }  // namespace
 
 Reference record_reference(const RuntimeSession& session, const Graph& graph, const ReferenceOptions& options) {
-  return Recorder(session, graph, options).record();
+  Reference reference = record_reference([&](const Feed& feed) { return session.run_values(feed); }, graph, options);
+  reference.output_names = session.output_names();
+  return reference;
+}
+
+Reference record_reference(const RunModel& run, const Graph& graph, const ReferenceOptions& options) {
+  return Recorder(run, graph, options).record();
 }
 
 double time_limit_for(const Graph& graph) {

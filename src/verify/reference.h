@@ -36,7 +36,11 @@ struct ReferenceOptions {
   Progress progress;
 };
 
-// `graph` describes the model that `session` runs.
+// Gives each output's tensors, or throws Error if the model refuses the inputs.
+using RunModel = std::function<std::vector<std::vector<Tensor>>(const Feed&)>;
+
+// `graph` describes the model that is run.
+Reference record_reference(const RunModel& run, const Graph& graph, const ReferenceOptions& options);
 Reference record_reference(const RuntimeSession& session, const Graph& graph, const ReferenceOptions& options);
 
 // Made-up inputs may keep a Loop from ever ending, so a graph with one runs under a time limit. 0 for none.

@@ -61,6 +61,8 @@ double Numerics::tolerance() const {
   // About 1e-4 in float32: deep models and Winograd's transforms stay well below it, and a wrong rule far above.
   constexpr double kSingleTolerance = 1e-4;
   constexpr double kHalfSteps = 8;
+  constexpr double kNarrowedTolerance = 1e-2;
+  if (is_narrowed) return std::max(kNarrowedTolerance, kHalfSteps * epsilon);
   const double single = epsilon_of(DType::kF32);
   return epsilon > single ? kHalfSteps * epsilon : kSingleTolerance * epsilon / single;
 }

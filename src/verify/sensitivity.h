@@ -18,6 +18,9 @@ struct Numerics {
   // For each output, whether it depends on a random operator.
   std::vector<bool> is_random;
 
+  // Whether the result computes in 16 bits where the source has more.
+  bool is_narrowed = false;
+
   // The relative error that is always put down to rounding.
   double tolerance() const;
 };

@@ -4,12 +4,12 @@
 #include "ops/cpu_ops.h"
 #include "ops/cpu_parts.h"
 #include "rewrite/rule.h"
+#include "targets/layout/layout.h"
 
 namespace cleave {
 
 Rules linear_rules();
 Rules image_rules();
-Rules layout_rules();
 Rules epilogue_rules();
 Rules prologue_rules();
 Rules transformer_rules();
@@ -18,8 +18,5 @@ Rules residual_norm_rules();
 // The node's inputs with one set, and any gap before it left out.
 Values inputs_with(const Node& node, size_t index, Value* value);
 bool has_activation(const Node& node);
-
-// If the value is a Transpose that only undoes the layout of our image operators, what it reads. Otherwise null.
-Value* channels_last_source(const Value* value);
 
 }  // namespace cleave

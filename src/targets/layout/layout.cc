@@ -2,12 +2,15 @@
 //
 // The canonical rules move a Transpose only where that step alone costs nothing. These also move one that has other
 // readers, as at a residual connection, because each of those will be taken into the region in its turn.
+#include "targets/layout/layout.h"
+
 #include <algorithm>
 
+#include "ops/cpu_ops.h"
+#include "ops/cpu_parts.h"
 #include "rules/canonical/operands.h"
 #include "rules/canonical/permuting.h"
 #include "rules/canonical/reshaping.h"
-#include "targets/cpu/families.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -19,19 +22,23 @@ bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
   return perm.size() >= 3 && perm == permutation(std::ssize(perm));
 }
 
-// Whether one of our image operators lies a short way up, behind operators that have no layout of their own.
+bool is_channels_last(const Node& node) {
+  const std::string_view name = node.op().name;
+  if (node.op().domain == "com.microsoft") return name == "NhwcConv" || name == "GroupNorm" || name == "SkipGroupNorm";
+  return is_one_of(node,
+                   {&op::Convolution, &op::DepthwiseConvolution, &op::GroupNorm, &op::Pool, &op::NearestUpsample});
+}
+
+// Whether a channels-last operator lies a short way up, behind operators that have no layout of their own.
 bool comes_from_image_kernel(const Value* value) {
   constexpr size_t kMostNodes = 64;
   std::vector<const Node*> nodes{value->producer()};
   for (size_t next = 0; next < std::min(nodes.size(), kMostNodes); ++next) {
     const Node* node = nodes[next];
+    if (node != nullptr && is_channels_last(*node)) return true;
     if (node == nullptr || node->is(op::Transpose) || node->has(kOpaque)) continue;
-    if (is_one_of(*node,
-                  {&op::Convolution, &op::DepthwiseConvolution, &op::GroupNorm, &op::Pool, &op::NearestUpsample})) {
-      return true;
-    }
     for (const Value* input : node->inputs()) {
-      if (input == nullptr || input->dtype() != value->dtype() || input->producer() == nullptr) continue;
+      if (input == nullptr || !is_float(input->dtype()) || input->producer() == nullptr) continue;
       if (std::ranges::find(nodes, input->producer()) == nodes.end()) nodes.push_back(input->producer());
     }
   }

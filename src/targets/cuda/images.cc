@@ -1,0 +1,117 @@
+// Convolutions and GroupNorms become their channels-last forms, between two Transposes that the layout rules remove.
+#include "ops/cpu_parts.h"
+#include "rules/canonical/operands.h"
+#include "targets/cuda/families.h"
+#include "targets/layout/layout.h"
+#include "tensor/recipes.h"
+
+namespace cleave::cuda {
+namespace {
+
+constexpr int64_t kRank = 4;
+
+Value* channels_last(Patch& patch, Value* image) {
+  Value* source = channels_last_source(image);
+  return source != nullptr ? source : add_channels_last(patch, image, kRank);
+}
+
+Type channels_last_type(const Value* image) { return {image->dtype(), pick(image->shape(), to_channels_last(kRank))}; }
+
+// Conv(x, constant)  =>  Transpose(NhwcConv(Transpose(x), channels-last weights))
+Outcome use_nhwc_conv(const Node& root, Patch& patch) {
+  const Tensor* filters = root.input(1)->constant();
+  if (filters == nullptr) return decline("the weights are not constant");
+  if (filters->rank() != kRank) return decline("the kernel takes only two spatial axes");
+  require_kernel_type(root.output());
+  const Values inputs{channels_last(patch, root.input(0)),
+                      patch.constant(transposed(*filters, to_channels_last(kRank))), root.input(2)};
+  Attributes attributes = root.attributes();
+  if (attributes.has("pads")) attributes.erase("auto_pad");
+  const Node& conv = add_contrib(patch, "NhwcConv", inputs, attributes, {channels_last_type(root.output())});
+  return patch.replace(root, add_channels_first(patch, conv.output(), kRank));
+}
+
+// The operands of a sum that SkipGroupNorm can compute: an image, and another or one pixel for each batch entry.
+std::optional<std::pair<Value*, Value*>> as_skip_sum(const Value* value) {
+  const Node* sum = value->produced_by(op::Add);
+  if (sum == nullptr) return std::nullopt;
+  const Shape one_pixel{value->dim(0), 1, 1, value->dim(3)};
+  for (const size_t side : {0, 1}) {
+    Value* skip = sum->input(1 - side);
+    const bool fits = have_same_shape(skip, value) || (skip->has_shape() && skip->shape() == one_pixel);
+    if (have_same_shape(sum->input(side), value) && fits) return std::pair{sum->input(side), skip};
+  }
+  return std::nullopt;
+}
+
+// Swish(GroupNormalization(x + skip))  =>  SkipGroupNorm, or GroupNorm without a sum. The Swish is optional.
+Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
+  constexpr int64_t kMostGroupChannels = 512;
+  const Value* image = root.input(0);
+  require_kernel_type(image);
+  if (!image->has_rank(kRank)) return decline("the input is {}, expected rank 4", image->type());
+  const int64_t groups = root.attributes().integer("num_groups");
+  const int64_t group_size = image->dim(1).constant().value_or(0) / groups;
+  if (group_size == 0 || group_size % 2 != 0 || group_size > kMostGroupChannels)
+    return decline("the kernel needs a fixed, even number of channels in a group, at most {}", kMostGroupChannels);
+
+  const Node* swish = sole_reader(root.output());
+  const bool activates = swish != nullptr && swish->is(op::Swish) && swish->attributes().real("alpha") == 1;
+  const Attributes attributes{
+      {"groups", groups}, {"epsilon", root.attributes().real("epsilon")}, {"activation", activates}};
+  const auto as_fp32 = [&](Value* vector) {
+    if (vector->constant() == nullptr) return patch.add(op::Cast, {vector}, {{"to", DType::kF32}});
+    return patch.constant(converted(*vector->constant(), DType::kF32));
+  };
+  Value* source = channels_last_source(image);
+  const auto sum = source != nullptr && source->graph() == &root.graph() ? as_skip_sum(source) : std::nullopt;
+  const Type type = channels_last_type(image);
+  const Node* norm = nullptr;
+  if (sum && root.input(1)->constant() != nullptr && root.input(2)->constant() != nullptr) {
+    const bool gives_sum = !source->has_one_use() || !image->has_one_use();
+    norm =
+        &add_contrib(patch, "SkipGroupNorm", {sum->first, as_fp32(root.input(1)), as_fp32(root.input(2)), sum->second},
+                     attributes, Types(gives_sum ? 2 : 1, type));
+    if (gives_sum) patch.replace(source, norm->output(1));
+  } else {
+    const Values inputs{channels_last(patch, root.input(0)), as_fp32(root.input(1)), as_fp32(root.input(2))};
+    norm = &add_contrib(patch, "GroupNorm", inputs, attributes, {type});
+  }
+  return patch.replace(activates ? *swish : root, add_channels_first(patch, norm->output(), kRank));
+}
+
+// Resize(Transpose(x))  =>  Transpose(Resize(x)). The nearest mode treats all axes alike.
+Outcome resize_channels_last(const Node& root, Patch& patch) {
+  Value* source = channels_last_source(root.input(0));
+  if (source == nullptr || !source->has_rank(kRank)) return no_match();
+  const Attributes& attributes = root.attributes();
+  if (attributes.text("mode") != "nearest") return decline("only the nearest mode is fast in this layout");
+  if (attributes.has("axes") || attributes.text("coordinate_transformation_mode") == "tf_crop_and_resize")
+    return decline("it names axes or a region");
+  const size_t slot = root.input(3) != nullptr ? 3 : 2;
+  Values inputs(slot + 1);
+  inputs[0] = source;
+  inputs[slot] = patch.add(op::Gather, {root.input(slot), patch.ints(to_channels_last(kRank))});
+  NodeSpec spec{op::Resize, inputs, attributes};
+  spec.declared = {channels_last_type(root.output())};
+  return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), kRank));
+}
+
+}  // namespace
+
+Rules image_rules() {
+  return {
+      {"use-nhwc-conv", "for cuda, a Conv runs channels-last", {&op::Conv}, use_nhwc_conv, true},
+      {"use-cuda-group-norm",
+       "for cuda, a GroupNormalization runs channels-last, with the sum before it and the Swish after it",
+       {&op::GroupNormalization},
+       use_cuda_group_norm,
+       true},
+      {"resize-channels-last",
+       "for cuda, a nearest Resize joins a channels-last region",
+       {&op::Resize},
+       resize_channels_last},
+  };
+}
+
+}  // namespace cleave::cuda
