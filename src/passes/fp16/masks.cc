@@ -27,6 +27,7 @@ bool ends_mask(const Use& use) {
 bool carries_mask(const Use& use) {
   const Node& node = *use.user;
   if (is_one_of(node, {&op::Sub, &op::Div})) return use.index == 0;
+  if (node.is(op::Gemm)) return use.index == 2;
   if (node.is(op::Cast)) return node.output()->dtype() == DType::kF32;
   return node.has(kReshapes) ||
          is_one_of(node, {&op::Add, &op::Mul, &op::Where, &op::Min, &op::Max, &op::Clip, &op::Expand, &op::Tile,

@@ -1,0 +1,192 @@
+"""--target cuda. No GPU is needed: the results are read back, and ONNX Runtime checks their graphs."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from support import (
+    DECODER,
+    assert_close,
+    cleave,
+    cleave_json,
+    make_model,
+    noise,
+    open_session,
+    operators,
+    run_model,
+    save,
+)
+
+PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "fp16"])
+
+
+def scaled(*shape, seed=0):
+    return noise(*shape, seed=seed) / np.float32(np.sqrt(np.prod(shape[1:]) if len(shape) == 4 else shape[0]))
+
+
+def compile_for_cuda(model, folder, precision="fp32", *options):
+    source, result = save(model, folder / "source.onnx"), folder / "cuda.onnx"
+    report = cleave_json("compile", source, "-o", result, "--target", "cuda", "--precision", precision, *options)
+    assert report["verification"]["status"] == "verified"
+    assert "simulated" in report["verification"]["reason"]
+    try:
+        open_session(result)
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        pass  # The graph has passed the schemas, and only lacks a kernel for the CPU.
+    return Counter(operators(result)), report
+
+
+def nodes_of(path, kind):
+    return [node for node in onnx.load(path).graph.node if node.op_type == kind]
+
+
+def resnet_block(channels=8, groups=2, gain=1.0):
+    text = f"""(float[N,4,H,W] x, float[N,{channels},1,1] time) => (float[N,4,?,?] y) <float[4] twice = {{1, 1, 2, 2}}> {{
+        a = Conv<pads=[1,1,1,1]>(x, first)
+        b = Add(a, time)
+        c = GroupNormalization<num_groups={groups}>(b, gamma, beta)  s = Sigmoid(c)  d = Mul(c, s)
+        e = Conv<pads=[1,1,1,1]>(d, second, beta)
+        f = Add(e, a)
+        g = GroupNormalization<num_groups={groups}>(f, gamma, beta)
+        h = Conv(g, third)  i = Add(h, f)
+        j = Resize(i, , twice)
+        k = GroupNormalization<num_groups={groups}>(j, gamma, beta)
+        y = Conv(k, last) }}"""
+    return make_model(
+        text,
+        opset=21,
+        first=scaled(channels, 4, 3, 3),
+        second=np.float32(gain) * scaled(channels, channels, 3, 3),
+        third=scaled(channels, channels, 1, 1),
+        last=scaled(4, channels, 1, 1),
+        gamma=1 + noise(channels) / 4,
+        beta=noise(channels, seed=1),
+    )
+
+
+@PRECISIONS
+def test_a_resnet_block_stays_channels_last(tmp_path, precision):
+    counts, _ = compile_for_cuda(resnet_block(), tmp_path, precision)
+    assert (counts["NhwcConv"], counts["SkipGroupNorm"], counts["GroupNorm"], counts["Transpose"]) == (4, 2, 1, 2)
+    model = onnx.load(tmp_path / "cuda.onnx")
+    types = {weight.name: weight.data_type for weight in model.graph.initializer}
+    first, second = nodes_of(tmp_path / "cuda.onnx", "SkipGroupNorm")
+    assert types[first.input[1]] == types[first.input[2]] == onnx.TensorProto.FLOAT
+    assert [onnx.helper.get_node_attr_value(node, "activation") for node in (first, second)] == [1, 0]
+    assert [len(node.output) for node in (first, second)] == [1, 2]
+
+
+def test_group_norm_outside_the_kernels_limits_stays_plain(tmp_path):
+    counts, report = compile_for_cuda(resnet_block(channels=6), tmp_path, "fp32", "--explain", "use-cuda-group-norm")
+    assert counts["GroupNormalization"] == 3
+    assert "even number of channels" in report["explanations"][0]["reason"]
+
+
+def test_activations_beyond_fp16_come_out_finite_and_right(tmp_path):
+    counts, report = compile_for_cuda(resnet_block(gain=1e5), tmp_path, "fp16")
+    assert "it would overflow" in {kept["reason"] for kept in report["kept_fp32"]}
+    assert counts["NhwcConv"] == 4
+    assert report["verification"]["outputs"][0]["relative_l2"] < 3e-3
+
+
+def attention(name, query, context, mask=""):
+    split = "".join(
+        f"{name}{part} = MatMul({source}, {name}w{part})  {name}{part}4 = Reshape({name}{part}, by_head)"
+        f"  {name}{part}t = Transpose<perm={perm}>({name}{part}4)  "
+        for part, source, perm in (
+            ("q", query, [0, 2, 1, 3]),
+            ("k", context, [0, 2, 3, 1]),
+            ("v", context, [0, 2, 1, 3]),
+        )
+    )
+    masked = f"Add({name}scaled, {mask})" if mask else f"Identity({name}scaled)"
+    return f"""{split} {name}s = MatMul({name}qt, {name}kt)  {name}scaled = Mul({name}s, quarter)  {name}m = {masked}
+        {name}p = Softmax({name}m)  {name}o = MatMul({name}p, {name}vt)  {name}ot = Transpose<perm=[0,2,1,3]>({name}o)
+        {name} = Reshape({name}ot, merged)"""
+
+
+def transformer_block(hidden=2560, mask=""):
+    text = f"""(float[N,S,32] x, float[N,L,32] context, float[N,1,1,L] mask) => (float[N,S,32] y)
+        <int64[4] by_head = {{0, 0, 2, 16}}, int64[3] merged = {{0, 0, 32}}, float quarter = {{0.25}}> {{
+        {attention("own", "x", "x")}
+        a = MatMul(own, out)  b = Add(a, bias)  c = Add(b, x)  d = LayerNormalization(c, gain, bias)
+        {attention("other", "d", "context", mask)}
+        e = MatMul(other, up)  f = Add(e, wide_bias)  value, gate = Split<axis=-1, num_outputs=2>(f)
+        g = Gelu(gate)  h = Mul(value, g)  i = MatMul(h, down)  j = Add(i, bias)  y = Add(j, c) }}"""
+    names = [f"{name}w{part}" for name in ("own", "other") for part in "qkv"] + ["out"]
+    squares = {name: scaled(32, 32, seed=seed) for seed, name in enumerate(names)}
+    vectors = {"bias": noise(32), "gain": 1 + noise(32, seed=1) / 4, "wide_bias": noise(hidden)}
+    return make_model(text, opset=20, up=scaled(32, hidden), down=scaled(hidden // 2, 32), **squares, **vectors)
+
+
+@PRECISIONS
+def test_a_transformer_block_gets_packed_attention_and_fused_sums(tmp_path, precision):
+    counts, _ = compile_for_cuda(transformer_block(), tmp_path, precision)
+    assert (counts["SkipLayerNormalization"], counts["BiasSplitGelu"], counts["BiasAdd"], counts["Add"]) == (1, 1, 1, 0)
+    assert [len(node.input) for node in nodes_of(tmp_path / "cuda.onnx", "MultiHeadAttention")] == [1, 2]
+
+
+def test_packed_weights_are_interleaved_by_head(tmp_path):
+    model = transformer_block()
+    compile_for_cuda(model, tmp_path)
+    given = {weight.name: onnx.numpy_helper.to_array(weight) for weight in model.graph.initializer}
+    written = [onnx.numpy_helper.to_array(weight) for weight in onnx.load(tmp_path / "cuda.onnx").graph.initializer]
+    for names in (["ownwq", "ownwk", "ownwv"], ["otherwk", "otherwv"]):
+        expected = np.stack([given[name].reshape(32, 2, 16) for name in names], axis=2).reshape(32, -1)
+        assert any(np.array_equal(weight, expected) for weight in written)
+
+
+def test_masked_attention_runs_in_onnxruntimes_own_cpu_kernel(tmp_path):
+    text = f"""(float[N,S,32] x, float[N,L,32] context, float[N,1,1,L] mask) => (float[N,S,32] y)
+        <int64[4] by_head = {{0, 0, 2, 16}}, int64[3] merged = {{0, 0, 32}}, float quarter = {{0.25}}>
+        {{ {attention("y", "x", "context", "mask")} }}"""
+    model = make_model(text, **{f"yw{part}": scaled(32, 32, seed=seed) for seed, part in enumerate("qkv")})
+    counts, _ = compile_for_cuda(model, tmp_path)
+    assert counts["MultiHeadAttention"] == 1
+    feed = {"x": noise(2, 5, 32), "context": noise(2, 7, 32), "mask": noise(2, 1, 1, 7)}
+    assert_close(run_model(tmp_path / "cuda.onnx", feed), run_model(tmp_path / "source.onnx", feed))
+
+
+def test_a_gate_of_another_width_stays_plain(tmp_path):
+    counts, _ = compile_for_cuda(transformer_block(hidden=256), tmp_path)
+    assert (counts["BiasSplitGelu"], counts["Gelu"]) == (0, 1)
+
+
+@pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="there is a CUDA provider")
+@pytest.mark.parametrize("command", [("bench", DECODER), ("compare", DECODER, DECODER)])
+def test_a_missing_provider_is_a_clear_error(command):
+    assert "has no CUDA provider" in cleave(*command, "--device", "cuda", status=1).stderr
+    assert "cuda:N" in cleave(*command, "--device", "cuda:x", status=2).stderr
+
+
+def make_pipeline(folder):
+    for part in ("unet", "vae_decoder", "scheduler"):
+        (folder / part).mkdir(parents=True)
+    (folder / "model_index.json").write_text(json.dumps({"_class_name": "StableDiffusionPipeline"}))
+    (folder / "scheduler" / "scheduler_config.json").write_text("{}")
+    save(transformer_block(), folder / "unet" / "model.onnx", save_as_external_data=True, location="weights.pb")
+    save(resnet_block(), folder / "vae_decoder" / "model.onnx")
+    return folder
+
+
+def test_a_pipeline_compiles_whole_and_the_rest_is_copied(tmp_path):
+    source, result = make_pipeline(tmp_path / "pipeline"), tmp_path / "out"
+    options = ("compile", source, "-o", result, "--target", "cuda", "--precision", "fp16", "--dim", "L=77")
+    reports = cleave_json(*options)["models"]
+    assert [report["output"] for report in reports] == [
+        str(result / part / "model.onnx") for part in ("unet", "vae_decoder")
+    ]
+    files = {str(path.relative_to(result)) for path in result.rglob("*") if path.is_file()}
+    assert files == {"model_index.json", "scheduler/scheduler_config.json", "unet/model.onnx", "vae_decoder/model.onnx"}
+    assert "MultiHeadAttention" in operators(result / "unet" / "model.onnx")
+    assert "exists already" in cleave(*options, status=1).stderr
+
+
+def test_a_pipeline_with_a_bad_model_leaves_nothing(tmp_path):
+    source = make_pipeline(tmp_path / "pipeline")
+    (source / "vae_decoder" / "model.onnx").write_bytes(b"")
+    assert "vae_decoder" in cleave("compile", source, "-o", tmp_path / "out", status=1).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["pipeline"]
