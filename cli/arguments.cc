@@ -36,6 +36,16 @@ std::map<std::string, int64_t> parse_dims(const Words& words) {
   return dims;
 }
 
+std::map<std::string, std::string> parse_pairs(const Words& words, const std::string& usage) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (equals == std::string::npos) throw UsageError(usage + ", not \"" + word + "\"");
+    pairs[word.substr(0, equals)] = word.substr(equals + 1);
+  }
+  return pairs;
+}
+
 class Parser {
  public:
   Parser() {
@@ -67,6 +77,7 @@ class Parser {
     arguments_.command = app_.get_subcommands().front()->get_name();
     RunOptions& run = arguments_.bench.run;
     run.dims = parse_dims(dims_);
+    run.source.assumptions = parse_pairs(assumptions_, "--assume takes NAME=VALUE");
     CompileOptions& compile = arguments_.compile;
     compile.output = arguments_.output;
     compile.target = kTargets.at(target_);
@@ -91,6 +102,10 @@ class Parser {
         ->required()
         ->expected(fewest, most)
         ->allow_extra_args(most != fewest);
+    add_repeatable(command, "--define", arguments_.bench.run.source.defines, "OPS.onnxtxt",
+                   "ONNX functions that give operators of your own a meaning");
+    add_repeatable(command, "--assume", assumptions_, "NAME=VALUE",
+                   "A fact that the file leaves out, such as align_corners=true");
   }
 
   void add_dims(CLI::App& command, const char* help) {
@@ -195,6 +210,7 @@ class Parser {
   std::string target_ = "cpu";
   std::string precision_ = "fp32";
   Words dims_;
+  Words assumptions_;
 };
 
 }  // namespace

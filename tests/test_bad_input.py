@@ -48,7 +48,7 @@ def test_a_file_that_is_no_model(tmp_path, contents, cause):
 def test_a_pytorch_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.onnx", "w") as archive:
         archive.writestr("data.pkl", "")
-    assert "zip archive" in refusal(tmp_path / "model.onnx", tmp_path)
+    assert "state dict" in refusal(tmp_path / "model.onnx", tmp_path)
 
 
 def test_a_missing_file_and_a_folder(tmp_path):

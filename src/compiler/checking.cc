@@ -114,8 +114,9 @@ Verification Checker::check_expected_outputs(const Judge::Open& open, const Veri
   Reference expected{.trials = {Trial{data.description, data.feed}}};
   Numerics numerics{.epsilon = numerics_.epsilon};
   double tolerance = 0;
-  for (auto& [name, array] : read_npz(options_.expect)) {
-    if (source.output_names.size() == 1 && (name.empty() || name == "arr_0")) name = source.output_names.front();
+  NamedTensors arrays = read_npz(options_.expect);
+  name_by_position(arrays, source.output_names);
+  for (const auto& [name, array] : arrays) {
     const auto found = std::ranges::find(source.output_names, name);
     if (found == source.output_names.end()) {
       fail("{} has an array \"{}\", but the model has no such output{}", options_.expect, name,

@@ -138,7 +138,8 @@ class Compilation {
     const PipelineResult result = pipeline_(*model, registry_, options);
     patch_count_ = result.patch_count;
     report_.rewrites = result.fired;
-    report_.warnings = result.warnings;
+    report_.warnings = source_->warnings();
+    report_.warnings.insert(report_.warnings.end(), result.warnings.begin(), result.warnings.end());
     report_.kept_fp32 = result.kept_fp32;
     if (measures_ranges(options_) && options_.data.empty())
       report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");

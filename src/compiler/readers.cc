@@ -1,13 +1,17 @@
 #include "compiler/readers.h"
 
+#include "compiler/custom_operators.h"
 #include "formats/onnx/onnx.h"
+#include "formats/torch/torch.h"
 #include "passes/edits.h"
+#include "passes/opaque_nodes.h"
 
 namespace cleave {
 namespace {
 
 ReadResult read_any_format(const std::string& path, const SourceOptions& /*options*/, const Edits& /*edits*/,
                            const onnx_format::ReadOptions& onnx_options) {
+  if (torch_format::is_pytorch_file(path)) return torch_format::read_file(path, onnx_format::schemas());
   return onnx_format::read_file(path, onnx_options);
 }
 
@@ -15,12 +19,17 @@ ReadResult read_any_format(const std::string& path, const SourceOptions& /*optio
 
 ReadResult read_model(const std::string& path, const SourceOptions& options, const Edits& edits) {
   ReadResult result = read_any_format(path, options, edits, {});
+  translate_custom_operators(result, options);
   apply_edits(*result.model, edits);
+  // After the edits, which may cut them off.
+  refuse_unsupported_nodes(result.model->graph());
   return result;
 }
 
 ReadResult read_model_as_stored(const std::string& path, const SourceOptions& options) {
-  return read_any_format(path, options, {}, {.keep_cleave_operators = true});
+  ReadResult result = read_any_format(path, options, {}, {.keep_cleave_operators = true});
+  if (!result.framework.empty()) translate_custom_operators(result, options);
+  return result;
 }
 
 }  // namespace cleave

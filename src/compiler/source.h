@@ -21,6 +21,7 @@ class Source {
   const std::vector<std::string>& files() const { return read_.files; }
   // Empty for ONNX.
   const std::string& framework() const { return read_.framework; }
+  const std::vector<std::string>& warnings() const { return read_.warnings; }
   // What --precision it was compiled with, unless that was fp32.
   std::string lower_precision() const;
   bool uses_kernels() const { return model().domains.contains(std::string(kCleaveDomain)); }

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "tensor/npy.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -30,6 +29,16 @@ Tensor fitted(const Tensor& array, const Value& input, const std::string& name) 
 
 }  // namespace
 
+void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names) {
+  if (arrays.size() != names.size()) return;
+  // np.save and np.savez without keywords give no names.
+  const bool is_unnamed = arrays.size() == 1 && (arrays[0].first.empty() || arrays[0].first == "arr_0");
+  for (size_t i = 0; i < names.size() && !is_unnamed; ++i) {
+    if (!names[i].ends_with(format("_{}", i)) || std::ranges::count(names, arrays[i].first) > 0) return;
+  }
+  for (size_t i = 0; i < names.size(); ++i) arrays[i].first = names[i];
+}
+
 Feed read_feed(const std::string& path, const Graph& graph) {
   std::vector<std::string> names;
   std::vector<std::string> required;
@@ -39,9 +48,7 @@ Feed read_feed(const std::string& path, const Graph& graph) {
   }
 
   NamedTensors arrays = read_npz(path);
-  // np.save and np.savez without keywords give no names.
-  const bool is_unnamed = arrays.size() == 1 && (arrays[0].first.empty() || arrays[0].first == "arr_0");
-  if (is_unnamed && required.size() == 1) arrays[0].first = required[0];
+  name_by_position(arrays, required);
 
   Feed feed;
   const Values inputs = graph.inputs();

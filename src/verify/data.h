@@ -5,8 +5,13 @@
 
 #include "ir/graph.h"
 #include "runtime/session.h"
+#include "tensor/npy.h"
 
 namespace cleave {
+
+// Gives the arrays these names in order, if one lone array has no name, or if the names only count ("args_0", "args_1")
+// and none of the arrays has one of them.
+void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names);
 
 // Reads an .npz file, or an .npy file for a model with one input. Numbers are converted to the input's type where that
 // only rounds a float or keeps an integer. Throws Error for a missing, unknown or misshapen array.

@@ -17,6 +17,8 @@ struct ReadResult {
   std::vector<std::string> operators;
   // The framework that the model was translated from. Empty for ONNX, which a runtime can run as it stands.
   std::string framework;
+  // What the translation cannot carry over.
+  std::vector<std::string> warnings;
 };
 
 }  // namespace cleave

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "ir/origin_builder.h"
 #include "ops/ops.h"
 
 namespace cleave::onnx_format {
@@ -138,20 +139,6 @@ Expansion expansion_for(const OpDef& op, int opset) {
   return found == kExpansions.end() ? nullptr : found->second;
 }
 
-// Gives every node that it makes the origins of the one that is being expanded.
-class ExpansionBuilder final : public Builder {
- public:
-  ExpansionBuilder(Graph& graph, const Origins& origins) : Builder(graph), origins_(origins) {}
-
- private:
-  Node& place(std::unique_ptr<Node> node) override {
-    Graph::set_origins(*node, origins_);
-    return graph().insert(std::move(node), graph().return_node());
-  }
-
-  const Origins& origins_;
-};
-
 }  // namespace
 
 Value* ContribNode::required(size_t index) const {
@@ -167,7 +154,7 @@ std::optional<Values> expand_contrib_op(const NodeSpec& spec, int opset, Graph& 
   const Expansion expansion = expansion_for(*spec.op, opset);
   if (expansion == nullptr || spec.inputs.empty() || spec.inputs[0] == nullptr) return std::nullopt;
   if (spec.inputs[0]->dtype() != DType::kF32 && spec.inputs[0]->dtype() != DType::kF16) return std::nullopt;
-  ExpansionBuilder builder(graph, spec.origins);
+  OriginBuilder builder(graph.return_node(), spec.origins);
   Values outputs;
   try {
     outputs = expansion({spec, builder});

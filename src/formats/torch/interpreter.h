@@ -1,0 +1,33 @@
+// Runs through a program's instructions, and records what they compute in a graph.
+#pragma once
+
+#include <deque>
+
+#include "formats/torch/sizes.h"
+#include "formats/torch/variables.h"
+
+namespace cleave::torch_format {
+
+using Variables = std::vector<Variable*>;
+
+class Interpreter {
+ public:
+  explicit Interpreter(SizeTable& sizes) : sizes_(sizes) {}
+
+  Variable* new_variable(aten::Expr value) { return &variables_.emplace_back(value); }
+  // Appends to `graph`, and returns the body's outputs.
+  Variables run(const Body& body, const Variables& arguments, Graph& graph);
+  // One entry for each instruction so far.
+  const std::vector<std::string>& operators() const { return operators_; }
+
+ private:
+  class Frame;
+
+  SizeTable& sizes_;
+  std::deque<Variable> variables_;
+  std::vector<std::string> operators_;
+  // Under autocast, an operator's inputs are cast to the type of its result.
+  bool autocasts_ = false;
+};
+
+}  // namespace cleave::torch_format
