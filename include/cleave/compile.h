@@ -43,6 +43,8 @@ struct Edits {
   std::vector<std::string> mean;
   std::vector<std::string> scale;
   bool reverse_channels = false;
+  // "x(nhwc)" says which axis is which, and "x(nhwc->nchw)" also makes the model take or give the second layout.
+  std::vector<std::string> layouts;
   // Every float32 input and output becomes float16.
   bool fp16_io = false;
 

@@ -88,7 +88,7 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   // For `onnx`, an operator that the opset lacks would only be spelled out again.
   const bool is_plain = options.target == Target::kOnnx;
   const Legality legality = is_plain ? Legality::kWritable : Legality::kDecomposable;
-  const Rules fusion = concatenate({cleanup, fusion_rules()});
+  const Rules fusion = concatenate({cleanup, quantised_weight_rules(), fusion_rules()});
   rewriter.run(fusion, legality);
   const bool fused_attention = fuse_attention_layers(rewriter, cleanup, options.target);
   if (rewriter.run(concatenate({late_rules(), is_plain ? plain_rules() : Rules{}})) || fused_attention) {
@@ -125,6 +125,7 @@ std::map<std::string, int64_t> kernel_operators(const Model& model) {
 
 Rules all_rules(Executor& executor) {
   return concatenate({cleanup_rules(executor),
+                      quantised_weight_rules(),
                       fusion_rules(),
                       einsum_order_rules(),
                       attention_rules(),

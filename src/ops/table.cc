@@ -6,6 +6,7 @@
 
 #include "ops/attention.h"
 #include "ops/cpu_ops.h"
+#include "ops/fake_quantize.h"
 #include "ops/ops.h"
 
 namespace cleave {
@@ -43,7 +44,7 @@ const OpDef* find_op(std::string_view domain, std::string_view name) {
     std::map<Key, const OpDef*> entries;
 #define CLEAVE_ADDRESS(Name) &op::Name,
     for (const OpDef* op : {CLEAVE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_ATTENTION_OPERATORS(CLEAVE_ADDRESS)
-                                CLEAVE_CPU_OPERATORS(CLEAVE_ADDRESS)}) {
+                                CLEAVE_FAKE_QUANTIZE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_CPU_OPERATORS(CLEAVE_ADDRESS)}) {
       entries[{op->domain, op->name}] = op;
     }
 #undef CLEAVE_ADDRESS

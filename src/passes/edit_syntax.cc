@@ -110,6 +110,12 @@ std::vector<ChannelValues> parse_channel_values(std::string_view text) {
 
 std::vector<std::string> parse_names(std::string_view text) { return split(text, ","); }
 
+std::optional<InputPort> parse_input_port(std::string_view name) {
+  const size_t colon = name.find(':');
+  const auto index = colon != std::string_view::npos ? to_number<size_t>(name.substr(0, colon)) : std::nullopt;
+  return index ? std::optional(InputPort{*index, std::string(name.substr(colon + 1))}) : std::nullopt;
+}
+
 Tensor parse_elements(const std::vector<std::string>& words, DType dtype) {
   std::vector<double> reals;
   Ints integers;

@@ -19,6 +19,12 @@ struct InputEdit {
   bool value_is_list = false;
 };
 
+// PORT:NODE, which names one input of one node.
+struct InputPort {
+  size_t index;
+  std::string node;
+};
+
 // NAME[1,2,3], [1,2,3] or 1,2,3.
 struct ChannelValues {
   std::string name;
@@ -29,6 +35,9 @@ struct ChannelValues {
 std::vector<InputEdit> parse_input_edits(std::string_view text);
 std::vector<ChannelValues> parse_channel_values(std::string_view text);
 std::vector<std::string> parse_names(std::string_view text);
+
+// Empty for any other name.
+std::optional<InputPort> parse_input_port(std::string_view name);
 
 // Throws UsageError for a word that is not a number of this type.
 Tensor parse_elements(const std::vector<std::string>& words, DType dtype);

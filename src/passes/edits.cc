@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ops/ops.h"
 #include "passes/edit_syntax.h"
+#include "passes/layouts.h"
 #include "passes/preprocessing.h"
 #include "tensor/recipes.h"
 
@@ -57,22 +58,22 @@ void choose_outputs(Graph& graph, const std::vector<std::string>& lists) {
   for (const auto& [port, value] : outputs) graph.add_output(port, value);
 }
 
-Tensor frozen_value(const InputEdit& edit, const Type& type) {
-  if (edit.dtype && edit.dtype != type.dtype) fail("\"{}\" is of type {}, not {}", edit.name, type.dtype, *edit.dtype);
-  if (!is_numeric(type.dtype)) fail("\"{}\" is of type {}, which cannot be frozen", edit.name, type);
-  const Tensor elements = parse_elements(edit.value.value(), type.dtype);
-  std::optional<Ints> shape = type.shape ? to_ints(*type.shape) : std::nullopt;
-  if (!type.shape) shape = edit.value_is_list ? elements.shape() : Ints{};
-  if (!shape && type.shape->size() == 1) shape = elements.shape();
-  if (!shape) fail("\"{}\" is {}; give its shape, as in {}[1,2]->...", edit.name, type, edit.name);
-  if (elements.count() == 1) return broadcast_to(elements.reshaped({}), *shape);
-  if (elements.count() != product(*shape))
-    fail("\"{}\" is {}, but is given {} values", edit.name, type, elements.count());
-  return elements.reshaped(*shape);
+// For PORT:NODE, gives that one input of the node a value of its own, under that name.
+void separate_input_port(Graph& graph, const std::string& name) {
+  const auto port = parse_input_port(name);
+  for (Node& node : graph) {
+    if (!port || node.name() != port->node) continue;
+    if (node.input(port->index) == nullptr) fail("{} has no input {}", node.describe(), port->index);
+    Value* copy = GraphBuilder(node).add(op::Identity, {node.input(port->index)});
+    copy->set_label(name);
+    Graph::set_input(node, port->index, copy);
+    return;
+  }
 }
 
 // Returns the input that the edit is about, or null if it is frozen.
 Value* shape_freeze_or_cut(Graph& graph, const InputEdit& edit) {
+  separate_input_port(graph, edit.name);
   Value& value = find_value(graph, edit.name);
   const bool is_input = value.producer() == nullptr;
   Type type{.dtype = value.dtype(),
@@ -146,6 +147,20 @@ void use_fp16_at_the_edges(Graph& graph) {
 
 }  // namespace
 
+Tensor frozen_value(const InputEdit& edit, const Type& type) {
+  if (edit.dtype && edit.dtype != type.dtype) fail("\"{}\" is of type {}, not {}", edit.name, type.dtype, *edit.dtype);
+  if (!is_numeric(type.dtype)) fail("\"{}\" is of type {}, which cannot be frozen", edit.name, type);
+  const Tensor elements = parse_elements(edit.value.value(), type.dtype);
+  std::optional<Ints> shape = type.shape ? to_ints(*type.shape) : std::nullopt;
+  if (!type.shape) shape = edit.value_is_list ? elements.shape() : Ints{};
+  if (!shape && type.shape->size() == 1) shape = elements.shape();
+  if (!shape) fail("\"{}\" is {}; give its shape, as in {}[1,2]->...", edit.name, type, edit.name);
+  if (elements.count() == 1) return broadcast_to(elements.reshaped({}), *shape);
+  if (elements.count() != product(*shape))
+    fail("\"{}\" is {}, but is given {} values", edit.name, type, elements.count());
+  return elements.reshaped(*shape);
+}
+
 void apply_edits(Model& model, const Edits& edits) {
   if (edits == Edits{}) return;
   Graph& graph = model.graph();
@@ -174,6 +189,7 @@ void apply_edits(Model& model, const Edits& edits) {
 
   add_preprocessing(graph, edits);
   for (const auto& [input, dtype] : named_inputs) change_input_type(graph, *input, dtype.value_or(input->dtype()));
+  change_layouts(graph, edits);
   if (edits.fp16_io) use_fp16_at_the_edges(graph);
   graph.remove_dead_nodes();
   try {

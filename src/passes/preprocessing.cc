@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "ops/ops.h"
 #include "passes/edit_syntax.h"
+#include "passes/layouts.h"
 
 namespace cleave {
 namespace {
@@ -16,11 +17,14 @@ struct Steps {
   std::vector<double> mean;
   std::vector<double> scale;
   bool reverse = false;
+
+  int64_t channel_count() const { return reverse ? kColours : std::max(std::ssize(mean), std::ssize(scale)); }
 };
 
-// Axis 1, or else the last. Images may also lack the batch.
-std::optional<int64_t> channel_axis(const Value& input, int64_t channels) {
+// The one that --layout declares, or axis 1, or else the last. Images may also lack the batch.
+std::optional<int64_t> channel_axis(const Edits& edits, const Value& input, int64_t channels) {
   if (!is_float(input.dtype()) || !input.has_shape() || input.rank() == 0) return std::nullopt;
+  if (const auto axis = declared_axis(edits, input, "c")) return input.dim(*axis) == channels ? axis : std::nullopt;
   const int64_t last = input.rank() - 1;
   for (const int64_t axis : input.rank() == 3 ? Ints{0, 1, last} : Ints{std::min<int64_t>(1, last), last}) {
     if (input.dim(axis) == channels) return axis;
@@ -28,7 +32,7 @@ std::optional<int64_t> channel_axis(const Value& input, int64_t channels) {
   return std::nullopt;
 }
 
-size_t input_for(const Graph& graph, const ChannelValues& given, std::string_view flag) {
+size_t input_for(const Graph& graph, const Edits& edits, const ChannelValues& given, std::string_view flag) {
   const auto count = std::ssize(given.values);
   if (count == 0) fail_usage("{} has no values", flag);
   const Values inputs = graph.inputs();
@@ -36,7 +40,7 @@ size_t input_for(const Graph& graph, const ChannelValues& given, std::string_vie
   std::vector<size_t> fitting;
   for (size_t i = 0; i < inputs.size(); ++i) {
     names.push_back(inputs[i]->label());
-    const bool fits = count == 1 ? is_float(inputs[i]->dtype()) : channel_axis(*inputs[i], count).has_value();
+    const bool fits = count == 1 ? is_float(inputs[i]->dtype()) : channel_axis(edits, *inputs[i], count).has_value();
     if (given.name == names.back() && !fits)
       fail("{} has {} values, but \"{}\" is {}", flag, count, given.name, inputs[i]->type());
     if (given.name.empty() ? fits && !graph.input_ports()[i].default_value : given.name == names.back())
@@ -59,7 +63,7 @@ std::vector<Steps> steps_for_each_input(const Graph& graph, const Edits& edits) 
           return !std::isfinite(value) || (value == 0 && field == &Steps::scale);
         };
         if (std::ranges::any_of(given.values, is_bad)) fail_usage("{} cannot be {}", flag, list);
-        std::vector<double>& values = steps[input_for(graph, given, flag)].*field;
+        std::vector<double>& values = steps[input_for(graph, edits, given, flag)].*field;
         if (!values.empty()) fail_usage("{} is given twice for one input", flag);
         values = given.values;
       }
@@ -70,18 +74,20 @@ std::vector<Steps> steps_for_each_input(const Graph& graph, const Edits& edits) 
 
   if (!edits.reverse_channels) return steps;
   for (size_t i = 0; i < inputs.size(); ++i)
-    steps[i].reverse = inputs[i]->has_rank(4) && channel_axis(*inputs[i], kColours);
+    steps[i].reverse = inputs[i]->has_rank(4) && channel_axis(edits, *inputs[i], kColours);
   if (std::ranges::none_of(steps, &Steps::reverse))
     fail("--reverse-channels needs a float input of rank 4 with 3 channels");
   return steps;
 }
 
-Value* apply_per_channel(Builder& builder, const OpDef& op, Value* x, std::vector<double> values, bool reversed) {
+Value* apply_per_channel(Builder& builder, const OpDef& op, Value* x, int64_t axis, std::vector<double> values,
+                         bool reversed) {
   if (values.empty()) return x;
   if (reversed) std::ranges::reverse(values);
   Ints shape;
   if (values.size() > 1) {
-    shape.assign(x->rank() - channel_axis(*x, std::ssize(values)).value(), 1);
+    if (x->dim(axis) != std::ssize(values)) fail("{} values do not fit the {} channels", values.size(), x->dim(axis));
+    shape.assign(x->rank() - axis, 1);
     shape.front() = std::ssize(values);
   }
   return builder.add(op, {x, builder.constant(Tensor::of_doubles(x->dtype(), shape, values))});
@@ -102,13 +108,14 @@ void add_preprocessing(Graph& graph, const Edits& edits) {
   const Values inputs = graph.inputs();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Steps& steps = all[i];
+    const int64_t axis = channel_axis(edits, *inputs[i], steps.channel_count()).value_or(0);
     // Mean and scale are in the model's own channel order. Reversing last, with both reversed, means the same, and
     // puts the reversal next to the first layer, into which it always folds; a mean does not where that layer pads.
     insert_after_input(*inputs[i], [&](Builder& builder) {
-      Value* x = apply_per_channel(builder, op::Sub, inputs[i], steps.mean, steps.reverse);
-      x = apply_per_channel(builder, op::Div, x, steps.scale, steps.reverse);
+      Value* x = apply_per_channel(builder, op::Sub, inputs[i], axis, steps.mean, steps.reverse);
+      x = apply_per_channel(builder, op::Div, x, axis, steps.scale, steps.reverse);
       if (!steps.reverse) return x;
-      return builder.add(op::Gather, {x, builder.ints({2, 1, 0})}, {{"axis", channel_axis(*x, kColours).value()}});
+      return builder.add(op::Gather, {x, builder.ints({2, 1, 0})}, {{"axis", axis}});
     });
   }
 }

@@ -16,7 +16,12 @@ Rules padding_rules();
 Rules convolution_rules();
 Rules scale_rules();
 Rules channel_order_rules();
+Rules flattening_rules();
+Rules quantiser_rules();
 Rules gemm_rules();
+
+// For the targets that have no use for a FakeQuantize of weights.
+Rules quantised_weight_rules();
 
 // These are not among fusion_rules(), since they take parts of the other patterns, and so must come after them.
 Rules pooling_rules();
