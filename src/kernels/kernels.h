@@ -5,6 +5,7 @@
 // exception is std::bad_alloc. Kernels keep no state between calls, so any number may run at once.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/threads.h"
@@ -59,6 +60,29 @@ struct Linear {
   const float* gate_bias = nullptr;
   Epilogue epilogue;
   float* output = nullptr;  // [rows, columns]
+};
+
+inline constexpr size_t kMostBatchAxes = 4;
+
+// Where the matrices of a tensor lie. The row stride or the column stride is 1. A batch stride of 0 broadcasts.
+struct MatrixLayout {
+  std::array<int64_t, kMostBatchAxes> batch_strides{};
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+};
+
+// output = left @ right for each index into `batch`.
+struct MatrixProducts {
+  std::array<int64_t, kMostBatchAxes> batch{1, 1, 1, 1};
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t columns = 0;
+  const float* left = nullptr;
+  const float* right = nullptr;
+  float* output = nullptr;
+  MatrixLayout left_layout;
+  MatrixLayout right_layout;
+  MatrixLayout output_layout;
 };
 
 struct Images {
@@ -222,6 +246,7 @@ struct RowNormalisation {
   X(rotate, Rotation)                         \
   X(normalise_rows, RowNormalisation)         \
   X(linear, Linear)                           \
+  X(multiply_matrices, MatrixProducts)        \
   X(convolve, Convolution)                    \
   X(convolve_depthwise, DepthwiseConvolution) \
   X(pool, Pooling)                            \

@@ -209,6 +209,8 @@ extern "C" {
   oplib::registered_api = api;
   return oplib::status_of([&] {
     cleave::kernels::choose_instruction_set();  // Reports a wrong CLEAVE_ISA at once.
+    // A memory pattern is one more block beside all that the first run took, which nearly doubles the peak.
+    oplib::check(api->DisableMemPattern(options));
     oplib::check(api->AddCustomOpDomain(options, oplib::domain()));
   });
 }

@@ -1,4 +1,4 @@
-// The `ai.cleave` operators with packed weights. Their bodies unpack them, which a runtime folds when it loads.
+// The `ai.cleave` products. Their bodies unpack any packed weights, which a runtime folds when it loads.
 #include "ops/cpu_ops.h"
 #include "ops/cpu_parts.h"
 #include "ops/inference.h"
@@ -150,7 +150,47 @@ Values decompose_convolution_int16(const Node& node, Builder& builder) {
   return {builder.add(op::Convolution, inputs, node.attributes())};
 }
 
+Shape transposed_shape(const Node& node, size_t input) {
+  const Ints& perm = node.attributes().ints(input == 0 ? "left_perm" : "right_perm");
+  if (perm.size() < 2 || !is_permutation(perm)) fail("{} is no permutation of two or more axes", to_string(perm));
+  if (node.input(input)->rank() != std::ssize(perm))
+    fail("{} does not have {} axes", node.input(input)->type(), perm.size());
+  return pick(node.input(input)->shape(), perm);
+}
+
+Types infer_transposed_matmul(const Node& node) {
+  if (!node.input(0)->has_shape() || !node.input(1)->has_shape()) return with_shape(node, std::nullopt);
+  Shape shape = transposed_shape(node, 0);
+  const Shape right = transposed_shape(node, 1);
+  const Ints& perm = node.attributes().ints("output_perm");
+  if (right.size() != shape.size() || perm.size() != shape.size() || !is_permutation(perm))
+    fail("the permutations do not fit");
+  for (size_t axis = 0; axis + 2 < shape.size(); ++axis) shape[axis] = broadcast(shape[axis], right[axis]);
+  shape.back() = right.back();
+  return with_shape(node, pick(shape, perm));
+}
+
+Dim transposed_matmul_flops(const Node& node) {
+  return 2 * product(node.output()->shape()) * transposed_shape(node, 0).back();
+}
+
+Values decompose_transposed_matmul(const Node& node, Builder& builder) {
+  const auto transpose = [&](Value* x, const char* perm) {
+    return builder.add(op::Transpose, {x}, {{"perm", node.attributes().ints(perm)}});
+  };
+  const Values operands{transpose(node.input(0), "left_perm"), transpose(node.input(1), "right_perm")};
+  return {transpose(builder.add(op::MatMul, operands), "output_perm")};
+}
+
 }  // namespace
+
+const OpDef op::TransposedMatMul{.name = "TransposedMatMul",
+                                 .domain = kCleaveDomain,
+                                 .min_inputs = 2,
+                                 .max_inputs = 2,
+                                 .infer = infer_transposed_matmul,
+                                 .flops = transposed_matmul_flops,
+                                 .decompose = decompose_transposed_matmul};
 
 const OpDef op::Linear{.name = "Linear",
                        .domain = kCleaveDomain,

@@ -3,6 +3,7 @@
 #include "kernels/machine.h"
 #include "kernels/simd/int16.h"
 #include "kernels/simd/micro_kernel.h"
+#include "kernels/simd/panels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -13,46 +14,6 @@ int64_t choose_block_keys(const Attention& work) {
   const int64_t fitting = machine().level2_floats / 4 / room_for(work.head_size + work.value_size, work.arithmetic);
   const int64_t blocks = ceil_div(work.keys, std::clamp<int64_t>(fitting, 64, 256));
   return round_up(ceil_div(work.keys, blocks), std::max(kTileColumns, 2 * kLanes));
-}
-
-// Each round interleaves the first half of the rows with the second, which moves one bit from row to column.
-HWY_INLINE void transpose(std::array<Vector, kLanes>& square) {
-  CLEAVE_UNROLL
-  for (int64_t done = 1; done < kLanes; done *= 2) {
-    const std::array<Vector, kLanes> before = square;
-    CLEAVE_UNROLL
-    for (int64_t i = 0; i < kLanes / 2; ++i) {
-      square[2 * i] = hn::InterleaveWholeLower(Floats(), before[i], before[i + kLanes / 2]);
-      square[2 * i + 1] = hn::InterleaveWholeUpper(Floats(), before[i], before[i + kLanes / 2]);
-    }
-  }
-}
-
-// The last panel is filled with copies of the last key, whose scores nobody reads.
-HWY_FLATTEN void pack_keys(const Attention& work, Rows keys, int64_t count, MutableRows panels) {
-  const Vector scale = splat(work.scale);
-  for (int64_t first = 0; first < round_up(count, kPanel); first += kLanes) {
-    float* columns = panels.row(first / kPanel) + first % kPanel;
-    for_each_vector(work.head_size, [&](int64_t offset, auto lanes) {
-      std::array<Vector, kLanes> square;
-      CLEAVE_UNROLL
-      for (int64_t i = 0; i < kLanes; ++i)
-        square[i] = hn::Mul(lanes.load(keys.row(std::min(first + i, count - 1)) + offset), scale);
-      transpose(square);
-      CLEAVE_UNROLL
-      for (int64_t i = 0; i < kLanes; ++i) {
-        if (offset + i < work.head_size) store(square[i], columns + (offset + i) * kPanel);
-      }
-    });
-  }
-}
-
-HWY_FLATTEN void pack_values(const Attention& work, Rows values, int64_t count, MutableRows panels) {
-  for (int64_t key = 0; key < count; ++key) {
-    const auto place = [&](int64_t i) { return panels.row(i / kPanel) + key * kPanel + i % kPanel; };
-    for_each_vector(work.value_size, [&](int64_t i, auto lanes) { store(lanes.load(values.row(key) + i), place(i)); });
-    for (int64_t i = round_up(work.value_size, kLanes); i % kPanel != 0; i += kLanes) store(zero(), place(i));
-  }
 }
 
 }  // namespace
@@ -97,8 +58,9 @@ void PackedHeads::pack(int64_t item) const {
   const Scratch memory(is_narrow ? floats_per_block(Arithmetic::kFloat) : 0);
   const Block floats = is_narrow ? layout_at(memory.data(), Arithmetic::kFloat) : result;
 
-  pack_keys(work_, {work_.key.row(batch, head, first), work_.key.token_stride}, count, floats.keys);
-  pack_values(work_, {work_.value.row(batch, head, first), work_.value.token_stride}, count, floats.values);
+  pack_columns({work_.key.row(batch, head, first), work_.key.token_stride}, work_.head_size, count, work_.scale,
+               floats.keys);
+  pack_rows({work_.value.row(batch, head, first), work_.value.token_stride}, count, work_.value_size, floats.values);
   if (!is_narrow) return;
   for (int64_t panel = 0; panel * kPanel < count; ++panel)
     narrow_panel(floats.keys.row(panel), work_.head_size, result.keys.row(panel), result.key_scales + panel * kPanel);

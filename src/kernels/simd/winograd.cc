@@ -2,6 +2,10 @@
 // channels after another: one matrix product for each point, followed by the output's transform.
 #include "kernels/simd/winograd.h"
 
+#include <hwy/cache_control.h>
+
+#include <numeric>
+
 #include "kernels/machine.h"
 #include "kernels/simd/micro_kernel.h"
 #include "kernels/simd/winograd_transforms.h"
@@ -18,6 +22,9 @@ struct Plan {
   bool transforms_weights_first = false;
   // Whether the threads work on one block together, because there are too few for each to have its own.
   bool shares_blocks = false;
+  bool fetches_taps_ahead = false;
+  // Whether the output bypasses the caches, which spares reading each of its lines first.
+  bool streams_output = false;
 };
 
 // Transformed weights take four to seven times the room, so storing them pays only if they are used often and stay in
@@ -40,9 +47,20 @@ Plan choose_plan(const Convolution& work, int64_t tiles, int64_t points, const T
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
 
   // The nine taps of a part and one row of its points fit the level 2 cache together.
-  const int64_t deepest = std::min<int64_t>(machine().level2_floats / 16 / std::max(kTileColumns, 2 * kPanel), 256);
+  // With few tiles the time goes to reading the taps, so those of the next part must fit as well.
+  constexpr int64_t kFewTiles = 32;
+  plan.fetches_taps_ahead = tiles <= kFewTiles;
+  const int64_t cache = machine().level2_floats / (plan.fetches_taps_ahead ? 2 : 1);
+  const int64_t deepest = std::min<int64_t>(cache / 16 / std::max(kTileColumns, 2 * kPanel), 256);
   const int64_t line = work.arithmetic == Arithmetic::kFloat ? kLineFloats : 2 * kLineFloats;
   plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), line);
+
+  constexpr int64_t kFloatsBeyondCaches = 6 << 20;
+  const int64_t outputs = work.input.batch * work.vertical.outputs * work.horizontal.outputs * work.output_channels;
+  const bool has_whole_lines = work.output_channels % kLineFloats == 0 &&
+                               reinterpret_cast<uintptr_t>(work.output) % (kLineFloats * sizeof(float)) == 0;
+  const bool is_final = SplitActivation(work.epilogue.activation).rest.kind == Activation::kNone;
+  plan.streams_output = kLanes == kLineFloats && outputs >= kFloatsBeyondCaches && has_whole_lines && is_final;
   return plan;
 }
 
@@ -110,7 +128,7 @@ class Winograd {
     const Scratch memory(depth_blocks_ * inputs.block_stride);
     inputs.data = memory.data();
     InputTransform<Scheme>(work_, inputs).run(tiles, 0);
-    for (int64_t strip = 0; strip < strips_; ++strip) run_strip(tiles, inputs, strip);
+    for (int64_t strip = 0; strip < strips_; ++strip) run_strip(tiles, inputs, strip, {0, tiles.size()});
   }
 
   void run_together(Range tiles, const Threads& threads) const {
@@ -120,9 +138,16 @@ class Winograd {
     threads.for_ranges(tiles.size(), 4 * kAllPoints * work_.input.channels / kLanes, [&](Range rows) {
       InputTransform<Scheme>(work_, inputs).run({tiles.begin + rows.begin, tiles.begin + rows.end}, rows.begin);
     });
-    const int64_t strip_cycles = kAllPoints * tiles.size() * work_.input.channels * plan_.strip_width / (2 * kLanes);
-    threads.for_ranges(strips_, strip_cycles, [&](Range strips) {
-      for (int64_t strip = strips.begin; strip < strips.end; ++strip) run_strip(tiles, inputs, strip);
+    // The strips that are left over when each thread has had as many are shared out by tiles. A share transforms the
+    // strip's weights again, so it must not be too small.
+    constexpr int64_t kFewestTiles = 12;
+    const int64_t left_over = strips_ % threads.width();
+    const int64_t whole = strips_ - left_over;
+    const int64_t even_shares = threads.width() / std::gcd(threads.width(), left_over);
+    const int64_t shares = std::clamp<int64_t>(tiles.size() / kFewestTiles, 1, even_shares);
+    threads.parallel_for(whole + left_over * shares, [&](int64_t task) {
+      if (task < whole) return run_strip(tiles, inputs, task, {0, tiles.size()});
+      run_strip(tiles, inputs, whole + (task - whole) / shares, part_of(tiles.size(), shares, (task - whole) % shares));
     });
   }
 
@@ -166,18 +191,21 @@ class Winograd {
     }
   }
 
-  void run_strip(Range tiles, const TransformedTiles& inputs, int64_t strip) const {
-    const int64_t sum_point_stride = spread_stride(tiles.size() * plan_.strip_width);
+  // `rows` counts within `tiles`.
+  void run_strip(Range tiles, const TransformedTiles& inputs, int64_t strip, Range rows) const {
+    const int64_t sum_point_stride = spread_stride(rows.size() * plan_.strip_width);
     const Scratch sums(kAllPoints * sum_point_stride);
     for (int64_t block = 0; block < depth_blocks_; ++block) {
-      multiply_part(tiles.size(), inputs, strip * depth_blocks_ + block, {sums.data(), sum_point_stride});
+      multiply_part(rows, inputs, strip * depth_blocks_ + block, {sums.data(), sum_point_stride});
     }
     const Range channels = part(strip * depth_blocks_).outputs;
-    for (int64_t row = 0; row < tiles.size(); ++row) {
-      if (row + 1 < tiles.size()) prefetch_tile(grid_.place(tiles.begin + row + 1), channels);
-      transform_output<Scheme>(work_, grid_.place(tiles.begin + row), channels,
-                               {sums.data() + row * plan_.strip_width, sum_point_stride});
+    for (int64_t row = 0; row < rows.size(); ++row) {
+      const int64_t tile = tiles.begin + rows.begin + row;
+      if (row + 1 < rows.size()) prefetch_tile(grid_.place(tile + 1), channels);
+      transform_output<Scheme>(work_, grid_.place(tile), channels,
+                               {sums.data() + row * plan_.strip_width, sum_point_stride}, plan_.streams_output);
     }
+    if (plan_.streams_output) hwy::FlushStream();
   }
 
   // A strip's share of each pixel is too short a run for the hardware to foresee.
@@ -187,15 +215,26 @@ class Winograd {
       for (int64_t x = 0; x < kTileSide; ++x) {
         const int64_t pixel = (row * work_.horizontal.outputs + place.x * kTileSide + x) * work_.output_channels;
         for (int64_t channel = channels.begin; channel < channels.end; channel += kLineFloats) {
-          prefetch(work_.output + pixel + channel);
+          if (!plan_.streams_output) prefetch(work_.output + pixel + channel);
           if (work_.epilogue.residual != nullptr) prefetch(work_.epilogue.residual + pixel + channel);
         }
       }
     }
   }
 
+  // What to fetch during the product for one point, so that all of the next part is there after the last.
+  Lookahead share_of_next_taps(int64_t index, int64_t point) const {
+    constexpr int64_t kPointsPerTap = kAllPoints / (kTaps * kTaps);
+    const int64_t tap = point / kPointsPerTap;
+    if ((index + 1) % depth_blocks_ == 0 || tap >= kTaps * kTaps) return {};
+    const Part next = part(index + 1);
+    const Rows taps = taps_of(next, 0);
+    const Range lines = part_of(room(next.inputs.size()), kPointsPerTap, point % kPointsPerTap);
+    return {taps.row(tap) + lines.begin * kPanel, lines.size(), kTaps * kTaps * taps.stride};
+  }
+
   // Row p of `sums` is point p, as [tile][output channel of the strip].
-  void multiply_part(int64_t tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
+  void multiply_part(Range tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
     const Part weights = part(index);
     const int64_t block = index % depth_blocks_;
     const Scratch fresh_row(plan_.transforms_weights_first ? 0 : kPoints * weight_point_stride_);
@@ -206,16 +245,17 @@ class Winograd {
 
       const float* right = row_weights + point % kPoints * weight_point_stride_;
       BlockProduct product{.arithmetic = work_.arithmetic,
-                           .rows = tiles,
+                           .rows = tiles.size(),
                            .depth = room(weights.inputs.size()),
                            .panels = weights.panels(),
-                           .left = {inputs.row(block, 0) + point * inputs.point_stride, inputs.tile_stride},
+                           .left = {inputs.row(block, tiles.begin) + point * inputs.point_stride, inputs.tile_stride},
                            .right = {right, room(weights.inputs.size()) * kPanel},
-                           .row_scales = inputs.scale(block, 0) + point * inputs.point_stride,
+                           .row_scales = inputs.scale(block, tiles.begin) + point * inputs.point_stride,
                            .column_scales = right + scales_offset(),
                            .sums = {sums.row(point), plan_.strip_width}};
       if (block > 0) product.addend = {product.sums.data, product.sums.stride};
-      product.lookahead = Lookahead::over(product.left.data + inputs.point_stride, inputs.point_stride);
+      product.lookahead = Lookahead::over(product.left.data + inputs.point_stride, tiles.size() * inputs.tile_stride);
+      if (plan_.fetches_taps_ahead) product.lookahead = share_of_next_taps(index, point);
       multiply_block(product);
     }
   }

@@ -188,7 +188,8 @@ void transform_weights(Arithmetic arithmetic, int64_t row, Rows taps, int64_t co
 
 // Writes some output channels of one tile, through the epilogue. Row p of `sums` holds them for point p.
 template <class Scheme>
-HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place& place, Range channels, Rows sums) {
+HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place& place, Range channels, Rows sums,
+                                  bool streams) {
   constexpr int64_t kPoints = Scheme::kPoints;
   constexpr int64_t kTileSide = Scheme::kTileSide;
   const int64_t height = std::min(kTileSide, work.vertical.outputs - place.y * kTileSide);
@@ -221,7 +222,8 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
         const int64_t offset = corner + y * row_stride + x * pixel_stride + channel;
         Vector value = hn::Add(pixels[x], bias);
         if (residual != nullptr) value = hn::Add(value, lanes.load(residual + offset));
-        lanes.store(clamp(value, bounds.low, bounds.high), output + offset);
+        value = clamp(value, bounds.low, bounds.high);
+        streams ? hn::Stream(value, Floats(), output + offset) : lanes.store(value, output + offset);
       }
     }
   });

@@ -12,12 +12,14 @@ Rules main_rules() {
 
 }  // namespace
 
-Rules cpu_rules() { return concatenate({main_rules(), residual_norm_rules(), int16_rules()}); }
+Rules cpu_rules() { return concatenate({main_rules(), residual_norm_rules(), matmul_rules(), int16_rules()}); }
 
 void lower_to_cpu(Rewriter& rewriter, const Rules& cleanup) {
   rewriter.run(concatenate({cleanup, main_rules()}), Legality::kDecomposable);
   // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
   rewriter.run(residual_norm_rules(), Legality::kDecomposable);
+  // Last, when the Transposes that could cancel have done so.
+  rewriter.run(matmul_rules(), Legality::kDecomposable);
 }
 
 }  // namespace cleave

@@ -9,6 +9,7 @@
 namespace cleave {
 
 Rules linear_rules();
+Rules matmul_rules();
 Rules image_rules();
 Rules epilogue_rules();
 Rules prologue_rules();
