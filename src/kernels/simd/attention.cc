@@ -71,7 +71,9 @@ class RunningSoftmax {
     std::fill(scores + keys.size(), scores + padded, -kInfinity);
 
     const float earlier = largest_;
-    largest_ = std::max(largest_, largest_of(scores, padded));
+    // Most blocks hold no new maximum. The branch lets the exponentials start without waiting to know that.
+    const Vector largest = largest_of(scores, padded);
+    if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
     const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
     Vector sum = zero();
     for (int64_t key = 0; key < padded; key += kLanes) {
@@ -80,16 +82,17 @@ class RunningSoftmax {
       sum = hn::Add(sum, weight);
     }
     const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
-    total_ = total_ * shrinkage + hn::ReduceSum(Floats(), sum);
+    store(mul_add(shrinkage, load(totals_.data()), sum), totals_.data());
     return shrinkage;
   }
 
   HWY_INLINE void finish(const Attention& work, const float* sums, float* output) const {
-    if (!(total_ > 0)) {
+    const float total = hn::ReduceSum(Floats(), load(totals_.data()));
+    if (!(total > 0)) {
       std::fill_n(output, work.value_size, work.zeroes_undefined_rows ? 0 : std::numeric_limits<float>::quiet_NaN());
       return;
     }
-    const Vector factor = splat(1 / total_);
+    const Vector factor = splat(1 / total);
     for_each_vector(work.value_size,
                     [&](int64_t i, auto lanes) { lanes.store(hn::Mul(load(sums + i), factor), output + i); });
   }
@@ -110,18 +113,18 @@ class RunningSoftmax {
   }
 
   // A NaN may be missed here, but reaches the total through its exponential.
-  static HWY_INLINE float largest_of(const float* scores, int64_t padded) {
+  static HWY_INLINE Vector largest_of(const float* scores, int64_t padded) {
     Vector even = load(scores + padded - kLanes);
     Vector odd = even;
     for (int64_t key = 0; key + 2 * kLanes <= padded; key += 2 * kLanes) {
       even = hn::Max(even, load(scores + key));
       odd = hn::Max(odd, load(scores + key + kLanes));
     }
-    return hn::ReduceMax(Floats(), hn::Max(even, odd));
+    return hn::Max(even, odd);
   }
 
   float largest_ = -kInfinity;
-  float total_ = 0;
+  std::array<float, kLanes> totals_{};
 };
 
 HWY_INLINE void multiply_by(float factor, float* values, int64_t padded) {

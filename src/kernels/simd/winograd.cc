@@ -22,7 +22,6 @@ struct Plan {
   bool transforms_weights_first = false;
   // Whether the threads work on one block together, because there are too few for each to have its own.
   bool shares_blocks = false;
-  bool fetches_taps_ahead = false;
   // Whether the output bypasses the caches, which spares reading each of its lines first.
   bool streams_output = false;
 };
@@ -47,11 +46,7 @@ Plan choose_plan(const Convolution& work, int64_t tiles, int64_t points, const T
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
 
   // The nine taps of a part and one row of its points fit the level 2 cache together.
-  // With few tiles the time goes to reading the taps, so those of the next part must fit as well.
-  constexpr int64_t kFewTiles = 32;
-  plan.fetches_taps_ahead = tiles <= kFewTiles;
-  const int64_t cache = machine().level2_floats / (plan.fetches_taps_ahead ? 2 : 1);
-  const int64_t deepest = std::min<int64_t>(cache / 16 / std::max(kTileColumns, 2 * kPanel), 256);
+  const int64_t deepest = std::min<int64_t>(machine().level2_floats / 16 / std::max(kTileColumns, 2 * kPanel), 256);
   const int64_t line = work.arithmetic == Arithmetic::kFloat ? kLineFloats : 2 * kLineFloats;
   plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), line);
 
@@ -222,17 +217,6 @@ class Winograd {
     }
   }
 
-  // What to fetch during the product for one point, so that all of the next part is there after the last.
-  Lookahead share_of_next_taps(int64_t index, int64_t point) const {
-    constexpr int64_t kPointsPerTap = kAllPoints / (kTaps * kTaps);
-    const int64_t tap = point / kPointsPerTap;
-    if ((index + 1) % depth_blocks_ == 0 || tap >= kTaps * kTaps) return {};
-    const Part next = part(index + 1);
-    const Rows taps = taps_of(next, 0);
-    const Range lines = part_of(room(next.inputs.size()), kPointsPerTap, point % kPointsPerTap);
-    return {taps.row(tap) + lines.begin * kPanel, lines.size(), kTaps * kTaps * taps.stride};
-  }
-
   // Row p of `sums` is point p, as [tile][output channel of the strip].
   void multiply_part(Range tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
     const Part weights = part(index);
@@ -255,7 +239,6 @@ class Winograd {
                            .sums = {sums.row(point), plan_.strip_width}};
       if (block > 0) product.addend = {product.sums.data, product.sums.stride};
       product.lookahead = Lookahead::over(product.left.data + inputs.point_stride, tiles.size() * inputs.tile_stride);
-      if (plan_.fetches_taps_ahead) product.lookahead = share_of_next_taps(index, point);
       multiply_block(product);
     }
   }
@@ -283,7 +266,9 @@ struct Costs {
 };
 
 Costs costs_of(const Convolution& work) {
-  return work.arithmetic == Arithmetic::kFloat ? Costs{8, 12, 3} : Costs{24, 32, 14};
+  // The level 2 cache limits the weights' transform, so it does not gain from wider vectors as the products do.
+  constexpr double kWeightsAsTiles = kLanes == 16 ? 15 : 5;
+  return work.arithmetic == Arithmetic::kFloat ? Costs{8, 12, kWeightsAsTiles} : Costs{24, 32, kWeightsAsTiles + 5};
 }
 
 double direct_cost(const Convolution& work) {
@@ -324,6 +309,11 @@ bool convolve_with_either(const Convolution& work, const Threads& threads) {
 bool convolve_by_winograd(const Convolution& work, const Threads& threads) {
   if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)
     return false;
+  // With very few tiles, fewer points to transform the weights for are worth more multiplications.
+  if (!work.upsamples && cost_with<TinyTiles>(work) < std::min(cost_with<SmallTiles>(work), direct_cost(work))) {
+    Winograd<TinyTiles>(work, threads).run(threads);
+    return true;
+  }
   return work.upsamples ? convolve_with_either<SmallUpsamplingTiles, LargeUpsamplingTiles>(work, threads)
                         : convolve_with_either<SmallTiles, LargeTiles>(work, threads);
 }

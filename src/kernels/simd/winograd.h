@@ -1,5 +1,5 @@
-// Winograd's method for 3x3 windows. Where the direct one takes 9 multiplications for each output, tiles of 4x4 outputs
-// take 36/16 and tiles of 6x6 take 64/36. After a 2x upsampling they take 25/16 and 49/36.
+// Winograd's method for 3x3 windows. Where the direct one takes 9 multiplications for each output, tiles of 2x2, 4x4
+// and 6x6 outputs take 16/4, 36/16 and 64/36. After a 2x upsampling the last two take 25/16 and 49/36.
 #pragma once
 
 #include "kernels/simd/vector.h"

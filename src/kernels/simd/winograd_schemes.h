@@ -193,6 +193,9 @@ class UpsamplingInterpolation {
 struct BalancedPairs {
   static constexpr std::array kValues{2.0 / 3, 1.5};
 };
+struct OnePair {
+  static constexpr std::array kValues{1.0};
+};
 struct TwoPairs {
   static constexpr std::array kValues{1.0, 2.0};
 };
@@ -200,6 +203,7 @@ struct ThreePairs {
   static constexpr std::array kValues{1.0, 2.0, 0.5};
 };
 
+using TinyTiles = Interpolation<OnePair>;
 using SmallTiles = Interpolation<BalancedPairs>;
 using LargeTiles = Interpolation<ThreePairs>;
 using SmallUpsamplingTiles = UpsamplingInterpolation<TwoPairs>;
