@@ -106,6 +106,14 @@ class Parser {
                    "ONNX functions that give operators of your own a meaning");
     add_repeatable(command, "--assume", assumptions_, "NAME=VALUE",
                    "A fact that the file leaves out, such as align_corners=true");
+    SourceOptions& source = arguments_.bench.run.source;
+    command.add_option("--checkpoint", source.checkpoint, "TensorFlow: the variables of a graph that is not frozen")
+        ->type_name("PREFIX");
+    add_repeatable(command, "--tags", source.tags, "A,B", "TensorFlow: which graph of a SavedModel; default serve")
+        ->delimiter(',');
+    command.add_option("--signature", source.signature, "TensorFlow: which of its signatures; default serving_default")
+        ->type_name("NAME");
+    add_repeatable(command, "--params", source.params, "FILE", "MXNet: the weights, if they are not beside the graph");
   }
 
   void add_dims(CLI::App& command, const char* help) {
@@ -128,7 +136,7 @@ class Parser {
   void add_compile() {
     CLI::App& command = add_command("compile", "Optimise a model, verify the result and write it");
     CompileOptions& options = arguments_.compile;
-    add_models(command, "An ONNX file", 1, 1);
+    add_models(command, "An ONNX, PyTorch, TensorFlow or MXNet model", 1, 1);
     command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
         ->type_name("OUT");
     command
@@ -153,6 +161,10 @@ class Parser {
                    "Subtract these from an input's channels: 1,2,3 or 'x[1,2,3]'");
     add_repeatable(command, "--scale", edits.scale, "VALUES", "Then divide by these");
     command.add_flag("--reverse-channels", edits.reverse_channels, "Before both, swap RGB and BGR");
+    add_repeatable(command, "--layout", edits.layouts, "SPEC",
+                   "'x(nhwc)' names an input's or output's axes, and 'x(nhwc->nchw)' reorders them");
+    command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
+        ->type_name("OUT.params");
     command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
 
     add_data_and_threads(command, "Real inputs to verify with too");
@@ -170,7 +182,7 @@ class Parser {
 
   void add_run() {
     CLI::App& command = add_command("run", "Run a model on arrays");
-    add_models(command, "An ONNX file", 1, 1);
+    add_models(command, "Any model that compile reads or writes", 1, 1);
     command.add_option("-o", arguments_.output, "Where to write the outputs")->type_name("OUT.npz");
     add_running_options(command, "The inputs, by name");
   }

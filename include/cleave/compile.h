@@ -61,6 +61,8 @@ struct CompileOptions {
   std::optional<int> opset;
   SourceOptions source;
   Edits edits;
+  // For an MXNet source: where to write all its weights as one .params file.
+  std::string save_params;
 
   bool verify = true;
   // An .npz file of real inputs to verify with, and one of the outputs that they must give.

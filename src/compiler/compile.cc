@@ -13,6 +13,7 @@
 #include "compiler/explainer.h"
 #include "compiler/readers.h"
 #include "compiler/source.h"
+#include "formats/mxnet/mxnet.h"
 #include "runtime/registry.h"
 #include "text/text.h"
 
@@ -56,7 +57,10 @@ void check_options(const CompileOptions& options, const Rules& rules) {
 
 std::string output_path(const std::string& model, const CompileOptions& options) {
   if (fs::path(options.output).extension() == ".xml") fail("this version cannot write OpenVINO IR");
-  return options.output.empty() ? fs::path(model).replace_extension(".cleave.onnx").string() : options.output;
+  if (!options.output.empty()) return options.output;
+  // Beside a SavedModel's folder, however that is written.
+  const fs::path source = fs::is_directory(model) ? fs::canonical(model) += ".folder" : fs::path(model);
+  return fs::path(source).replace_extension(".cleave.onnx").string();
 }
 
 // Writing over the source is allowed. Writing over only a part of it would destroy it.
@@ -99,6 +103,7 @@ class Compilation {
     StagedOutput output(report_.output);
     optimise_into(output.staged_path(), rules);
     if (options_.verify) verify(output.staged_path());
+    if (!options_.save_params.empty()) save_params();
     output.commit();
     return std::move(report_);
   }
@@ -154,6 +159,15 @@ class Compilation {
       bug("the written model cannot be read back: {}", error.what());
     }
     if (options_.verify && options_.target == Target::kCuda) check_against_runtime_schemas(*model);
+  }
+
+  void save_params() const {
+    if (source_->framework() != "MXNet") fail_usage("--save-params is for MXNet models");
+    StagedOutput params(options_.save_params);
+    FileWriter file(params.staged_path());
+    file.write(mxnet_format::joined_params(path_, options_.source));
+    file.finish();
+    params.commit();
   }
 
   void verify(const std::string& path) {

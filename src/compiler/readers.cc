@@ -1,6 +1,8 @@
 #include "compiler/readers.h"
 
 #include "compiler/custom_operators.h"
+#include "compiler/translators.h"
+#include "formats/onnx/definitions.h"
 #include "formats/onnx/onnx.h"
 #include "formats/torch/torch.h"
 #include "passes/edits.h"
@@ -9,8 +11,14 @@
 namespace cleave {
 namespace {
 
-ReadResult read_any_format(const std::string& path, const SourceOptions& /*options*/, const Edits& /*edits*/,
+// Leaves in `edits` those that the reader has not made itself.
+ReadResult read_any_format(const std::string& path, const SourceOptions& options, Edits& edits,
                            const onnx_format::ReadOptions& onnx_options) {
+  TranslationRequest request{options, edits, onnx_format::schemas(), onnx_format::defined_operators(options.defines)};
+  if (std::optional<ReadResult> translated = translate_if_recognised(path, request)) {
+    edits = request.edits;
+    return std::move(*translated);
+  }
   if (torch_format::is_pytorch_file(path)) return torch_format::read_file(path, onnx_format::schemas());
   return onnx_format::read_file(path, onnx_options);
 }
@@ -18,16 +26,18 @@ ReadResult read_any_format(const std::string& path, const SourceOptions& /*optio
 }  // namespace
 
 ReadResult read_model(const std::string& path, const SourceOptions& options, const Edits& edits) {
-  ReadResult result = read_any_format(path, options, edits, {});
+  Edits remaining = edits;
+  ReadResult result = read_any_format(path, options, remaining, {});
   translate_custom_operators(result, options);
-  apply_edits(*result.model, edits);
+  apply_edits(*result.model, remaining);
   // After the edits, which may cut them off.
   refuse_unsupported_nodes(result.model->graph());
   return result;
 }
 
 ReadResult read_model_as_stored(const std::string& path, const SourceOptions& options) {
-  ReadResult result = read_any_format(path, options, {}, {.keep_cleave_operators = true});
+  Edits none;
+  ReadResult result = read_any_format(path, options, none, {.keep_cleave_operators = true});
   if (!result.framework.empty()) translate_custom_operators(result, options);
   return result;
 }

@@ -1,0 +1,236 @@
+// Convolutions, pools and resampling.
+#include <algorithm>
+#include <limits>
+
+#include "formats/mxnet/call.h"
+
+namespace cleave::mxnet_format {
+namespace {
+
+// An entry for each axis of the kernel. An empty tuple means the fallback.
+Ints per_axis(const Call& c, const std::string& key, size_t rank, int64_t fallback) {
+  const Ints given = c.node.integers(key);
+  if (given.empty() || all_equal_to(given, fallback)) return Ints(rank, fallback);
+  if (given.size() != rank || std::ranges::min(given) < fallback)
+    fail("its {} is {}, expected {} numbers of at least {}", key, to_string(given), rank, fallback);
+  return given;
+}
+
+Ints joined(Ints first, const Ints& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Attributes window_of(const Call& c) {
+  if (!c.node.text("layout", "NC").starts_with("NC")) fail("the layout {} is not supported", c.node.text("layout"));
+  const Ints kernel = c.node.integers("kernel");
+  if (kernel.empty() || std::ranges::min(kernel) < 1) fail("its kernel is {}", to_string(kernel));
+  const Ints pads = per_axis(c, "pad", kernel.size(), 0);
+  return {{"kernel_shape", kernel},
+          {"strides", per_axis(c, "stride", kernel.size(), 1)},
+          {"dilations", per_axis(c, "dilate", kernel.size(), 1)},
+          {"pads", joined(pads, pads)}};
+}
+
+Values convolution(Call& c) {
+  return {c.add(op::Conv, c.inputs, window_of(c).with({{"group", c.node.integer("num_group", 1)}}))};
+}
+
+Values deconvolution(Call& c) {
+  Attributes window = window_of(c).with({{"group", c.node.integer("num_group", 1)}});
+  const Ints kernel = window.ints("kernel_shape");
+  Ints extra = per_axis(c, "adj", kernel.size(), 0);
+  if (const Ints target = per_axis(c, "target_shape", kernel.size(), 0); !all_equal_to(target, 0)) {
+    Ints pads;
+    for (int64_t i = 0; i < std::ssize(kernel); ++i) {
+      const Dim full =
+          (c.input(0)->dim(i + 2) - 1) * window.ints("strides")[i] + (kernel[i] - 1) * window.ints("dilations")[i] + 1;
+      const auto excess = (full - target[i]).constant();
+      if (!excess) fail("target_shape needs fixed sizes; give them with --input");
+      pads.push_back((*excess + 1) / 2);
+      extra[i] = *excess % 2;
+    }
+    window.set({"pads", joined(pads, pads)});
+  }
+  // More at the end is less taken off there, as far as that goes.
+  Ints pads = window.ints("pads");
+  for (size_t i = 0; i < extra.size(); ++i) {
+    const int64_t shared = std::min(extra[i], pads[extra.size() + i]);
+    extra[i] -= shared;
+    pads[extra.size() + i] -= shared;
+  }
+  window.set({"pads", pads});
+  if (!all_equal_to(extra, 0)) window.set({"output_padding", extra});
+  return {c.add(op::ConvTranspose, c.inputs, window)};
+}
+
+// What the convention "full" adds at the ends, so that the last windows reach every element.
+Value* overhang(Call& c, const Attributes& window) {
+  const std::string convention = c.node.text("pooling_convention", "valid");
+  const Ints& kernel = window.ints("kernel_shape");
+  Terms extra;
+  for (int64_t i = 0; i < std::ssize(kernel); ++i) {
+    const int64_t stride = window.ints("strides")[i];
+    Value* padded = c.plus(c.size(c.input(0), i + 2), 2 * window.ints("pads")[i]);
+    if (convention == "same") {
+      Value* last_start = c.times(c.over(c.minus(padded, 1), stride), stride);
+      extra.emplace_back(c.apply(op::Max, c.minus(c.plus(last_start, kernel[i]), padded), 0));
+    } else {
+      extra.push_back(convention == "full" && stride > 1 ? Term(c.apply(op::Mod, c.minus(kernel[i], padded), stride))
+                                                         : 0);
+    }
+  }
+  return c.list(extra);
+}
+
+// `fill` is what lies outside the image, or empty if that does not count towards an average.
+Value* slide(Call& c, const OpDef& op, Value* x, Attributes window, Value* extra, std::optional<double> fill) {
+  const Ints kernel = window.ints("kernel_shape");
+  const auto known = known_ints(extra);
+  Ints pads = window.ints("pads");
+  bool touches_image = true;
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    touches_image &= pads[i] + (known ? (*known)[i] : window.ints("strides")[i] - 1) < kernel[i];
+    if (known) pads[kernel.size() + i] += (*known)[i];
+  }
+  if (&op == &op::AveragePool) window.set({"count_include_pad", fill.has_value()});
+  if (touches_image && known) return c.add(op, {x}, window.with({{"pads", pads}}));
+  if (touches_image && fill != 0 && c.node.text("pooling_convention") == "full")
+    return c.add(op, {x}, window.with({{"ceil_mode", 1}}));
+  if (!fill) fail("a window lies wholly outside the image");
+  Value* own = c.ints({pads.begin(), pads.begin() + std::ssize(kernel)});
+  x = c.add(op::Pad, {x, c.list({0, 0, own, 0, 0, c.plus(own, extra)}), c.scalar(x->dtype(), *fill)});
+  window.erase("pads");
+  return c.add(op, {x}, window);
+}
+
+Value* window_sums(Call& c, Value* x) {
+  if (c.node.flag("global_pool")) return c.reduce(op::ReduceSum, x, iota(2, x->rank()), true);
+  const Attributes window = window_of(c);
+  return c.times(slide(c, op::AveragePool, x, window, overhang(c, window), 0), product(window.ints("kernel_shape")));
+}
+
+Values pooling(Call& c) {
+  Value* x = c.input(0);
+  const std::string kind = c.node.text("pool_type", "max");
+  if (kind == "sum") return {window_sums(c, x)};
+  if (kind == "lp") {
+    const double power = c.node.real("p_value");
+    Value* terms = power == 1 ? c.add(op::Abs, {x}) : c.apply(op::Pow, x, power);
+    Value* sums = window_sums(c, terms);
+    return {c.times(c.apply(op::Pow, c.add(op::Abs, {sums}), 1 / power), c.add(op::Sign, {sums}))};
+  }
+  if (kind != "max" && kind != "avg") fail("its pool_type is \"{}\"", kind);
+  if (c.node.flag("global_pool")) return {c.add(kind == "max" ? op::GlobalMaxPool : op::GlobalAveragePool, {x})};
+  Attributes window = window_of(c);
+  Value* extra = overhang(c, window);
+  if (kind == "max") {
+    const double lowest = x->dtype() == DType::kF32 ? std::numeric_limits<float>::lowest() : -HUGE_VAL;
+    return {slide(c, op::MaxPool, x, window, extra, lowest)};
+  }
+  if (!c.node.flag("count_include_pad", true)) return {slide(c, op::AveragePool, x, window, extra, std::nullopt)};
+  if (is_filled_with(extra, 0)) return {slide(c, op::AveragePool, x, window, extra, 0)};
+  // The padding counts, and the overhang does not.
+  const Ints pads = window.ints("pads");
+  x = c.add(op::Pad, {x, c.ints(pads), nullptr, c.ints(iota(2, x->rank()))});
+  return {slide(c, op::AveragePool, x, window.with({{"pads", Ints(pads.size(), 0)}}), extra, std::nullopt)};
+}
+
+// [new length, length]: each row averages the elements that its share of the axis touches.
+Value* averaging_matrix(Call& c, int64_t length, int64_t new_length) {
+  std::vector<double> weights(length * new_length);
+  for (int64_t row = 0; row < new_length; ++row) {
+    const int64_t first = row * length / new_length;
+    const int64_t count = ((row + 1) * length + new_length - 1) / new_length - first;
+    std::fill_n(weights.begin() + row * length + first, count, 1.0 / static_cast<double>(count));
+  }
+  return c.constant(Tensor::of_doubles(c.input(0)->dtype(), {new_length, length}, weights));
+}
+
+Values adaptive_average(Call& c) {
+  constexpr int64_t kLongest = 8192;
+  Value* x = c.input(0);
+  Ints wanted = c.node.integers("output_size");
+  if (all_equal_to(wanted, 1)) return {c.add(op::GlobalAveragePool, {x})};
+  wanted.resize(2, wanted.front());
+  const Ints sizes{x->dim(2).constant().value_or(0), x->dim(3).constant().value_or(0)};
+  const auto [least, most] = std::ranges::minmax(joined(sizes, wanted));
+  if (least < 1 || most > kLongest) fail("it needs fixed sizes of at most {}; give them with --input", kLongest);
+  if (sizes[0] % wanted[0] == 0 && sizes[1] % wanted[1] == 0) {
+    const Ints kernel{sizes[0] / wanted[0], sizes[1] / wanted[1]};
+    return {c.add(op::AveragePool, {x}, {{"kernel_shape", kernel}, {"strides", kernel}})};
+  }
+  Value* narrow = c.add(op::MatMul, {x, c.transpose_matrices(averaging_matrix(c, sizes[1], wanted[1]))});
+  return {c.add(op::MatMul, {averaging_matrix(c, sizes[0], wanted[0]), narrow})};
+}
+
+Values upsampling(Call& c) {
+  const int64_t scale = c.node.integer("scale");
+  if (scale < 1) fail("its scale is {}", scale);
+  if (c.node.text("sample_type") == "bilinear") {
+    const Attributes window{
+        {"strides", Ints(2, scale)}, {"pads", Ints(4, scale / 2)}, {"group", c.node.integer("num_filter")}};
+    return {c.add(op::ConvTranspose, {c.input(0), c.input(1)}, window)};
+  }
+  // Further inputs grow to the first one's new size.
+  const Attributes nearest{{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
+  const auto factor = static_cast<double>(scale);
+  Value* scales = c.constant(Tensor::of_doubles(DType::kF32, {4}, std::vector{1.0, 1.0, factor, factor}));
+  Value* result = c.add(op::Resize, {c.input(0), nullptr, scales}, nearest);
+  for (Value* other : std::span(c.inputs).subspan(1)) {
+    Value* grown =
+        c.add(op::Resize, {other, nullptr, nullptr, c.list({c.sizes(other, 0, 2), c.sizes(result, 2)})}, nearest);
+    result = c.node.text("multi_input_mode", "concat") == "sum" ? c.plus(result, grown) : c.concat({result, grown}, 1);
+  }
+  return {result};
+}
+
+Values resize_bilinear(Call& c) {
+  Value* x = c.input(0);
+  const std::string mode = c.node.text("mode", "size");
+  if (mode != "size" && mode != "like") fail("the mode \"{}\" is not supported", mode);
+  const auto length = [&](int64_t axis, const std::string& key) -> Term {
+    if (mode == "like") return c.size(c.input(1), axis);
+    if (!c.node.has("scale_" + key)) return c.node.integer(key, 1);
+    const double scale = c.node.real("scale_" + key);
+    if (const auto fixed = x->dim(axis).constant(); fixed && scale > 0 && scale < INT16_MAX) {
+      return static_cast<int64_t>(static_cast<float>(scale) * static_cast<float>(std::min<int64_t>(*fixed, INT32_MAX)));
+    }
+    return c.as_i64(c.times(c.cast(c.size(x, axis), DType::kF32), scale));
+  };
+  Value* sizes = c.list({c.sizes(x, 0, 2), length(2, "height"), length(3, "width")});
+  const char* coordinates = c.node.flag("align_corners", true) ? "align_corners" : "half_pixel";
+  return {c.add(op::Resize, {x, nullptr, nullptr, sizes},
+                {{"mode", "linear"}, {"coordinate_transformation_mode", coordinates}})};
+}
+
+Values crop(Call& c) {
+  Value* x = c.input(0);
+  Value* lengths = c.inputs.size() > 1 ? c.sizes(c.input(1), 2, 4) : c.ints(per_axis(c, "h_w", 2, 0));
+  Value* starts =
+      c.node.flag("center_crop") ? c.over(c.minus(c.sizes(x, 2, 4), lengths), 2) : c.ints(per_axis(c, "offset", 2, 0));
+  return {c.add(op::Slice, {x, starts, c.plus(starts, lengths), c.ints({2, 3})})};
+}
+
+template <const OpDef* kOp>
+Values move_blocks(Call& c) {
+  return {c.add(*kOp, {c.input(0)}, {{"blocksize", c.node.integer("block_size")}})};
+}
+
+}  // namespace
+
+void add_image_meanings(Meanings& table) {
+  table.add({
+      {"Convolution Convolution_v1", convolution},
+      {"Deconvolution", deconvolution},
+      {"Pooling Pooling_v1", pooling},
+      {"_contrib_AdaptiveAvgPooling2D", adaptive_average},
+      {"UpSampling", upsampling},
+      {"_contrib_BilinearResize2D", resize_bilinear},
+      {"Crop", crop},
+      {"depth_to_space", move_blocks<&op::DepthToSpace>},
+      {"space_to_depth", move_blocks<&op::SpaceToDepth>},
+  });
+}
+
+}  // namespace cleave::mxnet_format

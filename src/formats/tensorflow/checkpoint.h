@@ -1,0 +1,30 @@
+// The values of variables: PREFIX.index and its PREFIX.data-* shards.
+#pragma once
+
+#include "formats/tensorflow/message.h"
+#include "tensor/tensor.h"
+
+namespace cleave::tensorflow_format {
+
+class Checkpoint {
+ public:
+  // Throws Error if the index or a shard is missing or damaged.
+  explicit Checkpoint(std::string prefix);
+
+  const std::vector<std::string>& files() const { return files_; }
+  // A view of its shard, after checking its checksum. `part` is empty, or says which part of a partitioned variable is
+  // wanted, as RestoreV2 has it: "10 4 0,5:-".
+  Tensor read(const std::string& key, const std::string& part) const;
+
+ private:
+  Message entry(const std::string& key) const;
+  Tensor stored_tensor(const Message& entry, const std::string& key) const;
+  Tensor joined_partitions(const Message& whole, const std::string& key) const;
+
+  std::string prefix_;
+  std::vector<std::string> files_;
+  std::map<std::string, Bytes> entries_;
+  std::vector<Bytes> shards_;
+};
+
+}  // namespace cleave::tensorflow_format

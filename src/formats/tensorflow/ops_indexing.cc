@@ -1,0 +1,190 @@
+// Operators that pick elements, or put them in place.
+#include <algorithm>
+
+#include "formats/tensorflow/call.h"
+
+namespace cleave::tensorflow_format {
+namespace {
+
+// x[1, 2:8:2, ..., None], which has one entry of begin, end and strides, and one bit of each mask, for each comma.
+class StridedSlice {
+ public:
+  explicit StridedSlice(Call& call) : c_(call), strides_(call.known(3)) {
+    constexpr size_t kMostEntries = 63;
+    if (strides_.size() > kMostEntries) fail("it has {} entries", strides_.size());
+    for (entry_ = 0; entry_ < std::ssize(strides_); ++entry_) read_entry();
+  }
+
+  Value* result() const {
+    Value* x = c_.input(0);
+    if (!axes_.empty()) x = c_.add(op::Slice, {x, c_.list(starts_), c_.list(ends_), c_.ints(axes_), c_.ints(steps_)});
+    for (const auto& [axis, index] : picks_) x = c_.gather(x, axis, index);
+    return c_.unsqueeze(x, new_axes_);
+  }
+
+ private:
+  bool is_set(const char* mask, int64_t entry) const { return ((c_.node.integer(mask) >> entry) & 1) != 0; }
+
+  void read_entry() {
+    if (is_set("ellipsis_mask", entry_)) {
+      int64_t axes_after = 0;
+      for (int64_t later = entry_ + 1; later < std::ssize(strides_); ++later)
+        axes_after += is_set("new_axis_mask", later) ? 0 : 1;
+      const int64_t skipped = c_.input(0)->rank() - axes_after - axis_;
+      if (skipped < 0) fail("it has more entries than {} has axes", c_.input(0)->type());
+      axis_ += skipped;
+      result_axis_ += skipped;
+    } else if (is_set("new_axis_mask", entry_)) {
+      new_axes_.push_back(result_axis_++);
+    } else if (is_set("shrink_axis_mask", entry_)) {
+      picks_.emplace_back(axis_++ - std::ssize(picks_), c_.as_scalar(c_.element(c_.input(1), entry_)));
+    } else {
+      read_range();
+      ++axis_;
+      ++result_axis_;
+    }
+  }
+
+  void read_range() {
+    const int64_t step = strides_[entry_];
+    const bool from_start = is_set("begin_mask", entry_);
+    const bool to_end = is_set("end_mask", entry_);
+    if (from_start && to_end && step == 1) return;
+    Value* start = from_start ? c_.ints({step > 0 ? 0 : -1}) : c_.element(c_.input(1), entry_);
+    Value* end = to_end ? c_.ints({step > 0 ? INT64_MAX : INT64_MIN}) : c_.element(c_.input(2), entry_);
+    if (step < 0 && !from_start) {
+      // Backwards from before the first element, TensorFlow takes nothing, and ONNX takes that element.
+      Value* is_before = c_.apply(op::Less, c_.plus(start, c_.size(c_.input(0), axis_)), 0);
+      end = c_.where(is_before, 0, end);
+    }
+    starts_.emplace_back(start);
+    ends_.emplace_back(end);
+    axes_.push_back(axis_);
+    steps_.push_back(step);
+  }
+
+  Call& c_;
+  Ints strides_;
+  int64_t entry_ = 0;
+  int64_t axis_ = 0;
+  int64_t result_axis_ = 0;
+  Terms starts_;
+  Terms ends_;
+  Ints axes_;
+  Ints steps_;
+  std::vector<std::pair<int64_t, Value*>> picks_;
+  Ints new_axes_;
+};
+
+// A size of -1 takes the rest.
+Operands slice(Call& c) {
+  Value* starts = c.list({c.input(1)});
+  Value* lengths = c.list({c.input(2)});
+  Value* ends = c.where(c.apply(op::Less, lengths, 0), c.ints({INT64_MAX}), c.plus(starts, lengths));
+  return {c.add(op::Slice, {c.input(0), starts, c.list({ends})})};
+}
+
+// Moves `count` axes from position `from` to position `to`.
+Value* move_axes(Call& c, Value* x, int64_t from, int64_t count, int64_t to) {
+  if (from == to) return x;
+  Ints perm = iota(0, x->rank());
+  perm.erase(perm.begin() + from, perm.begin() + from + count);
+  const Ints moved = iota(from, from + count);
+  perm.insert(perm.begin() + to, moved.begin(), moved.end());
+  return c.transpose(x, perm);
+}
+
+Operands gather(Call& c) {
+  Value* x = c.input(0);
+  Value* indices = c.input(1);
+  int64_t batches = c.node.integer("batch_dims");
+  if (batches < 0) batches += indices->rank();
+  const int64_t given_axis = c.input_count() > 2 ? c.known_one(2) : batches;
+  if (batches == 0) return {c.gather(x, given_axis, indices)};
+  const int64_t axis = normalise_axis(given_axis, x->rank());
+  if (batches < 0 || batches > axis || batches > indices->rank()) fail("batch_dims is {} for axis {}", batches, axis);
+  Value* paths = c.unsqueeze(c.as_i64(indices), {-1});
+  Value* found = c.add(op::GatherND, {move_axes(c, x, axis, 1, batches), paths}, {{"batch_dims", batches}});
+  return {move_axes(c, found, batches, indices->rank() - batches, axis)};
+}
+
+Value* scatter(Call& c, Value* into, Value* indices, Value* updates, const char* reduction) {
+  return c.add(op::ScatterND, {into, c.as_i64(indices), updates}, {{"reduction", reduction}});
+}
+
+Operands scatter_into_zeros(Call& c) {
+  return {scatter(c, c.filled(c.input(1)->dtype(), {c.input(2)}, 0), c.input(0), c.input(1), "add")};
+}
+
+Operands scatter_into_tensor(Call& c) {
+  static const NameTable<const char*> reductions{{"TensorScatterUpdate", "none"},
+                                                 {"TensorScatterAdd TensorScatterSub", "add"},
+                                                 {"TensorScatterMax", "max"},
+                                                 {"TensorScatterMin", "min"}};
+  Value* updates = c.node.op == "TensorScatterSub" ? c.add(op::Neg, {c.input(2)}) : c.input(2);
+  return {scatter(c, c.input(0), c.input(1), updates, *reductions.find(c.node.op))};
+}
+
+Operands positions_of_true(Call& c) {
+  return {c.transpose(c.add(standard_op("NonZero"), {c.cast(c.input(0), DType::kBool)}), {1, 0})};
+}
+
+Operands reverse_sequences(Call& c) {
+  Value* x = c.input(0);
+  const int64_t time = normalise_axis(c.node.integer("seq_dim"), x->rank());
+  const int64_t batch = normalise_axis(c.node.integer("batch_dim"), x->rank());
+  if (time == batch) fail("seq_dim and batch_dim are the same");
+  Ints perm = iota(0, x->rank());
+  std::erase_if(perm, [&](int64_t axis) { return axis == time || axis == batch; });
+  perm.insert(perm.begin(), {std::min(time, batch), std::max(time, batch)});
+  Value* reversed = c.add(standard_op("ReverseSequence"), {c.transpose(x, perm), c.as_i64(c.input(1))},
+                          {{"time_axis", time > batch}, {"batch_axis", batch > time}});
+  return {c.transpose(reversed, inverse_permutation(perm))};
+}
+
+Operands roll(Call& c) {
+  Value* x = c.input(0);
+  const Ints axes = c.known(2);
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    Value* length = c.size(x, axes[i]);
+    Value* split = c.minus(length, c.apply(op::Mod, c.element(c.list({c.input(1)}), i), c.apply(op::Max, length, 1)));
+    x = c.concat({c.slice(x, axes[i], split, INT64_MAX), c.slice(x, axes[i], 0, split)}, axes[i]);
+  }
+  return {x};
+}
+
+// A negative number of diagonals keeps that whole triangle.
+Operands band_part(Call& c) {
+  Value* x = c.input(0);
+  const int64_t lower = c.known_one(1);
+  const int64_t upper = c.known_one(2);
+  if (lower >= 0) x = c.add(op::Trilu, {x, c.scalar(DType::kI64, -lower)}, {{"upper", 1}});
+  if (upper >= 0) x = c.add(op::Trilu, {x, c.scalar(DType::kI64, upper)}, {{"upper", 0}});
+  return {x};
+}
+
+Operands one_hot(Call& c) {
+  return {c.one_hot(c.input(0), c.input(1), c.node.integer("axis", -1), c.input(2), c.input(3))};
+}
+
+}  // namespace
+
+void add_indexing_meanings(Meanings& table) {
+  table.add({
+      {"StridedSlice", [](Call& c) -> Operands { return {StridedSlice(c).result()}; }},
+      {"Slice", slice},
+      {"Gather GatherV2 ResourceGather", gather},
+      {"GatherNd ResourceGatherNd",
+       [](Call& c) -> Operands { return {c.add(op::GatherND, {c.input(0), c.as_i64(c.input(1))})}; }},
+      {"ScatterNd", scatter_into_zeros},
+      {"TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin", scatter_into_tensor},
+      {"Where", positions_of_true},
+      {"ReverseV2", [](Call& c) -> Operands { return {c.reverse(c.input(0), c.known(1))}; }},
+      {"ReverseSequence", reverse_sequences},
+      {"Roll", roll},
+      {"MatrixBandPart", band_part},
+      {"OneHot", one_hot},
+  });
+}
+
+}  // namespace cleave::tensorflow_format
