@@ -17,6 +17,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/cleave;$ORIGIN/lib;$ORIGIN/lib/cleave")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -40,7 +41,8 @@ cleave_sources(tensor_sources src/tensor)
 set_source_files_properties(${tensor_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 add_library(cleave_core OBJECT ${core_sources})
 target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf fmt::fmt miniz::miniz
-                                         nlohmann_json::nlohmann_json onnxruntime_headers ${CMAKE_DL_LIBS})
+                                         nlohmann_json::nlohmann_json onnxruntime_headers ${png_library} ${jpeg_library}
+                                         ${CMAKE_DL_LIBS})
 # Parsing these is half the cost of a typical file.
 set(common_headers <algorithm> <cmath> <functional> <map> <memory> <optional> <set> <span> <string> <unordered_map>
                    <unordered_set> <variant> <vector> <fmt/base.h>)
@@ -50,13 +52,21 @@ add_library(cleave SHARED)
 target_link_libraries(cleave PRIVATE cleave_core)
 target_link_options(cleave PRIVATE LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/cleave.map)
 
-cleave_sources(cli_sources cli)
-add_executable(cleave_cli ${cli_sources})
+# The parsing of options and the reports, which the program and the Python module share.
+cleave_sources(command_sources cli)
+list(FILTER command_sources EXCLUDE REGEX "/(main|terminal)\\.cc$")
+add_library(cleave_commands STATIC ${command_sources})
+target_compile_options(cleave_commands PRIVATE -O0)
+target_link_libraries(cleave_commands PUBLIC cleave PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+
+add_executable(cleave_cli cli/main.cc cli/terminal.cc)
 set_target_properties(cleave_cli PROPERTIES OUTPUT_NAME cleave)
 target_compile_options(cleave_cli PRIVATE -O0)
-target_link_libraries(cleave_cli PRIVATE cleave CLI11::CLI11 fmt::fmt indicators::indicators nlohmann_json::nlohmann_json)
+target_link_libraries(cleave_cli PRIVATE cleave_commands indicators::indicators)
 
 include(cmake/kernels.cmake)
+include(cmake/python.cmake)
+include(cmake/install.cmake)
 
 if(CLEAVE_TESTS)
   include(cmake/tests.cmake)

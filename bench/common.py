@@ -33,6 +33,11 @@ def last_line(text: str) -> str:
     return (text.strip().splitlines() or ["no message"])[-1][:160]
 
 
+def peak_megabytes() -> int:
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(peak.split()[1]) // 1024
+
+
 def describe_machine() -> str:
     lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
     facts = {key.strip(): value.strip() for key, _, value in lines}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from common import CLEAVE, THREADS, ZOO, Row, last_line, open_session
+from common import CLEAVE, THREADS, ZOO, Row, last_line, open_session, peak_megabytes
 
 Feed = dict[str, np.ndarray]
 Runner = Callable[[], np.ndarray]
@@ -70,13 +70,13 @@ def time_in_this_process(contender: str, name: str, model: str) -> Row:
         before = time.perf_counter()
         run()
         times.append(time.perf_counter() - before)
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    peak = peak_megabytes()
     # After the timing, because NumPy's own threads go on spinning for a while.
     error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
     return {
         "ms": round(min(times) * 1e3, 1),
         "error": f"{error:.1e}",
-        "peak_mb": int(peak.split()[1]) // 1024,
+        "peak_mb": peak,
         "load_s": round(loaded - start, 1),
     }
 

@@ -175,6 +175,9 @@ class Parser {
     add_repeatable(command, "--keep", options.keep, "REGEX", "Leave alone the nodes whose names match");
     add_repeatable(command, "--explain", options.explain, "RULE|NODE",
                    "Tell where a rule fired or declined, or what became of a node");
+    command
+        .add_option("--report", options.report, "Also write a web page: what fused, what nearly did, times and errors")
+        ->type_name("FILE.html");
     add_repeatable(command, "--print-after", options.print_after, "STAGE",
                    "Print the graph after read, edit, canonicalise, fuse or lower")
         ->delimiter(',');
@@ -183,8 +186,8 @@ class Parser {
   void add_run() {
     CLI::App& command = add_command("run", "Run a model on arrays");
     add_models(command, "Any model that compile reads or writes", 1, 1);
-    command.add_option("-o", arguments_.output, "Where to write the outputs")->type_name("OUT.npz");
-    add_running_options(command, "The inputs, by name");
+    command.add_option("-o", arguments_.output, "Where to write the outputs; .npy for one alone")->type_name("OUT.npz");
+    add_running_options(command, "The inputs: an .npz, .npy, PNG or JPEG file, or NAME=FILE,NAME=FILE");
   }
 
   void add_bench() {

@@ -8,6 +8,9 @@ foreach(package Protobuf ONNX fmt miniz nlohmann_json CLI11 indicators)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 
+find_library(png_library png16 PATHS ${DEPS}/lib NO_DEFAULT_PATH REQUIRED)
+find_library(jpeg_library turbojpeg PATHS ${DEPS}/lib NO_DEFAULT_PATH REQUIRED)
+
 add_library(onnxruntime_headers INTERFACE)
 target_include_directories(onnxruntime_headers SYSTEM INTERFACE ${DEPS}/include ${DEPS}/include/onnxruntime/core/session)
 

@@ -11,7 +11,7 @@ INCLUDE = re.compile(r'^\s*#\s*include ["<]([^">]+)[">]', re.MULTILINE)
 # A folder of src/ may include itself and those before it.
 LAYERS = (
     "base tensor sym kernels ir ops text rewrite rules passes aten targets partition formats runtime oplib verify "
-    "compiler testing"
+    "compiler api testing"
 )
 # The kernel library links none of the others, and none of them links it.
 SELF_CONTAINED = {"kernels": {"kernels"}, "oplib": {"kernels", "oplib"}}
@@ -51,7 +51,7 @@ def fault_in(path: Path, header: str) -> str | None:
 
 
 def faults() -> Iterator[str]:
-    for top in ("src", "cli", "include"):
+    for top in ("src", "cli", "include", "python"):
         for path in sorted([*(ROOT / top).rglob("*.h"), *(ROOT / top).rglob("*.cc")]):
             for header in INCLUDE.findall(path.read_text()):
                 if fault := fault_in(path.relative_to(ROOT), header):

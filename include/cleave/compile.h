@@ -79,6 +79,8 @@ struct CompileOptions {
   std::vector<std::string> explain;
   // Stages after which the graph is printed into the report: read, edit, canonicalise, fuse, lower.
   std::vector<std::string> print_after;
+  // Where to write a web page about the compile. Both models are timed for it.
+  std::string report;
 
   Progress progress;
 };
@@ -124,6 +126,13 @@ struct KeptInFp32 {
   std::string reason;
 };
 
+struct OperatorTime {
+  std::string name;
+  int64_t count = 0;
+  // For one run of the model.
+  double milliseconds = 0;
+};
+
 struct CompileReport {
   std::string output;
   ModelSize before;
@@ -136,6 +145,10 @@ struct CompileReport {
   std::vector<KeptInFp32> kept_fp32;
   Verification verification;
   std::vector<Explanation> explanations;
+  // With `report` only: the fusions that matched and declined, and each operator's time in the source and the result.
+  std::vector<Explanation> near_misses;
+  std::vector<OperatorTime> times_before;
+  std::vector<OperatorTime> times_after;
   // Stage and graph text, for `print_after`.
   std::vector<std::pair<std::string, std::string>> graphs;
   std::vector<std::string> warnings;
@@ -150,6 +163,9 @@ CLEAVE_API bool is_pipeline(const std::string& path);
 // Compiles each .onnx file of one into the new folder `options.output`, and copies the other files. `data` and `expect`
 // are folders here, with files such as unet.npz.
 CLEAVE_API std::vector<CompileReport> compile_pipeline(const std::string& folder, const CompileOptions& options = {});
+
+// Writes a compiled model and its weights under another name, all or nothing. It changes no operator.
+CLEAVE_API void copy_model(const std::string& model, const std::string& destination);
 
 struct RuleInfo {
   std::string name;

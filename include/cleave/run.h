@@ -42,13 +42,6 @@ struct BenchOptions {
   bool profile = true;
 };
 
-struct OperatorTime {
-  std::string name;
-  int64_t count = 0;
-  // For one run of the model.
-  double milliseconds = 0;
-};
-
 struct Timing {
   std::string model;
   double load_seconds = 0;

@@ -154,16 +154,21 @@ BenchReport bench(const std::vector<std::string>& models, const BenchOptions& op
   sources.reserve(models.size());
   for (const std::string& model : models) sources.emplace_back(model, Edits{}, options.run.source);
   check_dims(sources.front(), options.run);
+  std::vector<Source*> pointers;
+  for (Source& source : sources) pointers.push_back(&source);
+  return bench_sources(pointers, options);
+}
 
+BenchReport bench_sources(const std::vector<Source*>& sources, const BenchOptions& options) {
   Bench bench(options);
   BenchReport report;
-  for (Source& source : sources) {
+  for (Source* source : sources) {
     try {
-      report.models.push_back(bench.measure(source));
+      report.models.push_back(bench.measure(*source));
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {
-      fail("cannot time {}: {}", source.path(), error.what());
+      fail("cannot time {}: {}", source->path(), error.what());
     }
     report.models.back().speedup = report.models.front().median_ms / report.models.back().median_ms;
   }

@@ -12,7 +12,8 @@
 #include "compiler/compilation.h"
 #include "compiler/explainer.h"
 #include "compiler/readers.h"
-#include "compiler/source.h"
+#include "compiler/report_page.h"
+#include "compiler/running.h"
 #include "formats/mxnet/mxnet.h"
 #include "runtime/registry.h"
 #include "text/text.h"
@@ -82,6 +83,23 @@ std::function<bool(const Node&)> matches_any(const std::vector<std::string>& pat
   };
 }
 
+void refuse_to_overwrite(const std::string& page, const std::vector<std::vector<std::string>>& files) {
+  for (const std::vector<std::string>& group : files) {
+    for (const std::string& file : group) {
+      if (fs::weakly_canonical(fs::absolute(file)) == fs::weakly_canonical(fs::absolute(page)))
+        fail_usage("the report would replace {}", file);
+    }
+  }
+}
+
+std::vector<std::string> fusion_names(const Rules& rules) {
+  std::vector<std::string> names;
+  for (const Rule& rule : rules) {
+    if (rule.name.starts_with("fuse-")) names.emplace_back(rule.name);
+  }
+  return names;
+}
+
 class Compilation {
  public:
   Compilation(const Pipeline& pipeline, const std::string& path, const CompileOptions& options)
@@ -101,10 +119,18 @@ class Compilation {
     if (wants_printed("edit")) print("edit", source_->model());
 
     StagedOutput output(report_.output);
+    std::optional<StagedOutput> page;
+    if (!options_.report.empty()) {
+      refuse_to_overwrite(options_.report, {source_->files(), {report_.output}});
+      page.emplace(options_.report);
+    }
     optimise_into(output.staged_path(), rules);
     if (options_.verify) verify(output.staged_path());
     if (!options_.save_params.empty()) save_params();
+    if (page) write_page(output.staged_path(), page->staged_path());
+    announce("finishing");
     output.commit();
+    if (page) page->commit();
     return std::move(report_);
   }
 
@@ -135,9 +161,16 @@ class Compilation {
     const std::unique_ptr<Model> model = source_->fresh_model();
     Explainer explainer(options_.explain, rules, model->graph());
     PipelineOptions options = pipeline_options_;
-    if (!options_.explain.empty())
-      options.rewrite.observe = [&](const RewriteEvent& event) { explainer.observe(event); };
+    Explainer fusions(options_.report.empty() ? std::vector<std::string>{} : fusion_names(rules), rules,
+                      model->graph());
+    if (!options_.explain.empty() || !options_.report.empty()) {
+      options.rewrite.observe = [&](const RewriteEvent& event) {
+        explainer.observe(event);
+        fusions.observe(event);
+      };
+    }
     options.after_stage = [&](std::string_view stage, const Model& staged) {
+      announce("optimising");
       if (wants_printed(stage)) print(stage, staged);
     };
     const PipelineResult result = pipeline_(*model, registry_, options);
@@ -149,6 +182,9 @@ class Compilation {
     if (measures_ranges(options_) && options_.data.empty())
       report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");
     report_.explanations = explainer.explanations();
+    report_.near_misses = fusions.explanations();
+    std::erase_if(report_.near_misses,
+                  [](const Explanation& entry) { return entry.node.empty() || entry.reason.empty(); });
     report_.fused = kernel_operators(*model);
 
     onnx_format::write_file(*model, path, {.progress = [&](double share) { announce("writing", share); }});
@@ -183,6 +219,20 @@ class Compilation {
                                report_.verification.reason, cause));
   }
 
+  void write_page(const std::string& result, const std::string& page) {
+    constexpr double kSecondsEach = 0.1;
+    try {
+      Source compiled(result);
+      const RunOptions run{.data = options_.data, .threads = options_.threads, .progress = options_.progress};
+      const BenchReport times = bench_sources({&source_.value(), &compiled}, {.run = run, .seconds = kSecondsEach});
+      report_.times_before = times.models.front().operators;
+      report_.times_after = times.models.back().operators;
+    } catch (const Error& error) {
+      report_.warnings.push_back(format("the report has no times: {}", error.what()));
+    }
+    report_page(path_, report_).write(page);
+  }
+
   const Pipeline& pipeline_;
   const std::string& path_;
   const CompileOptions& options_;
@@ -204,6 +254,24 @@ CompileReport compile_with(const Pipeline& pipeline, const std::string& model, c
 
 CompileReport compile(const std::string& model, const CompileOptions& options) {
   return compile_with(run_pipeline, model, options);
+}
+
+void copy_model(const std::string& model, const std::string& destination) {
+  const bool is_ir = fs::path(model).extension() == ".xml";
+  if (is_ir != (fs::path(destination).extension() == ".xml"))
+    fail_usage("{} and {} are of different formats", model, destination);
+  StagedOutput output(destination);
+  if (is_ir) {
+    fs::copy_file(model, output.staged_path());
+    fs::copy_file(fs::path(model).replace_extension(".bin"), fs::path(output.staged_path()).replace_extension(".bin"));
+  } else if (fs::exists(model + ".data")) {
+    // The model names its data file, so it is written anew.
+    onnx_format::write_file(*onnx_format::read_file(model, {.keep_cleave_operators = true}).model,
+                            output.staged_path());
+  } else {
+    fs::copy_file(model, output.staged_path());
+  }
+  output.commit();
 }
 
 std::vector<RuleInfo> rules() {

@@ -5,7 +5,7 @@
 
 #include "cleave/version.h"
 #include "compiler/readers.h"
-#include "compiler/source.h"
+#include "compiler/running.h"
 #include "ops/queries.h"
 #include "passes/edits.h"
 #include "runtime/libraries.h"
@@ -13,12 +13,6 @@
 
 namespace cleave {
 namespace {
-
-std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& values) {
-  std::vector<TensorInfo> infos;
-  for (size_t i = 0; i < ports.size(); ++i) infos.push_back({ports[i].name, format_as(values[i]->type())});
-  return infos;
-}
 
 void count_flops(const Graph& graph, ModelInfo& info) {
   std::set<std::string> batch_names;
@@ -44,6 +38,12 @@ void count_flops(const Graph& graph, ModelInfo& info) {
 }
 
 }  // namespace
+
+std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& values) {
+  std::vector<TensorInfo> infos;
+  for (size_t i = 0; i < ports.size(); ++i) infos.push_back({ports[i].name, format_as(values[i]->type())});
+  return infos;
+}
 
 ModelInfo inspect(const std::string& model, const std::map<std::string, int64_t>& dims, const SourceOptions& source) {
   const ReadResult file = read_model_as_stored(model, source);

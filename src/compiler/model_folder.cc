@@ -34,6 +34,7 @@ std::set<fs::path> files_in(const fs::path& folder) {
 void check_options(const CompileOptions& options, const fs::path& destination) {
   if (options.edits != Edits{.dims = options.edits.dims, .fp16_io = options.edits.fp16_io})
     fail_usage("the inputs and outputs of a pipeline's models differ, so edit each model by itself");
+  if (!options.report.empty()) fail_usage("a report is about one model, so compile that by itself");
   for (const std::string& folder : {options.data, options.expect}) {
     if (!folder.empty() && !fs::is_directory(folder))
       fail_usage("for a pipeline, {} must be a folder with a file for each part, such as unet.npz", folder);

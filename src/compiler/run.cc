@@ -42,6 +42,14 @@ Sizes sizes_fixed_by(const Graph& fixed, const Graph& free) {
   return sizes;
 }
 
+void write_arrays(const NamedTensors& arrays, const std::string& path) {
+  if (!path.ends_with(".npy")) return write_npz(arrays, path);
+  if (arrays.size() != 1) fail_usage("the model has {} outputs, which takes an .npz file", arrays.size());
+  FileWriter file(path);
+  file.write(encode_npy(arrays.front().second));
+  file.finish();
+}
+
 }  // namespace
 
 SessionOptions session_for(const Source& source, const RunOptions& options) {
@@ -83,7 +91,7 @@ std::vector<TensorInfo> run(const std::string& model, const std::string& output,
     infos.push_back({name, format_as(Type::of(tensor))});
   }
   if (staged) {
-    write_npz(arrays, staged->staged_path());
+    write_arrays(arrays, staged->staged_path());
     staged->commit();
   }
   return infos;

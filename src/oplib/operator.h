@@ -95,12 +95,13 @@ std::unique_ptr<Operator> make(const Attributes& attributes) {
   return std::make_unique<Kind>(attributes, kSettings...);
 }
 
-#define CLEAVE_LIBRARY_OPERATORS(X)                                                                        \
-  X(kLinear)                                                                                               \
-  X(kLinearInt16)                                                                                          \
-  X(kTransposedMatMul)                                                                                     \
-  X(kConvolution) X(kConvolutionInt16) X(kDepthwiseConvolution) X(kGroupNorm) X(kPool) X(kNearestUpsample) \
-      X(kAttention) X(kRotary) X(kLayerNorm)
+#define CLEAVE_LIBRARY_OPERATORS(X) \
+  X(kLinear)                        \
+  X(kLinearInt16)                   \
+  X(kTransposedMatMul)              \
+  X(kConvolution)                   \
+  X(kConvolutionInt16)              \
+  X(kDepthwiseConvolution) X(kGroupNorm) X(kPool) X(kNearestUpsample) X(kAttention) X(kRotary) X(kLayerNorm)
 
 #define CLEAVE_DECLARE(name) extern const OperatorSpec name;
 CLEAVE_LIBRARY_OPERATORS(CLEAVE_DECLARE)

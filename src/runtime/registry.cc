@@ -10,15 +10,29 @@ namespace cleave {
 
 struct OperatorRegistry::Entry {
   std::once_flag opened;
-  std::optional<RuntimeSession> session;
+  std::shared_ptr<const RuntimeSession> session;
   std::string refusal;  // Remembered, so that a missing kernel is asked for once.
 };
 
-std::shared_ptr<OperatorRegistry::Entry> OperatorRegistry::entry_for(const std::string& model) {
+std::shared_ptr<OperatorRegistry::Entry> OperatorRegistry::entry_for(const std::string& key) {
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Entry>& entry = entries_[model];
+  std::shared_ptr<Entry>& entry = entries_[key];
   if (entry == nullptr) entry = std::make_shared<Entry>();
   return entry;
+}
+
+std::shared_ptr<const RuntimeSession> OperatorRegistry::session_for(const std::string& key,
+                                                                    const std::function<std::string()>& make_model) {
+  const std::shared_ptr<Entry> entry = entry_for(key);
+  std::call_once(entry->opened, [&] {
+    try {
+      entry->session = std::make_shared<RuntimeSession>(RuntimeSession::open_bytes(make_model(), options_));
+    } catch (const Error& error) {
+      entry->refusal = error.what();
+    }
+  });
+  if (entry->session == nullptr) throw Error(entry->refusal);
+  return entry->session;
 }
 
 Executor::Kernel OperatorRegistry::prepare(const Node& node) {
@@ -29,23 +43,11 @@ Executor::Kernel OperatorRegistry::prepare(const Node& node) {
   for (const Port& port : single->graph().input_ports()) names.push_back(port.name);
 
   const std::string model = onnx_format::write_bytes(*single);
-  const std::shared_ptr<Entry> entry = entry_for(model);
-  std::call_once(entry->opened, [&] {
-    SessionOptions options = literal_session();
-    options.threads = 1;  // The result must not depend on the number of cores.
-    try {
-      entry->session.emplace(RuntimeSession::open_bytes(model, options));
-    } catch (const Error& error) {
-      entry->refusal = error.what();
-    }
-  });
-  if (!entry->session) throw Error(entry->refusal);
-
-  return [entry, names](std::span<const Tensor> inputs) {
+  return [session = session_for(model, [&] { return model; }), names](std::span<const Tensor> inputs) {
     if (inputs.size() != names.size()) bug("an operator with {} inputs is given {}", names.size(), inputs.size());
     Feed feed;
     for (size_t i = 0; i < names.size(); ++i) feed.emplace(names[i], inputs[i]);
-    return entry->session->run(feed);
+    return session->run(feed);
   };
 }
 

@@ -101,7 +101,8 @@ Ort::Value to_ort(const Tensor& tensor, Bytes& storage) {
     return value;
   }
   storage = tensor.bytes();
-  if (storage.size() == 0 || reinterpret_cast<uintptr_t>(storage.data()) % alignof(std::max_align_t) != 0) {
+  const uintptr_t alignment = std::max(bit_width(tensor.dtype()) / 8, 1);
+  if (storage.size() == 0 || reinterpret_cast<uintptr_t>(storage.data()) % alignment != 0) {
     storage = Bytes::copy_of(storage.data(), storage.size());
   }
   // ONNX Runtime does not write to inputs.
@@ -120,6 +121,20 @@ Tensor to_tensor(const Ort::Value& value) {
   }
   // Copied, because an output may alias an input, or memory that ends with the session.
   return {dtype, info.GetShape(), Bytes::copy_of(value.GetTensorRawData(), byte_size_of(dtype, info.GetShape()))};
+}
+
+// Empty if it must be copied: an output may be one of the inputs, which the caller is free to reuse.
+std::optional<Tensor> shared_tensor(Ort::Value& value, std::span<const Bytes> inputs,
+                                    const std::shared_ptr<const void>& session) {
+  if (value == nullptr || !value.HasValue() || !value.IsTensor()) return std::nullopt;
+  const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+  const DType dtype = dtype_from_onnx(info.GetElementType());
+  if (dtype == DType::kString || info.GetElementCount() == 0) return std::nullopt;
+  const auto* data = static_cast<const std::byte*>(value.GetTensorRawData());
+  if (std::ranges::count(inputs, data, &Bytes::data) > 0) return std::nullopt;
+  const Ints shape = info.GetShape();
+  const auto owner = std::make_shared<std::pair<std::shared_ptr<const void>, Ort::Value>>(session, std::move(value));
+  return Tensor(dtype, shape, Bytes(owner, {data, byte_size_of(dtype, shape)}));
 }
 
 void append_tensors(const Ort::Value& value, std::vector<Tensor>& tensors) {
@@ -150,28 +165,30 @@ struct RuntimeSession::State {
       : session(std::move(opened)),
         output_names(session.GetOutputNames()),
         seconds_per_run(options.seconds_per_run),
-        gpu(cuda_index(options.device)) {}
+        gpu(cuda_index(options.device)),
+        shares_outputs(options.shares_outputs) {}
 
   Ort::Session session;
   std::vector<std::string> output_names;
   double seconds_per_run;
   std::optional<int> gpu;
+  bool shares_outputs;
 };
 
-RuntimeSession::RuntimeSession(std::unique_ptr<State> state) : state_(std::move(state)) {}
+RuntimeSession::RuntimeSession(std::shared_ptr<State> state) : state_(std::move(state)) {}
 RuntimeSession::RuntimeSession(RuntimeSession&&) noexcept = default;
 RuntimeSession::~RuntimeSession() = default;
 
 RuntimeSession RuntimeSession::open_file(const std::string& path, const SessionOptions& options) {
   return translating_errors([&] {
-    return RuntimeSession(std::make_unique<State>(Ort::Session(runtime().env, path.c_str(), to_ort(options)), options));
+    return RuntimeSession(std::make_shared<State>(Ort::Session(runtime().env, path.c_str(), to_ort(options)), options));
   });
 }
 
 RuntimeSession RuntimeSession::open_bytes(std::string_view model, const SessionOptions& options) {
   return translating_errors([&] {
     Ort::Session session(runtime().env, model.data(), model.size(), to_ort(options));
-    return RuntimeSession(std::make_unique<State>(std::move(session), options));
+    return RuntimeSession(std::make_shared<State>(std::move(session), options));
   });
 }
 
@@ -203,11 +220,15 @@ std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) co
 
     Ort::RunOptions options;
     options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-    const std::vector<Ort::Value> outputs = within_limit(state_->seconds_per_run, options, [&] {
+    std::vector<Ort::Value> outputs = within_limit(state_->seconds_per_run, options, [&] {
       return state_->session.Run(options, input_names.data(), inputs.data(), inputs.size(), names.data(), names.size());
     });
     std::vector<std::vector<Tensor>> results(outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) append_tensors(outputs[i], results[i]);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::optional<Tensor> shared =
+          state_->shares_outputs ? shared_tensor(outputs[i], storage, state_) : std::nullopt;
+      shared ? results[i].push_back(*shared) : append_tensors(outputs[i], results[i]);
+    }
     return results;
   });
 }
@@ -233,7 +254,7 @@ std::function<void()> RuntimeSession::bind(const Feed& feed) const {
     made->binding.SynchronizeInputs();
     return made;
   });
-  return [state = state_.get(), bound] {
+  return [state = state_, bound] {
     translating_errors([&] {
       const Ort::MemoryInfo place(state->gpu ? "Cuda" : "Cpu", OrtDeviceAllocator, state->gpu.value_or(0),
                                   OrtMemTypeDefault);
@@ -249,6 +270,10 @@ std::function<void()> RuntimeSession::bind(const Feed& feed) const {
 std::string RuntimeSession::finish_profile() {
   return translating_errors(
       [&] { return std::string(state_->session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get()); });
+}
+
+void require_device(const std::string& device) {
+  translating_errors([&] { to_ort(SessionOptions{.device = device}); });
 }
 
 std::string onnxruntime_version() { return runtime().version; }

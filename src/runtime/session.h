@@ -28,6 +28,8 @@ struct SessionOptions {
   bool kernels = false;
   // Trades speed for memory: weights stay mapped, and freed tensors go back to the system.
   bool frugal = false;
+  // Outputs are not copied. Each then holds the session's memory for as long as it lives.
+  bool shares_outputs = false;
   // 0 for one on each core.
   int threads = 0;
   // A run that takes longer is stopped, and throws TimeoutError. 0 for no limit.
@@ -62,10 +64,13 @@ class RuntimeSession {
 
  private:
   struct State;
-  explicit RuntimeSession(std::unique_ptr<State> state);
+  explicit RuntimeSession(std::shared_ptr<State> state);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
+
+// Throws UsageError for a malformed name, and Error if this ONNX Runtime lacks the provider.
+void require_device(const std::string& device);
 
 // Opens ONNX Runtime, once, and returns its version. Throws Error if it cannot be found or is too old.
 std::string onnxruntime_version();

@@ -1,10 +1,14 @@
 #include "verify/data.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "tensor/image.h"
 #include "tensor/recipes.h"
+#include "verify/image_input.h"
 
 namespace cleave {
 namespace {
@@ -27,6 +31,24 @@ Tensor fitted(const Tensor& array, const Value& input, const std::string& name) 
   return result;
 }
 
+// `name` is the input that a picture is for, or empty for the only one.
+NamedTensors read_arrays(const std::string& path, const std::string& name, const Graph& graph) {
+  const Bytes file = map_file(path);
+  if (!is_image(file.text())) return read_npz(path);
+  std::vector<size_t> candidates;
+  for (size_t i = 0; i < graph.input_ports().size(); ++i) {
+    const Port& port = graph.input_ports()[i];
+    if (name.empty() ? !port.default_value : port.name == name) candidates.push_back(i);
+  }
+  if (candidates.size() != 1)
+    fail("cannot tell which input {} is for; give --data NAME=FILE,NAME=FILE with the inputs' names", path);
+  try {
+    return {{graph.input_ports()[candidates[0]].name, image_for(*graph.inputs()[candidates[0]], file)}};
+  } catch (const Error& error) {
+    fail("cannot use the picture {}: {}", path, error.what());
+  }
+}
+
 }  // namespace
 
 void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names) {
@@ -39,7 +61,7 @@ void name_by_position(NamedTensors& arrays, const std::vector<std::string>& name
   for (size_t i = 0; i < names.size(); ++i) arrays[i].first = names[i];
 }
 
-Feed read_feed(const std::string& path, const Graph& graph) {
+Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin) {
   std::vector<std::string> names;
   std::vector<std::string> required;
   for (const Port& port : graph.input_ports()) {
@@ -47,7 +69,6 @@ Feed read_feed(const std::string& path, const Graph& graph) {
     if (!port.default_value) required.push_back(port.name);
   }
 
-  NamedTensors arrays = read_npz(path);
   name_by_position(arrays, required);
 
   Feed feed;
@@ -55,12 +76,29 @@ Feed read_feed(const std::string& path, const Graph& graph) {
   for (const auto& [name, array] : arrays) {
     const auto found = std::ranges::find(names, name);
     if (found == names.end())
-      fail("{} has an array \"{}\", but the model has no such input{}", path, name, suggest(name, names));
+      fail("{} has an array \"{}\", but the model has no such input{}", origin, name, suggest(name, names));
     feed.insert_or_assign(name, fitted(array, *inputs[found - names.begin()], name));
   }
   std::erase_if(required, [&](const std::string& name) { return feed.contains(name); });
-  if (!required.empty()) fail("{} has no array for these inputs: {}", path, join(required, ", "));
+  if (!required.empty()) fail("{} has no array for these inputs: {}", origin, join(required, ", "));
   return feed;
+}
+
+Feed read_feed(const std::string& data, const Graph& graph) {
+  const bool is_list = data.find('=') != std::string::npos && ::access(data.c_str(), F_OK) != 0;
+  if (!is_list) return fit_feed(read_arrays(data, "", graph), graph, data);
+  NamedTensors arrays;
+  for (size_t start = 0, end = 0; start <= data.size(); start = end + 1) {
+    end = std::min(data.find(',', start), data.size());
+    const size_t equals = data.find('=', start);
+    if (equals >= end) fail_usage("--data is a file, or NAME=FILE,NAME=FILE; not \"{}\"", data);
+    const std::string name = data.substr(start, equals - start);
+    const std::string path = data.substr(equals + 1, end - equals - 1);
+    const NamedTensors found = read_arrays(path, name, graph);
+    if (found.size() != 1) fail("{} holds {} arrays, expected one", path, found.size());
+    arrays.emplace_back(name, found.front().second);
+  }
+  return fit_feed(std::move(arrays), graph, "--data");
 }
 
 }  // namespace cleave

@@ -13,8 +13,12 @@ namespace cleave {
 // and none of the arrays has one of them.
 void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names);
 
-// Reads an .npz file, or an .npy file for a model with one input. Numbers are converted to the input's type where that
-// only rounds a float or keeps an integer. Throws Error for a missing, unknown or misshapen array.
-Feed read_feed(const std::string& path, const Graph& graph);
+// Numbers are converted to the input's type where that only rounds a float or keeps an integer. Throws Error for a
+// missing, unknown or misshapen array, and names `origin` in it.
+Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin);
+
+// The same from an .npz file; from an .npy, PNG or JPEG file for a model with one input; or from several of those, as
+// "NAME=FILE,NAME=FILE".
+Feed read_feed(const std::string& data, const Graph& graph);
 
 }  // namespace cleave

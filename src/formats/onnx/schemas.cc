@@ -43,6 +43,7 @@ std::vector<std::set<DType>> tensor_types(const std::vector<onnx::OpSchema::Form
 Signature signature_of(const onnx::OpSchema& schema) {
   Signature signature{.min_inputs = static_cast<size_t>(schema.min_input()),
                       .max_inputs = static_cast<size_t>(schema.max_input()),
+                      .min_outputs = static_cast<size_t>(schema.min_output()),
                       .max_outputs = static_cast<size_t>(schema.max_output()),
                       .is_deprecated = schema.Deprecated(),
                       .input_types = tensor_types(schema.inputs()),
@@ -50,6 +51,8 @@ Signature signature_of(const onnx::OpSchema& schema) {
   TensorReader tensors({}, "");
   for (const auto& [name, attribute] : schema.attributes()) {
     signature.attribute_names.insert(name);
+    if (attribute.type == onnx::AttributeProto::FLOAT || attribute.type == onnx::AttributeProto::FLOATS)
+      signature.real_attribute_names.insert(name);
     if (attribute.default_value.has_type()) signature.defaults.set(read_attribute(attribute.default_value, tensors));
   }
   return signature;

@@ -14,8 +14,11 @@ struct Signature {
   // With the defaults that the schema states.
   std::set<std::string, std::less<>> attribute_names;
   Attributes defaults;
+  // Those that are a float or a list of floats.
+  std::set<std::string, std::less<>> real_attribute_names;
   size_t min_inputs = 0;
   size_t max_inputs = 0;
+  size_t min_outputs = 0;
   size_t max_outputs = 0;
   bool is_deprecated = false;
   // For each formal input and output. The last of each repeats.

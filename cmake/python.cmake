@@ -1,0 +1,17 @@
+# cleave._core. Only a wheel's build compiles it; elsewhere the target is there for clang-tidy.
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module QUIET)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT SKBUILD AND (NOT Python_Development.Module_FOUND OR NOT nanobind_ROOT))
+  return()
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/module.cc)
+target_include_directories(_core PRIVATE cli)
+target_link_libraries(_core PRIVATE cleave_commands)
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION .)
+else()
+  set_target_properties(_core PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

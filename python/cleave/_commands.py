@@ -1,0 +1,95 @@
+"""A function for each command. Options are the command line's, with underscores, and reports are its JSON."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import Unpack
+
+from ._core import MismatchError
+from ._files import Model, Scratch
+from ._options import BenchOptions, CompareOptions, CompileOptions, InspectOptions, PathLike, check_names, words_of
+from ._result import CompileResult, execute
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def run_command(
+    command: Sequence[str], models: Sequence[Model], options: Mapping[str, object], known: type
+) -> dict[str, Any]:
+    check_names(options, known)
+    scratch = Scratch()
+    report = execute(*command, *words_of(scratch.with_arrays_in_files(options)), "--", *map(scratch.path_of, models))
+    for part in report.get("models", [report]):
+        for warning in part.get("warnings", ()):
+            warnings.warn(warning, stacklevel=3)
+    return report
+
+
+def compile(model: Model, output: PathLike | None = None, **options: Unpack[CompileOptions]) -> CompileResult:
+    """Optimises a model, checks that its answers are the same, and writes it to `output` or to a temporary file.
+
+    Raises MismatchError if the answers differ, and Error if the model is bad or unsupported.
+    """
+    scratch = None
+    if output is None:
+        scratch = Scratch()
+        output = scratch.new_file("model.xml" if options.get("target") == "openvino" else "model.onnx")
+    report = run_command(["compile", "-o", os.fspath(output)], [model], options, CompileOptions)
+    return CompileResult(Path(output).absolute(), report, scratch)
+
+
+def simplify(
+    model: Model,
+    check_n: int = 0,
+    *,
+    overwrite_input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_data: Mapping[str, object] | None = None,
+    **options: Unpack[CompileOptions],
+) -> "tuple[onnx.ModelProto, bool]":
+    """As onnxsim.simplify. The result is always checked, whatever `check_n` is.
+
+    If its answers differ, an ONNX model comes back unchanged, with False and a warning.
+    """
+    options.setdefault("target", "onnx")
+    if overwrite_input_shapes:
+        sizes = {
+            name: ",".join(str(size) if size >= 0 else "?" for size in shape)
+            for name, shape in overwrite_input_shapes.items()
+        }
+        given = options.get("input", [])
+        options["input"] = [
+            *([given] if isinstance(given, str) else given),
+            *(f"{name}[{shape}]" for name, shape in sizes.items()),
+        ]
+    if input_data:
+        options["data"] = input_data
+    try:
+        return compile(model, **options).to_proto(), True
+    except MismatchError as mismatch:
+        import onnx
+
+        scratch = Scratch()
+        if not (path := scratch.path_of(model)).endswith(".onnx"):
+            raise
+        warnings.warn(str(mismatch), stacklevel=2)
+        return onnx.load(path), False
+
+
+def compare(reference: Model, candidate: Model, **options: Unpack[CompareOptions]) -> dict[str, Any]:
+    """Runs both on the same inputs. The report's "status" is "verified", "inconclusive" or "differs"."""
+    return run_command(["compare"], [reference, candidate], options, CompareOptions)
+
+
+def bench(*models: Model, **options: Unpack[BenchOptions]) -> dict[str, Any]:
+    """Times each model on the same inputs. The first is the baseline."""
+    return run_command(["bench"], models, options, BenchOptions)
+
+
+def inspect(model: Model, **options: Unpack[InspectOptions]) -> dict[str, Any]:
+    """Inputs, outputs, operators, parameters and FLOPs."""
+    info: dict[str, Any] = run_command(["inspect"], [model], options, InspectOptions)["models"][0]
+    return info

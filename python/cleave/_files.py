@@ -1,0 +1,82 @@
+"""Puts models and arrays that are in memory into files, which is how the library reads them."""
+
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import onnx
+    import torch
+
+Model: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | torch.export.ExportedProgram"
+
+
+def is_instance_of(value: object, module: str, name: str) -> bool:
+    """Imports nothing: whoever made the value has imported its module."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def save_proto(model: Any, path: Path) -> None:
+    import onnx
+    from google.protobuf.message import EncodeError
+
+    try:
+        path.write_bytes(model.SerializeToString())
+    except (EncodeError, ValueError):  # It is over 2 GB. Saving moves the weights out, so save a copy.
+        copy = onnx.ModelProto()
+        copy.CopyFrom(model)
+        onnx.save(copy, path, save_as_external_data=True, location=path.name + ".data")
+
+
+class Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="cleave-"))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def new_file(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder)) / name
+
+    def path_of(self, model: Model) -> str:
+        if isinstance(model, str | os.PathLike):
+            return os.fspath(model)
+        path = self.new_file("model.onnx")
+        if isinstance(model, bytes | bytearray | memoryview):
+            path.write_bytes(model)
+        elif is_instance_of(model, "onnx", "ModelProto"):
+            save_proto(model, path)
+        elif is_instance_of(model, "torch.export", "ExportedProgram"):
+            path = path.with_suffix(".pt2")
+            sys.modules["torch.export"].save(model, path)
+        else:
+            advice = "; pass it through torch.export.export" if is_instance_of(model, "torch.nn", "Module") else ""
+            kinds = "a path, bytes, an onnx.ModelProto or a torch.export.ExportedProgram"
+            raise TypeError(f"a model is {kinds}, not a {type(model).__name__}{advice}")
+        return str(path)
+
+    def with_arrays_in_files(self, options: Mapping[str, object]) -> dict[str, object]:
+        result = dict(options)
+        for name in ("data", "expect"):
+            if isinstance(arrays := options.get(name), Mapping):
+                result[name] = path = self.new_file(f"{name}.npz")
+                save_arrays(arrays, path)
+        return result
+
+
+def save_arrays(arrays: Mapping[str, Any], path: Path) -> None:
+    """np.savez would take an array named "file" for its own argument."""
+    import zipfile
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            plain = array.detach() if hasattr(array, "detach") else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.asarray(plain), allow_pickle=False)

@@ -1,0 +1,107 @@
+"""Keyword options, and the command line's words for them."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, TypedDict
+
+PathLike = str | os.PathLike[str]
+Strings = str | Sequence[str]
+# An .npz file, or arrays by name.
+Data = PathLike | Mapping[str, object]
+
+
+class SourceOptions(TypedDict, total=False):
+    define: PathLike | Sequence[PathLike]
+    assume: Mapping[str, object]
+    checkpoint: PathLike
+    tags: Strings
+    signature: str
+    params: PathLike | Sequence[PathLike]
+
+
+class InspectOptions(SourceOptions, total=False):
+    dim: Mapping[str, int]
+
+
+class SessionOptions(SourceOptions, total=False):
+    device: Strings
+    threads: int
+    kernels: bool
+
+
+class CompareOptions(SessionOptions, InspectOptions, total=False):
+    data: Data
+    tolerance: float
+
+
+class BenchOptions(SessionOptions, InspectOptions, total=False):
+    data: Data
+    seconds: float
+    profile: bool
+
+
+class OptimiseOptions(InspectOptions, total=False):
+    input: Strings
+    outputs: Strings
+    mean: str | Sequence[float]
+    scale: str | Sequence[float]
+    reverse_channels: bool
+    layout: Strings
+    data: Data
+    verify: bool
+    threads: int
+    disable: Strings
+    keep: Strings
+    explain: Strings
+    report: PathLike
+
+
+class CompileOptions(OptimiseOptions, total=False):
+    target: Literal["cpu", "onnx", "cuda", "htp", "openvino"]
+    precision: Literal["fp32", "fast", "fp16"]
+    keep_fp32: Strings
+    fp16_io: bool
+    opset: int
+    expect: Data
+    print_after: Strings
+
+
+# On unless they are turned off.
+NEGATED = {"verify", "kernels", "profile"}
+# `output` is the file that is written.
+RENAMED = {"outputs": "output"}
+
+
+def text_of(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def values_of(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from (f"{key}={text_of(entry)}" for key, entry in value.items())
+    elif isinstance(value, str) or not isinstance(value, Sequence):
+        yield text_of(value)
+    elif all(isinstance(entry, str | os.PathLike) for entry in value):
+        yield from map(text_of, value)
+    else:
+        yield ",".join(map(text_of, value))
+
+
+def words_of(options: Mapping[str, object]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = RENAMED.get(name, name).replace("_", "-")
+        if value is None:
+            continue
+        if name in NEGATED:
+            yield from [] if value else [f"--no-{flag}"]
+        elif isinstance(value, bool):
+            yield from [f"--{flag}"] if value else []
+        else:
+            yield from (f"--{flag}={text}" for text in values_of(value))
+
+
+def check_names(options: Mapping[str, object], known: type) -> None:
+    if unknown := sorted(options.keys() - known.__annotations__.keys()):
+        raise TypeError(f"unknown options {unknown}; there are {sorted(known.__annotations__)}")

@@ -1,0 +1,59 @@
+"""What `compile` returns."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+from ._files import Scratch
+from ._options import PathLike
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class CompileResult:
+    """A compiled model, in the file `path`. If `compile` was given no output, the file goes when this object does.
+
+    `report` has the keys of `cleave compile --json`.
+    """
+
+    def __init__(self, path: Path, report: dict[str, Any], scratch: Scratch | None) -> None:
+        self.path = path
+        self.report = report
+        self._scratch = scratch
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        status = self.report.get("verification", {}).get("status", "a pipeline")
+        return f"<cleave.CompileResult {self.path}: {status}>"
+
+    def save(self, path: PathLike) -> Path:
+        """Writes the model with its weights, all or nothing. A name that ends in .xml gives OpenVINO IR."""
+        if Path(path).suffix == ".xml" and self.path.suffix != ".xml":
+            _core.execute(["compile", "-o", os.fspath(path), "--", str(self.path)])
+        else:
+            _core.copy_model(str(self.path), os.fspath(path))
+        return Path(path)
+
+    def to_proto(self) -> "onnx.ModelProto":
+        """With all its weights in memory. It needs the package onnx."""
+        import onnx
+
+        if self.path.suffix == ".xml" or self.path.is_dir():
+            raise _core.UsageError(f"{self.path} is not one ONNX model")
+        return onnx.load(self.path, format="protobuf")
+
+    def to_ir(self) -> tuple[str, bytes]:
+        """OpenVINO IR: the XML and the weights, for `openvino.Core().read_model`."""
+        scratch = Scratch()
+        xml = self.path if self.path.suffix == ".xml" else self.save(scratch.new_file("model.xml"))
+        return xml.read_text(encoding="utf-8"), xml.with_suffix(".bin").read_bytes()
+
+
+def execute(*words: str) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(_core.execute(words))
+    return report

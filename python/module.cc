@@ -1,0 +1,130 @@
+// cleave._core: the public API for the Python package. Options arrive as the command line's words and reports leave as
+// its JSON, so the two cannot drift apart.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <filesystem>
+
+#include "arguments.h"
+#include "array_caster.h"
+#include "cleave/ops.h"
+#include "cleave/session.h"
+#include "cleave/version.h"
+#include "reports.h"
+
+namespace cleave {
+namespace {
+
+namespace nb = nanobind;
+using Words = std::vector<std::string>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Between steps of long work, lets Python's signal handlers raise.
+void check_for_interrupt(std::string_view /*activity*/, double /*share*/) {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+cli::Arguments parse(Words words) {
+  words.insert(words.begin(), "cleave");
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  std::optional<cli::Arguments> arguments = cli::parse_arguments(static_cast<int>(pointers.size()), pointers.data());
+  if (!arguments) throw UsageError("help and version are no options here");
+  arguments->compile.progress = arguments->bench.run.progress = check_for_interrupt;
+  return *arguments;
+}
+
+std::string execute(const Words& words) {
+  const cli::Arguments arguments = parse(words);
+  const std::string& model = arguments.models.at(0);
+  const RunOptions& run = arguments.bench.run;
+  if (arguments.command == "compare")
+    return cli::as_json(compare(model, arguments.models.at(1), run, arguments.tolerance));
+  if (arguments.command == "bench") return cli::as_json(bench(arguments.models, arguments.bench));
+  if (arguments.command == "inspect") return cli::as_json(std::vector{inspect(model, run.dims, run.source)});
+  if (is_pipeline(model)) return cli::as_json(compile_pipeline(model, arguments.compile));
+  return cli::as_json(compile(model, arguments.compile));
+}
+
+std::map<std::string, std::string> as_types(const std::vector<TensorInfo>& tensors) {
+  std::map<std::string, std::string> types;
+  for (const auto& [name, type] : tensors) types.emplace(name, type);
+  return types;
+}
+
+void define_errors(nb::module_& module) {
+  // The last to be defined is tried first.
+  const nb::exception<Error> error(module, "Error");
+  const nb::exception<UsageError> usage_error(module, "UsageError", error);
+  const nb::exception<MismatchError> mismatch_error(module, "MismatchError", error);
+  const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_error) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const std::filesystem::filesystem_error& failure) {
+          PyErr_SetString(static_cast<PyObject*>(python_error), failure.what());
+        }
+      },
+      error.ptr());
+}
+
+void define_session(nb::module_& module) {
+  const auto open = [](Session* place, const Words& words) {
+    const cli::Arguments arguments = parse(words);
+    new (place) Session(arguments.models.at(0), arguments.bench.run);
+  };
+  nb::class_<Session>(module, "Session")
+      .def("__init__", open, WithoutGil())
+      .def("inputs", [](const Session& session) { return as_types(session.inputs()); })
+      .def("outputs", [](const Session& session) { return as_types(session.outputs()); })
+      .def("run", &Session::run, WithoutGil());
+}
+
+void define_ops(nb::module_& module) {
+  const auto interpolate = [](const Array& images, std::vector<int64_t> size, std::vector<double> scale_factor,
+                              std::string mode, bool align_corners, bool antialias) {
+    return ops::interpolate(images,
+                            {std::move(size), std::move(scale_factor), std::move(mode), align_corners, antialias});
+  };
+  const auto stft = [](const Array& signal, int64_t n_fft, std::optional<int64_t> hop_length,
+                       std::optional<Array> window,
+                       bool center) { return ops::stft(signal, {n_fft, hop_length, std::move(window), center}); };
+  const auto top_k = [](const Array& array, int64_t k, int64_t axis, bool largest) {
+    const ops::TopK result = ops::top_k(array, k, axis, largest);
+    return std::pair{result.values, result.indices};
+  };
+  module.def(
+      "configure", [](std::string device, int threads) { ops::configure({std::move(device), threads}); }, WithoutGil());
+  module.def("session_count", ops::session_count);
+  module.def("op", ops::op, WithoutGil());
+  module.def("interpolate", interpolate, WithoutGil());
+  module.def("matmul", ops::matmul, WithoutGil());
+  module.def("rfft", ops::rfft, nb::arg(), nb::arg().none(), nb::arg(), WithoutGil());
+  module.def("stft", stft, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
+  module.def("top_k", top_k, WithoutGil());
+  module.def("slice", ops::slice, WithoutGil());
+}
+
+void define_module(nb::module_& module) {
+  // Results that are still alive when the interpreter ends are no leak.
+  nb::set_leak_warnings(false);
+  module.attr("version") = kVersion;
+  module.def("execute", execute, WithoutGil());
+  module.def("copy_model", copy_model, WithoutGil());
+  module.def("kernels_path", kernels_path);
+  define_errors(module);
+  define_session(module);
+  define_ops(module);
+}
+
+}  // namespace
+}  // namespace cleave
+
+NB_MODULE(_core, module) { cleave::define_module(module); }  // NOLINT: nanobind's own macro.

@@ -1,0 +1,145 @@
+#include "compiler/report_page.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/output.h"
+
+namespace cleave {
+namespace {
+
+// For each operator, a figure before and one after.
+using Comparison = std::map<std::string, std::array<double, 2>>;
+
+double total_of(const Comparison& comparison, size_t side) {
+  double total = 0;
+  for (const auto& [name, figures] : comparison) total += figures[side];
+  return total;
+}
+
+void add_comparison(html::Page& page, const Comparison& comparison, int decimals) {
+  std::vector<std::pair<std::string, std::array<double, 2>>> ranked(comparison.begin(), comparison.end());
+  const auto larger = [](const auto& entry) { return std::ranges::max(entry.second); };
+  std::ranges::stable_sort(ranked, std::greater(), larger);
+  std::vector<html::Row> rows;
+  for (const auto& [name, figures] : ranked) {
+    html::Row& row = rows.emplace_back(html::Row{html::name(name)});
+    for (const size_t side : {0, 1}) {
+      const std::string figure = figures[side] == 0 ? "" : format("{:.{}f}", figures[side], decimals);
+      row.push_back(html::bar(figure, figures[side] / larger(ranked.front()), side == 1));
+    }
+  }
+  page.add_table({"Operator", "Before", "After"}, rows);
+}
+
+Comparison counts_of(const CompileReport& report) {
+  Comparison counts;
+  for (const auto& [name, count] : report.before.operators) counts[name][0] = static_cast<double>(count);
+  for (const auto& [name, count] : report.after.operators) counts[name][1] = static_cast<double>(count);
+  return counts;
+}
+
+Comparison times_of(const CompileReport& report) {
+  Comparison times;
+  for (const OperatorTime& time : report.times_before) times[time.name][0] = time.milliseconds;
+  for (const OperatorTime& time : report.times_after) times[time.name][1] = time.milliseconds;
+  return times;
+}
+
+// Rows for the same cause are joined, since a model repeats its layers.
+class NodesByCause {
+ public:
+  void add(const std::string& cause, const std::string& detail, const std::string& node) {
+    ++causes_.try_emplace({cause, detail}, node, 0).first->second.second;
+  }
+
+  std::vector<html::Row> rows() const {
+    std::vector<html::Row> rows;
+    for (const auto& [cause, nodes] : causes_) {
+      html::Row& row = rows.emplace_back();
+      if (!cause.first.empty()) row.push_back(html::number(cause.first));
+      row.insert(row.end(),
+                 {html::text(cause.second), html::number(std::to_string(nodes.second)), html::name(nodes.first)});
+    }
+    return rows;
+  }
+
+ private:
+  std::map<std::pair<std::string, std::string>, std::pair<std::string, int64_t>> causes_;
+};
+
+void add_rewrites(html::Page& page, const CompileReport& report) {
+  std::vector<html::Row> fusions;
+  std::vector<html::Row> others;
+  for (const RuleInfo& rule : rules()) {
+    const auto fired = report.rewrites.find(rule.name);
+    if (fired == report.rewrites.end()) continue;
+    const html::Row row{html::number(rule.name), html::number(std::to_string(fired->second)), html::text(rule.summary)};
+    (rule.name.starts_with("fuse-") ? fusions : others).push_back(row);
+  }
+  page.add_heading("What was fused");
+  page.add_table({"Rule", "Times", "What it does"}, fusions);
+
+  NodesByCause misses;
+  for (const Explanation& miss : report.near_misses) misses.add(miss.rule, miss.reason, miss.node);
+  page.add_heading("What nearly was");
+  page.add_table({"Rule", "Why not", "Nodes", "The first"}, misses.rows());
+
+  NodesByCause kept;
+  for (const KeptInFp32& node : report.kept_fp32) kept.add("", node.reason, node.node);
+  if (!report.kept_fp32.empty()) {
+    page.add_heading("What stayed in fp32");
+    page.add_table({"Why", "Nodes", "The first"}, kept.rows());
+  }
+  page.add_heading("Other rewrites");
+  page.add_table({"Rule", "Times", "What it does"}, others);
+}
+
+std::string_view name_of(Verification::Status status) {
+  constexpr std::array kNames{"not verified", "verified", "inconclusive", "the outputs differ"};
+  return kNames.at(static_cast<size_t>(status));
+}
+
+}  // namespace
+
+void add_verification(html::Page& page, const Verification& verification) {
+  page.add_heading("Error of each output");
+  page.add_paragraph(format("Input sets run: {}. Verdict: {}. {}", verification.runs, name_of(verification.status),
+                            verification.reason));
+  std::vector<html::Row> rows;
+  for (const OutputError& output : verification.outputs) {
+    const auto error = [&](double value) {
+      return html::number(output.fault.empty() ? format("{:.1e}", value) : output.fault);
+    };
+    rows.push_back({html::name(output.name), error(output.relative_l2), error(output.relative_max),
+                    html::number(format("{:.1e}", output.tolerance))});
+  }
+  if (!rows.empty()) page.add_table({"Output", "Relative L2 error", "Largest relative error", "Tolerance"}, rows);
+}
+
+html::Page report_page(const std::string& model, const CompileReport& report) {
+  const Comparison counts = counts_of(report);
+  const Comparison times = times_of(report);
+  html::Page page(format("cleave: {} → {}", file_name_of(model), file_name_of(report.output)));
+  page.add_figures({
+      {"Operators", format("{} → {}", total_of(counts, 0), total_of(counts, 1))},
+      {"Size", html::megabytes(report.before.file_bytes) + " → " + html::megabytes(report.after.file_bytes)},
+      {"One run", times.empty() ? "not timed" : format("{:.2f} → {:.2f} ms", total_of(times, 0), total_of(times, 1))},
+      {"Answers", std::string(name_of(report.verification.status))},
+  });
+  for (const std::string& warning : report.warnings) page.add_paragraph("Warning: " + warning + ".");
+  add_verification(page, report.verification);
+  page.add_heading("Operators");
+  add_comparison(page, counts, 0);
+  if (!times.empty()) {
+    page.add_heading("Milliseconds for each operator");
+    page.add_paragraph(
+        "From one profiled run of each model on this machine's CPU, with ONNX Runtime's own optimiser on.");
+    add_comparison(page, times, 3);
+  }
+  add_rewrites(page, report);
+  return page;
+}
+
+}  // namespace cleave
