@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+DLPACK_CPU = 1
+
 
 def as_array(value: object) -> Any:
     """The value itself if its memory can be shared, and otherwise a copy that can."""
     if not isinstance(value, np.ndarray):
-        if getattr(value, "requires_grad", False):
-            return value.detach()  # type: ignore[attr-defined]
-        if hasattr(value, "__dlpack__"):
-            return value
+        if hasattr(value, "__dlpack_device__"):
+            if value.__dlpack_device__()[0] != DLPACK_CPU:
+                raise TypeError("a tensor is on a device; move it to the CPU first")
+            return value.detach() if hasattr(value, "detach") else value
         value = np.asarray(value)
     if value.dtype.kind not in "biufc":
         raise TypeError(f"an array of {value.dtype} holds no numbers")

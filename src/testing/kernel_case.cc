@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "runtime/libraries.h"
 #include "tensor/compare.h"
@@ -66,6 +68,22 @@ std::string without_bodies(std::string model) {
   return model;
 }
 
+// For tools/aarch64, which runs the case on another processor: the model with its inputs inside, and what it must give.
+void export_case(const std::string& folder, Model& model, const Feed& feed, const std::vector<Tensor>& outputs,
+                 double tolerance) {
+  static int count = 0;
+  const std::string stem =
+      format("{}/{}.{}", folder, ::testing::UnitTest::GetInstance()->current_test_info()->name(), ++count);
+  Graph& graph = model.graph();
+  for (size_t i = 0; i < graph.inputs().size(); ++i)
+    graph.input_port(i).default_value = feed.at(graph.input_ports()[i].name);
+  std::vector<double> numbers{tolerance};
+  for (const Tensor& output : outputs) std::ranges::copy(output.to_doubles(), std::back_inserter(numbers));
+  std::ofstream(stem + ".onnx", std::ios::binary) << without_bodies(to_onnx(model));
+  std::ofstream(stem + ".expected", std::ios::binary)
+      << Tensor::of_doubles(DType::kF64, {std::ssize(numbers)}, numbers).bytes().text();
+}
+
 }  // namespace
 
 const std::vector<std::string>& instruction_sets() {
@@ -108,6 +126,8 @@ std::string KernelCase::first_mismatch(const Sizes& sizes) const {
                          {.sizes = sizes, .seed = static_cast<uint32_t>(trials.size()), .spread = spread}));
     trials.emplace_back(feed, body.run(feed));
   }
+  if (const char* folder = std::getenv("CLEAVE_EXPORT_CASES"))
+    export_case(folder, *parsed.model, trials.front().first, trials.front().second, tolerance_);
   for (const std::string& name : instruction_sets()) {
     const RuntimeSession kernels = open_with_kernels(file, name, 2);
     for (const auto& [feed, expected] : trials) {

@@ -1,0 +1,137 @@
+"""The cuda target beside ONNX Runtime's own optimiser.
+
+    ./dev bench cuda race [MODEL]    on a GPU: the plain model, ONNX Runtime's optimiser, then one fusion after another
+    ./dev bench cuda check           anywhere: cleave reads that optimiser's operators rightly, and packs weights alike
+
+`race` needs onnxruntime-gpu in the benchmark's environment, in place of onnxruntime. `--device cpu` is a dry run of the
+script itself, on cleave's plain reading of each file, and its times mean nothing.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from common import CLEAVE, ZOO, last_line
+from race import exported, print_row
+
+# Each step turns on the rules that it names.
+STEPS = {
+    "fp16": [],
+    "MultiHeadAttention": ["use-multi-head-attention"],
+    "NhwcConv": ["use-nhwc-conv"],
+    "GroupNorm": ["use-cuda-group-norm"],
+    "BiasSplitGelu": ["use-bias-split-gelu"],
+    "packed projections": ["pack-projections"],
+    "SkipLayerNormalization": ["use-skip-layer-norm"],
+    "BiasAdd": ["use-bias-add"],
+}
+
+
+def cleave(*words: object) -> Any:
+    child = subprocess.run([CLEAVE, *map(str, words), "--json"], capture_output=True, text=True, check=False)
+    if child.returncode != 0:
+        raise RuntimeError(last_line(child.stderr or child.stdout))
+    return json.loads(child.stdout)
+
+
+def optimise_with_onnxruntime(source: Path, result: Path, *options: str) -> Path:
+    command = [sys.executable, "-m", "onnxruntime.transformers.optimizer", "--model_type", "unet", "--opt_level", "0"]
+    child = subprocess.run(
+        [*command, "--input", source, "--output", result, *options], capture_output=True, text=True, check=False
+    )
+    if child.returncode != 0:
+        raise RuntimeError(last_line(child.stderr))
+    return result
+
+
+def use_this_environments_runtime() -> None:
+    spec = importlib.util.find_spec("onnxruntime")
+    assert spec and spec.origin
+    os.environ.setdefault("CLEAVE_ORT_LIB", str(next(Path(spec.origin).parent.glob("capi/libonnxruntime.so.*"))))
+
+
+def race(name: str, device: str, scratch: Path) -> None:
+    use_this_environments_runtime()
+    source, data = exported(name, "legacy"), ZOO / name / "inputs.npz"
+    (expected,) = np.load(ZOO / name / "expected.npz").values()
+
+    def measure(label: str, model: Path) -> None:
+        options = ("--data", data, "--device", device)
+        (timing,) = cleave("bench", model, *options, "--no-profile", "--seconds", 2 if device != "cpu" else 0.01)[
+            "models"
+        ]
+        cleave("run", model, *options, "-o", scratch / "result.npy")
+        error = np.linalg.norm(np.load(scratch / "result.npy") - expected) / np.linalg.norm(expected)
+        print_row(label, f"{timing['median_ms']:.2f}", f"{error:.1e}")
+
+    print_row(f"{name} on {device}", "ms", "error")
+    print_row(*["---"] * 3)
+    measure("unoptimised, fp32", source)
+    try:
+        options = ("--float16", "--use_gpu", "--use_external_data_format")
+        measure("ONNX Runtime's optimiser, fp16", optimise_with_onnxruntime(source, scratch / "theirs.onnx", *options))
+    except RuntimeError as failure:
+        print_row("ONNX Runtime's optimiser, fp16", f"failed: {failure}", "")
+    for index, step in enumerate(STEPS):
+        disabled = [f"--disable={rule}" for rules in list(STEPS.values())[index + 1 :] for rule in rules]
+        ours = scratch / "ours.onnx"
+        cleave(
+            "compile",
+            source,
+            "-o",
+            ours,
+            "--target",
+            "cuda",
+            "--precision",
+            "fp16",
+            "--data",
+            data,
+            "--no-verify",
+            *disabled,
+        )
+        measure(("+ " if index else "cleave, ") + step, ours)
+
+
+def packed_weights(path: Path) -> list[np.ndarray]:
+    """Of each product that reaches a MultiHeadAttention as packed QKV or packed KV."""
+    graph = onnx.load(path).graph
+    producers = {output: node for node in graph.node for output in node.output}
+    weights = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph.initializer}
+    attentions = [node for node in graph.node if node.op_type == "MultiHeadAttention" and len(node.input) < 3]
+    return [weights[producers[producers[node.input[-1]].input[0]].input[1]] for node in attentions]
+
+
+def check(scratch: Path) -> None:
+    source = exported("tiny-unet-classic", "legacy")
+    theirs = optimise_with_onnxruntime(source, scratch / "theirs.onnx")
+    counts = Counter(node.op_type for node in onnx.load(theirs).graph.node if node.domain == "com.microsoft")
+    print("ONNX Runtime's optimiser wrote", dict(counts))
+    verdict = cleave("compare", source, theirs)
+    print(f"read by cleave: {verdict['status']}, error {verdict['outputs'][0]['relative_l2']:.1e}")
+
+    cleave("compile", source, "-o", scratch / "ours.onnx", "--target", "cuda")
+    ours, wanted = packed_weights(scratch / "ours.onnx"), packed_weights(theirs)
+    equal = sum(any(np.array_equal(weight, other) for other in ours) for weight in wanted)
+    print(f"{equal} of its {len(wanted)} packed weights equal ours bit for bit")
+    if verdict["status"] != "verified" or not 0 < equal == len(wanted):
+        sys.exit("the check failed")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["race", "check"])
+    parser.add_argument("model", nargs="?", default="sd15-unet")
+    parser.add_argument("--device", default="cuda")
+    arguments = parser.parse_args()
+    ZOO.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=ZOO) as folder:
+        race(arguments.model, arguments.device, Path(folder)) if arguments.what == "race" else check(Path(folder))
