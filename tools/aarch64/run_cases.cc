@@ -56,7 +56,7 @@ int main(int count, char** words) {
   const Ort::Env environment(ORT_LOGGING_LEVEL_ERROR);
   int cases = 0;
   int failures = 0;
-  for (const fs::path model : fs::directory_iterator(words[2])) {
+  for (const fs::path& model : fs::directory_iterator(words[2])) {
     if (model.extension() != ".onnx") continue;
     ++cases;
     if (passes(environment, words[1], model)) continue;
