@@ -16,12 +16,14 @@ THREADS = int(os.environ.get("THREADS", len(os.sched_getaffinity(0))))
 Row = dict[str, float | str]
 
 
-def open_session(model: Path, kernels: bool, shares_cores: bool = False) -> Any:
+def open_session(model: Path, kernels: bool, shares_cores: bool = False, optimise: bool = True) -> Any:
     """An ONNX Runtime session as a user's program would open it."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if shares_cores:  # Its idle threads would otherwise spin while the next session runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
     if kernels:

@@ -1,5 +1,6 @@
 """Measures optimisers on one zoo model: time, private memory and nodes left."""
 
+import os
 import shutil
 import sys
 import time
@@ -54,5 +55,18 @@ def compile_once(command: list[str], source: Path, folder: Path) -> Row:
     return row
 
 
+def warm_page_cache(folder: Path) -> None:
+    """Or the first contender would pay for the disk on behalf of all."""
+    os.sync()
+    for path in folder.iterdir():
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 24):
+                pass
+
+
 def race(source: Path, contenders: list[str], scratch: Path) -> dict[str, Row]:
-    return {contender: compile_once(COMPILERS[contender], source, scratch / contender) for contender in contenders}
+    rows = {}
+    for contender in contenders:
+        warm_page_cache(source.parent)
+        rows[contender] = compile_once(COMPILERS[contender], source, scratch / contender)
+    return rows
