@@ -75,12 +75,8 @@ class RunningSoftmax {
     const Vector largest = largest_of(scores, padded);
     if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
     const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
-    Vector sum = zero();
-    for (int64_t key = 0; key < padded; key += kLanes) {
-      const Vector weight = exponential(hn::Sub(load(scores + key), shift));
-      store(weight, scores + key);
-      sum = hn::Add(sum, weight);
-    }
+    const Vector sum = head.work.arithmetic == Arithmetic::kFloat ? exponentiate<false>(scores, padded, shift)
+                                                                  : exponentiate<true>(scores, padded, shift);
     const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
     store(mul_add(shrinkage, load(totals_.data()), sum), totals_.data());
     return shrinkage;
@@ -110,6 +106,20 @@ class RunningSoftmax {
         store(hn::IfThenElse(hn::Eq(lanes.load(keep + keys.begin + i), zero()), fill, load(scores + i)), scores + i);
       });
     }
+  }
+
+  // In place. Returns the sums, lane by lane.
+  template <bool kIsRough>
+  static HWY_INLINE Vector exponentiate(float* scores, int64_t padded, Vector shift) {
+    const auto step = [&](int64_t key) {
+      const Vector weight = exponential_up_to_one<kIsRough>(hn::Sub(load(scores + key), shift));
+      store(weight, scores + key);
+      return weight;
+    };
+    Vector sum = zero();
+    int64_t key = 0;
+    for (; key + 2 * kLanes <= padded; key += 2 * kLanes) sum = hn::Add(sum, hn::Add(step(key), step(key + kLanes)));
+    return key < padded ? hn::Add(sum, step(key)) : sum;
   }
 
   // A NaN may be missed here, but reaches the total through its exponential.

@@ -51,7 +51,12 @@ Blocking choose_blocking(const Linear& work, const Threads& threads) {
   constexpr int64_t kRowsPerWeightLoad = 16;
   const double multiply_adds = static_cast<double>(std::max(work.rows, kRowsPerWeightLoad)) *
                                static_cast<double>(whole_depth * round_up(work.columns, kPanel));
-  const int64_t wanted = threads.task_count(multiply_adds / (2 * kLanes));
+  // A task waits for its first weights, which nobody has fetched ahead. So only long tasks are cut finer than one a
+  // thread.
+  constexpr double kCyclesOfALongTask = 500'000;
+  const double cycles = multiply_adds / (2 * kLanes);
+  const int64_t wanted = std::min(threads.task_count(cycles),
+                                  std::max(threads.width(), static_cast<int64_t>(cycles / kCyclesOfALongTask)));
   const int64_t row_tiles = ceil_div(work.rows, kTileRows);
   const int64_t column_tiles = ceil_div(work.columns, kTileColumns);
   const auto is_enough = [&](int64_t tasks) {

@@ -26,17 +26,35 @@ struct PowerOfTwo {
   Vector fraction;
 };
 
-// The relative error is under 3e-7. It is 0 below -126.5 and infinite above 127.5.
+// Adding this rounds to an integer n, and leaves the exponent field of 2^n in the lowest bits.
+inline constexpr float kRounder = 0x1.8p23F + 127;
+
+HWY_INLINE Vector whole_power(Vector rounded) {
+  return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
+}
+
+// 2^x from -1/2 to 1/2, by the polynomial of least relative error among those that are 1 at 0. That error is under
+// 3e-7, or 1.1e-4 if it is rough.
+template <bool kIsRough = false>
+HWY_INLINE Vector fractional_power(Vector x) {
+  if constexpr (kIsRough) return polynomial(x, 1.0F, 0.693282937F, 0.242211012F, 0.0550089071F);
+  return polynomial(x, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F);
+}
+
+// It is 0 below -126.5 and infinite above 127.5.
 HWY_INLINE PowerOfTwo power_of_two(Vector x) {
-  // Adding this rounds to an integer n, and leaves the exponent field of 2^n in the lowest bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
   x = clamp(x, -127, 128);
   const Vector rounded = hn::Add(x, splat(kRounder));
-  const Vector rest = hn::Sub(x, hn::Sub(rounded, splat(kRounder)));
-  const auto bits = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded));
-  // The polynomial of least relative error from -1/2 to 1/2, among those that are 1 at 0.
-  return {hn::BitCast(Floats(), bits),
-          polynomial(rest, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F)};
+  return {whole_power(rounded), fractional_power(hn::Sub(x, hn::Sub(rounded, splat(kRounder))))};
+}
+
+// e^x for x up to 0, as a softmax needs it, in fewer steps.
+template <bool kIsRough>
+HWY_INLINE Vector exponential_up_to_one(Vector x) {
+  x = at_least(x, splat(-127 / kLog2E));
+  const Vector rounded = mul_add(kLog2E, x, splat(kRounder));
+  const Vector rest = mul_add(kLog2E, x, hn::Sub(splat(kRounder), rounded));
+  return hn::Mul(whole_power(rounded), fractional_power<kIsRough>(rest));
 }
 
 // e^(slope * x). Rounding the exponent adds a relative error of 1e-7 times its size.
