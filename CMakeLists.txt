@@ -40,7 +40,7 @@ list(FILTER core_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(kernels|opli
 cleave_sources(tensor_sources src/tensor)
 set_source_files_properties(${tensor_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 add_library(cleave_core OBJECT ${core_sources})
-target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf fmt::fmt miniz::miniz
+target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf fmt::fmt miniz::miniz pugixml::pugixml
                                          nlohmann_json::nlohmann_json onnxruntime_headers ${png_library} ${jpeg_library}
                                          ${CMAKE_DL_LIBS})
 # Parsing these is half the cost of a typical file.

@@ -9,7 +9,8 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-const std::map<std::string, Target> kTargets{{"cpu", Target::kCpu}, {"onnx", Target::kOnnx}, {"cuda", Target::kCuda}};
+const std::map<std::string, Target> kTargets{
+    {"cpu", Target::kCpu}, {"onnx", Target::kOnnx}, {"cuda", Target::kCuda}, {"openvino", Target::kOpenVino}};
 const std::map<std::string, Precision> kPrecisions{
     {"fp32", Precision::kFp32}, {"fast", Precision::kFast}, {"fp16", Precision::kFp16}};
 
@@ -59,6 +60,8 @@ class Parser {
     add_compare();
     add_inspect();
     add_info();
+    // Only for the help: its flags have a parser of their own.
+    app_.add_subcommand("mo", "Convert to OpenVINO IR with the flags of Model Optimizer");
   }
 
   std::optional<Arguments> parse(int count, char** words) {
@@ -71,7 +74,7 @@ class Parser {
       throw UsageError(error.what());
     }
     if (app_.get_subcommands().empty())
-      throw UsageError("give a command: compile, run, bench, compare, inspect or info");
+      throw UsageError("give a command: compile, run, bench, compare, inspect, info or mo");
     if (!kTargets.contains(target_)) throw Error("this version has no target " + target_);
 
     arguments_.command = app_.get_subcommands().front()->get_name();
@@ -83,6 +86,7 @@ class Parser {
     compile.target = kTargets.at(target_);
     compile.precision = kPrecisions.at(precision_);
     compile.edits.dims = run.dims;
+    compile.notes = parse_pairs(notes_, "--note takes KEY=VALUE");
     compile.source = run.source;
     compile.data = run.data;
     compile.threads = run.threads;
@@ -113,6 +117,9 @@ class Parser {
         ->delimiter(',');
     command.add_option("--signature", source.signature, "TensorFlow: which of its signatures; default serving_default")
         ->type_name("NAME");
+    command
+        .add_option("--collapse", source.collapse, "TensorFlow: make one custom node of each part that this file names")
+        ->type_name("CONFIG.json");
     add_repeatable(command, "--params", source.params, "FILE", "MXNet: the weights, if they are not beside the graph");
   }
 
@@ -142,7 +149,7 @@ class Parser {
     command
         .add_option("--target", target_,
                     "cpu (default): fused for cleave's kernels. onnx: standard operators only. cuda: ONNX Runtime's "
-                    "GPU operators")
+                    "GPU operators. openvino: OpenVINO IR, as -o OUT.xml implies")
         ->check(CLI::IsMember({"cpu", "onnx", "cuda", "htp", "openvino"}).description(""));
     command
         .add_option("--precision", precision_,
@@ -157,12 +164,14 @@ class Parser {
                    "'x[1,3,?,?]{f32}' sets a shape or type, 'train->false' freezes, an inner name cuts");
     add_repeatable(command, "--output", edits.outputs, "A,B", "End the graph at these tensors");
     add_dims(command, "Fix a named dimension");
+    command.add_option("--batch", edits.batch, "Fix the batch axis of every input")->type_name("N");
     add_repeatable(command, "--mean", edits.mean, "VALUES",
                    "Subtract these from an input's channels: 1,2,3 or 'x[1,2,3]'");
     add_repeatable(command, "--scale", edits.scale, "VALUES", "Then divide by these");
     command.add_flag("--reverse-channels", edits.reverse_channels, "Before both, swap RGB and BGR");
     add_repeatable(command, "--layout", edits.layouts, "SPEC",
                    "'x(nhwc)' names an input's or output's axes, and 'x(nhwc->nchw)' reorders them");
+    add_repeatable(command, "--note", notes_, "KEY=VALUE", "Record this in the result's metadata");
     command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
         ->type_name("OUT.params");
     command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
@@ -225,6 +234,7 @@ class Parser {
   std::string target_ = "cpu";
   std::string precision_ = "fp32";
   Words dims_;
+  Words notes_;
   Words assumptions_;
 };
 

@@ -1,9 +1,11 @@
 // The cleave program: parses, calls the library, prints, and turns exceptions into exit statuses.
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <new>
 
 #include "arguments.h"
+#include "mo.h"
 #include "reports.h"
 #include "terminal.h"
 
@@ -33,12 +35,7 @@ auto with_progress(Arguments& arguments, const Work& work) {
   return work();
 }
 
-ExitStatus compile_command(Arguments& arguments) {
-  const std::string& model = arguments.models[0];
-  const bool is_folder = is_pipeline(model);
-  const std::vector<CompileReport> reports = with_progress(arguments, [&] {
-    return is_folder ? compile_pipeline(model, arguments.compile) : std::vector{compile(model, arguments.compile)};
-  });
+ExitStatus show_reports(const Arguments& arguments, const std::vector<CompileReport>& reports, bool is_list) {
   const bool shows_all = arguments.json || !arguments.quiet;
   for (const CompileReport& report : reports) {
     for (const std::string& warning : report.warnings) tell("warning: " + warning);
@@ -48,7 +45,45 @@ ExitStatus compile_command(Arguments& arguments) {
       tell("warning: verification was inconclusive: " + report.verification.reason);
     }
   }
-  if (shows_all) is_folder ? show(arguments, reports) : show(arguments, reports.front());
+  if (shows_all) is_list ? show(arguments, reports) : show(arguments, reports.front());
+  return kDone;
+}
+
+ExitStatus compile_command(Arguments& arguments) {
+  const std::string& model = arguments.models[0];
+  const bool is_folder = is_pipeline(model);
+  const std::vector<CompileReport> reports = with_progress(arguments, [&] {
+    return is_folder ? compile_pipeline(model, arguments.compile) : std::vector{compile(model, arguments.compile)};
+  });
+  return show_reports(arguments, reports, is_folder);
+}
+
+ExitStatus mo_command(const Words& words) {
+  if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
+    print(mo_help());
+    return kDone;
+  }
+  MoPlan plan = plan_mo(words);
+  Arguments& arguments = plan.arguments;
+  const std::string& model = arguments.models[0];
+  const auto report_file = [&](const std::string& path) {
+    if (!arguments.quiet) tell("wrote " + path);
+  };
+  for (const std::string& note : plan.notes) tell("note: " + note);
+  if (!plan.tensorboard_folder.empty())
+    report_file(write_tensorboard_graph(model, arguments.compile.source, plan.tensorboard_folder));
+  if (plan.completes_config) {
+    complete_collapse_config(model, arguments.compile.source);
+    report_file(arguments.compile.source.collapse);
+    return kDone;
+  }
+  if (!arguments.quiet) tell((plan.offload ? "apart from the split, this is: " : "this is: ") + plan.command_line);
+  std::filesystem::create_directories(plan.output_folder);
+  if (!plan.offload) return compile_command(arguments);
+  show_reports(arguments,
+               with_progress(arguments, [&] { return offload_to_tensorflow(model, *plan.offload, arguments.compile); }),
+               true);
+  report_file(arguments.compile.output);
   return kDone;
 }
 
@@ -92,6 +127,7 @@ ExitStatus report(ExitStatus status, const std::string& message) {
 ExitStatus run_program(int count, char** words) {
   try {
     clean_up_on_interrupt();
+    if (count > 1 && std::string_view(words[1]) == "mo") return mo_command({words + 2, words + count});
     std::optional<Arguments> arguments = parse_arguments(count, words);
     return arguments ? execute(*arguments) : kDone;
   } catch (const UsageError& error) {

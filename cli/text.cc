@@ -10,6 +10,9 @@
 namespace cleave::cli {
 namespace {
 
+// OpenVINO IR has none.
+std::string opset_of(const ModelSize& size) { return size.opset > 0 ? std::to_string(size.opset) : "-"; }
+
 using Counts = std::map<std::string, int64_t>;
 using Status = Verification::Status;
 
@@ -143,7 +146,7 @@ static std::string summary_of(const CompileReport& report) {
   std::vector<Row> rows{{"", "before", "after"}};
   add_operator_rows(rows, {report.before.operators, report.after.operators}, kMostOperatorRows);
   rows.push_back({"size", bytes_text(report.before.file_bytes), bytes_text(report.after.file_bytes)});
-  rows.push_back({"opset", std::to_string(report.before.opset), std::to_string(report.after.opset)});
+  rows.push_back({"opset", opset_of(report.before), opset_of(report.after)});
 
   std::string text = requested_details(report) + table(rows) + "\n";
   if (const Counts fusions = fusions_in(report.rewrites); !fusions.empty())
@@ -206,7 +209,7 @@ std::string as_text(const std::vector<ModelInfo>& models) {
   add_row("parameters", [](const ModelInfo& model) { return count_text(static_cast<double>(model.parameters)); });
   add_row("FLOPs", flops_text);
   add_row("size", [](const ModelInfo& model) { return bytes_text(model.size.file_bytes); });
-  add_row("opset", [](const ModelInfo& model) { return std::to_string(model.size.opset); });
+  add_row("opset", [](const ModelInfo& model) { return opset_of(model.size); });
   text += table(rows);
   if (!free_dims.empty())
     text += fmt::format("\nTo count all FLOPs, give --dim {}=N\n", fmt::join(free_dims, "=N --dim "));

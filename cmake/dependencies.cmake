@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/deps.py
                 OUTPUT_VARIABLE DEPS OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 list(PREPEND CMAKE_PREFIX_PATH ${DEPS})
 
-foreach(package Protobuf ONNX fmt miniz nlohmann_json CLI11 indicators)
+foreach(package Protobuf ONNX fmt miniz pugixml nlohmann_json CLI11 indicators)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 

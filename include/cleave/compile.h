@@ -20,6 +20,8 @@ enum class Target : uint8_t {
   kOnnx,
   // ONNX Runtime's fused operators for NVIDIA GPUs.
   kCuda,
+  // OpenVINO IR. An output that ends in .xml implies it.
+  kOpenVino,
 };
 
 enum class Precision : uint8_t {
@@ -39,6 +41,8 @@ struct Edits {
   std::vector<std::string> outputs;
   // Sizes for named dimensions.
   std::map<std::string, int64_t> dims;
+  // The size of every input's batch axis: the n of its layout, or else the first.
+  std::optional<int64_t> batch;
   // The model is to compute (input - mean) / scale itself, after reversing the channels if asked.
   std::vector<std::string> mean;
   std::vector<std::string> scale;
@@ -61,6 +65,8 @@ struct CompileOptions {
   std::optional<int> opset;
   SourceOptions source;
   Edits edits;
+  // Recorded in the result: in rt_info, or as ONNX metadata.
+  std::map<std::string, std::string> notes;
   // For an MXNet source: where to write all its weights as one .params file.
   std::string save_params;
 

@@ -17,6 +17,9 @@ struct SourceOptions {
   std::string checkpoint;
   std::vector<std::string> tags;
   std::string signature;
+  // TensorFlow: a file in the form of Model Optimizer's, which says what parts of the graph become one custom node
+  // each.
+  std::string collapse;
   // MXNet: the weights, if they are not beside the graph.
   std::vector<std::string> params;
 

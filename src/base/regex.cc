@@ -24,4 +24,13 @@ std::function<bool(const std::string&)> any_pattern_occurs(const std::vector<std
   };
 }
 
+std::string as_literal_pattern(std::string_view name) {
+  std::string pattern;
+  for (const char letter : name) {
+    if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter == '\'' ? '.' : letter;
+  }
+  return pattern;
+}
+
 }  // namespace cleave

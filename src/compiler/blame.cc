@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/regex.h"
 #include "base/strings.h"
+#include "compiler/writers.h"
 
 namespace cleave {
 namespace {
@@ -21,21 +23,18 @@ std::string name_of(const Node& node) {
   return std::string(node.name().empty() ? node.output()->label() : node.name());
 }
 
-std::string as_exact_pattern(std::string_view name) {
-  std::string pattern;
-  for (const char letter : name) {
-    if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
-    pattern += letter == '\'' ? '.' : letter;
-  }
-  return pattern;
-}
-
 class Detective {
  public:
   explicit Detective(Inquiry inquiry) : inquiry_(std::move(inquiry)) {}
 
   std::string verdict() {
     const int64_t guilty = first_bad_patch(0);
+    if (guilty == 0 && runnable_ending(inquiry_.options.target) == ".xml") {
+      return inquiry_.options.precision == Precision::kFp16
+                 ? "It differs without any rewrite too. Try without --precision fp16, or exempt layers with "
+                   "--keep-fp32."
+                 : "It differs without any rewrite too: the fault is in writing the IR, or in how OpenVINO runs it.";
+    }
     if (guilty == 0) {
       return inquiry_.options.expect.empty()
                  ? "It differs without any rewrite too: the fault is in reading or writing it."
@@ -63,7 +62,7 @@ class Detective {
       guilty = first_bad_patch(guilty - 1);
       culprit = culprit_of(guilty);
     }
-    const std::string patterns = join(layers, "|", [](const Culprit& layer) { return as_exact_pattern(layer.name); });
+    const std::string patterns = join(layers, "|", [](const Culprit& layer) { return as_literal_pattern(layer.name); });
     return format("The lower precision costs too much in {}.\n  Compile with --keep-fp32 '^({})$'{}.",
                   join(layers, ", ", [](const Culprit& layer) { return layer.description; }), patterns,
                   is_enough ? "" : "; that is not yet enough, so more layers may be named then");
@@ -96,9 +95,9 @@ class Detective {
     const TemporaryFolder scratch(inquiry_.folder);
     try {
       const std::unique_ptr<Model> model = replay(patch_limit);
-      onnx_format::write_file(*model, scratch.file("prefix.onnx"));
-      const Verification verdict =
-          inquiry_.checker.check(scratch.file("prefix.onnx"), !kernel_operators(*model).empty());
+      const std::string path = scratch.file("prefix" + runnable_ending(inquiry_.options.target));
+      write_model(*model, path, inquiry_.source.path(), inquiry_.options);
+      const Verification verdict = inquiry_.checker.check(path, !kernel_operators(*model).empty());
       return verdict.status != Verification::Status::kDiffers;
     } catch (const Error&) {
       return true;  // So few rewrites cannot reach the opset asked for, which shows no fault.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "compiler/writers.h"
 #include "runtime/libraries.h"
 #include "tensor/npy.h"
 #include "tensor/recipes.h"
@@ -74,6 +75,7 @@ Verification Checker::check(const std::string& path, bool uses_kernels) {
   const auto opener = [&](bool kernels) -> Judge::Open {
     SessionOptions session = session_;
     session.kernels = kernels;
+    if (names_an_ir(path)) return [path, session] { return Source(path).open(session); };
     if (options_.target == Target::kCuda || options_.precision == Precision::kFp16) {
       return [path, session] { return Source(path).open_as_on_a_gpu(session); };
     }

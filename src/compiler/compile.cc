@@ -5,7 +5,6 @@
 #include <chrono>
 #include <filesystem>
 
-#include "base/regex.h"
 #include "base/strings.h"
 #include "compiler/blame.h"
 #include "compiler/checking.h"
@@ -14,7 +13,9 @@
 #include "compiler/readers.h"
 #include "compiler/report_page.h"
 #include "compiler/running.h"
+#include "compiler/writers.h"
 #include "formats/mxnet/mxnet.h"
+#include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
 #include "text/text.h"
 
@@ -44,6 +45,9 @@ void check_options(const CompileOptions& options, const Rules& rules) {
   if (options.opset && (*options.opset < kOldestWritableOpset || *options.opset > onnx_format::kNewestOpset)) {
     fail_usage("the opset must be from {} to {}", kOldestWritableOpset, onnx_format::kNewestOpset);
   }
+  if (!options.output.empty() && names_an_ir(options.output) != (options.target == Target::kOpenVino))
+    fail_usage("the output must end in .xml for the target openvino, and for no other");
+  if (options.opset && options.target == Target::kOpenVino) fail_usage("--opset is for ONNX, not for OpenVINO IR");
   if (!options.expect.empty() && options.data.empty()) fail_usage("--expect needs the inputs too, as --data");
   if (options.precision == Precision::kFast && options.target != Target::kCpu)
     fail_usage("--precision fast is for the target cpu; others take fp16");
@@ -57,30 +61,24 @@ void check_options(const CompileOptions& options, const Rules& rules) {
 }
 
 std::string output_path(const std::string& model, const CompileOptions& options) {
-  if (fs::path(options.output).extension() == ".xml") fail("this version cannot write OpenVINO IR");
   if (!options.output.empty()) return options.output;
   // Beside a SavedModel's folder, however that is written.
   const fs::path source = fs::is_directory(model) ? fs::canonical(model) += ".folder" : fs::path(model);
-  return fs::path(source).replace_extension(".cleave.onnx").string();
+  return fs::path(source)
+      .replace_extension(options.target == Target::kOpenVino ? ".cleave.xml" : ".cleave.onnx")
+      .string();
 }
 
 // Writing over the source is allowed. Writing over only a part of it would destroy it.
 void refuse_to_damage_source(const Source& source, const std::string& output) {
   std::error_code missing;
   if (fs::equivalent(source.path(), output, missing)) return;
+  const std::string weights = names_an_ir(output) ? openvino_format::weights_path(output) : output + ".data";
   for (const std::string& file : source.files()) {
-    if (fs::equivalent(file, output, missing) || fs::equivalent(file, output + ".data", missing)) {
+    if (fs::equivalent(file, output, missing) || fs::equivalent(file, weights, missing)) {
       fail("writing {} would replace {}, which is part of the source; choose another name", output, file);
     }
   }
-}
-
-std::function<bool(const Node&)> matches_any(const std::vector<std::string>& patterns) {
-  if (patterns.empty()) return nullptr;
-  return [matches = any_pattern_occurs(patterns)](const Node& node) {
-    if (node.name().empty()) return matches(node.output()->label());
-    return std::ranges::any_of(node.origins(), [&](const auto& origin) { return matches(origin->name); });
-  };
 }
 
 void refuse_to_overwrite(const std::string& page, const std::vector<std::vector<std::string>>& files) {
@@ -113,6 +111,9 @@ class Compilation {
 
     announce("reading");
     source_.emplace(path_, options_.edits, options_.source);
+    if (source_->framework() == openvino_format::kFramework)
+      fail("{} is OpenVINO IR, which cleave runs and writes but does not compile; give the model that it came from",
+           path_);
     report_.before = source_->size();
     refuse_to_damage_source(*source_, report_.output);
     if (wants_printed("read")) print("read", *read_model(path_, options_.source).model);
@@ -187,10 +188,11 @@ class Compilation {
                   [](const Explanation& entry) { return entry.node.empty() || entry.reason.empty(); });
     report_.fused = kernel_operators(*model);
 
-    onnx_format::write_file(*model, path, {.progress = [&](double share) { announce("writing", share); }});
+    write_model(*model, path, path_, options_, [&](double share) { announce("writing", share); });
     // Read back, so that the report is about the file and not about what we meant to write.
     try {
-      report_.after = size_of(onnx_format::read_file(path, {.keep_cleave_operators = true}));
+      report_.after = size_of(names_an_ir(path) ? openvino_format::read_outline(path)
+                                                : onnx_format::read_file(path, {.keep_cleave_operators = true}));
     } catch (const Error& error) {
       bug("the written model cannot be read back: {}", error.what());
     }
@@ -206,9 +208,26 @@ class Compilation {
     params.commit();
   }
 
+  // All that can be checked without OpenVINO is the graph that the IR was written from.
+  Verification check_without_openvino(Checker& checker, const std::string& folder) {
+    const TemporaryFolder scratch(folder);
+    const std::unique_ptr<Model> model = source_->fresh_model();
+    pipeline_(*model, registry_, pipeline_options_);
+    write_model(*model, scratch.file("twin.onnx"), path_, options_);
+    Verification verdict = checker.check(scratch.file("twin.onnx"), false);
+    if (verdict.status == Status::kDiffers) return verdict;
+    const std::string rest = verdict.status == Status::kVerified
+                                 ? "The graph that it was written from gives the source's answers in ONNX Runtime."
+                                 : "Besides, " + verdict.reason;
+    return {Status::kInconclusive, "the IR itself was not run, since OpenVINO is not installed. " + rest, verdict.runs,
+            verdict.outputs};
+  }
+
   void verify(const std::string& path) {
     Checker checker(*source_, options_);
-    report_.verification = checker.check(path, !report_.fused.empty());
+    const bool can_run = path.ends_with(runnable_ending(options_.target)) || !names_an_ir(path);
+    report_.verification =
+        can_run ? checker.check(path, !report_.fused.empty()) : check_without_openvino(checker, folder_of(path));
     if (report_.verification.status != Status::kDiffers) return;
     const auto replay = [&](Model& model, const PipelineOptions& options) {
       return pipeline_(model, registry_, options);
@@ -253,7 +272,9 @@ CompileReport compile_with(const Pipeline& pipeline, const std::string& model, c
 }
 
 CompileReport compile(const std::string& model, const CompileOptions& options) {
-  return compile_with(run_pipeline, model, options);
+  CompileOptions settled = options;
+  if (names_an_ir(options.output) && options.target == Target::kCpu) settled.target = Target::kOpenVino;
+  return compile_with(run_pipeline, model, settled);
 }
 
 void copy_model(const std::string& model, const std::string& destination) {

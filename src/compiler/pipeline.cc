@@ -33,7 +33,7 @@ void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& 
     result.warnings.push_back(
         format("opset {} is newer than cleave knows, so its operators pass through", model.opset));
   }
-  int oldest = options.target == Target::kCpu ? kOldestCpuOpset : 0;
+  int oldest = options.target == Target::kOnnx ? 0 : kOldestCpuOpset;
   if (options.target == Target::kCuda) oldest = kOldestCudaOpset;
   const int wanted = options.opset.value_or(std::max(model.opset, oldest));
   if (wanted == model.opset) return;
@@ -88,7 +88,9 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   // For `onnx`, an operator that the opset lacks would only be spelled out again.
   const bool is_plain = options.target == Target::kOnnx;
   const Legality legality = is_plain ? Legality::kWritable : Legality::kDecomposable;
-  const Rules fusion = concatenate({cleanup, quantised_weight_rules(), fusion_rules()});
+  const bool is_ir = options.target == Target::kOpenVino;
+  const Rules fusion =
+      concatenate({cleanup, is_ir ? kept_quantiser_rules() : quantised_weight_rules(), fusion_rules()});
   rewriter.run(fusion, legality);
   const bool fused_attention = fuse_attention_layers(rewriter, cleanup, options.target);
   if (rewriter.run(concatenate({late_rules(), is_plain ? plain_rules() : Rules{}})) || fused_attention) {
@@ -96,7 +98,8 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   }
   finish("fuse");
 
-  if (options.precision == Precision::kFp16) {
+  // The IR's writer lowers for itself, and only stores weights in half precision.
+  if (options.precision == Precision::kFp16 && !is_ir) {
     // What will be spelled out anyway is measured in that form.
     if (is_plain) decompose_unwritable_nodes(rewriter);
     result.kept_fp32 = convert_to_fp16(rewriter, executor, {options.measure, options.keeps_fp32});
@@ -105,7 +108,7 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   if (options.target == Target::kCuda) lower_to_cuda(rewriter, cleanup);
   if (options.precision == Precision::kFast) rewriter.run(int16_rules(options.keeps_fp32), Legality::kDecomposable);
   record_precision(model, options.precision);
-  decompose_unwritable_nodes(rewriter);
+  if (!is_ir) decompose_unwritable_nodes(rewriter);
   rewriter.run(cleanup);
   if (is_plain) rewriter.run(finishing_rules());
   finish("lower");
@@ -126,6 +129,7 @@ std::map<std::string, int64_t> kernel_operators(const Model& model) {
 Rules all_rules(Executor& executor) {
   return concatenate({cleanup_rules(executor),
                       quantised_weight_rules(),
+                      kept_quantiser_rules(),
                       fusion_rules(),
                       einsum_order_rules(),
                       attention_rules(),

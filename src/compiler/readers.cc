@@ -4,6 +4,7 @@
 #include "compiler/translators.h"
 #include "formats/onnx/definitions.h"
 #include "formats/onnx/onnx.h"
+#include "formats/openvino/openvino.h"
 #include "formats/torch/torch.h"
 #include "passes/edits.h"
 #include "passes/opaque_nodes.h"
@@ -14,6 +15,7 @@ namespace {
 // Leaves in `edits` those that the reader has not made itself.
 ReadResult read_any_format(const std::string& path, const SourceOptions& options, Edits& edits,
                            const onnx_format::ReadOptions& onnx_options) {
+  if (openvino_format::recognises(path)) return openvino_format::read_outline(path);
   TranslationRequest request{options, edits, onnx_format::schemas(), onnx_format::defined_operators(options.defines)};
   if (std::optional<ReadResult> translated = translate_if_recognised(path, request)) {
     edits = request.edits;
@@ -25,11 +27,17 @@ ReadResult read_any_format(const std::string& path, const SourceOptions& options
 
 }  // namespace
 
-ReadResult read_model(const std::string& path, const SourceOptions& options, const Edits& edits) {
+ReadResult read_model_unchecked(const std::string& path, const SourceOptions& options, const Edits& edits) {
   Edits remaining = edits;
   ReadResult result = read_any_format(path, options, remaining, {});
+  if (result.framework == openvino_format::kFramework) return result;
   translate_custom_operators(result, options);
   apply_edits(*result.model, remaining);
+  return result;
+}
+
+ReadResult read_model(const std::string& path, const SourceOptions& options, const Edits& edits) {
+  ReadResult result = read_model_unchecked(path, options, edits);
   // After the edits, which may cut them off.
   refuse_unsupported_nodes(result.model->graph());
   return result;
@@ -38,7 +46,8 @@ ReadResult read_model(const std::string& path, const SourceOptions& options, con
 ReadResult read_model_as_stored(const std::string& path, const SourceOptions& options) {
   Edits none;
   ReadResult result = read_any_format(path, options, none, {.keep_cleave_operators = true});
-  if (!result.framework.empty()) translate_custom_operators(result, options);
+  if (!result.framework.empty() && result.framework != openvino_format::kFramework)
+    translate_custom_operators(result, options);
   return result;
 }
 

@@ -4,8 +4,10 @@
 
 #include "compiler/pipeline.h"
 #include "compiler/readers.h"
+#include "formats/openvino/openvino.h"
 #include "passes/folding.h"
 #include "passes/fp16/fp16.h"
+#include "runtime/openvino.h"
 #include "runtime/registry.h"
 #include "targets/onnx/lowering.h"
 #include "verify/sensitivity.h"
@@ -29,6 +31,13 @@ Source::Source(std::string path, Edits edits, SourceOptions options)
 std::unique_ptr<Model> Source::fresh_model() const { return read_model(path_, options_, edits_).model; }
 
 RuntimeSession Source::open(const SessionOptions& options) {
+  if (framework() == openvino_format::kFramework) {
+    const Graph& graph = model().graph();
+    std::vector<std::pair<std::string, DType>> outputs;
+    for (const Value* output : graph.outputs())
+      outputs.emplace_back(graph.output_ports()[outputs.size()].name, output->dtype());
+    return open_in_openvino(path_, outputs, options);
+  }
   if (!framework().empty() || edits_ != Edits{}) return open_rewritten(*fresh_model(), options);
   try {
     return RuntimeSession::open_file(path_, options);

@@ -42,6 +42,8 @@ std::optional<ReadResult> translate_if_recognised(const std::string& path, Trans
   if (!is_tensorflow && (!options.checkpoint.empty() || !options.tags.empty() || !options.signature.empty())) {
     fail("--checkpoint, --tags and --signature are for TensorFlow, and {} is not one of its graphs", path);
   }
+  if (!is_tensorflow && !options.collapse.empty())
+    fail("custom operations are for TensorFlow, and {} is not one of its graphs", path);
   if (is_mxnet) return mxnet_format::read(path, request);
   if (is_tensorflow) return tensorflow_format::read(path, request);
   return std::nullopt;

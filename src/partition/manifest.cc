@@ -49,6 +49,7 @@ ManifestSegment parse_segment(const Json& json) {
     segment.last_node = list_at(json, "nodes").at(1).get<int64_t>();
   }
   if (json.contains("reasons")) segment.reasons = names_at(json, "reasons");
+  if (json.contains("libraries")) segment.libraries = names_at(json, "libraries");
   if (json.contains("data")) segment.data = parse_file(json.at("data"));
   if (json.contains("context")) segment.context = parse_file(json.at("context"));
   return segment;
@@ -118,6 +119,7 @@ Json to_json(const ManifestSegment& segment) {
   json["outputs"] = segment.outputs;
   json["once"] = segment.once;
   json["reasons"] = segment.reasons;
+  if (!segment.libraries.empty()) json["libraries"] = segment.libraries;
   if (segment.data) json["data"] = to_json(*segment.data);
   if (segment.context) json["context"] = to_json(*segment.context);
   return json;

@@ -30,6 +30,8 @@ struct ManifestSegment {
   // It need only run again when its inputs change.
   bool once = false;
   std::vector<std::string> reasons;
+  // For the device "tensorflow": the libraries of custom operators to load first.
+  std::vector<std::string> libraries;
   // The model's external weights.
   std::optional<HashedFile> data;
   // The same segment, compiled for the HTP.

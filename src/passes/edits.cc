@@ -121,6 +121,24 @@ void fix_dimensions(Graph& graph, const std::map<std::string, int64_t>& dims) {
   }
 }
 
+void fix_batch(Graph& graph, const Edits& edits) {
+  if (*edits.batch < 1) fail_usage("the batch is {}", *edits.batch);
+  for (Value* input : graph.inputs()) {
+    if (input->has_rank(0) || graph.input_ports()[index_of_input(graph, *input)].default_value) continue;
+    if (!input->has_shape())
+      fail("the rank of \"{}\" is not known, so give its whole shape with --input", input->label());
+    Shape shape = input->shape();
+    const auto axis = declared_axis(edits, *input, "n");
+    Dim& size = shape[axis.value_or(0)];
+    if (!axis && size.is_constant() && size != 1 && size != *edits.batch) {
+      fail("\"{}\" is {}, whose first axis is no open batch; say which is with --layout", input->label(),
+           input->type());
+    }
+    size = *edits.batch;
+    retype_input(graph, *input, {input->dtype(), shape});
+  }
+}
+
 // The caller feeds the new type, and the model casts it to the one that it computes in.
 void change_input_type(Graph& graph, Value& input, DType dtype) {
   const DType inner = input.dtype();
@@ -179,6 +197,7 @@ void apply_edits(Model& model, const Edits& edits) {
     }
   }
   fix_dimensions(graph, edits.dims);
+  if (edits.batch) fix_batch(graph, edits);
   graph.remove_dead_nodes();
   for (size_t i = graph.inputs().size(); i-- > 0;) {
     const Value& input = *graph.inputs()[i];
@@ -198,7 +217,7 @@ void apply_edits(Model& model, const Edits& edits) {
     fail("the model does not work with the edited inputs: {}", error.what());
   }
   // What the source declared of an output may no longer hold.
-  if (edits.inputs.empty() && edits.dims.empty()) return;
+  if (edits.inputs.empty() && edits.dims.empty() && !edits.batch) return;
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     if (graph.outputs()[i]->has_shape()) graph.output_port(i).declaration.clear();
   }

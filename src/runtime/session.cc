@@ -9,6 +9,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "runtime/engine.h"
 #include "runtime/libraries.h"
 
 namespace cleave {
@@ -204,9 +205,12 @@ std::string RuntimeSession::fault_in_graph(std::string_view model) {
   }
 }
 
-const std::vector<std::string>& RuntimeSession::output_names() const { return state_->output_names; }
+const std::vector<std::string>& RuntimeSession::output_names() const {
+  return engine_ != nullptr ? engine_->output_names() : state_->output_names;
+}
 
 std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) const {
+  if (engine_ != nullptr) return engine_->run_values(feed);
   return translating_errors([&] {
     std::vector<Bytes> storage(feed.size());
     std::vector<const char*> input_names;
@@ -243,6 +247,7 @@ std::vector<Tensor> RuntimeSession::run(const Feed& feed) const {
 }
 
 std::function<void()> RuntimeSession::bind(const Feed& feed) const {
+  if (engine_ != nullptr) return engine_->bind(feed);
   struct Bound {
     std::vector<Bytes> storage;
     Ort::IoBinding binding;
@@ -268,6 +273,7 @@ std::function<void()> RuntimeSession::bind(const Feed& feed) const {
 }
 
 std::string RuntimeSession::finish_profile() {
+  if (engine_ != nullptr) return engine_->finish_profile();
   return translating_errors(
       [&] { return std::string(state_->session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get()); });
 }

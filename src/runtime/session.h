@@ -41,8 +41,12 @@ struct SessionOptions {
 // Runs the model as it is written, which is what a reference needs.
 inline SessionOptions literal_session() { return {.optimise = false, .frugal = true}; }
 
+class Engine;
+
 class RuntimeSession {
  public:
+  // For a model that another runtime has loaded.
+  explicit RuntimeSession(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
   // These, and `run`, throw Error with ONNX Runtime's message.
   static RuntimeSession open_file(const std::string& path, const SessionOptions& options);
   static RuntimeSession open_bytes(std::string_view model, const SessionOptions& options);
@@ -66,7 +70,9 @@ class RuntimeSession {
   struct State;
   explicit RuntimeSession(std::shared_ptr<State> state);
 
+  // One of these is null.
   std::shared_ptr<State> state_;
+  std::shared_ptr<Engine> engine_;
 };
 
 // Throws UsageError for a malformed name, and Error if this ONNX Runtime lacks the provider.

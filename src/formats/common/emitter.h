@@ -24,10 +24,12 @@ struct Term {
 };
 using Terms = std::vector<Term>;
 
-// Appends to a graph. Every node that it adds remembers `origin`, and takes its name.
+// Appends to a graph, or inserts before a node. Every node that it adds remembers `origin`, and takes its name.
 class Emitter : public Builder {
  public:
-  Emitter(Graph& graph, std::shared_ptr<const Origin> origin) : Builder(graph), origin_(std::move(origin)) {}
+  Emitter(Graph& graph, std::shared_ptr<const Origin> origin) : Emitter(graph.return_node(), std::move(origin)) {}
+  Emitter(Node& before, std::shared_ptr<const Origin> origin)
+      : Builder(before.graph()), before_(before), origin_(std::move(origin)) {}
 
   using Builder::graph;
   const std::shared_ptr<const Origin>& origin() const { return origin_; }
@@ -83,6 +85,7 @@ class Emitter : public Builder {
   Node& place(std::unique_ptr<Node> node) override;
   Value* typed_like(Term term, Term other);
 
+  Node& before_;
   std::shared_ptr<const Origin> origin_;
 };
 

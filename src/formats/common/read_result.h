@@ -9,6 +9,9 @@
 
 namespace cleave {
 
+// An opaque node of this domain is written as it stands, for an extension of the runtime to run.
+inline constexpr std::string_view kExtensionDomain = "extension";
+
 struct ReadResult {
   std::unique_ptr<Model> model;
   // The model file, then its data files.

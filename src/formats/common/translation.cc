@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/strings.h"
+#include "formats/common/read_result.h"
 #include "passes/edits.h"
 
 namespace cleave {
@@ -69,7 +70,8 @@ Value* Translation::add_input(const std::string& name, Type type, const InputEdi
 }
 
 Values Translation::stand_in(Emitter& emitter, const Untranslated& untranslated) {
-  const OpDef& op = opaque_op(lower_case(framework_), emitter.origin()->op);
+  const OpDef& op =
+      opaque_op(untranslated.is_custom ? std::string(kExtensionDomain) : lower_case(framework_), emitter.origin()->op);
   NodeSpec spec(op, untranslated.inputs, untranslated.attributes, untranslated.outputs.size());
   spec.declared = untranslated.outputs;
   const Node& node = emitter.add_node(std::move(spec));
@@ -77,6 +79,7 @@ Values Translation::stand_in(Emitter& emitter, const Untranslated& untranslated)
   // Now and not after reading, since the translation of later nodes needs its results' shapes.
   try {
     std::optional<Values> defined = request_.define(node, emitter);
+    if (!defined && untranslated.is_custom) reasons_.erase(emitter.origin());
     if (!defined) return node.outputs();
     if (defined->size() < node.output_count()) fail("its definition has only {} outputs", defined->size());
     defined->resize(node.output_count());

@@ -29,6 +29,8 @@ struct Untranslated {
   Types outputs;
   // Why a known operator failed. Empty for an unknown one.
   std::string reason;
+  // The user asked for it, so without a definition it stays in the model, for a runtime's extension.
+  bool is_custom = false;
 };
 
 class Translation {

@@ -162,6 +162,14 @@ Attributes NodeDef::plain_attributes() const {
   return plain;
 }
 
+std::string encode_node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs,
+                        const std::map<std::string, std::string>& attributes) {
+  std::string node = bytes_field(1, name) + bytes_field(2, op);
+  for (const std::string& input : inputs) node += bytes_field(3, input);
+  for (const auto& [key, value] : attributes) node += bytes_field(5, bytes_field(1, key) + bytes_field(2, value));
+  return node;
+}
+
 FunctionDef::FunctionDef(const Message& message) {
   const Message signature = message.message(1);
   for (const Message& argument : signature.messages(2)) arguments.push_back(argument.text(1));

@@ -45,6 +45,10 @@ struct NodeDef {
   std::map<std::string, Bytes, std::less<>> attributes;
 };
 
+// A NodeDef, from encoded AttrValues.
+std::string encode_node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs,
+                        const std::map<std::string, std::string>& attributes);
+
 struct FunctionDef {
   explicit FunctionDef(const Message& message);
 

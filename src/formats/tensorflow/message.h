@@ -1,6 +1,7 @@
 // A protobuf message, read where it lies. No generated code is involved, so weights stay in their mapped file.
 #pragma once
 
+#include <concepts>
 #include <map>
 #include <string>
 #include <string_view>
@@ -58,5 +59,11 @@ class Message {
 // One field each, to be joined into a message.
 std::string integer_field(int number, int64_t value);
 std::string bytes_field(int number, std::string_view payload);
+
+template <std::floating_point Real>
+std::string fixed_field(int number, Real value) {
+  const auto tag = static_cast<char>((number << 3) | (sizeof(Real) == 4 ? 5 : 1));  // For numbers below 16.
+  return tag + std::string(reinterpret_cast<const char*>(&value), sizeof(Real));
+}
 
 }  // namespace cleave::tensorflow_format

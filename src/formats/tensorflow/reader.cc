@@ -1,72 +1,64 @@
+#include "formats/tensorflow/reader.h"
+
 #include <algorithm>
 
-#include "formats/tensorflow/interface.h"
-#include "formats/tensorflow/scope.h"
 #include "formats/tensorflow/tensorflow.h"
 
 namespace cleave::tensorflow_format {
 namespace {
 
-// Makes each input when it is first wanted: the type at a cut is known only once what lies before it is translated.
-class Inputs {
- public:
-  Inputs(Translation& translation, const FlatGraph& graph, const Interface& interface) : translation_(translation) {
-    for (const Interface::Input& input : interface.inputs) inputs_[&graph[input.node]] = &input;
-  }
-
-  Value* value_for(const Operation& node, const Value* behind) {
-    Value*& value = values_[&node];
-    if (value != nullptr) return value;
-    if (!inputs_.contains(&node)) fail("it is inside a function, where nothing can feed it");
-    const Interface::Input& input = *inputs_[&node];
-    Type type = input.type;
-    if (behind != nullptr && type.dtype == DType::kUnknown) type = {behind->dtype(), behind->type().shape};
-    return value = translation_.add_input(input.name, type, input.edit, input.is_required);
-  }
-
- private:
-  Translation& translation_;
-  std::map<const Operation*, const Interface::Input*> inputs_;
-  std::map<const Operation*, Value*> values_;
-};
-
 bool is_cut(const Operation& operation) { return operation.op == kCutOp; }
-
-std::vector<std::string> operators_of(const FlatGraph& graph, const Edges& outputs) {
-  std::vector<std::string> operators;
-  for (const auto& [node, ports] : graph.reachable_from(outputs, is_cut)) {
-    const Operation& operation = graph[node];
-    const bool is_source = operation.op == "Const" || is_placeholder(operation.op) || is_variable(operation.op);
-    if (operation.definition != nullptr && !is_source) operators.push_back(operation.definition->op);
-  }
-  return operators;
-}
 
 }  // namespace
 
-ReadResult read(const std::string& path, TranslationRequest& request) {
-  const SavedGraph saved = load_graph(path, request.source);
-  FlatGraph graph(*saved.graph);
-  const Variables variables(saved, graph);
-  Translation translation("TensorFlow", request);
-  const Interface interface = settle_interface(graph, saved, translation);
-  const Edges outputs = interface.output_edges();
+Reader::Reader(const std::string& path, TranslationRequest& request)
+    : saved_(load_graph(path, request.source)),
+      graph_(*saved_.graph),
+      variables_(saved_, graph_),
+      translation_("TensorFlow", request),
+      interface_(settle_interface(graph_, saved_, translation_)),
+      custom_nodes_(collapse(graph_, interface_, request.source.collapse)),
+      needed_(graph_.reachable_from(interface_.output_edges(), is_cut)),
+      regions_(graph_, interface_.output_edges()),
+      context_{translation_, *saved_.graph, variables_,
+               [this](const Operation& node, const Value* behind) { return input_for(node, behind); }},
+      scope_(context_, graph_, regions_, translation_.graph()) {
+  // In their order. The type at a cut is known only once what lies before it is translated.
+  for (const Interface::Input& input : interface_.inputs) {
+    const bool is_wanted = input.is_required || input.edit != nullptr || needed_.contains(input.node);
+    if (is_wanted && !is_cut(graph_[input.node])) input_for(graph_[input.node], nullptr);
+  }
+}
 
-  Inputs inputs(translation, graph, interface);
-  const auto needed = graph.reachable_from(outputs, is_cut);
-  for (const Interface::Input& input : interface.inputs) {
-    const bool is_wanted = input.is_required || input.edit != nullptr || needed.contains(input.node);
-    if (is_wanted && !is_cut(graph[input.node])) inputs.value_for(graph[input.node], nullptr);
-  }
-  const auto input_for = [&](const Operation& node, const Value* behind) { return inputs.value_for(node, behind); };
-  Context context{translation, *saved.graph, variables, input_for};
-  const Regions regions(graph, outputs);
-  const Operands results = Scope(context, graph, regions, translation.graph()).evaluate(outputs);
+Value* Reader::input_for(const Operation& node, const Value* behind) {
+  Value*& value = inputs_[&node];
+  if (value != nullptr) return value;
+  const auto input =
+      std::ranges::find(interface_.inputs, &node, [&](const Interface::Input& each) { return &graph_[each.node]; });
+  if (input == interface_.inputs.end()) fail("it is inside a function, where nothing can feed it");
+  Type type = input->type;
+  if (behind != nullptr && type.dtype == DType::kUnknown) type = {behind->dtype(), behind->type().shape};
+  return value = translation_.add_input(input->name, type, input->edit, input->is_required);
+}
+
+std::unique_ptr<Model> Reader::finish() {
+  const Operands results = translate(interface_.output_edges());
   for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i].list) fail("the output \"{}\" is a list, not a tensor", interface.outputs[i].name);
-    translation.graph().add_output({interface.outputs[i].name}, results[i].value);
+    if (results[i].list) fail("the output \"{}\" is a list, not a tensor", interface_.outputs[i].name);
+    translation_.graph().add_output({interface_.outputs[i].name}, results[i].value);
   }
-  return {translation.finish(), saved.files, operators_of(graph, outputs), "TensorFlow"};
+  return translation_.finish();
+}
+
+ReadResult read(const std::string& path, TranslationRequest& request) {
+  Reader reader(path, request);
+  std::vector<std::string> operators;
+  for (const auto& [node, ports] : reader.needed()) {
+    const Operation& operation = reader.graph()[node];
+    const bool is_source = operation.op == "Const" || is_placeholder(operation.op) || is_variable(operation.op);
+    if (operation.definition != nullptr && !is_source) operators.push_back(operation.definition->op);
+  }
+  return {reader.finish(), reader.saved().files, operators, "TensorFlow"};
 }
 
 }  // namespace cleave::tensorflow_format

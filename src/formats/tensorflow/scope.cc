@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/tensorflow/call.h"
+#include "formats/tensorflow/collapsing.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -34,8 +35,14 @@ void refuse_read_after_write(const FlatGraph& graph, const Operation& read) {
 }
 
 // A type error that a stand-in causes should not hide the stand-in, so its type is stated as far as the file has it.
-Type stated_type(const NodeDef& node, size_t port) {
+Type stated_type(const NodeDef& node, size_t port, const Values& inputs) {
   Type type;
+  const bool keeps_shape =
+      is_among(node.op,
+               "Lgamma Digamma Erfinv Ndtri Dawsn Expint Spence BesselI0 BesselI0e BesselI1 BesselI1e Cumprod "
+               "CumulativeLogsumexp Cholesky MatrixInverse MatrixSquareRoot RandomShuffle AdjustHue AdjustSaturation "
+               "AdjustContrastv2 RGBToHSV HSVToRGB");
+  if (keeps_shape && !inputs.empty()) type.shape = inputs.front()->type().shape;
   for (const char* key : {"T", "dtype", "out_type", "output_type", "Tout"}) {
     if (node.attribute(key).has(attr::kType)) type.dtype = node.dtype(key);
   }
@@ -106,6 +113,8 @@ void Scope::translate(Edge edge) {
   Emitter emitter(target_, std::make_shared<Origin>(Origin{operation.name, operation.op}));
   if (operation.op == kCutOp) {
     bind(edge, context_.input_for(operation, find(operation.inputs.front())->value));
+  } else if (operation.op == kCustomOp) {
+    translate_custom(edge.node);
   } else if (!is_translatable(operation.op)) {
     stand_in_for(edge, emitter, "");
   } else {
@@ -154,6 +163,21 @@ void Scope::translate_or_throw(Edge edge, Emitter& emitter) {
   }
 }
 
+void Scope::translate_custom(int node) {
+  const NodeDef& definition = *source_[node].definition;
+  Untranslated custom{.attributes = definition.plain_attributes(), .is_custom = true};
+  for (const Operand& operand : operands_at(source_[node].inputs)) {
+    if (std::ssize(custom.inputs) < definition.integer("_inputs")) {
+      custom.inputs.push_back(operand.tensor());
+    } else {
+      custom.outputs.push_back({operand.tensor()->dtype(), operand.tensor()->type().shape});
+    }
+  }
+  Emitter emitter(target_, std::make_shared<Origin>(Origin{definition.name, definition.op}));
+  const Values outputs = context_.translation.stand_in(emitter, custom);
+  for (int port = 0; port < std::ssize(outputs); ++port) bind({node, port}, outputs[port]);
+}
+
 void Scope::stand_in_for(Edge edge, Emitter& emitter, const std::string& reason) {
   const Operation& operation = source_[edge.node];
   Untranslated node{.reason = reason};
@@ -163,7 +187,8 @@ void Scope::stand_in_for(Edge edge, Emitter& emitter, const std::string& reason)
   }
   const int last_port = std::ranges::max(regions_.ports_of(edge.node));
   for (int port = 0; port <= last_port; ++port) {
-    node.outputs.push_back(operation.definition != nullptr ? stated_type(*operation.definition, port) : Type{});
+    node.outputs.push_back(operation.definition != nullptr ? stated_type(*operation.definition, port, node.inputs)
+                                                           : Type{});
   }
   if (operation.definition != nullptr) node.attributes = operation.definition->plain_attributes();
   const Values outputs = context_.translation.stand_in(emitter, node);

@@ -37,6 +37,7 @@ class Scope {
   Edges dependencies_of(Edge edge) const;
   void translate(Edge edge);
   void translate_or_throw(Edge edge, Emitter& emitter);
+  void translate_custom(int node);
   void stand_in_for(Edge edge, Emitter& emitter, const std::string& reason);
 
   // In scope_control.cc. The first two bind all the region's results.

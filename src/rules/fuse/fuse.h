@@ -22,6 +22,8 @@ Rules gemm_rules();
 
 // For the targets that have no use for a FakeQuantize of weights.
 Rules quantised_weight_rules();
+// For those that choose integer kernels by it.
+Rules kept_quantiser_rules();
 
 // These are not among fusion_rules(), since they take parts of the other patterns, and so must come after them.
 Rules pooling_rules();

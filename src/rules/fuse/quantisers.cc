@@ -61,6 +61,22 @@ Outcome round_quantised_weights(const Node& root, Patch& patch) {
                                                          : no_match();
 }
 
+// Transpose(FakeQuantize(weights))  =>  FakeQuantize(transposed weights)
+Outcome transpose_quantised_weights(const Node& root, Patch& patch) {
+  const Node* quantiser = root.input(0)->produced_by(op::FakeQuantize);
+  if (quantiser == nullptr) return no_match();
+  Values inputs;
+  for (const Value* input : quantiser->inputs()) {
+    if (input->constant() == nullptr) return no_match();
+    const Tensor& tensor = *input->constant();
+    inputs.push_back(patch.constant(
+        tensor.rank() == 0 ? tensor
+                           : transposed(with_rank(tensor, root.input(0)->rank()), root.attributes().ints("perm"))));
+  }
+  patch.consume(*quantiser);
+  return patch.replace(root, patch.add_like(*quantiser, inputs).output());
+}
+
 }  // namespace
 
 Rules quantiser_rules() {
@@ -69,6 +85,13 @@ Rules quantiser_rules() {
            {&op::FakeQuantize},
            fold_affine_into_quantiser,
            true}};
+}
+
+Rules kept_quantiser_rules() {
+  return {{"transpose-quantised-weights",
+           "for openvino, weights are transposed before their FakeQuantize",
+           {&op::Transpose},
+           transpose_quantised_weights}};
 }
 
 Rules quantised_weight_rules() {

@@ -1,0 +1,131 @@
+// Normalisations and attention.
+#include <cmath>
+#include <limits>
+
+#include "formats/openvino/lowering.h"
+#include "ops/attention.h"
+
+namespace cleave::openvino_format {
+namespace {
+
+Value* normalised(Lowering& l, int64_t first_axis) {
+  const Attributes settings{
+      {"eps", l.attributes.real("epsilon")}, {"normalize_variance", "true"}, {"eps_mode", "INSIDE_SQRT"}};
+  return l.layer({"MVN", 6}, {l.input(0), l.ints(iota(first_axis - l.input(0)->rank(), 0))}, settings);
+}
+
+Values layer_norm(Lowering& l) {
+  Value* y = normalised(l, l.attributes.integer("axis"));
+  if (!is_filled_with(l.input(1), 1)) y = l.times(y, l.input(1));
+  return {l.input(2) != nullptr && !is_filled_with(l.input(2), 0) ? l.plus(y, l.input(2)) : y};
+}
+
+Values instance_norm(Lowering& l) {
+  const int64_t rank = l.input(0)->rank();
+  return {l.plus(l.times(normalised(l, 2), l.along_channels(l.input(1), rank)), l.along_channels(l.input(2), rank))};
+}
+
+Values group_norm(Lowering& l) {
+  const Attributes settings{{"num_groups", l.attributes.integer("num_groups")},
+                            {"epsilon", l.attributes.real("epsilon")}};
+  return {l.layer({"GroupNormalization", 12}, l.node.inputs(), settings)};
+}
+
+Values batch_norm(Lowering& l) {
+  if (l.attributes.flag("training_mode")) fail("it is in training mode");
+  return {l.layer({"BatchNormInference", 5}, l.node.inputs(), {{"epsilon", l.attributes.real("epsilon")}})};
+}
+
+// No opset has it. This is the spelling that OpenVINO's plugins fuse.
+Values rms_norm(Lowering& l) {
+  Value* x = bit_width(l.input(0)->dtype()) == 16 ? l.cast(l.input(0), DType::kF32) : l.input(0);
+  const Ints axes = iota(l.attributes.integer("axis") - x->rank(), 0);
+  Value* mean = l.add(op::ReduceMean, {l.apply(op::Pow, x, 2), l.ints(axes)});
+  Value* inverse = l.apply(op::Pow, l.add(op::Sqrt, {l.plus(mean, l.attributes.real("epsilon"))}), -1);
+  return {l.times(l.input(1), l.cast(l.times(x, inverse), l.input(1)->dtype()))};
+}
+
+Values unit_vectors(Lowering& l) {
+  Value* length = l.reduce(l.attributes.integer("p") == 1 ? op::ReduceL1 : op::ReduceL2, l.input(0),
+                           {l.attributes.integer("axis")}, true);
+  return {l.over(l.input(0), l.where(l.apply(op::Equal, length, 0), 1, length))};
+}
+
+// Keys or values as [batch, heads, tokens, size], with a head for each of the query's.
+Value* repeated_heads(Lowering& l, AttentionInput input) {
+  const int64_t heads = l.attributes.integer("heads");
+  const int64_t kv_heads = l.attributes.integer("kv_heads");
+  Value* tensor = add_heads_first(l, l.input(input), kv_heads);
+  if (kv_heads == heads) return tensor;
+  Value* copies = l.add(op::Expand, {l.unsqueeze(tensor, {2}), l.ints({1, 1, heads / kv_heads, 1, 1})});
+  return l.add(op::Reshape, {copies, l.ints({0, heads, -1, head_size_of(*tensor, kv_heads)})});
+}
+
+// Whether the layer can stand for the node: it only adds to the scores, and gives the query's batch.
+bool fits_attention_layer(const Lowering& l) {
+  constexpr float kAsGoodAsInfinite = -1e30F;
+  const Value* bias = l.input(kScoreBias);
+  const Value* keep = l.input(kScoreKeep);
+  if (keep != nullptr && l.attributes.real("fill") > kAsGoodAsInfinite) return false;
+  const Dim batch = l.input(kQuery)->dim(0);
+  const auto widens = [&](Dim size) { return batch == 1 && size != 1; };
+  for (const Value* mask : {bias, keep}) {
+    if (mask != nullptr && mask->rank() == 4 && widens(mask->dim(0))) return false;
+  }
+  const auto is_broadcast = [&](const Value* other) {
+    return widens(other->dim(0)) || (batch != 1 && other->dim(0) == 1);
+  };
+  return !is_broadcast(l.input(kKey)) && !is_broadcast(l.input(kValue));
+}
+
+Values attention(Lowering& l) {
+  if (!fits_attention_layer(l)) return op::ScaledAttention.decompose(l.node, l);
+  Value* query = add_heads_first(l, l.input(kQuery), l.attributes.integer("heads"));
+  Values inputs{query, repeated_heads(l, kKey), repeated_heads(l, kValue)};
+  const DType dtype = query->dtype();
+  Value* mask = l.input(kScoreBias);
+  if (Value* keep = l.input(kScoreKeep))
+    mask = l.where(keep, mask != nullptr ? mask : l.scalar(dtype, 0), l.attributes.real("fill"));
+  if (mask != nullptr) inputs.push_back(mask = l.unsqueeze(mask, iota(0, 4 - mask->rank())));
+
+  const float scale = l.attributes.real("scale");
+  const bool is_usual_scale =
+      std::fabs(scale * std::sqrt(static_cast<double>(query->dim(3).value())) - 1) < 2 * epsilon_of(DType::kF32);
+  if (!is_usual_scale) {
+    if (mask == nullptr) inputs.push_back(l.scalar(dtype, 0));
+    inputs.push_back(l.scalar(dtype, scale));
+  }
+  const Type type{dtype, Shape{query->dim(0), query->dim(1), query->dim(2), inputs[kValue]->dim(3)}};
+  Value* y = l.layer_giving({type}, {"ScaledDotProductAttention", 13}, inputs, {{"causal", "false"}}).front();
+  if (mask != nullptr && l.attributes.flag("zero_undefined_rows")) {
+    y = l.where(l.apply(op::Greater, l.reduce(op::ReduceMax, mask, {3}, true), -HUGE_VAL), y, 0);
+  }
+  return {add_tokens_first(l, y)};
+}
+
+// In the spelling that OpenVINO's plugins fuse.
+Values rotary(Lowering& l) {
+  const int64_t heads = l.attributes.integer("heads");
+  const int64_t half = head_size_of(*l.input(0), heads) / 2;
+  Value* x = add_heads_first(l, l.input(0), heads);
+  Value* turned = l.concat({l.times(l.slice(x, 3, half, INT64_MAX), -1), l.slice(x, 3, 0, half)}, -1);
+  Value* y = l.plus(l.times(x, l.unsqueeze(l.input(1), {1})), l.times(turned, l.unsqueeze(l.input(2), {1})));
+  return {l.input(0)->rank() == 3 ? add_tokens_first(l, y) : y};
+}
+
+}  // namespace
+
+void add_transformer_lowerings(Lowerings& table) {
+  table.add({
+      {"LayerNormalization", layer_norm},
+      {"InstanceNormalization", instance_norm},
+      {"GroupNormalization", group_norm},
+      {"BatchNormalization", batch_norm},
+      {"RMSNormalization", rms_norm},
+      {"LpNormalization", unit_vectors},
+      {"ScaledAttention", attention},
+      {"Rotary", rotary},
+  });
+}
+
+}  // namespace cleave::openvino_format

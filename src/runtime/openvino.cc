@@ -1,0 +1,222 @@
+#include "runtime/openvino.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+
+#include <cstring>
+#include <mutex>
+
+#include "base/output.h"
+#include "runtime/engine.h"
+#include "runtime/libraries.h"
+
+namespace cleave {
+namespace {
+
+// The few structures of the C API that are passed by value. They have been the same since 2023.
+struct OvShape {
+  int64_t rank;
+  int64_t* dims;
+};
+struct OvNodeProfile {
+  int status;
+  int64_t real_microseconds;
+  int64_t cpu_microseconds;
+  const char* name;
+  const char* kernel;
+  const char* type;
+};
+struct OvProfile {
+  OvNodeProfile* nodes;
+  size_t size;
+};
+
+// The one that the user chose, or that of the Python package beside ONNX Runtime's, or the system's.
+std::string library_path() {
+  if (const char* chosen = std::getenv("CLEAVE_OPENVINO_LIB"); chosen != nullptr && *chosen != '\0') return chosen;
+  const std::string pattern = folder_of(onnxruntime_library_path()) + "/../../openvino/libs/libopenvino_c.so*";
+  glob_t found{};
+  std::string path = glob(pattern.c_str(), 0, nullptr, &found) == 0 ? found.gl_pathv[0] : "libopenvino_c.so";
+  globfree(&found);
+  return path;
+}
+
+class Library {
+ public:
+  static const Library& instance() {
+    static const Library library;
+    return library;
+  }
+
+  const std::string& fault() const { return fault_; }
+
+  template <class Function>
+  Function* function(const char* name) const {
+    void* found = dlsym(handle_, name);
+    if (found == nullptr) fail("{} is not OpenVINO's C library, or is too old: it has no {}", library_path(), name);
+    return reinterpret_cast<Function*>(found);
+  }
+
+  // Every function of the API that can fail returns 0 if it did not.
+  void check(int status) const {
+    if (status == 0) return;
+    const char* text = function<const char*()>("ov_get_last_err_msg")();
+    std::string message = text != nullptr ? text : "it gave no reason";
+    function<void(const char*)>("ov_free")(text);
+    fail("OpenVINO: {}", message.substr(0, message.find_last_not_of(" \n") + 1));
+  }
+
+ private:
+  Library()
+      : handle_(dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL)), fault_(handle_ == nullptr ? dlerror() : "") {}
+
+  void* handle_;
+  std::string fault_;
+};
+
+template <class... Args>
+void call(const char* name, Args... args) {
+  const Library& library = Library::instance();
+  library.check(library.function<int(Args...)>(name)(args...));
+}
+
+using Handle = std::unique_ptr<void, void (*)(void*)>;
+
+// Calls a function whose last parameter receives a new object.
+template <class... Args>
+Handle make(const char* release, const char* name, Args... args) {
+  void* made = nullptr;
+  call(name, args..., &made);
+  return {made, Library::instance().function<void(void*)>(release)};
+}
+
+Handle compile(const std::string& path, const SessionOptions& options) {
+  static void* const core = make("ov_core_free", "ov_core_create").release();  // Sessions may outlive every static.
+  const Library& library = Library::instance();
+  const std::string threads = std::to_string(options.threads);
+  constexpr size_t kPropertyWords = 6;
+  void* model = nullptr;
+  library.check(
+      library.function<int(void*, const char*, const char*, size_t, void**, ...)>("ov_core_compile_model_from_file")(
+          core, path.c_str(), "CPU", kPropertyWords, &model, "INFERENCE_PRECISION_HINT", "f32", "INFERENCE_NUM_THREADS",
+          threads.c_str(), "PERF_COUNT", options.profile_prefix.empty() ? "NO" : "YES"));
+  return {model, library.function<void(void*)>("ov_compiled_model_free")};
+}
+
+class OpenVino final : public Engine {
+ public:
+  OpenVino(const std::string& path, const std::vector<std::pair<std::string, DType>>& outputs,
+           const SessionOptions& options)
+      : options_(options),
+        model_(compile(path, options)),
+        request_(make("ov_infer_request_free", "ov_compiled_model_create_infer_request", model_.get())) {
+    for (const auto& [name, dtype] : outputs) {
+      output_names_.push_back(name);
+      output_types_.push_back(dtype);
+    }
+  }
+
+  const std::vector<std::string>& output_names() const override { return output_names_; }
+
+  std::vector<std::vector<Tensor>> run_values(const Feed& feed) override {
+    const std::scoped_lock lock(mutex_);
+    set_inputs(feed);
+    run_within_limit();
+    std::vector<std::vector<Tensor>> results;
+    for (size_t i = 0; i < output_types_.size(); ++i) results.push_back({output(i)});
+    return results;
+  }
+
+  std::function<void()> bind(const Feed& feed) override {
+    set_inputs(feed);
+    return [this] { call("ov_infer_request_infer", request_.get()); };
+  }
+
+  // In the form of ONNX Runtime's trace.
+  std::string finish_profile() override {
+    constexpr int kExecuted = 2;
+    OvProfile profile{};
+    call("ov_infer_request_get_profiling_info", request_.get(), &profile);
+    std::string path = options_.profile_prefix + ".json";
+    FileWriter file(path);
+    file.write("[");
+    for (const OvNodeProfile& node : std::span(profile.nodes, profile.size)) {
+      if (node.status != kExecuted) continue;
+      file.write(format(R"({{"name":"_kernel_time","dur":{},"args":{{"op_name":"{}"}}}},)", node.real_microseconds,
+                        node.type));
+    }
+    file.write(R"({"name":"model_run"}])");
+    file.finish();
+    Library::instance().function<void(OvProfile*)>("ov_profiling_info_list_free")(&profile);
+    return path;
+  }
+
+ private:
+  static std::span<std::byte> bytes_of(const Handle& tensor) {
+    size_t size = 0;
+    void* data = nullptr;
+    call("ov_tensor_get_byte_size", tensor.get(), &size);
+    if (size > 0) call("ov_tensor_data", tensor.get(), &data);
+    return {static_cast<std::byte*>(data), size};
+  }
+
+  // Into the request's own tensors: the numbers of the element types have changed between releases.
+  void set_inputs(const Feed& feed) {
+    for (const auto& [name, value] : feed) {
+      const Handle tensor = make("ov_tensor_free", "ov_infer_request_get_tensor", request_.get(), name.c_str());
+      Ints sizes = value.shape();
+      call("ov_tensor_set_shape", tensor.get(), OvShape{value.rank(), sizes.data()});
+      const std::span<std::byte> room = bytes_of(tensor);
+      if (room.size() != value.byte_size()) fail("the input \"{}\" is not of type {}", name, value.dtype());
+      if (!room.empty()) std::memcpy(room.data(), value.bytes().data(), room.size());
+    }
+  }
+
+  void run_within_limit() {
+    if (options_.seconds_per_run == 0) {
+      call("ov_infer_request_infer", request_.get());
+      return;
+    }
+    constexpr int kNotReady = -9;
+    const Library& library = Library::instance();
+    call("ov_infer_request_start_async", request_.get());
+    const auto milliseconds = static_cast<int64_t>(1000 * options_.seconds_per_run);
+    const int status = library.function<int(void*, int64_t)>("ov_infer_request_wait_for")(request_.get(), milliseconds);
+    if (status != kNotReady) return library.check(status);
+    call("ov_infer_request_cancel", request_.get());
+    throw TimeoutError(format("it was still running after {:g} s", options_.seconds_per_run));
+  }
+
+  Tensor output(size_t index) const {
+    const Handle tensor = make("ov_tensor_free", "ov_infer_request_get_output_tensor_by_index", request_.get(), index);
+    OvShape shape{};
+    call("ov_tensor_get_shape", tensor.get(), &shape);
+    const Ints sizes(shape.dims, shape.dims + shape.rank);
+    if (shape.rank > 0) call("ov_shape_free", &shape);
+    const std::span<std::byte> bytes = bytes_of(tensor);
+    return {output_types_[index], sizes, Bytes::copy_of(bytes.data(), bytes.size())};
+  }
+
+  SessionOptions options_;
+  Handle model_;
+  Handle request_;
+  std::vector<std::string> output_names_;
+  std::vector<DType> output_types_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+std::string why_no_openvino() { return Library::instance().fault(); }
+
+RuntimeSession open_in_openvino(const std::string& path, const std::vector<std::pair<std::string, DType>>& outputs,
+                                const SessionOptions& options) {
+  if (options.device != "cpu") fail_usage("OpenVINO IR runs here only on the device cpu");
+  if (const std::string fault = why_no_openvino(); !fault.empty()) {
+    fail("running {} needs OpenVINO; install cleave[openvino], or set CLEAVE_OPENVINO_LIB to libopenvino_c.so ({})",
+         path, fault);
+  }
+  return RuntimeSession(std::make_shared<OpenVino>(path, outputs, options));
+}
+
+}  // namespace cleave
