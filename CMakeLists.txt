@@ -6,6 +6,7 @@ project(cleave VERSION ${version} LANGUAGES CXX)
 
 option(CLEAVE_WERROR "Treat warnings as errors" OFF)
 option(CLEAVE_TESTS "Define the test programs" OFF)
+set(CLEAVE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
 
 include(cmake/dependencies.cmake)
 
@@ -23,6 +24,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # Graph code runs for milliseconds, and -O1 builds it much sooner. Code that touches every weight asks for more.
 add_compile_options(-O1 -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
+if(CLEAVE_SANITIZE)
+  # Unoptimised, or the build takes three times as long.
+  add_compile_options(-O0 -fsanitize=${CLEAVE_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${CLEAVE_SANITIZE})
+endif()
 add_compile_definitions(ORT_API_MANUAL_INIT)
 add_link_options(LINKER:--as-needed)
 include_directories(include src)
@@ -70,4 +76,5 @@ include(cmake/install.cmake)
 
 if(CLEAVE_TESTS)
   include(cmake/tests.cmake)
+  include(cmake/fuzzing.cmake)
 endif()

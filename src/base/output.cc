@@ -98,7 +98,8 @@ void FileWriter::write_through(std::string_view data) {
 
 TemporaryFolder::TemporaryFolder() : TemporaryFolder(system_temporary_folder()) {}
 
-TemporaryFolder::TemporaryFolder(const std::string& parent) : path_(parent + "/.cleave-XXXXXX") {
+TemporaryFolder::TemporaryFolder(const std::string& parent, const std::string& prefix)
+    : path_(parent + "/" + prefix + "-XXXXXX") {
   const std::scoped_lock lock(live_folders().mutex);
   if (::mkdtemp(path_.data()) == nullptr) fail_with_errno("cannot write in the folder " + parent);
   live_folders().paths.insert(path_);
@@ -117,7 +118,9 @@ StagedOutput::StagedOutput(std::string destination)
       staged_path_(staging_.file(file_name_of(destination_))) {}
 
 void StagedOutput::commit() {
-  const TemporaryFolder earlier(folder_of(destination_));
+  constexpr size_t kLongestStem = 200;
+  const TemporaryFolder earlier(folder_of(destination_),
+                                file_name_of(destination_).substr(0, kLongestStem) + ".earlier");
   const std::scoped_lock lock(live_folders().mutex);
 
   std::vector<Move> arrivals;

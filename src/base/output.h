@@ -33,7 +33,7 @@ class TemporaryFolder {
  public:
   // In the system's folder for temporary files.
   TemporaryFolder();
-  explicit TemporaryFolder(const std::string& parent);
+  explicit TemporaryFolder(const std::string& parent, const std::string& prefix = ".cleave");
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
@@ -52,7 +52,8 @@ class StagedOutput {
 
   // Where to write the root file. Companions go beside it, under their final names.
   const std::string& staged_path() const { return staged_path_; }
-  // Moves everything into place. At no moment does a root file lie beside another output's companions.
+  // Moves everything into place. At no moment does a root file lie beside another output's companions. If the process
+  // is killed meanwhile, the earlier files that are missing lie in a folder named ROOT.earlier-*.
   void commit();
 
  private:

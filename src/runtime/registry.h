@@ -14,7 +14,7 @@ namespace cleave {
 class OperatorRegistry final : public Executor {
  public:
   // For folding: on one thread, so that no result depends on the number of cores.
-  OperatorRegistry() : options_{.optimise = false, .frugal = true, .threads = 1} {}
+  OperatorRegistry() : options_{.optimise = false, .frugal = true, .shares_outputs = true, .threads = 1} {}
   explicit OperatorRegistry(SessionOptions options) : options_(std::move(options)) {}
 
   Kernel prepare(const Node& node) override;

@@ -19,6 +19,7 @@ namespace {
 using onnx::AttributeProto;
 using onnx::NodeProto;
 
+constexpr int kNewestCleaveVersion = 1;
 constexpr int kDeepestNesting = 64;
 // Functions that call each other twice would otherwise expand without bound.
 constexpr int64_t kMostNodes = 5'000'000;
@@ -110,6 +111,10 @@ class Reader {
       if (import.version() < 1 || import.version() > INT32_MAX) fail("opset {} is not valid", import.version());
       const std::string domain = normal_domain(import.domain());
       const auto version = static_cast<int>(import.version());
+      if (domain == kCleaveDomain && version > kNewestCleaveVersion) {
+        fail("a newer release of cleave wrote it, in format {}; this one reads up to {}", version,
+             kNewestCleaveVersion);
+      }
       if (domain.empty()) standard = version;
       if (!domain.empty()) result_.model->domains.try_emplace(domain, version);
     }
