@@ -81,6 +81,8 @@ def export_all(home: Path, options: argparse.Namespace) -> None:
 
     for operator in op_db:
         name = operator.full_name
+        if name in ("topk", "kthvalue") and "float" not in options.dtype:
+            continue  # Which of two equal elements they pick is not defined.
         is_wanted = name in options.names if options.names else not any(word in name for word in UNPREDICTABLE)
         if not is_wanted or not operator.supports_dtype(getattr(torch, options.dtype), "cpu"):
             continue

@@ -9,8 +9,11 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-const std::map<std::string, Target> kTargets{
-    {"cpu", Target::kCpu}, {"onnx", Target::kOnnx}, {"cuda", Target::kCuda}, {"openvino", Target::kOpenVino}};
+const std::map<std::string, Target> kTargets{{"cpu", Target::kCpu},
+                                             {"onnx", Target::kOnnx},
+                                             {"cuda", Target::kCuda},
+                                             {"htp", Target::kHtp},
+                                             {"openvino", Target::kOpenVino}};
 const std::map<std::string, Precision> kPrecisions{
     {"fp32", Precision::kFp32}, {"fast", Precision::kFast}, {"fp16", Precision::kFp16}};
 
@@ -47,6 +50,18 @@ std::map<std::string, std::string> parse_pairs(const Words& words, const std::st
   return pairs;
 }
 
+// "2GB", "512MiB" or a number of bytes.
+uint64_t parse_bytes(const std::string& text) {
+  static const std::map<std::string, double> kUnits{{"", 1},     {"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                                    {"gb", 1e9}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  const auto unit = kUnits.find(CLI::detail::to_lower(end));
+  const double bytes = unit != kUnits.end() ? number * unit->second : 0;
+  if (!(bytes >= 1 && bytes < 0x1p63)) throw UsageError("--memory takes a size such as 2GB, not \"" + text + "\"");
+  return static_cast<uint64_t>(bytes);
+}
+
 class Parser {
  public:
   Parser() {
@@ -55,6 +70,7 @@ class Parser {
     app_.footer(
         "Exit status: 0 done; 1 bad or unsupported input; 2 wrong usage; 3 outputs differ; 70 a bug in cleave.");
     add_compile();
+    add_split();
     add_run();
     add_bench();
     add_compare();
@@ -74,13 +90,19 @@ class Parser {
       throw UsageError(error.what());
     }
     if (app_.get_subcommands().empty())
-      throw UsageError("give a command: compile, run, bench, compare, inspect, info or mo");
+      throw UsageError("give a command: compile, split, run, bench, compare, inspect, info or mo");
     if (!kTargets.contains(target_)) throw Error("this version has no target " + target_);
 
     arguments_.command = app_.get_subcommands().front()->get_name();
     RunOptions& run = arguments_.bench.run;
     run.dims = parse_dims(dims_);
     run.source.assumptions = parse_pairs(assumptions_, "--assume takes NAME=VALUE");
+    for (const std::string& device : devices_) {
+      if (device.find('=') == std::string::npos) run.device = device;
+      if (device.find('=') != std::string::npos) run.substitutes.merge(parse_pairs({device}, ""));
+    }
+    arguments_.split.providers = run.providers = parse_pairs(providers_, "--provider takes NAME=LIBRARY");
+    if (!memory_.empty()) arguments_.split.memory = parse_bytes(memory_);
     CompileOptions& compile = arguments_.compile;
     compile.output = arguments_.output;
     compile.target = kTargets.at(target_);
@@ -133,30 +155,24 @@ class Parser {
         ->check(CLI::Range(1, 4096).description(""));
   }
 
+  void add_providers(CLI::App& command) {
+    add_repeatable(command, "--provider", providers_, "NAME=LIBRARY",
+                   "A provider plugin as a device. Its options follow: ,KEY=VALUE");
+  }
+
   void add_running_options(CLI::App& command, const char* data_help) {
     add_data_and_threads(command, data_help);
-    command.add_option("--device", arguments_.bench.run.device, "cpu (default), cuda or cuda:N");
+    add_repeatable(command, "--device", devices_, "DEVICE",
+                   "cpu (default), cuda, cuda:N or htp. For a manifest, OLD=NEW replaces one, as in htp=cpu")
+        ->delimiter(',');
+    add_providers(command);
     command.add_flag("!--no-kernels", arguments_.bench.run.kernels,
                      "Run as a stock ONNX Runtime would, without cleave's kernels");
   }
 
-  void add_compile() {
-    CLI::App& command = add_command("compile", "Optimise a model, verify the result and write it");
+  // What compile and split share.
+  void add_optimising_options(CLI::App& command) {
     CompileOptions& options = arguments_.compile;
-    add_models(command, "An ONNX, PyTorch, TensorFlow or MXNet model", 1, 1);
-    command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
-        ->type_name("OUT");
-    command
-        .add_option("--target", target_,
-                    "cpu (default): fused for cleave's kernels. onnx: standard operators only. cuda: ONNX Runtime's "
-                    "GPU operators. openvino: OpenVINO IR, as -o OUT.xml implies")
-        ->check(CLI::IsMember({"cpu", "onnx", "cuda", "htp", "openvino"}).description(""));
-    command
-        .add_option("--precision", precision_,
-                    "fp32 (default) changes only rounding. fast: 16-bit integers, for cpu. fp16: for the other targets")
-        ->check(CLI::IsMember({"fp32", "fast", "fp16"}).description(""));
-    add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
-                   "Exempt the nodes whose names match from --precision");
     command.add_option("--opset", options.opset, "By default the source's for onnx, and at least 18 for cpu");
 
     Edits& edits = options.edits;
@@ -172,8 +188,6 @@ class Parser {
     add_repeatable(command, "--layout", edits.layouts, "SPEC",
                    "'x(nhwc)' names an input's or output's axes, and 'x(nhwc->nchw)' reorders them");
     add_repeatable(command, "--note", notes_, "KEY=VALUE", "Record this in the result's metadata");
-    command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
-        ->type_name("OUT.params");
     command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
 
     add_data_and_threads(command, "Real inputs to verify with too");
@@ -184,12 +198,61 @@ class Parser {
     add_repeatable(command, "--keep", options.keep, "REGEX", "Leave alone the nodes whose names match");
     add_repeatable(command, "--explain", options.explain, "RULE|NODE",
                    "Tell where a rule fired or declined, or what became of a node");
+  }
+
+  void add_compile() {
+    CLI::App& command = add_command("compile", "Optimise a model, verify the result and write it");
+    CompileOptions& options = arguments_.compile;
+    add_models(command, "An ONNX, PyTorch, TensorFlow or MXNet model", 1, 1);
+    command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
+        ->type_name("OUT");
+    command
+        .add_option(
+            "--target", target_,
+            "cpu (default): fused for cleave's kernels. onnx: standard operators only. cuda: ONNX Runtime's "
+            "GPU operators. htp: what Qualcomm's NPU computes correctly. openvino: OpenVINO IR, as -o OUT.xml implies")
+        ->check(CLI::IsMember({"cpu", "onnx", "cuda", "htp", "openvino"}).description(""));
+    command
+        .add_option("--precision", precision_,
+                    "fp32 (default) changes only rounding. fast: 16-bit integers, for cpu. fp16: for the other targets")
+        ->check(CLI::IsMember({"fp32", "fast", "fp16"}).description(""));
+    add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
+                   "Exempt the nodes whose names match from --precision");
+    add_optimising_options(command);
+    command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
+        ->type_name("OUT.params");
     command
         .add_option("--report", options.report, "Also write a web page: what fused, what nearly did, times and errors")
         ->type_name("FILE.html");
     add_repeatable(command, "--print-after", options.print_after, "STAGE",
                    "Print the graph after read, edit, canonicalise, fuse or lower")
         ->delimiter(',');
+  }
+
+  void add_split() {
+    CLI::App& command = add_command("split", "Split a model between devices, prove the split and write its manifest");
+    SplitOptions& options = arguments_.split;
+    add_models(command, "Any model that compile reads", 1, 1);
+    command.add_option("-o", arguments_.output, "The manifest; by default NAME.split.json beside the model")
+        ->type_name("DIR/NAME.json");
+    add_repeatable(command, "--devices", options.devices, "A,B",
+                   "In order of preference: htp, cpu, cuda:N or a --provider; default htp,cpu")
+        ->delimiter(',');
+    add_providers(command);
+    add_repeatable(command, "--place", options.places, "REGEX=DEVICE",
+                   "Pin the nodes whose names or module paths match");
+    add_repeatable(command, "--constant", options.constants, "NAME",
+                   "An input that seldom changes; work on it alone runs once")
+        ->delimiter(',');
+    command.add_option("--memory", memory_, "The most weights in one segment, such as 2GB")->type_name("SIZE");
+    command.add_option("--soc", options.soc, "The chip; default SM8750");
+    command.add_option("--vtcm", options.vtcm_mb, "Its on-chip memory to use; by default all")->type_name("MB");
+    command.add_option("--min-db", options.min_db, "Signal over error that each output must reach; default 45");
+    command.add_flag("--contexts", options.contexts, "Also write each HTP segment precompiled");
+    command
+        .add_option("--deadline", options.deadline, "For compiling and simulating a segment; by default by its size")
+        ->type_name("SECONDS");
+    add_optimising_options(command);
   }
 
   void add_run() {
@@ -236,6 +299,9 @@ class Parser {
   Words dims_;
   Words notes_;
   Words assumptions_;
+  Words devices_;
+  Words providers_;
+  std::string memory_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cleave/run.h"
+#include "cleave/split.h"
 
 namespace cleave::cli {
 
@@ -16,11 +17,19 @@ struct Arguments {
   CompileOptions compile;
   // Its `run` serves every command that runs a model.
   BenchOptions bench;
+  // All but its `compile`.
+  SplitOptions split;
   std::optional<double> tolerance;
   bool json = false;
   bool quiet = false;
   bool only_kernels = false;
   bool only_rules = false;
+
+  SplitOptions split_options() const {
+    SplitOptions options = split;
+    options.compile = compile;
+    return options;
+  }
 };
 
 // Empty if it has printed the help or the version. Throws UsageError.

@@ -19,6 +19,9 @@ CLEAVE_JSON(KeptInFp32, node, reason)
 CLEAVE_JSON(OperatorTime, name, count, milliseconds)
 CLEAVE_JSON(CompileReport, output, before, after, rewrites, fused, kept_fp32, verification, explanations, near_misses,
             times_before, times_after, graphs, warnings, seconds)
+CLEAVE_JSON(SegmentReport, file, device, once, nodes, flops_share, weight_bytes, boundary_bytes, db, reasons)
+CLEAVE_JSON(NodePlacement, node, segment, device, reason)
+CLEAVE_JSON(SplitReport, output, segments, db, simulator_runs, verification, placements, warnings, seconds)
 CLEAVE_JSON(TensorInfo, name, type)
 CLEAVE_JSON(ModelInfo, model, producer, size, inputs, outputs, parameters, flops, flops_are_complete, free_dims)
 CLEAVE_JSON(Timing, model, load_seconds, runs, median_ms, min_ms, p90_ms, peak_bytes, speedup, operators)
@@ -39,6 +42,7 @@ std::string dump(const nlohmann::json& json) {
 
 std::string as_json(const CompileReport& report) { return dump(report); }
 std::string as_json(const std::vector<CompileReport>& reports) { return dump({{"models", reports}}); }
+std::string as_json(const SplitReport& report) { return dump(report); }
 std::string as_json(const Verification& verification) { return dump(verification); }
 std::string as_json(const BenchReport& report) { return dump(report); }
 std::string as_json(const std::vector<ModelInfo>& models) { return dump({{"models", models}}); }

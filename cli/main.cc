@@ -87,6 +87,14 @@ ExitStatus mo_command(const Words& words) {
   return kDone;
 }
 
+ExitStatus split_command(Arguments& arguments) {
+  const SplitReport report =
+      with_progress(arguments, [&] { return split(arguments.models[0], arguments.split_options()); });
+  for (const std::string& warning : report.warnings) tell("warning: " + warning);
+  arguments.json || !arguments.quiet ? show(arguments, report) : print(requested_details(report));
+  return kDone;
+}
+
 ExitStatus compare_command(Arguments& arguments) {
   const Verification verdict = with_progress(arguments, [&] {
     return compare(arguments.models[0], arguments.models[1], arguments.bench.run, arguments.tolerance);
@@ -99,6 +107,7 @@ ExitStatus execute(Arguments& arguments) {
   const std::string& command = arguments.command;
   const RunOptions& options = arguments.bench.run;
   if (command == "compile") return compile_command(arguments);
+  if (command == "split") return split_command(arguments);
   if (command == "compare") return compare_command(arguments);
   if (command == "run") {
     const auto outputs = with_progress(arguments, [&] { return run(arguments.models[0], arguments.output, options); });

@@ -68,18 +68,6 @@ Counts fusions_in(const Counts& rewrites) {
   return fusions;
 }
 
-std::string verdict_line(const Verification& verification) {
-  if (verification.status == Status::kSkipped) return "not verified: --no-verify was given";
-  if (verification.status == Status::kInconclusive) return "inconclusive: " + verification.reason;
-  if (verification.status == Status::kDiffers) return "the outputs differ: " + verification.reason;
-  double error = 0;
-  for (const OutputError& output : verification.outputs)
-    error = std::max({error, output.relative_l2, output.relative_max});
-  return fmt::format("verified on {} input set{}: relative error at most {:.1e}{}{}", verification.runs,
-                     verification.runs == 1 ? "" : "s", error, verification.reason.empty() ? "" : "\n",
-                     verification.reason);
-}
-
 // A line for each reason, with the first node that has it.
 std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
   std::string text;
@@ -126,6 +114,18 @@ std::string operator_times(const Timing& timing) {
 }
 
 }  // namespace
+
+std::string verdict_line(const Verification& verification) {
+  if (verification.status == Status::kSkipped) return "not verified: --no-verify was given";
+  if (verification.status == Status::kInconclusive) return "inconclusive: " + verification.reason;
+  if (verification.status == Status::kDiffers) return "the outputs differ: " + verification.reason;
+  double error = 0;
+  for (const OutputError& output : verification.outputs)
+    error = std::max({error, output.relative_l2, output.relative_max});
+  return fmt::format("verified on {} input set{}: relative error at most {:.1e}{}{}", verification.runs,
+                     verification.runs == 1 ? "" : "s", error, verification.reason.empty() ? "" : "\n",
+                     verification.reason);
+}
 
 std::string requested_details(const CompileReport& report) {
   std::string text;

@@ -46,6 +46,7 @@ std::string execute(const Words& words) {
   const RunOptions& run = arguments.bench.run;
   if (arguments.command == "compare")
     return cli::as_json(compare(model, arguments.models.at(1), run, arguments.tolerance));
+  if (arguments.command == "split") return cli::as_json(split(model, arguments.split_options()));
   if (arguments.command == "bench") return cli::as_json(bench(arguments.models, arguments.bench));
   if (arguments.command == "inspect") return cli::as_json(std::vector{inspect(model, run.dims, run.source)});
   if (is_pipeline(model)) return cli::as_json(compile_pipeline(model, arguments.compile));

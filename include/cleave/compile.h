@@ -20,6 +20,8 @@ enum class Target : uint8_t {
   kOnnx,
   // ONNX Runtime's fused operators for NVIDIA GPUs.
   kCuda,
+  // Standard operators in the forms that Qualcomm's NPU computes correctly, at fixed shapes.
+  kHtp,
   // OpenVINO IR. An output that ends in .xml implies it.
   kOpenVino,
 };

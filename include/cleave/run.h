@@ -14,8 +14,12 @@ namespace cleave {
 
 struct RunOptions {
   SourceOptions source;
-  // "cpu", "cuda" or "cuda:N". `compare` runs its reference on the CPU all the same.
+  // "cpu", "cuda", "cuda:N", "htp" or one of `providers`. `compare` runs its reference on the CPU all the same.
   std::string device = "cpu";
+  // For a manifest: devices to run on in place of those that it names.
+  std::map<std::string, std::string> substitutes;
+  // ONNX Runtime provider plugins by device name, each as "LIBRARY,option=value,...".
+  std::map<std::string, std::string> providers;
   // An .npz file of inputs. Without it, `compare` and `bench` make some up.
   std::string data;
   // Sizes for the named dimensions of made-up inputs.

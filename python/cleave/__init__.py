@@ -1,7 +1,7 @@
 """cleave makes a trained model fast without changing its answers."""
 
 from . import _launch, ops
-from ._commands import bench, compare, compile, inspect, simplify
+from ._commands import bench, compare, compile, inspect, simplify, split
 from ._core import Error, InternalError, MismatchError, UsageError, kernels_path
 from ._core import version as __version__
 from ._result import CompileResult
@@ -24,4 +24,5 @@ __all__ = [
     "kernels_path",
     "ops",
     "simplify",
+    "split",
 ]

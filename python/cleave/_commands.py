@@ -10,7 +10,16 @@ from typing_extensions import Unpack
 
 from ._core import MismatchError
 from ._files import Model, Scratch
-from ._options import BenchOptions, CompareOptions, CompileOptions, InspectOptions, PathLike, check_names, words_of
+from ._options import (
+    BenchOptions,
+    CompareOptions,
+    CompileOptions,
+    InspectOptions,
+    PathLike,
+    SplitOptions,
+    check_names,
+    words_of,
+)
 from ._result import CompileResult, execute
 
 if TYPE_CHECKING:
@@ -40,6 +49,14 @@ def compile(model: Model, output: PathLike | None = None, **options: Unpack[Comp
         output = scratch.new_file("model.xml" if options.get("target") == "openvino" else "model.onnx")
     report = run_command(["compile", "-o", os.fspath(output)], [model], options, CompileOptions)
     return CompileResult(Path(output).absolute(), report, scratch)
+
+
+def split(model: Model, output: PathLike, **options: Unpack[SplitOptions]) -> dict[str, Any]:
+    """Splits a model between devices, and writes the segments beside the manifest `output`, which Session takes.
+
+    Raises MismatchError if `min_db` is out of reach.
+    """
+    return run_command(["split", "-o", os.fspath(output)], [model], options, SplitOptions)
 
 
 def simplify(

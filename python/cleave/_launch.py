@@ -8,6 +8,7 @@ from pathlib import Path
 # The variable, the package, and the library inside it.
 RUNTIMES = [
     ("CLEAVE_ORT_LIB", "onnxruntime", "capi/libonnxruntime.so.*"),
+    ("CLEAVE_QNN_LIB", "onnxruntime_qnn", "libonnxruntime_providers_qnn.so"),
     ("CLEAVE_OPENVINO_LIB", "openvino", "libs/libopenvino_c.so*"),
 ]
 

@@ -24,7 +24,8 @@ class InspectOptions(SourceOptions, total=False):
 
 
 class SessionOptions(SourceOptions, total=False):
-    device: Strings
+    device: Strings | Mapping[str, str]
+    provider: Mapping[str, PathLike]
     threads: int
     kernels: bool
 
@@ -53,7 +54,6 @@ class OptimiseOptions(InspectOptions, total=False):
     disable: Strings
     keep: Strings
     explain: Strings
-    report: PathLike
 
 
 class CompileOptions(OptimiseOptions, total=False):
@@ -64,6 +64,22 @@ class CompileOptions(OptimiseOptions, total=False):
     opset: int
     expect: Data
     print_after: Strings
+    report: PathLike
+
+
+class SplitOptions(OptimiseOptions, total=False):
+    devices: Strings
+    provider: Mapping[str, PathLike]
+    place: Strings | Mapping[str, str]
+    constant: Strings
+    memory: str | int
+    soc: str
+    vtcm: int
+    min_db: float
+    contexts: bool
+    deadline: float
+    opset: int
+    expect: Data
 
 
 # On unless they are turned off.

@@ -41,7 +41,11 @@ Expr fmod(const Call& c) {
 
 Expr pow(const Call& c) {
   const DType type = result_type({c.self(), c["exponent"]});
-  return power(c.self().to(type), c["exponent"]);
+  const Expr base = c.self().to(type);
+  const Expr exponent = c["exponent"];
+  if (is_float(type) || exponent.is_literal()) return power(base, exponent);
+  // The reciprocal of an integer is 0, unless that is 1 or -1.
+  return where((exponent < 0) & ~equal(abs(base), 1), 0, power(base, abs(exponent)));
 }
 
 Expr atan2(const Call& c) {

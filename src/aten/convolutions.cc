@@ -19,17 +19,33 @@ Ints pads_of(const Call& c, const Ints& dilations) {
   return pads;
 }
 
+// PyTorch allows an output padding up to the dilation, and ONNX Runtime only one below the stride. Each whole stride of
+// it is the same as one more zero at the end of the input.
+Expr transposed_convolution(const Call& c, Expr x, const Attributes& attributes) {
+  const Ints& strides = attributes.ints("strides");
+  Ints extra = c.ints("output_padding", strides.size());
+  Exprs zeros;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (strides[axis] < 1) fail("its stride is {}", strides[axis]);
+    zeros.emplace_back(extra[axis] / strides[axis]);
+    extra[axis] %= strides[axis];
+  }
+  const Expr padded = pad(x, Exprs(zeros.size(), 0), zeros);
+  return emit(op::ConvTranspose, {padded, c["weight"], c["bias"]}, attributes.with({{"output_padding", extra}}));
+}
+
 Exprs convolve(const Call& c, bool is_transposed) {
   const int64_t rank = c["weight"].rank() - 2;
   if (rank < 1) fail("its weights are {}", c["weight"].value()->type());
+  if (!is_float(c.self().dtype())) fail("only floats can be convolved");
   const Ints dilations = c.ints("dilation", rank);
-  Attributes attributes{{"strides", c.ints("stride", rank)},
-                        {"pads", pads_of(c, dilations)},
-                        {"dilations", dilations},
-                        {"group", c.integer("groups")}};
-  if (is_transposed) attributes.set({"output_padding", c.ints("output_padding", rank)});
+  const Attributes attributes{{"strides", c.ints("stride", rank)},
+                              {"pads", pads_of(c, dilations)},
+                              {"dilations", dilations},
+                              {"group", c.integer("groups")}};
   return batched(c.self(), rank, [&](Expr x) {
-    return Exprs{emit(is_transposed ? op::ConvTranspose : op::Conv, {x, c["weight"], c["bias"]}, attributes)};
+    return Exprs{is_transposed ? transposed_convolution(c, x, attributes)
+                               : emit(op::Conv, {x, c["weight"], c["bias"]}, attributes)};
   });
 }
 

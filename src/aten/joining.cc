@@ -149,6 +149,12 @@ Expr diag(const Call& c) {
 
 Expr pixel_shuffle(const Call& c) {
   const Expr x = c.self();
+  if (!is_float(x.dtype())) {
+    const Expr block = c["upscale_factor"];
+    const Expr tiles = reshape(x, {-1, block, block, x.size(-2), x.size(-1)});
+    const Exprs image{floor_divide(x.size(-3), block * block), x.size(-2) * block, x.size(-1) * block};
+    return reshape(permute(tiles, {0, 3, 1, 4, 2}), x.sizes(0, x.rank() - 3) + image);
+  }
   const Expr images = x.rank() == 3 ? unsqueeze(x, 0) : flatten(x, 0, -4);
   const Expr y = emit(op::DepthToSpace, {images}, {{"blocksize", c.integer("upscale_factor")}, {"mode", "CRD"}});
   return x.rank() == 4 ? y : reshape(y, x.sizes(0, x.rank() - 3) + y.sizes(1, 4));

@@ -36,6 +36,7 @@ Exprs max_pool(const Call& c) {
 }
 
 Expr average_pool(const Call& c, Expr x) {
+  if (!is_float(x.dtype())) fail("only floats can be averaged");
   const int64_t rank = x.rank() - 2;
   Attributes window = window_of(c, rank);
   const bool counts_pads = c.flag("count_include_pad") && !all_equal_to(window.ints("pads"), 0);

@@ -8,8 +8,9 @@ namespace {
 
 // With a beta of 0, PyTorch never reads `self`, which is often uninitialised.
 Expr plus_self(const Call& c, Expr product) {
-  if (!c["alpha"].is(1)) product = (product * c["alpha"]).to(product.dtype());
-  return c["beta"].is(0) ? product : product + (c.self() * c["beta"]).to(product.dtype());
+  const auto factor = [&](std::string_view name) { return is_float(product.dtype()) ? c[name] : to_integer(c[name]); };
+  const Expr scaled = (product * factor("alpha")).to(product.dtype());
+  return factor("beta").is(0) ? scaled : scaled + (c.self() * factor("beta")).to(product.dtype());
 }
 
 Expr outer(Expr a, Expr b) { return unsqueeze(a, 1) * b; }

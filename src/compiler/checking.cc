@@ -4,7 +4,9 @@
 
 #include "base/strings.h"
 #include "compiler/writers.h"
+#include "partition/manifest.h"
 #include "runtime/libraries.h"
+#include "runtime/manifest_runner.h"
 #include "tensor/npy.h"
 #include "tensor/recipes.h"
 #include "verify/data.h"
@@ -30,6 +32,17 @@ ReferenceOptions reference_options(const Source& source, const CompileOptions& o
                              .progress = options.progress};
   if (!options.data.empty()) reference.data = read_feed(options.data, source.model().graph());
   return reference;
+}
+
+// A GPU's own operators have no kernels here, so a manifest with any runs as one model, in which they are spelled out.
+RuntimeSession open_manifest_on_the_cpu(const std::string& path, SessionOptions session) {
+  std::map<std::string, std::string> substitutes;
+  for (const ManifestSegment& segment : read_manifest(path).segments) {
+    if (segment.device.starts_with("cuda")) return Source(path).open(session);
+    substitutes[segment.device] = "cpu";
+  }
+  session.substitutes = substitutes;
+  return open_manifest(path, session);
 }
 
 Verification worse_of(const Verification& first, Verification second, std::string_view context) {
@@ -75,6 +88,7 @@ Verification Checker::check(const std::string& path, bool uses_kernels) {
   const auto opener = [&](bool kernels) -> Judge::Open {
     SessionOptions session = session_;
     session.kernels = kernels;
+    if (is_manifest(path)) return [path, session] { return open_manifest_on_the_cpu(path, session); };
     if (names_an_ir(path)) return [path, session] { return Source(path).open(session); };
     if (options_.target == Target::kCuda || options_.precision == Precision::kFp16) {
       return [path, session] { return Source(path).open_as_on_a_gpu(session); };

@@ -16,6 +16,8 @@ class Checker {
  public:
   Checker(Source& source, const CompileOptions& options);
 
+  const Reference& reference() const { return judge_.reference(); }
+
   // A file with `ai.cleave` operators is run with the kernels, and once more without them.
   Verification check(const std::string& path, bool uses_kernels);
 

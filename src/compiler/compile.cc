@@ -17,6 +17,7 @@
 #include "formats/mxnet/mxnet.h"
 #include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
+#include "targets/htp/htp.h"
 #include "text/text.h"
 
 namespace cleave {
@@ -53,6 +54,8 @@ void check_options(const CompileOptions& options, const Rules& rules) {
     fail_usage("--precision fast is for the target cpu; others take fp16");
   if (options.precision == Precision::kFp16 && options.target == Target::kCpu)
     fail_usage("--precision fp16 is for other targets, such as cuda and onnx; cpu takes fast");
+  if (options.precision == Precision::kFp16 && options.target == Target::kHtp)
+    fail_usage("the HTP computes in 16 bits by itself, so the target htp takes no --precision");
   if (options.precision == Precision::kFp32 && !options.keep_fp32.empty())
     fail_usage("--keep-fp32 needs a lower --precision");
   const bool has_use_for_data = options.verify || (measures_ranges(options) && options.expect.empty());
@@ -151,8 +154,7 @@ class Compilation {
     return {.target = options_.target,
             .precision = options_.precision,
             .opset = options_.opset,
-            .rewrite = {.disabled = {options_.disable.begin(), options_.disable.end()},
-                        .is_kept = matches_any(options_.keep)},
+            .rewrite = rewrite_options(options_),
             .keeps_fp32 = matches_any(exempt),
             .measure = [this](RangeMeter& meter) { measure_ranges(meter, source_.value(), options_); }};
   }
@@ -179,6 +181,7 @@ class Compilation {
     report_.rewrites = result.fired;
     report_.warnings = source_->warnings();
     report_.warnings.insert(report_.warnings.end(), result.warnings.begin(), result.warnings.end());
+    if (options_.target == Target::kHtp) report_.warnings.push_back(htp::summary_of_support(model->graph()));
     report_.kept_fp32 = result.kept_fp32;
     if (measures_ranges(options_) && options_.data.empty())
       report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");
@@ -263,6 +266,15 @@ class Compilation {
 };
 
 }  // namespace
+
+void check_compile_options(const CompileOptions& options) {
+  OperatorRegistry registry;
+  check_options(options, all_rules(registry));
+}
+
+RewriteOptions rewrite_options(const CompileOptions& options) {
+  return {.disabled = {options.disable.begin(), options.disable.end()}, .is_kept = matches_any(options.keep)};
+}
 
 CompileReport compile_with(const Pipeline& pipeline, const std::string& model, const CompileOptions& options) {
   const auto start = std::chrono::steady_clock::now();

@@ -12,6 +12,7 @@
 #include "rules/fuse/fuse.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cuda/cuda.h"
+#include "targets/htp/htp.h"
 #include "targets/onnx/lowering.h"
 
 namespace cleave {
@@ -35,7 +36,8 @@ void choose_opset(Model& model, const PipelineOptions& options, PipelineResult& 
   }
   int oldest = options.target == Target::kOnnx ? 0 : kOldestCpuOpset;
   if (options.target == Target::kCuda) oldest = kOldestCudaOpset;
-  const int wanted = options.opset.value_or(std::max(model.opset, oldest));
+  const int wanted =
+      options.opset.value_or(options.target == Target::kHtp ? htp::kOpset : std::max(model.opset, oldest));
   if (wanted == model.opset) return;
   const std::string obstacle = obstacle_to_opset(model, wanted);
   if (obstacle.empty()) {
@@ -78,6 +80,7 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
     if (options.after_stage) options.after_stage(stage, model);
   };
 
+  if (options.target == Target::kHtp) htp::require_fixed_shapes(model.graph());
   const Rules cleanup = cleanup_rules(executor);
   learn_nonempty_sizes(model.graph());
   rewriter.run(cleanup);
@@ -111,6 +114,8 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   if (!is_ir) decompose_unwritable_nodes(rewriter);
   rewriter.run(cleanup);
   if (is_plain) rewriter.run(finishing_rules());
+  // Last, since canonical form would undo some of it.
+  if (options.target == Target::kHtp) htp::lower(rewriter, cleanup, executor, options.rewrite.pinned_device);
   finish("lower");
 
   result.fired = rewriter.fired();
@@ -140,6 +145,7 @@ Rules all_rules(Executor& executor) {
                       plain_rules(),
                       cpu_rules(),
                       cuda_rules(),
+                      htp::all_rules(executor),
                       fp16_rules(),
                       finishing_rules()});
 }

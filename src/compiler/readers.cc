@@ -1,11 +1,13 @@
 #include "compiler/readers.h"
 
 #include "compiler/custom_operators.h"
+#include "compiler/split/joined_model.h"
 #include "compiler/translators.h"
 #include "formats/onnx/definitions.h"
 #include "formats/onnx/onnx.h"
 #include "formats/openvino/openvino.h"
 #include "formats/torch/torch.h"
+#include "partition/manifest.h"
 #include "passes/edits.h"
 #include "passes/opaque_nodes.h"
 
@@ -16,6 +18,7 @@ namespace {
 ReadResult read_any_format(const std::string& path, const SourceOptions& options, Edits& edits,
                            const onnx_format::ReadOptions& onnx_options) {
   if (openvino_format::recognises(path)) return openvino_format::read_outline(path);
+  if (is_manifest(path)) return read_joined_model(path, onnx_options);
   TranslationRequest request{options, edits, onnx_format::schemas(), onnx_format::defined_operators(options.defines)};
   if (std::optional<ReadResult> translated = translate_if_recognised(path, request)) {
     edits = request.edits;

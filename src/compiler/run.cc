@@ -1,12 +1,15 @@
 #include "cleave/run.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <set>
 
 #include "base/strings.h"
 #include "compiler/checking.h"
 #include "compiler/running.h"
+#include "partition/manifest.h"
+#include "runtime/plugins.h"
 #include "tensor/npy.h"
 #include "verify/data.h"
 #include "verify/free_axes.h"
@@ -50,11 +53,40 @@ void write_arrays(const NamedTensors& arrays, const std::string& path) {
   file.finish();
 }
 
+// What a split promised, if the HTP takes part in running it.
+std::optional<double> promised_db(const std::string& path, const RunOptions& options) {
+  constexpr double kUsualDb = 45;
+  if (!is_manifest(path)) return options.device == kHtpDevice ? std::optional(kUsualDb) : std::nullopt;
+  const Manifest manifest = read_manifest(path);
+  const auto runs_on_htp = [&](const ManifestSegment& segment) {
+    const auto substitute = options.substitutes.find(segment.device);
+    return (substitute != options.substitutes.end() ? substitute->second : segment.device) == kHtpDevice;
+  };
+  if (std::ranges::none_of(manifest.segments, runs_on_htp)) return std::nullopt;
+  return manifest.target ? manifest.target->min_db : kUsualDb;
+}
+
+// Decibels speak of the error's power alone, so its largest element plays no part.
+Verification held_to(double db, Verification verdict) {
+  for (OutputError& output : verdict.outputs) {
+    output.tolerance = std::pow(10, -db / 20);
+    if (output.relative_l2 <= output.tolerance || verdict.status == Verification::Status::kDiffers) continue;
+    verdict.status = Verification::Status::kDiffers;
+    verdict.reason =
+        format("\"{}\" has {:.1f} dB, less than {:g}", output.name, -20 * std::log10(output.relative_l2), db);
+  }
+  return verdict;
+}
+
 }  // namespace
 
 SessionOptions session_for(const Source& source, const RunOptions& options) {
   if (options.threads < 0) fail_usage("the number of threads is negative");
-  return {.device = options.device, .kernels = options.kernels && source.uses_kernels(), .threads = options.threads};
+  return {.device = options.device,
+          .providers = options.providers,
+          .substitutes = options.substitutes,
+          .kernels = options.kernels && source.uses_kernels(),
+          .threads = options.threads};
 }
 
 void check_dims(const Source& source, const RunOptions& options) {
@@ -123,13 +155,18 @@ Verification compare(const std::string& reference, const std::string& candidate,
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
   if (literal(first).kernels || literal(second).kernels) judge.set_rounding_steps(kKernelRoundingSteps);
   if (first.lower_precision() != second.lower_precision()) judge.allow_for_16_bits();
-  if (tolerance) judge.set_tolerance(*tolerance);
+  const std::optional<double> least_db = tolerance ? std::nullopt : promised_db(candidate, options);
+  if (tolerance || least_db) judge.set_tolerance(tolerance.value_or(1));
   if (options.progress) options.progress("running " + candidate, -1);
   const bool simulates = second.lower_precision() == "fp16" && options.device == "cpu";
   // Opened here, so that a missing device is an error of its own and no mismatch.
-  if (options.device != "cpu") second.open(literal(second));
-  return judge.check(
-      [&] { return simulates ? second.open_as_on_a_gpu(literal(second)) : second.open(literal(second)); });
+  std::optional<RuntimeSession> opened;
+  if (options.device != "cpu" || is_manifest(candidate)) opened.emplace(second.open(literal(second)));
+  const Verification verdict = judge.check([&] {
+    if (opened) return std::move(*opened);
+    return simulates ? second.open_as_on_a_gpu(literal(second)) : second.open(literal(second));
+  });
+  return least_db ? held_to(*least_db, verdict) : verdict;
 }
 
 }  // namespace cleave

@@ -5,8 +5,10 @@
 #include "compiler/pipeline.h"
 #include "compiler/readers.h"
 #include "formats/openvino/openvino.h"
+#include "partition/manifest.h"
 #include "passes/folding.h"
 #include "passes/fp16/fp16.h"
+#include "runtime/manifest_runner.h"
 #include "runtime/openvino.h"
 #include "runtime/registry.h"
 #include "targets/onnx/lowering.h"
@@ -31,6 +33,8 @@ Source::Source(std::string path, Edits edits, SourceOptions options)
 std::unique_ptr<Model> Source::fresh_model() const { return read_model(path_, options_, edits_).model; }
 
 RuntimeSession Source::open(const SessionOptions& options) {
+  if (is_manifest(path_))
+    return options.substitutes ? open_manifest(path_, options) : open_rewritten(*fresh_model(), options);
   if (framework() == openvino_format::kFramework) {
     const Graph& graph = model().graph();
     std::vector<std::pair<std::string, DType>> outputs;

@@ -1,8 +1,7 @@
 #include "ir/builder.h"
 
-#include <unordered_map>
-
 #include "base/error.h"
+#include "ir/copying.h"
 #include "ir/model.h"
 
 namespace cleave {
@@ -19,24 +18,28 @@ NodeSpec spec_like(const Node& node, Values inputs) {
 
 class Copier {
  public:
+  explicit Copier(ValueMap& copies) : copies_(copies) {}
+
   Values copy_body(const Graph& source, const Values& arguments, Graph& target, Builder& builder) {
     const Values inputs = source.inputs();
     if (inputs.size() != arguments.size()) fail("a graph with {} inputs is given {}", inputs.size(), arguments.size());
     for (size_t i = 0; i < inputs.size(); ++i) copies_[inputs[i]] = arguments[i];
 
-    for (const Node& node : source) {
-      NodeSpec spec = spec_like(node, copies_of(node.inputs(), builder));
-      spec.origins = node.origins();
-      for (const Subgraph& subgraph : node.subgraphs()) {
-        spec.subgraphs.push_back({subgraph.name, copy_graph(*subgraph.graph, target)});
-      }
-      const Node& copy = builder.add_node(std::move(spec));
-      for (size_t i = 0; i < node.output_count(); ++i) {
-        copy.output(i)->set_label(node.output(i)->label());
-        copies_[node.output(i)] = copy.output(i);
-      }
-    }
+    for (const Node& node : source) copy_node(node, target, builder);
     return copies_of(source.outputs(), builder);
+  }
+
+  void copy_node(const Node& node, Graph& target, Builder& builder) {
+    NodeSpec spec = spec_like(node, copies_of(node.inputs(), builder));
+    spec.origins = node.origins();
+    for (const Subgraph& subgraph : node.subgraphs()) {
+      spec.subgraphs.push_back({subgraph.name, copy_graph(*subgraph.graph, target)});
+    }
+    const Node& copy = builder.add_node(std::move(spec));
+    for (size_t i = 0; i < node.output_count(); ++i) {
+      copy.output(i)->set_label(node.output(i)->label());
+      copies_[node.output(i)] = copy.output(i);
+    }
   }
 
  private:
@@ -58,13 +61,15 @@ class Copier {
       if (const auto found = copies_.find(value); found != copies_.end()) {
         value = found->second;
       } else if (value->constant() != nullptr) {
-        value = builder.constant(*value->constant());  // The source may belong to another model.
+        Value* copy = builder.constant(*value->constant());  // The source may belong to another model.
+        if (copy->label().empty()) copy->set_label(value->label());
+        value = copy;
       }
     }
     return values;
   }
 
-  std::unordered_map<const Value*, Value*> copies_;
+  ValueMap& copies_;
 };
 
 }  // namespace
@@ -81,7 +86,13 @@ Node& Builder::add_like(const Node& node, Values inputs) {
 }
 
 Values Builder::inline_graph(const Graph& source, const Values& arguments) {
-  return Copier().copy_body(source, arguments, *graph_, *this);
+  ValueMap copies;
+  return Copier(copies).copy_body(source, arguments, *graph_, *this);
+}
+
+void copy_nodes(std::span<const Node* const> nodes, Graph& target, ValueMap& copies) {
+  GraphBuilder builder(target);
+  for (const Node* node : nodes) Copier(copies).copy_node(*node, target, builder);
 }
 
 Value* Builder::constant(const Tensor& tensor) { return graph_->model().constant(tensor); }

@@ -110,6 +110,10 @@ class Rewriter::Run {
     affected.push_back(&root);
     for (const Node* node : affected) {
       if (options_.is_kept && options_.is_kept(*node)) return format("{} is kept by --keep", node->describe());
+      const bool may_join = options_.pinned_device && !change.added().empty();
+      if (may_join && options_.pinned_device(*node) != options_.pinned_device(root)) {
+        return format("--place puts {} on another device", node->describe());
+      }
     }
     const Model& model = rewriter_.model_;
     for (const Node* node : change.added()) {

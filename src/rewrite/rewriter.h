@@ -26,6 +26,8 @@ struct RewriteOptions {
   std::set<std::string, std::less<>> disabled;
   // Nodes for which this holds are neither rewritten nor removed.
   std::function<bool(const Node&)> is_kept;
+  // The device that the user has put a node on, or empty. No patch makes one node out of nodes that differ in this.
+  std::function<std::string_view(const Node&)> pinned_device;
   // Later patches are not applied. Every prefix gives a whole model, which is what bisection needs.
   int64_t patch_limit = INT64_MAX;
   // Called before a patch is applied, and for each decline.

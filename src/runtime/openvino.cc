@@ -9,6 +9,7 @@
 #include "base/output.h"
 #include "runtime/engine.h"
 #include "runtime/libraries.h"
+#include "runtime/profile.h"
 
 namespace cleave {
 namespace {
@@ -138,15 +139,11 @@ class OpenVino final : public Engine {
     OvProfile profile{};
     call("ov_infer_request_get_profiling_info", request_.get(), &profile);
     std::string path = options_.profile_prefix + ".json";
-    FileWriter file(path);
-    file.write("[");
+    std::vector<std::pair<std::string, double>> times;
     for (const OvNodeProfile& node : std::span(profile.nodes, profile.size)) {
-      if (node.status != kExecuted) continue;
-      file.write(format(R"({{"name":"_kernel_time","dur":{},"args":{{"op_name":"{}"}}}},)", node.real_microseconds,
-                        node.type));
+      if (node.status == kExecuted) times.emplace_back(node.type, static_cast<double>(node.real_microseconds) / 1000);
     }
-    file.write(R"({"name":"model_run"}])");
-    file.finish();
+    write_trace(times, path);
     Library::instance().function<void(OvProfile*)>("ov_profiling_info_list_free")(&profile);
     return path;
   }

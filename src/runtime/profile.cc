@@ -4,8 +4,23 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/output.h"
 
 namespace cleave {
+
+void write_trace(const std::vector<std::pair<std::string, double>>& operators, const std::string& path) {
+  nlohmann::json events;
+  for (const auto& [name, milliseconds] : operators) {
+    nlohmann::json& event = events.emplace_back();
+    event["name"] = "node_kernel_time";
+    event["dur"] = 1000 * milliseconds;
+    event["args"]["op_name"] = name;
+  }
+  events.emplace_back()["name"] = "model_run";
+  FileWriter file(path);
+  file.write(events.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  file.finish();
+}
 
 std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path) {
   const Bytes file = map_file(trace_path);

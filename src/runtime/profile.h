@@ -1,8 +1,9 @@
-// Reads the trace that a profiled session writes.
+// The trace that a profiled session writes.
 #pragma once
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace cleave {
 
@@ -10,6 +11,9 @@ struct OperatorTotal {
   int64_t calls = 0;
   double milliseconds = 0;
 };
+
+// For another runtime: a trace of one run, from each operator's name and milliseconds.
+void write_trace(const std::vector<std::pair<std::string, double>>& operators, const std::string& path);
 
 // By operator name, over the trace's last run.
 std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path);

@@ -7,10 +7,12 @@
 #include <charconv>
 #include <cstdlib>
 #include <future>
+#include <mutex>
 
 #include "base/error.h"
 #include "runtime/engine.h"
 #include "runtime/libraries.h"
+#include "runtime/plugins.h"
 
 namespace cleave {
 namespace {
@@ -62,7 +64,7 @@ std::optional<int> cuda_index(const std::string& device) {
   const char* end = device.data() + device.size();
   if (!device.starts_with(kPrefix) || std::from_chars(device.data() + kPrefix.size(), end, index).ptr != end ||
       index < 0)
-    fail_usage("the device is \"{}\", expected cpu, cuda or cuda:N", device);
+    fail_usage("the device is \"{}\", expected cpu, cuda, cuda:N, htp or the name of a --provider", device);
   return index;
 }
 
@@ -76,6 +78,40 @@ void use_cuda(Ort::SessionOptions& options, int index) {
   options.AppendExecutionProvider_CUDA_V2(*cuda);
 }
 
+// A library is registered once, and its devices are those that this adds.
+std::vector<Ort::ConstEpDevice> devices_of(const std::string& library) {
+  static std::mutex mutex;
+  static std::map<std::string, std::vector<Ort::ConstEpDevice>> known;
+  const std::scoped_lock lock(mutex);
+  if (known.contains(library)) return known.at(library);
+  Ort::Env& environment = runtime().env;
+  const size_t earlier = environment.GetEpDevices().size();
+  // ONNX Runtime's own rewrites know Qualcomm's provider by this name.
+  const bool is_qnn = library.ends_with("providers_qnn.so");
+  const std::string name = is_qnn ? "QNNExecutionProvider" : format("plugin{}", known.size());
+  environment.RegisterExecutionProviderLibrary(name.c_str(), library);
+  const std::vector<Ort::ConstEpDevice> all = environment.GetEpDevices();
+  return known[library] = {all.begin() + static_cast<ptrdiff_t>(earlier), all.end()};
+}
+
+void use_plugin(Ort::SessionOptions& options, const Plugin& plugin) {
+  const std::vector<Ort::ConstEpDevice> devices = devices_of(plugin.library);
+  if (devices.empty()) fail("{} finds no device on this machine", plugin.library);
+  // A plugin counts on the optimiser to fold constants and to change layouts.
+  options.SetGraphOptimizationLevel(ORT_ENABLE_ALL);
+  for (const auto& [key, value] : plugin.settings) options.AddConfigEntry(key.c_str(), value.c_str());
+  const std::unordered_map<std::string, std::string> settings(plugin.options.begin(), plugin.options.end());
+  options.AppendExecutionProvider_V2(runtime().env, {devices.front()}, settings);
+}
+
+void use_shared_arena(Ort::SessionOptions& options) {
+  static std::once_flag made;
+  std::call_once(made, [] {
+    runtime().env.CreateAndRegisterAllocator(Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault), nullptr);
+  });
+  options.AddConfigEntry("session.use_env_allocators", "1");
+}
+
 Ort::SessionOptions to_ort(const SessionOptions& options) {
   Ort::SessionOptions result;
   result.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
@@ -86,7 +122,12 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
     result.DisableCpuMemArena();
     result.DisableMemPattern();
   }
-  if (const auto index = cuda_index(options.device)) use_cuda(result, *index);
+  if (options.shares_arena) use_shared_arena(result);
+  if (const std::optional<Plugin> plugin = plugin_for(options)) {
+    use_plugin(result, *plugin);
+  } else if (const auto index = cuda_index(options.device)) {
+    use_cuda(result, *index);
+  }
   if (options.kernels) result.RegisterCustomOpsLibrary(kernel_library_path().c_str());
   if (!options.profile_prefix.empty()) result.EnableProfiling(options.profile_prefix.c_str());
   return result;
@@ -166,7 +207,7 @@ struct RuntimeSession::State {
       : session(std::move(opened)),
         output_names(session.GetOutputNames()),
         seconds_per_run(options.seconds_per_run),
-        gpu(cuda_index(options.device)),
+        gpu(plugin_for(options) ? std::nullopt : cuda_index(options.device)),
         shares_outputs(options.shares_outputs) {}
 
   Ort::Session session;
@@ -181,6 +222,8 @@ RuntimeSession::RuntimeSession(RuntimeSession&&) noexcept = default;
 RuntimeSession::~RuntimeSession() = default;
 
 RuntimeSession RuntimeSession::open_file(const std::string& path, const SessionOptions& options) {
+  std::optional<SilencedOutput> silence;
+  if (plugin_for(options)) silence.emplace();
   return translating_errors([&] {
     return RuntimeSession(std::make_shared<State>(Ort::Session(runtime().env, path.c_str(), to_ort(options)), options));
   });

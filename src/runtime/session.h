@@ -19,9 +19,24 @@ class TimeoutError : public Error {
   using Error::Error;
 };
 
+struct HtpSettings {
+  // Those of the SM8750.
+  int soc_model = 69;
+  int arch = 79;
+  // 0 for the chip's own.
+  int vtcm_mb = 0;
+  // Where to write the compiled graph, as an EPContext model.
+  std::string context_path;
+};
+
 struct SessionOptions {
-  // "cpu", "cuda" or "cuda:N".
+  // "cpu", "cuda", "cuda:N", "htp" or one of `providers`.
   std::string device = "cpu";
+  HtpSettings htp;
+  // Plugins by device name, each as "LIBRARY,option=value,...".
+  std::map<std::string, std::string> providers;
+  // For a manifest: the devices to replace. Without this it runs as one model, on `device`.
+  std::optional<std::map<std::string, std::string>> substitutes;
   // ONNX Runtime's own graph optimiser.
   bool optimise = true;
   // Registers our kernel library.
@@ -30,6 +45,8 @@ struct SessionOptions {
   bool frugal = false;
   // Outputs are not copied. Each then holds the session's memory for as long as it lives.
   bool shares_outputs = false;
+  // Takes its tensors from a pool that all such sessions share, so that what one frees another can use.
+  bool shares_arena = false;
   // 0 for one on each core.
   int threads = 0;
   // A run that takes longer is stopped, and throws TimeoutError. 0 for no limit.

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/module_path.h"
+
 namespace cleave::torch_format {
 namespace {
 
@@ -140,15 +142,11 @@ void parse_target(std::string target, Instruction& instruction) {
   }
 }
 
-// The stack is "key,path,class;key,path,class". Numbers stay with the list that they index: "/blocks.0/attention/".
+// The stack is "key,path,class;key,path,class".
 std::string module_prefix(std::string stack) {
   stack.erase(0, stack.rfind(';') + 1);
   stack.erase(0, stack.find(',') + 1);
-  std::string path = stack.substr(0, stack.find(','));
-  for (size_t i = 0; i + 1 < path.size(); ++i) {
-    if (path[i] == '.' && (path[i + 1] < '0' || path[i + 1] > '9')) path[i] = '/';
-  }
-  return path.empty() ? "/" : "/" + path + "/";
+  return module_path_with_slashes(stack.substr(0, stack.find(',')));
 }
 
 // The innermost frame of `File "model.py", line 12, in forward` that is not PyTorch's own.

@@ -1,0 +1,267 @@
+// `cleave split`, from the source file to the committed manifest.
+#include "cleave/split.h"
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+
+#include "base/strings.h"
+#include "compiler/checking.h"
+#include "compiler/compilation.h"
+#include "compiler/split/simulator.h"
+#include "compiler/split/writing.h"
+#include "partition/pins.h"
+#include "runtime/plugins.h"
+#include "runtime/registry.h"
+#include "targets/htp/htp.h"
+
+namespace cleave {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_cuda(std::string_view device) {
+  const bool has_number = device.starts_with("cuda:") && device.size() > 5 && device.size() < 10;
+  return device == "cuda" || (has_number && device.find_first_not_of("0123456789", 5) == std::string_view::npos);
+}
+
+void check_split_options(const SplitOptions& options) {
+  if (options.devices.empty()) fail_usage("--devices names no device");
+  for (const std::string& device : options.devices) {
+    if (device != kHostDevice && device != kHtpDevice && !is_cuda(device) && !options.providers.contains(device)) {
+      fail_usage("the device \"{}\" is not cpu, htp, cuda or cuda:N, and no --provider has that name", device);
+    }
+    if (std::ranges::count(options.devices, device) > 1) fail_usage("--devices names {} twice", device);
+  }
+  htp::find_soc(options.soc);
+  constexpr int kLargestVtcm = 8;
+  if (options.vtcm_mb < 0 || options.vtcm_mb > kLargestVtcm) fail_usage("--vtcm is from 1 to {} MB", kLargestVtcm);
+  if (!(options.min_db >= 0 && options.min_db <= kExactDb)) fail_usage("--min-db is from 0 to {}", kExactDb);
+  if (!(options.deadline >= 0)) fail_usage("--deadline is negative");
+  if (options.contexts && std::ranges::count(options.devices, kHtpDevice) == 0)
+    fail_usage("--contexts is for the device htp");
+}
+
+// A manifest has no place for an input that may be left out.
+void freeze_defaults(Model& model, std::vector<std::string>& warnings) {
+  Graph& graph = model.graph();
+  for (size_t i = graph.input_ports().size(); i-- > 0;) {
+    const Port port = graph.input_ports()[i];
+    if (!port.default_value) continue;
+    Graph::replace_uses(*graph.inputs()[i], *model.constant(*port.default_value));
+    graph.remove_input(i);
+    if (warnings.empty() || !warnings.back().starts_with("inputs with defaults")) {
+      warnings.push_back(format("inputs with defaults, such as \"{}\", are now constants", port.name));
+    }
+  }
+}
+
+std::string trade_off_table(const std::vector<TradeOff>& tried) {
+  std::string table = "  work on the HTP  segments     dB";
+  for (const TradeOff& plan : tried)
+    table += format("\n  {:14.0f}%  {:8}  {:5.1f}", 100 * plan.share, plan.segments, plan.db);
+  return table;
+}
+
+class Splitter {
+ public:
+  Splitter(const std::string& path, const SplitOptions& options)
+      : options_(options), compile_(options.compile), source_(path, compile_.edits, compile_.source) {
+    report_.output =
+        compile_.output.empty() ? fs::path(path).replace_extension(".split.json").string() : compile_.output;
+    report_.warnings = source_.warnings();
+  }
+
+  SplitReport run() {
+    if (!report_.output.ends_with(".json")) fail_usage("the manifest's name must end in .json");
+    const std::unique_ptr<Model> model = source_.fresh_model();
+    const Pins pins(options_.places, model->graph());
+    for (const Pin& pin : pins.all()) {
+      if (!has_device(pin.device)) fail_usage("--place names the device \"{}\", which --devices lacks", pin.device);
+    }
+    if (options_.contexts && htp_plugin_path().empty()) plugin_for({.device = std::string(kHtpDevice)});
+    optimise(*model, pins);
+    const Workload workload(*model, options_.constants);
+    const Placements placements = place(workload, pins);
+    fs::create_directories(folder_of(report_.output));
+    StagedOutput output(report_.output);
+    if (compile_.verify) checker_.emplace(source_, compile_);
+    const Plan plan = plan_and_prove(workload, placements);
+    write(workload, plan, output.staged_path());
+    refuse_to_replace_source(folder_of(output.staged_path()));
+    if (checker_) verify(output.staged_path());
+    output.commit();
+    return std::move(report_);
+  }
+
+ private:
+  bool has_device(std::string_view device) const { return std::ranges::count(options_.devices, device) > 0; }
+  void announce(std::string_view activity) const {
+    if (compile_.progress) compile_.progress(activity, -1);
+  }
+
+  void optimise(Model& model, const Pins& pins) {
+    announce("optimising");
+    freeze_defaults(model, report_.warnings);
+    PipelineOptions pipeline{.target = has_device(kHtpDevice) ? Target::kHtp : Target::kOnnx,
+                             .opset = compile_.opset,
+                             .rewrite = rewrite_options(compile_)};
+    pipeline.rewrite.pinned_device = [&](const Node& node) {
+      const Pin* pin = pins.pin_of(node);
+      return pin != nullptr ? std::string_view(pin->device) : "";
+    };
+    std::ranges::copy(run_pipeline(model, registry_, pipeline).warnings, std::back_inserter(report_.warnings));
+  }
+
+  // On the first device that supports the task, unless it is pinned.
+  Placements place(const Workload& workload, const Pins& pins) const {
+    htp::Support support;
+    Placements placements;
+    for (const Task& task : workload.tasks()) {
+      const auto obstacle_on = [&](const std::string& device) {
+        std::string reason;
+        for (size_t i = 0; device == kHtpDevice && reason.empty() && i < task.group.size(); ++i) {
+          reason = support.why_not(*task.group[i]);
+        }
+        return reason;
+      };
+      if (const Pin* pin = pins.pin_of(*task.node)) {
+        const std::string obstacle = obstacle_on(pin->device);
+        if (!obstacle.empty()) fail("{} is pinned to the htp, but {}", task.node->describe(), obstacle);
+        placements.push_back({pin->device, "pinned by --place", true});
+        continue;
+      }
+      const auto device =
+          std::ranges::find_if(options_.devices, [&](const auto& name) { return obstacle_on(name).empty(); });
+      const std::string reason = obstacle_on(options_.devices.front());
+      if (device == options_.devices.end())
+        fail("{} has no device: {}. Add cpu to --devices", task.node->describe(), reason);
+      placements.push_back({*device, reason});
+    }
+    return placements;
+  }
+
+  PlanOptions plan_options() const {
+    PlanOptions plan{.memory = options_.memory > 0 ? options_.memory : UINT64_MAX, .has_host = has_device(kHostDevice)};
+    if (is_cuda(options_.devices.front()))
+      std::ranges::copy_if(options_.devices, std::back_inserter(plan.peers), is_cuda);
+    return plan;
+  }
+
+  std::string why_unproved() const {
+    if (!checker_) return "--no-verify was given";
+    if (htp_plugin_path().empty()) return "onnxruntime-qnn is not installed";
+    const Reference& reference = checker_->reference();
+    return reference.trials.empty() ? "the source does not run: " + reference.obstacle : "";
+  }
+
+  Plan plan_and_prove(const Workload& workload, const Placements& placements) {
+    announce("planning");
+    if (share_on(workload, placements, kHtpDevice) == 0) return make_plan(workload, placements, plan_options());
+    if (const std::string reason = why_unproved(); !reason.empty()) {
+      report_.warnings.push_back(
+          format("the split is unproved, since {}: it follows the table of operators alone", reason));
+      return make_plan(workload, placements, plan_options());
+    }
+    if (compile_.data.empty())
+      report_.warnings.emplace_back("accuracy was measured on made-up inputs; give real ones with --data");
+    // Real inputs come first. Of made-up ones, the last have the large timesteps.
+    const std::vector<Trial>& trials = checker_->reference().trials;
+    Simulator simulator(workload, compile_.data.empty() ? trials.back() : trials.front(), options_);
+    SearchResult found =
+        search_plan(workload, placements, plan_options(), std::string(kHtpDevice), options_.min_db, simulator);
+    if (found.measurement.db < options_.min_db) {
+      throw MismatchError(
+          format("no plan that keeps most of the work on the HTP reaches {:g} dB, so nothing was written\n{}\n"
+                 "Lower --min-db, or move more to the CPU with --place.",
+                 options_.min_db, trade_off_table(found.tried)));
+    }
+    report_.simulator_runs = simulator.runs();
+    report_.db = found.measurement.db;
+    segment_db_ = found.measurement.segment_db;
+    return std::move(found.plan);
+  }
+
+  void write(const Workload& workload, const Plan& plan, const std::string& path) {
+    // Beside an HTP, the CPU is a phone's, and has only ONNX Runtime's own kernels.
+    const auto lower = [&](Model& model, const std::string& device) {
+      if (has_device(kHtpDevice) || (device != kHostDevice && !is_cuda(device))) return;
+      const Target target = device == kHostDevice ? Target::kCpu : Target::kCuda;
+      run_pipeline(model, registry_, {.target = target, .opset = compile_.opset, .rewrite = rewrite_options(compile_)});
+      uses_kernels_ |= !kernel_operators(model).empty();
+    };
+    Manifest manifest = write_segments(workload, plan, path, options_, lower);
+    if (has_device(kHtpDevice)) {
+      const htp::Soc& soc = htp::find_soc(options_.soc);
+      manifest.target = {options_.soc, soc.model, soc.arch, options_.vtcm_mb, options_.min_db, report_.db};
+    }
+    write_manifest(manifest, path);
+    for (size_t i = 0; i < plan.segments.size(); ++i) describe(workload, plan, i, manifest.segments[i]);
+  }
+
+  void describe(const Workload& workload, const Plan& plan, size_t index, const ManifestSegment& entry) {
+    const Segment& segment = plan.segments[index];
+    SegmentReport row{.file = entry.model.file,
+                      .device = segment.device,
+                      .once = segment.once,
+                      .nodes = entry.last_node - entry.first_node + 1,
+                      .flops_share = segment.work / workload.total_work(),
+                      .weight_bytes = weight_bytes(workload, segment.tasks),
+                      .reasons = segment.reasons};
+    for (const Value* output : segment.outputs) row.boundary_bytes += estimated_bytes(*output);
+    if (!segment_db_.empty()) row.db = segment_db_[index];
+    report_.segments.push_back(std::move(row));
+
+    for (const int task : segment.tasks) {
+      const Node& node = *workload.tasks()[task].node;
+      const auto is_asked = [&](const std::string& part) { return node.describe().find(part) != std::string::npos; };
+      if (std::ranges::none_of(compile_.explain, is_asked)) continue;
+      const std::string& reason = plan.placements[task].reason;
+      report_.placements.push_back({node.describe(), static_cast<int64_t>(index), segment.device,
+                                    reason.empty() ? "the preferred device" : reason});
+    }
+  }
+
+  void refuse_to_replace_source(const std::string& staging) const {
+    for (const fs::directory_entry& entry : fs::directory_iterator(staging)) {
+      const fs::path destination = fs::path(folder_of(report_.output)) / entry.path().filename();
+      std::error_code missing;
+      if (std::ranges::any_of(source_.files(),
+                              [&](const auto& file) { return fs::equivalent(file, destination, missing); })) {
+        fail("writing {} would replace the source; choose another name", destination.string());
+      }
+    }
+  }
+
+  void verify(const std::string& path) {
+    report_.verification = checker_->check(path, uses_kernels_);
+    if (report_.verification.status != Verification::Status::kDiffers) return;
+    throw MismatchError("run on the CPU, the segments differ from the source, so nothing was written\n  " +
+                        report_.verification.reason);
+  }
+
+  const SplitOptions& options_;
+  const CompileOptions& compile_;
+  Source source_;
+  OperatorRegistry registry_;
+  std::optional<Checker> checker_;
+  std::vector<double> segment_db_;
+  bool uses_kernels_ = false;
+  SplitReport report_;
+};
+
+}  // namespace
+
+SplitReport split(const std::string& model, const SplitOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  SplitOptions plain = options;
+  plain.compile.target = Target::kOnnx;
+  plain.compile.precision = Precision::kFp32;
+  check_split_options(plain);
+  check_compile_options(plain.compile);
+  SplitReport report = Splitter(model, plain).run();
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return report;
+}
+
+}  // namespace cleave

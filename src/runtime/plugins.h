@@ -1,0 +1,40 @@
+// Devices whose ONNX Runtime providers are plugins: the HTP, and any that the user names.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "runtime/session.h"
+
+namespace cleave {
+
+inline constexpr std::string_view kHtpDevice = "htp";
+
+struct Plugin {
+  std::string library;
+  std::map<std::string, std::string> options;
+  // For the session itself.
+  std::map<std::string, std::string> settings;
+};
+
+// Empty for a device that is not a plugin's. Throws Error if the library is missing.
+std::optional<Plugin> plugin_for(const SessionOptions& options);
+
+// $CLEAVE_QNN_LIB, else the library of the Python package onnxruntime-qnn, beside ONNX Runtime's. Empty if there is
+// none.
+std::string htp_plugin_path();
+
+// While one exists, standard output goes nowhere. Qualcomm's libraries print there whatever the log level.
+class SilencedOutput {
+ public:
+  SilencedOutput();
+  SilencedOutput(const SilencedOutput&) = delete;
+  SilencedOutput& operator=(const SilencedOutput&) = delete;
+  ~SilencedOutput();
+
+ private:
+  int saved_;
+};
+
+}  // namespace cleave
