@@ -12,6 +12,8 @@ from ir_support import core, load_ir
 from support import CLEAVE, ROOT, cleave
 
 IMPORTS = Path(os.environ.get("CLEAVE_IMPORTS", ROOT.parent / "shared" / "imports"))
+# OpenVINO's CPU plugin cannot compute these outputs, which verification must notice.
+BEYOND_32_BITS = {"tensorflow/floor_div_mod": "wide_quotient"}
 pytestmark = pytest.mark.skipif(not IMPORTS.is_dir(), reason=f"there is no {IMPORTS}")
 
 
@@ -29,6 +31,10 @@ def test_as_ir(tmp_path, name):
     case = json.loads((folder / "case.json").read_text())
     flags = [f"--output={output}" for output in case["needs"].get("outputs", [])]
     flags += [f"--input={key}{shape}" for key, shape in case["needs"].get("input_shapes", {}).items()]
+    if name in BEYOND_32_BITS:
+        refusal = cleave("compile", folder / case["model"], "-o", result, *flags, status=3).stderr
+        assert BEYOND_32_BITS[name] in refusal
+        flags.append("--no-verify")
     cleave("compile", folder / case["model"], "-o", result, *flags)
 
     run = load_ir(result)
@@ -38,6 +44,8 @@ def test_as_ir(tmp_path, name):
         expected = np.load(inputs.with_name(inputs.name.replace("inputs", "expected")))
         assert len(actual) == len(expected)
         for index, output in enumerate(outputs):
+            if output == BEYOND_32_BITS.get(name):
+                continue
             np.testing.assert_allclose(
                 actual[output], expected[f"output_{index}"], case["rtol"], case["atol"], strict=True
             )

@@ -33,7 +33,8 @@ class Detective {
       return inquiry_.options.precision == Precision::kFp16
                  ? "It differs without any rewrite too. Try without --precision fp16, or exempt layers with "
                    "--keep-fp32."
-                 : "It differs without any rewrite too: the fault is in writing the IR, or in how OpenVINO runs it.";
+                 : "It differs without any rewrite too: the fault is in writing the IR, or in how OpenVINO runs it.\n"
+                   "  OpenVINO holds 64-bit numbers in 32 bits, for one. --no-verify writes the IR all the same.";
     }
     if (guilty == 0) {
       return inquiry_.options.expect.empty()

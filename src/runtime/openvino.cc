@@ -186,8 +186,13 @@ class OpenVino final : public Engine {
 
   Tensor output(size_t index) const {
     const Handle tensor = make("ov_tensor_free", "ov_infer_request_get_output_tensor_by_index", request_.get(), index);
+    // The API has no shape of rank 0, and reports an error for a scalar's.
+    const Library& library = Library::instance();
+    size_t count = 0;
+    call("ov_tensor_get_size", tensor.get(), &count);
     OvShape shape{};
-    call("ov_tensor_get_shape", tensor.get(), &shape);
+    const int status = library.function<int(void*, OvShape*)>("ov_tensor_get_shape")(tensor.get(), &shape);
+    if (count != 1) library.check(status);
     const Ints sizes(shape.dims, shape.dims + shape.rank);
     if (shape.rank > 0) call("ov_shape_free", &shape);
     const std::span<std::byte> bytes = bytes_of(tensor);

@@ -12,7 +12,8 @@ namespace {
 using Status = Verification::Status;
 
 // What rounding adds up to over many layers, in steps. These are tried only to see whether a jump lies that near.
-constexpr std::array<double, 2> kJumpSteps{16, 128};
+// Each is tried both ways, since a value on the very edge of a jump crosses it in only one.
+constexpr std::array<double, 4> kJumpSteps{16, -16, 128, -128};
 // The same in 16 bits, where that many steps come to 1 and 8 times the spacing of fp16.
 constexpr double kNarrowedStep = 0x1p-14;
 // One perturbation is one sample of the noise, so an error up to this many times as large is still put down to it.
@@ -77,7 +78,7 @@ Judge::Differences Judge::measure(const RuntimeSession& session, size_t trials, 
 const Judge::Differences& Judge::noise(double steps) {
   const auto [entry, is_new] = noise_.try_emplace(steps);
   if (!is_new) return entry->second;
-  const double relative = std::min(steps * numerics_.epsilon, kWidestTolerance);
+  const double relative = std::clamp(steps * numerics_.epsilon, -kWidestTolerance, kWidestTolerance);
   try {
     entry->second = measure(perturbed_source_(relative), reference_.trials.size(), relative);
   } catch (const Error&) {
@@ -112,7 +113,7 @@ void Judge::weigh(const Difference& difference, size_t trial, size_t output, Ver
   const auto jumps_as_far = [&](double steps) {
     if (numerics_.is_narrowed) steps *= kNarrowedStep / numerics_.epsilon;
     const Difference& moved = noise(steps)[trial][output];
-    const bool is_a_jump = moved.error() > kNoiseMargin * steps * numerics_.epsilon;
+    const bool is_a_jump = moved.error() > kNoiseMargin * std::fabs(steps) * numerics_.epsilon;
     return is_a_jump && is_explained_by(difference, moved);
   };
   if (!fixed_tolerance_ && !numerics_.discontinuity.empty() && std::ranges::any_of(kJumpSteps, jumps_as_far)) {

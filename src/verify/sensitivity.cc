@@ -46,8 +46,8 @@ Tensor perturbed(const Tensor& tensor, double relative) {
     std::vector<double> values = sources[0].to_doubles();
     if (!std::ranges::all_of(values, [](double value) { return value == std::round(value); })) {
       std::minstd_rand random(values.size());
-      std::uniform_real_distribution<double> factor(1 - relative, 1 + relative);
-      for (double& value : values) value *= factor(random);
+      std::uniform_real_distribution<double> share(-1, 1);
+      for (double& value : values) value *= 1 + relative * share(random);
     }
     const Bytes bytes = Tensor::of_doubles(sources[0].dtype(), sources[0].shape(), values).bytes();
     std::copy_n(bytes.data(), bytes.size(), out.data());

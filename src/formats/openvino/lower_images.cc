@@ -100,10 +100,8 @@ std::string interpolation_of(const Lowering& l, const Ints& axes) {
 Values resize(Lowering& l) {
   Value* x = l.input(0);
   const std::string& coordinates = l.attributes.text("coordinate_transformation_mode");
-  if (is_among(coordinates, "tf_crop_and_resize half_pixel_symmetric") ||
-      l.attributes.text("keep_aspect_ratio_policy") != "stretch") {
-    fail("OpenVINO has no {}, and keeps no aspect ratio", coordinates);
-  }
+  if (is_among(coordinates, "tf_crop_and_resize half_pixel_symmetric")) fail("OpenVINO has no {}", coordinates);
+  if (l.attributes.text("keep_aspect_ratio_policy") != "stretch") fail("OpenVINO cannot keep an aspect ratio");
   const bool by_sizes = l.input(3) != nullptr;
   Value* amounts = l.input(by_sizes ? 3 : 2);
   if (amounts == nullptr) fail("it has neither scales nor sizes");
@@ -180,7 +178,11 @@ Values align_regions(Lowering& l) {
                             {"spatial_scale", l.real("spatial_scale", 1)},
                             {"mode", "avg"},
                             {"aligned_mode", has_half_pixels ? "half_pixel_for_nn" : "asymmetric"}};
-  return {l.layer({"ROIAlign", 9}, l.node.inputs(), settings)};
+  Value* y = l.layer({"ROIAlign", 9}, l.node.inputs(), settings);
+  if (!has_half_pixels || l.integer("sampling_ratio", 0) != 0) return {y};
+  // An empty box then has no samples, and OpenVINO divides by their number.
+  Value* sides = l.minus(l.slice(l.input(1), 1, 2, 4), l.slice(l.input(1), 1, 0, 2));
+  return {l.where(l.unsqueeze(l.apply(op::Greater, l.reduce(op::ReduceMin, sides, {1}, true), 0), {2, 3}), y, 0)};
 }
 
 Values pool_regions(Lowering& l) {

@@ -70,6 +70,21 @@ Values integer_product(Lowering& l) {
   return {l.add(op::MatMul, {centred(0), centred(1)})};
 }
 
+// The float operator between quantisers, which OpenVINO turns back into an integer kernel.
+Values quantised_layer(Lowering& l) {
+  constexpr size_t kBias = 8;
+  if (l.node.inputs().size() < kBias) fail("it has only {} inputs", l.node.inputs().size());
+  const bool convolves = l.node.op().name == "QLinearConv";
+  const auto dequantised = [&](size_t first, int64_t axis) {
+    return l.add(op::DequantizeLinear, {l.input(first), l.input(first + 1), l.input(first + 2)}, {{"axis", axis}});
+  };
+  Values operands{dequantised(0, convolves ? 1 : -2), dequantised(3, convolves ? 0 : -1)};
+  if (l.input(kBias) != nullptr)
+    operands.push_back(l.times(l.cast(l.input(kBias), DType::kF32), l.times(l.input(1), l.input(4))));
+  return {l.add(op::QuantizeLinear,
+                {l.add(convolves ? op::Conv : op::MatMul, operands, l.attributes), l.input(6), l.input(7)})};
+}
+
 Values quantiser(Lowering& l) {
   return {fake_quantize(l, l.input(0), {l.node.inputs().begin() + 1, l.node.inputs().end()},
                         l.attributes.integer("levels"))};
@@ -83,6 +98,7 @@ void add_quantiser_lowerings(Lowerings& table) {
       {"QuantizeLinear", quantise},
       {"DequantizeLinear", dequantise},
       {"DynamicQuantizeLinear", quantise_dynamically},
+      {"QLinearConv QLinearMatMul", quantised_layer},
       {"MatMulInteger", integer_product},
   });
 }

@@ -1,4 +1,6 @@
 // Operators that read shapes, and rearrange, join and index tensors.
+#include <algorithm>
+
 #include "formats/openvino/lowering.h"
 #include "formats/openvino/types.h"
 
@@ -79,27 +81,49 @@ Value* full_padding(Lowering& l) {
   return l.list(amounts);
 }
 
-Values pad(Lowering& l) {
+// The CPU plugin writes out of bounds for some negative amounts, so those become Slices.
+Value* pad_and_crop(Lowering& l, const Ints& amounts) {
+  Ints added = amounts;
+  for (int64_t& amount : added) amount = std::max<int64_t>(amount, 0);
+  const auto crop = [&](Value* x) {
+    for (int64_t axis = 0; axis < std::ssize(amounts) / 2; ++axis) {
+      const int64_t before = std::max(amounts[axis], -INT64_MAX);
+      const int64_t after = amounts[amounts.size() / 2 + axis];
+      if (before < 0 || after < 0) x = l.slice(x, axis, added[axis] - before, after < 0 ? after : INT64_MAX);
+    }
+    return x;
+  };
+  const auto extend = [&](Value* x) { return l.add(op::Pad, {x, l.ints(added), l.input(2)}, l.attributes); };
+  return l.attributes.text("mode") == "constant" ? crop(extend(l.input(0))) : extend(crop(l.input(0)));
+}
+
+Value* wrap_around(Lowering& l, Value* beginnings, Value* ends) {
   Value* x = l.input(0);
-  const Values ends = l.split_evenly(full_padding(l), 0, 2);
-  const std::string& mode = l.attributes.text("mode");
-  if (mode == "constant" && l.input(2) != nullptr && l.input(2)->constant() == nullptr) {
-    // The CPU plugin takes a computed value to be 0.
-    const auto padded = [&](Value* inner) { return l.add(op::Pad, {inner, l.input(1), nullptr, l.input(3)}); };
-    return {l.where(l.cast(padded(l.filled(DType::kI32, {l.sizes(x)}, 1)), DType::kBool), padded(x), l.input(2))};
-  }
-  if (mode != "wrap") {
-    Values inputs{x, l.list({ends[0]}), l.list({ends[1]})};
-    if (mode == "constant") inputs.push_back(l.as_scalar(l.input_or(2, l.scalar(x->dtype(), 0))));
-    return {l.layer({"Pad", 12}, inputs, {{"pad_mode", mode}})};
-  }
   for (int64_t axis = 0; axis < x->rank(); ++axis) {
-    Value* before = l.slice(ends[0], 0, axis, axis + 1);
-    Value* added = l.plus(before, l.slice(ends[1], 0, axis, axis + 1));
+    Value* before = l.slice(beginnings, 0, axis, axis + 1);
+    Value* added = l.plus(before, l.slice(ends, 0, axis, axis + 1));
     if (known_ints(before) == Ints{0} && known_ints(added) == Ints{0}) continue;
     x = l.gather(x, axis, l.apply(op::Mod, l.minus(l.range(l.plus(l.size(x, axis), added)), before), l.size(x, axis)));
   }
-  return {x};
+  return x;
+}
+
+Values pad(Lowering& l) {
+  Value* x = l.input(0);
+  Value* amounts = full_padding(l);
+  if (const auto known = known_ints(amounts); known && !known->empty() && std::ranges::min(*known) < 0)
+    return {pad_and_crop(l, *known)};
+  const std::string& mode = l.attributes.text("mode");
+  if (mode == "constant" && l.input(2) != nullptr && l.input(2)->constant() == nullptr) {
+    // The CPU plugin takes a computed value to be 0.
+    Value* is_inside = l.cast(l.add(op::Pad, {l.filled(DType::kI32, {l.sizes(x)}, 1), amounts}), DType::kBool);
+    return {l.where(is_inside, l.add(op::Pad, {x, amounts}), l.input(2))};
+  }
+  const Values halves = l.split_evenly(amounts, 0, 2);
+  if (mode == "wrap") return {wrap_around(l, halves[0], halves[1])};
+  Values inputs{x, l.list({halves[0]}), l.list({halves[1]})};
+  if (mode == "constant") inputs.push_back(l.as_scalar(l.input_or(2, l.scalar(x->dtype(), 0))));
+  return {l.layer({"Pad", 12}, inputs, {{"pad_mode", mode}})};
 }
 
 std::string reduction_of(const Lowering& l) {
@@ -151,7 +175,11 @@ Values unique(Lowering& l) {
   const Attributes settings{Lowering::truth("sorted", l.integer("sorted", 1) != 0),
                             {"index_element_type", "i64"},
                             {"count_element_type", "i64"}};
-  return l.layer_giving(types, {"Unique", 10}, inputs, settings);
+  Values results = l.layer_giving(types, {"Unique", 10}, inputs, settings);
+  if (l.integer("sorted", 1) != 0 || l.attributes.has("axis")) return results;
+  // The CPU plugin gets unsorted values wrong if nothing reads the inverse.
+  results.front() = l.add(op::ScatterElements, {results[0], results[2], l.reshape(l.input(0), {-1})});
+  return results;
 }
 
 Values reverse_sequences(Lowering& l) {

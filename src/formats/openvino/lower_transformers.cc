@@ -98,7 +98,7 @@ Values attention(Lowering& l) {
   const Type type{dtype, Shape{query->dim(0), query->dim(1), query->dim(2), inputs[kValue]->dim(3)}};
   Value* y = l.layer_giving({type}, {"ScaledDotProductAttention", 13}, inputs, {{"causal", "false"}}).front();
   if (mask != nullptr && l.attributes.flag("zero_undefined_rows")) {
-    y = l.where(l.apply(op::Greater, l.reduce(op::ReduceMax, mask, {3}, true), -HUGE_VAL), y, 0);
+    y = l.where(l.reduce(op::ReduceMax, l.apply(op::Greater, mask, -HUGE_VAL), {3}, true), y, 0);
   }
   return {add_tokens_first(l, y)};
 }
@@ -113,6 +113,32 @@ Values rotary(Lowering& l) {
   return {l.input(0)->rank() == 3 ? add_tokens_first(l, y) : y};
 }
 
+// ONNX's own operator, whose tables have an entry for each pair.
+Values standard_rotary(Lowering& l) {
+  if (l.node.inputs().size() < 3) fail("its tables are missing");
+  const bool is_flat = l.input(0)->rank() == 3;
+  Value* x = add_heads_first(l, l.input(0), l.integer("num_heads", 0));
+  const int64_t stated_width = l.integer("rotary_embedding_dim", 0);
+  const int64_t width = stated_width > 0 ? stated_width : x->dim(3).constant().value_or(0);
+  if (width == 0) fail("the size of its heads is not fixed");
+  const auto table = [&](size_t index) {
+    Value* rows = l.input(3) != nullptr ? l.gather(l.input(index), 0, l.input(3)) : l.input(index);
+    return l.unsqueeze(l.slice(rows, 2, 0, width / 2), {1});
+  };
+  const bool is_interleaved = l.integer("interleaved", 0) != 0;
+  const auto half = [&](int64_t which) {
+    if (!is_interleaved) return l.slice(x, 3, which * width / 2, (which + 1) * width / 2);
+    return l.add(op::Slice, {x, l.ints({which}), l.ints({width}), l.ints({3}), l.ints({2})});
+  };
+  Value* cosines = table(1);
+  Value* sines = table(2);
+  const Values turned{l.minus(l.times(half(0), cosines), l.times(half(1), sines)),
+                      l.plus(l.times(half(0), sines), l.times(half(1), cosines))};
+  Value* y = is_interleaved ? l.add(op::Reshape, {l.stack(turned, 4), l.ints({0, 0, 0, width})}) : l.concat(turned, 3);
+  if (x->dim(3) != width) y = l.concat({y, l.slice(x, 3, width, INT64_MAX)}, 3);
+  return {is_flat ? add_tokens_first(l, y) : y};
+}
+
 }  // namespace
 
 void add_transformer_lowerings(Lowerings& table) {
@@ -125,6 +151,7 @@ void add_transformer_lowerings(Lowerings& table) {
       {"LpNormalization", unit_vectors},
       {"ScaledAttention", attention},
       {"Rotary", rotary},
+      {"RotaryEmbedding", standard_rotary},
   });
 }
 

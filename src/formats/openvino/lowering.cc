@@ -44,7 +44,7 @@ Values results_of(Lowering& lowering) {
   if (Value* constant = folded(lowering)) return {constant};
   if (const Lower* lower = lowering_of(node.op())) return (*lower)(lowering);
   Values plainer = node.op().decompose != nullptr ? node.op().decompose(node, lowering) : Values{};
-  if (plainer.empty()) fail("OpenVINO has no such operator");
+  if (plainer.empty()) fail("it cannot be written as OpenVINO IR");
   return plainer;
 }
 

@@ -70,6 +70,37 @@ Outcome fuse_distributed_layer_norm(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::Add, {patch.add(op::Mul, {unit, gain}), bias}));
 }
 
+// (x - mean(x)) * (gain / Sqrt(variance(x) + epsilon))  =>  LayerNormalization(x, 1) * gain
+Outcome fuse_scaled_layer_norm(const Node& root, Patch& patch) {
+  m::Any x;
+  m::Constant gain;
+  m::Scalar epsilon;
+  m::Op mean{op::ReduceMean}, variance{op::ReduceMean};
+  const m::Pattern centred = m::Sub(x, mean(x));
+  const m::Pattern factor = m::Div(gain, m::Sqrt(m::Add(variance(m::Mul(centred, centred)), epsilon)));
+  if (!patch.match(root, m::Mul(centred, factor))) return no_match();
+  const int64_t axis = first_trailing_axis(*mean);
+  if (first_trailing_axis(*variance) != axis) return decline("the mean and the variance cover different axes");
+  return patch.replace(root,
+                       patch.add(op::Mul, {add_norm(patch, op::LayerNormalization, x, axis, epsilon.value()), gain}));
+}
+
+// Relu(mean(c * c) - mean(c)^2), with c = x - mean(x)  =>  mean(c * c), since mean(c) is only rounding error
+Outcome drop_variance_correction(const Node& root, Patch& patch) {
+  m::Any x, centred;
+  m::Op mean{op::ReduceMean}, variance{op::ReduceMean}, residue{op::ReduceMean};
+  const m::Pattern corrected = m::Sub(variance(m::Mul(centred, centred)), m::Mul(residue(centred), residue(centred)));
+  if (!Patch::match_shared(root.input(0), corrected) || !Patch::match_shared(centred, m::Sub(x, mean(x))))
+    return no_match();
+  if (!is_float(x->dtype()) || bit_width(x->dtype()) == 16) return decline("in {} the correction shows", x->dtype());
+  const auto axes = reduced_axes(*mean);
+  if (!axes || reduced_axes(*variance) != axes || reduced_axes(*residue) != axes)
+    return decline("the means cover different axes");
+  if (!mean->attributes().flag("keepdims") || variance->attributes() != residue->attributes())
+    return decline("the means do not keep their axes alike");
+  return patch.replace(root, variance->output());
+}
+
 // x / Sqrt(mean(x * x) + epsilon)  =>  RMSNormalization(x, 1)
 Outcome fuse_rms_norm(const Node& root, Patch& patch) {
   m::Any x;
@@ -156,6 +187,11 @@ Rules norm_rules() {
        {&op::Add},
        fuse_distributed_layer_norm,
        true},
+      {"drop-variance-correction",
+       "the variance of centred values needs no correction for their mean",
+       {&op::Relu},
+       drop_variance_correction},
+      {"fuse-scaled-layer-norm", "LayerNormalization as Keras spells it", {&op::Mul}, fuse_scaled_layer_norm, true},
       {"fuse-rms-norm", "RMSNormalization from its formula", {&op::Div}, fuse_rms_norm, true},
       {"fold-affine-into-norm",
        "a gain or bias joins the LayerNormalization or RMSNormalization before it",

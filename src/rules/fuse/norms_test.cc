@@ -34,6 +34,28 @@ TEST(FuseLayerNorm, FusesOnlyWhenTheMeaningIsTheSame) {
   c.at_opset(16).declines("opset 16");
 }
 
+TEST(FuseLayerNorm, TakesKerasSpelling) {
+  const RuleCase c{"drop-variance-correction, fuse-scaled-layer-norm, fold-affine-into-norm", R"(
+    g (f32[N,4,4] x) => (y) {
+      mean     = ReduceMean(x, [2])
+      centred  = Sub(x, mean)
+      square   = Mul(centred, centred)
+      moment   = ReduceMean(square, [2])
+      residue  = ReduceMean(centred, [-1])
+      excess   = Mul(residue, residue)
+      rest     = Sub(moment, excess)
+      variance = Relu(rest)
+      sum      = Add(variance, 0.01)
+      root     = Sqrt(sum)
+      factor   = Div(f32[4]{...}, root)
+      y        = Mul(centred, factor)
+    })"};
+  c.becomes("y = LayerNormalization<epsilon=0.01>(x, f32[4]{...})");
+  c.with("[-1]", "[1]").declines("different axes");
+  c.with("ReduceMean(x,", "ReduceMax(x,").does_not_match();
+  c.with("ReduceMean(x,", "ReduceMean<keepdims=0>(x,").with("[N,", "[4,").declines("alike");
+}
+
 TEST(FuseLayerNorm, TakesTensorFlowsSpelling) {
   const RuleCase c{"fuse-distributed-layer-norm, fold-affine-into-norm", R"(
     g (f32[N,4] x) => (y) {
