@@ -40,7 +40,9 @@ def load(path: Path, feed: dict[str, np.ndarray]) -> Callable[[], np.ndarray]:
 
     settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feed)[0]
+    # A .pt2 file names its inputs after the function's arguments.
+    inputs = feed if len(feed) > 1 else list(feed.values())
+    return lambda: request.infer(inputs)[0]
 
 
 def race(name: str, contenders: list[str], seconds: float) -> None:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 sys.modules["openvino_telemetry"] = None  # OpenVINO then uses its silent stand-in.
 
-import openvino
+import openvino  # noqa: E402
 
 
 @cache

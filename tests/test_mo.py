@@ -38,7 +38,8 @@ UNFROZEN = {"image": FEED["image"], "gain": FEED["gain"]}
 
 def test_onnx_in_the_spelling_of_2019(tmp_path, network):
     line = "--input_model net.onnx --input image,gain --input_shape (2,3,5,6),[2,1,1,1] --output_dir out/ir -n named"
-    line += " --mean_values (1,2,3) --scale_values image[2,4,8] --reverse_input_channels --freeze_placeholder_with_value train->False"
+    line += " --mean_values (1,2,3) --scale_values image[2,4,8] --reverse_input_channels"
+    line += " --freeze_placeholder_with_value train->False"
     said = mo(tmp_path, line).stderr
     image = (FEED["image"][:, ::-1] - np.float32([1, 2, 3])[:, None, None]) / np.float32([2, 4, 8])[:, None, None]
     assert_same_arrays(load_ir(tmp_path / "out/ir/named.xml")(UNFROZEN), network(FEED | {"image": image}))
@@ -50,7 +51,8 @@ def test_onnx_in_the_spelling_of_2019(tmp_path, network):
 
 
 def test_onnx_in_the_spelling_of_2023(tmp_path, network):
-    line = "--input_model=net.onnx --input 'image[1..4,3,?,-1]{{u8}},gain[1 1 1 1]->[2.5],train->False' --compress_to_fp16=False"
+    line = "--input_model=net.onnx --input 'image[1..4,3,?,-1]{{u8}},gain[1 1 1 1]->[2.5],train->False'"
+    line += " --compress_to_fp16=False"
     assert "1..4" in mo(tmp_path, line + " --layout image(nchw->nhwc) --scale 255").stderr
     pixels = np.arange(180, dtype=np.uint8).reshape(2, 5, 6, 3)
     feed = FEED | {

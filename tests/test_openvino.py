@@ -47,7 +47,8 @@ def test_fused_operators_are_openvinos_own_and_sizes_stay_open(decoder):
 @pytest.mark.parametrize("scale", [0.5, 0.3])
 @pytest.mark.parametrize("masking", ["Identity(scaled)", "Add(scaled, bias)", "Where(keep, scaled, lowest)"])
 def test_a_transformer_block(tmp_path, scale, masking):
-    text = f"""(float[B,2,T,4] q, float[B,2,T,4] k, float[B,2,T,4] v, float[T,T] bias, bool[B,1,1,T] keep) => (float[B,2,T,4] y) {{
+    text = f"""(float[B,2,T,4] q, float[B,2,T,4] k, float[B,2,T,4] v, float[T,T] bias, bool[B,1,1,T] keep)
+    => (float[B,2,T,4] y) {{
       keys = Transpose<perm = [0,1,3,2]>(k)  scores = MatMul(q, keys)  scaled = Mul(scores, scale)  masked = {masking}
       weights = Softmax(masked)  mixed = MatMul(weights, v)  normed = LayerNormalization(mixed, gain)  y = Gelu(normed)
     }}"""

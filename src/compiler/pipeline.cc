@@ -74,7 +74,10 @@ void record_precision(Model& model, Precision precision) {
 
 PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOptions& options) {
   PipelineResult result;
-  Rewriter rewriter(model, options.rewrite);
+  RewriteOptions rewrite = options.rewrite;
+  // OpenVINO would only copy the three results apart again.
+  if (options.target == Target::kOpenVino) rewrite.disabled.emplace(pack_projections_rule().name);
+  Rewriter rewriter(model, rewrite);
   const auto finish = [&](std::string_view stage) {
     check_invariants(model.graph());
     if (options.after_stage) options.after_stage(stage, model);
