@@ -198,6 +198,8 @@ class Parser {
     add_repeatable(command, "--keep", options.keep, "REGEX", "Leave alone the nodes whose names match");
     add_repeatable(command, "--explain", options.explain, "RULE|NODE",
                    "Tell where a rule fired or declined, or what became of a node");
+    command.add_option("--report", arguments_.compile.report, "Also write a web page: what was done, and why")
+        ->type_name("FILE.html");
   }
 
   void add_compile() {
@@ -221,9 +223,6 @@ class Parser {
     add_optimising_options(command);
     command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
         ->type_name("OUT.params");
-    command
-        .add_option("--report", options.report, "Also write a web page: what fused, what nearly did, times and errors")
-        ->type_name("FILE.html");
     add_repeatable(command, "--print-after", options.print_after, "STAGE",
                    "Print the graph after read, edit, canonicalise, fuse or lower")
         ->delimiter(',');

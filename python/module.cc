@@ -81,11 +81,30 @@ void define_session(nb::module_& module) {
     const cli::Arguments arguments = parse(words);
     new (place) Session(arguments.models.at(0), arguments.bench.run);
   };
+  const auto open_segment = [](Session* place, const Words& words, size_t segment) {
+    const cli::Arguments arguments = parse(words);
+    new (place) Session(arguments.models.at(0), segment, arguments.bench.run);
+  };
   nb::class_<Session>(module, "Session")
       .def("__init__", open, WithoutGil())
+      .def("__init__", open_segment, WithoutGil())
       .def("inputs", [](const Session& session) { return as_types(session.inputs()); })
       .def("outputs", [](const Session& session) { return as_types(session.outputs()); })
       .def("run", &Session::run, WithoutGil());
+}
+
+void define_manifest(nb::module_& module) {
+  nb::class_<SegmentInfo>(module, "SegmentInfo")
+      .def_ro("file", &SegmentInfo::file)
+      .def_ro("device", &SegmentInfo::device)
+      .def_ro("inputs", &SegmentInfo::inputs)
+      .def_ro("outputs", &SegmentInfo::outputs)
+      .def_ro("libraries", &SegmentInfo::libraries);
+  nb::class_<ManifestInfo>(module, "ManifestInfo")
+      .def_prop_ro("inputs", [](const ManifestInfo& manifest) { return as_types(manifest.inputs); })
+      .def_prop_ro("outputs", [](const ManifestInfo& manifest) { return as_types(manifest.outputs); })
+      .def_ro("segments", &ManifestInfo::segments);
+  module.def("inspect_manifest", inspect_manifest, WithoutGil());
 }
 
 void define_ops(nb::module_& module) {
@@ -122,6 +141,7 @@ void define_module(nb::module_& module) {
   module.def("kernels_path", kernels_path);
   define_errors(module);
   define_session(module);
+  define_manifest(module);
   define_ops(module);
 }
 

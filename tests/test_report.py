@@ -52,3 +52,11 @@ def test_a_page_that_cannot_be_written_leaves_nothing(tmp_path):
     cleave("compile", DECODER, "-o", tmp_path / "out.onnx", "--report", tmp_path / "missing" / "out.html", status=1)
     cleave("compile", DECODER, "-o", tmp_path / "out.onnx", "--report", tmp_path / "out.onnx", status=2)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_split_is_drawn_with_its_reasons(tmp_path):
+    options = ("--devices", "cpu", "--memory", "600KB", "--report", tmp_path / "out.html")
+    report = cleave_json("split", DECODER, "-o", tmp_path / "m.json", *options)
+    page = Page(tmp_path / "out.html")
+    assert (tmp_path / "out.html").read_text().count("<rect") == len(report["segments"]) > 1
+    assert all(reason in page.text for segment in report["segments"] for reason in segment["reasons"])

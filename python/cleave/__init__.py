@@ -1,5 +1,8 @@
 """cleave makes a trained model fast without changing its answers."""
 
+from importlib import import_module
+from types import ModuleType
+
 from . import _launch, ops
 from ._commands import bench, compare, compile, inspect, simplify, split
 from ._core import Error, InternalError, MismatchError, UsageError, kernels_path
@@ -8,6 +11,14 @@ from ._result import CompileResult
 from ._session import Session
 
 _launch.find_runtimes()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`cleave.ray` needs the extra, so it is imported on first use."""
+    if name != "ray":
+        raise AttributeError(f"module 'cleave' has no attribute {name!r}")
+    return import_module(".ray", __name__)
+
 
 __all__ = [
     "CompileResult",

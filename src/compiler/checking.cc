@@ -1,5 +1,7 @@
 #include "compiler/checking.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "base/strings.h"
@@ -156,6 +158,7 @@ void measure_ranges(RangeMeter& meter, const Source& source, const CompileOption
   const ReferenceOptions inputs = reference_options(source, options);
   const Reference runs =
       record_reference([&](const Feed& feed) { return meter.run(feed); }, source.model().graph(), inputs);
+  ::malloc_trim(0);  // Or verification's own peak would come on top of what the meter has freed.
   if (runs.trials.empty()) fail("cannot measure the ranges for fp16: {}", runs.obstacle);
 }
 

@@ -84,15 +84,6 @@ void refuse_to_damage_source(const Source& source, const std::string& output) {
   }
 }
 
-void refuse_to_overwrite(const std::string& page, const std::vector<std::vector<std::string>>& files) {
-  for (const std::vector<std::string>& group : files) {
-    for (const std::string& file : group) {
-      if (fs::weakly_canonical(fs::absolute(file)) == fs::weakly_canonical(fs::absolute(page)))
-        fail_usage("the report would replace {}", file);
-    }
-  }
-}
-
 std::vector<std::string> fusion_names(const Rules& rules) {
   std::vector<std::string> names;
   for (const Rule& rule : rules) {
@@ -123,11 +114,7 @@ class Compilation {
     if (wants_printed("edit")) print("edit", source_->model());
 
     StagedOutput output(report_.output);
-    std::optional<StagedOutput> page;
-    if (!options_.report.empty()) {
-      refuse_to_overwrite(options_.report, {source_->files(), {report_.output}});
-      page.emplace(options_.report);
-    }
+    const std::unique_ptr<StagedOutput> page = stage_page(options_.report, source_->files(), report_.output);
     optimise_into(output.staged_path(), rules);
     if (options_.verify) verify(output.staged_path());
     if (!options_.save_params.empty()) save_params();

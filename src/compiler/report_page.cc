@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "base/error.h"
-#include "base/output.h"
 
 namespace cleave {
 namespace {
@@ -103,6 +103,19 @@ std::string_view name_of(Verification::Status status) {
 
 }  // namespace
 
+std::unique_ptr<StagedOutput> stage_page(const std::string& path, std::vector<std::string> source_files,
+                                         const std::string& result) {
+  if (path.empty()) return nullptr;
+  const auto resolved = [](const std::string& file) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(file));
+  };
+  source_files.push_back(result);
+  for (const std::string& file : source_files) {
+    if (resolved(file) == resolved(path)) fail_usage("the report would replace {}", file);
+  }
+  return std::make_unique<StagedOutput>(path);
+}
+
 void add_verification(html::Page& page, const Verification& verification) {
   page.add_heading("Error of each output");
   page.add_paragraph(format("Input sets run: {}. Verdict: {}. {}", verification.runs, name_of(verification.status),
@@ -135,7 +148,8 @@ html::Page report_page(const std::string& model, const CompileReport& report) {
   if (!times.empty()) {
     page.add_heading("Milliseconds for each operator");
     page.add_paragraph(
-        "From one profiled run of each model on this machine's CPU, with ONNX Runtime's own optimiser on.");
+        "From one profiled run of each model on this machine's CPU, with ONNX Runtime's own optimiser on. "
+        "Without --data the inputs are made up, with a batch of 1 and 64 for other free sizes.");
     add_comparison(page, times, 3);
   }
   add_rewrites(page, report);

@@ -1,10 +1,17 @@
 // `--report`: what a compile did, as a web page.
 #pragma once
 
+#include <memory>
+
+#include "base/output.h"
 #include "cleave/compile.h"
 #include "compiler/html.h"
 
 namespace cleave {
+
+// Null for an empty path. Throws UsageError if the page would replace the source or the result.
+std::unique_ptr<StagedOutput> stage_page(const std::string& path, std::vector<std::string> source_files,
+                                         const std::string& result);
 
 html::Page report_page(const std::string& model, const CompileReport& report);
 

@@ -25,30 +25,6 @@ struct Step {
   double milliseconds = 0;
 };
 
-RuntimeSession open_segment(const std::string& folder, const Manifest& manifest, const ManifestSegment& segment,
-                            SessionOptions options) {
-  const bool is_replaced = options.substitutes && options.substitutes->contains(segment.device);
-  options.device = is_replaced ? options.substitutes->at(segment.device) : segment.device;
-  options.shares_outputs = true;
-  options.shares_arena = !options.frugal;
-  options.profile_prefix.clear();
-  if (const auto& target = manifest.target) options.htp = {target->soc_model, target->htp_arch, target->vtcm_mb};
-  try {
-    if (!plugin_for(options)) require_device(options.device);
-  } catch (const Error& error) {
-    fail("{} needs the device {}: {}\nGive another with --device {}=cpu", segment.model.file, options.device,
-         error.what(), segment.device);
-  }
-  std::string path = checked_path(folder, segment.model);
-  if (segment.data) checked_path(folder, *segment.data);
-  if (segment.context && options.device == kHtpDevice) path = checked_path(folder, *segment.context);
-  try {
-    return RuntimeSession::open_file(path, options);
-  } catch (const Error& error) {
-    fail("cannot load {} on {}: {}", path, options.device, error.what());
-  }
-}
-
 class Runner final : public Engine {
  public:
   Runner(const std::string& path, const SessionOptions& options)
@@ -150,6 +126,30 @@ class Runner final : public Engine {
 };
 
 }  // namespace
+
+RuntimeSession open_segment(const std::string& folder, const Manifest& manifest, const ManifestSegment& segment,
+                            SessionOptions options) {
+  const bool is_replaced = options.substitutes && options.substitutes->contains(segment.device);
+  options.device = is_replaced ? options.substitutes->at(segment.device) : segment.device;
+  options.shares_outputs = true;
+  options.shares_arena = !options.frugal;
+  options.profile_prefix.clear();
+  if (const auto& target = manifest.target) options.htp = {target->soc_model, target->htp_arch, target->vtcm_mb};
+  try {
+    if (!plugin_for(options)) require_device(options.device);
+  } catch (const Error& error) {
+    fail("{} needs the device {}: {}\nGive another with --device {}=cpu", segment.model.file, options.device,
+         error.what(), segment.device);
+  }
+  std::string path = checked_path(folder, segment.model);
+  if (segment.data) checked_path(folder, *segment.data);
+  if (segment.context && options.device == kHtpDevice) path = checked_path(folder, *segment.context);
+  try {
+    return RuntimeSession::open_file(path, options);
+  } catch (const Error& error) {
+    fail("cannot load {} on {}: {}", path, options.device, error.what());
+  }
+}
 
 RuntimeSession open_manifest(const std::string& path, const SessionOptions& options) {
   return RuntimeSession(std::make_shared<Runner>(path, options));

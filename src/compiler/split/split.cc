@@ -8,7 +8,9 @@
 #include "base/strings.h"
 #include "compiler/checking.h"
 #include "compiler/compilation.h"
+#include "compiler/report_page.h"
 #include "compiler/split/simulator.h"
+#include "compiler/split/split_page.h"
 #include "compiler/split/writing.h"
 #include "partition/pins.h"
 #include "runtime/plugins.h"
@@ -85,12 +87,15 @@ class Splitter {
     const Placements placements = place(workload, pins);
     fs::create_directories(folder_of(report_.output));
     StagedOutput output(report_.output);
+    const std::unique_ptr<StagedOutput> page = stage_page(compile_.report, source_.files(), report_.output);
     if (compile_.verify) checker_.emplace(source_, compile_);
     const Plan plan = plan_and_prove(workload, placements);
     write(workload, plan, output.staged_path());
     refuse_to_replace_source(folder_of(output.staged_path()));
     if (checker_) verify(output.staged_path());
+    if (page) split_page(source_.path(), report_).write(page->staged_path());
     output.commit();
+    if (page) page->commit();
     return std::move(report_);
   }
 

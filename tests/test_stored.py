@@ -1,0 +1,49 @@
+"""What this release has written must keep running in every later one."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from support import ROOT, assert_close, cleave, operators, run_model
+
+STORED = ROOT / "tests" / "stored"
+TOLERANCES = {"fp32.onnx": 1e-5, "fast.onnx": 2e-3, "split.json": 1e-5}
+
+
+def arrays(path):
+    return list(np.load(path).values())
+
+
+def test_every_operator_of_the_library_is_stored():
+    sources = "".join(path.read_text() for path in (ROOT / "src" / "oplib").glob("*.cc"))
+    in_library = set(re.findall(r'const OperatorSpec k\w+\{\s*"(\w+)"', sources))
+    assert len(in_library) >= 12
+    assert in_library <= {name for path in STORED.glob("*.onnx") for name in operators(path)}
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-kernels",)])
+@pytest.mark.parametrize("name", TOLERANCES)
+def test_a_stored_file_gives_its_answers(tmp_path, name, flags):
+    cleave("run", STORED / name, "--data", STORED / "inputs.npz", "-o", tmp_path / "out.npz", *flags)
+    assert_close(arrays(tmp_path / "out.npz"), arrays(STORED / "expected.npz"), TOLERANCES[name])
+
+
+@pytest.mark.parametrize("name", ["fp32.onnx", "fast.onnx"])
+def test_a_stored_model_compiles_again(tmp_path, name):
+    cleave("compile", STORED / name, "-o", tmp_path / "again.onnx", "--target", "onnx")
+    actual = run_model(tmp_path / "again.onnx", dict(np.load(STORED / "inputs.npz")))
+    assert_close(actual, arrays(STORED / "expected.npz"), TOLERANCES[name])
+
+
+def test_files_from_a_newer_release_are_named(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "stored")
+    model = onnx.load(folder / "fp32.onnx", load_external_data=False)
+    next(entry for entry in model.opset_import if entry.domain == "ai.cleave").version = 2
+    onnx.save(model, folder / "fp32.onnx")
+    manifest = json.loads((folder / "split.json").read_text())
+    (folder / "split.json").write_text(json.dumps(manifest | {"version": 2}))
+    for name in ("fp32.onnx", "split.json"):
+        assert "newer" in cleave("run", folder / name, "--data", folder / "inputs.npz", status=1).stderr
