@@ -28,7 +28,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
             start, cpu_start = time.perf_counter(), time.process_time()
             FORMS[form](entry, Path(scratch))
-            print(
-                f"PyTorch, {form}: {time.perf_counter() - start:.1f} s, of which {time.process_time() - cpu_start:.1f} s on the CPU",
-                flush=True,
-            )
+            seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+            print(f"PyTorch, {form}: {seconds:.1f} s, and {cpu_seconds:.1f} s of CPU time", flush=True)

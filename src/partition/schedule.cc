@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "partition/closure.h"
 
@@ -64,25 +65,36 @@ class Scheduler {
     return schedule;
   }
 
-  // Offers each segment in turn to all the tasks that could be in it, until none accepts.
+  // Offers each segment in turn to the tasks that could be in it, until none accepts.
   void lower_bytes(Schedule& schedule) const {
-    // Keeps the time in seconds where thousands of tasks could each be in thousands of segments.
-    constexpr int64_t kMostOffers = 2'000'000;
-    Tasks movable;
+    // These keep the time in seconds where thousands of tasks could each be in hundreds of segments.
+    constexpr int64_t kMostOffers = 100'000;
+    constexpr int kNearby = 3;
+    const auto count = static_cast<int>(schedule.devices.size());
+    std::vector<std::set<int>> movable(count);
+    int64_t possible = 0;
     for (int task = 0; task < count_; ++task) {
-      if (schedule.earliest[task] != schedule.latest[task]) movable.push_back(task);
+      if (schedule.earliest[task] != schedule.latest[task]) movable[schedule.segments[task]].insert(task);
+      possible += schedule.latest[task] - schedule.earliest[task];
     }
+    const int reach = possible > kMostOffers ? kNearby : count;
     int64_t offers = 0;
-    for (bool has_gained = true; has_gained;) {
+    for (bool has_gained = true; has_gained && offers < kMostOffers;) {
       has_gained = false;
-      for (int segment = 0; segment < std::ssize(schedule.devices) && offers < kMostOffers; ++segment) {
+      for (int segment = 0; segment < count; ++segment) {
         Tasks guests;
-        std::ranges::copy_if(movable, std::back_inserter(guests), [&](int task) {
-          return graph_.devices[task] == schedule.devices[segment] && schedule.segments[task] != segment &&
-                 schedule.earliest[task] <= segment && segment <= schedule.latest[task];
-        });
+        for (int other = std::max(segment - reach, 0); other < std::min(segment + reach + 1, count); ++other) {
+          if (other == segment || schedule.devices[other] != schedule.devices[segment]) continue;
+          std::ranges::copy_if(movable[other], std::back_inserter(guests), [&](int task) {
+            return schedule.earliest[task] <= segment && segment <= schedule.latest[task];
+          });
+        }
         offers += std::ssize(guests);
-        has_gained |= move_best_set(guests, segment, schedule.segments);
+        for (const int task : best_to_move(guests, segment, schedule.segments)) {
+          movable[std::exchange(schedule.segments[task], segment)].erase(task);
+          movable[segment].insert(task);
+          has_gained = true;
+        }
       }
     }
   }
@@ -157,7 +169,7 @@ class Scheduler {
 
   // Finds exactly which guests should move to `target`, as a closure: a task brings along the neighbours that would
   // otherwise be out of order, a tensor gains its bytes if all its tasks gather there, and loses them if they part.
-  bool move_best_set(const Tasks& guests, int target, Tasks& segments) const {
+  Tasks best_to_move(const Tasks& guests, int target, const Tasks& segments) const {
     ClosureProblem problem;
     std::map<int, int> items;
     std::set<int> transfers;
@@ -186,12 +198,9 @@ class Scheduler {
       }
     }
     const std::vector<bool> is_chosen = problem.solve();
-    bool has_moved = false;
-    for (const auto& [task, item] : items) {
-      if (is_chosen[item]) segments[task] = target;
-      has_moved |= is_chosen[item];
-    }
-    return has_moved;
+    Tasks chosen;
+    std::ranges::copy_if(guests, std::back_inserter(chosen), [&](int task) { return is_chosen[items.at(task)]; });
+    return chosen;
   }
 
   const TaskGraph& graph_;

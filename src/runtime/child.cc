@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 
 #include <array>
-#include <chrono>
 #include <csignal>
 #include <cstring>
 
@@ -40,14 +39,13 @@ constexpr size_t kLongestMessage = 2048;
   }
 }
 
-// True once the child has written or ended.
+// True once the child has written or ended. It counts in short steps, and not by the clock, so that time for which both
+// processes were suspended does not count.
 bool wait_for_word(int report, double seconds) {
-  constexpr int kStepMilliseconds = 100;
-  const auto start = std::chrono::steady_clock::now();
+  constexpr double kStep = 0.1;
   pollfd watched{report, POLLIN, 0};
-  while (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() < seconds) {
-    if (::poll(&watched, 1, std::min(kStepMilliseconds, static_cast<int>(std::min(seconds, 1.0) * 1000))) > 0)
-      return true;
+  for (int64_t step = 0; static_cast<double>(step) * kStep < seconds; ++step) {
+    if (::poll(&watched, 1, static_cast<int>(1000 * std::min(kStep, seconds))) > 0) return true;
   }
   return false;
 }

@@ -38,9 +38,17 @@ const char* convolution_limit(const Node& node) {
   return stalls ? "so wide a dilation stalls the compiler" : nullptr;
 }
 
+const char* average_limit(const Attributes& attributes) {
+  if (attributes.flag("ceil_mode")) return "ceil_mode comes out wrong";
+  if (!attributes.has("pads") || attributes.flag("count_include_pad")) return nullptr;
+  const Ints& pads = attributes.ints("pads");
+  const bool is_even = std::equal(pads.begin() + std::ssize(pads) / 2, pads.end(), pads.begin());
+  return !is_even && contains(attributes.ints("strides"), 1) ? "uneven padding at a stride of 1 crashes it" : nullptr;
+}
+
 const char* pool_limit(const Node& node) {
   if (is_dilated(node)) return "it is dilated";
-  if (node.is(op::AveragePool)) return node.attributes().flag("ceil_mode") ? "ceil_mode comes out wrong" : nullptr;
+  if (node.is(op::AveragePool)) return average_limit(node.attributes());
   if (node.output_count() > 1) return "it gives indices";
   return node.input(0)->rank() > 4 ? "it pools three axes" : nullptr;
 }
