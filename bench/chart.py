@@ -37,8 +37,8 @@ PRECISIONS = {"fp32": ("cleave", "openvino", "#264f8c"), "fast": ("cleave-fast",
 
 def gigaflop_per_second(precision: str) -> float:
     side = 1536
-    text = f'<ir_version: 10, opset_import: ["": 18]> g (float[{side},{side}] x) => (float[{side},{side}] y) {{ y = MatMul(x, w) }}'
-    model = onnx.parser.parse_model(text)
+    graph = f"g (float[{side},{side}] x) => (float[{side},{side}] y) {{ y = MatMul(x, w) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {graph}')
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((side, side), np.float32), "w"))
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder) / "model.onnx")
@@ -79,7 +79,7 @@ def chart(results: Results) -> str:
         f'<rect width="720" height="{bottom + 24}" fill="white"/>',
         '<text x="10" y="20" font-weight="bold">Times as fast as the faster of ONNX Runtime and OpenVINO</text>',
         f'<text x="{left}" y="42" fill="{PRECISIONS["fp32"][2]}">fp32, against their fp32</text>',
-        f'<text x="{left + 180}" y="42" fill="{PRECISIONS["fast"][2]}">--precision fast, against their defaults (bf16)</text>',
+        f'<text x="{left + 180}" y="42" fill="{PRECISIONS["fast"][2]}">fast, against their defaults</text>',
     ]
     for index, (model, by_contender) in enumerate(results.items()):
         shapes.append(f'<text x="{left - 8}" y="{top + index * pitch + 19}" text-anchor="end">{model}</text>')

@@ -48,7 +48,7 @@ def microseconds(call: Callable[[], object]) -> float:
 
 
 def time_cached_call() -> None:
-    x = np.ones((4, 4), np.float32)
+    x: np.ndarray = np.ones((4, 4), np.float32)
     text = '<ir_version: 10, opset_import: ["": 22]> g (float[4,4] x) => (float[4,4] y) { y = Softmax<axis=0>(x) }'
     session = onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
     theirs = microseconds(partial(session.run, None, {"x": x}))

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -32,10 +33,9 @@ def compile_for_cuda(model, folder, precision="fp32", *options):
     report = cleave_json("compile", source, "-o", result, "--target", "cuda", "--precision", precision, *options)
     assert report["verification"]["status"] == "verified"
     assert "simulated" in report["verification"]["reason"]
-    try:
+    # With this error the graph has passed the schemas, and only lacks a kernel for the CPU.
+    with suppress(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
         open_session(result)
-    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-        pass  # The graph has passed the schemas, and only lacks a kernel for the CPU.
     return Counter(operators(result)), report
 
 
@@ -44,7 +44,8 @@ def nodes_of(path, kind):
 
 
 def resnet_block(channels=8, groups=2, gain=1.0):
-    text = f"""(float[N,4,H,W] x, float[N,{channels},1,1] time) => (float[N,4,?,?] y) <float[4] twice = {{1, 1, 2, 2}}> {{
+    text = f"""(float[N,4,H,W] x, float[N,{channels},1,1] time) => (float[N,4,?,?] y)
+        <float[4] twice = {{1, 1, 2, 2}}> {{
         a = Conv<pads=[1,1,1,1]>(x, first)
         b = Add(a, time)
         c = GroupNormalization<num_groups={groups}>(b, gamma, beta)  s = Sigmoid(c)  d = Mul(c, s)

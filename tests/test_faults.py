@@ -1,4 +1,4 @@
-"""A full disk, Ctrl-C or a kill at any write or rename leaves the earlier output or the new one, and never a mixture."""
+"""A full disk, Ctrl-C or a kill at any write or rename leaves the earlier output or the new, never a mixture."""
 
 import itertools
 import os

@@ -134,7 +134,8 @@ def test_fp16_keeps_sizes_and_resize_scales(tmp_path):
 
 def overflowing_model():
     text = """(float[N,64] x) => (float[N,64] y) {
-        a = MatMul(x, w)  b = Relu(a)  large = MatMul(b, up)  tame = LayerNormalization(large, gain)  y = MatMul(tame, w) }"""
+        a = MatMul(x, w)  b = Relu(a)  large = MatMul(b, up)
+        tame = LayerNormalization(large, gain)  y = MatMul(tame, w) }"""
     return make_model(text, w=weights(64, 64), up=1000 * weights(64, 64, 1), gain=np.ones(64, np.float32))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 DLPACK_CPU = 1
 
 
-def as_array(value: object) -> Any:
+def as_array(value: Any) -> Any:
     """The value itself if its memory can be shared, and otherwise a copy that can."""
     if not isinstance(value, np.ndarray):
         if hasattr(value, "__dlpack_device__"):

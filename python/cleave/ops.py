@@ -5,7 +5,7 @@ operator, attributes and element types. Inputs are NumPy arrays or CPU tensors w
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._arrays import as_array
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 
 def configure(*, device: str = "cpu", threads: int = 0) -> None:

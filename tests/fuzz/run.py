@@ -94,7 +94,8 @@ def text_cases():
 
 
 def input_cases():
-    text = "(float[N,3,H,W] x, bool on, int64[2] k) => (float[?,?] y) { a = Conv(x, w)  b = Where(on, a, a)  y = Reshape(b, k) }"
+    text = """(float[N,3,H,W] x, bool on, int64[2] k) => (float[?,?] y) {
+        a = Conv(x, w)  b = Where(on, a, a)  y = Reshape(b, k) }"""
     save(make_model(text, w=noise(4, 3, 1, 1)), "model.onnx")
     for words in ("x[1,3,?,8]{u8}", "on->false,k[2]{i64}->[4,-1]", "a[N 4 2 2]{f32}", "x[1..4,3,-1,..9]"):
         yield "input", "model.onnx", "input", words.encode()

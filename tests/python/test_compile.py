@@ -49,6 +49,14 @@ def test_options_are_the_command_lines(dense, tmp_path):
         assert cleave.compile(dense[0], target="onnx", precision="fp16", keep_fp32="^a$").report["kept_fp32"]
 
 
+def test_a_result_becomes_openvino_ir_in_memory(dense, x, tmp_path):
+    for target in ("cpu", "openvino"):
+        xml, weights = cleave.compile(dense[0], target=target).to_ir()
+        (tmp_path / "model.xml").write_text(xml)
+        (tmp_path / "model.bin").write_bytes(weights)
+        np.testing.assert_allclose(cleave.Session(tmp_path / "model.xml").run({"x": x})["y"], dense[1](x), atol=1e-5)
+
+
 def test_simplify_is_a_change_of_import(dense):
     before = dense[0].SerializeToString()
     model, ok = cleave.simplify(dense[0], check_n=3, overwrite_input_shapes={"x": [7, 64]})

@@ -45,7 +45,7 @@ def offloaded(root, tmp_path):
     return tmp_path / "out" / "model.json", case
 
 
-@pytest.mark.skipif(not (find_spec("tensorflow") and find_spec("openvino")), reason="it needs TensorFlow and OpenVINO")
+@pytest.mark.skipif(not find_spec("tensorflow"), reason="it needs TensorFlow")
 def test_tensorflow_runs_its_segments(offloaded):
     manifest, case = offloaded
     results = cleave.Session(manifest).run(dict(np.load(case / "inputs_0.npz")))
