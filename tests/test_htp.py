@@ -125,9 +125,11 @@ def test_empty_tensors_never_reach_the_compiler(tmp_path):
 
 
 def test_a_row_too_long_for_the_chip_is_found_by_bisection(tmp_path):
-    text = "(float[1,2097152] x) => (float[1,2097152] y) { a = Tanh(x)  b = Mul(a, x)  y = Softmax(b) }"
-    report = cleave_json(*prepare(tmp_path, text, {"x": noise(1, 2097152)}), "--vtcm", 2)
-    assert "too little memory for it: Softmax" in report["segments"][-1]["reasons"][0]
+    text = """(float[1,2097152] row, float[128,128] x) => (float[1,2097152] odds, float[128,128] y) {
+        odds = Softmax(row)  y = MatMul(x, x) }"""
+    report = cleave_json(*prepare(tmp_path, text, {"row": noise(1, 2097152), "x": noise(128, 128)}), "--vtcm", 2)
+    reasons = {segment["device"]: segment["reasons"] for segment in report["segments"]}
+    assert reasons == {"htp": ["the preferred device"], "cpu": ['the htp has too little memory for it: Softmax "odds"']}
     assert db_of_manifest(tmp_path) > 45
 
 

@@ -114,27 +114,37 @@ class Search {
     }
   }
 
-  // The HTP's compiler cannot finalise some graphs in which a product is also an output, so a Mul is never watched. If
-  // it fails all the same, nor is any other arithmetic between two tensors.
-  Measurement watch_results() {
-    Measurement probe;
-    for (const bool watches_arithmetic : {true, false}) {
-      Values watched;
-      for (const Task& task : workload_.tasks()) {
-        const Node& node = *task.node;
-        const bool only_moves = node.has(kReshapes) || node.is(op::Transpose);
-        const bool is_risky =
-            node.is(op::Mul) || (!watches_arithmetic && node.has(kElementwise) && node.inputs().size() > 1);
-        if (only_moves || is_risky || task.group.back()->is(op::QuantizeLinear)) continue;
-        if (!node.output()->uses().empty() && is_numeric(node.output()->dtype())) watched.push_back(node.output());
-      }
-      probe = bench_.measure(result_.plan, watched);
-      if (!probe.failed_segment) break;
+  Values watchable_results() const {
+    Values results;
+    for (const Task& task : workload_.tasks()) {
+      const Node& node = *task.node;
+      // A product that is also an output often keeps the HTP's compiler from finalising the graph.
+      if (node.has(kReshapes) || node.is(op::Transpose) || node.is(op::Mul)) continue;
+      const bool is_quantised = task.group.back()->is(op::QuantizeLinear);
+      if (!is_quantised && !node.output()->uses().empty() && is_numeric(node.output()->dtype()))
+        results.push_back(node.output());
     }
-    return probe;
+    return results;
   }
 
-  // One run, in which the results are watched, shows where error enters.
+  // From the front, in ever longer stretches, until a result is noisy enough to explain the outputs' error. An early
+  // stretch needs only the start of the model to run, and one that the device fails on is passed over.
+  Measurement watch_results() {
+    constexpr size_t kShortestStretch = 24;
+    constexpr size_t kGrowth = 4;
+    const Values results = watchable_results();
+    Measurement seen;
+    for (size_t begin = 0; begin < results.size();) {
+      const size_t end = std::min(results.size(), std::max(kShortestStretch, kGrowth * begin));
+      seen.noise.merge(bench_.measure(result_.plan, {results.begin() + begin, results.begin() + end}).noise);
+      const auto explains = [&](const auto& entry) { return to_db(entry.second) < result_.measurement.db; };
+      if (std::ranges::any_of(seen.noise, explains)) break;
+      begin = end;
+    }
+    return seen;
+  }
+
+  // The tasks at which error enters, the worst first.
   std::vector<Suspect> find_suspects() {
     const Measurement probe = watch_results();
     const std::vector<Task>& tasks = workload_.tasks();

@@ -23,6 +23,7 @@ struct Measurement {
 class TestBench {
  public:
   virtual ~TestBench() = default;
+  // With values to watch, it need only go as far as those, and fill in `noise`.
   virtual Measurement measure(const Plan& plan, const Values& watched) = 0;
   // Why the device cannot take this segment by itself; empty if it can.
   virtual std::string failure_of(const Segment& segment) = 0;

@@ -117,6 +117,7 @@ Measurement Simulator::measure(const Plan& plan, const Values& watched) {
   on_cpu.threads = options_.compile.threads;
   std::map<std::string, const Value*> samples;
   for (const Value* value : watched) samples[value->label()] = value;
+  size_t unseen = samples.size();
   Measurement measurement;
   Feed exact = trial_.feed;
   Feed actual = trial_.feed;
@@ -131,7 +132,12 @@ Measurement Simulator::measure(const Plan& plan, const Values& watched) {
     for (const Node& node : model->graph()) {
       if (samples.contains(node.output()->label())) sampled.push_back(node.output());
     }
+    unseen -= sampled.size();
+    const bool is_last = !watched.empty() && unseen == 0;
+    if (is_last) model->graph().clear_outputs();
     for (Value* value : sampled) add_sample(model->graph(), value);
+    if (model->graph().outputs().empty()) return measurement;
+    model->graph().remove_dead_nodes();
     const TemporaryFolder scratch;
     const std::string path = scratch.file("segment.onnx");
     onnx_format::write_file(*model, path);
@@ -161,6 +167,7 @@ Measurement Simulator::measure(const Plan& plan, const Values& watched) {
       exact.insert_or_assign(name, tensor);
       actual.insert_or_assign(name, got.at(name));
     }
+    if (is_last) return measurement;
   }
   const std::vector<Port>& outputs = workload_.model().graph().output_ports();
   for (size_t i = 0; i < outputs.size(); ++i) {

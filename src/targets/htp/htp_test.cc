@@ -56,6 +56,7 @@ TEST(HtpSpellings, MendsPoolsAndPads) {
 TEST(HtpSpellings, MendsLayers) {
   expect_mended("f32[3,4] x", "w = f32[4,5]{...}  b = f32[5]{...}  y = Gemm<alpha=0.5, beta=3.0>(x, w, b)");
   expect_mended("f32[2,3,4] x", "g = f32[3,4]{...}  b = f32[4]{...}  y = LayerNormalization<axis=1>(x, g, b)");
+  expect_mended("f32[2,3,4] x", "g = f32[4]{...}  y = RMSNormalization(x, g)");
   expect_mended("f32[2,3,4] x", "y = Trilu<upper=0>(x, i64{1})");
   expect_mended("f32[2,0] x, f32[2,3] z", "e = Relu(x)  y = Concat<axis=1>(e, z)");
   expect_mended("bool[2,3] x", "w = Cast<to=7>(x)  y = Transpose(w)");

@@ -46,10 +46,11 @@ Outcome flatten_conv3d(const Node& root, Patch& patch) {
   return patch.replace(root, transposed(patch, reshaped(patch, y, pick(out, swap)), swap));
 }
 
-// A normalisation over several last axes  =>  one over a single axis, between reshapes
+// A normalisation over several last axes, or any RMSNormalization  =>  one over the rows of a matrix, between reshapes
 Outcome flatten_norm(const Node& root, Patch& patch) {
   const int64_t axis = root.attributes().integer("axis");
-  if (axis == root.input(0)->rank() - 1 || !root.uses_only_first_output()) return no_match();
+  const bool is_safe = root.is(op::LayerNormalization) || root.input(0)->rank() <= 2;
+  if ((is_safe && axis == root.input(0)->rank() - 1) || !root.uses_only_first_output()) return no_match();
   const Ints shape = fixed_shape(root.input(0));
   const Ints inner(shape.begin() + axis, shape.end());
   Values inputs{reshaped(patch, root.input(0), {-1, product(inner)})};

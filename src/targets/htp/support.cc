@@ -73,6 +73,7 @@ const char* gemm_limit(const Node& node) {
 
 const char* last_axis_limit(const Node& node) {
   if (node.output_count() > 1) return "it gives its statistics";
+  if (node.is(op::RMSNormalization) && node.input(0)->rank() > 2) return "only that of a matrix always comes out right";
   return node.attributes().integer("axis") != node.input(0)->rank() - 1 ? "it is not over the last axis alone"
                                                                         : nullptr;
 }
