@@ -2,8 +2,9 @@
 
     ./dev bench ir resnet50 bert-base [--only-check]
 
-Both keep float32 weights, and each is timed as a command, with cleave's verification off. The two IRs are then run in
-turns, in float32, on the model's inputs. Error is the relative L2 distance from the framework's result.
+Both keep float32 weights, and each is timed as a command, at its best of three, with cleave's verification off.
+The two IRs are then run in turns, in float32, on the model's inputs.
+Error is the relative L2 distance from the framework's result.
 """
 
 import argparse
@@ -51,7 +52,8 @@ def race(name: str, contenders: list[str], seconds: float) -> None:
     feed = dict(np.load(home / "inputs.npz"))
     (expected,) = np.load(home / "expected.npz").values()
     with tempfile.TemporaryDirectory(dir=ZOO) as scratch:
-        written = {tool: convert(source, Path(scratch) / f"{tool}.xml") for tool in contenders}
+        rounds = range(3 if seconds else 1)
+        written = {tool: min(convert(source, Path(scratch) / f"{tool}.xml") for _ in rounds) for tool in contenders}
         runs = {tool: load(Path(scratch) / f"{tool}.xml", feed) for tool in contenders}
         results = {tool: run() for tool, run in runs.items()}
         times: dict[str, list[float]] = {tool: [] for tool in contenders}

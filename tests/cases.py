@@ -1,6 +1,7 @@
 """The models of fixtures/, each with the answers that its own framework gave."""
 
 import json
+import struct
 import tempfile
 import zipfile
 from dataclasses import dataclass
@@ -67,6 +68,17 @@ def assert_same_arrays(actual, expected):
 def named_results(session):
     names = [output.name for output in session.get_outputs()]
     return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
+
+
+def masked_checksum(data):
+    """CRC-32C, as TensorFlow's files have it."""
+    checksum = 0xFFFFFFFF
+    for byte in data:
+        checksum ^= byte
+        for _ in range(8):
+            checksum = (checksum >> 1) ^ (0x82F63B78 * (checksum & 1))
+    checksum ^= 0xFFFFFFFF
+    return struct.pack("<I", (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def refusal(model, tmp_path, *flags, status=1):

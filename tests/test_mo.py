@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 import pytest
-from cases import assert_same_arrays, load_case, named_results
+from cases import assert_same_arrays, load_case, masked_checksum, named_results
 from ir_support import core, layer_types, layers, load_ir, recorded_options
 from support import cleave, make_model, noise, open_session, save
 
@@ -241,16 +241,6 @@ def test_unsupported_nodes_are_left_to_tensorflow(tmp_path):
     assert [segment["outputs"] for segment in offloaded] == [["lgamma"], ["digamma"]]
     assert offloaded[0]["libraries"] == ["a.so", "b.so"]
     assert b"Lgamma" in (tmp_path / offloaded[0]["file"]).read_bytes()
-
-
-def masked_checksum(data):
-    checksum = 0xFFFFFFFF
-    for byte in data:
-        checksum ^= byte
-        for _ in range(8):
-            checksum = (checksum >> 1) ^ (0x82F63B78 * (checksum & 1))
-    checksum ^= 0xFFFFFFFF
-    return struct.pack("<I", (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def test_the_graph_is_written_for_tensorboard_even_if_it_cannot_be_converted(tmp_path):

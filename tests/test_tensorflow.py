@@ -6,7 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from cases import assert_same_arrays, case_names, load_case, named_results, refusal
+from cases import assert_same_arrays, case_names, load_case, masked_checksum, named_results, refusal
 from support import CLEAVE, cleave, cleave_json, noise, open_session, operators
 
 
@@ -141,6 +141,33 @@ def test_checksums_are_checked(tmp_path, file):
     contents[30] ^= 1
     (folder / file).write_bytes(contents)
     assert "fails its checksum" in refusal(folder / "model-5.meta", tmp_path, "--output", "y")
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def snappy(data):
+    """Literals of one byte, and a copy wherever four bytes have occurred before."""
+    packed, position = varint(len(data)), 0
+    while position < len(data):
+        earlier = data.rfind(data[position : position + 4], 0, position) if position + 4 <= len(data) else -1
+        packed += bytes([0, data[position]]) if earlier < 0 else b"\x0e" + (position - earlier).to_bytes(2, "little")
+        position += 1 if earlier < 0 else 4
+    return packed
+
+
+def test_a_compressed_index(tmp_path):
+    folder = shutil.copytree(case("meta_graph").folder, tmp_path / "copy")
+    table = (folder / "model-5.index").read_bytes()
+    # The one data block ends where its checksum follows.
+    size = next(end for end in range(1, len(table)) if table[end + 1 : end + 5] == masked_checksum(table[: end + 1]))
+    data = snappy(table[:size]) + b"\1"
+    handle = varint(0) + varint(len(data) - 1)
+    index = bytes([0, 1, len(handle)]) + b"z" + handle + bytes(4) + b"\1\0\0\0" + b"\0"
+    footer = (bytes(2) + varint(len(data) + 4) + varint(len(index) - 1)).ljust(40, b"\0") + table[-8:]
+    (folder / "model-5.index").write_bytes(data + masked_checksum(data) + index + masked_checksum(index) + footer)
+    case("meta_graph").check(compiled(folder / "model-5.meta", tmp_path, "--output", "y"))
 
 
 def test_relatives_get_advice(tmp_path):

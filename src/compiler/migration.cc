@@ -1,5 +1,6 @@
 #include "cleave/migration.h"
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 
@@ -91,7 +92,7 @@ class SegmentWriter {
     const auto unranked =
         std::ranges::find_if(segment.inputs, [&](const std::string& name) { return !graph_.types.at(name).shape; });
     const bool is_ir = unranked == segment.inputs.end();
-    const std::string file = stem + (is_ir ? ".xml" : ".onnx");
+    std::string file = stem + (is_ir ? ".xml" : ".onnx");
     options.target = is_ir ? Target::kOpenVino : Target::kOnnx;
     if (!is_ir) options.precision = Precision::kFp32;
     options.output = folder_ + "/" + file;

@@ -66,8 +66,29 @@ void for_each_run(const Ints& full_shape, const Ints& full_strides, const Visit&
   }
 }
 
+// For a result whose first axis is the source's last. Taking several rows at once uses more of each cache line read.
+template <size_t kWidth>
+void copy_interleaved_rows(const std::byte* source, const Ints& shape, const Ints& strides, std::byte* out) {
+  constexpr int64_t kRows = 8;
+  const Ints row_shape(shape.begin() + 1, shape.end());
+  const Ints row_strides(strides.begin() + 1, strides.end());
+  const int64_t row_bytes = product(row_shape) * kWidth;
+  for (int64_t first = 0; first < shape[0]; first += kRows) {
+    const int64_t rows = std::min(kRows, shape[0] - first);
+    for_each_run(row_shape, row_strides, [&](const Run run) {
+      for (int64_t i = 0; i < run.length; ++i) {
+        const std::byte* from = source + (first + run.source_index + i * run.source_stride) * kWidth;
+        std::byte* to = out + first * row_bytes + (run.index + i) * kWidth;
+        for (int64_t row = 0; row < rows; ++row) std::memcpy(to + row * row_bytes, from + row * kWidth, kWidth);
+      }
+    });
+  }
+}
+
 template <size_t kWidth>
 void copy_strided(const std::byte* source, const Ints& shape, const Ints& strides, std::byte* out) {
+  if (shape.size() > 1 && strides[0] == 1 && strides.back() > 1)
+    return copy_interleaved_rows<kWidth>(source, shape, strides, out);
   for_each_run(shape, strides, [&](const Run run) {
     const std::byte* from = source + run.source_index * kWidth;
     std::byte* to = out + run.index * kWidth;

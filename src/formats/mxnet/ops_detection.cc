@@ -8,7 +8,7 @@ namespace {
 
 std::vector<double> reals_or(const Call& c, const std::string& key, std::vector<double> fallback,
                              bool has_fixed_length) {
-  const std::vector<double> given = c.node.reals(key);
+  std::vector<double> given = c.node.reals(key);
   if (given.empty()) return fallback;
   if (has_fixed_length && given.size() != fallback.size())
     fail("its {} has {} numbers, expected {}", key, given.size(), fallback.size());

@@ -1,5 +1,6 @@
 // Convolutions, pools and resampling.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "formats/mxnet/call.h"
@@ -9,7 +10,7 @@ namespace {
 
 // An entry for each axis of the kernel. An empty tuple means the fallback.
 Ints per_axis(const Call& c, const std::string& key, size_t rank, int64_t fallback) {
-  const Ints given = c.node.integers(key);
+  Ints given = c.node.integers(key);
   if (given.empty() || all_equal_to(given, fallback)) return Ints(rank, fallback);
   if (given.size() != rank || std::ranges::min(given) < fallback)
     fail("its {} is {}, expected {} numbers of at least {}", key, to_string(given), rank, fallback);
@@ -131,7 +132,7 @@ Values pooling(Call& c) {
   if (!c.node.flag("count_include_pad", true)) return {slide(c, op::AveragePool, x, window, extra, std::nullopt)};
   if (is_filled_with(extra, 0)) return {slide(c, op::AveragePool, x, window, extra, 0)};
   // The padding counts, and the overhang does not.
-  const Ints pads = window.ints("pads");
+  const Ints& pads = window.ints("pads");
   x = c.add(op::Pad, {x, c.ints(pads), nullptr, c.ints(iota(2, x->rank()))});
   return {slide(c, op::AveragePool, x, window.with({{"pads", Ints(pads.size(), 0)}}), extra, std::nullopt)};
 }

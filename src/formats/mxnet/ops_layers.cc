@@ -1,4 +1,6 @@
 // Dense layers, normalisations and the softmaxes.
+#include <cmath>
+
 #include "formats/mxnet/call.h"
 
 namespace cleave::mxnet_format {

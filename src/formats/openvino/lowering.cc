@@ -1,5 +1,8 @@
 #include "formats/openvino/lowering.h"
 
+#include <algorithm>
+#include <set>
+
 #include "formats/openvino/openvino.h"
 #include "formats/openvino/types.h"
 #include "passes/opaque_nodes.h"

@@ -1,4 +1,6 @@
 // The operators of detection heads.
+#include <cmath>
+
 #include "formats/tensorflow/call.h"
 
 namespace cleave::tensorflow_format {

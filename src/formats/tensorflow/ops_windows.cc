@@ -1,5 +1,6 @@
 // Convolutions, pools and the normalisations of images.
 #include <algorithm>
+#include <cmath>
 
 #include "formats/tensorflow/layout.h"
 

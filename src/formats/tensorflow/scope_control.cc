@@ -1,5 +1,6 @@
 // The part of Scope that opens further scopes: regions of TensorFlow 1, and nodes that name functions.
 #include <algorithm>
+#include <utility>
 
 #include "formats/tensorflow/control_flow.h"
 #include "formats/tensorflow/scope.h"

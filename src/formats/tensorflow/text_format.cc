@@ -120,7 +120,7 @@ std::string schema_text() {
 class FirstError final : public protobuf::io::ErrorCollector {
  public:
   void RecordError(int line, protobuf::io::ColumnNumber /*column*/, absl::string_view message) override {
-    if (text.empty()) text = format("line {}: {}", line + 1, std::string(message));
+    if (text.empty()) text = format("line {}: {}", line + 1, std::string_view(message.data(), message.size()));
   }
 
   std::string text;
