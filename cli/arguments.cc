@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 
 #include "cleave/version.h"
 
@@ -58,7 +59,8 @@ uint64_t parse_bytes(const std::string& text) {
   const double number = std::strtod(text.c_str(), &end);
   const auto unit = kUnits.find(CLI::detail::to_lower(end));
   const double bytes = unit != kUnits.end() ? number * unit->second : 0;
-  if (!(bytes >= 1 && bytes < 0x1p63)) throw UsageError("--memory takes a size such as 2GB, not \"" + text + "\"");
+  if (std::isnan(bytes) || bytes < 1 || bytes >= 0x1p63)
+    throw UsageError("--memory takes a size such as 2GB, not \"" + text + "\"");
   return static_cast<uint64_t>(bytes);
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 
 #include "base/strings.h"
@@ -38,7 +39,8 @@ void check_split_options(const SplitOptions& options) {
   htp::find_soc(options.soc);
   constexpr int kLargestVtcm = 8;
   if (options.vtcm_mb < 0 || options.vtcm_mb > kLargestVtcm) fail_usage("--vtcm is from 1 to {} MB", kLargestVtcm);
-  if (!(options.min_db >= 0 && options.min_db <= kExactDb)) fail_usage("--min-db is from 0 to {}", kExactDb);
+  if (std::isnan(options.min_db) || options.min_db < 0 || options.min_db > kExactDb)
+    fail_usage("--min-db is from 0 to {}", kExactDb);
   if (!(options.deadline >= 0)) fail_usage("--deadline is negative");
   if (options.contexts && std::ranges::count(options.devices, kHtpDevice) == 0)
     fail_usage("--contexts is for the device htp");
