@@ -69,7 +69,7 @@ ReadResult read_joined_model(const std::string& manifest_path, const onnx_format
   std::vector<ReadResult> parts;
   for (const ManifestSegment& segment : manifest.segments) {
     if (!segment.model.file.ends_with(".onnx")) {
-      fail("{} is for the device {}, which cleave cannot run", segment.model.file, segment.device);
+      fail("{} is not ONNX, so only cleave.Session, in Python, can run this manifest", segment.model.file);
     }
     const std::string path = checked_path(folder_of(manifest_path), segment.model);
     const ReadResult& part = parts.emplace_back(onnx_format::read_file(path, options));

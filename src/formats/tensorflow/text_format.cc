@@ -145,7 +145,7 @@ Bytes text_to_wire(std::string_view text, std::string_view message_name) {
   load_schema(pool);
   protobuf::DynamicMessageFactory factory;
   const std::unique_ptr<protobuf::Message> message(
-      factory.GetPrototype(pool.FindMessageTypeByName(std::string(message_name)))->New());
+      factory.GetPrototype(pool.FindMessageTypeByName(message_name))->New());
 
   constexpr int kDeepestNesting = 100;
   FirstError error;
