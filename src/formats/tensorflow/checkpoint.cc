@@ -35,6 +35,22 @@ std::string partition_key(const std::string& key, const std::vector<Message>& ex
   return encoded;
 }
 
+// Puts a partition at its place in a whole of this shape, a row at a time.
+void copy_into(const Tensor& part, const Ints& corner, const Ints& shape, std::span<std::byte> whole) {
+  const Bytes bytes = part.bytes();
+  const int64_t width = bit_width(part.dtype()) / 8;
+  const int64_t row_length = part.shape().back();
+  for (int64_t first = 0; first < part.count(); first += row_length) {
+    int64_t offset = 0;
+    int64_t stride = 1;
+    for (int64_t rest = first, axis = part.rank() - 1; axis >= 0; rest /= part.shape()[axis--]) {
+      offset += (corner[axis] + rest % part.shape()[axis]) * stride;
+      stride *= shape[axis];
+    }
+    std::copy_n(bytes.data() + first * width, row_length * width, whole.data() + offset * width);
+  }
+}
+
 Tensor part_of(Tensor tensor, const std::string& part) {
   std::istringstream ranges(part.substr(part.rfind(' ') + 1));
   int64_t axis = 0;
@@ -100,27 +116,30 @@ Tensor Checkpoint::stored_tensor(const Message& entry, const std::string& key) c
 }
 
 Tensor Checkpoint::joined_partitions(const Message& whole, const std::string& key) const {
+  const DType dtype = dtype_from_tensorflow(whole.integer(kType));
   const Ints shape = read_fixed_shape(whole.message(kShape));
-  std::map<int64_t, Tensor> by_start;
-  int64_t axis = 0;
+  std::vector<Tensor> parts;
+  std::vector<Ints> corners;
+  int64_t missing = product(shape);
   for (const Message& partition : whole.messages(kPartitions)) {
     const std::vector<Message> extents = partition.messages(1);
-    if (extents.empty() || extents.size() != shape.size()) fail("a partition of \"{}\" has the wrong rank", key);
-    for (size_t i = 0; i < extents.size(); ++i) {
-      if (extents[i].has(2) && extents[i].integer(2) != shape[i]) axis = static_cast<int64_t>(i);
+    const Tensor& part = parts.emplace_back(stored_tensor(entry(partition_key(key, extents)), key));
+    bool fits = part.dtype() == dtype && !shape.empty() && extents.size() == shape.size() &&
+                part.shape().size() == shape.size();
+    Ints& corner = corners.emplace_back();
+    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      const int64_t start = corner.emplace_back(extents[axis].integer(1));
+      fits = start >= 0 && start <= shape[axis] - part.shape()[axis];
     }
-    by_start.emplace(extents[axis].integer(1), stored_tensor(entry(partition_key(key, extents)), key));
+    missing -= part.count();
+    if (!fits || missing < 0) fail("a partition of \"{}\" does not fit its shape {}", key, to_string(shape));
   }
-  std::vector<Tensor> parts;
-  int64_t end = 0;
-  for (const auto& [start, part] : by_start) {
-    Ints others = part.shape();
-    if (others.size() == shape.size()) others[axis] = shape[axis];
-    if (start != end || others != shape || part.dtype() != by_start.begin()->second.dtype()) break;
-    end += parts.emplace_back(part).shape()[axis];
-  }
-  if (parts.empty() || end != shape[axis]) fail("\"{}\" is not partitioned along one axis", key);
-  return concatenated(parts, axis);
+  if (missing > 0 || parts.empty()) fail("the partitions of \"{}\" do not fill its shape {}", key, to_string(shape));
+  const auto fill = [shape, corners](std::span<const Tensor> sources, std::span<std::byte> out) {
+    std::ranges::fill(out, std::byte{0});
+    for (size_t i = 0; i < sources.size(); ++i) copy_into(sources[i], corners[i], shape, out);
+  };
+  return Tensor::recipe("partitions of " + key, dtype, shape, parts, fill);
 }
 
 Tensor Checkpoint::read(const std::string& key, const std::string& part) const {
