@@ -1,5 +1,6 @@
 // Operators whose results share memory with their input. Those that are often written through say how.
 #include <algorithm>
+#include <ranges>
 
 #include "aten/families.h"
 
@@ -147,9 +148,9 @@ Expr strided(const Call& c, Expr x) {
   Ints order = iota(0, x.rank());
   std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return held->steps[a] > held->steps[b]; });
   int64_t dense_step = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (held->sizes[*axis] > 1 && held->steps[*axis] != dense_step) fail("its input has gaps in memory");
-    dense_step = product(Ints{dense_step, held->sizes[*axis]});
+  for (const int64_t axis : std::views::reverse(order)) {
+    if (held->sizes[axis] > 1 && held->steps[axis] != dense_step) fail("its input has gaps in memory");
+    dense_step = product(Ints{dense_step, held->sizes[axis]});
   }
 
   const Exprs sizes = c.numbers("size");

@@ -151,7 +151,8 @@ class Scheduler {
       decltype(level) next;
       for (const auto& [done, sequences] : level) {
         for (const int device : devices) {
-          if ((budget -= count_) < 0) return {};
+          budget -= count_;
+          if (budget < 0) return {};
           std::vector<bool> more = done;
           for (int task = 0; task < count_; ++task) {
             const auto is_done = [&](int producer) { return more[producer]; };

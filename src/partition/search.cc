@@ -218,7 +218,8 @@ class Search {
     for (int i = 0; i < count; ++i) {
       const int task = from_front ? i : count - 1 - i;
       if (!can_move(task)) continue;
-      if ((spare -= workload_.tasks()[task].work) < 0) break;
+      spare -= workload_.tasks()[task].work;
+      if (spare < 0) break;
       moved[task] = {std::string(kHostDevice), format("the {}'s rounding errors add up", device_)};
     }
     return moved;

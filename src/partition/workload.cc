@@ -170,7 +170,9 @@ void Workload::connect_tasks(const Values& constant_inputs) {
       }
     };
     for (const Node* node : task.group) for_each_operand(*node, read);
-    for (size_t next = 0; next < task.preparation.size(); ++next) for_each_operand(*task.preparation[next], read);
+    // The list grows as it is read.
+    size_t next = 0;
+    while (next < task.preparation.size()) for_each_operand(*task.preparation[next++], read);
     std::ranges::sort(task.preparation, [](const Node* a, const Node* b) { return Graph::precedes(*a, *b); });
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
+#include <ranges>
 #include <set>
 
 #include "base/output.h"
@@ -36,9 +37,9 @@ class Runner final : public Engine {
       steps_.push_back({segment, open_segment(folder_of(path), manifest_, segment, options)});
     }
     std::set<std::string> is_needed(manifest_.graph_outputs.begin(), manifest_.graph_outputs.end());
-    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      for (const auto* names : {&step->segment.inputs, &step->segment.outputs}) {
-        std::ranges::copy_if(*names, std::back_inserter(step->expiring),
+    for (Step& step : std::views::reverse(steps_)) {
+      for (const auto* names : {&step.segment.inputs, &step.segment.outputs}) {
+        std::ranges::copy_if(*names, std::back_inserter(step.expiring),
                              [&](const std::string& name) { return is_needed.insert(name).second; });
       }
     }

@@ -64,8 +64,8 @@ void Variable::write(aten::Expr value) {
   };
   const uint64_t version = owner_->version_ + 1;
   if (std::ranges::all_of(views, has_inverse)) {
-    for (auto step = views.rbegin(); step != views.rend(); ++step) {
-      Variable& view = **step;
+    for (Variable* step = this; step != owner_; step = step->base_) {
+      Variable& view = *step;
       const aten::Call& call = *view.call_;
       view.value_ = value;
       view.version_ = version;
