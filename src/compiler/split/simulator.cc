@@ -22,11 +22,11 @@ SessionOptions htp_session(const SplitOptions& options) {
   return {.device = std::string(kHtpDevice), .htp = {soc.model, soc.arch, options.vtcm_mb}, .threads = 1};
 }
 
-// The simulator takes about half a second for a GFLOP, and the compiler a quarter of one for a million weights. This
-// leaves room for a busy machine.
+// The simulator takes from half a second to four for a GFLOP, and the compiler a quarter of one for a million weights.
+// This leaves room for a busy machine.
 double deadline_for(const std::string& path, double work, const SplitOptions& options) {
   const auto bytes = static_cast<double>(map_file(path).size());
-  return options.deadline > 0 ? options.deadline : 60 + 5e-9 * work + 1e-6 * bytes;
+  return options.deadline > 0 ? options.deadline : 60 + 15e-9 * work + 1e-6 * bytes;
 }
 
 // ONNX Runtime's messages begin with its source's paths, and end in advice that does not apply.
