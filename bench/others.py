@@ -25,6 +25,7 @@ IMAGE_CASES = {
     "mobilenetv3_large_100": [(1, 224, 224), (8, 224, 224)],
     "efficientnet_b0": [(1, 224, 224), (1, 301, 227)],
     "regnety_008": [(1, 224, 224)],
+    "resnext50_32x4d": [(1, 224, 224)],
     "convnext_tiny": [(1, 224, 224)],
     "swin_tiny_patch4_window7_224": [(1, 224, 224)],
     "resnet18": [(8, 224, 224), (1, 301, 227)],

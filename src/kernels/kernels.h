@@ -133,6 +133,18 @@ struct Convolution {
   float* output = nullptr;
 };
 
+// Both counts of channels are multiples of `groups`, and above 0.
+struct GroupedConvolution {
+  Images input;
+  Window vertical;
+  Window horizontal;
+  int64_t groups = 1;
+  int64_t output_channels = 0;
+  const float* weights = nullptr;  // For each group in turn [taps * its inputs, its outputs], packed.
+  Epilogue epilogue;
+  float* output = nullptr;
+};
+
 struct DepthwiseConvolution {
   Images input;
   Window vertical;
@@ -248,6 +260,7 @@ struct RowNormalisation {
   X(linear, Linear)                           \
   X(multiply_matrices, MatrixProducts)        \
   X(convolve, Convolution)                    \
+  X(convolve_groups, GroupedConvolution)      \
   X(convolve_depthwise, DepthwiseConvolution) \
   X(pool, Pooling)                            \
   X(upsample, Upsampling)                     \

@@ -1,5 +1,6 @@
 // Convolution(x, weights, bias, residual, norm_gain, norm_bias, norm_addend)
 // ConvolutionInt16(the same, scales)
+// GroupedConvolution(x, weights, bias, residual)
 // DepthwiseConvolution(x, weights, bias, residual)
 #include <optional>
 
@@ -68,6 +69,45 @@ class Convolution final : public Operator {
   std::optional<Normalisation> normalisation_;
 };
 
+class GroupedConvolution final : public Operator {
+ public:
+  explicit GroupedConvolution(const Attributes& attributes)
+      : window_(attributes),
+        groups_(read_positive(attributes, "groups")),
+        channels_(read_positive(attributes, "channels")),
+        activation_(read_activation(attributes, "activation")) {
+    if (channels_ % groups_ != 0) fail("channels is not a multiple of groups");
+  }
+
+  void run(const Call& call) const override {
+    const Input x = call.required_input(0, "the input");
+    const kernels::Images images = as_images(x, window_.rank());
+    if (images.channels == 0 || images.channels % groups_ != 0) {
+      x.reject("channels for " + std::to_string(groups_) + " groups");
+    }
+    const Placement placement = window_.place(x.shape, channels_);
+    Ints depth = window_.kernel_shape();
+    depth.push_back(images.channels / groups_);
+    const int64_t columns = groups_ * kernels::round_up(channels_ / groups_, kernels::kPanel);
+    const kernels::GroupedConvolution work{
+        .input = images,
+        .vertical = placement.vertical,
+        .horizontal = placement.horizontal,
+        .groups = groups_,
+        .output_channels = channels_,
+        .weights = read_packed(call.required_input(1, "the weight tensor"), nullptr, columns, depth).data,
+        .epilogue = read_epilogue(call, placement.output_shape, activation_),
+        .output = call.output(placement.output_shape)};
+    if (work.output != nullptr) call.kernels().convolve_groups(work, call);
+  }
+
+ private:
+  SlidingWindow window_;
+  int64_t groups_;
+  int64_t channels_;
+  kernels::Activation activation_;
+};
+
 class DepthwiseConvolution final : public Operator {
  public:
   explicit DepthwiseConvolution(const Attributes& attributes)
@@ -98,6 +138,7 @@ class DepthwiseConvolution final : public Operator {
 
 const OperatorSpec kConvolution{"Convolution", 2, 7, make<Convolution, false>};
 const OperatorSpec kConvolutionInt16{"ConvolutionInt16", 2, 8, make<Convolution, true>, 1, 1U << 1U};
+const OperatorSpec kGroupedConvolution{"GroupedConvolution", 2, 4, make<GroupedConvolution>};
 const OperatorSpec kDepthwiseConvolution{"DepthwiseConvolution", 2, 4, make<DepthwiseConvolution>};
 
 }  // namespace cleave::oplib

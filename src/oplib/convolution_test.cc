@@ -115,6 +115,26 @@ TEST(ConvolutionKernel, WinogradSpreadsANanNoFurtherThanItsTiles) {
   }
 }
 
+// `inputs` and `outputs` are those of each group.
+KernelCase grouped(int64_t groups, int64_t inputs, int64_t outputs, std::string_view taps, std::string_view attributes,
+                   std::string_view operands) {
+  return KernelCase(format(R"(
+    g (f32[N,H,W,{0}] x, f32[{2},{3},{4},16] w, f32[{1}] b, f32[N,H,W,{1}] r) => (y) {{
+      y = ai.cleave.GroupedConvolution<groups={5}, channels={1}, kernel_shape=[{3}], {6}>({7})
+    }})",
+                           groups * inputs, groups * outputs, groups * ((outputs + 15) / 16), taps, inputs, groups,
+                           attributes, operands));
+}
+
+TEST(GroupedKernel, TakesGroupsOfAnyWidth) {
+  grouped(3, 16, 16, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 9, 19));
+  grouped(5, 4, 4, "3,3", R"(pads=[1,1,1,1], activation="silu")", "x, w, _, r").matches_body(images(1, 7, 7));
+  grouped(2, 21, 70, "1,1", R"(activation="gelu")", "x, w, b").matches_body(images(1, 5, 3));
+  grouped(7, 1, 5, "5,2", "strides=[2,3], dilations=[1,2], pads=[4,0,1,2]", "x, w").matches_body(images(2, 7, 30));
+  grouped(2, 6, 9, "4", "pads=[3,0]", "x, w, b, r").with("N,H,W", "N,W").matches_body({{"N", 3}, {"W", 9}});
+  grouped(2, 6, 9, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
+}
+
 KernelCase depthwise(int64_t channels, std::string_view taps, std::string_view attributes, std::string_view operands) {
   return KernelCase(format(R"(
     g (f32[N,H,W,{0}] x, f32[{1},{0}] w, f32[{0}] b, f32[N,H,W,{0}] r) => (y) {{

@@ -160,7 +160,9 @@ Input Call::input(size_t index, const char* name) const {
   const OrtValue* value = nullptr;
   if (index < count) check(api().KernelContext_GetInput(context_, index, &value));
   if (value == nullptr) return {.name = name};
-  return {.name = name, .is_present = true, .data = data_of(value), .shape = shape_of(value)};
+  Input found{.name = name, .is_present = true, .data = data_of(value), .shape = shape_of(value)};
+  found.check_volume();
+  return found;
 }
 
 float* Call::output(const Ints& shape, size_t index) const {

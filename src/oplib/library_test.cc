@@ -124,6 +124,14 @@ TEST(KernelLibrary, ChecksConvolutions) {
   call.with_input(3, {1, 4, 4, 8}).says("expected [1,2,2,8]");
   call.with_input(4, {6}).says("no norm_groups");
 
+  const Attributes groups{{"groups", 2}, {"channels", 8}, {"kernel_shape", Ints{3, 3}}};
+  const Call grouped{"GroupedConvolution", {{1, 4, 4, 6}, {2, 3, 3, 3, 16}}, groups};
+  grouped.says("it ran");
+  grouped.with({{"groups", 3}}).says("not a multiple of groups");
+  grouped.with({{"groups", 4}}).says("expected channels for 4 groups");
+  grouped.with({{"channels", 34}}).says("expected [4,3,3,3,16]");
+  grouped.with_input(0, {1, 4, 4, 0}).says("expected channels for 2 groups");
+
   const Call depthwise{"DepthwiseConvolution", {{1, 4, 4, 6}, {3, 3, 6}}, {{"kernel_shape", Ints{3, 3}}}};
   depthwise.says("it ran");
   depthwise.with_input(0, {1, 4, 4, 7}).says("expected [3,3,7]");
@@ -136,6 +144,7 @@ TEST(KernelLibrary, ChecksTheTransformerOperators) {
   attention.with({{"kv_heads", 3}}).says("not a multiple");
   attention.with({{"offsets", Ints{1, 0, 0}}}).says("expected 2 heads of size 4");
   attention.with({{"offsets", Ints{0, -1, 0}}}).says("offsets is");
+  attention.with_input(0, {0, int64_t{1} << 40, 8}).says("smaller sizes");
   attention.with_input(1, {3, 5, 4}).says("in place of 3");
   attention.with_input(2, {2, 1, 4}).says("as many tokens as the key");
   attention.with_input(3, {3, 4}).says("broadcasts to");

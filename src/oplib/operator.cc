@@ -1,5 +1,7 @@
 #include "oplib/operator.h"
 
+#include <algorithm>
+
 namespace cleave::oplib {
 
 std::string to_string(const Ints& list) {
@@ -16,6 +18,15 @@ void fail(const std::string& message) { throw std::invalid_argument(message); }
 const float* Input::with_shape(const Ints& expected) const {
   if (is_present && shape != expected) reject(to_string(expected));
   return data;
+}
+
+void Input::check_volume() const {
+  constexpr int64_t kLargestVolume = int64_t{1} << 36;
+  int64_t volume = 1;
+  for (const int64_t size : shape) {
+    if (size > kLargestVolume / volume) reject("smaller sizes");
+    volume *= std::max<int64_t>(size, 1);
+  }
 }
 
 void Input::reject(const std::string& expected) const {

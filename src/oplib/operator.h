@@ -46,6 +46,8 @@ struct Input {
 
   // Returns the data, which may be absent. Fails if it has another shape.
   const float* with_shape(const Ints& expected) const;
+  // An empty tensor can claim any size for its other axes. Fails if arithmetic on those could overflow.
+  void check_volume() const;
   [[noreturn]] void reject(const std::string& expected) const;
 };
 
@@ -101,6 +103,7 @@ std::unique_ptr<Operator> make(const Attributes& attributes) {
   X(kTransposedMatMul)              \
   X(kConvolution)                   \
   X(kConvolutionInt16)              \
+  X(kGroupedConvolution)            \
   X(kDepthwiseConvolution) X(kGroupNorm) X(kPool) X(kNearestUpsample) X(kAttention) X(kRotary) X(kLayerNorm)
 
 #define CLEAVE_DECLARE(name) extern const OperatorSpec name;

@@ -9,8 +9,6 @@ namespace cleave::oplib {
 namespace {
 
 constexpr int64_t kLargestSetting = 1 << 24;
-// An empty tensor can claim any size for its other axes.
-constexpr int64_t kLargestSize = int64_t{1} << 36;
 
 }  // namespace
 
@@ -53,11 +51,6 @@ kernels::Activation read_activation(const Attributes& attributes, const std::str
 kernels::Images as_images(const Input& input, size_t spatial_axes) {
   const Ints& shape = input.shape;
   if (shape.size() != spatial_axes + 2) input.reject("rank " + std::to_string(spatial_axes + 2));
-  int64_t volume = 1;
-  for (const int64_t size : shape) {
-    if (size > kLargestSize / volume) input.reject("smaller sizes");
-    volume *= std::max<int64_t>(size, 1);
-  }
   return {.data = input.data,
           .batch = spatial_axes == 3 ? shape[0] * shape[1] : shape[0],
           .height = spatial_axes == 1 ? 1 : shape[spatial_axes - 1],

@@ -6,7 +6,8 @@
 // clang-format off
 #define CLEAVE_CPU_OPERATORS(X) \
   /* cpu_products.cc */ \
-  X(Linear) X(LinearInt16) X(Convolution) X(ConvolutionInt16) X(DepthwiseConvolution) X(TransposedMatMul) \
+  X(Linear) X(LinearInt16) X(Convolution) X(ConvolutionInt16) X(GroupedConvolution) X(DepthwiseConvolution) \
+  X(TransposedMatMul) \
   /* cpu_images.cc */ \
   X(GroupNorm) X(Pool) X(NearestUpsample) \
   /* cpu_transformers.cc */ \

@@ -10,8 +10,7 @@ namespace {
 int64_t rank_of_images(const Node& node) { return std::ssize(node.attributes().ints("kernel_shape")) + 2; }
 
 // Drops the zeros that fill the last panel.
-Value* without_padding(const Node& node, Builder& builder, Value* weights, int64_t axis) {
-  const int64_t channels = node.attributes().integer("channels");
+Value* without_padding(Builder& builder, Value* weights, int64_t axis, int64_t channels) {
   if (channels % kPanelWidth == 0) return weights;
   return builder.add(op::Slice, {weights, builder.ints({0}), builder.ints({channels}), builder.ints({axis})});
 }
@@ -35,7 +34,8 @@ Dim linear_flops(const Node& node) {
 Values decompose_linear(const Node& node, Builder& builder) {
   const auto project = [&](size_t weights, size_t bias) {
     Value* by_row = builder.add(op::Transpose, {node.input(weights)}, {{"perm", Ints{1, 0, 2}}});
-    Value* matrix = without_padding(node, builder, builder.add(op::Flatten, {by_row}), 1);
+    Value* matrix =
+        without_padding(builder, builder.add(op::Flatten, {by_row}), 1, node.attributes().integer("channels"));
     return add_if_present(builder, builder.add(op::MatMul, {node.input(0), matrix}), node.input(bias));
   };
   Value* value = project(slot::kWeights, slot::kBias);
@@ -57,6 +57,15 @@ Types infer_convolution(const Node& node) {
   return with_shape(node, slide_window(node.attributes(), shape));
 }
 
+Types infer_grouped(const Node& node) {
+  const int64_t groups = node.attributes().integer("groups");
+  const int64_t channels = node.attributes().integer("channels");
+  if (groups < 1 || channels % groups != 0) fail("{} channels do not make {} groups", channels, groups);
+  Shape shape = input_shape_of_rank(node, rank_of_images(node));
+  shape.back() = channels;
+  return with_shape(node, slide_window(node.attributes(), shape));
+}
+
 Types infer_depthwise(const Node& node) {
   return with_shape(node, slide_window(node.attributes(), input_shape_of_rank(node, rank_of_images(node))));
 }
@@ -66,6 +75,8 @@ Dim depthwise_flops(const Node& node) {
 }
 
 Dim convolution_flops(const Node& node) { return depthwise_flops(node) * node.input(0)->dim(-1); }
+
+Dim grouped_flops(const Node& node) { return depthwise_flops(node) * node.input(slot::kWeights)->dim(-2); }
 
 // All of it is channels-first, so that a runtime can cancel the Transposes between two bodies and fuse what is left.
 Values convolve_and_finish(const Node& node, Builder& builder, Value* x, Value* weights, int64_t groups) {
@@ -79,7 +90,7 @@ Values convolve_and_finish(const Node& node, Builder& builder, Value* x, Value* 
 }
 
 // [panels, taps..., inputs, 16] to [outputs, inputs, taps...]
-Value* unpack_convolution(const Node& node, Builder& builder) {
+Value* unpack_convolution(const Node& node, Builder& builder, int64_t groups) {
   Value* packed = node.input(slot::kWeights);
   const int64_t rank = rank_of_images(node);
   Ints perm{0, rank, rank - 1};
@@ -90,7 +101,12 @@ Value* unpack_convolution(const Node& node, Builder& builder) {
     shape.push_back(node.attributes().ints("kernel_shape")[axis - 1]);
   }
   Value* by_output = builder.add(op::Transpose, {packed}, {{"perm", perm}});
-  return without_padding(node, builder, builder.add(op::Reshape, {by_output, builder.ints(shape)}), 0);
+  const auto reshape = [&](Value* x, const Ints& to) { return builder.add(op::Reshape, {x, builder.ints(to)}); };
+  const int64_t outputs = node.attributes().integer("channels") / groups;
+  if (groups == 1) return without_padding(builder, reshape(by_output, shape), 0, outputs);
+  Ints by_group = shape;
+  by_group.insert(by_group.begin(), groups);
+  return reshape(without_padding(builder, reshape(by_output, by_group), 1, outputs), shape);
 }
 
 Values decompose_convolution(const Node& node, Builder& builder) {
@@ -99,7 +115,13 @@ Values decompose_convolution(const Node& node, Builder& builder) {
   if (node.input(slot::kNormGain) != nullptr) x = add_group_norm(builder, node, slot::kNormGain, "norm_", x);
   const int64_t factor = node.attributes().integer("upsample");
   if (factor != 1) x = add_nearest_upsampling(builder, x, Ints(rank - 2, factor));
-  return convolve_and_finish(node, builder, x, unpack_convolution(node, builder), 1);
+  return convolve_and_finish(node, builder, x, unpack_convolution(node, builder, 1), 1);
+}
+
+Values decompose_grouped(const Node& node, Builder& builder) {
+  const int64_t groups = node.attributes().integer("groups");
+  Value* x = add_channels_first(builder, node.input(0), rank_of_images(node));
+  return convolve_and_finish(node, builder, x, unpack_convolution(node, builder, groups), groups);
 }
 
 Values decompose_depthwise(const Node& node, Builder& builder) {
@@ -229,6 +251,16 @@ const OpDef op::ConvolutionInt16{.name = "ConvolutionInt16",
                                  .infer = infer_convolution,
                                  .flops = convolution_flops,
                                  .decompose = decompose_convolution_int16};
+
+const OpDef op::GroupedConvolution{.name = "GroupedConvolution",
+                                   .domain = kCleaveDomain,
+                                   .min_inputs = 2,
+                                   .max_inputs = 4,
+                                   .defaults = {{"activation", "none"}},
+                                   .normalise = normalise_convolution,
+                                   .infer = infer_grouped,
+                                   .flops = grouped_flops,
+                                   .decompose = decompose_grouped};
 
 const OpDef op::DepthwiseConvolution{.name = "DepthwiseConvolution",
                                      .domain = kCleaveDomain,

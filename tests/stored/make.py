@@ -15,7 +15,8 @@ GRAPH = """(float[N,4,6,6] x, float[N,4,3,5] z) => (float[N,36,32] y, float[N,4,
         float[4] twice = {1, 1, 2, 2}, int64[3] tokens = {0, 32, 36}, int64[4] by_head = {0, 0, 2, 16},
         int64[3] merged = {0, 0, 32}, float quarter = {0.25}> {
     a = Conv<pads=[1,1,1,1]>(x, first)  b = GroupNormalization<num_groups=2>(a, gain8, bias8)  c = Relu(b)
-    d = Conv<pads=[1,1,1,1], group=8>(c, depthwise)  e = MaxPool<kernel_shape=[2,2], strides=[2,2]>(d)
+    d = Conv<pads=[1,1,1,1], group=8>(c, depthwise)  u = Conv<pads=[1,1,1,1], group=2>(d, grouped)
+    e = MaxPool<kernel_shape=[2,2], strides=[2,2]>(u)
     f = Resize(e, , twice)  g = Add(f, c)  h = Conv<pads=[1,1,1,1]>(g, second, bias32)
     i = Reshape(h, tokens)  j = Transpose<perm=[0,2,1]>(i)  n = LayerNormalization(j, gain32, bias32)
     q = MatMul(n, wq)  q4 = Reshape(q, by_head)  qt = Transpose<perm=[0,2,1,3]>(q4)
@@ -41,6 +42,7 @@ SHAPES = {
     "sin": (1, 1, 36, 16),
     "up": (32, 48),
     "down": (48, 32),
+    "grouped": (8, 4, 3, 3),
 }
 
 if __name__ == "__main__":

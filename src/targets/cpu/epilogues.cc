@@ -11,8 +11,8 @@ namespace {
 // Null unless the value comes from an operator with a bias and a residual.
 const Node* product_before(const Value* value) {
   const Node* node = value->producer();
-  const bool has_epilogue =
-      node != nullptr && is_one_of(*node, {&op::Linear, &op::Convolution, &op::DepthwiseConvolution});
+  const bool has_epilogue = node != nullptr && is_one_of(*node, {&op::Linear, &op::Convolution, &op::GroupedConvolution,
+                                                                 &op::DepthwiseConvolution});
   return has_epilogue ? node : nullptr;
 }
 

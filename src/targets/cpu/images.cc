@@ -50,13 +50,22 @@ bool slides_along_two_axes_at_most(const Attributes& window) {
   return kernel[0] == 1 && window.ints("strides")[0] == 1 && pads[0] == 0 && pads[3] == 0;
 }
 
-bool has_kernel_for_groups(const Node& conv) {
-  const int64_t groups = conv.attributes().integer("group");
+bool is_depthwise(const Node& conv) {
   const Value* filters = conv.input(1);
-  return groups == 1 || (filters->dim(0) == groups && filters->dim(1) == 1);
+  return filters->dim(0) == conv.attributes().integer("group") && filters->dim(1) == 1;
 }
 
-// Conv(x, constant)  =>  Transpose(Convolution(Transpose(x), packed)), or the same with DepthwiseConvolution
+// Each group is padded to whole panels, which multiplies the work and the weights of a narrow one.
+constexpr int64_t kFewestOutputsInAGroup = 4;
+
+bool has_kernel_for_groups(const Node& conv) {
+  const int64_t groups = conv.attributes().integer("group");
+  if (groups == 1 || is_depthwise(conv)) return true;
+  const int64_t outputs = conv.input(1)->dim(0).constant().value_or(0);
+  return groups > 1 && outputs % groups == 0 && outputs / groups >= kFewestOutputsInAGroup;
+}
+
+// Conv(x, constant)  =>  Transpose(Convolution(Transpose(x), packed)), or the same with a grouped or depthwise one
 Outcome lower_conv(const Node& root, Patch& patch) {
   const Tensor* filters = root.input(1)->constant();
   if (filters == nullptr) return decline("the weights are not constant");
@@ -65,11 +74,14 @@ Outcome lower_conv(const Node& root, Patch& patch) {
   const Attributes window = explicit_window(root);
   if (!slides_along_two_axes_at_most(window)) return decline("the window slides along more than two axes");
 
-  if (!has_kernel_for_groups(root)) return decline("of grouped convolutions only the depthwise has a kernel");
+  if (!has_kernel_for_groups(root)) return decline("its groups have fewer than {} outputs", kFewestOutputsInAGroup);
   const int64_t channels = filters->shape()[0];
-  if (root.attributes().integer("group") == 1) {
-    const Values operands{patch.constant(packed_filters(*filters)), root.input(2)};
-    return replace_by(root, patch, op::Convolution, operands, window.with({{"channels", channels}}));
+  const int64_t groups = root.attributes().integer("group");
+  if (groups == 1 || !is_depthwise(root)) {
+    const Values operands{patch.constant(packed_filters(*filters, groups)), root.input(2)};
+    const Attributes settings = window.with({{"channels", channels}});
+    if (groups == 1) return replace_by(root, patch, op::Convolution, operands, settings);
+    return replace_by(root, patch, op::GroupedConvolution, operands, settings.with({{"groups", groups}}));
   }
   Ints shape = window.ints("kernel_shape");
   const Tensor by_tap = transposed(filters->reshaped({channels, product(shape)}), {1, 0});

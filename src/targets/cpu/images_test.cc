@@ -21,7 +21,6 @@ TEST(LowerConv, PacksTheFilters) {
   c.becomes(lowered("strides=[2,1], pads=[1,0,1,1]"));
   c.with("f32[20,4,3,2]{...}", "w").declines("not constant");
   c.with("f32", "f16").declines("no kernel for f16");
-  c.with("[N,4,", "[N,8,").with("strides", "group=2, strides").declines("only the depthwise");
 
   const RuleCase same = c.with("pads=[1,0,1,1]", R"(auto_pad="SAME_UPPER")");
   same.declines("depends on the input's size");
@@ -33,7 +32,13 @@ TEST(LowerConv, PacksTheFilters) {
 TEST(LowerConv, TakesDepthwiseFilters) {
   const RuleCase c{"lower-conv", "g (f32[N,6,9,8] x) => (y) { y = Conv<group=6>(x, f32[6,1,3,2]{...}) }"};
   c.becomes(channels_last("ai.cleave.DepthwiseConvolution<kernel_shape=[3,2]>(a, f32[3,2,6]{...})"));
-  c.with("[6,1,", "[12,1,").declines("only the depthwise");
+}
+
+TEST(LowerConv, StartsAPanelForEachGroup) {
+  const RuleCase c{"lower-conv", "g (f32[N,6,9,8] x) => (y) { y = Conv<group=3>(x, f32[54,2,3,2]{...}) }"};
+  c.becomes(channels_last(
+      "ai.cleave.GroupedConvolution<groups=3, channels=54, kernel_shape=[3,2]>(a, f32[6,3,2,2,16]{...})"));
+  c.with("[54,", "[9,").declines("fewer than 4 outputs");
 }
 
 TEST(LowerConv, TakesAThirdAxisOnlyIfNothingSlidesAlongIt) {

@@ -13,6 +13,8 @@ namespace {
 // Where each weight lies in its source, in elements.
 struct SourceLayout {
   int64_t first_column = 0;
+  int64_t groups = 1;
+  // Of each group.
   int64_t columns = 0;
   int64_t column_stride = 0;
   // From a column to the one 16 further on.
@@ -23,11 +25,15 @@ struct SourceLayout {
   int64_t taps = 1;
 };
 
+int64_t panels_in_a_group(const SourceLayout& layout) { return (layout.columns + kPanelWidth - 1) / kPanelWidth; }
+
 void fill_panel(const std::byte* source, const SourceLayout& layout, int64_t panel, std::byte* out) {
-  const int64_t width = std::min(kPanelWidth, layout.columns - panel * kPanelWidth);
+  const int64_t group = panel / panels_in_a_group(layout);
+  const int64_t first_in_group = panel % panels_in_a_group(layout) * kPanelWidth;
+  const int64_t width = std::min(kPanelWidth, layout.columns - first_in_group);
   std::array<int64_t, kPanelWidth> starts{};
   for (int64_t lane = 0; lane < width; ++lane) {
-    const int64_t column = layout.first_column + panel * kPanelWidth + lane;
+    const int64_t column = layout.first_column + group * layout.columns + first_in_group + lane;
     starts[lane] = column / kPanelWidth * layout.panel_stride + column % kPanelWidth * layout.column_stride;
   }
   std::array<float, kPanelWidth> line{};
@@ -42,7 +48,7 @@ void fill_panel(const std::byte* source, const SourceLayout& layout, int64_t pan
 }
 
 Tensor packed(const Tensor& source, const SourceLayout& layout, const Ints& taps) {
-  const int64_t panels = (layout.columns + kPanelWidth - 1) / kPanelWidth;
+  const int64_t panels = layout.groups * panels_in_a_group(layout);
   Ints shape{panels};
   for (const int64_t size : taps) shape.push_back(size);
   shape.push_back(layout.depth);
@@ -81,10 +87,11 @@ Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end) {
   return packed(packed_source, layout, {});
 }
 
-Tensor packed_filters(const Tensor& filters) {
+Tensor packed_filters(const Tensor& filters, int64_t groups) {
   const Ints taps(filters.shape().begin() + 2, filters.shape().end());
   const int64_t filter_size = filters.shape()[1] * product(taps);
-  const SourceLayout layout{.columns = filters.shape()[0],
+  const SourceLayout layout{.groups = groups,
+                            .columns = filters.shape()[0] / groups,
                             .column_stride = filter_size,
                             .panel_stride = kPanelWidth * filter_size,
                             .depth = filters.shape()[1],

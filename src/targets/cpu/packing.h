@@ -9,7 +9,7 @@ namespace cleave {
 Tensor packed_matrix(const Tensor& matrix, bool is_transposed);
 // The columns from `begin` up to `end` of a packed matrix, packed.
 Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end);
-// [outputs, inputs, taps...] to [panels, taps..., inputs, 16].
-Tensor packed_filters(const Tensor& filters);
+// [outputs, inputs, taps...] to [panels, taps..., inputs, 16]. Each group of outputs starts a panel.
+Tensor packed_filters(const Tensor& filters, int64_t groups = 1);
 
 }  // namespace cleave

@@ -25,8 +25,8 @@ bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
 bool is_channels_last(const Node& node) {
   const std::string_view name = node.op().name;
   if (node.op().domain == "com.microsoft") return name == "NhwcConv" || name == "GroupNorm" || name == "SkipGroupNorm";
-  return is_one_of(node,
-                   {&op::Convolution, &op::DepthwiseConvolution, &op::GroupNorm, &op::Pool, &op::NearestUpsample});
+  return is_one_of(node, {&op::Convolution, &op::GroupedConvolution, &op::DepthwiseConvolution, &op::GroupNorm,
+                          &op::Pool, &op::NearestUpsample});
 }
 
 // Whether a channels-last operator lies a short way up, behind operators that have no layout of their own.
