@@ -20,21 +20,23 @@ struct Bounds {
   double apply(double value) const { return std::min(std::max(value, low), high); }
 };
 
+// False for NaN too.
+bool is_lower_bound(double value) { return value < kInfinity; }
+
 std::optional<Bounds> bounds_of(const Node* node) {
   if (node == nullptr || !is_float(node->output()->dtype())) return std::nullopt;
   if (node->is(op::Relu)) return Bounds{node->input(0), 0};
   if (node->is(op::Clip)) {
     const auto low = node->input(1) != nullptr ? single_element(node->input(1)) : -kInfinity;
     const auto high = node->input(2) != nullptr ? single_element(node->input(2)) : kInfinity;
-    if (!low || !high || std::isnan(*low) || std::isnan(*high)) return std::nullopt;
+    if (!low || !high || !is_lower_bound(*low) || !is_lower_bound(-*high)) return std::nullopt;
     return Bounds{node->input(0), *low, *high};
   }
   m::Any x;
   m::Scalar bound;
   if (!is_one_of(*node, {&op::Min, &op::Max})) return std::nullopt;
-  if (!Patch::match_shared(node->output(), m::Head{&node->op()}(x, bound)) || std::isnan(bound.value())) {
-    return std::nullopt;
-  }
+  if (!Patch::match_shared(node->output(), m::Head{&node->op()}(x, bound))) return std::nullopt;
+  if (!is_lower_bound(node->is(op::Max) ? bound.value() : -bound.value())) return std::nullopt;
   return node->is(op::Max) ? Bounds{x, bound.value()} : Bounds{x, -kInfinity, bound.value()};
 }
 
@@ -52,9 +54,12 @@ Outcome merge_clips(const Node& root, Patch& patch) {
     if (std::isinf(low) || std::isinf(high)) return decline("Clip would make an infinite input finite");
   }
   patch.consume(*inner);
-  Value* lower = low == -kInfinity ? nullptr : patch.scalar(dtype, low);
-  Value* upper = high == kInfinity ? nullptr : patch.scalar(dtype, high);
-  return patch.replace(root, patch.add(op::Clip, {first->x, lower, upper}));
+  // A bound that a Clip leaves out is the largest finite number, and so differs from an infinite one.
+  const auto bound = [&](double value, size_t input) {
+    const auto leaves_out = [&](const Node& node) { return node.is(op::Clip) && node.input(input) == nullptr; };
+    return std::isinf(value) && (leaves_out(root) || leaves_out(*inner)) ? nullptr : patch.scalar(dtype, value);
+  };
+  return patch.replace(root, patch.add(op::Clip, {first->x, bound(low, 1), bound(high, 2)}));
 }
 
 // Max(x, 0)  =>  Relu(x)

@@ -8,6 +8,8 @@ TEST(MergeClips, ComposesTheBounds) {
   c.becomes("y = Clip(x, 0.0, 0.5)");
   c.with("f32", "f64").becomes("y = Clip(x, 0.0, 0.5)");
   c.with(", 0.5", "").becomes("y = Clip(x, 0.0)");
+  c.with("0.5", "inf.").becomes("y = Clip(x, 0.0, inf.)");
+  c.with("-1.0", "inf.").does_not_match();
   c.with("Relu(x)", "Clip(x, 2.0, 3.0)").becomes("y = Clip(x, 0.5, 0.5)");
   c.with("Relu(x)", "Clip(x, 0.25, -0.25)").becomes("y = Clip(x, -0.25, -0.25)");
   c.with("Clip(a, -1.0, 0.5)", "Min(0.5, a)").becomes("y = Clip(x, 0.0, 0.5)");

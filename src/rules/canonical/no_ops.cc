@@ -67,6 +67,7 @@ Outcome remove_empty_pad(const Node& root, Patch& patch) {
 Outcome remove_lone_operand(const Node& root, Patch& patch) {
   const size_t parts = root.is(op::Split) ? root.output_count() : root.inputs().size();
   if (parts != 1) return no_match();
+  if (root.is(op::Clip) && !is_integer(root.input(0)->dtype())) return decline("it makes an infinite input finite");
   return patch.replace(root, root.input(0));
 }
 
@@ -137,7 +138,7 @@ Rules no_op_rules() {
       {"remove-whole-gather", "a Gather that takes everything, in order", {&op::Gather}, remove_whole_gather},
       {"remove-empty-pad", "a Pad that adds nothing", {&op::Pad}, remove_empty_pad},
       {"remove-lone-operand",
-       "a Concat, Sum, Min or Max of one operand, a Clip without bounds, a Split into one piece",
+       "a Concat, Sum, Min or Max of one operand, a Clip of integers without bounds, a Split into one piece",
        {&op::Concat, &op::Sum, &op::Mean, &op::Min, &op::Max, &op::Clip, &op::Split},
        remove_lone_operand},
       {"remove-trivial-reduction",

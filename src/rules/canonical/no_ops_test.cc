@@ -52,7 +52,8 @@ TEST(RemoveLoneOperand, CoversJoinsAndSplits) {
   const RuleCase c{"remove-lone-operand", "g (f32[N] x) => (y) { y = Concat<axis=0>(x) }"};
   c.becomes("y = x");
   c.with("Concat<axis=0>", "Split<num_outputs=1>").becomes("y = x");
-  c.with("Concat<axis=0>", "Clip").becomes("y = x");
+  c.with("Concat<axis=0>", "Clip").with("f32", "i32").becomes("y = x");
+  c.with("Concat<axis=0>", "Clip").declines("infinite");
   c.with("Concat<axis=0>(x)", "Clip(x, _, 0.5)").does_not_match();
   c.with("(x) }", "(x, x) }").does_not_match();
 }

@@ -16,6 +16,12 @@ int64_t first_trailing_axis(const Node& reduction) {
   return axes->front();
 }
 
+int64_t first_shared_axis(const Node& mean, const Node& variance) {
+  const int64_t axis = first_trailing_axis(mean);
+  if (first_trailing_axis(variance) != axis) fail("the mean and the variance cover different axes");
+  return axis;
+}
+
 // The normalisation with a gain of 1, into which the model's own gain then folds.
 Value* add_norm(Patch& patch, const OpDef& op, Value* x, int64_t axis, double epsilon) {
   if (!is_f32_or_f16(x->dtype())) fail("{} takes its statistics in f32, and the input is {}", op.name, x->dtype());
@@ -43,8 +49,7 @@ Outcome fuse_layer_norm(const Node& root, Patch& patch) {
   const m::Pattern centred = m::Sub(x, mean(x));
   const m::Pattern deviation = m::Sqrt(m::Add(variance(m::Mul(centred, centred)), epsilon));
   if (!patch.match(root, m::Div(centred, deviation))) return no_match();
-  const int64_t axis = first_trailing_axis(*mean);
-  if (first_trailing_axis(*variance) != axis) return decline("the mean and the variance cover different axes");
+  const int64_t axis = first_shared_axis(*mean, *variance);
   if (is_instance_norm(x, axis, root.output())) {
     const auto vector = [&](double value) {
       return patch.constant(Tensor::filled(x->dtype(), {x->dim(1).value()}, value));
@@ -64,8 +69,7 @@ Outcome fuse_distributed_layer_norm(const Node& root, Patch& patch) {
   const m::Pattern centred = m::Sub(x, mean(x));
   const m::Pattern factor = m::Div(gain, m::Sqrt(m::Add(variance(m::Mul(centred, centred)), epsilon)));
   if (!patch.match(root, m::Add(m::Mul(x, factor), m::Sub(bias, m::Mul(mean(x), factor))))) return no_match();
-  const int64_t axis = first_trailing_axis(*mean);
-  if (first_trailing_axis(*variance) != axis) return decline("the mean and the variance cover different axes");
+  const int64_t axis = first_shared_axis(*mean, *variance);
   Value* unit = add_norm(patch, op::LayerNormalization, x, axis, epsilon.value());
   return patch.replace(root, patch.add(op::Add, {patch.add(op::Mul, {unit, gain}), bias}));
 }
@@ -79,8 +83,7 @@ Outcome fuse_scaled_layer_norm(const Node& root, Patch& patch) {
   const m::Pattern centred = m::Sub(x, mean(x));
   const m::Pattern factor = m::Div(gain, m::Sqrt(m::Add(variance(m::Mul(centred, centred)), epsilon)));
   if (!patch.match(root, m::Mul(centred, factor))) return no_match();
-  const int64_t axis = first_trailing_axis(*mean);
-  if (first_trailing_axis(*variance) != axis) return decline("the mean and the variance cover different axes");
+  const int64_t axis = first_shared_axis(*mean, *variance);
   return patch.replace(root,
                        patch.add(op::Mul, {add_norm(patch, op::LayerNormalization, x, axis, epsilon.value()), gain}));
 }
@@ -162,11 +165,18 @@ Outcome fuse_l2_length(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::ReduceL2, {x, reduction.input(1)}, reduction.attributes()));
 }
 
-// x / ReduceL2(x)  =>  LpNormalization(x). Where the length is 0, this gives 0 for the source's 0 / 0.
+// Where(n == 0, 0, x / n),  x / Where(n == 0, 1, n),  with n = ReduceL2(x)  =>  LpNormalization(x)
 Outcome fuse_l2_norm(const Node& root, Patch& patch) {
   m::Any x;
   m::Op length{op::ReduceL2};
-  if (!patch.match(root, m::Div(x, length(x)))) return no_match();
+  if (Patch::match_shared(root.output(), m::Div(x, length(x)))) {
+    return decline("a vector of zeros gives NaN here, and LpNormalization would give 0");
+  }
+  const m::Pattern is_zero = m::Equal(length(x), 0);
+  if (!patch.match(root, m::Where(is_zero, 0, m::Div(x, length(x)))) &&
+      !patch.match(root, m::Div(x, m::Where(is_zero, 1, length(x))))) {
+    return no_match();
+  }
   const auto axes = reduced_axes(*length);
   if (!axes || axes->size() != 1 || !length->attributes().flag("keepdims")) {
     return decline("the length must cover one axis, and keep it");
@@ -198,7 +208,10 @@ Rules norm_rules() {
        {&op::Mul, &op::Add},
        fold_affine_into_norm},
       {"fuse-l2-length", "the root of a sum of squares is ReduceL2", {&op::Sqrt}, fuse_l2_length},
-      {"fuse-l2-norm", "dividing by the length is LpNormalization", {&op::Div}, fuse_l2_norm},
+      {"fuse-l2-norm",
+       "dividing by the length, where that is not 0, is LpNormalization",
+       {&op::Div, &op::Where},
+       fuse_l2_norm},
   };
 }
 

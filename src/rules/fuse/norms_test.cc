@@ -98,12 +98,26 @@ TEST(FoldAffineIntoNorm, ScalesTheBiasToo) {
   c.with("3.0", "inf.").declines("not finite");
 }
 
-TEST(FuseL2Norm, NeedsOneAxisAndNoEpsilon) {
-  const RuleCase c{"fuse-l2-length, fuse-l2-norm", R"(
-    g (f32[N,4,4] x) => (y) { q = Mul(x, x)  s = ReduceSum(q, [1])  length = Sqrt(s)  y = Div(x, length) })"};
-  c.becomes("y = LpNormalization<axis=1>(x)");
-  c.with("[1]", "[1,2]").becomes("length = ReduceL2(x, [1,2])  y = Div(x, length)");
-  c.with("length = Sqrt(s)", "e = Add(s, 0.1)  length = Sqrt(e)").does_not_match();
+TEST(FuseL2Length, NeedsNoEpsilon) {
+  const RuleCase c{"fuse-l2-length", "g (f32[N,4,4] x) => (y) { q = Mul(x, x)  s = ReduceSum(q, [1,2])  y = Sqrt(s) }"};
+  c.becomes("y = ReduceL2(x, [1,2])");
+  c.with("y = Sqrt(s)", "e = Add(s, 0.1)  y = Sqrt(e)").does_not_match();
+}
+
+TEST(FuseL2Norm, NeedsAVectorOfZerosToStayZero) {
+  // After the Relu a quarter of the vectors are zeros.
+  const RuleCase c{"fuse-l2-norm", R"(
+    g (f32[N,2,9] signs) => (y) {
+      x = Relu(signs)  length = ReduceL2(x, [1])
+      none = Equal(length, 0.0)  unit = Div(x, length)  y = Where(none, 0.0, unit)
+    })"};
+  const char* guard = "unit = Div(x, length)  y = Where(none, 0.0, unit)";
+  const char* fused = "x = Relu(signs)  y = LpNormalization<axis=1>(x)";
+  c.becomes(fused);
+  c.with(guard, "safe = Where(none, 1.0, length)  y = Div(x, safe)").becomes(fused);
+  c.with(guard, "y = Div(x, length)").declines("gives NaN");
+  c.with("Where(none, 0.0,", "Where(none, 7.0,").declines("gives NaN");
+  c.with("[1]", "[1,2]").declines("one axis");
 }
 
 }  // namespace
