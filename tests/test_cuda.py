@@ -151,6 +151,24 @@ def test_masked_attention_runs_in_onnxruntimes_own_cpu_kernel(tmp_path):
     assert_close(run_model(tmp_path / "cuda.onnx", feed), run_model(tmp_path / "source.onnx", feed))
 
 
+@pytest.mark.parametrize(("fill", "fused"), [(-65504, 0), (-1e9, 1)])
+def test_a_fill_becomes_a_bias_only_if_it_swallows_the_scores(tmp_path, fill, fused):
+    text = """(float[2,3,5,4] q, float[2,3,4,6] k, float[2,3,6,4] v, bool[5,6] keep) => (float[2,3,5,4] y) {
+        raw = MatMul(q, k)  scores = Where(keep, raw, fill)  weights = Softmax(scores)  y = MatMul(weights, v) }"""
+    first_row_hidden = np.tri(5, 6, -1, dtype=bool)
+    np.savez(tmp_path / "in.npz", q=noise(2, 3, 5, 4), k=noise(2, 3, 4, 6), v=noise(2, 3, 6, 4), keep=first_row_hidden)
+    model = make_model(text, fill=np.array(fill, np.float32))
+    counts, _ = compile_for_cuda(model, tmp_path, "fp32", "--data", tmp_path / "in.npz")
+    assert counts["MultiHeadAttention"] == fused
+
+
+def test_a_mask_that_broadcasts_the_keys_stays_plain(tmp_path):
+    text = """(float[2,3,5,4] q, float[2,3,4,1] k, float[2,3,6,4] v, float[5,6] bias) => (float[2,3,5,4] y) {
+        raw = MatMul(q, k)  scores = Add(raw, bias)  weights = Softmax(scores)  y = MatMul(weights, v) }"""
+    counts, _ = compile_for_cuda(make_model(text), tmp_path)
+    assert counts["MultiHeadAttention"] == 0
+
+
 def test_a_gate_of_another_width_stays_plain(tmp_path):
     counts, _ = compile_for_cuda(transformer_block(hidden=256), tmp_path)
     assert (counts["BiasSplitGelu"], counts["Gelu"]) == (0, 1)

@@ -79,6 +79,15 @@ TEST(FuseAttention, SaysWhyItMisses) {
       .declines("the scores' rank");
 }
 
+TEST(FuseAttention, DoesNotLetAMaskAddHeads) {
+  const RuleCase c{"fuse-attention", R"(
+    g (f32[B,1,5,4] q, f32[B,1,4,6] k, f32[B,1,6,4] v, f32[H,5,6] bias) => (y) {
+      raw = MatMul(q, k)  scores = Add(raw, bias)  weights = Softmax<axis=3>(scores)  y = MatMul(weights, v)
+    })"};
+  c.declines("more heads");
+  c.with("[H,5,6]", "[1,3,5,6]").declines("more heads");
+}
+
 TEST(FuseAttention, DoesNotMistakeAnotherSplitOfTheHeads) {
   cross_attention()
       .with("Reshape(q, [0,0,3,4])  qh = Transpose<perm=[0,2,1,3]>",

@@ -25,7 +25,7 @@ Shape with_heads(const Value& operand, int64_t merged_heads) {
 Value* add_mask(Patch& patch, Value* mask, int64_t rank, int64_t heads) {
   if (mask == nullptr) return nullptr;
   if (mask->rank() > rank) fail("the mask {} has more axes than the scores", mask->type());
-  if (mask->rank() == 4 && mask->dim(1) != 1 && heads == 1)
+  if (rank == 4 && mask->rank() >= 3 && mask->dim(-3) != 1 && heads == 1)
     fail("the mask {} has more heads than the scores", mask->type());
   if (rank != 3 || mask->rank() != 3 || mask->dim(0) == 1) return mask;
   Value* split = add_reshape(patch, mask, with_heads(*mask, heads));

@@ -1,7 +1,6 @@
 // Attention becomes MultiHeadAttention, on packed projections where it can.
 #include "ops/attention.h"
 
-#include "passes/fp16/ranges.h"
 #include "targets/cuda/families.h"
 #include "tensor/recipes.h"
 
@@ -43,7 +42,10 @@ Value* add_attention_bias(Patch& patch, const Node& attention) {
   const DType dtype = attention.output()->dtype();
   if (Value* keep = attention.input(kScoreKeep)) {
     const float fill = attention.attributes().real("fill");
-    if (fill > kMaskedBelow) fail("masked scores are replaced by {}, which a bias cannot do", fill);
+    // A wholly masked row stays uniform only if the fill's rounding swallows the scores that it is added to.
+    constexpr double kLeastSpacing = 32;
+    if (-fill * epsilon_of(dtype) < kLeastSpacing)
+      fail("masked scores are replaced by {}, which a bias cannot do", fill);
     bias = patch.add(op::Where, {keep, bias != nullptr ? bias : patch.scalar(dtype, 0), patch.scalar(dtype, fill)});
   }
   if (bias == nullptr) return nullptr;
@@ -70,6 +72,9 @@ Outcome use_multi_head_attention(const Node& root, Patch& patch) {
     if (input->dim(0) != result->dim(0)) return decline("{} may broadcast along the batch", input->type());
   }
   if (token_count_of(*inputs[kQuery]) != result->dim(1)) return decline("the mask may broadcast the queries");
+  if (provably_different(token_count_of(*inputs[kKey]), token_count_of(*inputs[kValue]))) {
+    return decline("the mask broadcasts the keys");
+  }
 
   // A mask is sized from the unpacked tensors, which would keep them alive.
   const bool may_pack = root.input(kScoreBias) == nullptr && root.input(kScoreKeep) == nullptr;
