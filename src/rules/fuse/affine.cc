@@ -106,4 +106,14 @@ std::optional<Affine> as_affine(const Node* node) {
   return affine;
 }
 
+Value* add_scale_and_shift(Builder& builder, const Affine& affine) {
+  const auto operand = [&](const ChannelVector& values) {
+    Ints shape(values.size() == 1 ? 0 : -affine.axis.value(), 1);
+    if (!shape.empty()) shape.front() = values.size();
+    return builder.constant(values.to_tensor(affine.x->dtype(), shape));
+  };
+  Value* scaled = affine.scale.is_all(1) ? affine.x : builder.add(op::Mul, {affine.x, operand(affine.scale)});
+  return affine.shift.is_all(0) ? scaled : builder.add(op::Add, {scaled, operand(affine.shift)});
+}
+
 }  // namespace cleave

@@ -44,4 +44,7 @@ struct Affine {
 // x, varies along several axes, or has a constant of extreme size.
 std::optional<Affine> as_affine(const Node* node);
 
+// As a Mul and an Add, of which one that would change nothing is left out.
+Value* add_scale_and_shift(Builder& builder, const Affine& affine);
+
 }  // namespace cleave

@@ -89,16 +89,6 @@ Value* add_batch_norm(Patch& patch, const Affine& affine) {
                    {{"epsilon", kEpsilon}});
 }
 
-Value* add_scale_and_shift(Patch& patch, const Affine& affine) {
-  const auto operand = [&](const ChannelVector& values) {
-    Ints shape(values.size() == 1 ? 0 : -affine.axis.value(), 1);
-    if (!shape.empty()) shape.front() = values.size();
-    return patch.constant(values.to_tensor(affine.x->dtype(), shape));
-  };
-  Value* scaled = affine.scale.is_all(1) ? affine.x : patch.add(op::Mul, {affine.x, operand(affine.scale)});
-  return affine.shift.is_all(0) ? scaled : patch.add(op::Add, {scaled, operand(affine.shift)});
-}
-
 // In (1 - x) + 1e-12 the small number matters only because it is added last.
 bool loses_epsilon(const Affine& first, const Affine& second) {
   constexpr double kLeastShare = 1e-3;

@@ -6,8 +6,8 @@ namespace cleave {
 namespace {
 
 Rules main_rules() {
-  return concatenate(
-      {linear_rules(), image_rules(), layout_rules(), epilogue_rules(), prologue_rules(), transformer_rules()});
+  return concatenate({linear_rules(), image_rules(), batch_norm_rules(), layout_rules(), epilogue_rules(),
+                      prologue_rules(), transformer_rules()});
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace cleave {
 Rules linear_rules();
 Rules matmul_rules();
 Rules image_rules();
+Rules batch_norm_rules();
 Rules epilogue_rules();
 Rules prologue_rules();
 Rules transformer_rules();

@@ -29,22 +29,6 @@ bool is_channels_last(const Node& node) {
                           &op::Pool, &op::NearestUpsample});
 }
 
-// Whether a channels-last operator lies a short way up, behind operators that have no layout of their own.
-bool comes_from_image_kernel(const Value* value) {
-  constexpr size_t kMostNodes = 64;
-  std::vector<const Node*> nodes{value->producer()};
-  for (size_t next = 0; next < std::min(nodes.size(), kMostNodes); ++next) {
-    const Node* node = nodes[next];
-    if (node != nullptr && is_channels_last(*node)) return true;
-    if (node == nullptr || node->is(op::Transpose) || node->has(kOpaque)) continue;
-    for (const Value* input : node->inputs()) {
-      if (input == nullptr || !is_float(input->dtype()) || input->producer() == nullptr) continue;
-      if (std::ranges::find(nodes, input->producer()) == nodes.end()) nodes.push_back(input->producer());
-    }
-  }
-  return false;
-}
-
 // A channels-last copy of the value that is already there when `reader` runs.
 Value* existing_twin(const Value* value, const Node& reader) {
   for (const Use& use : value->uses()) {
@@ -138,6 +122,21 @@ Outcome reshape_channels_last(const Node& root, Patch& patch) {
 }
 
 }  // namespace
+
+bool comes_from_image_kernel(const Value* value) {
+  constexpr size_t kMostNodes = 64;
+  std::vector<const Node*> nodes{value->producer()};
+  for (size_t next = 0; next < std::min(nodes.size(), kMostNodes); ++next) {
+    const Node* node = nodes[next];
+    if (node != nullptr && is_channels_last(*node)) return true;
+    if (node == nullptr || node->is(op::Transpose) || node->has(kOpaque)) continue;
+    for (const Value* input : node->inputs()) {
+      if (input == nullptr || !is_float(input->dtype()) || input->producer() == nullptr) continue;
+      if (std::ranges::find(nodes, input->producer()) == nodes.end()) nodes.push_back(input->producer());
+    }
+  }
+  return false;
+}
 
 Value* channels_last_source(const Value* value) {
   if (value == nullptr || !is_transpose(value->producer(), to_channels_first)) return nullptr;

@@ -1,0 +1,60 @@
+// A BatchNormalization that no weights took in, as DenseNet has before each Relu, stays inside its channels-last
+// region.
+#include "rules/fuse/affine.h"
+#include "targets/cpu/families.h"
+
+namespace cleave {
+namespace {
+
+// BatchNormalization(Transpose(x))  =>  Transpose(x) * scale + shift, which the layout rules take into the region
+Outcome spell_out_batch_norm(const Node& root, Patch& patch) {
+  if (channels_last_source(root.input(0)) == nullptr) return decline("it does not follow a channels-last operator");
+  if (root.input(0)->dtype() != DType::kF32) return decline("it computes in {}, not f32", root.input(0)->dtype());
+  const auto affine = as_affine(&root);
+  if (!affine) return decline("its statistics are not constant");
+  return patch.replace(root, add_scale_and_shift(patch, *affine));
+}
+
+// x * scale + shift, by channel  =>  DepthwiseConvolution(x) over single pixels, which also takes in an activation
+Outcome lower_scale_and_shift(const Node& root, Patch& patch) {
+  m::Any x;
+  m::Constant scale, shift;
+  m::Op scaled{op::Mul};
+  if (!patch.match(root, m::Add(scaled(x, scale), shift)) || !comes_from_image_kernel(x)) return no_match();
+  if (x->dtype() != DType::kF32 || (x->rank() != 3 && x->rank() != 4)) {
+    return decline("the input is {}, expected f32 of rank 3 or 4", x->type());
+  }
+  const auto first = as_affine(&*scaled);
+  const auto second = as_affine(&root);
+  if (!first || !second) return no_match();
+  const Affine affine = first->then(*second);
+  if (affine.axis != -1) return decline("the constants do not vary by channel");
+  // A convolution refuses an image without pixels.
+  if (product(std::span(x->shape()).subspan(1)).lower_bound() <= 0) return decline("the image may be empty");
+
+  const int64_t channels = x->dim(-1).value();
+  const Ints window(x->rank() - 2, 1);
+  Ints weights_shape = window;
+  weights_shape.push_back(channels);
+  const Values inputs{x, patch.constant(affine.scale.to_tensor(DType::kF32, weights_shape)),
+                      patch.constant(affine.shift.to_tensor(DType::kF32, {channels}))};
+  return patch.replace(root, patch.add(op::DepthwiseConvolution, inputs, {{"kernel_shape", window}}));
+}
+
+}  // namespace
+
+Rules batch_norm_rules() {
+  return {
+      {"spell-out-batch-norm",
+       "a BatchNormalization joins a channels-last region as a scale and a shift",
+       {&op::BatchNormalization},
+       spell_out_batch_norm},
+      {"lower-scale-and-shift",
+       "a scale and a shift by channel are one pass of the depthwise kernel",
+       {&op::Add},
+       lower_scale_and_shift,
+       true},
+  };
+}
+
+}  // namespace cleave
