@@ -33,6 +33,28 @@ TEST(OperatorRegistry, ReportsAMissingKernel) {
   EXPECT_THROW(registry.prepare(only_node(parse("g (u16[2] x) => (y) { y = Sqrt(x) }"))), Error);
 }
 
+TEST(OperatorRegistry, PassesStringsWithZeroBytes) {
+  OperatorRegistry registry;
+  const std::vector<std::string> words{std::string("a\0b", 3), ""};
+  const Executor::Kernel copy = registry.prepare(only_node(parse("g (string[2] x) => (y) { y = Identity(x) }")));
+  EXPECT_EQ(copy(std::vector{Tensor::of_strings({2}, words)})[0].strings(), words);
+}
+
+TEST(OperatorRegistry, PassesTypesThatTheRuntimeNumbersDifferently) {
+  constexpr int kOpsetWithTwoBitTypes = 25;
+  OperatorRegistry registry;
+  const auto cast = [&](const Tensor& tensor, DType to) {
+    const std::string text =
+        format("g ({}[4] x) => (y) {{ y = Cast<to={}>(x) }}", tensor.dtype(), static_cast<int>(to));
+    return registry.prepare(only_node(parse(text, kOpsetWithTwoBitTypes)))(std::vector{tensor})[0];
+  };
+  for (const auto& [dtype, values] : {std::pair{DType::kU2, Ints{0, 1, 2, 3}}, {DType::kI2, Ints{-2, -1, 0, 1}}}) {
+    const Tensor packed = cast(Tensor::of_ints(DType::kF32, {4}, values), dtype);
+    EXPECT_EQ(packed.dtype(), dtype);
+    EXPECT_EQ(cast(packed, DType::kF32).to_ints(), values);
+  }
+}
+
 TEST(RuntimeSession, StopsALoopThatNeverEnds) {
   const ParsedModel parsed = parse(R"(g (f32[1] x) => (y) {
     y = Loop<body=(i64 i, bool go, f32[1] v) => (go, next) { next = Neg(v) }>(_, bool{1}, x) })");

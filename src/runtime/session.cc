@@ -4,6 +4,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <future>
@@ -117,6 +118,8 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
   result.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
   result.SetIntraOpNumThreads(options.threads);
   result.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  // Otherwise a name that ends in .ort would decide how the file is read.
+  result.AddConfigEntry("session.load_model_format", "ONNX");
   if (options.frugal) {
     result.AddConfigEntry("session.disable_prepacking", "1");
     result.DisableCpuMemArena();
@@ -133,13 +136,38 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
   return result;
 }
 
+// The C API numbers the element types as ONNX does, but for these. The last is newer than our header.
+constexpr auto kRenumberedTypes = std::to_array<std::pair<DType, int>>({
+    {DType::kU2, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2},
+    {DType::kI2, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2},
+    {DType::kF8E8M0, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 + 1},
+});
+
+ONNXTensorElementDataType to_ort(DType dtype) {
+  for (const auto& [ours, theirs] : kRenumberedTypes) {
+    if (ours == dtype) return static_cast<ONNXTensorElementDataType>(theirs);
+  }
+  return static_cast<ONNXTensorElementDataType>(dtype);
+}
+
+DType to_dtype(ONNXTensorElementDataType type) {
+  for (const auto& [ours, theirs] : kRenumberedTypes) {
+    if (theirs == type) return ours;
+  }
+  return dtype_from_onnx(type);
+}
+
 // `storage` keeps the bytes alive, since the value only points to them.
 Ort::Value to_ort(const Tensor& tensor, Bytes& storage) {
-  const auto type = static_cast<ONNXTensorElementDataType>(tensor.dtype());
+  const ONNXTensorElementDataType type = to_ort(tensor.dtype());
   const Ints& shape = tensor.shape();
   if (tensor.dtype() == DType::kString) {
     Ort::Value value = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size(), type);
-    for (size_t i = 0; i < tensor.strings().size(); ++i) value.FillStringTensorElement(tensor.strings()[i].c_str(), i);
+    for (size_t i = 0; i < tensor.strings().size(); ++i) {
+      // By its length, since a string may hold a zero byte.
+      const std::string& text = tensor.strings()[i];
+      std::ranges::copy(text, value.GetResizedStringTensorElementBuffer(i, text.size()));
+    }
     return value;
   }
   storage = tensor.bytes();
@@ -155,7 +183,7 @@ Ort::Value to_ort(const Tensor& tensor, Bytes& storage) {
 
 Tensor to_tensor(const Ort::Value& value) {
   const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-  const DType dtype = dtype_from_onnx(info.GetElementType());
+  const DType dtype = to_dtype(info.GetElementType());
   if (dtype == DType::kString) {
     std::vector<std::string> strings;
     for (size_t i = 0; i < info.GetElementCount(); ++i) strings.push_back(value.GetStringTensorElement(i));
@@ -170,7 +198,7 @@ std::optional<Tensor> shared_tensor(Ort::Value& value, std::span<const Bytes> in
                                     const std::shared_ptr<const void>& session) {
   if (value == nullptr || !value.HasValue() || !value.IsTensor()) return std::nullopt;
   const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-  const DType dtype = dtype_from_onnx(info.GetElementType());
+  const DType dtype = to_dtype(info.GetElementType());
   if (dtype == DType::kString || info.GetElementCount() == 0) return std::nullopt;
   const auto* data = static_cast<const std::byte*>(value.GetTensorRawData());
   if (std::ranges::count(inputs, data, &Bytes::data) > 0) return std::nullopt;
@@ -272,9 +300,11 @@ std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) co
     });
     std::vector<std::vector<Tensor>> results(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::optional<Tensor> shared =
-          state_->shares_outputs ? shared_tensor(outputs[i], storage, state_) : std::nullopt;
-      shared ? results[i].push_back(*shared) : append_tensors(outputs[i], results[i]);
+      if (const auto shared = state_->shares_outputs ? shared_tensor(outputs[i], storage, state_) : std::nullopt) {
+        results[i].push_back(*shared);
+      } else {
+        append_tensors(outputs[i], results[i]);
+      }
     }
     return results;
   });
@@ -291,18 +321,22 @@ std::vector<Tensor> RuntimeSession::run(const Feed& feed) const {
 
 std::function<void()> RuntimeSession::bind(const Feed& feed) const {
   if (engine_ != nullptr) return engine_->bind(feed);
+  // The binding is released first: its values point into the storage, and into the session's memory.
   struct Bound {
+    std::shared_ptr<State> state;
     std::vector<Bytes> storage;
     Ort::IoBinding binding;
   };
   const auto bound = translating_errors([&] {
-    auto made = std::make_shared<Bound>(Bound{std::vector<Bytes>(feed.size()), Ort::IoBinding(state_->session)});
+    auto made =
+        std::make_shared<Bound>(Bound{state_, std::vector<Bytes>(feed.size()), Ort::IoBinding(state_->session)});
     auto storage = made->storage.begin();
     for (const auto& [name, tensor] : feed) made->binding.BindInput(name.c_str(), to_ort(tensor, *storage++));
     made->binding.SynchronizeInputs();
     return made;
   });
-  return [state = state_, bound] {
+  return [bound] {
+    State* state = bound->state.get();
     translating_errors([&] {
       const Ort::MemoryInfo place(state->gpu ? "Cuda" : "Cpu", OrtDeviceAllocator, state->gpu.value_or(0),
                                   OrtMemTypeDefault);
