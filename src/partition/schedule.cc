@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "partition/closure.h"
+#include "passes/closure.h"
 
 namespace cleave {
 namespace {

@@ -189,7 +189,11 @@ class Search {
       open.pop_back();
       for (const int producer : producers[next]) {
         if (!seen.insert(producer).second) continue;
-        result_.plan.placements[producer].device == device_ ? void(found.insert(producer)) : open.push_back(producer);
+        if (result_.plan.placements[producer].device == device_) {
+          found.insert(producer);
+        } else {
+          open.push_back(producer);
+        }
       }
     }
     return found;

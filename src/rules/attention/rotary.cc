@@ -2,6 +2,7 @@
 #include "ops/attention.h"
 #include "rules/attention/attention.h"
 #include "rules/attention/heads.h"
+#include "rules/canonical/pieces.h"
 #include "rules/canonical/reshaping.h"
 
 namespace cleave {
@@ -9,15 +10,9 @@ namespace {
 
 // Whether `part` is the first or second half of x along its last axis, cut out by a Slice or a Split.
 bool is_half_of(const Value* part, const Value* x, int64_t which) {
-  const Node* cut = part->producer();
-  if (cut == nullptr || cut->input(0) != x || part->dim(-1) * 2 != x->dim(-1)) return false;
-  const int64_t last = x->rank() - 1;
-  if (cut->is(op::Split)) {
-    return cut->attributes().integer("axis") == last && cut->output_count() == 2 && part == cut->output(which);
-  }
-  const auto slices = cut->is(op::Slice) ? sliced_axes(*cut) : std::nullopt;
-  if (!slices || slices->size() != 1 || slices->front().axis != last || slices->front().step != 1) return false;
-  return resolve(slices->front(), x->dim(-1)).first == part->dim(-1) * which;
+  const auto piece = piece_of(part, x->rank() - 1);
+  const Dim half = part->dim(-1);
+  return piece && piece->whole == x && half * 2 == x->dim(-1) && piece->begin == half * which;
 }
 
 // A table's shape beside a tensor of rank 4.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "rules/canonical/operands.h"
+#include "rules/canonical/pieces.h"
 #include "targets/cpu/families.h"
 #include "targets/cpu/packing.h"
 #include "tensor/recipes.h"
@@ -51,34 +52,20 @@ struct Projection {
   int64_t end;
 };
 
-std::optional<int64_t> first_column_of(const Value* part) {
-  const Node& cut = *part->producer();
-  const int64_t last_axis = part->rank() - 1;
-  if (cut.is(op::Split)) {
-    if (cut.attributes().integer("axis") != last_axis) return std::nullopt;
-    Dim begin = 0;
-    for (size_t i = 0; i < part->output_index(); ++i) begin = begin + cut.output(i)->dim(-1);
-    return begin.constant();
-  }
-  const auto axes = sliced_axes(cut);
-  if (!axes || axes->size() != 1 || axes->front().axis != last_axis || axes->front().step != 1) return std::nullopt;
-  return resolve(axes->front(), cut.input(0)->dim(-1)).first.constant();
-}
-
 // Consumes the Linear, and the Split or Slice of it if there is one.
 std::optional<Projection> match_projection(Patch& patch, const Value* value) {
   const Node* producer = value->producer();
   if (producer == nullptr) return std::nullopt;
   patch.consume(*producer);
   if (producer->is(op::Linear)) return Projection{producer, 0, producer->attributes().integer("channels")};
-  if (!is_one_of(*producer, {&op::Split, &op::Slice}) || !value->has_shape()) return std::nullopt;
-  const Node* linear = producer->input(0)->produced_by(op::Linear);
+  const auto piece = value->has_shape() ? piece_of(value, value->rank() - 1) : std::nullopt;
+  const Node* linear = piece ? piece->whole->produced_by(op::Linear) : nullptr;
   if (linear == nullptr) return std::nullopt;
-  const auto begin = first_column_of(value);
-  const auto width = value->dim(-1).constant();
-  if (!begin || !width || *width == 0) return std::nullopt;
+  const auto begin = piece->begin.constant();
+  const auto end = piece->end.constant();
+  if (!begin || !end || begin == end) return std::nullopt;
   patch.consume(*linear);
-  return Projection{linear, *begin, *begin + *width};
+  return Projection{linear, *begin, *end};
 }
 
 bool has_only_constant_weights_and_bias(const Node& linear) {

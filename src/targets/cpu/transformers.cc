@@ -1,5 +1,6 @@
 // Attention, rotary embeddings and the norms of transformer blocks, onto their kernels.
 #include "ops/attention.h"
+#include "rules/canonical/pieces.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -12,12 +13,10 @@ struct Columns {
 };
 
 // The kernels read a piece of a packed projection where it lies, so the Split need not copy it.
-Columns in_place(Value* piece) {
-  const Node* split = piece->produced_by(op::Split);
-  if (split == nullptr || piece->rank() != 3 || split->attributes().integer("axis") != 2) return {piece, 0};
-  Dim offset = 0;
-  for (size_t i = 0; i < piece->output_index(); ++i) offset = offset + split->output(i)->dim(2);
-  return offset.is_constant() ? Columns{split->input(0), offset.value()} : Columns{piece, 0};
+Columns in_place(Value* tensor) {
+  const bool is_split = tensor->produced_by(op::Split) != nullptr && tensor->rank() == 3;
+  const auto piece = is_split ? piece_of(tensor, 2) : std::nullopt;
+  return piece && piece->begin.is_constant() ? Columns{piece->whole, piece->begin.value()} : Columns{tensor, 0};
 }
 
 // ScaledAttention(Split(packed))  =>  ai.cleave.Attention(packed, packed, packed)

@@ -4,16 +4,13 @@
 #include <cmath>
 
 #include "ops/ops.h"
+#include "rules/canonical/operands.h"
 
 namespace cleave::htp {
 namespace {
 
 constexpr int kDeepestSearch = 64;
 constexpr double kUnbounded = 0x1p63;
-
-bool is_any(const Node& node, std::initializer_list<const OpDef*> ops) {
-  return std::ranges::count(ops, &node.op()) > 0;
-}
 
 double count_of(const Value& value) {
   return value.has_shape() ? static_cast<double>(product(value.shape()).upper_bound()) : kUnbounded;
@@ -31,8 +28,8 @@ IntegerRanges::Range IntegerRanges::range_as_index(const Value& value, int depth
   double bound = kUnbounded;
   for (const auto& [user, index] : value.uses()) {
     if (&user->graph() != value.graph()) continue;
-    const bool indexes = (index == 1 && is_any(*user, {&op::Gather, &op::GatherElements, &op::GatherND, &op::ScatterND,
-                                                       &op::ScatterElements}));
+    const bool indexes = (index == 1 && is_one_of(*user, {&op::Gather, &op::GatherElements, &op::GatherND,
+                                                          &op::ScatterND, &op::ScatterElements}));
     if (indexes) bound = std::min(bound, count_of(*user->input(0)));
     const bool keeps_all = (index == 0 && (user->has(kReshapes) || user->is(op::Transpose))) || user->is(op::Concat);
     if (keeps_all && depth < kDeepestSearch) bound = std::min(bound, range_as_index(*user->output(), depth + 8).high);
@@ -61,21 +58,21 @@ IntegerRanges::Range IntegerRanges::range_of(const Value& value, int depth) {
 }
 
 IntegerRanges::Range IntegerRanges::computed_range(const Node& node, size_t output, int depth) {
-  if (is_any(node, {&op::ArgMax, &op::ArgMin}) || (node.is(op::TopK) && output == 1))
+  if (is_one_of(node, {&op::ArgMax, &op::ArgMin}) || (node.is(op::TopK) && output == 1))
     return {0, count_of(*node.input(0))};
   if (node.has(kOpaque) || node.input(0) == nullptr) return {-kUnbounded, kUnbounded};
   const Range a = range_of(*node.input(node.is(op::Where) ? 1 : 0), depth);
   const double magnitude = std::max(-a.low, a.high);
   if (node.has(kReshapes) ||
-      is_any(node, {&op::Cast, &op::Identity, &op::Transpose, &op::Gather, &op::GatherElements, &op::GatherND,
-                    &op::Slice, &op::Split, &op::Expand, &op::Tile, &op::ReduceMax, &op::ReduceMin, &op::TopK})) {
+      is_one_of(node, {&op::Cast, &op::Identity, &op::Transpose, &op::Gather, &op::GatherElements, &op::GatherND,
+                       &op::Slice, &op::Split, &op::Expand, &op::Tile, &op::ReduceMax, &op::ReduceMin, &op::TopK})) {
     return a;
   }
-  if (is_any(node, {&op::Abs, &op::Neg, &op::Div})) return {-magnitude, magnitude};
-  if (is_any(node, {&op::ReduceSum, &op::CumSum})) {
+  if (is_one_of(node, {&op::Abs, &op::Neg, &op::Div})) return {-magnitude, magnitude};
+  if (is_one_of(node, {&op::ReduceSum, &op::CumSum})) {
     return {std::min(a.low, 0.0) * count_of(*node.input(0)), std::max(a.high, 0.0) * count_of(*node.input(0))};
   }
-  if (is_any(node, {&op::Concat, &op::Where, &op::Min, &op::Max, &op::Clip, &op::Range})) {
+  if (is_one_of(node, {&op::Concat, &op::Where, &op::Min, &op::Max, &op::Clip, &op::Range})) {
     Range hull = a;
     for (const Value* input : std::span(node.inputs()).subspan(1)) {
       const Range other = input != nullptr ? range_of(*input, depth) : hull;
@@ -83,7 +80,7 @@ IntegerRanges::Range IntegerRanges::computed_range(const Node& node, size_t outp
     }
     return hull;
   }
-  if (!is_any(node, {&op::Add, &op::Sub, &op::Mul, &op::Mod})) return {-kUnbounded, kUnbounded};
+  if (!is_one_of(node, {&op::Add, &op::Sub, &op::Mul, &op::Mod})) return {-kUnbounded, kUnbounded};
   const Range b = range_of(*node.input(1), depth);
   if (node.is(op::Add)) return {a.low + b.low, a.high + b.high};
   if (node.is(op::Sub)) return {a.low - b.high, a.high - b.low};

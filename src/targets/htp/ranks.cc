@@ -37,7 +37,8 @@ Ints merge_axes(std::vector<Ints>& shapes, const Ints& roles) {
     const bool joins = !merged.empty() && merged.back() == roles[axis];
     if (!joins) merged.push_back(roles[axis]);
     for (size_t i = 0; i < shapes.size(); ++i) {
-      joins ? void(results[i].back() *= shapes[i][axis]) : results[i].push_back(shapes[i][axis]);
+      if (!joins) results[i].push_back(1);
+      results[i].back() *= shapes[i][axis];
     }
   }
   shapes = std::move(results);

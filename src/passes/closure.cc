@@ -1,5 +1,5 @@
 // Dinic's algorithm, without recursion.
-#include "partition/closure.h"
+#include "passes/closure.h"
 
 #include <algorithm>
 
@@ -61,7 +61,11 @@ void ClosureProblem::push_blocking_flow() {
     } else if (tried[at] < outgoing_[at].size()) {
       const int index = outgoing_[at][tried[at]];
       const bool leads_on = edges_[index].room > 0 && levels_[edges_[index].to] == levels_[at] + 1;
-      leads_on ? path.push_back(index) : void(++tried[at]);
+      if (leads_on) {
+        path.push_back(index);
+      } else {
+        ++tried[at];
+      }
     } else if (at == kSource) {
       return;
     } else {
