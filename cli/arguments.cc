@@ -82,9 +82,11 @@ class Parser {
     app_.add_subcommand("mo", "Convert to OpenVINO IR with the flags of Model Optimizer");
   }
 
-  std::optional<Arguments> parse(int count, char** words) {
+  std::optional<Arguments> parse(const Words& words) {
+    std::vector<const char*> pointers;
+    for (const std::string& word : words) pointers.push_back(word.c_str());
     try {
-      app_.parse(count, words);
+      app_.parse(static_cast<int>(pointers.size()), pointers.data());
     } catch (const CLI::Success& request) {
       app_.exit(request);
       return std::nullopt;
@@ -93,15 +95,17 @@ class Parser {
     }
     if (app_.get_subcommands().empty())
       throw UsageError("give a command: compile, split, run, bench, compare, inspect, info or mo");
-    if (!kTargets.contains(target_)) throw Error("this version has no target " + target_);
 
     arguments_.command = app_.get_subcommands().front()->get_name();
     RunOptions& run = arguments_.bench.run;
     run.dims = parse_dims(dims_);
     run.source.assumptions = parse_pairs(assumptions_, "--assume takes NAME=VALUE");
     for (const std::string& device : devices_) {
-      if (device.find('=') == std::string::npos) run.device = device;
-      if (device.find('=') != std::string::npos) run.substitutes.merge(parse_pairs({device}, ""));
+      if (device.find('=') == std::string::npos) {
+        run.device = device;
+      } else {
+        run.substitutes.merge(parse_pairs({device}, "--device takes OLD=NEW"));
+      }
     }
     arguments_.split.providers = run.providers = parse_pairs(providers_, "--provider takes NAME=LIBRARY");
     if (!memory_.empty()) arguments_.split.memory = parse_bytes(memory_);
@@ -307,6 +311,6 @@ class Parser {
 
 }  // namespace
 
-std::optional<Arguments> parse_arguments(int count, char** words) { return Parser().parse(count, words); }
+std::optional<Arguments> parse_arguments(const Words& words) { return Parser().parse(words); }
 
 }  // namespace cleave::cli

@@ -32,7 +32,7 @@ struct Arguments {
   }
 };
 
-// Empty if it has printed the help or the version. Throws UsageError.
-std::optional<Arguments> parse_arguments(int count, char** words);
+// The first word is the program's name. Empty if it has printed the help or the version. Throws UsageError.
+std::optional<Arguments> parse_arguments(const std::vector<std::string>& words);
 
 }  // namespace cleave::cli

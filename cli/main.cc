@@ -45,7 +45,8 @@ ExitStatus show_reports(const Arguments& arguments, const std::vector<CompileRep
       tell("warning: verification was inconclusive: " + report.verification.reason);
     }
   }
-  if (shows_all) is_list ? show(arguments, reports) : show(arguments, reports.front());
+  if (shows_all && is_list) show(arguments, reports);
+  if (shows_all && !is_list) show(arguments, reports.front());
   return kDone;
 }
 
@@ -91,7 +92,11 @@ ExitStatus split_command(Arguments& arguments) {
   const SplitReport report =
       with_progress(arguments, [&] { return split(arguments.models[0], arguments.split_options()); });
   for (const std::string& warning : report.warnings) tell("warning: " + warning);
-  arguments.json || !arguments.quiet ? show(arguments, report) : print(requested_details(report));
+  if (arguments.json || !arguments.quiet) {
+    show(arguments, report);
+  } else {
+    print(requested_details(report));
+  }
   return kDone;
 }
 
@@ -137,7 +142,7 @@ ExitStatus run_program(int count, char** words) {
   try {
     clean_up_on_interrupt();
     if (count > 1 && std::string_view(words[1]) == "mo") return mo_command({words + 2, words + count});
-    std::optional<Arguments> arguments = parse_arguments(count, words);
+    std::optional<Arguments> arguments = parse_arguments({words, words + count});
     return arguments ? execute(*arguments) : kDone;
   } catch (const UsageError& error) {
     return report(kWrongUsage, std::string(error.what()) + "\nSee `cleave --help`, or `cleave COMMAND --help`.");

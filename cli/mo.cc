@@ -41,12 +41,6 @@ std::string quoted(const std::string& word) {
   return text + "'";
 }
 
-Arguments parse(Words words) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  return parse_arguments(static_cast<int>(pointers.size()), pointers.data()).value();
-}
-
 class Mapping {
  public:
   explicit Mapping(const Words& words) : flags_(words), plan_{.notes = flags_.notes()} {}
@@ -65,7 +59,7 @@ class Mapping {
     add("-o", (fs::path(plan_.output_folder) / (name_ + ".xml")).string());
 
     for (const std::string& word : words_) plan_.command_line += (plan_.command_line.empty() ? "" : " ") + quoted(word);
-    plan_.arguments = parse(words_);
+    plan_.arguments = parse_arguments(words_).value();
     if (plan_.offload) plan_.arguments.compile.output = (fs::path(plan_.output_folder) / (name_ + ".json")).string();
     plan_.tensorboard_folder = flags_["tensorboard_logdir"];
     return std::move(plan_);
@@ -88,7 +82,7 @@ class Mapping {
 
   // After the cuts that are mapped so far.
   std::vector<TensorInfo> model_inputs() const {
-    const Arguments so_far = parse(words_);
+    const Arguments so_far = parse_arguments(words_).value();
     return inputs_of(so_far.models.front(), so_far.compile.source, so_far.compile.edits);
   }
 

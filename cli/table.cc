@@ -8,6 +8,11 @@
 namespace cleave::cli {
 namespace {
 
+// In UTF-8, only the first byte of a letter lies outside 10xxxxxx.
+size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
+}
+
 std::string scaled(double value, std::string_view unit) {
   constexpr std::array kPrefixes{"k", "M", "G", "T", "P"};
   if (value < 1000) return unit.empty() ? fmt::format("{:.0f}", value) : fmt::format("{:.0f} {}", value, unit);
@@ -23,13 +28,13 @@ std::string table(const std::vector<Row>& rows, size_t left_columns) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
   }
   std::string text;
   for (const Row& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - row[i].size(), ' ');
+      const std::string padding(widths[i] - width_of(row[i]), ' ');
       line += (i == 0 ? "" : "  ") + (i < left_columns ? row[i] + padding : padding + row[i]);
     }
     text += line.erase(line.find_last_not_of(' ') + 1) + "\n";

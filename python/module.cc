@@ -32,9 +32,7 @@ void check_for_interrupt(std::string_view /*activity*/, double /*share*/) {
 
 cli::Arguments parse(Words words) {
   words.insert(words.begin(), "cleave");
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  std::optional<cli::Arguments> arguments = cli::parse_arguments(static_cast<int>(pointers.size()), pointers.data());
+  std::optional<cli::Arguments> arguments = cli::parse_arguments(words);
   if (!arguments) throw UsageError("help and version are no options here");
   arguments->compile.progress = arguments->bench.run.progress = check_for_interrupt;
   return *arguments;

@@ -90,10 +90,10 @@ def simplify(
         import onnx
 
         scratch = Scratch()
-        if not (path := scratch.path_of(model)).endswith(".onnx"):
+        if not (path := scratch.path_of(model)).lower().endswith(".onnx"):
             raise
         warnings.warn(str(mismatch), stacklevel=2)
-        return onnx.load(path), False
+        return onnx.load(path, format="protobuf"), False
 
 
 def compare(reference: Model, candidate: Model, **options: Unpack[CompareOptions]) -> dict[str, Any]:

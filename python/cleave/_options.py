@@ -16,6 +16,7 @@ class SourceOptions(TypedDict, total=False):
     checkpoint: PathLike
     tags: Strings
     signature: str
+    collapse: PathLike
     params: PathLike | Sequence[PathLike]
 
 
@@ -44,27 +45,30 @@ class BenchOptions(SessionOptions, InspectOptions, total=False):
 class OptimiseOptions(InspectOptions, total=False):
     input: Strings
     outputs: Strings
+    batch: int
     mean: str | Sequence[float]
     scale: str | Sequence[float]
     reverse_channels: bool
     layout: Strings
+    fp16_io: bool
+    note: Mapping[str, str]
+    opset: int
     data: Data
+    expect: Data
     verify: bool
     threads: int
     disable: Strings
     keep: Strings
     explain: Strings
+    report: PathLike
 
 
 class CompileOptions(OptimiseOptions, total=False):
     target: Literal["cpu", "onnx", "cuda", "htp", "openvino"]
     precision: Literal["fp32", "fast", "fp16"]
     keep_fp32: Strings
-    fp16_io: bool
-    opset: int
-    expect: Data
     print_after: Strings
-    report: PathLike
+    save_params: PathLike
 
 
 class SplitOptions(OptimiseOptions, total=False):
@@ -78,8 +82,6 @@ class SplitOptions(OptimiseOptions, total=False):
     min_db: float
     contexts: bool
     deadline: float
-    opset: int
-    expect: Data
 
 
 # On unless they are turned off.

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     import onnx
 
 
+def names_an_ir(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".xml"
+
+
 class CompileResult:
     """A compiled model, in the file `path`. If `compile` was given no output, the file goes when this object does.
 
@@ -33,7 +37,7 @@ class CompileResult:
 
     def save(self, path: PathLike) -> Path:
         """Writes the model with its weights, all or nothing. A name that ends in .xml gives OpenVINO IR."""
-        if Path(path).suffix == ".xml" and self.path.suffix != ".xml":
+        if names_an_ir(path) and not names_an_ir(self.path):
             _core.execute(["compile", "-o", os.fspath(path), "--", str(self.path)])
         else:
             _core.copy_model(str(self.path), os.fspath(path))
@@ -43,14 +47,14 @@ class CompileResult:
         """With all its weights in memory. It needs the package onnx."""
         import onnx
 
-        if self.path.suffix == ".xml" or self.path.is_dir():
+        if names_an_ir(self.path) or self.path.is_dir():
             raise _core.UsageError(f"{self.path} is not one ONNX model")
         return onnx.load(self.path, format="protobuf")
 
     def to_ir(self) -> tuple[str, bytes]:
         """OpenVINO IR: the XML and the weights, for `openvino.Core().read_model`."""
         scratch = Scratch()
-        xml = self.path if self.path.suffix == ".xml" else self.save(scratch.new_file("model.xml"))
+        xml = self.path if names_an_ir(self.path) else self.save(scratch.new_file("model.xml"))
         return xml.read_text(encoding="utf-8"), xml.with_suffix(".bin").read_bytes()
 
 

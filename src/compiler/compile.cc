@@ -1,15 +1,15 @@
 #include "cleave/compile.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <filesystem>
 
-#include "base/strings.h"
 #include "compiler/blame.h"
 #include "compiler/checking.h"
 #include "compiler/compilation.h"
 #include "compiler/explainer.h"
+#include "compiler/files.h"
+#include "compiler/options.h"
 #include "compiler/readers.h"
 #include "compiler/report_page.h"
 #include "compiler/running.h"
@@ -26,50 +26,9 @@ namespace {
 namespace fs = std::filesystem;
 using Status = Verification::Status;
 
-constexpr int kOldestWritableOpset = 7;
-
-bool measures_ranges(const CompileOptions& options) {
-  return options.precision == Precision::kFp16 && (options.target == Target::kOnnx || options.target == Target::kCuda);
-}
-
-void check_options(const CompileOptions& options, const Rules& rules) {
-  std::vector<std::string> names;
-  for (const Rule& rule : rules) names.emplace_back(rule.name);
-  for (const std::string& name : options.disable) {
-    if (std::ranges::count(names, name) == 0) fail_usage("there is no rule \"{}\"{}", name, suggest(name, names));
-  }
-  constexpr std::array kStages{"read", "edit", "canonicalise", "fuse", "lower"};
-  for (const std::string& stage : options.print_after) {
-    if (std::ranges::count(kStages, stage) == 0)
-      fail_usage("the stages are {}, not \"{}\"", join(kStages, ", "), stage);
-  }
-  if (options.opset && (*options.opset < kOldestWritableOpset || *options.opset > onnx_format::kNewestOpset)) {
-    fail_usage("the opset must be from {} to {}", kOldestWritableOpset, onnx_format::kNewestOpset);
-  }
-  if (!options.output.empty() && names_an_ir(options.output) != (options.target == Target::kOpenVino))
-    fail_usage("the output must end in .xml for the target openvino, and for no other");
-  if (options.opset && options.target == Target::kOpenVino) fail_usage("--opset is for ONNX, not for OpenVINO IR");
-  if (!options.expect.empty() && options.data.empty()) fail_usage("--expect needs the inputs too, as --data");
-  if (options.precision == Precision::kFast && options.target != Target::kCpu)
-    fail_usage("--precision fast is for the target cpu; others take fp16");
-  if (options.precision == Precision::kFp16 && options.target == Target::kCpu)
-    fail_usage("--precision fp16 is for other targets, such as cuda and onnx; cpu takes fast");
-  if (options.precision == Precision::kFp16 && options.target == Target::kHtp)
-    fail_usage("the HTP computes in 16 bits by itself, so the target htp takes no --precision");
-  if (options.precision == Precision::kFp32 && !options.keep_fp32.empty())
-    fail_usage("--keep-fp32 needs a lower --precision");
-  const bool has_use_for_data = options.verify || (measures_ranges(options) && options.expect.empty());
-  if (!has_use_for_data && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");
-  if (options.threads < 0) fail_usage("the number of threads is negative");
-}
-
 std::string output_path(const std::string& model, const CompileOptions& options) {
   if (!options.output.empty()) return options.output;
-  // Beside a SavedModel's folder, however that is written.
-  const fs::path source = fs::is_directory(model) ? fs::canonical(model) += ".folder" : fs::path(model);
-  return fs::path(source)
-      .replace_extension(options.target == Target::kOpenVino ? ".cleave.xml" : ".cleave.onnx")
-      .string();
+  return beside_model(model, options.target == Target::kOpenVino ? ".cleave.xml" : ".cleave.onnx");
 }
 
 // Writing over the source is allowed. Writing over only a part of it would destroy it.
@@ -98,8 +57,7 @@ class Compilation {
       : pipeline_(pipeline), path_(path), options_(options) {}
 
   CompileReport run() {
-    const Rules rules = all_rules(registry_);
-    check_options(options_, rules);
+    check_compile_options(options_);
     pipeline_options_ = pipeline_options();
     report_.output = output_path(path_, options_);
 
@@ -108,6 +66,9 @@ class Compilation {
     if (source_->framework() == openvino_format::kFramework)
       fail("{} is OpenVINO IR, which cleave runs and writes but does not compile; give the model that it came from",
            path_);
+    if (!options_.save_params.empty() && source_->framework() != "MXNet") {
+      fail_usage("--save-params is for MXNet models");
+    }
     report_.before = source_->size();
     refuse_to_damage_source(*source_, report_.output);
     if (wants_printed("read")) print("read", *read_model(path_, options_.source).model);
@@ -115,7 +76,7 @@ class Compilation {
 
     StagedOutput output(report_.output);
     const std::unique_ptr<StagedOutput> page = stage_page(options_.report, source_->files(), report_.output);
-    optimise_into(output.staged_path(), rules);
+    optimise_into(output.staged_path());
     if (options_.verify) verify(output.staged_path());
     if (!options_.save_params.empty()) save_params();
     if (page) write_page(output.staged_path(), page->staged_path());
@@ -146,8 +107,9 @@ class Compilation {
             .measure = [this](RangeMeter& meter) { measure_ranges(meter, source_.value(), options_); }};
   }
 
-  void optimise_into(const std::string& path, const Rules& rules) {
+  void optimise_into(const std::string& path) {
     announce("optimising");
+    const Rules rules = all_rules(registry_);
     const std::unique_ptr<Model> model = source_->fresh_model();
     Explainer explainer(options_.explain, rules, model->graph());
     PipelineOptions options = pipeline_options_;
@@ -190,11 +152,8 @@ class Compilation {
   }
 
   void save_params() const {
-    if (source_->framework() != "MXNet") fail_usage("--save-params is for MXNet models");
     StagedOutput params(options_.save_params);
-    FileWriter file(params.staged_path());
-    file.write(mxnet_format::joined_params(path_, options_.source));
-    file.finish();
+    write_text(params.staged_path(), mxnet_format::joined_params(path_, options_.source));
     params.commit();
   }
 
@@ -215,7 +174,7 @@ class Compilation {
 
   void verify(const std::string& path) {
     Checker checker(*source_, options_);
-    const bool can_run = path.ends_with(runnable_ending(options_.target)) || !names_an_ir(path);
+    const bool can_run = !names_an_ir(path) || names_an_ir(runnable_ending(options_.target));
     report_.verification =
         can_run ? checker.check(path, !report_.fused.empty()) : check_without_openvino(checker, folder_of(path));
     if (report_.verification.status != Status::kDiffers) return;
@@ -254,15 +213,6 @@ class Compilation {
 
 }  // namespace
 
-void check_compile_options(const CompileOptions& options) {
-  OperatorRegistry registry;
-  check_options(options, all_rules(registry));
-}
-
-RewriteOptions rewrite_options(const CompileOptions& options) {
-  return {.disabled = {options.disable.begin(), options.disable.end()}, .is_kept = matches_any(options.keep)};
-}
-
 CompileReport compile_with(const Pipeline& pipeline, const std::string& model, const CompileOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   CompileReport report = Compilation(pipeline, model, options).run();
@@ -277,19 +227,19 @@ CompileReport compile(const std::string& model, const CompileOptions& options) {
 }
 
 void copy_model(const std::string& model, const std::string& destination) {
-  const bool is_ir = fs::path(model).extension() == ".xml";
-  if (is_ir != (fs::path(destination).extension() == ".xml"))
+  if (names_an_ir(model) != names_an_ir(destination))
     fail_usage("{} and {} are of different formats", model, destination);
   StagedOutput output(destination);
-  if (is_ir) {
-    fs::copy_file(model, output.staged_path());
-    fs::copy_file(fs::path(model).replace_extension(".bin"), fs::path(output.staged_path()).replace_extension(".bin"));
-  } else if (fs::exists(model + ".data")) {
+  std::error_code missing;
+  if (names_an_ir(model)) {
+    copy_contents(model, output.staged_path());
+    copy_contents(openvino_format::weights_path(model), openvino_format::weights_path(output.staged_path()));
+  } else if (fs::exists(model + ".data", missing)) {
     // The model names its data file, so it is written anew.
     onnx_format::write_file(*onnx_format::read_file(model, {.keep_cleave_operators = true}).model,
                             output.staged_path());
   } else {
-    fs::copy_file(model, output.staged_path());
+    copy_contents(model, output.staged_path());
   }
   output.commit();
 }

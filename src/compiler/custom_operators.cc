@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/pipeline.h"
 #include "formats/onnx/custom_nodes.h"
 #include "formats/onnx/definitions.h"
 #include "formats/onnx/onnx.h"
@@ -11,7 +12,6 @@ namespace cleave {
 namespace {
 
 void raise_opset_as_needed(Model& model) {
-  constexpr int kOldestWritableOpset = 7;
   for (int opset = std::max(model.opset, kOldestWritableOpset); opset <= onnx_format::kNewestOpset; ++opset) {
     if (!obstacle_to_opset(model, opset).empty()) continue;
     model.opset = opset;

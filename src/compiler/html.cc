@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/output.h"
+#include "compiler/files.h"
 
 namespace cleave::html {
 namespace {
@@ -76,11 +76,7 @@ void Page::add_table(const std::vector<std::string_view>& headings, const std::v
   markup_ += "</tr>\n</table>\n";
 }
 
-void Page::write(const std::string& path) const {
-  FileWriter file(path);
-  file.write(markup_ + "</html>\n");
-  file.finish();
-}
+void Page::write(const std::string& path) const { write_text(path, markup_ + "</html>\n"); }
 
 std::string megabytes(uint64_t bytes) {
   return format("{:.{}f} MB", static_cast<double>(bytes) / 1e6, bytes < 1'000'000 ? 3 : 1);

@@ -5,7 +5,9 @@
 #include <filesystem>
 
 #include "base/output.h"
+#include "compiler/files.h"
 #include "compiler/readers.h"
+#include "compiler/split/writing.h"
 #include "formats/onnx/definitions.h"
 #include "formats/onnx/onnx.h"
 #include "formats/openvino/openvino.h"
@@ -17,12 +19,6 @@ namespace {
 
 using tensorflow_format::GraphSegment;
 using tensorflow_format::SplitGraph;
-
-void write_text(const std::string& path, std::string_view contents) {
-  FileWriter file(path);
-  file.write(contents);
-  file.finish();
-}
 
 void replace_file(const std::string& path, std::string_view contents) {
   StagedOutput output(path);
@@ -37,14 +33,6 @@ TranslationRequest request_for(const std::string& model, const SourceOptions& so
     fail("{} is for TensorFlow, and {} is not one of its graphs", task, model);
   }
   return {source, edits, onnx_format::schemas(), onnx_format::defined_operators(source.defines)};
-}
-
-ManifestTensor describe(const Type& type) {
-  ManifestTensor tensor{std::string(format_as(type.dtype))};
-  if (!type.shape) return tensor;
-  tensor.shape.emplace();
-  for (const Dim size : *type.shape) tensor.shape->push_back(size.has_unknown_since(0) ? "?" : format_as(size));
-  return tensor;
 }
 
 class SegmentWriter {
@@ -132,7 +120,7 @@ std::string write_tensorboard_graph(const std::string& model, const SourceOption
   request_for(model, source, {}, "TensorBoard's event file");
   const std::time_t now = std::time(nullptr);
   const std::string events = tensorflow_format::graph_as_events(model, source, static_cast<double>(now));
-  std::filesystem::create_directories(folder);
+  create_folder(folder);
   std::string path = format("{}/events.out.tfevents.{}.cleave", folder, now);
   replace_file(path, events);
   return path;
@@ -155,7 +143,7 @@ std::vector<CompileReport> offload_to_tensorflow(const std::string& model, const
   Manifest manifest{.source = writer.write_source(), .graph_inputs = graph.inputs, .graph_outputs = graph.outputs};
   for (const GraphSegment& segment : graph.segments)
     manifest.segments.push_back(writer.write(segment, manifest.segments.size(), offload));
-  for (const auto& [name, type] : graph.types) manifest.tensors[name] = describe(type);
+  for (const auto& [name, type] : graph.types) manifest.tensors[name] = manifest_tensor(type);
   write_manifest(manifest, output.staged_path());
   output.commit();
   return writer.take_reports();

@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "cleave/compile.h"
+#include "compiler/files.h"
 #include "compiler/source.h"
 #include "verify/feeds.h"
 
@@ -69,7 +70,7 @@ Part plan_part(const Source& source, const fs::path& file, const CompileOptions&
 std::vector<Part> plan_parts(const fs::path& folder, std::set<fs::path>& files, const CompileOptions& options) {
   std::vector<Part> parts;
   for (const fs::path& file : std::set(files)) {
-    if (file.extension() != ".onnx") continue;
+    if (!has_extension(file.string(), ".onnx")) continue;
     const Source source((folder / file).string(), {}, options.source);
     parts.push_back(plan_part(source, file, options));
     for (const std::string& read : source.files())
@@ -103,7 +104,7 @@ std::vector<CompileReport> compile_pipeline(const std::string& folder, const Com
   const TemporaryFolder staging(destination.parent_path().string());
   const auto staged = [&](const fs::path& file) {
     fs::path path = fs::path(staging.file("pipeline")) / file;
-    fs::create_directories(path.parent_path());
+    create_folder(path.parent_path().string());
     return path;
   };
   std::vector<CompileReport> reports;

@@ -11,6 +11,8 @@
 
 namespace cleave {
 
+inline constexpr int kOldestWritableOpset = 7;
+
 struct PipelineOptions {
   Target target = Target::kCpu;
   Precision precision = Precision::kFp32;

@@ -6,6 +6,7 @@
 #include "base/output.h"
 #include "base/regex.h"
 #include "base/strings.h"
+#include "compiler/files.h"
 #include "formats/onnx/onnx.h"
 #include "formats/openvino/openvino.h"
 #include "runtime/openvino.h"
@@ -75,7 +76,7 @@ void write_model(Model& model, const std::string& path, const std::string& sourc
   onnx_format::write_file(model, path, {.progress = progress});
 }
 
-bool names_an_ir(const std::string& path) { return path.ends_with(".xml"); }
+bool names_an_ir(const std::string& path) { return has_extension(path, ".xml"); }
 
 std::string runnable_ending(Target target) {
   return target == Target::kOpenVino && why_no_openvino().empty() ? ".xml" : ".onnx";

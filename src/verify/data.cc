@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -13,22 +14,34 @@
 namespace cleave {
 namespace {
 
+// Empty if a finite number would become infinite.
+std::optional<Tensor> as_floats(const Tensor& array, DType dtype) {
+  const Tensor result(dtype, array.shape(), converted(array, dtype).bytes());
+  const auto is_as_finite = [](double before, double after) { return std::isfinite(before) == std::isfinite(after); };
+  const bool fits = is_finite(result) || std::ranges::equal(array.to_doubles(), result.to_doubles(), is_as_finite);
+  return fits ? std::optional(result) : std::nullopt;
+}
+
+// Empty if a number would change.
+std::optional<Tensor> as_integers(const Tensor& array, DType dtype) {
+  const Ints values = array.to_ints();
+  // The upper half of u64 reads as negative numbers.
+  const bool has_u64 = array.dtype() == DType::kU64 || dtype == DType::kU64;
+  if (has_u64 && std::ranges::any_of(values, [](int64_t value) { return value < 0; })) return std::nullopt;
+  const Tensor result = Tensor::of_ints(dtype, array.shape(), values);
+  return result.to_ints() == values ? std::optional(result) : std::nullopt;
+}
+
 Tensor fitted(const Tensor& array, const Value& input, const std::string& name) {
   const DType wanted = input.dtype();
   const auto refuse = [&] { fail("the array \"{}\" is {}, but the input is {}", name, Type::of(array), input.type()); };
   if (contradicts({DType::kUnknown, to_shape(array.shape())}, input.type())) refuse();
   if (array.dtype() == wanted) return array;
   if (!is_numeric(array.dtype()) || !is_numeric(wanted)) refuse();
-  if (is_float(wanted)) {
-    const Tensor result = converted(array, wanted);
-    return {wanted, array.shape(), result.bytes()};
-  }
-  if (is_float(array.dtype())) refuse();
-  const Ints values = array.to_ints();
-  Tensor result = Tensor::of_ints(wanted, array.shape(), values);
-  if (result.to_ints() != values)
-    fail("the array \"{}\" has values that do not fit the input's type, {}", name, wanted);
-  return result;
+  if (is_float(array.dtype()) && !is_float(wanted)) refuse();
+  const auto result = is_float(wanted) ? as_floats(array, wanted) : as_integers(array, wanted);
+  if (!result) fail("the array \"{}\" has values that do not fit the input's type, {}", name, wanted);
+  return *result;
 }
 
 // `name` is the input that a picture is for, or empty for the only one.

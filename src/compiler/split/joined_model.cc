@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/output.h"
+#include "compiler/files.h"
+#include "compiler/pipeline.h"
 #include "ir/builder.h"
 #include "partition/manifest.h"
 
@@ -62,13 +64,13 @@ void append(const ManifestSegment& segment, const Graph& part, Graph& whole, Poo
 }  // namespace
 
 ReadResult read_joined_model(const std::string& manifest_path, const onnx_format::ReadOptions& options) {
-  constexpr int kOldestOpset = 7;
   const Manifest manifest = read_manifest(manifest_path);
-  ReadResult whole{.model = std::make_unique<Model>(kOldestOpset, onnx_format::schemas()), .files = {manifest_path}};
+  ReadResult whole{.model = std::make_unique<Model>(kOldestWritableOpset, onnx_format::schemas()),
+                   .files = {manifest_path}};
   Model& model = *whole.model;
   std::vector<ReadResult> parts;
   for (const ManifestSegment& segment : manifest.segments) {
-    if (!segment.model.file.ends_with(".onnx")) {
+    if (!has_extension(segment.model.file, ".onnx")) {
       fail("{} is not ONNX, so only cleave.Session, in Python, can run this manifest", segment.model.file);
     }
     const std::string path = checked_path(folder_of(manifest_path), segment.model);

@@ -11,6 +11,7 @@
 #include "targets/htp/htp.h"
 #include "tensor/compare.h"
 #include "tensor/npy.h"
+#include "tensor/recipes.h"
 
 namespace cleave {
 namespace {
@@ -184,7 +185,7 @@ std::string Simulator::failure_of(const Segment& segment) {
   onnx_format::write_file(*extract(workload_, segment), scratch.file("part.onnx"));
   Feed zeros;
   for (const Value* input : segment.inputs) {
-    zeros.emplace(input->label(), Tensor::filled(input->dtype(), to_ints(input->shape()).value(), 0));
+    zeros.emplace(input->label(), broadcast_to(Tensor::scalar(input->dtype(), 0), to_ints(input->shape()).value()));
   }
   try {
     run_on_htp(scratch.file("part.onnx"), segment, zeros);

@@ -8,7 +8,9 @@
 
 #include "base/strings.h"
 #include "compiler/checking.h"
-#include "compiler/compilation.h"
+#include "compiler/files.h"
+#include "compiler/options.h"
+#include "compiler/pipeline.h"
 #include "compiler/report_page.h"
 #include "compiler/split/simulator.h"
 #include "compiler/split/split_page.h"
@@ -71,13 +73,12 @@ class Splitter {
  public:
   Splitter(const std::string& path, const SplitOptions& options)
       : options_(options), compile_(options.compile), source_(path, compile_.edits, compile_.source) {
-    report_.output =
-        compile_.output.empty() ? fs::path(path).replace_extension(".split.json").string() : compile_.output;
+    report_.output = compile_.output.empty() ? beside_model(path, ".split.json") : compile_.output;
     report_.warnings = source_.warnings();
   }
 
   SplitReport run() {
-    if (!report_.output.ends_with(".json")) fail_usage("the manifest's name must end in .json");
+    if (!has_extension(report_.output, ".json")) fail_usage("the manifest's name must end in .json");
     const std::unique_ptr<Model> model = source_.fresh_model();
     const Pins pins(options_.places, model->graph());
     for (const Pin& pin : pins.all()) {
@@ -87,7 +88,7 @@ class Splitter {
     optimise(*model, pins);
     const Workload workload(*model, options_.constants);
     const Placements placements = place(workload, pins);
-    fs::create_directories(folder_of(report_.output));
+    create_folder(folder_of(report_.output));
     StagedOutput output(report_.output);
     const std::unique_ptr<StagedOutput> page = stage_page(compile_.report, source_.files(), report_.output);
     if (compile_.verify) checker_.emplace(source_, compile_);

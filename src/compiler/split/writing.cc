@@ -14,17 +14,10 @@
 namespace cleave {
 namespace {
 
-ManifestTensor describe(const Value& value) {
-  ManifestTensor tensor{std::string(format_as(value.dtype()))};
-  if (!value.has_shape()) return tensor;
-  tensor.shape.emplace();
-  for (const Dim size : value.shape()) tensor.shape->push_back(size.has_unknown_since(0) ? "?" : format_as(size));
-  return tensor;
-}
-
 std::vector<std::string> names_of(const Values& values, Manifest& manifest) {
   std::vector<std::string> names;
-  for (const Value* value : values) manifest.tensors[names.emplace_back(value->label())] = describe(*value);
+  for (const Value* value : values)
+    manifest.tensors[names.emplace_back(value->label())] = manifest_tensor(value->type());
   return names;
 }
 
@@ -35,6 +28,14 @@ std::string for_file_name(std::string device) {
 }
 
 }  // namespace
+
+ManifestTensor manifest_tensor(const Type& type) {
+  ManifestTensor tensor{std::string(format_as(type.dtype))};
+  if (!type.shape) return tensor;
+  tensor.shape.emplace();
+  for (const Dim size : *type.shape) tensor.shape->push_back(size.has_unknown_since(0) ? "?" : format_as(size));
+  return tensor;
+}
 
 Manifest write_segments(const Workload& workload, const Plan& plan, const std::string& manifest_path,
                         const SplitOptions& options, const LowerSegment& lower) {

@@ -7,6 +7,8 @@
 
 namespace cleave {
 
+ManifestTensor manifest_tensor(const Type& type);
+
 // Readies a segment's model for its device.
 using LowerSegment = std::function<void(Model& model, const std::string& device)>;
 

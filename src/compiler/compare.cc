@@ -1,0 +1,112 @@
+// `cleave compare`: any two models on the same inputs.
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/strings.h"
+#include "compiler/checking.h"
+#include "compiler/running.h"
+#include "partition/manifest.h"
+#include "runtime/plugins.h"
+#include "verify/data.h"
+#include "verify/free_axes.h"
+
+namespace cleave {
+namespace {
+
+void require_same_inputs(const Source& reference, const Source& candidate) {
+  const auto required_names = [](const Source& source) {
+    std::set<std::string> names;
+    for (const Port& port : source.model().graph().input_ports()) {
+      if (!port.default_value) names.insert(port.name);
+    }
+    return names;
+  };
+  if (required_names(reference) == required_names(candidate)) return;
+  fail("the models take different inputs: {} takes {}, and {} takes {}", reference.path(),
+       join(required_names(reference), ", "), candidate.path(), join(required_names(candidate), ", "));
+}
+
+// Sizes that one model leaves free and the other has fixed.
+Sizes sizes_fixed_by(const Graph& fixed, const Graph& free) {
+  Sizes sizes;
+  for (const Value* input : free.inputs()) {
+    for (const Value* twin : fixed.inputs()) {
+      if (twin->label() != input->label() || !input->has_shape() || !twin->has_rank(input->rank())) continue;
+      for (int64_t axis = 0; axis < input->rank(); ++axis) {
+        if (!input->dim(axis).is_symbol() || !twin->dim(axis).is_constant()) continue;
+        sizes[name_of_free_axis(input->dim(axis), axis)] = twin->dim(axis).value();
+      }
+    }
+  }
+  return sizes;
+}
+
+// What a split promised, if the HTP takes part in running it.
+std::optional<double> promised_db(const std::string& path, const RunOptions& options) {
+  constexpr double kUsualDb = 45;
+  if (!is_manifest(path)) return options.device == kHtpDevice ? std::optional(kUsualDb) : std::nullopt;
+  const Manifest manifest = read_manifest(path);
+  const auto runs_on_htp = [&](const ManifestSegment& segment) {
+    const auto substitute = options.substitutes.find(segment.device);
+    return (substitute != options.substitutes.end() ? substitute->second : segment.device) == kHtpDevice;
+  };
+  if (std::ranges::none_of(manifest.segments, runs_on_htp)) return std::nullopt;
+  return manifest.target ? manifest.target->min_db : kUsualDb;
+}
+
+// Decibels speak of the error's power alone, so its largest element plays no part.
+Verification held_to(double db, Verification verdict) {
+  for (OutputError& output : verdict.outputs) {
+    output.tolerance = std::pow(10, -db / 20);
+    if (output.relative_l2 <= output.tolerance || verdict.status == Verification::Status::kDiffers) continue;
+    verdict.status = Verification::Status::kDiffers;
+    verdict.reason =
+        format("\"{}\" has {:.1f} dB, less than {:g}", output.name, -20 * std::log10(output.relative_l2), db);
+  }
+  return verdict;
+}
+
+}  // namespace
+
+Verification compare(const std::string& reference, const std::string& candidate, const RunOptions& options,
+                     std::optional<double> tolerance) {
+  if (tolerance && !(*tolerance >= 0)) fail_usage("the tolerance must be 0 or more");
+  Source first(reference, {}, options.source);
+  Source second(candidate, {}, options.source);
+  require_same_inputs(first, second);
+  check_dims(first, options);
+  const Graph& graph = first.model().graph();
+  const auto literal = [&](const Source& source) {
+    SessionOptions session = session_for(source, options);
+    session.optimise = false;
+    session.frugal = true;
+    session.seconds_per_run = options.data.empty() ? time_limit_for(source.model().graph()) : 0;
+    return session;
+  };
+
+  ReferenceOptions inputs{
+      .synthesise = options.data.empty(), .fixed_sizes = options.dims, .progress = options.progress};
+  inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
+  if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
+  SessionOptions on_the_cpu = literal(first);
+  on_the_cpu.device = "cpu";
+  Judge judge = judge_for(first, on_the_cpu, inputs);
+  if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
+  if (literal(first).kernels || literal(second).kernels) judge.set_rounding_steps(kKernelRoundingSteps);
+  if (first.lower_precision() != second.lower_precision()) judge.allow_for_16_bits();
+  const std::optional<double> least_db = tolerance ? std::nullopt : promised_db(candidate, options);
+  if (tolerance || least_db) judge.set_tolerance(tolerance.value_or(1));
+  if (options.progress) options.progress("running " + candidate, -1);
+  const bool simulates = second.lower_precision() == "fp16" && options.device == "cpu";
+  // Opened here, so that a missing device is an error of its own and no mismatch.
+  std::optional<RuntimeSession> opened;
+  if (options.device != "cpu" || is_manifest(candidate)) opened.emplace(second.open(literal(second)));
+  const Verification verdict = judge.check([&] {
+    if (opened) return std::move(*opened);
+    return simulates ? second.open_as_on_a_gpu(literal(second)) : second.open(literal(second));
+  });
+  return least_db ? held_to(*least_db, verdict) : verdict;
+}
+
+}  // namespace cleave

@@ -1,0 +1,21 @@
+// The names of the commands' files, and small things to do with them. Each throws Error with the cause.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cleave {
+
+// In any case of letters. `extension` is in lower case, with its dot.
+bool has_extension(std::string_view path, std::string_view extension);
+
+// The model's path with this ending in place of its extension. For a folder, a path beside it.
+std::string beside_model(const std::string& model, std::string_view ending);
+
+void write_text(const std::string& path, std::string_view contents);
+// The copy is writable, even if the original is not.
+void copy_contents(const std::string& from, const std::string& to);
+// With the folders above it, unless it is there.
+void create_folder(const std::string& path);
+
+}  // namespace cleave
