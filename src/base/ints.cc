@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/strings.h"
 
 namespace cleave {
@@ -37,7 +38,9 @@ int64_t product(std::span<const int64_t> factors) {
 }
 
 Ints iota(int64_t begin, int64_t end) {
-  Ints result(std::max<int64_t>(end - begin, 0));
+  if (end <= begin) return {};
+  if (static_cast<uint64_t>(end) - begin > kMostGeneratedElements) fail("{} to {} is too long a list", begin, end);
+  Ints result(end - begin);
   std::iota(result.begin(), result.end(), begin);
   return result;
 }

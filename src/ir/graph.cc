@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/sizes.h"
 
 namespace cleave {
 namespace {
@@ -48,6 +49,11 @@ bool Graph::is_visible_at(const Value& value, const Node& node) {
 }
 
 Value* Graph::add_input(Port port, Type type) {
+  try {
+    check_sizes(type);
+  } catch (const Error& error) {
+    fail("the input \"{}\": {}", port.name, error.what());
+  }
   Value& input = *inputs_.emplace_back(std::make_unique<Value>());
   input.type_ = std::move(type);
   input.input_of_ = this;

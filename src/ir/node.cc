@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/graph.h"
 #include "ir/model.h"
+#include "ir/sizes.h"
 
 namespace cleave {
 
@@ -87,6 +88,7 @@ Types Node::infer() {
     if (op_->infer != nullptr) types = op_->infer(*this);
     const Schemas* schemas = graph_->model().schemas.get();
     if (types.empty() && !has(kOpaque) && schemas != nullptr) types = schemas->infer(*this);
+    for (const Type& type : types) check_sizes(type);
   } catch (const Error& error) {
     // A branch that cannot run on these shapes is legal, as long as it is never taken.
     if (graph_->parent() == nullptr) fail("{}: {}", describe(), error.what());

@@ -1,5 +1,8 @@
 #include "ir/type.h"
 
+#include <algorithm>
+#include "base/limits.h"
+
 #include "base/error.h"
 
 namespace cleave {
@@ -22,7 +25,9 @@ Dims refine_dims(const Dims& older, const Dims& newer, uint64_t mark) {
 
 bool can_track_contents(DType dtype, const Shape& shape) {
   if (dtype != DType::kI64 && dtype != DType::kI32 && dtype != DType::kBool) return false;
-  if (!to_ints(shape)) return false;
+  // Each size too: an empty tensor may have another axis of any length.
+  const auto is_short = [](Dim size) { return size.lower_bound() >= 0 && size.upper_bound() <= Type::kMostContents; };
+  if (!to_ints(shape) || !std::ranges::all_of(shape, is_short)) return false;
   const Dim count = product(shape);
   return count.is_constant() && count.value() <= Type::kMostContents;
 }
@@ -34,6 +39,7 @@ Type Type::of(const Tensor& tensor) {
 }
 
 Type Type::with_rank(DType dtype, int64_t rank) {
+  if (rank > kMostAxes) fail("a tensor has {} axes, and the limit is {}", rank, kMostAxes);
   Shape shape;
   for (int64_t axis = 0; axis < rank; ++axis) shape.push_back(Dim::unknown());
   return {dtype, shape};

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/output.h"
+#include "base/text_file.h"
 
 namespace cleave {
 namespace {
@@ -160,9 +161,7 @@ bool is_regular_file(const std::string& path) {
 bool is_manifest(const std::string& path) {
   if (!is_regular_file(path)) return false;
   const Bytes file = map_file(path);
-  const size_t start = file.text().find_first_not_of(" \t\r\n");
-  return start != std::string::npos && file.text()[start] == '{' &&
-         file.text().find("\"segments\"") != std::string::npos;
+  return starts_with_brace(file.text()) && file.text().find("\"segments\"") != std::string::npos;
 }
 
 Manifest read_manifest(const std::string& path) {

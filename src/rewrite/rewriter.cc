@@ -20,6 +20,21 @@ int64_t patch_budget(const Graph& graph) {
   return 10'000 + 200 * nodes;
 }
 
+// A subgraph may hold a node that could never run, as long as its branch is never taken. Rules trust a node's
+// attributes to fit its inputs, so they must not see such a one.
+bool cannot_run(const Node& node) {
+  const OpDef& op = node.op();
+  if (node.graph().parent() == nullptr || !op.domain.empty() || node.output()->has_shape()) return false;
+  try {
+    Attributes attributes = node.attributes();
+    if (op.normalise != nullptr) op.normalise(node, attributes);
+    if (op.infer != nullptr) op.infer(node);
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 }  // namespace
 
 Rules concatenate(std::initializer_list<Rules> families) {
@@ -63,6 +78,7 @@ class Rewriter::Run {
   // Returns the node to visit next.
   Node* visit(Node& node) {
     if (!is_forced() && rewriter_.patch_count_ >= options_.patch_limit) return node.next();
+    if (cannot_run(node)) return node.next();
     for (const Rule* rule : rules_for(node.op())) {
       try {
         if (const std::optional<Node*> resume = attempt(*rule, node)) return *resume;

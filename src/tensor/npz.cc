@@ -1,6 +1,9 @@
 #include <miniz/miniz.h>
 
+#include <set>
+
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/output.h"
 #include "tensor/npy.h"
 
@@ -9,8 +12,6 @@ namespace {
 
 constexpr std::string_view kSuffix = ".npy";
 constexpr int kZipVersion = 20;
-// Deflate cannot do better than this, so an entry that claims more is damaged.
-constexpr uint64_t kLargestRatio = 1040;
 
 class Archive {
  public:
@@ -34,13 +35,18 @@ NamedTensors decode_npz(const Bytes& file) {
   Archive archive;
   archive.check(mz_zip_reader_init_mem(archive.get(), file.data(), file.size(), 0), "it is not an .npz file");
   NamedTensors arrays;
+  std::set<std::string> names;
+  // For all entries together, since several may claim the same stored bytes.
+  uint64_t allowance = file.size() * kLargestDeflateRatio;
   for (mz_uint i = 0; i < mz_zip_reader_get_num_files(archive.get()); ++i) {
     mz_zip_archive_file_stat entry;
     archive.check(mz_zip_reader_file_stat(archive.get(), i, &entry), "it is damaged");
     std::string name = entry.m_filename;
     if (!name.ends_with(kSuffix)) fail("it holds {}, which is not a NumPy array", name);
     name.resize(name.size() - kSuffix.size());
-    if (entry.m_uncomp_size / kLargestRatio > file.size()) fail("the array \"{}\" is damaged", name);
+    if (entry.m_uncomp_size > allowance) fail("the array \"{}\" is damaged", name);
+    allowance -= entry.m_uncomp_size;
+    if (!names.insert(name).second) fail("it has two arrays named \"{}\"", name);
     const Bytes bytes = Bytes::make(entry.m_uncomp_size, [&](std::span<std::byte> out) {
       archive.check(mz_zip_reader_extract_to_mem(archive.get(), i, out.data(), out.size(), 0), "it is damaged");
     });

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "tensor/elements.h"
 
 namespace cleave {
@@ -62,9 +63,12 @@ size_t byte_size_of(DType type, std::span<const int64_t> shape) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     fail("the shape {} has a negative size", to_string(shape));
   }
-  const auto bits = checked_mul(product(shape), bit_width(type));
+  if (std::ssize(shape) > kMostAxes) fail("a tensor has {} axes, and the limit is {}", shape.size(), kMostAxes);
+  // A size of 0 excuses nothing, since the strides of the other axes must still be numbers.
+  std::optional<int64_t> bits = bit_width(type);
+  for (const int64_t size : shape) bits = bits ? checked_mul(*bits, std::max<int64_t>(size, 1)) : bits;
   if (!bits) fail("the size of {}{} overflows 64 bits", type, to_string(shape));
-  return (static_cast<size_t>(*bits) + 7) / 8;
+  return contains(shape, 0) ? 0 : (static_cast<size_t>(*bits) + 7) / 8;
 }
 
 Tensor::Tensor(DType type, Ints shape, std::shared_ptr<const Storage> storage)
@@ -107,7 +111,9 @@ Tensor Tensor::scalar(DType type, double value) { return of_doubles(type, {}, {&
 Tensor Tensor::list(std::span<const int64_t> values) { return of_ints(DType::kI64, {std::ssize(values)}, values); }
 
 Tensor Tensor::filled(DType type, const Ints& shape, double value) {
-  return of_doubles(type, shape, std::vector<double>(product(shape), value));
+  const size_t count = byte_size_of(DType::kU8, shape);
+  if (count > kMostGeneratedElements) fail("a constant of shape {} is too large to make", to_string(shape));
+  return of_doubles(type, shape, std::vector<double>(count, value));
 }
 
 Tensor Tensor::recipe(std::string name, DType type, Ints shape, std::vector<Tensor> sources, Fill fill) {

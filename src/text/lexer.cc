@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text_file.h"
 
 namespace cleave {
 namespace {
@@ -26,11 +27,7 @@ Number parse_number(const std::string& token) {
 
 }  // namespace
 
-Lexer::Lexer(std::string_view text) : rest_(text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
-  advance();
-}
+Lexer::Lexer(std::string_view text) : rest_(without_byte_order_mark(text)) { advance(); }
 
 void Lexer::skip_blanks() {
   while (!rest_.empty()) {

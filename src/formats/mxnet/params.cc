@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/limits.h"
 #include "tensor/elements.h"
 
 namespace cleave::mxnet_format {
@@ -32,9 +33,8 @@ constexpr auto kTypes = std::to_array<std::pair<std::string_view, DType>>({{"flo
 
 // `positions` says, for each run of `run_bytes` in `values`, which run of the result it is.
 Tensor densified(const Tensor& values, const Ints& shape, const Ints& positions, size_t run_bytes) {
-  constexpr size_t kLargestTensor = size_t{8} << 30;
   const size_t size = byte_size_of(values.dtype(), shape);
-  if (size > kLargestTensor) fail("a sparse array of shape {} is too large to fill out", to_string(shape));
+  if (size > kLargestExpandedBytes) fail("a sparse array of shape {} is too large to fill out", to_string(shape));
   if (positions.size() * run_bytes != values.byte_size()) fail("a sparse array's indices do not fit its values");
   for (const int64_t position : positions) {
     if (position < 0 || run_bytes == 0 || static_cast<size_t>(position) >= size / run_bytes)
@@ -96,8 +96,7 @@ class ParamsReader {
 
   template <class Size>
   Ints sizes(int64_t rank) {
-    constexpr int64_t kHighestRank = 32;
-    if (rank < 0 || rank > kHighestRank) fail("it is damaged: an array has the rank {}", rank);
+    if (rank < 0 || rank > kMostAxes) fail("it is damaged: an array has the rank {}", rank);
     Ints shape(rank);
     for (int64_t& size : shape) size = number<Size>();
     return shape;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text_file.h"
 #include "formats/common/names.h"
 
 namespace cleave::mxnet_format {
@@ -73,8 +74,7 @@ class SymbolReader {
 }  // namespace
 
 bool is_symbol(std::string_view contents) {
-  const size_t start = contents.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-  if (start == std::string_view::npos || contents[start] != '{') return false;
+  if (!starts_with_brace(contents)) return false;
   return contents.find("\"nodes\"") != std::string_view::npos && contents.find("\"op\"") != std::string_view::npos;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text_file.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
 
@@ -111,7 +112,7 @@ Values inline_definition(const onnx::ModelProto& proto, const Node& node, Builde
 Translator defined_operators(const std::vector<std::string>& paths) {
   const auto functions = std::make_shared<Functions>();
   for (const std::string& path : paths) {
-    const std::string text(map_file(path).text());
+    const std::string text(without_byte_order_mark(map_file(path).text()));
     try {
       parse_functions(text, *functions);
     } catch (const std::exception& error) {  // libonnx lets the exceptions of std::stol through.

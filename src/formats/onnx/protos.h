@@ -28,6 +28,8 @@ class TensorReader {
   Bytes model_file_;
   std::string folder_;
   std::map<std::string, Bytes> files_;
+  // A constant inside a function is read at every call, and must still be one weight.
+  std::map<const onnx::TensorProto*, Bytes> copies_;
 };
 
 // Type, shape and name only.

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/output.h"
 #include "formats/onnx/contrib.h"
 #include "formats/onnx/node_order.h"
@@ -21,8 +23,6 @@ using onnx::NodeProto;
 
 constexpr int kNewestCleaveVersion = 1;
 constexpr int kDeepestNesting = 64;
-// Functions that call each other twice would otherwise expand without bound.
-constexpr int64_t kMostNodes = 5'000'000;
 
 std::string normal_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -31,6 +31,14 @@ std::vector<std::pair<std::string, std::string>> read_properties(const Entries& 
   std::vector<std::pair<std::string, std::string>> properties;
   for (const auto& entry : entries) properties.emplace_back(entry.key(), entry.value());
   return properties;
+}
+
+int64_t count_nodes(const NodeList& nodes) {
+  int64_t count = nodes.size();
+  for (const NodeProto& node : nodes) {
+    for (const AttributeProto& attribute : node.attribute()) count += count_nodes(attribute.g().node());
+  }
+  return count;
 }
 
 // Sizes that a file states for inner values are often stale, and their names mean nothing.
@@ -79,9 +87,17 @@ class Reader {
  public:
   Reader(const onnx::ModelProto& proto, TensorReader& tensors, const ReadOptions& options)
       : proto_(proto), tensors_(tensors), options_(options) {
+    int64_t written_nodes = count_nodes(proto.graph().node());
     for (const onnx::FunctionProto& function : proto.functions()) {
-      functions_[{normal_domain(function.domain()), function.name(), function.overload()}] = &function;
+      const onnx::FunctionProto*& entry =
+          functions_[{normal_domain(function.domain()), function.name(), function.overload()}];
+      if (entry != nullptr && entry->SerializeAsString() != function.SerializeAsString()) {
+        fail("the function {} is defined twice", function.name());
+      }
+      entry = &function;
+      written_nodes += count_nodes(function.node());
     }
+    most_nodes_ = most_inlined_nodes(written_nodes);
   }
 
   ReadResult run() {
@@ -125,7 +141,10 @@ class Reader {
     std::unordered_map<std::string_view, Tensor> initializers;
     std::vector<const std::string*> names;
     const auto add = [&](const std::string& name, const Tensor& tensor) {
-      if (initializers.insert_or_assign(name, tensor).second) names.push_back(&name);
+      const auto [entry, is_new] = initializers.try_emplace(name, tensor);
+      if (is_new) names.push_back(&name);
+      // Some exporters write a shared weight once for each use.
+      if (!is_new && entry->second != tensor) fail("the weight \"{}\" is defined twice", name);
     };
     for (const auto& tensor : proto.initializer()) add(tensor.name(), tensors_.read(tensor));
     for (const auto& tensor : proto.sparse_initializer()) add(tensor.values().name(), tensors_.read(tensor));
@@ -166,7 +185,7 @@ class Reader {
   void read_nodes(const NodeList& nodes, Graph& graph, Scope& scope) {
     if (++depth_ > kDeepestNesting) fail("graphs and functions are nested more than {} deep", kDeepestNesting);
     for (const NodeProto* node : in_topological_order(nodes)) {
-      if (++node_count_ > kMostNodes) fail("it has more than {} nodes", kMostNodes);
+      if (++node_count_ > most_nodes_) fail("with its functions inlined, it has more than {} nodes", most_nodes_);
       const Values outputs = read_node(*node, graph, scope);
       for (int i = 0; i < node->output_size(); ++i) scope.define(node->output(i), outputs.at(i));
     }
@@ -234,7 +253,11 @@ class Reader {
       spec.declared.push_back(declared == scope.declared.end() ? Type{}
                                                                : with_fixed_sizes_only(read_type(*declared->second)));
     }
+    std::set<std::string_view> seen;
     for (const AttributeProto& written : node.attribute()) {
+      if (!seen.insert(written.name()).second) {
+        fail("{} \"{}\" has the attribute \"{}\" twice", node.op_type(), node.name(), written.name());
+      }
       const AttributeProto* given = scope.resolve(written);
       if (given == nullptr) continue;
       if (given->type() == AttributeProto::GRAPH) {
@@ -286,6 +309,7 @@ class Reader {
   int depth_ = 0;
   int function_depth_ = 0;
   int64_t node_count_ = 0;
+  int64_t most_nodes_ = 0;
 };
 
 ReadResult read(const Bytes& bytes, const std::string& path, const ReadOptions& options) {

@@ -4,15 +4,13 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/onnx/protos.h"
 #include "formats/onnx/sniff.h"
 #include "formats/onnx/wire.h"
 
 namespace cleave::onnx_format {
 namespace {
-
-// Sparse tensors are made dense, and their stated size is no evidence of what the file holds.
-constexpr size_t kLargestSparseBytes = size_t{1} << 31;
 
 uint64_t parse_size(std::string_view text) {
   uint64_t value = 0;
@@ -88,8 +86,11 @@ Bytes TensorReader::stored_bytes(const onnx::TensorProto& proto, size_t size) {
     const size_t space = place.find(' ');
     return part_of(model_file_, parse_size(place.substr(0, space)), parse_size(place.substr(space + 1)), "the file");
   }
-  if (proto.has_raw_data()) return Bytes::copy_of(proto.raw_data().data(), proto.raw_data().size());
-  return typed_field_bytes(proto, dtype_from_onnx(proto.data_type()));
+  if (const auto copied = copies_.find(&proto); copied != copies_.end()) return copied->second;
+  const Bytes bytes = proto.has_raw_data() ? Bytes::copy_of(proto.raw_data().data(), proto.raw_data().size())
+                                           : typed_field_bytes(proto, dtype_from_onnx(proto.data_type()));
+  if (bytes.size() > Tensor::kSmallBytes) copies_.emplace(&proto, bytes);
+  return bytes;
 }
 
 Tensor TensorReader::read(const onnx::TensorProto& proto) {
@@ -111,7 +112,7 @@ Tensor TensorReader::read(const onnx::SparseTensorProto& proto) {
   const Ints strides_of = indices.rank() == 2 ? shape : Ints{product(shape)};
   const int64_t width = bit_width(values.dtype()) / 8;
   if (width == 0 || !is_integer(indices.dtype()) || indices.count() != values.count() * std::ssize(strides_of) ||
-      byte_size_of(values.dtype(), shape) > kLargestSparseBytes) {
+      byte_size_of(values.dtype(), shape) > kLargestExpandedBytes) {
     fail("the sparse tensor \"{}\" is malformed, or too large", proto.values().name());
   }
   const Ints coordinates = indices.to_ints();

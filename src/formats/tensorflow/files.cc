@@ -6,6 +6,7 @@
 
 #include "base/output.h"
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "formats/common/names.h"
 #include "formats/tensorflow/table.h"
 #include "formats/tensorflow/tensorflow.h"
@@ -23,6 +24,7 @@ bool is_file(const std::string& path) {
 
 // The message that a text holds, going by its first field. Empty if it is none of TensorFlow's.
 std::string_view text_message_name(std::string_view text) {
+  text = without_byte_order_mark(text);
   const auto skip_to = [&](size_t position) { text.remove_prefix(std::min(position, text.size())); };
   for (skip_to(text.find_first_not_of(" \t\r\n")); text.starts_with('#'); skip_to(text.find_first_not_of(" \t\r\n"))) {
     skip_to(text.find('\n'));
@@ -77,7 +79,7 @@ std::string_view message_name(const Bytes& contents) {
 
 Message parse_file(const Bytes& file) {
   const std::string_view as_text = text_message_name(file.text());
-  return Message(as_text.empty() ? file : text_to_wire(file.text(), as_text));
+  return Message(as_text.empty() ? file : text_to_wire(without_byte_order_mark(file.text()), as_text));
 }
 
 // What a user may give for a checkpoint: its prefix, any of its files, or its folder. Empty if there is none.

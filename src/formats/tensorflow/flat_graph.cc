@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/limits.h"
 #include "base/strings.h"
 #include "formats/common/names.h"
 
@@ -10,7 +11,6 @@ namespace cleave::tensorflow_format {
 namespace {
 
 constexpr int kDeepestCall = 64;
-constexpr int kMostNodes = 2'000'000;
 constexpr int kMostPorts = 1 << 16;
 
 // Splits "name:3". A text without a number at its end is output 0.
@@ -76,7 +76,8 @@ FlatGraph::FlatGraph(const GraphDef& graph, const std::string& function, const s
 }
 
 int FlatGraph::add(Operation operation) {
-  if (size() == kMostNodes) fail("with its functions inlined, the graph has more than {} nodes", kMostNodes);
+  const int64_t most = most_inlined_nodes(graph_.node_count());
+  if (size() >= most) fail("with its functions inlined, the graph has more than {} nodes", most);
   operations_.push_back(std::move(operation));
   return size() - 1;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/limits.h"
 #include "tensor/recipes.h"
 
 namespace cleave::tensorflow_format {
@@ -102,8 +103,7 @@ Tensor read_tensor(const Message& tensor) {
   const Tensor listed = listed_elements(tensor, dtype);
   if (listed.count() == count) return listed.reshaped(shape);
   if (listed.count() > count) fail("a tensor of shape {} has {} elements", to_string(shape), listed.count());
-  constexpr size_t kLargestTensor = size_t{2} << 30;  // TensorFlow's own limit for a constant.
-  if (byte_size_of(dtype, shape) > kLargestTensor) fail("a constant of shape {} is too large", to_string(shape));
+  if (byte_size_of(dtype, shape) > kLargestExpandedBytes) fail("a constant of shape {} is too large", to_string(shape));
   if (listed.count() == 0) return broadcast_to(Tensor::scalar(dtype, 0), shape);
   const Tensor last = sliced(listed, 0, listed.count() - 1, listed.count());
   return concatenated(std::array{listed, broadcast_to(last, {count - listed.count()})}, 0).reshaped(shape);
@@ -185,7 +185,11 @@ FunctionDef::FunctionDef(const Message& message) {
 
 GraphDef::GraphDef(Message message) : message_(std::move(message)) {
   for (const Message& node : message_.messages(1)) nodes_.emplace_back(node);
-  for (const Message& function : message_.message(2).messages(1)) library_[function.message(1).text(1)] = function;
+  node_count_ = std::ssize(nodes_);
+  for (const Message& function : message_.message(2).messages(1)) {
+    library_[function.message(1).text(1)] = function;
+    node_count_ += std::ssize(function.all_bytes(3));
+  }
 }
 
 const FunctionDef* GraphDef::find_function(const std::string& name) const {

@@ -66,6 +66,8 @@ class GraphDef {
 
   const Message& message() const { return message_; }
   const std::vector<NodeDef>& nodes() const { return nodes_; }
+  // With those of its functions.
+  int64_t node_count() const { return node_count_; }
   int64_t producer_version() const { return message_.message(4).integer(1); }
   // Null if the library has none of that name.
   const FunctionDef* find_function(const std::string& name) const;
@@ -73,6 +75,7 @@ class GraphDef {
  private:
   Message message_;
   std::vector<NodeDef> nodes_;
+  int64_t node_count_ = 0;
   std::map<std::string, Message> library_;
   // Parsed when first called: most of a SavedModel's functions serve training and saving.
   mutable std::map<std::string, FunctionDef> functions_;

@@ -3,6 +3,7 @@
 #include <miniz/miniz.h>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "tensor/elements.h"
 
 namespace cleave::torch_format {
@@ -16,12 +17,18 @@ Archive::Archive(Bytes file) : file_(std::move(file)) {
   };
   check(mz_zip_reader_init_mem(&zip, file_.data(), file_.size(), 0));
   std::map<std::string, Entry> listed;
+  uint64_t unclaimed = file_.size();
   for (mz_uint i = 0; i < mz_zip_reader_get_num_files(&zip); ++i) {
     mz_zip_archive_file_stat stat;
     check(mz_zip_reader_file_stat(&zip, i, &stat));
     if (stat.m_is_directory != MZ_FALSE) continue;
     if (stat.m_is_encrypted != MZ_FALSE) fail("its zip archive is encrypted");
-    listed[stat.m_filename] = {stat.m_local_header_ofs, stat.m_comp_size, stat.m_uncomp_size, stat.m_method};
+    if (stat.m_comp_size > unclaimed) fail("its zip archive is damaged: its entries overlap");
+    unclaimed -= stat.m_comp_size;
+    const Entry entry{stat.m_local_header_ofs, stat.m_comp_size, stat.m_uncomp_size, stat.m_method};
+    if (!listed.emplace(stat.m_filename, entry).second) {
+      fail("its zip archive has two entries named {}", std::string_view(stat.m_filename));
+    }
   }
   if (listed.empty()) return;
 
@@ -56,15 +63,13 @@ Bytes Archive::stored_bytes(const Entry& entry) const {
 }
 
 Bytes Archive::read(const std::string& name) {
-  // Deflate cannot do better than this.
-  constexpr uint64_t kLargestRatio = 1040;
   const auto found = entries_.find(name);
   if (found == entries_.end()) fail("its archive has no entry {}", name);
   Entry& entry = found->second;
   Bytes stored = stored_bytes(entry);
   if (entry.method == 0) return stored;
   if (entry.method != MZ_DEFLATED) fail("{} is compressed by a method other than deflate", name);
-  if (entry.size / kLargestRatio > stored.size()) fail("{} is damaged", name);
+  if (entry.size / kLargestDeflateRatio > stored.size()) fail("{} is damaged", name);
   if (entry.inflated.size() == entry.size) return entry.inflated;
   entry.inflated = Bytes::make(entry.size, [&](std::span<std::byte> out) {
     if (tinfl_decompress_mem_to_mem(out.data(), out.size(), stored.data(), stored.size(), 0) != out.size()) {

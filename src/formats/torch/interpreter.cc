@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "ir/origin_builder.h"
 #include "passes/opaque_nodes.h"
 
@@ -44,6 +45,16 @@ const Operand& operand_at(const Instruction& instruction, size_t index) {
 const Body& body_at(const Instruction& instruction, size_t index) {
   if (operand_at(instruction, index).body == nullptr) fail("its argument {} is not a graph", index);
   return *instruction.operands[index].body;
+}
+
+int64_t count_instructions(const Body& body) {
+  int64_t count = std::ssize(body.instructions);
+  for (const Instruction& instruction : body.instructions) {
+    for (const Operand& operand : instruction.operands) {
+      if (operand.body != nullptr) count += count_instructions(*operand.body);
+    }
+  }
+  return count;
 }
 
 Exprs read_all(const Variables& variables) {
@@ -104,6 +115,8 @@ class Interpreter::Frame {
   }
 
   void execute(const Instruction& instruction) {
+    // A loop's test is read twice, so loops nested in tests double at each level.
+    if (std::ssize(all_.operators_) > all_.most_instructions_) fail("its loops expand to too many nodes");
     all_.operators_.push_back(instruction.op);
     OriginBuilder builder(graph_.return_node(), origins_of(instruction));
     const aten::Recording recording(builder);
@@ -117,7 +130,9 @@ class Interpreter::Frame {
       results = stand_in(instruction, operands, error.what());
     }
     for (size_t i = 0; i < instruction.results.size(); ++i) {
-      names_[instruction.results[i].name] = i < results.size() ? results[i] : all_.new_variable({});
+      const std::string& name = instruction.results[i].name;
+      const bool is_new = names_.emplace(name, i < results.size() ? results[i] : all_.new_variable({})).second;
+      if (!is_new && !name.empty()) fail("\"{}\" is defined twice", name);
     }
   }
 
@@ -332,6 +347,9 @@ class Interpreter::Frame {
   Graph& graph_;
   std::unordered_map<std::string_view, Variable*> names_;
 };
+
+Interpreter::Interpreter(SizeTable& sizes, const Body& program)
+    : sizes_(sizes), most_instructions_(most_inlined_nodes(count_instructions(program))) {}
 
 Variables Interpreter::run(const Body& body, const Variables& arguments, Graph& graph) {
   return Frame(*this, body, graph).run(arguments);

@@ -12,7 +12,7 @@ using Variables = std::vector<Variable*>;
 
 class Interpreter {
  public:
-  explicit Interpreter(SizeTable& sizes) : sizes_(sizes) {}
+  Interpreter(SizeTable& sizes, const Body& program);
 
   Variable* new_variable(aten::Expr value) { return &variables_.emplace_back(value); }
   // Appends to `graph`, and returns the body's outputs.
@@ -24,6 +24,7 @@ class Interpreter {
   class Frame;
 
   SizeTable& sizes_;
+  int64_t most_instructions_;
   std::deque<Variable> variables_;
   std::vector<std::string> operators_;
   // Under autocast, an operator's inputs are cast to the type of its result.

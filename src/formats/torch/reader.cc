@@ -139,7 +139,7 @@ class Reader {
   Weights weights_;
   std::unique_ptr<Model> model_;
   SizeTable sizes_;
-  Interpreter interpreter_{sizes_};
+  Interpreter interpreter_{sizes_, program_.body};
   UniqueNames names_;
 };
 

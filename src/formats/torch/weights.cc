@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+
 namespace cleave::torch_format {
 namespace {
 
@@ -52,8 +54,7 @@ Tensor view_of(const Bytes& storage, const TensorMeta& meta) {
   if (is_contiguous(strides)) return {meta.dtype, strides.sizes, storage.slice(needed - size, size)};
 
   // A stride of 0 repeats elements, so a few bytes could ask for any amount of memory.
-  constexpr size_t kMostRepeatedBytes = size_t{1} << 30;
-  if (size > storage.size() + kMostRepeatedBytes) fail("it repeats {} bytes to make {}", storage.size(), size);
+  if (size > storage.size() + kLargestExpandedBytes) fail("it repeats {} bytes to make {}", storage.size(), size);
   return gathered({meta.dtype, {extent}, storage.slice(0, needed)}, strides);
 }
 
