@@ -1,5 +1,5 @@
 # The fuzzer, on GCC's instrumentation and libFuzzer's engine. Without sanitizers the target is there for clang-tidy.
-add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/fuzzer.cc tests/fuzz/coverage.cc)
+add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/fuzzer.cc tests/fuzz/mutator.cc tests/fuzz/coverage.cc)
 target_link_libraries(fuzzer PRIVATE cleave_core)
 if(NOT CLEAVE_SANITIZE MATCHES address)
   return()

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/output.h"
 #include "cleave/compile.h"
+#include "compiler/files.h"
 #include "compiler/pipeline.h"
 #include "formats/onnx/onnx.h"
 #include "formats/tensorflow/table.h"
@@ -38,18 +38,12 @@ const std::vector<Case>& cases() {
   return all;
 }
 
-void write_whole(const std::string& path, std::string_view contents) {
-  FileWriter file(path);
-  file.write(contents);
-  file.finish();
-}
-
 // Holds other contents while it lives.
 class ReplacedFile {
  public:
   ReplacedFile(std::string path, std::string_view contents) : path_(std::move(path)) {
     std::filesystem::rename(path_, "original");
-    write_whole(path_, contents);
+    write_text(path_, contents);
   }
   ReplacedFile(const ReplacedFile&) = delete;
   ReplacedFile& operator=(const ReplacedFile&) = delete;

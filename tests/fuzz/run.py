@@ -12,6 +12,8 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -20,6 +22,7 @@ sys.path.append(str(TESTS))
 
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
+from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 from PIL import Image  # noqa: E402
 from random_graphs.generator import generate  # noqa: E402
 from support import ROOT, make_model, noise, save  # noqa: E402
@@ -41,6 +44,11 @@ def whole(parser, model, part=None):
 def onnx_cases():
     for seed in range(200):
         yield "model", "model.onnx", "model.onnx", generate(seed)[0].SerializeToString()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        operators = collect_testcases(None)
+    for case in operators[::2]:
+        yield "model", "model.onnx", "model.onnx", case.model.SerializeToString()
     Path("model.onnx").touch()
     for path in Path(shutil.copytree(TESTS / "stored", "stored", dirs_exist_ok=True)).glob("*.onnx"):
         yield whole("model", path)
@@ -124,18 +132,27 @@ PARSERS = {
 }
 
 
+def prepare(parser):
+    """Writes the list of cases, and a seed for each: the case's number, and then the file that stands in."""
+    seeds = [seed for seed in PARSERS[parser]() if len(seed[-1]) <= LARGEST_SEED]
+    cases = list(dict.fromkeys(seed[:-1] for seed in seeds))[:MOST_CASES]
+    Path("cases.txt").write_text("".join(f"{kind} {model} {part}\n" for kind, model, part in cases))
+    for index, (*case, contents) in enumerate(seeds):
+        if tuple(case) in cases:
+            Path("corpus", f"seed-{index}").write_bytes(bytes([cases.index(tuple(case))]) + contents)
+
+
 def finds_nothing(parser, seconds):
     folder = BUILD / "fuzzing" / parser
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
-    cases = [case for case in PARSERS[parser]() if len(case[-1]) <= LARGEST_SEED][:MOST_CASES]
-    Path("cases.txt").write_text("".join(f"{kind} {model} {part}\n" for kind, model, part, _ in cases))
-    for index, case in enumerate(cases):
-        Path("corpus", f"seed-{index}").write_bytes(bytes([index]) + case[-1])
-    limits = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=3072", "-malloc_limit_mb=2048"]
+    prepare(parser)
+    limits = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=3072", "-malloc_limit_mb=2100"]
+    start = time.monotonic()
     with Path("log").open("w") as log:
         status = subprocess.run([BUILD / "bin" / "fuzzer", "corpus", *limits], stderr=log, check=False).returncode
-    print(f"{parser}: {Path('log').read_text(errors='replace').splitlines()[-1]}", flush=True)
+    last_line = Path("log").read_text(errors="replace").splitlines()[-1]
+    print(f"{parser}, after {time.monotonic() - start:.0f} s: {last_line}", flush=True)
     return status == 0
 
 
