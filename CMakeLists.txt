@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(cleave VERSION ${version} LANGUAGES CXX)
 
 option(CLEAVE_WERROR "Treat warnings as errors" OFF)
+option(CLEAVE_FUZZ "Instrument the code for the fuzzer" OFF)
 option(CLEAVE_TESTS "Define the test programs" OFF)
 set(CLEAVE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
 
@@ -25,8 +26,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Graph code runs for milliseconds, and -O1 builds it much sooner. Code that touches every weight asks for more.
 add_compile_options(-O1 -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
 if(CLEAVE_SANITIZE)
-  # Unoptimised, or the build takes three times as long.
-  add_compile_options(-O0 -fsanitize=${CLEAVE_SANITIZE} -fno-sanitize-recover=all)
+  # Tests are unoptimised, or their build takes three times as long. For the fuzzer that time pays.
+  add_compile_options($<$<NOT:$<BOOL:${CLEAVE_FUZZ}>>:-O0> -fsanitize=${CLEAVE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${CLEAVE_SANITIZE})
 endif()
 add_compile_definitions(ORT_API_MANUAL_INIT)

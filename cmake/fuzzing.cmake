@@ -1,15 +1,18 @@
-# The fuzzer, on GCC's instrumentation and libFuzzer's engine. Without sanitizers the target is there for clang-tidy.
-add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/fuzzer.cc tests/fuzz/mutator.cc tests/fuzz/coverage.cc)
+# The fuzzer, on GCC's instrumentation and libFuzzer's engine. In other builds the target is there for clang-tidy.
+add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/fuzzer.cc tests/fuzz/mutator.cc tests/fuzz/coverage.cc
+                                       src/testing/sanitizer_options.cc)
 target_link_libraries(fuzzer PRIVATE cleave_core)
-if(NOT CLEAVE_SANITIZE MATCHES address)
+if(NOT CLEAVE_FUZZ)
   return()
 endif()
 
 file(GLOB engines /usr/lib/llvm-*/lib/clang/*/lib/*/libclang_rt.fuzzer-${CMAKE_SYSTEM_PROCESSOR}.a)
+if(NOT engines)
+  message(FATAL_ERROR "Fuzzing needs libFuzzer's archive, as from Debian's libclang-rt-14-dev")
+endif()
 list(POP_BACK engines engine)
 target_link_libraries(fuzzer PRIVATE ${engine})
 
 target_compile_options(cleave_core PRIVATE -fsanitize-coverage=trace-pc)
-target_link_options(cleave_core INTERFACE LINKER:--wrap=__sanitizer_cov_trace_pc)
-target_sources(unit_tests PRIVATE tests/fuzz/coverage.cc)
-set_source_files_properties(tests/fuzz/coverage.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
+target_link_options(fuzzer PRIVATE LINKER:--wrap=__sanitizer_cov_trace_pc)
+set_source_files_properties(tests/fuzz/coverage.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")

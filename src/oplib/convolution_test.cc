@@ -128,7 +128,7 @@ KernelCase grouped(int64_t groups, int64_t inputs, int64_t outputs, std::string_
 
 TEST(GroupedKernel, TakesGroupsOfAnyWidth) {
   grouped(3, 16, 16, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 9, 19));
-  grouped(5, 4, 4, "3,3", R"(pads=[1,1,1,1], activation="silu")", "x, w, _, r").matches_body(images(1, 7, 7));
+  grouped(5, 4, 4, "3,3", R"(pads=[1,1,1,1], activation="hard_swish")", "x, w, _, r").matches_body(images(1, 7, 7));
   grouped(2, 21, 70, "1,1", R"(activation="gelu")", "x, w, b").matches_body(images(1, 5, 3));
   grouped(7, 1, 5, "5,2", "strides=[2,3], dilations=[1,2], pads=[4,0,1,2]", "x, w").matches_body(images(2, 7, 30));
   grouped(2, 6, 9, "4", "pads=[3,0]", "x, w, b, r").with("N,H,W", "N,W").matches_body({{"N", 3}, {"W", 9}});

@@ -189,15 +189,6 @@ Tensor sliced(const Tensor& tensor, int64_t axis, int64_t begin, int64_t end) {
   return strided_view(tensor, shape, strides, begin * strides[axis]);
 }
 
-Tensor zero_extended(const Tensor& tensor, int64_t axis, int64_t size) {
-  Ints shape = tensor.shape();
-  if (shape.at(axis) == size) return tensor;
-  shape[axis] = size - shape[axis];
-  const Tensor zeros =
-      Tensor::recipe("zeros", tensor.dtype(), shape, {}, [](auto, auto out) { std::ranges::fill(out, std::byte{0}); });
-  return concatenated(std::vector{tensor, zeros}, axis);
-}
-
 Tensor broadcast_to(const Tensor& tensor, const Ints& shape) {
   if (tensor.shape() == shape) return tensor;
   return strided_view(tensor, shape, broadcast_strides(tensor.shape(), shape), 0);

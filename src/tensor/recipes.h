@@ -14,8 +14,6 @@ Tensor transposed(const Tensor& tensor, const Ints& perm);
 Tensor concatenated(std::span<const Tensor> parts, int64_t axis);
 // The indices from `begin` up to `end` along `axis`.
 Tensor sliced(const Tensor& tensor, int64_t axis, int64_t begin, int64_t end);
-// Zeros are appended along `axis` until it has `size` entries.
-Tensor zero_extended(const Tensor& tensor, int64_t axis, int64_t size);
 Tensor broadcast_to(const Tensor& tensor, const Ints& shape);
 
 // For float types. `other` broadcasts to the tensor's shape, and may be of another float type: the arithmetic is in

@@ -36,7 +36,6 @@ TEST(Recipes, GiveTheRightElements) {
   EXPECT_EQ(transposed(matrix, {1, 0}).to_ints(), (Ints{0, 3, 1, 4, 2, 5}));
   EXPECT_EQ(transposed(counting({2, 2, 2}), {1, 2, 0}).to_ints(), (Ints{0, 4, 1, 5, 2, 6, 3, 7}));
   EXPECT_EQ(sliced(matrix, 1, 1, 3).to_ints(), (Ints{1, 2, 4, 5}));
-  EXPECT_EQ(zero_extended(matrix, 1, 4).to_ints(), (Ints{0, 1, 2, 0, 3, 4, 5, 0}));
   EXPECT_EQ(concatenated(std::vector{matrix, counting({2, 1})}, 1).to_ints(), (Ints{0, 1, 2, 0, 3, 4, 5, 1}));
   EXPECT_EQ(broadcast_to(counting({2, 1}), {2, 2, 2}).to_ints(), (Ints{0, 0, 1, 1, 0, 0, 1, 1}));
   EXPECT_EQ(multiplied(matrix, floats({2, 10}).reshaped({2, 1})).to_ints(), (Ints{0, 2, 4, 30, 40, 50}));

@@ -28,11 +28,18 @@ struct Case {
   std::string part;
 };
 
+std::string original_of(const std::string& path) { return path + ".original"; }
+
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = [] {
     std::vector<Case> listed;
     std::ifstream list("cases.txt");
-    for (Case entry; list >> entry.parser >> entry.model >> entry.part;) listed.push_back(entry);
+    for (Case entry; list >> entry.parser >> entry.model >> entry.part;) {
+      listed.push_back(entry);
+      // A finding ends the process before it puts the file back.
+      if (std::filesystem::exists(original_of(entry.part)))
+        std::filesystem::rename(original_of(entry.part), entry.part);
+    }
     return listed;
   }();
   return all;
@@ -42,12 +49,12 @@ const std::vector<Case>& cases() {
 class ReplacedFile {
  public:
   ReplacedFile(std::string path, std::string_view contents) : path_(std::move(path)) {
-    std::filesystem::rename(path_, "original");
+    std::filesystem::rename(path_, original_of(path_));
     write_text(path_, contents);
   }
   ReplacedFile(const ReplacedFile&) = delete;
   ReplacedFile& operator=(const ReplacedFile&) = delete;
-  ~ReplacedFile() { std::filesystem::rename("original", path_); }
+  ~ReplacedFile() { std::filesystem::rename(original_of(path_), path_); }
 
  private:
   std::string path_;

@@ -2,7 +2,7 @@
 
     ./dev fuzz [PARSER...] [--seconds 600]
 
-It needs libFuzzer's archive, as from Debian's libclang-rt-14-dev. Corpora and findings stay in build-address/fuzzing.
+It needs libFuzzer's archive, as from Debian's libclang-rt-14-dev. Corpora and findings stay in build-fuzz/fuzzing.
 To see a finding again, run `../../bin/fuzzer FILE` in its parser's folder there.
 """
 
@@ -12,7 +12,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 import warnings
 import zipfile
 from pathlib import Path
@@ -27,7 +26,7 @@ from PIL import Image  # noqa: E402
 from random_graphs.generator import generate  # noqa: E402
 from support import ROOT, make_model, noise, save  # noqa: E402
 
-BUILD = ROOT / "build-address"
+BUILD = ROOT / "build-fuzz"
 LARGEST_SEED = 60_000
 MOST_CASES = 256
 
@@ -147,13 +146,16 @@ def finds_nothing(parser, seconds):
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
     prepare(parser)
-    limits = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=3072", "-malloc_limit_mb=2100"]
-    start = time.monotonic()
+    for earlier in Path().glob("finding-*"):
+        earlier.unlink()
+    limits = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=3072", "-malloc_limit_mb=2100"]
+    going_on = ["-fork=1", "-ignore_crashes=1", "-ignore_ooms=1", "-ignore_timeouts=1", "-artifact_prefix=finding-"]
     with Path("log").open("w") as log:
-        status = subprocess.run([BUILD / "bin" / "fuzzer", "corpus", *limits], stderr=log, check=False).returncode
-    last_line = Path("log").read_text(errors="replace").splitlines()[-1]
-    print(f"{parser}, after {time.monotonic() - start:.0f} s: {last_line}", flush=True)
-    return status == 0
+        subprocess.run([BUILD / "bin" / "fuzzer", "corpus", *limits, *going_on], stderr=log, check=False)
+    progress = re.findall(r"^#(\d+): ", Path("log").read_text(errors="replace"), re.MULTILINE)
+    findings = [path for path in Path().glob("finding-*") if "slow-unit" not in path.name]
+    print(f"{parser}: {progress[-1] if progress else 0} inputs, {len(findings)} findings", flush=True)
+    return bool(progress) and not findings
 
 
 if __name__ == "__main__":

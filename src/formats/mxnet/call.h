@@ -19,7 +19,6 @@ class Call final : public Emitter {
     if (index >= inputs.size()) fail("it has only {} inputs", inputs.size());
     return inputs[index];
   }
-  Value* optional_input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
   // The attribute, counted from the front of the first input.
   int64_t axis(const std::string& key, std::optional<int64_t> fallback = std::nullopt) const {
     return normalise_axis(node.integer(key, fallback), input(0)->rank());
