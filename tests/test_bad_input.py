@@ -89,6 +89,7 @@ def test_a_data_file_outside_the_folder(tmp_path, absolute):
         ("a = Add(x, b)  b = Neg(a)  y = Neg(b)", "cycle"),
         ("y = Neg(x)  y = Abs(x)", '"y" is defined twice'),
         ("y = MatMul(x, x)", "inner sizes differ: [2,3] x [2,3]"),
+        ("n = Cast<to=7>(x)  y = Add(x, n)", "inputs are of f32 and of i64"),
         ("y = Add(x)", "input 1 is missing"),
         ("y = Softmax<axis=5>(x)", "axis 5 is out of range"),
     ],

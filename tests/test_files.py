@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import DECODER, assert_close, cleave_json, make_model, noise, operators, run_model, save
+from support import DECODER, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 TARGETS = ["cpu", "onnx"]
 
@@ -88,6 +88,13 @@ def test_unknown_operators_pass_through(tmp_path, target):
     assert list(written.graph.node[0].input) == ["x", "", "x"]
     assert list(written.graph.node[0].attribute) == list(model.graph.node[1].attribute)
     assert {entry.domain: entry.version for entry in written.opset_import}["acme"] == 7
+
+
+def test_what_follows_an_untyped_operator_is_left_alone(tmp_path):
+    text = "(float[2] x) => (float[2] y) { a = acme.Op(x)  b = Mul(w, a)  c = Add(w, b)  d = Mul(w, c)  y = Add(w, d) }"
+    source = save(make_model(text, imports=', "acme": 1', w=noise(2)), tmp_path / "model.onnx")
+    cleave("compile", source, "-o", tmp_path / "result.onnx", "--no-verify")
+    assert operators(tmp_path / "result.onnx") == ["Op", "Mul", "Add", "Mul", "Add"]
 
 
 def test_metadata_is_kept(tmp_path):

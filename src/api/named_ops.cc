@@ -73,7 +73,8 @@ Array interpolate(const Array& images, const Interpolation& how) {
     const auto before = static_cast<double>(images.shape[axis + 2]);
     const double after =
         how.size.empty() ? std::floor(before * how.scale_factor[axis]) : static_cast<double>(how.size[axis]);
-    if (!(after >= 1 && after <= INT32_MAX)) fail_usage("a side of the result would be {}", after);
+    const bool is_a_size = after >= 1 && after <= INT32_MAX;
+    if (!is_a_size) fail_usage("a side of the result would be {}", after);
     sizes.push_back(static_cast<int64_t>(after));
     if (!how.size.empty()) continue;
     // The runtime multiplies in float32, which may land on the other side of a whole number.

@@ -35,6 +35,7 @@ std::optional<Attributes> as_clip(const Node& clip) {
 }  // namespace
 
 Ints to_channels_last(int64_t rank) {
+  if (rank < 2) fail("a tensor of rank {} has no channels", rank);
   Ints perm = iota(1, rank + 1);
   perm.front() = 0;
   perm.back() = 1;

@@ -10,7 +10,9 @@ namespace {
 Value* add_unpacked(Builder& builder, const Node& node, size_t input, int64_t width) {
   Value* tensor = node.input(input);
   if (tensor->rank() == 4 || tensor->dim(2) == width) return tensor;
-  const int64_t offset = node.attributes().has("offsets") ? node.attributes().ints("offsets").at(input) : 0;
+  const Ints offsets = node.attributes().has("offsets") ? node.attributes().ints("offsets") : Ints(input + 1, 0);
+  if (input >= offsets.size()) fail("its offsets are {}, and it has more inputs", to_string(offsets));
+  const int64_t offset = offsets[input];
   return builder.add(op::Slice, {tensor, builder.ints({offset}), builder.ints({offset + width}), builder.ints({2})});
 }
 

@@ -41,6 +41,7 @@ Types infer_shape(const Node& node) {
 
 Values decompose_shape(const Node& node, Builder& builder) {
   const Attributes& attributes = node.attributes();
+  if (attributes.integer("start") == 0 && !attributes.has("end")) return {};
   Value* start = builder.ints({attributes.integer("start")});
   Value* end = builder.ints({attributes.has("end") ? attributes.integer("end") : INT64_MAX});
   return {builder.add(op::Slice, {builder.add(op::Shape, {node.input(0)}), start, end})};

@@ -25,10 +25,9 @@ bool Patch::match_shared(Value* value, const m::Pattern& pattern) {
 
 Outcome Patch::replace(Value* old_value, Value* new_value) {
   if (old_value == nullptr || new_value == nullptr) bug("a replacement is null");
+  // The source's own types need not be consistent: it may be damaged, or this may be a branch that is never taken.
   if (contradicts(old_value->type(), new_value->type())) {
-    // Where a branch is never taken, its types need not be consistent.
-    if (graph().parent() != nullptr) fail("the types in this subgraph are inconsistent");
-    bug("it replaces \"{}\", of type {}, by {}", old_value->label(), old_value->type(), new_value->type());
+    fail("it would replace \"{}\", of type {}, by {}", old_value->label(), old_value->type(), new_value->type());
   }
   if (old_value != new_value) replacements_.push_back({old_value, new_value});
   return {Outcome::kRewritten};

@@ -71,10 +71,13 @@ TEST(Rewriter, LeavesNoTraceOfAnAbandonedPatch) {
   EXPECT_EQ(print_graph(parsed.model->graph()), before);
 }
 
-TEST(Rewriter, BlamesTheRuleForAReplacementOfAnotherType) {
+TEST(Rewriter, DeclinesAReplacementOfAnotherType) {
   const ParsedModel parsed = parse("g (f32[4] x) => (y) { y = Neg(x) }");
   const auto wrong = [](const Node& root, Patch& patch) { return patch.replace(root, patch.ints({1})); };
-  EXPECT_THROW(Rewriter(*parsed.model, {}).run(one_rule(op::Neg, wrong)), InternalError);
+  std::string reason;
+  const RewriteOptions options{.observe = [&](const RewriteEvent& event) { reason = event.decline_reason; }};
+  EXPECT_FALSE(Rewriter(*parsed.model, options).run(one_rule(op::Neg, wrong)));
+  EXPECT_EQ(reason, "it would replace \"y\", of type f32[4], by i64[1]");
 }
 
 TEST(Graph, KeepsItsOrderUnderManyInsertionsAtOnePlaceAndNeverRecursesOverItsDepth) {

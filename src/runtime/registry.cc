@@ -42,7 +42,7 @@ Executor::Kernel OperatorRegistry::prepare(const Node& node) {
   std::vector<std::string> names;
   for (const Port& port : single->graph().input_ports()) names.push_back(port.name);
 
-  const std::string model = onnx_format::write_bytes(*single);
+  std::string model = onnx_format::write_bytes(*single);
   return [session = session_for(model, [&] { return model; }), names](std::span<const Tensor> inputs) {
     if (inputs.size() != names.size()) bug("an operator with {} inputs is given {}", names.size(), inputs.size());
     Feed feed;

@@ -88,7 +88,7 @@ decltype(auto) visit_numeric(DType type, const Visit& visit) {
     case DType::kU64:
       return visit(uint64_t{});
     default:
-      bug("elements of type {} cannot be read as numbers", type);
+      fail("elements of type {} cannot be read as numbers", type);
   }
 }
 

@@ -18,13 +18,13 @@ Ints contiguous_strides(const Ints& shape) {
 
 // The strides with which a tensor of shape `from` is read as one of shape `to`.
 Ints broadcast_strides(const Ints& from, const Ints& to) {
-  if (from.size() > to.size()) bug("{} does not broadcast to {}", to_string(from), to_string(to));
+  if (from.size() > to.size()) fail("{} does not broadcast to {}", to_string(from), to_string(to));
   const size_t missing = to.size() - from.size();
   const Ints own = contiguous_strides(from);
   Ints strides(to.size(), 0);
   for (size_t axis = 0; axis < from.size(); ++axis) {
     if (from[axis] == 1) continue;
-    if (from[axis] != to[missing + axis]) bug("{} does not broadcast to {}", to_string(from), to_string(to));
+    if (from[axis] != to[missing + axis]) fail("{} does not broadcast to {}", to_string(from), to_string(to));
     strides[missing + axis] = own[axis];
   }
   return strides;
@@ -114,7 +114,7 @@ auto strided_copier(DType type) {
     case 128:
       return copy_strided<16>;
     default:
-      bug("elements of type {} cannot be moved one by one", type);
+      fail("elements of type {} cannot be moved one by one", type);
   }
 }
 
@@ -148,7 +148,7 @@ Tensor combined(const char* name, const Tensor& tensor, const Tensor& other, Com
 }
 
 void require_float(DType type) {
-  if (!is_float(type)) bug("arithmetic on weights needs a float type, not {}", type);
+  if (!is_float(type)) fail("arithmetic on weights needs a float type, not {}", type);
 }
 
 }  // namespace
@@ -183,7 +183,7 @@ Tensor concatenated(std::span<const Tensor> parts, int64_t axis) {
 
 Tensor sliced(const Tensor& tensor, int64_t axis, int64_t begin, int64_t end) {
   Ints shape = tensor.shape();
-  if (begin < 0 || begin > end || end > shape.at(axis)) bug("cannot slice {}:{} of {}", begin, end, to_string(shape));
+  if (begin < 0 || begin > end || end > shape.at(axis)) fail("cannot slice {}:{} of {}", begin, end, to_string(shape));
   const Ints strides = contiguous_strides(shape);
   shape[axis] = end - begin;
   return strided_view(tensor, shape, strides, begin * strides[axis]);
@@ -232,7 +232,8 @@ uint16_t half_bits_of(float value) {
 // Whole models go between these two types. False for any others.
 bool convert_common_floats(const Tensor& source, DType type, std::byte* out) {
   const bool narrows = source.dtype() == DType::kF32 && type == DType::kF16;
-  if (!narrows && !(source.dtype() == DType::kF16 && type == DType::kF32)) return false;
+  const bool widens = source.dtype() == DType::kF16 && type == DType::kF32;
+  if (!narrows && !widens) return false;
   const Bytes bytes = source.bytes();
   if (narrows) {
     for (int64_t i = 0; i < source.count(); ++i)

@@ -148,7 +148,7 @@ Ints Tensor::to_ints() const { return decode<int64_t>(*this); }
 std::vector<double> Tensor::to_doubles() const { return decode<double>(*this); }
 
 Tensor Tensor::reshaped(Ints shape) const {
-  if (product(shape) != count_) bug("cannot reshape {} to {}", to_string(shape_), to_string(shape));
+  if (product(shape) != count_) fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));
   return {dtype_, std::move(shape), storage_};
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+
 namespace cleave {
 
 Node& Emitter::place(std::unique_ptr<Node> node) {
@@ -38,6 +40,12 @@ Value* Emitter::cast(Value* x, DType dtype) {
     return constant(Tensor::of_ints(dtype, known->shape(), known->to_ints()));
   }
   return add(op::Cast, {x}, {{"to", dtype}});
+}
+
+Value* Emitter::size(Value* x, int64_t axis) {
+  // Shape would clamp an axis that is out of range, and give no size at all.
+  normalise_axis(axis, x->has_shape() ? x->rank() : kMostAxes);
+  return sizes(x, axis, axis == -1 ? INT64_MAX : axis + 1);
 }
 
 Value* Emitter::sizes(Value* x, int64_t begin, int64_t end) {

@@ -46,7 +46,7 @@ class Emitter : public Builder {
   Value* as_i64(Value* x) { return cast(x, DType::kI64); }
 
   // Sizes are int64 vectors. These two give constants where they can.
-  Value* size(Value* x, int64_t axis) { return sizes(x, axis, axis == -1 ? INT64_MAX : axis + 1); }
+  Value* size(Value* x, int64_t axis);
   Value* sizes(Value* x, int64_t begin = 0, int64_t end = INT64_MAX);
   // Integers, and integer scalars and vectors, joined into one int64 vector.
   Value* list(const Terms& parts);

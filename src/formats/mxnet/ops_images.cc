@@ -12,7 +12,7 @@ namespace {
 Ints per_axis(const Call& c, const std::string& key, size_t rank, int64_t fallback) {
   Ints given = c.node.integers(key);
   if (given.empty() || all_equal_to(given, fallback)) return Ints(rank, fallback);
-  if (given.size() != rank || std::ranges::min(given) < fallback)
+  if (given.size() != rank || std::ranges::min(given) < fallback || std::ranges::max(given) > INT32_MAX)
     fail("its {} is {}, expected {} numbers of at least {}", key, to_string(given), rank, fallback);
   return given;
 }
@@ -25,7 +25,8 @@ Ints joined(Ints first, const Ints& second) {
 Attributes window_of(const Call& c) {
   if (!c.node.text("layout", "NC").starts_with("NC")) fail("the layout {} is not supported", c.node.text("layout"));
   const Ints kernel = c.node.integers("kernel");
-  if (kernel.empty() || std::ranges::min(kernel) < 1) fail("its kernel is {}", to_string(kernel));
+  if (kernel.empty() || std::ranges::min(kernel) < 1 || std::ranges::max(kernel) > INT32_MAX)
+    fail("its kernel is {}", to_string(kernel));
   const Ints pads = per_axis(c, "pad", kernel.size(), 0);
   return {{"kernel_shape", kernel},
           {"strides", per_axis(c, "stride", kernel.size(), 1)},

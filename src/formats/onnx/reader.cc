@@ -273,19 +273,31 @@ class Reader {
     return spec;
   }
 
+  // Empty if the node does not fit the operator, or its inputs' shapes are lost. Its body then stands for it.
+  std::optional<Values> read_cleave_operator(const NodeProto& node, Graph& graph, const Scope& scope) {
+    const OpDef* op = find_op(kCleaveDomain, node.op_type());
+    if (op == nullptr || node.output().empty()) return std::nullopt;
+    try {
+      return GraphBuilder(graph).add_node(read_spec(node, *op, graph, scope)).outputs();
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
   Values read_node(const NodeProto& node, Graph& graph, const Scope& scope) {
     const std::string domain = normal_domain(node.domain());
     if (domain.empty() && node.op_type() == "Constant") return {graph.model().constant(read_constant(node, scope))};
     if (function_depth_ == 0) result_.operators.push_back(node.op_type());
 
-    const OpDef* ours =
-        options_.keep_cleave_operators && domain == kCleaveDomain ? find_op(domain, node.op_type()) : nullptr;
+    if (options_.keep_cleave_operators && domain == kCleaveDomain) {
+      if (const auto outputs = read_cleave_operator(node, graph, scope)) return *outputs;
+    }
     const auto function = functions_.find({domain, node.op_type(), node.overload()});
-    if (ours == nullptr && function != functions_.end()) return inline_function(*function->second, node, graph, scope);
+    if (function != functions_.end()) return inline_function(*function->second, node, graph, scope);
     if (node.output().empty()) return {};
 
     GraphBuilder builder(graph);
-    NodeSpec spec = read_spec(node, ours != nullptr ? *ours : opaque_op(domain, node.op_type()), graph, scope);
+    NodeSpec spec = read_spec(node, opaque_op(domain, node.op_type()), graph, scope);
     if (const auto outputs = expand_contrib_op(spec, scope.opset, graph)) return *outputs;
     if (domain.empty()) {
       try {

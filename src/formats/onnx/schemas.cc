@@ -48,6 +48,9 @@ Signature signature_of(const onnx::OpSchema& schema) {
                       .is_deprecated = schema.Deprecated(),
                       .input_types = tensor_types(schema.inputs()),
                       .output_types = tensor_types(schema.outputs())};
+  for (const auto& input : schema.inputs()) {
+    signature.input_type_names.push_back(input.GetIsHomogeneous() ? input.GetTypeStr() : "");
+  }
   TensorReader tensors({}, "");
   for (const auto& [name, attribute] : schema.attributes()) {
     signature.attribute_names.insert(name);

@@ -24,6 +24,8 @@ struct Signature {
   // For each formal input and output. The last of each repeats.
   std::vector<std::set<DType>> input_types;
   std::vector<std::set<DType>> output_types;
+  // Inputs with the same name here must have the same type. Empty for a list whose types may differ.
+  std::vector<std::string> input_type_names;
 };
 
 // The newest opset that our libonnx has schemas for. Later ones are taken to be like it.

@@ -11,7 +11,8 @@ namespace {
 
 template <class Combine>
 ChannelVector combined(const ChannelVector& a, const ChannelVector& b, Combine combine) {
-  if (a.size() != b.size() && a.size() != 1 && b.size() != 1) fail("{} channels meet {}", a.size(), b.size());
+  const bool repeats_one = std::min(a.size(), b.size()) == 1;
+  if (a.size() != b.size() && !repeats_one) fail("{} channels meet {}", a.size(), b.size());
   std::vector<double> values(std::max(a.size(), b.size()));
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = combine(a[i], b[i]);
   return ChannelVector(values);
