@@ -36,6 +36,9 @@ class Speller {
     if (spelling_.inputs.size() > signature->max_inputs) refuse(format("with {} inputs", spelling_.inputs.size()));
     if (spelling_.inputs.size() < signature->min_inputs) refuse("without its optional inputs");
     if (node_.output_count() > signature->max_outputs) refuse(format("with {} outputs", node_.output_count()));
+    Values operands;
+    for (const Operand& input : spelling_.inputs) operands.push_back(input.value);
+    signature->check_types_agree(operands);
     drop_implied_attributes(*signature);
     return spelling_;
   }

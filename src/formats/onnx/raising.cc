@@ -146,17 +146,6 @@ bool fits(const Draft& draft, const Signature* signature) {
   });
 }
 
-void check_types_agree(const Draft& draft, const Signature& signature) {
-  std::map<std::string_view, DType> chosen;
-  for (size_t i = 0; i < draft.inputs.size(); ++i) {
-    const std::string& parameter = signature.input_type_names.at(std::min(i, signature.input_type_names.size() - 1));
-    const DType dtype = draft.inputs[i] != nullptr ? draft.inputs[i]->dtype() : DType::kUnknown;
-    if (parameter.empty() || dtype == DType::kUnknown) continue;
-    const DType first = chosen.try_emplace(parameter, dtype).first->second;
-    if (first != dtype) fail("its inputs are of {} and of {}, but must be of one type", first, dtype);
-  }
-}
-
 }  // namespace
 
 void raise(const std::string& name, int opset, NodeSpec& spec, Builder& builder) {
@@ -165,7 +154,7 @@ void raise(const std::string& name, int opset, NodeSpec& spec, Builder& builder)
   spec.op = &opaque_op("", name);
   Draft draft{name, spec.inputs, spec.attributes, spec.output_count - spec.omitted_outputs.size(), opset};
   if (opset < kOldestOpset || opset > kNewestOpset || !fits(draft, find_signature(name, opset))) return;
-  check_types_agree(draft, *find_signature(name, opset));
+  find_signature(name, opset)->check_types_agree(draft.inputs);
   if (!move_attributes_to_inputs(draft, builder) || !raise_special_cases(draft, builder)) return;
 
   const bool is_flat_softmax = draft.name == op::FlatSoftmax.name;

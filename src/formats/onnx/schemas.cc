@@ -173,6 +173,17 @@ class OnnxSchemas final : public Schemas {
 
 }  // namespace
 
+void Signature::check_types_agree(const Values& inputs) const {
+  std::map<std::string_view, DType> chosen;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string& parameter = input_type_names.at(std::min(i, input_type_names.size() - 1));
+    const DType dtype = inputs[i] != nullptr ? inputs[i]->dtype() : DType::kUnknown;
+    if (parameter.empty() || dtype == DType::kUnknown) continue;
+    const DType first = chosen.try_emplace(parameter, dtype).first->second;
+    if (first != dtype) fail("its inputs are of {} and of {}, but must be of one type", first, dtype);
+  }
+}
+
 int newest_schema_opset() {
   static const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
   return newest;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/attributes.h"
+#include "ir/op_def.h"
 
 namespace cleave::onnx_format {
 
@@ -26,6 +26,9 @@ struct Signature {
   std::vector<std::set<DType>> output_types;
   // Inputs with the same name here must have the same type. Empty for a list whose types may differ.
   std::vector<std::string> input_type_names;
+
+  // Throws Error if they do not. There must be no more than `max_inputs`.
+  void check_types_agree(const Values& inputs) const;
 };
 
 // The newest opset that our libonnx has schemas for. Later ones are taken to be like it.
