@@ -1,16 +1,18 @@
-// Grouped convolution: a small product for each group, on patches that are gathered through one table of pixels.
-// A group's outputs fill whole panels, so with fewer than 16 of them some lanes are idle.
+// Grouped convolution: a small product for each group, which reads the input in place through one table of pixels.
+// A vector holds outputs of one group, so in a narrow group some lanes are idle.
+#include <array>
 #include <vector>
 
-#include "kernels/scratch.h"
-#include "kernels/simd/micro_kernel.h"
+#include "kernels/simd/activation.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-// The patches of so many pixels fit the level 1 cache, for a 3x3 window on 16 channels.
-constexpr int64_t kMostPixels = 36;
+// So many sums in flight hide the latency of a multiply-add, and their pointers fit the general registers.
+constexpr int64_t kTilePixels = 8;
+// A task's pixels share each group's weights while those are in the level 1 cache.
+constexpr int64_t kBlockPixels = 8 * kTilePixels;
 
 // One task: some output pixels, numbered through the batch.
 class PixelBlock {
@@ -21,78 +23,73 @@ class PixelBlock {
         inputs_(work.input.channels / work.groups),
         outputs_(work.output_channels / work.groups),
         taps_(work.vertical.size * work.horizontal.size),
-        panels_(ceil_div(outputs_, kPanel)),
-        patch_stride_(spread_stride(taps_ * inputs_ + kLanes)),
         padding_(work.input.channels),
-        patches_(pixels.size() * patch_stride_),
-        sums_(pixels.size() * panels_ * kPanel) {
-    sources_.reserve(pixels.size() * taps_);
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) list_sources(pixel);
+        sources_(ceil_div(pixels.size(), kTilePixels) * taps_ * kTilePixels, padding_.data()) {
+    for (int64_t index = 0; index < pixels.size(); ++index) list_sources(index);
   }
 
-  void run(Range groups) const {
-    const int64_t depth = taps_ * inputs_;
-    const int64_t group_floats = panels_ * depth * kPanel;
+  HWY_FLATTEN void run(Range groups) const {
+    const int64_t panel_floats = taps_ * inputs_ * kPanel;
     const SplitActivation activation(work_.epilogue.activation);
     for (int64_t group = groups.begin; group < groups.end; ++group) {
-      const float* weights = work_.weights + group * group_floats;
-      gather(group);
-      multiply_block({.rows = pixels_.size(),
-                      .depth = depth,
-                      .panels = panels_,
-                      .left = {patches_.data(), patch_stride_},
-                      .right = {weights, depth * kPanel},
-                      .sums = {sums_.data(), panels_ * kPanel},
-                      .lookahead = Lookahead::over(weights + group_floats, group_floats)});
-      store_sums(group, activation.bounds);
+      const float* panels = work_.weights + group * ceil_div(outputs_, kPanel) * panel_floats;
+      for_each_vector(outputs_, [&](int64_t column, auto lanes) {
+        const float* weights = panels + column / kPanel * panel_floats + column % kPanel;
+        for (int64_t first = 0; first < pixels_.size(); first += kTilePixels) {
+          store_tile(sum_tile(first, group, weights), first, group * outputs_ + column, lanes, activation.bounds);
+        }
+      });
     }
     activate(activation.rest, output().from(0, groups.begin * outputs_), pixels_.size(), groups.size() * outputs_);
   }
 
  private:
+  using Sums = std::array<Vector, kTilePixels>;
+
   MutableRows output() const { return MutableRows{work_.output, work_.output_channels}.from(pixels_.begin, 0); }
 
-  void list_sources(int64_t pixel) {
+  void list_sources(int64_t index) {
     const Images& input = work_.input;
+    const int64_t pixel = pixels_.begin + index;
     const int64_t row = pixel / work_.horizontal.outputs;
     const int64_t image = row / work_.vertical.outputs;
+    int64_t place = index / kTilePixels * taps_ * kTilePixels + index % kTilePixels;
     for (int64_t tap_y = 0; tap_y < work_.vertical.size; ++tap_y) {
       const int64_t y = work_.vertical.position(row % work_.vertical.outputs, tap_y);
-      for (int64_t tap_x = 0; tap_x < work_.horizontal.size; ++tap_x) {
+      for (int64_t tap_x = 0; tap_x < work_.horizontal.size; ++tap_x, place += kTilePixels) {
         const int64_t x = work_.horizontal.position(pixel % work_.horizontal.outputs, tap_x);
-        const bool is_inside = y >= 0 && y < input.height && x >= 0 && x < input.width;
-        sources_.push_back(is_inside ? input.pixel(image, y, x) : padding_.data());
+        if (y >= 0 && y < input.height && x >= 0 && x < input.width) sources_[place] = input.pixel(image, y, x);
       }
     }
   }
 
-  // Stores whole vectors. The next tap, or the row's spare end, takes what is too much.
-  HWY_FLATTEN void gather(int64_t group) const {
-    const int64_t inputs = inputs_;
-    const int64_t taps = taps_;
-    for (int64_t row = 0; row < pixels_.size(); ++row) {
-      const float* const* sources = sources_.data() + row * taps;
-      float* patch = patches_.data() + row * patch_stride_;
-      for (int64_t tap = 0; tap < taps; ++tap, patch += inputs) {
-        const float* from = sources[tap] + group * inputs;
-        for_each_vector(inputs, [&](int64_t i, auto lanes) { store(lanes.load(from + i), patch + i); });
+  HWY_INLINE Sums sum_tile(int64_t first, int64_t group, const float* weights) const {
+    Sums sums;
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kTilePixels; ++i) sums[i] = zero();
+    const float* const* sources = sources_.data() + first * taps_;
+    const Range channels{group * inputs_, (group + 1) * inputs_};
+    for (int64_t tap = 0; tap < taps_; ++tap, sources += kTilePixels) {
+      for (int64_t channel = channels.begin; channel < channels.end; ++channel, weights += kPanel) {
+        const Vector weight = load(weights);
+        CLEAVE_UNROLL
+        for (int64_t i = 0; i < kTilePixels; ++i) sums[i] = hn::MulAdd(splat(sources[i][channel]), weight, sums[i]);
       }
     }
+    return sums;
   }
 
-  HWY_FLATTEN void store_sums(int64_t group, Bounds bounds) const {
-    const int64_t first = group * outputs_;
-    const float* bias = work_.epilogue.bias;
-    const Rows sums{sums_.data(), panels_ * kPanel};
-    const Rows residual = Rows{work_.epilogue.residual, work_.output_channels}.from(pixels_.begin, first);
-    const MutableRows results = output().from(0, first);
-    for (int64_t row = 0; row < pixels_.size(); ++row) {
-      for_each_vector(outputs_, [&](int64_t i, auto lanes) {
-        Vector value = load(sums.row(row) + i);
-        if (bias != nullptr) value = hn::Add(value, lanes.load(bias + first + i));
-        if (residual.data != nullptr) value = hn::Add(value, lanes.load(residual.row(row) + i));
-        lanes.store(clamp(value, bounds.low, bounds.high), results.row(row) + i);
-      });
+  template <class Lanes>
+  HWY_INLINE void store_tile(const Sums& sums, int64_t first, int64_t channel, Lanes lanes, Bounds bounds) const {
+    const Vector bias = work_.epilogue.bias != nullptr ? lanes.load(work_.epilogue.bias + channel) : zero();
+    const Rows residual = Rows{work_.epilogue.residual, work_.output_channels}.from(pixels_.begin + first, channel);
+    const MutableRows results = output().from(first, channel);
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kTilePixels; ++i) {
+      if (first + i >= pixels_.size()) break;
+      Vector value = hn::Add(sums[i], bias);
+      if (residual.data != nullptr) value = hn::Add(value, lanes.load(residual.row(i)));
+      lanes.store(clamp(value, bounds.low, bounds.high), results.row(i));
     }
   }
 
@@ -102,13 +99,9 @@ class PixelBlock {
   int64_t inputs_;
   int64_t outputs_;
   int64_t taps_;
-  int64_t panels_;
-  int64_t patch_stride_;
   std::vector<float> padding_;
-  // [pixels, taps]: the input pixel under each tap, or `padding_`.
+  // [tiles, taps, kTilePixels]: the input pixel under each tap, or `padding_`.
   std::vector<const float*> sources_;
-  Scratch patches_;
-  Scratch sums_;
 };
 
 }  // namespace
@@ -117,11 +110,12 @@ void convolve_groups(const GroupedConvolution& work, const Threads& threads) {
   const int64_t pixels = work.input.batch * work.vertical.outputs * work.horizontal.outputs;
   const int64_t cycles_a_pixel = work.vertical.size * work.horizontal.size * work.input.channels *
                                  ceil_div(work.output_channels / work.groups, kLanes);
-  const int64_t blocks = ceil_div(pixels, kMostPixels);
+  const int64_t blocks = ceil_div(pixels, kBlockPixels);
   const int64_t wanted = threads.task_count(static_cast<double>(pixels) * static_cast<double>(cycles_a_pixel));
   const int64_t parts = std::min(ceil_div(wanted, blocks), work.groups);
   threads.parallel_for(blocks * parts, [&](int64_t task) {
-    PixelBlock(work, part_of(pixels, blocks, task % blocks)).run(part_of(work.groups, parts, task / blocks));
+    const int64_t first = task % blocks * kBlockPixels;
+    PixelBlock(work, {first, std::min(first + kBlockPixels, pixels)}).run(part_of(work.groups, parts, task / blocks));
   });
 }
 
