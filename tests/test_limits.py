@@ -86,6 +86,13 @@ def test_a_long_axis_of_an_empty_tensor_is_not_walked(tmp_path):
     assert operators(tmp_path / "result.onnx") == ["Concat"]
 
 
+def test_a_long_axis_of_an_empty_array_is_not_walked(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": True, "shape": (HUGE, 0, 2)})
+    model = make_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    assert "the input is f32[2]" in compile_frugally(model, tmp_path, "--data", tmp_path / "x.npy", status=1)
+
+
 @pytest.mark.parametrize("node", ["Softmax<axis=99>(x)", "Transpose<perm=[7,7]>(x)", "Concat<axis=-99>(x, x)"])
 def test_rules_leave_alone_a_branch_that_cannot_run(tmp_path, node):
     text = f"""(float[2,3] x, bool on) => (float[?,?] y) {{

@@ -137,7 +137,8 @@ size_t Tensor::byte_size() const { return storage_->byte_size; }
 bool Tensor::is_recipe() const { return storage_->fill != nullptr; }
 
 Bytes Tensor::bytes() const {
-  if (!is_recipe()) return storage_->bytes;
+  // An empty tensor may have an axis of any length, which its recipe must not walk.
+  if (!is_recipe() || count_ == 0) return storage_->bytes;
   return Bytes::make(byte_size(), [&](std::span<std::byte> out) { storage_->fill(storage_->sources, out); });
 }
 
