@@ -85,7 +85,8 @@ std::string kernel_advice() {
   return fmt::format(
       "\nFor this speed in your own program, add one line before you create the ONNX Runtime session:\n"
       "  options.register_custom_ops_library(\"{}\")\n"
-      "Without it the file still runs in ONNX Runtime, more slowly. For other runtimes, compile with --target onnx.\n",
+      "Without it the file still runs, more slowly, in ONNX Runtime 1.27 or later. For other runtimes, compile with "
+      "--target onnx.\n",
       kernels_path());
 }
 

@@ -4,6 +4,7 @@
 
 #include <future>
 
+#include "runtime/session.h"
 #include "testing/models.h"
 
 namespace cleave::testing {
@@ -41,6 +42,7 @@ TEST(OperatorRegistry, PassesStringsWithZeroBytes) {
 }
 
 TEST(OperatorRegistry, PassesTypesThatTheRuntimeNumbersDifferently) {
+  if (onnxruntime_version() < "1.32") GTEST_SKIP() << "ONNX Runtime 1.27 takes no two-bit tensors through its C API";
   constexpr int kOpsetWithTwoBitTypes = 25;
   OperatorRegistry registry;
   const auto cast = [&](const Tensor& tensor, DType to) {

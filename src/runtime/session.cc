@@ -33,7 +33,11 @@ Runtime* load_runtime() {
   if (get_base == nullptr) fail("{} is not ONNX Runtime", path);
   const std::string version = get_base()->GetVersionString();
   const OrtApi* api = get_base()->GetApi(ORT_API_VERSION);
-  if (api == nullptr) fail("{} is ONNX Runtime {}; cleave needs 1.{} or later", path, version, ORT_API_VERSION);
+  // Earlier releases ignore a function's overload, and so run the wrong bodies for our operators.
+  constexpr int kOldestRelease = 27;
+  const bool is_too_old =
+      api == nullptr || (version.starts_with("1.") && std::stoi(version.substr(2)) < kOldestRelease);
+  if (is_too_old) fail("{} is ONNX Runtime {}; cleave needs 1.{} or later", path, version, kOldestRelease);
   Ort::InitApi(api);
   // Errors reach the user as exceptions, so the log would only repeat them.
   return new Runtime{version, Ort::Env(ORT_LOGGING_LEVEL_FATAL, "cleave")};
