@@ -162,8 +162,8 @@ TEST_F(HtpTable, SupportedLayersAndMovesAreRight) {
       "Gather<axis=1>(x, [-1,0])",
       "GatherElements(m, k)",
       "GatherND(m, i64[2,1]{3,1})",
-      "u$ = Slice(m, [0], [2])  y$ = ScatterND(m, i64[2,1]{3,1}, u$)",
-      "u$ = Slice(m, [0,0], [1,2])  y$ = ScatterElements(m, i64[1,2]{3,1}, u$)",
+      "u_$ = Slice(m, [0], [2])  y$ = ScatterND(m, i64[2,1]{3,1}, u_$)",
+      "u_$ = Slice(m, [0,0], [1,2])  y$ = ScatterElements(m, i64[1,2]{3,1}, u_$)",
       "a$ = Unsqueeze(m, [0])  b$ = Expand(a$, [2,1,1])  c$ = Tile(b$, [1,2,1])  y$ = Flatten(c$)",
       "Transpose<perm=[0,4,2,3,1]>(v)",
   });
