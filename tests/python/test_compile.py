@@ -96,6 +96,15 @@ def test_errors_are_exceptions(dense, x, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell's background job inherits an ignored SIGINT, and Python then installs no handler."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_ctrl_c_ends_a_compile_and_leaves_nothing(decoder, tmp_path):
     # The thread can only see the staging folder in time if the compile has released the GIL.
     def interrupt_once_it_writes():
