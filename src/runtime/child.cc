@@ -25,6 +25,8 @@ constexpr size_t kLongestMessage = 2048;
   if (::getppid() != parent) ::_exit(1);
   const rlimit no_core{0, 0};
   ::setrlimit(RLIMIT_CORE, &no_core);
+  // A crash handler of the host program would hide the cause, and report a crash that the host did not have.
+  for (const int crash : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) ::signal(crash, SIG_DFL);
   const int nowhere = ::open("/dev/null", O_WRONLY);
   ::dup2(nowhere, STDOUT_FILENO);
   ::dup2(nowhere, STDERR_FILENO);
@@ -74,6 +76,7 @@ std::string run_in_child(const std::function<void()>& work, double seconds) {
   if (WEXITSTATUS(status) == 0) return "";
   std::string message(kLongestMessage, '\0');
   message.resize(std::max<ssize_t>(::read(reading.get(), message.data(), message.size()), 0));
+  if (message.empty()) return format("failed with exit code {}", WEXITSTATUS(status));
   return "failed: " + message;
 }
 
