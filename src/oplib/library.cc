@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "kernels/machine.h"
+#include "oplib/handover.h"
 #include "oplib/operator.h"
 
 namespace cleave::oplib {
@@ -183,16 +184,23 @@ void Call::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task)
     kernels::FunctionRef<void(int64_t)> task;
     std::atomic_flag has_failed;
     std::exception_ptr first_failure;
+    // The pool's fork and join. They are apart, so that a race between two tasks is still found.
+    Handover start;
+    Handover end;
   } loop{.task = task};
   const auto run_task = [](void* erased, size_t index) noexcept {
     Loop& shared = *static_cast<Loop*>(erased);
+    shared.start.take();
     try {
       shared.task(static_cast<int64_t>(index));
     } catch (...) {
       if (!shared.has_failed.test_and_set()) shared.first_failure = std::current_exception();
     }
+    shared.end.give();
   };
+  loop.start.give();
   check(api().KernelContext_ParallelFor(context_, run_task, static_cast<size_t>(count), /*num_batch=*/0, &loop));
+  loop.end.take();
   if (loop.first_failure) std::rethrow_exception(loop.first_failure);
 }
 
