@@ -6,8 +6,9 @@
 
 namespace cleave {
 
-// Returns what went wrong, as the rest of a sentence: "crashed (Floating point exception)", "gave no answer in 60 s" or
-// "failed: ..." for an exception. Empty if `work` returned. Its only effects are on files; its output is discarded.
+// Returns what went wrong, as the rest of a sentence: "crashed (Floating point exception)", "gave no answer in 60 s",
+// "failed with exit code 7", or "failed: ..." for an exception. Empty if `work` returned.
+// Its only effects are on files; its output is discarded.
 std::string run_in_child(const std::function<void()>& work, double seconds);
 
 }  // namespace cleave
