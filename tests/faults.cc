@@ -1,4 +1,5 @@
 // Preloaded by test_faults.py. Of the calls that change files, the one that FAULT_AT counts meets the fault FAULT.
+// Each sync and rename is named on standard error.
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -36,6 +37,12 @@ extern "C" ssize_t write(int file, const void* data, size_t size) {
   return file > STDERR_FILENO && strikes() ? -1 : real<ssize_t(int, const void*, size_t)>("write")(file, data, size);
 }
 
+extern "C" int fsync(int file) {
+  std::fputs("sync\n", stderr);
+  return real<int(int)>("fsync")(file);
+}
+
 extern "C" int rename(const char* from, const char* to) {
+  std::fputs("rename\n", stderr);
   return strikes() ? -1 : real<int(const char*, const char*)>("rename")(from, to);
 }

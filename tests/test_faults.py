@@ -60,3 +60,11 @@ def test_nothing_is_lost(tmp_path, library, root, fault):
             break
         assert fault != "full" or (b"No space left" in result.stderr and left == earlier)
     assert call > 2 * len(new)
+
+
+def test_a_replacement_is_synced_before_the_earlier_files_go(tmp_path, library):
+    model = make_model("(float[2,64] x) => (float[2,64] y) { y = MatMul(x, w) }", w=noise(64, 64))
+    command = ["compile", save(model, tmp_path / "m.onnx"), "-o", tmp_path / "c.onnx", "--no-verify", "--quiet"]
+    cleave(*command)
+    calls = cleave(*command, env=os.environ | {"LD_PRELOAD": str(library)}).stderr.split()
+    assert calls == ["sync"] * 2 + ["rename"] * 4 + ["sync"]

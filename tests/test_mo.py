@@ -45,7 +45,8 @@ def test_onnx_in_the_spelling_of_2019(tmp_path, network):
     assert_same_arrays(load_ir(tmp_path / "out/ir/named.xml")(UNFROZEN), network(FEED | {"image": image}))
 
     written = (tmp_path / "out/ir/named.xml").read_bytes()
-    (tmp_path / "out/ir/named.xml").unlink()
+    for name in ("named.xml", "named.bin"):
+        (tmp_path / "out/ir" / name).unlink()
     cleave(*shlex.split(said.partition("this is: cleave ")[2].splitlines()[0]), cwd=tmp_path)
     assert (tmp_path / "out/ir/named.xml").read_bytes() == written
 
@@ -255,3 +256,12 @@ def test_the_graph_is_written_for_tensorboard_even_if_it_cannot_be_converted(tmp
         rest = rest[end + 4 :]
     assert records[0].endswith(b"brain.Event:2")
     assert records[1].endswith(model.read_bytes())
+
+
+def test_saved_parameters_never_replace_those_that_were_read(tmp_path):
+    case = load_case("mxnet", "array_kinds")
+    graph = shutil.copy(case.model, tmp_path / "net.json")
+    flags = ["--input_symbol", graph, "--nd_prefix_name", case.folder / "model", "--input_shape", "[3,4]"]
+    cleave("mo", *flags, "--save_params_from_nd", cwd=tmp_path)
+    result = cleave("mo", *flags, "--save_params_from_nd", "--pretrained_model_name", "net", cwd=tmp_path, status=1)
+    assert "would replace net-0000.params" in result.stderr

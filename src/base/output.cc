@@ -1,12 +1,14 @@
 #include "base/output.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
-#include <ranges>
 #include <set>
 #include <vector>
 
@@ -58,6 +60,24 @@ void move_all(const std::vector<Move>& moves) {
     fail("cannot write {}: {}", moves[done].to.string(), error.message());
   }
 }
+
+void sync_to_disk(const fs::path& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  // EINVAL comes from a file system that has nothing to sync.
+  if (!file.is_open() || (::fsync(file.get()) != 0 && errno != EINVAL))
+    fail_with_errno("cannot write " + path.filename().string());
+}
+
+// Does nothing if there is no earlier file.
+void copy_permissions(const fs::path& earlier, const fs::path& file) {
+  struct stat status{};
+  if (::stat(earlier.c_str(), &status) != 0) return;
+  // What the earlier group was allowed must not pass to another group.
+  const bool has_group = ::chown(file.c_str(), static_cast<uid_t>(-1), status.st_gid) == 0;
+  ::chmod(file.c_str(), status.st_mode & (S_IRWXU | S_IRWXO | (has_group ? S_IRWXG : 0)));
+}
+
+bool is_taken(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
 }  // namespace
 
@@ -112,36 +132,55 @@ TemporaryFolder::~TemporaryFolder() {
   live_folders().paths.erase(path_);
 }
 
+FolderLock::FolderLock(const std::string& folder)
+    : folder_(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  if (!folder_.is_open()) fail_with_errno("cannot open the folder " + folder);
+  // Any other failure comes from a file system without locks, which must still be writable.
+  while (::flock(folder_.get(), LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+// Closing would not be enough, since a forked child may share the descriptor.
+FolderLock::~FolderLock() { ::flock(folder_.get(), LOCK_UN); }
+
 StagedOutput::StagedOutput(std::string destination)
     : destination_(checked_destination(std::move(destination))),
       staging_(folder_of(destination_)),
       staged_path_(staging_.file(file_name_of(destination_))) {}
 
-void StagedOutput::commit() {
-  constexpr size_t kLongestStem = 200;
-  const TemporaryFolder earlier(folder_of(destination_),
-                                file_name_of(destination_).substr(0, kLongestStem) + ".earlier");
-  const std::scoped_lock lock(live_folders().mutex);
+void StagedOutput::commit(const Clearance& clear) {
+  const fs::path folder = folder_of(destination_);
+  const std::string root = file_name_of(destination_);
+  std::vector<std::string> companions;
+  for (const fs::directory_entry& entry : fs::directory_iterator(staging_.path())) {
+    if (entry.path().filename() != root) companions.push_back(entry.path().filename());
+  }
+
+  const FolderLock folder_lock(folder);
+  std::set<std::string> leaving(companions.begin(), companions.end());
+  if (clear) std::ranges::copy(clear(companions), std::inserter(leaving, leaving.end()));
+  std::erase_if(leaving, [&](const std::string& name) { return !is_taken(checked_destination(folder / name)); });
+  const bool replaces = is_taken(destination_) || !leaving.empty();
 
   std::vector<Move> arrivals;
-  for (const fs::directory_entry& entry : fs::directory_iterator(staging_.path())) {
-    if (entry.path().filename() == file_name_of(destination_)) continue;
-    const fs::path target = fs::path(folder_of(destination_)) / entry.path().filename();
-    arrivals.push_back({entry.path(), checked_destination(target.string())});
-  }
-  const bool has_companions = !arrivals.empty();
+  for (const std::string& name : companions) arrivals.push_back({staging_.file(name), folder / name});
   arrivals.push_back({staged_path_, destination_});
+  for (const Move& arrival : arrivals) {
+    if (replaces) sync_to_disk(arrival.from);
+    copy_permissions(is_taken(arrival.to) ? arrival.to : fs::path(destination_), arrival.from);
+  }
 
   // The earlier root leaves first and the new one comes last. A lone file is replaced in one step.
+  constexpr size_t kLongestStem = 200;
+  const TemporaryFolder earlier(folder, root.substr(0, kLongestStem) + ".earlier");
   std::vector<Move> moves;
-  if (has_companions) {
-    for (const Move& arrival : arrivals | std::views::reverse) {
-      if (!fs::exists(fs::symlink_status(arrival.to))) continue;
-      moves.push_back({arrival.to, earlier.file(arrival.to.filename().string())});
-    }
-  }
+  const bool is_lone = companions.empty() && leaving.empty();
+  if (!is_lone && is_taken(destination_)) moves.push_back({destination_, earlier.file(root)});
+  for (const std::string& name : leaving) moves.push_back({folder / name, earlier.file(name)});
   moves.insert(moves.end(), arrivals.begin(), arrivals.end());
+  const std::scoped_lock lock(live_folders().mutex);
   move_all(moves);
+  if (replaces) sync_to_disk(folder);
 }
 
 std::string folder_of(const std::string& path) {

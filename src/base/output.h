@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/descriptor.h"
 
@@ -45,6 +47,18 @@ class TemporaryFolder {
   std::string path_;
 };
 
+// Keeps other commits out of a folder, in this process and in others, while this object lasts.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::string& folder);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  Descriptor folder_;
+};
+
 // A root file and its companions (a model and its weights), written in a hidden folder beside their destination.
 class StagedOutput {
  public:
@@ -52,9 +66,13 @@ class StagedOutput {
 
   // Where to write the root file. Companions go beside it, under their final names.
   const std::string& staged_path() const { return staged_path_; }
+  // Is given the names of the new companions, with the folder locked. Returns the names of the earlier root's, which
+  // are to go, or throws to leave everything as it is.
+  using Clearance = std::function<std::vector<std::string>(const std::vector<std::string>&)>;
   // Moves everything into place. At no moment does a root file lie beside another output's companions. If the process
-  // is killed meanwhile, the earlier files that are missing lie in a folder named ROOT.earlier-*.
-  void commit();
+  // is killed meanwhile, the earlier files that are missing lie in a folder named ROOT.earlier-*. Files that replace
+  // others take their permissions, and are on the disk before those are deleted.
+  void commit(const Clearance& clear = nullptr);
 
  private:
   std::string destination_;

@@ -9,12 +9,14 @@
 #include "compiler/compilation.h"
 #include "compiler/explainer.h"
 #include "compiler/files.h"
+#include "compiler/model_output.h"
 #include "compiler/options.h"
 #include "compiler/readers.h"
 #include "compiler/report_page.h"
 #include "compiler/running.h"
 #include "compiler/writers.h"
 #include "formats/mxnet/mxnet.h"
+#include "formats/onnx/data_files.h"
 #include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
 #include "targets/htp/htp.h"
@@ -29,18 +31,6 @@ using Status = Verification::Status;
 std::string output_path(const std::string& model, const CompileOptions& options) {
   if (!options.output.empty()) return options.output;
   return beside_model(model, options.target == Target::kOpenVino ? ".cleave.xml" : ".cleave.onnx");
-}
-
-// Writing over the source is allowed. Writing over only a part of it would destroy it.
-void refuse_to_damage_source(const Source& source, const std::string& output) {
-  std::error_code missing;
-  if (fs::equivalent(source.path(), output, missing)) return;
-  const std::string weights = names_an_ir(output) ? openvino_format::weights_path(output) : output + ".data";
-  for (const std::string& file : source.files()) {
-    if (fs::equivalent(file, output, missing) || fs::equivalent(file, weights, missing)) {
-      fail("writing {} would replace {}, which is part of the source; choose another name", output, file);
-    }
-  }
 }
 
 std::vector<std::string> fusion_names(const Rules& rules) {
@@ -70,18 +60,20 @@ class Compilation {
       fail_usage("--save-params is for MXNet models");
     }
     report_.before = source_->size();
-    refuse_to_damage_source(*source_, report_.output);
     if (wants_printed("read")) print("read", *read_model(path_, options_.source).model);
     if (wants_printed("edit")) print("edit", source_->model());
 
-    StagedOutput output(report_.output);
+    std::vector<std::string> source_files = source_->files();
+    source_files.insert(source_files.begin(), path_);
+    ModelOutput output(report_.output, source_files);
     const std::unique_ptr<StagedOutput> page = stage_page(options_.report, source_->files(), report_.output);
-    optimise_into(output.staged_path());
+    const std::unique_ptr<StagedOutput> params = stage_params();
+    optimise_into(output);
     if (options_.verify) verify(output.staged_path());
-    if (!options_.save_params.empty()) save_params();
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
     output.commit();
+    if (params) params->commit();
     if (page) page->commit();
     return std::move(report_);
   }
@@ -107,7 +99,7 @@ class Compilation {
             .measure = [this](RangeMeter& meter) { measure_ranges(meter, source_.value(), options_); }};
   }
 
-  void optimise_into(const std::string& path) {
+  void optimise_into(const ModelOutput& output) {
     announce("optimising");
     const Rules rules = all_rules(registry_);
     const std::unique_ptr<Model> model = source_->fresh_model();
@@ -140,7 +132,9 @@ class Compilation {
                   [](const Explanation& entry) { return entry.node.empty() || entry.reason.empty(); });
     report_.fused = kernel_operators(*model);
 
-    write_model(*model, path, path_, options_, [&](double share) { announce("writing", share); });
+    const std::string& path = output.staged_path();
+    const auto progress = [&](double share) { announce("writing", share); };
+    write_model(*model, path, path_, options_, progress, output.data_file_name());
     // Read back, so that the report is about the file and not about what we meant to write.
     try {
       report_.after = size_of(names_an_ir(path) ? openvino_format::read_outline(path)
@@ -151,10 +145,21 @@ class Compilation {
     if (options_.verify && options_.target == Target::kCuda) check_against_runtime_schemas(*model);
   }
 
-  void save_params() const {
-    StagedOutput params(options_.save_params);
-    write_text(params.staged_path(), mxnet_format::joined_params(path_, options_.source));
-    params.commit();
+  // Null if --save-params was not given.
+  std::unique_ptr<StagedOutput> stage_params() const {
+    if (options_.save_params.empty()) return nullptr;
+    const auto resolved = [](const std::string& file) { return fs::weakly_canonical(fs::absolute(file)); };
+    std::vector<std::string> needed = source_->files();
+    needed.insert(needed.end(),
+                  {report_.output, report_.output + ".data", openvino_format::weights_path(report_.output)});
+    if (!options_.report.empty()) needed.push_back(options_.report);
+    for (const std::string& file : needed) {
+      if (resolved(file) == resolved(options_.save_params))
+        fail("saving the parameters would replace {}; choose another name", file);
+    }
+    auto params = std::make_unique<StagedOutput>(options_.save_params);
+    write_text(params->staged_path(), mxnet_format::joined_params(path_, options_.source));
+    return params;
   }
 
   // All that can be checked without OpenVINO is the graph that the IR was written from.
@@ -229,15 +234,14 @@ CompileReport compile(const std::string& model, const CompileOptions& options) {
 void copy_model(const std::string& model, const std::string& destination) {
   if (names_an_ir(model) != names_an_ir(destination))
     fail_usage("{} and {} are of different formats", model, destination);
-  StagedOutput output(destination);
-  std::error_code missing;
+  ModelOutput output(destination);
   if (names_an_ir(model)) {
     copy_contents(model, output.staged_path());
     copy_contents(openvino_format::weights_path(model), openvino_format::weights_path(output.staged_path()));
-  } else if (fs::exists(model + ".data", missing)) {
+  } else if (!onnx_format::data_files_of(model).names.empty()) {
     // The model names its data file, so it is written anew.
-    onnx_format::write_file(*onnx_format::read_file(model, {.keep_cleave_operators = true}).model,
-                            output.staged_path());
+    onnx_format::write_file(*onnx_format::read_file(model, {.keep_cleave_operators = true}).model, output.staged_path(),
+                            {.data_file = output.data_file_name()});
   } else {
     copy_contents(model, output.staged_path());
   }

@@ -6,6 +6,7 @@
 
 #include "base/output.h"
 #include "compiler/files.h"
+#include "compiler/model_output.h"
 #include "compiler/readers.h"
 #include "compiler/split/writing.h"
 #include "formats/onnx/definitions.h"
@@ -138,7 +139,7 @@ std::vector<CompileReport> offload_to_tensorflow(const std::string& model, const
         "a graph that is split for TensorFlow takes cuts, shapes and frozen values, but no batch, type, layout or "
         "preprocessing");
 
-  StagedOutput output(options.output);
+  ModelOutput output(options.output, {model});
   SegmentWriter writer(graph, options, output.staged_path());
   Manifest manifest{.source = writer.write_source(), .graph_inputs = graph.inputs, .graph_outputs = graph.outputs};
   for (const GraphSegment& segment : graph.segments)

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 
+#include "base/links.h"
 #include "base/strings.h"
 #include "cleave/compile.h"
 #include "compiler/files.h"
@@ -19,15 +20,24 @@ fs::path without_final_slash(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
-// Relative to the folder. Hidden ones belong to git or to a download's bookkeeping.
+// Hidden files belong to git or to a download's bookkeeping.
+bool is_hidden(const fs::path& path) { return path.filename().string().starts_with('.'); }
+
+// Relative to the folder. A subfolder that is a link counts as a copy of what it leads to.
 std::set<fs::path> files_in(const fs::path& folder) {
+  constexpr int kDeepestFolder = 16;
   std::set<fs::path> files;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
-    if (entry->path().filename().string().starts_with('.')) {
+  for (auto entry = fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink);
+       entry != fs::end(entry); ++entry) {
+    const fs::path& path = entry->path();
+    if (is_hidden(path)) {
       entry.disable_recursion_pending();
-    } else if (entry->is_regular_file()) {
-      files.insert(entry->path().lexically_relative(folder));
+      continue;
     }
+    if (!lies_with_model(path, folder)) refuse_link(path);
+    if (!entry->exists()) fail("{} is a link to nothing", path.string());
+    if (entry.depth() > kDeepestFolder) fail("the links in {} go round in a circle", folder.string());
+    if (entry->is_regular_file()) files.insert(path.lexically_relative(folder));
   }
   return files;
 }
@@ -49,11 +59,25 @@ struct Part {
   CompileOptions options;
 };
 
+// "unet" for unet/model.onnx
+std::string part_name(const fs::path& file) { return file.has_parent_path() ? *file.begin() : file.stem(); }
+
+void refuse_unused_arrays(const std::string& folder, const std::vector<Part>& parts) {
+  if (folder.empty()) return;
+  std::vector<std::string> names(parts.size());
+  std::ranges::transform(parts, names.begin(), [](const Part& part) { return part_name(part.file) + ".npz"; });
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (!is_hidden(name) && std::ranges::count(names, name) == 0)
+      fail("{} is for no part of the pipeline{}", entry.path().string(), suggest(name, names));
+  }
+}
+
 Part plan_part(const Source& source, const fs::path& file, const CompileOptions& shared) {
   Part part{file, shared};
   const std::vector<std::string> names = free_dimensions(source.model().graph());
   std::erase_if(part.options.edits.dims, [&](const auto& dim) { return std::ranges::count(names, dim.first) == 0; });
-  const std::string name = (file.has_parent_path() ? *file.begin() : file.stem()).string();
+  const std::string name = part_name(file);
   for (std::string* folder : {&part.options.data, &part.options.expect}) {
     const fs::path arrays = fs::path(*folder) / (name + ".npz");
     *folder = !folder->empty() && fs::exists(arrays) ? arrays.string() : "";
@@ -82,6 +106,8 @@ std::vector<Part> plan_parts(const fs::path& folder, std::set<fs::path>& files, 
     const auto has_it = [&name = name](const Part& part) { return part.options.edits.dims.contains(name); };
     if (std::ranges::none_of(parts, has_it)) fail("no model of the pipeline has a dimension \"{}\"", name);
   }
+  refuse_unused_arrays(options.data, parts);
+  refuse_unused_arrays(options.expect, parts);
   return parts;
 }
 
@@ -118,7 +144,11 @@ std::vector<CompileReport> compile_pipeline(const std::string& folder, const Com
     reports.back().output = (destination / part.file).string();
   }
   for (const fs::path& file : others) fs::copy_file(source / file, staged(file), fs::copy_options::skip_existing);
-  fs::rename(staging.file("pipeline"), destination);
+  // The destination is absent or empty, unless another compile has filled it meanwhile.
+  if (fs::exists(destination)) fs::permissions(staging.file("pipeline"), fs::status(destination).permissions());
+  std::error_code error;
+  fs::rename(staging.file("pipeline"), destination, error);
+  if (error) fail("cannot write {}: {}", destination.string(), error.message());
   return reports;
 }
 

@@ -1,5 +1,8 @@
 #include "compiler/readers.h"
 
+#include <algorithm>
+
+#include "base/links.h"
 #include "compiler/custom_operators.h"
 #include "compiler/split/joined_model.h"
 #include "compiler/translators.h"
@@ -15,8 +18,8 @@ namespace cleave {
 namespace {
 
 // Leaves in `edits` those that the reader has not made itself.
-ReadResult read_any_format(const std::string& path, const SourceOptions& options, Edits& edits,
-                           const onnx_format::ReadOptions& onnx_options) {
+ReadResult read_by_format(const std::string& path, const SourceOptions& options, Edits& edits,
+                          const onnx_format::ReadOptions& onnx_options) {
   if (openvino_format::recognises(path)) return openvino_format::read_outline(path);
   if (is_manifest(path)) return read_joined_model(path, onnx_options);
   TranslationRequest request{options, edits, onnx_format::schemas(), onnx_format::defined_operators(options.defines)};
@@ -26,6 +29,24 @@ ReadResult read_any_format(const std::string& path, const SourceOptions& options
   }
   if (torch_format::is_pytorch_file(path)) return torch_format::read_file(path, onnx_format::schemas());
   return onnx_format::read_file(path, onnx_options);
+}
+
+// A reader finds weights beside the files that the user named.
+void refuse_links_to_elsewhere(const ReadResult& result, const std::string& path, const SourceOptions& options) {
+  std::vector<std::string> named = options.params;
+  named.push_back(path);
+  if (!options.checkpoint.empty()) named.push_back(options.checkpoint);
+  for (const std::string& file : result.files) {
+    if (std::ranges::none_of(named, [&](const std::string& model) { return lies_with_model(file, model); }))
+      refuse_link(file);
+  }
+}
+
+ReadResult read_any_format(const std::string& path, const SourceOptions& options, Edits& edits,
+                           const onnx_format::ReadOptions& onnx_options) {
+  ReadResult result = read_by_format(path, options, edits, onnx_options);
+  refuse_links_to_elsewhere(result, path, options);
+  return result;
 }
 
 }  // namespace

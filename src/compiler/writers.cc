@@ -61,7 +61,7 @@ std::vector<std::pair<std::string, std::string>> recorded_options(const std::str
 }  // namespace
 
 void write_model(Model& model, const std::string& path, const std::string& source, const CompileOptions& options,
-                 const std::function<void(double)>& progress) {
+                 const std::function<void(double)>& progress, const std::string& data_file) {
   if (names_an_ir(path)) {
     const bool compresses = options.precision == Precision::kFp16;
     openvino_format::write_files(
@@ -73,7 +73,7 @@ void write_model(Model& model, const std::string& path, const std::string& sourc
     decompose_unwritable_nodes(rewriter);
   }
   for (const auto& [key, value] : options.notes) model.metadata.properties.emplace_back(key, value);
-  onnx_format::write_file(model, path, {.progress = progress});
+  onnx_format::write_file(model, path, {.progress = progress, .data_file = data_file});
 }
 
 bool names_an_ir(const std::string& path) { return has_extension(path, ".xml"); }

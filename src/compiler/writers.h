@@ -7,8 +7,9 @@
 namespace cleave {
 
 // OpenVINO IR if the path ends in .xml, and otherwise ONNX. The model is of no further use after the first.
+// `data_file` names the file for an ONNX model's weights, in place of PATH.data.
 void write_model(Model& model, const std::string& path, const std::string& source, const CompileOptions& options,
-                 const std::function<void(double)>& progress = nullptr);
+                 const std::function<void(double)>& progress = nullptr, const std::string& data_file = "");
 
 bool names_an_ir(const std::string& path);
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/unique_names.h"
 #include "cleave/version.h"
+#include "formats/onnx/data_files.h"
 #include "formats/onnx/lowering.h"
 #include "formats/onnx/protos.h"
 #include "ops/function_body.h"
@@ -225,7 +226,7 @@ std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto) {
   const bool needs_ir_10 = !proto.functions().empty() || encoder.wrote_node_metadata();
   proto.set_ir_version(
       std::max<int64_t>({metadata.ir_version, ir_version_for(model.opset), needs_ir_10 ? kIrVersionWithOverloads : 0}));
-  proto.set_producer_name("cleave");
+  proto.set_producer_name(kProducer);
   proto.set_producer_version(kVersion);
   if (!metadata.domain.empty()) proto.set_domain(metadata.domain);
   if (metadata.version != 0) proto.set_model_version(metadata.version);

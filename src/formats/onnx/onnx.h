@@ -26,9 +26,11 @@ ReadResult read_bytes(const Bytes& bytes, const ReadOptions& options = {});
 struct WriteOptions {
   // Told the share of the weights that has been written.
   std::function<void(double)> progress;
+  // The name of the data file, beside the model. By default the model's own, with ".data" added.
+  std::string data_file;
 };
 
-// Weights go to `path` + ".data" if the model is too large for one file, or has `ai.cleave` operators, whose kernels
+// Weights go to the data file if the model is too large for one file, or has `ai.cleave` operators, whose kernels
 // read them in place. One weight at a time is in memory.
 void write_file(const Model& model, const std::string& path, const WriteOptions& options = {});
 // With the weights inside.

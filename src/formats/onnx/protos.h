@@ -13,8 +13,9 @@ namespace cleave::onnx_format {
 // Finds tensors' bytes: in their messages, in the model file, or in data files beside it.
 class TensorReader {
  public:
-  // `folder` is empty for a model that did not come from a file.
-  TensorReader(Bytes model_file, std::string folder) : model_file_(std::move(model_file)), folder_(std::move(folder)) {}
+  // `model_path` is empty for a model that did not come from a file.
+  TensorReader(Bytes model_file, std::string model_path)
+      : model_file_(std::move(model_file)), model_path_(std::move(model_path)) {}
 
   Tensor read(const onnx::TensorProto& proto);
   Tensor read(const onnx::SparseTensorProto& proto);
@@ -26,7 +27,7 @@ class TensorReader {
   const Bytes& data_file(const std::string& location);
 
   Bytes model_file_;
-  std::string folder_;
+  std::string model_path_;
   std::map<std::string, Bytes> files_;
   // A constant inside a function is read at every call, and must still be one weight.
   std::map<const onnx::TensorProto*, Bytes> copies_;

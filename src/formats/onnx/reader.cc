@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/output.h"
 #include "formats/onnx/contrib.h"
 #include "formats/onnx/node_order.h"
 #include "formats/onnx/onnx.h"
@@ -331,7 +330,7 @@ ReadResult read(const Bytes& bytes, const std::string& path, const ReadOptions& 
     google::protobuf::Arena arena;
     auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
     if (!proto.ParseFromString(without_weights(bytes.text()))) fail("it is damaged, or is not an ONNX model");
-    TensorReader tensors(bytes, path.empty() ? "" : folder_of(path));
+    TensorReader tensors(bytes, path);
     ReadResult result = Reader(proto, tensors, options).run();
     result.files = tensors.files();
     if (!path.empty()) result.files.insert(result.files.begin(), path);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "formats/onnx/wire.h"
+
 namespace cleave::onnx_format {
 namespace {
 
@@ -41,8 +43,6 @@ std::string why_not_onnx(std::string_view contents) {
   if (const std::string_view other = other_format(contents); !other.empty()) {
     return "is not an ONNX model: it is " + std::string(other);
   }
-  // Every protobuf library writes fields in order, so the first is the IR version.
-  constexpr char kIrVersionTag = 0x08;
   return contents.front() == kIrVersionTag ? "" : "is not an ONNX model: it does not start with an IR version";
 }
 

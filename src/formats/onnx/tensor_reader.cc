@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/links.h"
+#include "base/output.h"
+#include "formats/onnx/data_files.h"
 #include "formats/onnx/protos.h"
 #include "formats/onnx/sniff.h"
 #include "formats/onnx/wire.h"
@@ -57,15 +60,15 @@ Bytes part_of(const Bytes& file, uint64_t offset, uint64_t length, std::string_v
 
 const Bytes& TensorReader::data_file(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
-  if (folder_.empty()) fail("its data is in the file {}, but the model was not read from a folder", location);
-  // Judged by the name alone, so that the symbolic links of a Hugging Face cache work.
+  if (model_path_.empty()) fail("its data is in the file {}, but the model was not read from a folder", location);
   const std::filesystem::path relative(location);
   if (location.empty() || relative.is_absolute() || std::ranges::count(relative, "..") > 0) {
     fail("its data file \"{}\" is not inside the model's folder", location);
   }
-  const std::string path = folder_ + "/" + location;
+  const std::string path = folder_of(model_path_) + "/" + location;
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) fail("its data file {} is missing; keep it beside the model", path);
+  if (!lies_with_model(path, model_path_)) refuse_link(path);
   const Bytes bytes = map_file(path);
   if (is_git_lfs_pointer(bytes.text())) fail("its data file {} is a Git LFS pointer; run `git lfs pull`", path);
   return files_[location] = bytes;
@@ -80,7 +83,11 @@ Bytes TensorReader::stored_bytes(const onnx::TensorProto& proto, size_t size) {
     const std::string location(entries["location"]);
     const uint64_t offset = entries.contains("offset") ? parse_size(entries["offset"]) : 0;
     const uint64_t stated = entries.contains("length") ? parse_size(entries["length"]) : 0;
-    return part_of(data_file(location), offset, stated != 0 ? stated : size, "its data file " + location);
+    const Bytes& file = data_file(location);
+    const std::string_view checksum = entries["checksum"];
+    if (checksum.starts_with(kChecksumPrefix) && !file.text().ends_with(checksum))
+      fail("its data file {} holds another model's weights, or is truncated", location);
+    return part_of(file, offset, stated != 0 ? stated : size, "its data file " + location);
   }
   if (const std::string_view place = entries[kInlineKey]; !place.empty()) {
     const size_t space = place.find(' ');
@@ -132,7 +139,7 @@ Tensor TensorReader::read(const onnx::SparseTensorProto& proto) {
 
 std::vector<std::string> TensorReader::files() const {
   std::vector<std::string> paths;
-  for (const auto& [location, bytes] : files_) paths.push_back(folder_ + "/" + location);
+  for (const auto& [location, bytes] : files_) paths.push_back(folder_of(model_path_) + "/" + location);
   return paths;
 }
 

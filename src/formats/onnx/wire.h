@@ -8,6 +8,9 @@
 
 namespace cleave::onnx_format {
 
+// Every protobuf library writes fields in order, so a model starts with its IR version.
+inline constexpr char kIrVersionTag = 0x08;
+
 // The numbers of the fields on the way from a model to its weights.
 inline constexpr int kModelGraph = 7;
 inline constexpr int kGraphNode = 1;

@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/output.h"
+#include "formats/onnx/data_files.h"
 #include "formats/onnx/encoder.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
@@ -70,20 +72,30 @@ class Writer {
 
   void write_data_file(const std::string& path) {
     FileWriter file(path);
+    std::map<size_t, onnx::TensorProto> protos;
+    uint64_t hash = 0;
     for (size_t i = 0; i < weights_.size(); ++i) {
       const Weight& weight = weights_[i];
       if (!is_external(weight)) continue;
       file.pad_to_multiple_of(weight.tensor.byte_size() >= kSmallestPageAligned ? kPageBytes : kLineBytes);
-      onnx::TensorProto proto;
+      onnx::TensorProto& proto = protos[i];
       describe_tensor(weight.tensor, weight.name, proto);
       proto.set_data_location(onnx::TensorProto::EXTERNAL);
       add_entry(proto, "location", file_name_of(path));
       add_entry(proto, "offset", std::to_string(file.size()));
       add_entry(proto, "length", std::to_string(weight.tensor.byte_size()));
-      initializers_[i] = whole_initializer(proto);
-      write_payload(weight.tensor, [&](std::string_view bytes) { file.write(bytes); });
+      write_payload(weight.tensor, [&](std::string_view bytes) {
+        hash = hash_combine(hash, hash_bytes(bytes));
+        file.write(bytes);
+      });
     }
+    const std::string checksum = format("{}{:016x}", kChecksumPrefix, hash);
+    file.write(checksum);
     file.finish();
+    for (auto& [index, proto] : protos) {
+      add_entry(proto, "checksum", checksum);
+      initializers_[index] = whole_initializer(proto);
+    }
   }
 
   void write_model(const Sink& sink) {
@@ -143,7 +155,8 @@ class Writer {
 
 void write_file(const Model& model, const std::string& path, const WriteOptions& options) {
   Writer writer(model, options);
-  if (writer.wants_data_file()) writer.write_data_file(path + ".data");
+  if (writer.wants_data_file())
+    writer.write_data_file(options.data_file.empty() ? path + ".data" : folder_of(path) + "/" + options.data_file);
   FileWriter file(path);
   writer.write_model([&](std::string_view bytes) { file.write(bytes); });
   file.finish();
