@@ -70,7 +70,8 @@ class Parser {
     app_.set_version_flag("--version", std::string("cleave ") + kVersion);
     app_.require_subcommand(0, 1);
     app_.footer(
-        "Exit status: 0 done; 1 bad or unsupported input; 2 wrong usage; 3 outputs differ; 70 a bug in cleave.");
+        "Exit status: 0 done; 1 bad or unsupported input; 2 wrong usage; 3 outputs differ;\n"
+        "4 the check was inconclusive; 70 a bug in cleave.");
     add_compile();
     add_split();
     add_run();
@@ -199,6 +200,7 @@ class Parser {
     add_data_and_threads(command, "Real inputs to verify with too");
     command.add_option("--expect", options.expect, "The outputs that --data must give")->type_name("OUT.npz");
     command.add_flag("!--no-verify", options.verify, "Skip the check. The file is the same");
+    command.add_flag("--strict", options.strict, "If the check is inconclusive, write nothing and exit with 4");
     add_repeatable(command, "--disable", options.disable, "RULE", "Turn a rule off; `cleave info --rules` lists them")
         ->delimiter(',');
     add_repeatable(command, "--keep", options.keep, "REGEX", "Leave alone the nodes whose names match");

@@ -5,20 +5,23 @@
 
 namespace cleave {
 
-NLOHMANN_JSON_SERIALIZE_ENUM(Verification::Status, {{Verification::Status::kSkipped, "skipped"},
-                                                    {Verification::Status::kVerified, "verified"},
-                                                    {Verification::Status::kInconclusive, "inconclusive"},
-                                                    {Verification::Status::kDiffers, "differs"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Verification::Status,
+                             {{Verification::Status::kSkipped, "skipped"},
+                              {Verification::Status::kVerified, "verified"},
+                              {Verification::Status::kTranslationUnchecked, "translation_unchecked"},
+                              {Verification::Status::kInconclusive, "inconclusive"},
+                              {Verification::Status::kDiffers, "differs"}})
 
 #define CLEAVE_JSON NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE
 CLEAVE_JSON(OutputError, name, relative_l2, relative_max, tolerance, fault)
-CLEAVE_JSON(Verification, status, reason, runs, outputs)
+CLEAVE_JSON(Verification::InputSet, description, given, status, reason)
+CLEAVE_JSON(Verification, status, reason, runs, outputs, input_sets)
 CLEAVE_JSON(ModelSize, operators, file_bytes, opset)
 CLEAVE_JSON(Explanation, rule, node, reason)
 CLEAVE_JSON(KeptInFp32, node, reason)
 CLEAVE_JSON(OperatorTime, name, count, milliseconds)
-CLEAVE_JSON(CompileReport, output, before, after, rewrites, fused, kept_fp32, verification, explanations, near_misses,
-            times_before, times_after, graphs, warnings, seconds)
+CLEAVE_JSON(CompileReport, output, before, after, rewrites, fusions, fused, kept_fp32, verification, explanations,
+            near_misses, times_before, times_after, graphs, warnings, seconds)
 CLEAVE_JSON(SegmentReport, file, device, once, nodes, flops_share, weight_bytes, boundary_bytes, db, reasons)
 CLEAVE_JSON(NodePlacement, node, segment, device, reason)
 CLEAVE_JSON(SplitReport, output, segments, db, simulator_runs, verification, placements, warnings, seconds)

@@ -6,13 +6,21 @@
 
 #include "arguments.h"
 #include "mo.h"
+#include "printable.h"
 #include "reports.h"
 #include "terminal.h"
 
 namespace cleave::cli {
 namespace {
 
-enum ExitStatus : uint8_t { kDone = 0, kBadInput = 1, kWrongUsage = 2, kOutputsDiffer = 3, kOurBug = 70 };
+enum ExitStatus : uint8_t {
+  kDone = 0,
+  kBadInput = 1,
+  kWrongUsage = 2,
+  kOutputsDiffer = 3,
+  kInconclusive = 4,
+  kOurBug = 70
+};
 
 void print(const std::string& text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -20,7 +28,13 @@ void print(const std::string& text) {
   }
 }
 
-void tell(const std::string& message) { std::fprintf(stderr, "cleave: %s\n", message.c_str()); }
+void tell(const std::string& message) { std::fprintf(stderr, "cleave: %s\n", printable_lines(message).c_str()); }
+
+// The plain report has the verdict in it. No other form may leave this one unsaid.
+void warn_if_inconclusive(const Arguments& arguments, const Verification& verdict) {
+  if (verdict.status == Verification::Status::kInconclusive && (arguments.quiet || arguments.json))
+    tell("warning: verification was inconclusive: " + verdict.reason);
+}
 
 template <class Result>
 void show(const Arguments& arguments, const Result& result) {
@@ -39,11 +53,8 @@ ExitStatus show_reports(const Arguments& arguments, const std::vector<CompileRep
   const bool shows_all = arguments.json || !arguments.quiet;
   for (const CompileReport& report : reports) {
     for (const std::string& warning : report.warnings) tell("warning: " + warning);
-    if (shows_all) continue;
-    print(requested_details(report));
-    if (report.verification.status == Verification::Status::kInconclusive) {
-      tell("warning: verification was inconclusive: " + report.verification.reason);
-    }
+    warn_if_inconclusive(arguments, report.verification);
+    if (!shows_all) print(requested_details(report));
   }
   if (shows_all && is_list) show(arguments, reports);
   if (shows_all && !is_list) show(arguments, reports.front());
@@ -92,6 +103,7 @@ ExitStatus split_command(Arguments& arguments) {
   const SplitReport report =
       with_progress(arguments, [&] { return split(arguments.models[0], arguments.split_options()); });
   for (const std::string& warning : report.warnings) tell("warning: " + warning);
+  warn_if_inconclusive(arguments, report.verification);
   if (arguments.json || !arguments.quiet) {
     show(arguments, report);
   } else {
@@ -105,6 +117,8 @@ ExitStatus compare_command(Arguments& arguments) {
     return compare(arguments.models[0], arguments.models[1], arguments.bench.run, arguments.tolerance);
   });
   if (arguments.json || !arguments.quiet) show(arguments, verdict);
+  warn_if_inconclusive(arguments, verdict);
+  if (verdict.status == Verification::Status::kInconclusive) return kInconclusive;
   return verdict.status == Verification::Status::kDiffers ? kOutputsDiffer : kDone;
 }
 
@@ -148,6 +162,8 @@ ExitStatus run_program(int count, char** words) {
     return report(kWrongUsage, std::string(error.what()) + "\nSee `cleave --help`, or `cleave COMMAND --help`.");
   } catch (const MismatchError& error) {
     return report(kOutputsDiffer, error.what());
+  } catch (const InconclusiveError& error) {
+    return report(kInconclusive, error.what());
   } catch (const Error& error) {
     return report(kBadInput, error.what());
   } catch (const std::filesystem::filesystem_error& error) {

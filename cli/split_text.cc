@@ -1,6 +1,7 @@
 // What `cleave split` prints.
 #include <fmt/format.h>
 
+#include "printable.h"
 #include "reports.h"
 #include "table.h"
 
@@ -24,7 +25,7 @@ std::string segment_table(const std::vector<SegmentReport>& segments) {
   std::string text = table(rows, 2);
   size_t end = text.find('\n');
   for (size_t row = 0; row < rows.size(); ++row) {
-    const std::string reason = "  " + (row == 0 ? "reason" : segments[row - 1].reasons.front());
+    const std::string reason = "  " + (row == 0 ? "reason" : printable(segments[row - 1].reasons.front()));
     text.insert(end, reason);
     end = text.find('\n', end + reason.size() + 1);
   }
@@ -36,7 +37,8 @@ std::string segment_table(const std::vector<SegmentReport>& segments) {
 std::string requested_details(const SplitReport& report) {
   std::string text;
   for (const auto& [node, segment, device, reason] : report.placements) {
-    text += fmt::format("{} is in segment {}, on {}: {}\n", node, segment, device, reason);
+    text +=
+        fmt::format("{} is in segment {}, on {}: {}\n", printable(node), segment, printable(device), printable(reason));
   }
   return text;
 }
@@ -48,7 +50,7 @@ std::string as_text(const SplitReport& report) {
                         report.simulator_runs, report.simulator_runs == 1 ? "" : "s");
   }
   return text + fmt::format("with every segment on the CPU, {}\nwrote {} in {:.1f} s\n",
-                            verdict_line(report.verification), report.output, report.seconds);
+                            verdict_line(report.verification), printable(report.output), report.seconds);
 }
 
 }  // namespace cleave::cli

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "printable.h"
+
 namespace cleave::cli {
 namespace {
 
@@ -24,9 +26,10 @@ std::string scaled(double value, std::string_view unit) {
 
 }  // namespace
 
-std::string table(const std::vector<Row>& rows, size_t left_columns) {
+std::string table(std::vector<Row> rows, size_t left_columns) {
   std::vector<size_t> widths;
-  for (const Row& row : rows) {
+  for (Row& row : rows) {
+    std::ranges::transform(row, row.begin(), printable);
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
   }

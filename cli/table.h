@@ -10,7 +10,8 @@ namespace cleave::cli {
 using Row = std::vector<std::string>;
 
 // The first `left_columns` are aligned left, and the others right. An empty row is a blank line.
-std::string table(const std::vector<Row>& rows, size_t left_columns = 1);
+// Cells are made printable.
+std::string table(std::vector<Row> rows, size_t left_columns = 1);
 
 // "102.1 MB"
 std::string bytes_text(uint64_t bytes);

@@ -10,6 +10,7 @@
 #include <indicators/progress_bar.hpp>
 
 #include "cleave/inspect.h"
+#include "printable.h"
 
 namespace cleave::cli {
 namespace {
@@ -45,7 +46,7 @@ ProgressLine::~ProgressLine() {
 Progress ProgressLine::callback() {
   if (!bar_) return nullptr;
   return [this](std::string_view activity, double share) {
-    const std::string text(activity.substr(0, room_for_text()));
+    const std::string text = printable(activity).substr(0, room_for_text());
     std::cerr << kEraseLine;
     if (share < 0) {
       std::cerr << text << "..." << std::flush;

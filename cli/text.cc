@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "printable.h"
 #include "reports.h"
 #include "table.h"
 
@@ -58,16 +59,6 @@ std::string counted_list(const Counts& counts) {
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
-// The rules named fuse-NAME, as NAME.
-Counts fusions_in(const Counts& rewrites) {
-  constexpr std::string_view kPrefix = "fuse-";
-  Counts fusions;
-  for (const auto& [rule, count] : rewrites) {
-    if (rule.starts_with(kPrefix)) fusions[rule.substr(kPrefix.size())] = count;
-  }
-  return fusions;
-}
-
 // A line for each reason, with the first node that has it.
 std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
   std::string text;
@@ -75,8 +66,8 @@ std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
   for (const auto& [node, reason] : kept) {
     if (!told.insert(reason).second) continue;
     const auto others = std::ranges::count(kept, reason, &KeptInFp32::reason) - 1;
-    text +=
-        fmt::format("in fp32 because {}: {}{}\n", reason, node, others > 0 ? fmt::format(" and {} more", others) : "");
+    text += fmt::format("in fp32 because {}: {}{}\n", printable(reason), printable(node),
+                        others > 0 ? fmt::format(" and {} more", others) : "");
   }
   return text;
 }
@@ -114,24 +105,48 @@ std::string operator_times(const Timing& timing) {
   return rows.size() > 1 ? "\n" + table(rows) : "";
 }
 
-}  // namespace
-
-std::string verdict_line(const Verification& verification) {
-  if (verification.status == Status::kSkipped) return "not verified: --no-verify was given";
-  if (verification.status == Status::kInconclusive) return "inconclusive: " + verification.reason;
-  if (verification.status == Status::kDiffers) return "the outputs differ: " + verification.reason;
+// "3 input sets, the given data first: relative error at most 1.8e-06"
+std::string evidence_of(const Verification& verification) {
   double error = 0;
   for (const OutputError& output : verification.outputs)
     error = std::max({error, output.relative_l2, output.relative_max});
-  return fmt::format("verified on {} input set{}: relative error at most {:.1e}{}{}", verification.runs,
-                     verification.runs == 1 ? "" : "s", error, verification.reason.empty() ? "" : "\n",
-                     verification.reason);
+  const auto& sets = verification.input_sets;
+  const auto agreed = std::ranges::count(sets, Status::kVerified, &Verification::InputSet::status);
+  const bool has_data = !sets.empty() && sets.front().given;
+  std::string text = fmt::format("{} input set{}, {}: relative error at most {:.1e}", agreed, agreed == 1 ? "" : "s",
+                                 has_data ? "the given data first" : "all made up", error);
+  const auto doubtful = std::ranges::find(sets, Status::kInconclusive, &Verification::InputSet::status);
+  if (doubtful != sets.end())
+    text += fmt::format("\n{} more showed nothing either way: {}", std::ssize(sets) - agreed, doubtful->reason);
+  return verification.reason.empty() ? text : text + "\n" + verification.reason;
+}
+
+}  // namespace
+
+std::string verdict_line(const Verification& verification) {
+  switch (verification.status) {
+    case Status::kSkipped:
+      return "not verified: --no-verify was given";
+    case Status::kVerified:
+      return printable_lines("verified on " + evidence_of(verification));
+    case Status::kTranslationUnchecked:
+      return printable_lines("translation unchecked; the optimisation holds on " + evidence_of(verification));
+    case Status::kInconclusive:
+      return printable_lines("inconclusive: " + verification.reason);
+    case Status::kDiffers:
+      break;
+  }
+  return printable_lines("the outputs differ: " + verification.reason);
 }
 
 std::string requested_details(const CompileReport& report) {
   std::string text;
-  for (const auto& [stage, graph] : report.graphs) text += fmt::format("# after {}\n{}\n", stage, graph);
-  for (const auto& [rule, node, reason] : report.explanations) {
+  for (const auto& [stage, graph] : report.graphs)
+    text += fmt::format("# after {}\n{}\n", stage, printable_lines(graph, 0));
+  for (const Explanation& explanation : report.explanations) {
+    const std::string& rule = explanation.rule;
+    const std::string node = printable(explanation.node);
+    const std::string reason = printable(explanation.reason);
     if (rule.empty() || node.empty()) {
       text += fmt::format("{}{}: {}\n", rule, node, reason);
     } else if (reason.empty()) {
@@ -150,12 +165,11 @@ static std::string summary_of(const CompileReport& report) {
   rows.push_back({"opset", opset_of(report.before), opset_of(report.after)});
 
   std::string text = requested_details(report) + table(rows) + "\n";
-  if (const Counts fusions = fusions_in(report.rewrites); !fusions.empty())
-    text += "fused: " + counted_list(fusions) + "\n";
+  if (!report.fusions.empty()) text += "fused: " + counted_list(report.fusions) + "\n";
   if (!report.fused.empty()) text += "on cleave's kernels: " + counted_list(report.fused) + "\n";
   text += kept_fp32_lines(report.kept_fp32);
-  return text +
-         fmt::format("{}\nwrote {} in {:.1f} s\n", verdict_line(report.verification), report.output, report.seconds);
+  return text + fmt::format("{}\nwrote {} in {:.1f} s\n", verdict_line(report.verification), printable(report.output),
+                            report.seconds);
 }
 
 std::string as_text(const CompileReport& report) { return as_text(std::vector{report}); }
@@ -196,7 +210,8 @@ std::string as_text(const std::vector<ModelInfo>& models) {
   std::vector<Counts> operators;
   std::set<std::string> free_dims;
   for (const ModelInfo& model : models) {
-    text += model.producer.empty() ? model.model + "\n" : fmt::format("{} (from {})\n", model.model, model.producer);
+    text += printable(model.producer.empty() ? model.model : fmt::format("{} (from {})", model.model, model.producer)) +
+            "\n";
     text += tensor_lines("  input ", model.inputs) + tensor_lines("  output", model.outputs) + "\n";
     rows.front().push_back(model.model);
     operators.push_back(model.size.operators);
@@ -213,7 +228,8 @@ std::string as_text(const std::vector<ModelInfo>& models) {
   add_row("opset", [](const ModelInfo& model) { return opset_of(model.size); });
   text += table(rows);
   if (!free_dims.empty())
-    text += fmt::format("\nTo count all FLOPs, give --dim {}=N\n", fmt::join(free_dims, "=N --dim "));
+    text += fmt::format("\nTo count all FLOPs, give --dim {}=N\n",
+                        printable(fmt::format("{}", fmt::join(free_dims, "=N --dim "))));
   return text;
 }
 

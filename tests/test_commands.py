@@ -39,7 +39,7 @@ def test_compile_prints_its_table_and_how_to_load_the_kernels(tmp_path):
     shutil.copy(DECODER, tmp_path)
     text = cleave("compile", tmp_path / "decoder.onnx").stdout
     assert (tmp_path / "decoder.cleave.onnx").exists()
-    for part in ("before", "after", "7 group-norm", "verified on 2 input sets", "--target onnx"):
+    for part in ("before", "after", "7 group-norm", "verified on 3 input sets, all made up", "--target onnx"):
         assert part in text
     assert f'register_custom_ops_library("{kernels_path()}")' in text
 

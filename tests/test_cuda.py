@@ -31,8 +31,10 @@ def scaled(*shape, seed=0):
 def compile_for_cuda(model, folder, precision="fp32", *options):
     source, result = save(model, folder / "source.onnx"), folder / "cuda.onnx"
     report = cleave_json("compile", source, "-o", result, "--target", "cuda", "--precision", precision, *options)
-    assert report["verification"]["status"] == "verified"
-    assert "simulated" in report["verification"]["reason"]
+    verdict = report["verification"]
+    assert {each["status"] for each in verdict["input_sets"]} == {"verified"}
+    assert verdict["status"] == ("verified" if precision == "fp32" else "inconclusive")
+    assert ("simulated" if precision == "fp32" else "--data") in verdict["reason"]
     # With this error the graph has passed the schemas, and only lacks a kernel for the CPU.
     with suppress(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
         open_session(result)

@@ -78,7 +78,7 @@ def test_without_openvino_the_same_ir_is_written_and_said_not_to_have_run(decode
     assert "the IR itself was not run" in result.stdout
     for ending in (".xml", ".bin"):
         assert (tmp_path / "decoder").with_suffix(ending).read_bytes() == decoder.with_suffix(ending).read_bytes()
-    assert "cleave[openvino]" in cleave("bench", decoder, env=WITHOUT_OPENVINO, status=1).stderr
+    assert "cleave-ml[openvino]" in cleave("bench", decoder, env=WITHOUT_OPENVINO, status=1).stderr
 
 
 def test_a_damaged_ir(decoder, tmp_path):

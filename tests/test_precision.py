@@ -13,7 +13,9 @@ FP16 = ("--target", "onnx", "--precision", "fp16")
 def compile_model(model, folder, *options):
     source, result = save(model, folder / "source.onnx"), folder / "result.onnx"
     report = cleave_json("compile", source, "-o", result, *options)
-    assert report["verification"]["status"] == "verified"
+    verdict = report["verification"]
+    assert {each["status"] for each in verdict["input_sets"]} == {"verified"}
+    assert verdict["status"] == ("verified" if "--data" in options else "inconclusive")
     return report, source, result
 
 
@@ -86,10 +88,10 @@ def test_fp16_has_casts_only_at_the_edges_and_verifying_changes_nothing(tmp_path
     report, source, result = compile_model(make_model(text, w=weights(64, 64), v=weights(64, 64, 1)), tmp_path, *FP16)
     assert operators(result).count("Cast") == 2
     assert weight_types(result) == {"float16"}
-    assert "--data" in report["warnings"][0]
+    assert "--data" in report["verification"]["reason"]
     feed = {"x": noise(3, 64)}
     assert_close(run_model(result, feed), run_model(source, feed), 3e-3)
-    cleave("compile", source, "-o", tmp_path / "again.onnx", *FP16, "--no-verify")
+    assert "--data" in cleave("compile", source, "-o", tmp_path / "again.onnx", *FP16, "--no-verify").stderr
     assert (tmp_path / "again.onnx").read_bytes() == result.read_bytes()
 
     cleave("compile", source, "-o", result, *FP16, "--fp16-io")

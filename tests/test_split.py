@@ -72,11 +72,16 @@ def test_two_gpus_share_the_work_and_the_cpu_can_stand_in(chain):
     assert_close(run(path, "--device", "cuda:0=cpu", "--device", "cuda:1=cpu"), run_model(chain, FEED))
 
 
-def test_without_the_plugin_the_table_plans_and_says_so(chain):
-    result = cleave("split", chain, "--dim", "N=3", "--explain", "odd", **WITHOUT_PLUGIN)
+def test_without_the_plugin_a_plan_for_the_htp_is_refused(chain):
+    assert "cleave-ml[htp]" in cleave("split", chain, "--dim", "N=3", status=1, **WITHOUT_PLUGIN).stderr
+    assert not list(chain.parent.glob("*.json"))
+
+
+def test_without_verifying_the_table_plans_and_says_so(chain):
+    result = cleave("split", chain, "--dim", "N=3", "--explain", "odd", "--no-verify", **WITHOUT_PLUGIN)
     assert "unproved" in result.stderr
     assert 'Cosh "odd" is in segment 1, on cpu: the HTP has no Cosh' in result.stdout
-    path, manifest = split(chain, "--dim", "N=3", **WITHOUT_PLUGIN)
+    path, manifest = split(chain, "--dim", "N=3", "--no-verify", **WITHOUT_PLUGIN)
     assert [segment["device"] for segment in manifest["segments"]] == ["htp", "cpu", "htp"]
     assert names_by_segment(path, manifest)[1:] == [["odd"], ["skip"]]
     assert "db" not in manifest["target"]
@@ -92,8 +97,8 @@ def test_work_on_a_constant_input_runs_once(chain):
         cleave_json("bench", path, "--seconds", 0.01)["models"][0]["operators"], key=lambda row: row["name"]
     )
     assert once["milliseconds"] == 0 < always["milliseconds"]
-    # The two input sets of the comparison have different contexts.
-    assert cleave_json("compare", chain, path)["runs"] == 2
+    # The input sets of the comparison have different contexts.
+    assert cleave_json("compare", chain, path)["runs"] == 3
 
 
 def test_fusion_respects_pins(tmp_path):
@@ -127,7 +132,7 @@ def test_boundaries_fall_on_quantised_tensors(tmp_path):
         w = DequantizeLinear(stored, s, z)  y = MatMul(d, w) }"""
     constants = {"s": np.float32(0.05), "z": np.uint8(128), "stored": (noise(64, 64) * 9 + 128).astype(np.uint8)}
     model = save(make_model(text, **constants), tmp_path / "model.onnx")
-    path, manifest = split(model, **WITHOUT_PLUGIN)
+    path, manifest = split(model, "--no-verify", **WITHOUT_PLUGIN)
     assert [manifest["tensors"][name]["type"] for name in manifest["segments"][1]["inputs"]] == ["u8"]
     assert [node.op_type for node in onnx.load(path.parent / "parts.s1.cpu.onnx").graph.node] == [
         "DequantizeLinear",
@@ -145,7 +150,7 @@ def test_odd_outputs_and_subgraphs_cross_boundaries(tmp_path):
     model = save(make_model(text, w=noise(8, 8)), tmp_path / "model.onnx")
     feed = {"x": noise(8, 8, seed=1), "flag": np.array(False), "unread": noise(2)}
     np.savez(tmp_path / "in.npz", **feed)
-    path, _ = split(model, **WITHOUT_PLUGIN)
+    path, _ = split(model, "--no-verify", **WITHOUT_PLUGIN)
     assert_close(run(path, "--device", "htp=cpu"), run_model(model, feed))
 
 

@@ -38,7 +38,8 @@ def compared(tmp_path, first, second, status, **constants):
 )
 def test_it_finds_inputs_that_the_model_accepts(tmp_path, text, constants):
     result = verdict(tmp_path, text, **constants)
-    assert (result["status"], result["runs"]) == ("verified", 2)
+    assert result["status"] == "verified"
+    assert [each["status"] for each in result["input_sets"][:2]] == ["verified", "verified"]
 
 
 @pytest.mark.parametrize(
@@ -92,8 +93,8 @@ def test_jumps_from_rounding_are_inconclusive_but_real_faults_are_not(tmp_path):
     source = header + "{ a = Mul(x, p)  b = Mul(a, q)  y = Floor(b) }"
     constants = {"p": np.array(33.3, np.float32), "q": np.array(7.77, np.float32)}
     reordered = header + "{ k = Mul(p, q)  b = Mul(x, k)  y = Floor(b) }"
-    assert compared(tmp_path, source, reordered, 0, **constants)["status"] in ("inconclusive", "verified")
-    assert compared(tmp_path, source, reordered, 0, **constants)["outputs"][0]["relative_max"] > 1e-4
+    input_sets = compared(tmp_path, source, reordered, 0, **constants)["input_sets"]
+    assert any(each["status"] == "inconclusive" and "as far under rounding" in each["reason"] for each in input_sets)
     wrong = header + "{ b = Mul(x, p)  y = Floor(b) }"
     assert compared(tmp_path, source, wrong, 3, **constants)["status"] == "differs"
 

@@ -73,6 +73,8 @@ struct CompileOptions {
   std::string save_params;
 
   bool verify = true;
+  // An inconclusive check writes nothing, and throws InconclusiveError.
+  bool strict = false;
   // An .npz file of real inputs to verify with, and one of the outputs that they must give.
   std::string data;
   std::string expect;
@@ -95,7 +97,8 @@ struct CompileOptions {
 
 struct OutputError {
   std::string name;
-  // L2 distance over the reference's L2 norm, and largest distance over its largest magnitude. The worst of all runs.
+  // L2 distance over the reference's L2 norm, and largest distance over its largest magnitude. The worst of the input
+  // sets on which the verdict rests.
   double relative_l2 = 0;
   double relative_max = 0;
   double tolerance = 0;
@@ -104,7 +107,23 @@ struct OutputError {
 };
 
 struct Verification {
-  enum class Status : uint8_t { kSkipped, kVerified, kInconclusive, kDiffers };
+  // From kVerified on, each is worse than the one before.
+  enum class Status : uint8_t {
+    kSkipped,
+    kVerified,
+    // The result agrees with cleave's own plain translation of the source, which nothing has checked.
+    kTranslationUnchecked,
+    kInconclusive,
+    kDiffers,
+  };
+
+  struct InputSet {
+    std::string description;
+    // Whether it is the user's data.
+    bool given = false;
+    Status status = Status::kSkipped;
+    std::string reason;
+  };
 
   Status status = Status::kSkipped;
   // Why it is inconclusive, where the outputs differ, or what a verified result leaves unchecked.
@@ -112,6 +131,14 @@ struct Verification {
   // The number of input sets that both models ran.
   int runs = 0;
   std::vector<OutputError> outputs;
+  // The verdict on each, the user's data first.
+  std::vector<InputSet> input_sets;
+};
+
+// The check showed nothing either way, and the result was not to be written without it. Status 4.
+class CLEAVE_API InconclusiveError : public Error {
+ public:
+  using Error::Error;
 };
 
 struct ModelSize {
@@ -147,6 +174,8 @@ struct CompileReport {
   ModelSize after;
   // How often each rule fired.
   std::map<std::string, int64_t> rewrites;
+  // The rules named fuse-NAME, as NAME, without the fusions that the target had to spell out again.
+  std::map<std::string, int64_t> fusions;
   // The `ai.cleave` operators in the result, which the kernel library speeds up.
   std::map<std::string, int64_t> fused;
   // With Precision::kFp16, the nodes that stay as they were.
@@ -163,7 +192,8 @@ struct CompileReport {
   double seconds = 0;
 };
 
-// Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source.
+// Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source, and
+// InconclusiveError if that is unknown and the result would replace the source.
 CLEAVE_API CompileReport compile(const std::string& model, const CompileOptions& options = {});
 
 // Whether it is the folder of a diffusers pipeline.

@@ -5,6 +5,7 @@
 #include "base/regex.h"
 #include "base/strings.h"
 #include "compiler/writers.h"
+#include "runtime/environment.h"
 
 namespace cleave {
 namespace {
@@ -34,7 +35,8 @@ class Detective {
                  ? "It differs without any rewrite too. Try without --precision fp16, or exempt layers with "
                    "--keep-fp32."
                  : "It differs without any rewrite too: the fault is in writing the IR, or in how OpenVINO runs it.\n"
-                   "  OpenVINO holds 64-bit numbers in 32 bits, for one. --no-verify writes the IR all the same.";
+                   "  OpenVINO holds 64-bit numbers in 32 bits, for one. If an input's values fit, say so with --input "
+                   "'NAME{i32}'.";
     }
     if (guilty == 0) {
       return inquiry_.options.expect.empty()
@@ -100,7 +102,8 @@ class Detective {
       write_model(*model, path, inquiry_.source.path(), inquiry_.options);
       const Verification verdict = inquiry_.checker.check(path, !kernel_operators(*model).empty());
       return verdict.status != Verification::Status::kDiffers;
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      throw_if_environmental(error);
       return true;  // So few rewrites cannot reach the opset asked for, which shows no fault.
     }
   }

@@ -3,12 +3,15 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/strings.h"
+#include "compiler/coverage.h"
+#include "compiler/options.h"
+#include "compiler/ways.h"
 #include "compiler/writers.h"
 #include "partition/manifest.h"
-#include "runtime/libraries.h"
-#include "runtime/manifest_runner.h"
+#include "runtime/environment.h"
 #include "tensor/npy.h"
 #include "tensor/recipes.h"
 #include "verify/data.h"
@@ -18,144 +21,183 @@ namespace {
 
 using Status = Verification::Status;
 
-SessionOptions checking_session(const Source& source, int threads) {
-  SessionOptions options = literal_session();
-  options.threads = threads;
-  options.seconds_per_run = time_limit_for(source.model().graph());
-  return options;
+SessionOptions checking_session(const Source& source, const CompileOptions& options) {
+  return {.threads = options.threads, .seconds_per_run = time_limit_for(source.model().graph())};
 }
 
-ReferenceOptions reference_options(const Source& source, const CompileOptions& options) {
-  // Room for the activations of any model of ordinary proportions, but not for a fill that only a file's header asks
-  // for.
-  constexpr uint64_t kFreeBytes = uint64_t{512} << 20;
-  constexpr uint64_t kBytesPerFileByte = 4;
-  ReferenceOptions reference{.largest_tensor_bytes = kFreeBytes + kBytesPerFileByte * source.size().file_bytes,
-                             .progress = options.progress};
-  if (!options.data.empty()) reference.data = read_feed(options.data, source.model().graph());
-  return reference;
+std::optional<Feed> given_data(const Source& source, const CompileOptions& options) {
+  return options.data.empty() ? std::nullopt : std::optional(read_feed(options.data, source.model().graph()));
 }
 
-// A GPU's own operators have no kernels here, so a manifest with any runs as one model, in which they are spelled out.
-RuntimeSession open_manifest_on_the_cpu(const std::string& path, SessionOptions session) {
-  std::map<std::string, std::string> substitutes;
-  for (const ManifestSegment& segment : read_manifest(path).segments) {
-    if (segment.device.starts_with("cuda")) return Source(path).open(session);
-    substitutes[segment.device] = "cpu";
+void add_note(Verification& verdict, const std::string& note) {
+  verdict.reason += verdict.reason.empty() ? note : "\n" + note;
+}
+
+// The arrays of --expect, as one trial.
+Reference read_expected(const std::string& path, const Feed& data, const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Port& port : graph.output_ports()) names.push_back(port.name);
+  NamedTensors arrays = read_npz(path);
+  if (arrays.empty()) fail("{} has no arrays", path);
+  name_by_position(arrays, names);
+  Reference expected{.trials = {{.description = "the given data", .feed = data, .is_given = true}}};
+  for (const auto& [name, array] : arrays) {
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end())
+      fail("{} has an array \"{}\", but the model has no such output{}", path, name, suggest(name, names));
+    const DType dtype = graph.outputs()[found - names.begin()]->dtype();
+    expected.output_names.push_back(name);
+    expected.trials.front().expected.push_back(
+        {is_float(dtype) && is_float(array.dtype()) ? converted(array, dtype) : array});
   }
-  session.substitutes = substitutes;
-  return open_manifest(path, session);
-}
-
-Verification worse_of(const Verification& first, Verification second, std::string_view context) {
-  if (second.status <= first.status) return first;
-  second.reason = format("{}, {}", context, second.reason);
-  return second;
+  return expected;
 }
 
 }  // namespace
 
-Judge judge_for(Source& source, const SessionOptions& session, const ReferenceOptions& options) {
+Judge judge_for(Source& source, const SessionOptions& session, ReferenceOptions options) {
+  require_temporary_folder();
   const Graph& graph = source.model().graph();
+  options.file_bytes = source.size().file_bytes;
+  options.trace = tracer_of(source, session);
   Reference reference;
   if (options.progress) options.progress("loading the source", -1);
   std::optional<RuntimeSession> opened;
   try {
-    opened.emplace(source.open(session));
+    opened.emplace(source.open(unoptimised_session(source, session)));
   } catch (const Error& error) {
-    reference.obstacle = error.what();
+    throw_if_environmental(error);
+    reference = {.obstacle = error.what(), .source_loads = false};
   }
   if (opened) reference = record_reference(*opened, graph, options);
-  const auto perturbed_source = [&source, session](double relative) {
-    return source.open_perturbed(session, relative);
-  };
-  return {std::move(reference), numerics_of(graph), perturbed_source};
+  return {std::move(reference), numerics_of(graph), variants_of(source, session)};
+}
+
+std::function<bool(const std::string&)> narrowed_outputs(const std::string& path) {
+  if (names_an_ir(path) || is_manifest(path)) return [](const std::string&) { return true; };
+  const ReadResult file = onnx_format::read_file(path, {.keep_cleave_operators = true});
+  std::set<std::string> names;
+  for (const auto& [name, numerics] : numerics_of(file.model->graph())) {
+    if (numerics.has_int16 || numerics.epsilon >= epsilon_of(DType::kF16)) names.insert(name);
+  }
+  return [names](const std::string& name) { return names.contains(name); };
+}
+
+std::string unchecked_translation(const Source& source) {
+  if (!source.framework().empty() && !names_an_ir(source.path()))
+    return format("The reference was cleave's own plain translation from {}, and that is unchecked.",
+                  source.framework());
+  if (source.refusal().empty() || !source.model().domains.contains("com.microsoft")) return "";
+  return format(
+      "The reference was cleave's own plain reading of the source, and that is unchecked. "
+      "ONNX Runtime refuses the file itself: {}",
+      source.refusal());
 }
 
 Checker::Checker(Source& source, const CompileOptions& options)
     : source_(source),
       options_(options),
-      numerics_(numerics_of(source.model().graph())),
-      session_(checking_session(source, options.threads)),
-      judge_(judge_for(source, session_, reference_options(source, options))) {
+      session_(checking_session(source, options)),
+      data_(given_data(source, options)),
+      judge_(judge_for(
+          source, session_,
+          {.data = data_, .wide_integers = options.target == Target::kOpenVino, .progress = options.progress})) {
   // The result may be slower than the source without its kernels, and the machine may have become busy.
   constexpr double kSlowdownAllowed = 10;
   session_.seconds_per_run *= kSlowdownAllowed;
-  if (options.precision != Precision::kFp32) judge_.allow_for_16_bits();
 }
 
 Verification Checker::check(const std::string& path, bool uses_kernels) {
-  if (uses_kernels) kernel_instruction_set();  // A broken installation is an error of its own, and no mismatch.
-  judge_.set_rounding_steps(uses_kernels ? kKernelRoundingSteps : numerics_.rounding_steps);
-  const auto opener = [&](bool kernels) -> Judge::Open {
-    SessionOptions session = session_;
-    session.kernels = kernels;
-    if (is_manifest(path)) return [path, session] { return open_manifest_on_the_cpu(path, session); };
-    if (names_an_ir(path)) return [path, session] { return Source(path).open(session); };
-    if (options_.target == Target::kCuda || options_.precision == Precision::kFp16) {
-      return [path, session] { return Source(path).open_as_on_a_gpu(session); };
-    }
-    return [path, session] { return RuntimeSession::open_file(path, session); };
-  };
+  if (uses_kernels) require_kernels();
+  judge_.set_rounding_steps(uses_kernels ? kKernelRoundingSteps : kPlainRoundingSteps);
+  if (options_.precision != Precision::kFp32) judge_.set_narrowed(narrowed_outputs(path));
+  const std::vector<Way> ways =
+      ways_to_run({path, uses_kernels, options_.target, options_.precision}, source_, session_);
   if (options_.progress) options_.progress("running the result", -1);
-  Verification verdict = judge_.check(opener(uses_kernels));
-  if (uses_kernels && verdict.status != Status::kDiffers) {
-    if (options_.progress) options_.progress("running the result without the kernels", -1);
-    verdict = worse_of(verdict, judge_.check(opener(false), 1), "without the kernel library");
-  }
-  if (!options_.expect.empty() && verdict.status != Status::kDiffers && !judge_.reference().trials.empty()) {
-    verdict = worse_of(verdict, check_expected_outputs(opener(uses_kernels), verdict), "against " + options_.expect);
-  }
-  if (verdict.status == Status::kVerified && !source_.refusal().empty() && options_.expect.empty()) {
-    verdict.reason = format(
-        "The reference was cleave's own plain reading of the source, and that reading is unchecked. "
-        "ONNX Runtime refuses the file itself: {}",
-        source_.refusal());
-  }
-  if (verdict.status == Status::kVerified && !source_.framework().empty() && options_.expect.empty()) {
-    verdict.reason = format(
-        "The reference was cleave's own plain translation from {}, and that translation is unchecked. "
-        "To check it, give the framework's results with --data and --expect.",
-        source_.framework());
-  }
-  if (verdict.status == Status::kVerified && options_.target == Target::kCuda) {
-    verdict.reason += verdict.reason.empty() ? "" : "\n";
-    verdict.reason +=
-        "The GPU's operators were simulated on the CPU. To check on a GPU, use `cleave compare --device cuda`.";
-  }
+  Verification verdict = judge_.check(ways);
+  if (verdict.status == Status::kDiffers) return verdict;
+
+  require_coverage(verdict, reference(), source_, path, session_);
+  if (!options_.expect.empty()) check_expected_outputs(*std::ranges::find(ways, SIZE_MAX, &Way::most_trials), verdict);
+  state_limits(verdict);
   return verdict;
 }
 
-Verification Checker::check_expected_outputs(const Judge::Open& open, const Verification& against_source) const {
-  const Reference& source = judge_.reference();
-  const Trial& data = source.trials.front();
-  Reference expected{.trials = {Trial{data.description, data.feed}}};
-  Numerics numerics{.epsilon = numerics_.epsilon};
-  double tolerance = 0;
-  NamedTensors arrays = read_npz(options_.expect);
-  name_by_position(arrays, source.output_names);
-  for (const auto& [name, array] : arrays) {
-    const auto found = std::ranges::find(source.output_names, name);
-    if (found == source.output_names.end()) {
-      fail("{} has an array \"{}\", but the model has no such output{}", options_.expect, name,
-           suggest(name, source.output_names));
+void Checker::check_expected_outputs(const Way& way, Verification& verdict) const {
+  const Graph& graph = source_.model().graph();
+  Reference expected = read_expected(options_.expect, data_.value(), graph);
+  const std::vector<std::string> names = expected.output_names;
+  const OutputNumerics numerics = numerics_of(graph);
+  Judge judge(std::move(expected), numerics, {});
+  if (options_.precision != Precision::kFp32) judge.set_narrowed([](const std::string&) { return true; });
+  // As the comparison with the source has widened them.
+  for (const OutputError& output : verdict.outputs) judge.fix_tolerance(output.name, output.tolerance);
+  // What the optimiser does to the answers has been judged already.
+  const Open open = way.unoptimised ? way.unoptimised : way.open;
+  if (!reference().source_loads) {
+    try {
+      open();
+    } catch (const Error& error) {
+      fail("cannot hold the result to {}, since neither it nor the source loads: {}", options_.expect, error.what());
     }
-    const auto index = found - source.output_names.begin();
-    const DType dtype = data.expected[index].empty() ? array.dtype() : data.expected[index].front().dtype();
-    expected.output_names.push_back(name);
-    expected.trials.front().expected.push_back(
-        {is_float(dtype) && is_float(array.dtype()) ? converted(array, dtype) : array});
-    numerics.is_random.push_back(numerics_.is_random[index]);
-    tolerance = std::max(tolerance, against_source.outputs[index].tolerance);
   }
-  if (expected.output_names.empty()) fail("{} has no arrays", options_.expect);
-  Judge judge(std::move(expected), numerics, nullptr);
-  judge.set_tolerance(tolerance);
-  return judge.check(open);
+  Verification found = judge.check({{"against " + options_.expect, open}});
+
+  const bool has_every_output = names.size() == numerics.size();
+  const bool stands_for_the_source =
+      reference().trials.empty() && has_every_output && branches_of(graph).empty() && found.status == Status::kVerified;
+  if (stands_for_the_source)
+    add_note(found, format("The source does not run, so the reference was {}.", options_.expect));
+  if (stands_for_the_source || found.status > verdict.status) verdict = std::move(found);
+  if (verdict.status == Status::kVerified && !has_every_output && !unchecked_translation(source_).empty()) {
+    verdict.status = Status::kTranslationUnchecked;
+    add_note(verdict,
+             format("{} checks the translation of only these outputs: {}.", options_.expect, join(names, ", ")));
+  }
+}
+
+void Checker::state_limits(Verification& verdict) const {
+  if (verdict.status > Status::kTranslationUnchecked) return;
+  if (measures_ranges(options_) && !data_) {
+    verdict.status = Status::kInconclusive;
+    verdict.reason =
+        "the result agrees on made-up inputs, but those are also all that the ranges for fp16 were measured on, and "
+        "real ones may overflow; give some with --data";
+    return;
+  }
+  if (const std::string gap = unchecked_translation(source_); !gap.empty() && options_.expect.empty()) {
+    verdict.status = Status::kTranslationUnchecked;
+    add_note(verdict, gap + "\nTo check it, give the framework's results with --data and --expect.");
+  } else if (!source_.refusal().empty() && options_.expect.empty()) {
+    add_note(verdict,
+             "The reference was cleave's own plain reading of the source, since ONNX Runtime refuses the file: " +
+                 source_.refusal());
+  }
+  if (options_.target == Target::kCuda) {
+    add_note(verdict,
+             "The GPU's operators were simulated on the CPU. To check on a GPU, use `cleave compare --device cuda`.");
+  }
+}
+
+void refuse_if_unproved(const Verification& verdict, const Source& source, const std::string& output,
+                        const CompileOptions& options) {
+  const bool is_inconclusive = verdict.status == Status::kInconclusive;
+  if (is_inconclusive && options.strict)
+    throw InconclusiveError("the check was inconclusive, so nothing was written: " + verdict.reason);
+  std::error_code missing;
+  const bool replaces_source = std::filesystem::equivalent(source.path(), output, missing);
+  if ((is_inconclusive || verdict.status == Status::kTranslationUnchecked) && replaces_source) {
+    throw InconclusiveError(
+        format("the result is not verified, so it does not replace its source; choose another name with -o\n  {}",
+               verdict.reason));
+  }
 }
 
 void measure_ranges(RangeMeter& meter, const Source& source, const CompileOptions& options) {
-  const ReferenceOptions inputs = reference_options(source, options);
+  const ReferenceOptions inputs{.data = given_data(source, options),
+                                .file_bytes = source.size().file_bytes,
+                                .trace = tracer_of(source, checking_session(source, options)),
+                                .progress = options.progress};
   const Reference runs =
       record_reference([&](const Feed& feed) { return meter.run(feed); }, source.model().graph(), inputs);
   ::malloc_trim(0);  // Or verification's own peak would come on top of what the meter has freed.

@@ -9,8 +9,14 @@
 
 namespace cleave {
 
-// Runs the source, which must outlive the result. If it cannot run, every verdict is "inconclusive".
-Judge judge_for(Source& source, const SessionOptions& session, const ReferenceOptions& options);
+// Runs the source, which must outlive the result. If it cannot run, no verdict is "verified".
+Judge judge_for(Source& source, const SessionOptions& session, ReferenceOptions options);
+
+// Tells which outputs of a file that was compiled with a lower --precision are computed in 16 bits.
+std::function<bool(const std::string&)> narrowed_outputs(const std::string& path);
+
+// Why running the source shows only cleave's own reading of it; empty if it runs as it is.
+std::string unchecked_translation(const Source& source);
 
 class Checker {
  public:
@@ -18,18 +24,22 @@ class Checker {
 
   const Reference& reference() const { return judge_.reference(); }
 
-  // A file with `ai.cleave` operators is run with the kernels, and once more without them.
   Verification check(const std::string& path, bool uses_kernels);
 
  private:
-  Verification check_expected_outputs(const Judge::Open& open, const Verification& against_source) const;
+  void check_expected_outputs(const Way& way, Verification& verdict) const;
+  void state_limits(Verification& verdict) const;
 
   const Source& source_;
   const CompileOptions& options_;
-  Numerics numerics_;
   SessionOptions session_;
+  std::optional<Feed> data_;
   Judge judge_;
 };
+
+// Throws InconclusiveError for a verdict with which `output` must not be written: under --strict, or over the source.
+void refuse_if_unproved(const Verification& verdict, const Source& source, const std::string& output,
+                        const CompileOptions& options);
 
 // Runs the meter on the inputs that verification uses. Throws Error if the model takes none of them.
 void measure_ranges(RangeMeter& meter, const Source& source, const CompileOptions& options);

@@ -5,7 +5,10 @@
 
 #include "base/strings.h"
 #include "compiler/checking.h"
+#include "compiler/coverage.h"
 #include "compiler/running.h"
+#include "compiler/ways.h"
+#include "compiler/writers.h"
 #include "partition/manifest.h"
 #include "runtime/plugins.h"
 #include "verify/data.h"
@@ -67,6 +70,41 @@ Verification held_to(double db, Verification verdict) {
   return verdict;
 }
 
+SessionOptions session_of(const Source& source, const RunOptions& options) {
+  SessionOptions session = session_for(source, options);
+  if (options.data.empty()) session.seconds_per_run = time_limit_for(source.model().graph());
+  return session;
+}
+
+// `is_measured` is for a tolerance that the user or a manifest has fixed, which makes no allowance for the optimiser.
+std::vector<Way> ways_to_run(Source& candidate, const RunOptions& options, bool is_measured) {
+  const SessionOptions session = session_of(candidate, options);
+  const SessionOptions unoptimised = unoptimised_session(candidate, session);
+  if (options.device != "cpu" || is_manifest(candidate.path())) {
+    // Opened here, so that a missing device is an error of its own and no mismatch.
+    const auto opened = std::make_shared<RuntimeSession>(candidate.open(unoptimised));
+    return {{"", [opened] { return std::move(*opened); }}};
+  }
+  if (candidate.lower_precision() == "fp16" && !names_an_ir(candidate.path()))
+    return {{"", [&candidate, unoptimised] { return candidate.open_as_on_a_gpu(unoptimised); }}};
+  const Open plainly = [&candidate, unoptimised] { return candidate.open(unoptimised); };
+  if (is_measured || names_an_ir(candidate.path())) return {{"", plainly}};
+  const Open by_default = [&candidate, session] { return candidate.open(default_session(candidate, session)); };
+  return {{"", plainly, nullptr, 1}, {"with ONNX Runtime's default options", by_default, plainly}};
+}
+
+// Two models that both passed through cleave's translation say nothing about it.
+void note_shared_translation(Verification& verdict, const Source& first, const Source& second) {
+  const auto is_ours = [](const Source& source) {
+    return !source.framework().empty() || source.model().metadata.producer.starts_with("cleave");
+  };
+  const std::string gap =
+      unchecked_translation(first).empty() ? unchecked_translation(second) : unchecked_translation(first);
+  if (verdict.status != Verification::Status::kVerified || gap.empty() || !is_ours(first) || !is_ours(second)) return;
+  verdict.status = Verification::Status::kTranslationUnchecked;
+  verdict.reason = gap;
+}
+
 }  // namespace
 
 Verification compare(const std::string& reference, const std::string& candidate, const RunOptions& options,
@@ -77,35 +115,30 @@ Verification compare(const std::string& reference, const std::string& candidate,
   require_same_inputs(first, second);
   check_dims(first, options);
   const Graph& graph = first.model().graph();
-  const auto literal = [&](const Source& source) {
-    SessionOptions session = session_for(source, options);
-    session.optimise = false;
-    session.frugal = true;
-    session.seconds_per_run = options.data.empty() ? time_limit_for(source.model().graph()) : 0;
-    return session;
-  };
-
-  ReferenceOptions inputs{
-      .synthesise = options.data.empty(), .fixed_sizes = options.dims, .progress = options.progress};
+  ReferenceOptions inputs{.synthesise = options.data.empty(),
+                          .fixed_sizes = options.dims,
+                          .wide_integers = names_an_ir(reference) != names_an_ir(candidate),
+                          .progress = options.progress};
   inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
   if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
-  SessionOptions on_the_cpu = literal(first);
+  SessionOptions on_the_cpu = session_of(first, options);
   on_the_cpu.device = "cpu";
   Judge judge = judge_for(first, on_the_cpu, inputs);
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
-  if (literal(first).kernels || literal(second).kernels) judge.set_rounding_steps(kKernelRoundingSteps);
-  if (first.lower_precision() != second.lower_precision()) judge.allow_for_16_bits();
+  if (on_the_cpu.kernels || session_of(second, options).kernels) judge.set_rounding_steps(kKernelRoundingSteps);
+  if (first.lower_precision() != second.lower_precision())
+    judge.set_narrowed(narrowed_outputs(second.lower_precision().empty() ? reference : candidate));
   const std::optional<double> least_db = tolerance ? std::nullopt : promised_db(candidate, options);
-  if (tolerance || least_db) judge.set_tolerance(tolerance.value_or(1));
+  const bool is_measured = tolerance || least_db;
+  for (const std::string& output : judge.reference().output_names) {
+    if (is_measured) judge.fix_tolerance(output, tolerance.value_or(1));
+  }
+
   if (options.progress) options.progress("running " + candidate, -1);
-  const bool simulates = second.lower_precision() == "fp16" && options.device == "cpu";
-  // Opened here, so that a missing device is an error of its own and no mismatch.
-  std::optional<RuntimeSession> opened;
-  if (options.device != "cpu" || is_manifest(candidate)) opened.emplace(second.open(literal(second)));
-  const Verification verdict = judge.check([&] {
-    if (opened) return std::move(*opened);
-    return simulates ? second.open_as_on_a_gpu(literal(second)) : second.open(literal(second));
-  });
+  Verification verdict = judge.check(ways_to_run(second, options, is_measured));
+  // With --data, the question is about those inputs alone.
+  if (inputs.synthesise) require_coverage(verdict, judge.reference(), first, candidate, on_the_cpu);
+  note_shared_translation(verdict, first, second);
   return least_db ? held_to(*least_db, verdict) : verdict;
 }
 

@@ -9,6 +9,7 @@
 #include "compiler/compilation.h"
 #include "compiler/explainer.h"
 #include "compiler/files.h"
+#include "compiler/fusion_tally.h"
 #include "compiler/model_output.h"
 #include "compiler/options.h"
 #include "compiler/readers.h"
@@ -107,12 +108,12 @@ class Compilation {
     PipelineOptions options = pipeline_options_;
     Explainer fusions(options_.report.empty() ? std::vector<std::string>{} : fusion_names(rules), rules,
                       model->graph());
-    if (!options_.explain.empty() || !options_.report.empty()) {
-      options.rewrite.observe = [&](const RewriteEvent& event) {
-        explainer.observe(event);
-        fusions.observe(event);
-      };
-    }
+    FusionTally tally;
+    options.rewrite.observe = [&](const RewriteEvent& event) {
+      tally.observe(event);
+      if (!options_.explain.empty()) explainer.observe(event);
+      if (!options_.report.empty()) fusions.observe(event);
+    };
     options.after_stage = [&](std::string_view stage, const Model& staged) {
       announce("optimising");
       if (wants_printed(stage)) print(stage, staged);
@@ -124,8 +125,7 @@ class Compilation {
     report_.warnings.insert(report_.warnings.end(), result.warnings.begin(), result.warnings.end());
     if (options_.target == Target::kHtp) report_.warnings.push_back(htp::summary_of_support(model->graph()));
     report_.kept_fp32 = result.kept_fp32;
-    if (measures_ranges(options_) && options_.data.empty())
-      report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");
+    warn_about_precision(*model);
     report_.explanations = explainer.explanations();
     report_.near_misses = fusions.explanations();
     std::erase_if(report_.near_misses,
@@ -142,7 +142,20 @@ class Compilation {
     } catch (const Error& error) {
       bug("the written model cannot be read back: {}", error.what());
     }
+    report_.fusions = names_an_ir(path) ? tally.counts_in_ir(report_.after.operators) : tally.counts();
     if (options_.verify && options_.target == Target::kCuda) check_against_runtime_schemas(*model);
+  }
+
+  void warn_about_precision(const Model& model) {
+    // With a check, its verdict says so.
+    if (measures_ranges(options_) && options_.data.empty() && !options_.verify)
+      report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");
+    if (options_.precision != Precision::kFast) return;
+    if (std::ranges::none_of(numerics_of(model.graph()), [](const auto& output) { return output.second.has_int16; })) {
+      report_.warnings.emplace_back(
+          "--precision fast narrowed no layer: it applies to the float32 products, convolutions and attention that "
+          "run on cleave's kernels");
+    }
   }
 
   // Null if --save-params was not given.
@@ -170,11 +183,12 @@ class Compilation {
     write_model(*model, scratch.file("twin.onnx"), path_, options_);
     Verification verdict = checker.check(scratch.file("twin.onnx"), false);
     if (verdict.status == Status::kDiffers) return verdict;
-    const std::string rest = verdict.status == Status::kVerified
+    const std::string rest = verdict.status != Status::kInconclusive
                                  ? "The graph that it was written from gives the source's answers in ONNX Runtime."
                                  : "Besides, " + verdict.reason;
-    return {Status::kInconclusive, "the IR itself was not run, since OpenVINO is not installed. " + rest, verdict.runs,
-            verdict.outputs};
+    verdict.status = Status::kInconclusive;
+    verdict.reason = "the IR itself was not run, since OpenVINO is not installed. " + rest;
+    return verdict;
   }
 
   void verify(const std::string& path) {
@@ -182,6 +196,7 @@ class Compilation {
     const bool can_run = !names_an_ir(path) || names_an_ir(runnable_ending(options_.target));
     report_.verification =
         can_run ? checker.check(path, !report_.fused.empty()) : check_without_openvino(checker, folder_of(path));
+    refuse_if_unproved(report_.verification, *source_, report_.output, options_);
     if (report_.verification.status != Status::kDiffers) return;
     const auto replay = [&](Model& model, const PipelineOptions& options) {
       return pipeline_(model, registry_, options);

@@ -56,5 +56,24 @@ TEST_F(WrongRule, IsHarmlessWhereItsNodeIsKept) {
   EXPECT_TRUE(std::filesystem::exists(result_));
 }
 
+// ONNX Runtime has no kernel for it.
+Outcome negate_in_bf16(const Node& root, Patch& patch) {
+  Value* narrow = patch.add(op::Cast, {root.input(0)}, {{"to", DType::kBF16}});
+  return patch.replace(root, patch.add(op::Cast, {patch.add(op::Neg, {narrow})}, {{"to", DType::kF32}}));
+}
+
+TEST(UnloadableResult, DiffersEvenIfNoMadeUpInputSuitsTheSource) {
+  const TemporaryFolder folder;
+  const ParsedModel parsed = testing::parse("g (f32[N] x) => (y) { a = Abs(x)  y = Reshape(a, [37,41]) }");
+  onnx_format::write_file(*parsed.model, folder.file("source.onnx"));
+  const auto pipeline = [](Model& model, Executor& /*executor*/, const PipelineOptions& options) {
+    Rewriter rewriter(model, options.rewrite);
+    rewriter.run({{"negate-in-bf16", "", {&op::Abs}, negate_in_bf16}});
+    return PipelineResult{rewriter.fired(), rewriter.patch_count()};
+  };
+  EXPECT_EQ(compile(folder.file("source.onnx")).verification.status, Verification::Status::kInconclusive);
+  EXPECT_THROW(compile_with(pipeline, folder.file("source.onnx"), {}), MismatchError);
+}
+
 }  // namespace
 }  // namespace cleave

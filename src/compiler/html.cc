@@ -1,6 +1,7 @@
 #include "compiler/html.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "compiler/files.h"
@@ -32,11 +33,17 @@ svg { width: 100%; font: 13px system-ui, sans-serif; fill: currentColor; }
 </style>
 )";
 
+// Names from a model need not be valid UTF-8, and the page must be.
+std::string with_bad_bytes_replaced(std::string_view text) {
+  const std::string quoted = nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return nlohmann::json::parse(quoted).get<std::string>();
+}
+
 }  // namespace
 
 std::string escaped(std::string_view text) {
   std::string result;
-  for (const char letter : text) {
+  for (const char letter : with_bad_bytes_replaced(text)) {
     const bool is_special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     result += is_special ? format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

@@ -7,6 +7,7 @@
 #include "compiler/pipeline.h"
 #include "compiler/writers.h"
 #include "formats/onnx/onnx.h"
+#include "runtime/session.h"
 
 namespace cleave {
 namespace {
@@ -50,6 +51,9 @@ void check_compile_options(const CompileOptions& options) {
   const bool has_use_for_data = options.verify || (measures_ranges(options) && options.expect.empty());
   if (!has_use_for_data && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");
   if (options.threads < 0) fail_usage("the number of threads is negative");
+  if (options.strict && !options.verify) fail_usage("--strict is for verification, which --no-verify turns off");
+  // Without ONNX Runtime, every rule that folds a constant would merely decline.
+  onnxruntime_version();
 }
 
 RewriteOptions rewrite_options(const CompileOptions& options) {

@@ -73,10 +73,13 @@ void add_rewrites(html::Page& page, const CompileReport& report) {
   std::vector<html::Row> fusions;
   std::vector<html::Row> others;
   for (const RuleInfo& rule : rules()) {
-    const auto fired = report.rewrites.find(rule.name);
-    if (fired == report.rewrites.end()) continue;
+    constexpr std::string_view kPrefix = "fuse-";
+    const bool is_fusion = rule.name.starts_with(kPrefix);
+    const auto& counts = is_fusion ? report.fusions : report.rewrites;
+    const auto fired = counts.find(is_fusion ? rule.name.substr(kPrefix.size()) : rule.name);
+    if (fired == counts.end()) continue;
     const html::Row row{html::number(rule.name), html::number(std::to_string(fired->second)), html::text(rule.summary)};
-    (rule.name.starts_with("fuse-") ? fusions : others).push_back(row);
+    (is_fusion ? fusions : others).push_back(row);
   }
   page.add_heading("What was fused");
   page.add_table({"Rule", "Times", "What it does"}, fusions);
@@ -97,7 +100,8 @@ void add_rewrites(html::Page& page, const CompileReport& report) {
 }
 
 std::string_view name_of(Verification::Status status) {
-  constexpr std::array kNames{"not verified", "verified", "inconclusive", "the outputs differ"};
+  constexpr std::array kNames{"not verified", "verified", "translation unchecked", "inconclusive",
+                              "the outputs differ"};
   return kNames.at(static_cast<size_t>(status));
 }
 
@@ -129,6 +133,10 @@ void add_verification(html::Page& page, const Verification& verification) {
                     html::number(format("{:.1e}", output.tolerance))});
   }
   if (!rows.empty()) page.add_table({"Output", "Relative L2 error", "Largest relative error", "Tolerance"}, rows);
+  std::vector<html::Row> sets;
+  for (const Verification::InputSet& set : verification.input_sets)
+    sets.push_back({html::text(set.description), html::number(name_of(set.status)), html::text(set.reason)});
+  if (!sets.empty()) page.add_table({"Input set", "Verdict", "Why"}, sets);
 }
 
 html::Page report_page(const std::string& model, const CompileReport& report) {

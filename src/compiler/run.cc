@@ -58,13 +58,9 @@ std::vector<TensorInfo> run(const std::string& model, const std::string& output,
 
   if (options.progress) options.progress("running", -1);
   const RuntimeSession session = source.open(session_for(source, options));
-  NamedTensors arrays;
+  const NamedTensors arrays = session.run_named(feed);
   std::vector<TensorInfo> infos;
-  for (const Tensor& tensor : session.run(feed)) {
-    const std::string& name = session.output_names()[arrays.size()];
-    arrays.emplace_back(name, tensor);
-    infos.push_back({name, format_as(Type::of(tensor))});
-  }
+  for (const auto& [name, tensor] : arrays) infos.push_back({name, format_as(Type::of(tensor))});
   if (staged) {
     write_arrays(arrays, staged->staged_path());
     staged->commit();

@@ -8,6 +8,7 @@
 #include "partition/manifest.h"
 #include "passes/folding.h"
 #include "passes/fp16/fp16.h"
+#include "runtime/environment.h"
 #include "runtime/manifest_runner.h"
 #include "runtime/openvino.h"
 #include "runtime/registry.h"
@@ -48,12 +49,14 @@ RuntimeSession Source::open(const SessionOptions& options) {
   } catch (const UsageError&) {
     throw;
   } catch (const Error& refusal) {
+    throw_if_environmental(refusal);
     if (options.device != "cpu") throw;
     // It refuses some harmless things, such as two nodes with one name, and has no CPU kernel for some fused operators.
-    refusal_ = refusal.what();
+    if (refusal_.empty() && !options.optimise) refusal_ = refusal.what();
     try {
       return open_rewritten(*fresh_model(), options);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      throw_if_environmental(error);
       fail("ONNX Runtime cannot load {}: {}", path_, refusal.what());
     }
   }

@@ -30,7 +30,7 @@ class Source {
 
   // The file itself, or our unoptimised rewriting of it if it is not ONNX, has edits, or ONNX Runtime refuses it.
   RuntimeSession open(const SessionOptions& options);
-  // Why ONNX Runtime refused the file itself at the last `open`; empty if it did not.
+  // Why ONNX Runtime refused the file itself with its optimiser off; empty if it did not.
   const std::string& refusal() const { return refusal_; }
   // Our rewriting of it, in which each fp16 node rounds its results.
   RuntimeSession open_as_on_a_gpu(const SessionOptions& options);

@@ -8,6 +8,7 @@
 
 #include "base/output.h"
 #include "runtime/engine.h"
+#include "runtime/environment.h"
 #include "runtime/libraries.h"
 #include "runtime/profile.h"
 
@@ -54,7 +55,9 @@ class Library {
   template <class Function>
   Function* function(const char* name) const {
     void* found = dlsym(handle_, name);
-    if (found == nullptr) fail("{} is not OpenVINO's C library, or is too old: it has no {}", library_path(), name);
+    if (found == nullptr)
+      throw EnvironmentError(
+          format("{} is not OpenVINO's C library, or is too old: it has no {}", library_path(), name));
     return reinterpret_cast<Function*>(found);
   }
 
@@ -215,8 +218,9 @@ RuntimeSession open_in_openvino(const std::string& path, const std::vector<std::
                                 const SessionOptions& options) {
   if (options.device != "cpu") fail_usage("OpenVINO IR runs here only on the device cpu");
   if (const std::string fault = why_no_openvino(); !fault.empty()) {
-    fail("running {} needs OpenVINO; install cleave[openvino], or set CLEAVE_OPENVINO_LIB to libopenvino_c.so ({})",
-         path, fault);
+    throw EnvironmentError(format(
+        "running {} needs OpenVINO; install cleave-ml[openvino], or set CLEAVE_OPENVINO_LIB to libopenvino_c.so ({})",
+        path, fault));
   }
   return RuntimeSession(std::make_shared<OpenVino>(path, outputs, options));
 }

@@ -1,5 +1,6 @@
 #include "runtime/profile.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/bytes.h"
@@ -7,6 +8,20 @@
 #include "base/output.h"
 
 namespace cleave {
+namespace {
+
+constexpr std::string_view kNodeEnding = "_kernel_time";
+
+// ONNX Runtime copies names into its trace as they are, and those need not be UTF-8.
+nlohmann::json read_events(const std::string& path) {
+  std::string text(map_file(path).text());
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte >= 0x80; }, '?');
+  nlohmann::json events = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!events.is_array()) fail("ONNX Runtime's profile is not valid JSON");
+  return events;
+}
+
+}  // namespace
 
 void write_trace(const std::vector<std::pair<std::string, double>>& operators, const std::string& path) {
   nlohmann::json events;
@@ -18,27 +33,35 @@ void write_trace(const std::vector<std::pair<std::string, double>>& operators, c
   }
   events.emplace_back()["name"] = "model_run";
   FileWriter file(path);
-  file.write(events.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  file.write(events.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace));
   file.finish();
 }
 
 std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path) {
-  const Bytes file = map_file(trace_path);
-  const auto events = nlohmann::json::parse(file.text(), nullptr, /*allow_exceptions=*/false);
-  if (!events.is_array()) fail("ONNX Runtime's profile is not valid JSON");
   std::map<std::string, OperatorTotal> finished;
   std::map<std::string, OperatorTotal> current;
-  for (const nlohmann::json& event : events) {
+  for (const nlohmann::json& event : read_events(trace_path)) {
     const std::string name = event.value("name", "");
     // A run's own event follows those of its nodes.
     if (name == "model_run") finished = std::exchange(current, {});
-    if (!name.ends_with("_kernel_time") || !event.contains("args")) continue;
+    if (!name.ends_with(kNodeEnding) || !event.contains("args")) continue;
     const std::string op = event["args"].value("op_name", "?");
     if (op == "If" || op == "Loop" || op == "Scan") continue;  // Their bodies' nodes are counted.
     ++current[op].calls;
     current[op].milliseconds += event.value("dur", 0.0) / 1000;
   }
   return finished;
+}
+
+std::vector<std::set<std::string>> nodes_of_each_run(const std::string& trace_path) {
+  std::vector<std::set<std::string>> runs(1);
+  for (const nlohmann::json& event : read_events(trace_path)) {
+    const std::string name = event.value("name", "");
+    if (name == "model_run") runs.emplace_back();
+    if (name.ends_with(kNodeEnding)) runs.back().insert(name.substr(0, name.size() - kNodeEnding.size()));
+  }
+  if (runs.back().empty()) runs.pop_back();
+  return runs;
 }
 
 }  // namespace cleave

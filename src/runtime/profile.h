@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,5 +18,8 @@ void write_trace(const std::vector<std::pair<std::string, double>>& operators, c
 
 // By operator name, over the trace's last run.
 std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path);
+
+// For each run, the names of the nodes that ran.
+std::vector<std::set<std::string>> nodes_of_each_run(const std::string& trace_path);
 
 }  // namespace cleave

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "runtime/engine.h"
+#include "runtime/environment.h"
 #include "runtime/libraries.h"
 #include "runtime/plugins.h"
 
@@ -23,7 +24,7 @@ struct Runtime {
   Ort::Env env;
 };
 
-Runtime* load_runtime() {
+Runtime* load_runtime() try {
   ::setenv("ORT_DISABLE_TELEMETRY", "1", /*replace=*/0);
   const std::string path = onnxruntime_library_path();
   void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -41,6 +42,8 @@ Runtime* load_runtime() {
   Ort::InitApi(api);
   // Errors reach the user as exceptions, so the log would only repeat them.
   return new Runtime{version, Ort::Env(ORT_LOGGING_LEVEL_FATAL, "cleave")};
+} catch (const Error& error) {
+  throw EnvironmentError(error.what());
 }
 
 Runtime& runtime() {
@@ -117,6 +120,12 @@ void use_shared_arena(Ort::SessionOptions& options) {
   options.AddConfigEntry("session.use_env_allocators", "1");
 }
 
+void use_kernels(Ort::SessionOptions& options) try {
+  options.RegisterCustomOpsLibrary(kernel_library_path().c_str());
+} catch (const std::exception& error) {
+  throw EnvironmentError(format("cannot use the kernel library: {}", error.what()));
+}
+
 Ort::SessionOptions to_ort(const SessionOptions& options) {
   Ort::SessionOptions result;
   result.SetGraphOptimizationLevel(options.optimise ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
@@ -124,18 +133,20 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
   result.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   // Otherwise a name that ends in .ort would decide how the file is read.
   result.AddConfigEntry("session.load_model_format", "ONNX");
+  std::map<std::string, std::string> config = options.config;
   if (options.frugal) {
-    result.AddConfigEntry("session.disable_prepacking", "1");
+    config.try_emplace("session.disable_prepacking", "1");
     result.DisableCpuMemArena();
     result.DisableMemPattern();
   }
+  for (const auto& [key, value] : config) result.AddConfigEntry(key.c_str(), value.c_str());
   if (options.shares_arena) use_shared_arena(result);
   if (const std::optional<Plugin> plugin = plugin_for(options)) {
     use_plugin(result, *plugin);
   } else if (const auto index = cuda_index(options.device)) {
     use_cuda(result, *index);
   }
-  if (options.kernels) result.RegisterCustomOpsLibrary(kernel_library_path().c_str());
+  if (options.kernels) use_kernels(result);
   if (!options.profile_prefix.empty()) result.EnableProfiling(options.profile_prefix.c_str());
   return result;
 }
@@ -211,14 +222,19 @@ std::optional<Tensor> shared_tensor(Ort::Value& value, std::span<const Bytes> in
   return Tensor(dtype, shape, Bytes(owner, {data, byte_size_of(dtype, shape)}));
 }
 
-void append_tensors(const Ort::Value& value, std::vector<Tensor>& tensors) {
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+void append_tensors(const Ort::Value& value, const std::string& name, NamedTensors& tensors) {
   if (value == nullptr || !value.HasValue()) return;
   if (value.IsTensor()) {
-    tensors.push_back(to_tensor(value));
+    tensors.emplace_back(name, to_tensor(value));
     return;
   }
+  constexpr std::array kPartsOfAMap{"keys", "values"};
+  const bool is_map = value.GetTypeInfo().GetONNXType() == ONNX_TYPE_MAP;
   for (size_t i = 0; i < value.GetCount(); ++i) {
-    append_tensors(value.GetValue(static_cast<int>(i), Ort::AllocatorWithDefaultOptions()), tensors);
+    const std::string part = is_map ? format("{}.{}", name, kPartsOfAMap.at(i)) : format("{}.{}", name, i);
+    append_tensors(value.GetValue(static_cast<int>(i), Ort::AllocatorWithDefaultOptions()), part, tensors);
   }
 }
 
@@ -241,6 +257,9 @@ struct RuntimeSession::State {
         seconds_per_run(options.seconds_per_run),
         gpu(plugin_for(options) ? std::nullopt : cuda_index(options.device)),
         shares_outputs(options.shares_outputs) {}
+
+  // For each output, its tensors.
+  static std::vector<NamedTensors> run(const std::shared_ptr<State>& state, const Feed& feed);
 
   Ort::Session session;
   std::vector<std::string> output_names;
@@ -284,8 +303,7 @@ const std::vector<std::string>& RuntimeSession::output_names() const {
   return engine_ != nullptr ? engine_->output_names() : state_->output_names;
 }
 
-std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) const {
-  if (engine_ != nullptr) return engine_->run_values(feed);
+std::vector<NamedTensors> RuntimeSession::State::run(const std::shared_ptr<State>& state, const Feed& feed) {
   return translating_errors([&] {
     std::vector<Bytes> storage(feed.size());
     std::vector<const char*> input_names;
@@ -295,23 +313,44 @@ std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) co
       inputs.push_back(to_ort(tensor, storage[inputs.size()]));
     }
     std::vector<const char*> names;
-    for (const std::string& name : output_names()) names.push_back(name.c_str());
+    for (const std::string& name : state->output_names) names.push_back(name.c_str());
 
     Ort::RunOptions options;
     options.SetRunLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-    std::vector<Ort::Value> outputs = within_limit(state_->seconds_per_run, options, [&] {
-      return state_->session.Run(options, input_names.data(), inputs.data(), inputs.size(), names.data(), names.size());
+    std::vector<Ort::Value> outputs = within_limit(state->seconds_per_run, options, [&] {
+      return state->session.Run(options, input_names.data(), inputs.data(), inputs.size(), names.data(), names.size());
     });
-    std::vector<std::vector<Tensor>> results(outputs.size());
+    std::vector<NamedTensors> results(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (const auto shared = state_->shares_outputs ? shared_tensor(outputs[i], storage, state_) : std::nullopt) {
-        results[i].push_back(*shared);
+      if (const auto shared = state->shares_outputs ? shared_tensor(outputs[i], storage, state) : std::nullopt) {
+        results[i].emplace_back(state->output_names[i], *shared);
       } else {
-        append_tensors(outputs[i], results[i]);
+        append_tensors(outputs[i], state->output_names[i], results[i]);
       }
     }
     return results;
   });
+}
+
+std::vector<std::vector<Tensor>> RuntimeSession::run_values(const Feed& feed) const {
+  if (engine_ != nullptr) return engine_->run_values(feed);
+  std::vector<std::vector<Tensor>> outputs;
+  for (NamedTensors& parts : State::run(state_, feed)) {
+    std::vector<Tensor>& tensors = outputs.emplace_back();
+    for (auto& [name, tensor] : parts) tensors.push_back(std::move(tensor));
+  }
+  return outputs;
+}
+
+NamedTensors RuntimeSession::run_named(const Feed& feed) const {
+  NamedTensors tensors;
+  if (engine_ != nullptr) {
+    for (const Tensor& tensor : run(feed)) tensors.emplace_back(output_names()[tensors.size()], tensor);
+  } else {
+    for (const NamedTensors& parts : State::run(state_, feed))
+      tensors.insert(tensors.end(), parts.begin(), parts.end());
+  }
+  return tensors;
 }
 
 std::vector<Tensor> RuntimeSession::run(const Feed& feed) const {
@@ -361,6 +400,10 @@ std::string RuntimeSession::finish_profile() {
 
 void require_device(const std::string& device) {
   translating_errors([&] { to_ort(SessionOptions{.device = device}); });
+}
+
+void require_kernels() {
+  translating_errors([] { to_ort(SessionOptions{.kernels = true}); });
 }
 
 std::string onnxruntime_version() { return runtime().version; }

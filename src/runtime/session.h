@@ -53,6 +53,8 @@ struct SessionOptions {
   double seconds_per_run = 0;
   // If set, `finish_profile` is available, and its file's path starts with this.
   std::string profile_prefix;
+  // ONNX Runtime's session config entries. They override those that the fields above imply.
+  std::map<std::string, std::string> config;
 };
 
 // Runs the model as it is written, which is what a reference needs.
@@ -77,6 +79,8 @@ class RuntimeSession {
   std::vector<std::vector<Tensor>> run_values(const Feed& feed) const;
   // For models whose outputs are all tensors.
   std::vector<Tensor> run(const Feed& feed) const;
+  // Each tensor under a name of its own: a sequence's as NAME.0, NAME.1, and a map's as NAME.keys and NAME.values.
+  std::vector<std::pair<std::string, Tensor>> run_named(const Feed& feed) const;
   // For timing: copies the inputs to the device once. Each call runs the model to its end, and leaves the outputs
   // there.
   std::function<void()> bind(const Feed& feed) const;
@@ -95,7 +99,10 @@ class RuntimeSession {
 // Throws UsageError for a malformed name, and Error if this ONNX Runtime lacks the provider.
 void require_device(const std::string& device);
 
-// Opens ONNX Runtime, once, and returns its version. Throws Error if it cannot be found or is too old.
+// Throws EnvironmentError if the kernel library is missing, or cannot be registered.
+void require_kernels();
+
+// Opens ONNX Runtime, once, and returns its version. Throws EnvironmentError if it is missing or too old.
 std::string onnxruntime_version();
 std::vector<std::string> execution_providers();
 

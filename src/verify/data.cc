@@ -44,6 +44,34 @@ Tensor fitted(const Tensor& array, const Value& input, const std::string& name) 
   return *result;
 }
 
+// A model may count on two sizes of one name being equal, as ONNX specifies.
+void require_equal_sizes_of_one_name(const Feed& feed, const Graph& graph) {
+  struct Sighting {
+    Dim name;
+    int64_t size;
+    const std::string* input;
+    int64_t axis;
+  };
+  std::vector<Sighting> seen;
+  const Values inputs = graph.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto fed = feed.find(graph.input_ports()[i].name);
+    for (int64_t axis = 0; fed != feed.end() && inputs[i]->has_shape() && axis < inputs[i]->rank(); ++axis) {
+      const Sighting now{inputs[i]->dim(axis), fed->second.shape()[axis], &fed->first, axis};
+      if (!now.name.is_symbol()) continue;
+      const auto first = std::ranges::find(seen, now.name, &Sighting::name);
+      if (first == seen.end()) {
+        seen.push_back(now);
+      } else if (first->size != now.size) {
+        fail(
+            "the size \"{}\" is {} on axis {} of \"{}\", but {} on axis {} of \"{}\"; if they may differ, compile with "
+            "--input to name them apart",
+            now.name, first->size, first->axis, *first->input, now.size, axis, *now.input);
+      }
+    }
+  }
+}
+
 // `name` is the input that a picture is for, or empty for the only one.
 NamedTensors read_arrays(const std::string& path, const std::string& name, const Graph& graph) {
   const Bytes file = map_file(path);
@@ -94,6 +122,7 @@ Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin) 
   }
   std::erase_if(required, [&](const std::string& name) { return feed.contains(name); });
   if (!required.empty()) fail("{} has no array for these inputs: {}", origin, join(required, ", "));
+  require_equal_sizes_of_one_name(feed, graph);
   return feed;
 }
 

@@ -14,7 +14,7 @@ namespace cleave {
 void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names);
 
 // Numbers are converted to the input's type where that only rounds a float or keeps an integer. Throws Error for a
-// missing, unknown or misshapen array, and names `origin` in it.
+// missing, unknown or misshapen array, and for unequal sizes of one name. `origin` says where the arrays are from.
 Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin);
 
 // The same from an .npz file; from an .npy, PNG or JPEG file for a model with one input; or from several of those, as

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cctype>
 #include <random>
-#include <unordered_set>
 
 #include "base/error.h"
-#include "ops/ops.h"
+#include "verify/demands.h"
 #include "verify/free_axes.h"
 
 namespace cleave {
@@ -15,60 +14,17 @@ namespace {
 constexpr int64_t kMostElements = int64_t{1} << 28;
 constexpr double kLargeScalar = 901;
 
-// What the nodes downstream of an input demand of its values.
-struct Demands {
-  // It indexes a table with this many rows.
-  std::optional<int64_t> index_limit;
-  // It decides a size or a trip count, so it must stay small and positive.
-  bool sets_sizes = false;
-};
-
-bool sets_sizes(const Use& use) {
-  const Node& node = *use.user;
-  if (node.is(op::ConstantOfShape) || node.is(op::Range) || (node.is(op::Loop) && use.index == 0)) return true;
-  const bool takes_sizes = node.has(kReshapes) || node.has(kReduces) || node.is(op::Expand) || node.is(op::Tile) ||
-                           node.is(op::Resize) || node.is(op::Pad) || node.is(op::TopK) || node.is(op::Split) ||
-                           node.is(op::Slice);
-  return takes_sizes && use.index > 0;
-}
-
-std::optional<int64_t> rows_indexed(const Use& use) {
-  const Node& node = *use.user;
-  const bool by_axis = node.is(op::Gather) || node.is(op::GatherElements) || node.is(op::ScatterElements);
-  if (use.index != 1 || !(by_axis || node.is(op::GatherND) || node.is(op::ScatterND))) return std::nullopt;
-  const Value& table = *node.input(0);
-  if (!table.has_shape() || !by_axis) return 1;
-  return table.dim(node.attributes().integer("axis")).constant().value_or(1);
-}
-
-bool passes_values_on(const Node& node) {
-  return node.has(kElementwise) || node.has(kReshapes) || node.is(op::Transpose) || node.is(op::Concat) ||
-         node.is(op::Slice) || node.is(op::Split) || node.is(op::Expand) || node.is(op::Tile) || node.is(op::Gather);
-}
-
-Demands demands_on(const Value& input) {
-  Demands demands;
-  std::vector<const Value*> pending{&input};
-  std::unordered_set<const Node*> seen;
-  while (!pending.empty()) {
-    const Value& value = *pending.back();
-    pending.pop_back();
-    for (const Use& use : value.uses()) {
-      if (const auto rows = rows_indexed(use)) {
-        demands.index_limit = std::min(*rows, demands.index_limit.value_or(INT64_MAX));
-      } else if (sets_sizes(use)) {
-        demands.sets_sizes = true;
-      } else if (passes_values_on(*use.user) && seen.insert(use.user).second) {
-        for (const Value* output : use.user->outputs()) pending.push_back(output);
-      }
-    }
-  }
-  return demands;
-}
-
 bool is_named_as_mask(std::string name) {
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
   return name.find("mask") != std::string::npos;
+}
+
+// 0 for an input that stays small. The others leave room for sums.
+int wide_bits(DType dtype, const Demands& demands) {
+  if (!is_integer(dtype) || demands.is_angle || demands.is_divisor) return 0;
+  if (bit_width(dtype) == 64) return 40;
+  if (dtype == DType::kU32) return 32;
+  return dtype == DType::kI32 && demands.is_dividend ? 28 : 0;
 }
 
 class InputMaker {
@@ -87,12 +43,16 @@ class InputMaker {
 
     const Demands demands = demands_on(input);
     const bool is_scalar_like = values.size() == 1 || (input.rank() == 1 && !input.dim(0).is_constant());
-    if (demands.sets_sizes) {
+    if (plan_.filled.contains(name)) {
+      std::ranges::fill(values, plan_.filled.at(name));
+    } else if (demands.sets_sizes) {
       fill_with_integers(values, 1, is_float(dtype) ? 1 : 2);
     } else if (dtype == DType::kBool || (is_integer(dtype) && is_named_as_mask(name))) {
       fill_mask(values, shape);
     } else if (demands.index_limit) {
       fill_with_integers(values, 0, std::max<int64_t>(std::min(*demands.index_limit - 1, largest_of(dtype)), 0));
+    } else if (const int bits = plan_.wide_integers ? wide_bits(dtype, demands) : 0; bits > 0) {
+      fill_with_integers(values, int64_t{1} << (bits - 1), (int64_t{1} << bits) - 1);
     } else if (plan_.large_scalars && is_scalar_like && bit_width(dtype) > 8) {
       std::ranges::fill(values, kLargeScalar);
     } else if (is_float(dtype)) {
@@ -100,6 +60,9 @@ class InputMaker {
     } else {
       fill_with_plain_integers(values, dtype);
     }
+    // From the end, so that a scalar gets it and a mask keeps its first element.
+    for (int64_t i = std::ssize(values) - 1; plan_.sprinkled.contains(name) && i >= 0; i -= 3)
+      values[i] = plan_.sprinkled.at(name);
     return Tensor::of_doubles(dtype, shape, values);
   }
 

@@ -21,6 +21,11 @@ struct FeedPlan {
   bool large_scalars = false;
   // Floats lie in [0, 1), for models that are undefined below 0.
   bool positive = false;
+  // Integers that nothing limits pass 2^32, or 2^24 where they have 32 bits and are divided.
+  bool wide_integers = false;
+  // By input: the value of all its elements, or of every third.
+  std::map<std::string, double> filled;
+  std::map<std::string, double> sprinkled;
 };
 
 // Floats are signed noise. Integers stay within what their readers allow. Inputs with a default are left out.
@@ -32,6 +37,9 @@ std::vector<std::string> free_dimensions(const Graph& graph);
 
 // Sizes to try in turn until the model accepts some: small and unequal first. `fixed` overrides them.
 std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed = {});
+
+// The same for sizes like those of production, the largest first.
+std::vector<Sizes> large_sizes(const Graph& graph, const Sizes& fixed = {});
 
 // "batch=2, height=7"
 std::string to_string(const Sizes& sizes);

@@ -7,15 +7,28 @@
 #include "cleave/progress.h"
 #include "ir/graph.h"
 #include "runtime/session.h"
+#include "verify/branches.h"
 #include "verify/feeds.h"
+#include "verify/state.h"
 
 namespace cleave {
 
-// One set of inputs, and each output's tensors.
+// Each output's tensors.
+using Outputs = std::vector<std::vector<Tensor>>;
+
+// One set of inputs, and what the source gives for it.
 struct Trial {
   std::string description;
   Feed feed;
-  std::vector<std::vector<Tensor>> expected;
+  Outputs expected;
+  bool is_given = false;
+  bool has_large_scalars = false;
+  // The inputs that are outputs of the trial before. Each model is fed its own.
+  Feedback feedback;
+  // The outputs that came out otherwise when the source ran again.
+  std::set<size_t> varying;
+  // Empty if they were not traced.
+  BranchSet branches;
 };
 
 struct Reference {
@@ -23,6 +36,7 @@ struct Reference {
   std::vector<Trial> trials;
   // Why there are no trials.
   std::string obstacle;
+  bool source_loads = true;
 };
 
 struct ReferenceOptions {
@@ -31,13 +45,17 @@ struct ReferenceOptions {
   // Whether to make up inputs too.
   bool synthesise = true;
   Sizes fixed_sizes;
-  // Made-up inputs are not tried at sizes where one inner tensor would take more than this.
-  uint64_t largest_tensor_bytes = UINT64_MAX;
+  // The model's size, which sets how much memory and work made-up inputs may take.
+  uint64_t file_bytes = 0;
+  // Adds a trial with integers that 32 bits do not hold, for a target that computes with no more.
+  bool wide_integers = false;
+  // Without it no inputs are steered into branches.
+  TraceBranches trace;
   Progress progress;
 };
 
-// Gives each output's tensors, or throws Error if the model refuses the inputs.
-using RunModel = std::function<std::vector<std::vector<Tensor>>(const Feed&)>;
+// Throws Error if the model refuses the inputs.
+using RunModel = std::function<Outputs(const Feed&)>;
 
 // `graph` describes the model that is run.
 Reference record_reference(const RunModel& run, const Graph& graph, const ReferenceOptions& options);

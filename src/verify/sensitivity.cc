@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "ops/ops.h"
 #include "ops/queries.h"
@@ -14,32 +14,77 @@ namespace {
 constexpr int64_t kFewestPerturbedWeights = 9;
 
 bool jumps(const Node& node) {
-  const bool reads_floats = node.input(0) != nullptr && is_float(node.input(0)->dtype());
+  const bool reads_floats = node.input(0) != nullptr && (is_float(node.input(0)->dtype()) || node.has(kOpaque));
   const bool truncates = (node.is(op::Cast) || node.is(op::CastLike)) && !is_float(node.output()->dtype());
-  return reads_floats &&
-         (node.has(kDiscontinuous) || truncates || (node.is(op::MaxPool) && !node.uses_only_first_output()));
+  // An unknown operator may quantise its input, as MatMulNBits does.
+  return reads_floats && (node.has(kDiscontinuous) || node.has(kOpaque) || truncates ||
+                          (node.is(op::MaxPool) && !node.uses_only_first_output()));
 }
 
-bool draws_at_random(const Node& node) {
-  bool draws = is_random(node);
-  for (const Subgraph& subgraph : node.subgraphs()) {
-    for_each_node(*subgraph.graph, [&](const Node& inner) { draws |= is_random(inner); });
-  }
-  return draws;
+// What an unknown operator gives is most likely float32.
+double epsilon_in(const Value& value) {
+  return epsilon_of(value.dtype() == DType::kUnknown ? DType::kF32 : value.dtype());
 }
 
-std::vector<bool> random_outputs(const Graph& graph) {
-  std::unordered_set<const Value*> random;
-  for (const Node& node : graph) {
-    bool is_affected = draws_at_random(node);
-    for_each_operand(node, [&](const Value& operand) { is_affected |= random.contains(&operand); });
-    if (!is_affected) continue;
-    for (const Value* output : node.outputs()) random.insert(output);
+Numerics own_numerics(const Node& node) {
+  Numerics numerics{.discontinuity = jumps(node) ? &node : nullptr,
+                    .is_random = is_random(node),
+                    .has_int16 = node.op().domain == kCleaveDomain &&
+                                 (node.op().name.ends_with("Int16") || node.attributes().has("int16"))};
+  for (const Value* output : node.outputs()) {
+    if (!output->is_omitted()) numerics.epsilon = std::max(numerics.epsilon, epsilon_in(*output));
   }
-  std::vector<bool> flags;
-  for (const Value* output : graph.outputs()) flags.push_back(random.contains(output));
-  return flags;
+  if (node.is(op::TopK) && node.output()->has_shape()) {
+    numerics.ranked_sizes.push_back(node.output()->dim(node.attributes().integer("axis")));
+  } else if (node.is(op::TopK) || node.op().name == "NonMaxSuppression") {
+    numerics.ranked_sizes.push_back(Dim::unknown());
+  }
+  return numerics;
 }
+
+// The axes whose sizes are those of a ranking, or are as unknown as one's. With no rank known, a batch may come first.
+Ints row_axes_of(const Value& output, const std::vector<Dim>& ranked_sizes) {
+  if (ranked_sizes.empty()) return {};
+  if (!output.has_shape()) return {0, 1};
+  Ints axes;
+  for (int64_t axis = 0; axis < output.rank(); ++axis) {
+    const Dim size = output.dim(axis);
+    if (size.has_unknown_since(0) || std::ranges::count(ranked_sizes, size) > 0) axes.push_back(axis);
+  }
+  return axes;
+}
+
+class Ancestry {
+ public:
+  explicit Ancestry(const Graph& graph) {
+    for_each_node(graph, [&](const Node& node) { visit(node); });
+  }
+
+  Numerics of(const Value* value) const { return known_.contains(value) ? known_.at(value) : Numerics{}; }
+
+ private:
+  void visit(const Node& node) {
+    if (node.is(op::If)) return visit_if(node);
+    Numerics numerics = own_numerics(node);
+    for_each_operand(node, [&](const Value& operand) { numerics.include(of(&operand)); });
+    // A size is exact, whatever the elements are.
+    if (node.is(op::Shape) || node.is(op::Size)) {
+      numerics.epsilon = std::min(numerics.epsilon, epsilon_of(DType::kF32));
+      numerics.has_int16 = false;
+    }
+    for (const Value* output : node.outputs()) known_[output] = numerics;
+  }
+
+  void visit_if(const Node& node) {
+    for (size_t i = 0; i < node.output_count(); ++i) {
+      Numerics numerics = of(node.input(0));
+      for (const Subgraph& branch : node.subgraphs()) numerics.include(of(branch.graph->outputs()[i]));
+      known_[node.output(i)] = numerics;
+    }
+  }
+
+  std::unordered_map<const Value*, Numerics> known_;
+};
 
 Tensor perturbed(const Tensor& tensor, double relative) {
   const auto fill = [relative](std::span<const Tensor> sources, std::span<std::byte> out) {
@@ -57,6 +102,20 @@ Tensor perturbed(const Tensor& tensor, double relative) {
 
 }  // namespace
 
+void Numerics::include(const Numerics& other) {
+  epsilon = std::max(epsilon, other.epsilon);
+  if (discontinuity == nullptr) discontinuity = other.discontinuity;
+  is_random |= other.is_random;
+  has_int16 |= other.has_int16;
+  is_narrowed |= other.is_narrowed;
+  // A few are enough, and a model may have thousands.
+  constexpr size_t kMostRankings = 8;
+  for (const Dim size : other.ranked_sizes) {
+    if (ranked_sizes.size() < kMostRankings && std::ranges::count(ranked_sizes, size) == 0)
+      ranked_sizes.push_back(size);
+  }
+}
+
 double Numerics::tolerance() const {
   // About 1e-4 in float32: deep models and Winograd's transforms stay well below it, and a wrong rule far above.
   constexpr double kSingleTolerance = 1e-4;
@@ -67,17 +126,17 @@ double Numerics::tolerance() const {
   return epsilon > single ? kHalfSteps * epsilon : kSingleTolerance * epsilon / single;
 }
 
-Numerics numerics_of(const Graph& graph) {
-  Numerics numerics{.is_random = random_outputs(graph)};
-  for_each_node(graph, [&](const Node& node) {
-    for (const Value* output : node.outputs()) {
-      // What an unknown operator gives is most likely float32.
-      const DType dtype = output->dtype() == DType::kUnknown ? DType::kF32 : output->dtype();
-      numerics.epsilon = std::max(numerics.epsilon, epsilon_of(dtype));
-    }
-    if (numerics.discontinuity.empty() && jumps(node)) numerics.discontinuity = node.describe();
-  });
-  return numerics;
+OutputNumerics numerics_of(const Graph& graph) {
+  const Ancestry ancestry(graph);
+  OutputNumerics outputs;
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    const Value& output = *graph.outputs()[i];
+    Numerics numerics = ancestry.of(&output);
+    numerics.epsilon = std::max(numerics.epsilon, epsilon_in(output));
+    numerics.row_axes = row_axes_of(output, numerics.ranked_sizes);
+    outputs.emplace(graph.output_ports()[i].name, std::move(numerics));
+  }
+  return outputs;
 }
 
 void perturb_weights(Model& model, double relative) {

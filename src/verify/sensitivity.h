@@ -1,6 +1,7 @@
 // What rounding alone can do to a model's outputs.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "ir/model.h"
@@ -8,27 +9,37 @@
 
 namespace cleave {
 
+// Of one value, from the nodes that it depends on. The graph must outlive it.
 struct Numerics {
-  // The spacing of the least precise float type that the graph computes in.
+  // The spacing of the least precise float type among them.
   double epsilon = 0;
-  // How far one layer of the result may round from the source's, in steps of `epsilon`. A reordered sum takes two.
-  double rounding_steps = 2;
-  // An operator that turns a rounding error into a jump, such as TopK; empty if there is none.
-  std::string discontinuity;
-  // For each output, whether it depends on a random operator.
-  std::vector<bool> is_random;
+  // One that turns a rounding error into a jump, such as TopK; null if there is none.
+  const Node* discontinuity = nullptr;
+  bool is_random = false;
+  // One multiplies 16-bit integers.
+  bool has_int16 = false;
+  // How many rows each TopK or suppression among them keeps.
+  std::vector<Dim> ranked_sizes;
+  // For an output: the axes along which such rows may lie.
+  Ints row_axes;
 
-  // Whether the result computes in 16 bits where the source has more.
+  // Whether the result computes it in 16 bits where the source has more.
   bool is_narrowed = false;
 
+  void include(const Numerics& other);
   // The relative error that is always put down to rounding.
   double tolerance() const;
 };
 
-// What Winograd's transforms take, in the kernel library.
-inline constexpr double kKernelRoundingSteps = 8;
+// By the outputs' names.
+using OutputNumerics = std::map<std::string, Numerics>;
 
-Numerics numerics_of(const Graph& graph);
+OutputNumerics numerics_of(const Graph& graph);
+
+// How far one layer of a result may round from the source's, in steps of `epsilon`: for a reordered sum, and for
+// Winograd's transforms in the kernel library.
+inline constexpr double kPlainRoundingSteps = 2;
+inline constexpr double kKernelRoundingSteps = 8;
 
 // Moves each element of the weights, or of the float inputs, by up to `relative` of itself. Tables of whole numbers and
 // short constants stay as they are, since they may be sizes or exponents.

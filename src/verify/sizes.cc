@@ -33,6 +33,10 @@ constexpr auto kSeries = std::to_array<Series>({{2, 5, 2},
                                                 {1, 224, 0},
                                                 {1, 1, 0}});
 
+// Winograd's larger tiles need tens of pixels on each side, and attention takes 256 keys at a time.
+constexpr auto kLargeSeries = std::to_array<Series>(
+    {{1, 288, 32}, {1, 288, -224}, {1, 160, -64}, {1, 96, -32}, {1, 64, -32}, {1, 48, -16}, {1, 32, -8}});
+
 // The value of a name such as "past + 1" or "8*s3", which exporters give to derived sizes.
 std::optional<int64_t> evaluate(std::string_view text, const Sizes& sizes) {
   for (const char symbol : {'+', '*'}) {
@@ -99,11 +103,11 @@ std::map<std::string, std::string> repeated_sizes(const Graph& graph) {
 }
 
 // For a decoder with a cache.
-std::vector<Sizes> with_a_cache(const Graph& graph, std::vector<FreeAxis> axes) {
+std::vector<Sizes> with_a_cache(const Graph& graph, std::vector<FreeAxis> axes, std::span<const Series> all_series) {
   const std::map<std::string, std::string> first_names = repeated_sizes(graph);
   for (FreeAxis& axis : axes) axis.name = first_names.contains(axis.name) ? first_names.at(axis.name) : axis.name;
   std::vector<Sizes> variants;
-  for (const Series& series : std::span(kSeries).first(2)) {
+  for (const Series& series : all_series) {
     for (Sizes& sizes : with_one_sum(sizes_from(series, axes), axes)) {
       for (const auto& [name, first] : first_names) sizes[name] = sizes[first];
       variants.push_back(sizes);
@@ -112,7 +116,40 @@ std::vector<Sizes> with_a_cache(const Graph& graph, std::vector<FreeAxis> axes) 
   return variants;
 }
 
+// A name that leads some input is the batch wherever it appears.
+std::vector<FreeAxis> batch_first(std::vector<FreeAxis> axes) {
+  std::ranges::stable_partition(axes, &FreeAxis::is_batch);
+  return axes;
+}
+
+std::vector<Sizes> settled(std::vector<Sizes> drafts, const Sizes& fixed) {
+  std::vector<Sizes> candidates;
+  for (Sizes& sizes : drafts) {
+    for (auto& [name, size] : sizes) size = fixed.contains(name) ? fixed.at(name) : size;
+    for (auto& [name, size] : sizes) size = fixed.contains(name) ? size : evaluate(name, sizes).value_or(size);
+    if (std::ranges::find(candidates, sizes) == candidates.end()) candidates.push_back(sizes);
+  }
+  return candidates;
+}
+
 }  // namespace
+
+SizeBinding::SizeBinding(const Graph& graph, const Sizes& sizes) {
+  for (const Value* input : graph.inputs()) {
+    for (int64_t axis = 0; input->has_shape() && axis < input->rank(); ++axis) {
+      for (const Dim symbol : input->dim(axis).symbols()) values_[symbol] = sizes.at(name_of_free_axis(symbol, axis));
+    }
+  }
+}
+
+std::optional<int64_t> SizeBinding::value_of(Dim size) const {
+  try {
+    return size.substitute([&](Dim symbol) { return values_.contains(symbol) ? Dim(values_.at(symbol)) : symbol; })
+        .constant();
+  } catch (const Error&) {
+    return std::nullopt;  // These sizes do not broadcast here, which matters only if the node runs.
+  }
+}
 
 std::string name_of_free_axis(Dim size, int64_t axis) {
   return size.has_unknown_since(0) ? format("#{}", axis) : format_as(size);
@@ -139,25 +176,29 @@ std::vector<std::string> free_dimensions(const Graph& graph) {
 }
 
 std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed) {
-  std::vector<FreeAxis> axes = free_axes(graph);
-  // A name that leads some input is the batch wherever it appears.
-  std::ranges::stable_partition(axes, &FreeAxis::is_batch);
+  std::vector<FreeAxis> axes = batch_first(free_axes(graph));
   std::vector<Sizes> drafts;
   for (const Series& series : kSeries) drafts.push_back(sizes_from(series, axes));
-  for (const Sizes& sizes : with_a_cache(graph, axes)) drafts.push_back(sizes);
+  for (const Sizes& sizes : with_a_cache(graph, axes, std::span(kSeries).first(2))) drafts.push_back(sizes);
   // Where leading sizes are not one batch, or a vector is one.
   for (const bool all_lead : {false, true}) {
     for (FreeAxis& axis : axes) axis.is_batch = all_lead;
     for (const Series& series : std::span(kSeries).first(2)) drafts.push_back(sizes_from(series, axes));
   }
+  return settled(std::move(drafts), fixed);
+}
 
-  std::vector<Sizes> candidates;
-  for (Sizes& sizes : drafts) {
-    for (auto& [name, size] : sizes) size = fixed.contains(name) ? fixed.at(name) : size;
-    for (auto& [name, size] : sizes) size = fixed.contains(name) ? size : evaluate(name, sizes).value_or(size);
-    if (std::ranges::find(candidates, sizes) == candidates.end()) candidates.push_back(sizes);
+std::vector<Sizes> large_sizes(const Graph& graph, const Sizes& fixed) {
+  const std::vector<FreeAxis> axes = batch_first(free_axes(graph));
+  const bool has_only_a_batch = std::ranges::all_of(axes, &FreeAxis::is_batch);
+  std::vector<Sizes> drafts;
+  for (Series series : kLargeSeries) {
+    if (has_only_a_batch) series.batch = series.first;
+    drafts.push_back(sizes_from(series, axes));
+    for (const Sizes& sizes : with_a_cache(graph, axes, {&series, 1})) drafts.push_back(sizes);
+    drafts.push_back(sizes_from({series.batch, series.first, 0}, axes));
   }
-  return candidates;
+  return settled(std::move(drafts), fixed);
 }
 
 std::string to_string(const Sizes& sizes) {

@@ -158,7 +158,6 @@ class Splitter {
 
   std::string why_unproved() const {
     if (!checker_) return "--no-verify was given";
-    if (htp_plugin_path().empty()) return "onnxruntime-qnn is not installed";
     const Reference& reference = checker_->reference();
     return reference.trials.empty() ? "the source does not run: " + reference.obstacle : "";
   }
@@ -166,6 +165,11 @@ class Splitter {
   Plan plan_and_prove(const Workload& workload, const Placements& placements) {
     announce("planning");
     if (share_on(workload, placements, kHtpDevice) == 0) return make_plan(workload, placements, plan_options());
+    if (checker_ && htp_plugin_path().empty()) {
+      fail(
+          "a plan for the htp is proved on its simulator, which is missing. Install cleave-ml[htp], or set "
+          "CLEAVE_QNN_LIB to libonnxruntime_providers_qnn.so. --no-verify writes an unproved plan");
+    }
     if (const std::string reason = why_unproved(); !reason.empty()) {
       report_.warnings.push_back(
           format("the split is unproved, since {}: it follows the table of operators alone", reason));
@@ -173,9 +177,10 @@ class Splitter {
     }
     if (compile_.data.empty())
       report_.warnings.emplace_back("accuracy was measured on made-up inputs; give real ones with --data");
-    // Real inputs come first. Of made-up ones, the last have the large timesteps.
     const std::vector<Trial>& trials = checker_->reference().trials;
-    Simulator simulator(workload, compile_.data.empty() ? trials.back() : trials.front(), options_);
+    const auto hardest =
+        std::ranges::find_if(trials, [](const Trial& trial) { return trial.is_given || trial.has_large_scalars; });
+    Simulator simulator(workload, hardest != trials.end() ? *hardest : trials.front(), options_);
     SearchResult found =
         search_plan(workload, placements, plan_options(), std::string(kHtpDevice), options_.min_db, simulator);
     if (found.measurement.db < options_.min_db) {
@@ -243,6 +248,7 @@ class Splitter {
 
   void verify(const std::string& path) {
     report_.verification = checker_->check(path, uses_kernels_);
+    refuse_if_unproved(report_.verification, source_, report_.output, compile_);
     if (report_.verification.status != Verification::Status::kDiffers) return;
     throw MismatchError("run on the CPU, the segments differ from the source, so nothing was written\n  " +
                         report_.verification.reason);

@@ -1,0 +1,27 @@
+// Counts the fusions that last: a target that lacks a fused operator spells it out again.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "rewrite/rewriter.h"
+
+namespace cleave {
+
+class FusionTally {
+ public:
+  void observe(const RewriteEvent& event);
+
+  // By the names of the rules, without "fuse-".
+  std::map<std::string, int64_t> counts() const;
+  // The IR's writer spells out what OpenVINO has no layer for. `layers` counts those that it wrote, by type.
+  std::map<std::string, int64_t> counts_in_ir(const std::map<std::string, int64_t>& layers) const;
+
+ private:
+  // Empty for one that was undone.
+  std::vector<std::string> fusions_;
+  // For the source node at the root of each, its latest fusion.
+  std::unordered_map<std::shared_ptr<const Origin>, size_t> latest_;
+};
+
+}  // namespace cleave
