@@ -15,13 +15,15 @@
 #include "cleave/ops.h"
 #include "cleave/session.h"
 #include "cleave/version.h"
+#include "os_string_caster.h"
 #include "reports.h"
 
 namespace cleave {
 namespace {
 
 namespace nb = nanobind;
-using Words = std::vector<std::string>;
+using python::OsString;
+using Words = std::vector<OsString>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // Between steps of long work, lets Python's signal handlers raise.
@@ -30,8 +32,15 @@ void check_for_interrupt(std::string_view /*activity*/, double /*share*/) {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-cli::Arguments parse(Words words) {
-  words.insert(words.begin(), "cleave");
+// The system would take a NUL for the end of a path.
+const std::string& text_of(const OsString& word) {
+  if (word.bytes.find('\0') != std::string::npos) throw UsageError("a path or an option has a NUL character in it");
+  return word.bytes;
+}
+
+cli::Arguments parse(const Words& given) {
+  std::vector<std::string> words{"cleave"};
+  for (const OsString& word : given) words.push_back(text_of(word));
   std::optional<cli::Arguments> arguments = cli::parse_arguments(words);
   if (!arguments) throw UsageError("help and version are no options here");
   arguments->compile.progress = arguments->bench.run.progress = check_for_interrupt;
@@ -57,21 +66,36 @@ std::map<std::string, std::string> as_types(const std::vector<TensorInfo>& tenso
   return types;
 }
 
+// A message may quote a path or a name that is not UTF-8, which nanobind's own translator would choke on.
+template <class Exception>
+void translate_to(nb::handle type) {
+  const auto translate = [](const std::exception_ptr& thrown, void* python_type) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Exception& failure) {
+      const std::string text = failure.what();
+      const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+      if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type.ptr());
+}
+
+template <class Exception>
+nb::object define_error(nb::module_& module, const char* name, nb::handle base) {
+  nb::object type = nb::exception<Exception>(module, name, base);
+  translate_to<Exception>(type);
+  return type;
+}
+
 void define_errors(nb::module_& module) {
   // The last to be defined is tried first.
-  const nb::exception<Error> error(module, "Error");
-  const nb::exception<UsageError> usage_error(module, "UsageError", error);
-  const nb::exception<MismatchError> mismatch_error(module, "MismatchError", error);
-  const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
-  nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* python_error) {
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const std::filesystem::filesystem_error& failure) {
-          PyErr_SetString(static_cast<PyObject*>(python_error), failure.what());
-        }
-      },
-      error.ptr());
+  const nb::object error = define_error<Error>(module, "Error", PyExc_Exception);
+  define_error<UsageError>(module, "UsageError", error);
+  define_error<MismatchError>(module, "MismatchError", error);
+  define_error<InconclusiveError>(module, "InconclusiveError", error);
+  define_error<InternalError>(module, "InternalError", PyExc_RuntimeError);
+  translate_to<std::filesystem::filesystem_error>(error);
 }
 
 void define_session(nb::module_& module) {
@@ -102,7 +126,7 @@ void define_manifest(nb::module_& module) {
       .def_prop_ro("inputs", [](const ManifestInfo& manifest) { return as_types(manifest.inputs); })
       .def_prop_ro("outputs", [](const ManifestInfo& manifest) { return as_types(manifest.outputs); })
       .def_ro("segments", &ManifestInfo::segments);
-  module.def("inspect_manifest", inspect_manifest, WithoutGil());
+  module.def("inspect_manifest", [](const OsString& path) { return inspect_manifest(text_of(path)); }, WithoutGil());
 }
 
 void define_ops(nb::module_& module) {
@@ -135,7 +159,9 @@ void define_module(nb::module_& module) {
   nb::set_leak_warnings(false);
   module.attr("version") = kVersion;
   module.def("execute", execute, WithoutGil());
-  module.def("copy_model", copy_model, WithoutGil());
+  module.def(
+      "copy_model", [](const OsString& from, const OsString& to) { copy_model(text_of(from), text_of(to)); },
+      WithoutGil());
   module.def("kernels_path", kernels_path);
   define_errors(module);
   define_session(module);

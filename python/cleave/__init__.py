@@ -5,7 +5,7 @@ from types import ModuleType
 
 from . import _launch, ops
 from ._commands import bench, compare, compile, inspect, simplify, split
-from ._core import Error, InternalError, MismatchError, UsageError, kernels_path
+from ._core import Error, InconclusiveError, InternalError, MismatchError, UsageError, kernels_path
 from ._core import version as __version__
 from ._result import CompileResult
 from ._session import Session
@@ -23,6 +23,7 @@ def __getattr__(name: str) -> ModuleType:
 __all__ = [
     "CompileResult",
     "Error",
+    "InconclusiveError",
     "InternalError",
     "MismatchError",
     "Session",

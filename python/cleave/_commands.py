@@ -1,6 +1,5 @@
 """A function for each command. Options are the command line's, with underscores, and reports are its JSON."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,9 +17,10 @@ from ._options import (
     PathLike,
     SplitOptions,
     check_names,
+    output_path,
     words_of,
 )
-from ._result import CompileResult, execute
+from ._result import CompileResult, execute, warn_about
 
 if TYPE_CHECKING:
     import onnx
@@ -32,22 +32,21 @@ def run_command(
     check_names(options, known)
     scratch = Scratch()
     report = execute(*command, *words_of(scratch.with_arrays_in_files(options)), "--", *map(scratch.path_of, models))
-    for part in report.get("models", [report]):
-        for warning in part.get("warnings", ()):
-            warnings.warn(warning, stacklevel=3)
+    warn_about(report, stacklevel=3)
     return report
 
 
 def compile(model: Model, output: PathLike | None = None, **options: Unpack[CompileOptions]) -> CompileResult:
     """Optimises a model, checks that its answers are the same, and writes it to `output` or to a temporary file.
 
-    Raises MismatchError if the answers differ, and Error if the model is bad or unsupported.
+    Raises MismatchError if the answers differ, and Error if the model is bad or unsupported. An inconclusive check
+    gives a warning and a result whose `ok` is False, or InconclusiveError with `strict`.
     """
     scratch = None
     if output is None:
         scratch = Scratch()
         output = scratch.new_file("model.xml" if options.get("target") == "openvino" else "model.onnx")
-    report = run_command(["compile", "-o", os.fspath(output)], [model], options, CompileOptions)
+    report = run_command(["compile", "-o", output_path(output)], [model], options, CompileOptions)
     return CompileResult(Path(output).absolute(), report, scratch)
 
 
@@ -56,7 +55,7 @@ def split(model: Model, output: PathLike, **options: Unpack[SplitOptions]) -> di
 
     Raises MismatchError if `min_db` is out of reach.
     """
-    return run_command(["split", "-o", os.fspath(output)], [model], options, SplitOptions)
+    return run_command(["split", "-o", output_path(output)], [model], options, SplitOptions)
 
 
 def simplify(
@@ -69,7 +68,8 @@ def simplify(
 ) -> "tuple[onnx.ModelProto, bool]":
     """As onnxsim.simplify. The result is always checked, whatever `check_n` is.
 
-    If its answers differ, an ONNX model comes back unchanged, with False and a warning.
+    If its answers differ, an ONNX model comes back unchanged, with False and a warning. If the check is
+    inconclusive, the result comes back with the same.
     """
     options.setdefault("target", "onnx")
     if overwrite_input_shapes:
@@ -85,7 +85,8 @@ def simplify(
     if input_data:
         options["data"] = input_data
     try:
-        return compile(model, **options).to_proto(), True
+        result = compile(model, **options)
+        return result.to_proto(), result.ok
     except MismatchError as mismatch:
         import onnx
 
@@ -97,7 +98,7 @@ def simplify(
 
 
 def compare(reference: Model, candidate: Model, **options: Unpack[CompareOptions]) -> dict[str, Any]:
-    """Runs both on the same inputs. The report's "status" is "verified", "inconclusive" or "differs"."""
+    """Runs both on the same inputs. The report's "status" is the verdict, and an inconclusive one gives a warning."""
     return run_command(["compare"], [reference, candidate], options, CompareOptions)
 
 

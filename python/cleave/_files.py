@@ -35,12 +35,18 @@ def save_proto(model: Any, path: Path) -> None:
         onnx.save(copy, path, save_as_external_data=True, location=path.name + ".data")
 
 
+def remove_if_owner(folder: Path, owner: int) -> None:
+    """A forked child inherits its parent's objects, but not their files."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class Scratch:
     """A temporary folder that lasts as long as this object."""
 
     def __init__(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cleave-"))
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        weakref.finalize(self, remove_if_owner, self._folder, os.getpid())
 
     def new_file(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder)) / name
@@ -77,6 +83,9 @@ def save_arrays(arrays: Mapping[str, Any], path: Path) -> None:
 
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
-            plain = array.detach() if hasattr(array, "detach") else array
+            plain = np.asarray(array.detach() if hasattr(array, "detach") else array)
+            # ONNX Runtime and pandas keep strings as objects.
+            if plain.dtype == object and all(isinstance(element, str) for element in plain.flat):
+                plain = plain.astype(str)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.asarray(plain), allow_pickle=False)
+                np.save(member, plain, allow_pickle=False)

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypedDict
 
+from ._core import UsageError
+
 PathLike = str | os.PathLike[str]
 Strings = str | Sequence[str]
 # An .npz file, or arrays by name.
@@ -56,6 +58,7 @@ class OptimiseOptions(InspectOptions, total=False):
     data: Data
     expect: Data
     verify: bool
+    strict: bool
     threads: int
     disable: Strings
     keep: Strings
@@ -88,6 +91,13 @@ class SplitOptions(OptimiseOptions, total=False):
 NEGATED = {"verify", "kernels", "profile"}
 # `output` is the file that is written.
 RENAMED = {"outputs": "output"}
+
+
+def output_path(path: PathLike) -> str:
+    """The command line takes an empty name for its default."""
+    if not (text := os.fspath(path)):
+        raise UsageError("the output's name is empty")
+    return text
 
 
 def text_of(value: object) -> str:

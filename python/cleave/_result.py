@@ -1,13 +1,13 @@
 """What `compile` returns."""
 
 import json
-import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._files import Scratch
-from ._options import PathLike
+from ._options import PathLike, output_path
 
 if TYPE_CHECKING:
     import onnx
@@ -15,6 +15,18 @@ if TYPE_CHECKING:
 
 def names_an_ir(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".xml"
+
+
+def doubts_in(report: dict[str, Any]) -> list[str]:
+    """Why the check was inconclusive, for each model of the report for which it was."""
+    verdicts = [part.get("verification", part) for part in report.get("models", [report])]
+    return [verdict["reason"] for verdict in verdicts if verdict.get("status") == "inconclusive"]
+
+
+def warn_about(report: dict[str, Any], stacklevel: int) -> None:
+    messages = [warning for part in report.get("models", [report]) for warning in part.get("warnings", ())]
+    for message in messages + [f"verification was inconclusive: {doubt}" for doubt in doubts_in(report)]:
+        warnings.warn(message, stacklevel=stacklevel + 1)
 
 
 class CompileResult:
@@ -28,6 +40,11 @@ class CompileResult:
         self.report = report
         self._scratch = scratch
 
+    @property
+    def ok(self) -> bool:
+        """False if the check was inconclusive."""
+        return not doubts_in(self.report)
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -38,9 +55,9 @@ class CompileResult:
     def save(self, path: PathLike) -> Path:
         """Writes the model with its weights, all or nothing. A name that ends in .xml gives OpenVINO IR."""
         if names_an_ir(path) and not names_an_ir(self.path):
-            _core.execute(["compile", "-o", os.fspath(path), "--", str(self.path)])
+            warn_about(execute("compile", "-o", output_path(path), "--", str(self.path)), stacklevel=2)
         else:
-            _core.copy_model(str(self.path), os.fspath(path))
+            _core.copy_model(str(self.path), output_path(path))
         return Path(path)
 
     def to_proto(self) -> "onnx.ModelProto":

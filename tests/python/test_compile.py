@@ -72,6 +72,20 @@ def test_simplify_gives_the_model_back_if_the_answers_differ(dense, x):
     assert (model, ok) == (dense[0], False)
 
 
+def test_an_inconclusive_check_warns_and_is_not_ok(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        main (float[4] x) => (float[4] y) { r = RandomUniformLike(x)  y = Add(x, r) }""")
+    with pytest.warns(UserWarning, match="inconclusive"):
+        assert cleave.compile(model).ok is False
+    with pytest.warns(UserWarning, match="inconclusive"):
+        assert cleave.simplify(model)[1] is False
+    with pytest.warns(UserWarning, match="inconclusive"):
+        assert cleave.compare(model, model)["status"] == "inconclusive"
+    with pytest.raises(cleave.InconclusiveError):
+        cleave.compile(model, tmp_path / "out.onnx", strict=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_compare_and_bench(dense):
     result = cleave.compile(dense[0])
     assert cleave.compare(dense[0], result)["status"] == "verified"

@@ -91,3 +91,10 @@ def test_ten_thousand_runs_on_eight_threads_neither_grow_nor_differ(decoder):
         before = resident_bytes()
         assert all(all(pool.map(is_right, range(1000))) for _ in range(10))
         assert resident_bytes() - before < 16 << 20
+
+
+def test_unequal_sizes_of_one_name_are_refused():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        main (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }""")
+    with pytest.raises(cleave.Error, match='the size "n"'):
+        cleave.Session(model).run({"a": np.ones(1, np.float32), "b": np.ones(3, np.float32)})
