@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from support import cleave_json, make_model, noise, save
+from support import cleave, cleave_json, make_model, noise, save
 
 
 def compared(tmp_path, first, second, status, **constants):
@@ -131,3 +131,19 @@ def test_an_ir_is_tried_with_integers_beyond_32_bits(tmp_path):
         tmp_path, text.format("id = Cast<to=6>(ids)"), "--no-verify", output="b.xml", rows=np.int32(1000), **constants
     )
     assert "wide integers" in cleave_json("compare", exact, tmp_path / "b.xml", status=3)["reason"]
+
+
+@pytest.mark.skipif(find_spec("openvino") is None, reason="needs OpenVINO")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_ir_may_refuse_wide_integers_and_run_reports_that(tmp_path, threads):
+    """The second model cannot expand its output if an id is large."""
+    header = "(int64[3] ids) => (float[3] y)"
+    plain = save(make_model(header + "{ y = Cast<to=1>(ids) }"), tmp_path / "plain.onnx")
+    guarded = """{ real = Cast<to=1>(ids)  top = ReduceMax(real)  large = Greater(top, limit)
+        size = Where(large, two, three)  y = Expand(real, size) }"""
+    constants = {"limit": np.float32(2**30), "two": np.int64([2]), "three": np.int64([3])}
+    compiled(tmp_path, header + guarded, "--no-verify", output="guarded.xml", **constants)
+    verdict = cleave_json("compare", plain, tmp_path / "guarded.xml", "--threads", threads)
+    assert "refuses integers" in verdict["input_sets"][-1]["reason"]
+    np.savez(tmp_path / "in.npz", ids=np.int64([1, 2, 2**31 - 1]))
+    cleave("run", tmp_path / "guarded.xml", "--data", tmp_path / "in.npz", "--threads", threads, status=1)

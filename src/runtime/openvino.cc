@@ -172,14 +172,12 @@ class OpenVino final : public Engine {
     }
   }
 
+  // On one thread, a synchronous call does not report a run that fails.
   void run_within_limit() {
-    if (options_.seconds_per_run == 0) {
-      call("ov_infer_request_infer", request_.get());
-      return;
-    }
+    call("ov_infer_request_start_async", request_.get());
+    if (options_.seconds_per_run == 0) return call("ov_infer_request_wait", request_.get());
     constexpr int kNotReady = -9;
     const Library& library = Library::instance();
-    call("ov_infer_request_start_async", request_.get());
     const auto milliseconds = static_cast<int64_t>(1000 * options_.seconds_per_run);
     const int status = library.function<int(void*, int64_t)>("ov_infer_request_wait_for")(request_.get(), milliseconds);
     if (status != kNotReady) return library.check(status);

@@ -141,6 +141,8 @@ Judge::Finding Judge::weigh_output(const Difference& difference, size_t trial, s
 
 Judge::Finding Judge::weigh_trial(const Measured& measured, size_t trial, bool is_optimised) {
   if (!measured.failure.empty()) {
+    if (reference_.trials[trial].may_be_refused)
+      return {Status::kInconclusive, "the result refuses integers that do not fit 32 bits"};
     const bool fails_too =
         is_optimised && source_.optimised && !variant("optimised", source_.optimised)[trial].failure.empty();
     if (fails_too) return {.blames_optimiser = true};

@@ -1,6 +1,7 @@
 #include "verify/reference.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/ops.h"
@@ -53,6 +54,13 @@ bool is_all_finite(const Trial& trial) {
   const auto is_fine = [](const Tensor& tensor) { return !is_float(tensor.dtype()) || is_finite(tensor); };
   return std::ranges::all_of(trial.expected,
                              [&](const auto& tensors) { return std::ranges::all_of(tensors, is_fine); });
+}
+
+bool has_wide_integers(const Feed& feed) {
+  const auto is_wide = [](int64_t value) { return !std::in_range<int32_t>(value); };
+  return std::ranges::any_of(feed, [&](const auto& input) {
+    return is_integer(input.second.dtype()) && std::ranges::any_of(input.second.to_ints(), is_wide);
+  });
 }
 
 int64_t largest_of(const Sizes& sizes) {
@@ -138,6 +146,7 @@ class Recorder {
       state.merge(make_feed(graph_, plan));
       Trial trial = run(describe(plan), std::move(state));
       trial.has_large_scalars = plan.large_scalars;
+      trial.may_be_refused = options_.wide_integers && has_wide_integers(trial.feed);
       return trial;
     } catch (const TimeoutError&) {
       throw;

@@ -23,6 +23,8 @@ struct Trial {
   Outputs expected;
   bool is_given = false;
   bool has_large_scalars = false;
+  // It has made-up integers beyond 32 bits, for a target that may fail the run where it cannot be right.
+  bool may_be_refused = false;
   // The inputs that are outputs of the trial before. Each model is fed its own.
   Feedback feedback;
   // The outputs that came out otherwise when the source ran again.
