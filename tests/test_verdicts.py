@@ -63,6 +63,12 @@ def test_a_translation_that_nothing_checked_has_its_own_status(tmp_path):
     assert cleave_json("compare", program, tmp_path / "out.onnx")["status"] == "translation_unchecked"
 
 
+def test_compare_says_when_it_could_not_run_a_file_as_it_is(tmp_path):
+    text = "(float[4] x) => (float[4] y) {{ [first] a = Sin(x)  [{}] y = Cos(a) }}"
+    good, twins = (write(tmp_path, text.format(name), f"{name}.onnx") for name in ("second", "first"))
+    assert "refuses" in cleave_json("compare", good, twins)["reason"]
+
+
 def test_half_precision_in_one_output_does_not_loosen_another(tmp_path):
     text = "(float[64] x) => (float[64] y, float[64] z) { y = Mul(x, k)  h = Cast<to=16>(x)  z = Cast<to=1>(h) }"
     first, second = (write(tmp_path, text, f"{k}.onnx", k=np.float32(k)) for k in (2, 2.06))

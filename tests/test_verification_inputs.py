@@ -136,13 +136,14 @@ def test_an_ir_is_tried_with_integers_beyond_32_bits(tmp_path):
 @pytest.mark.skipif(find_spec("openvino") is None, reason="needs OpenVINO")
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_ir_may_refuse_wide_integers_and_run_reports_that(tmp_path, threads):
-    """The second model cannot expand its output if an id is large."""
+    """If an id is large, the second model adds three numbers to two, and so fails."""
     header = "(int64[3] ids) => (float[3] y)"
     plain = save(make_model(header + "{ y = Cast<to=1>(ids) }"), tmp_path / "plain.onnx")
-    guarded = """{ real = Cast<to=1>(ids)  top = ReduceMax(real)  large = Greater(top, limit)
-        size = Where(large, two, three)  y = Expand(real, size) }"""
-    constants = {"limit": np.float32(2**30), "two": np.int64([2]), "three": np.int64([3])}
-    compiled(tmp_path, header + guarded, "--no-verify", output="guarded.xml", **constants)
+    guarded = """<float limit = {1e9}, float zero = {0}, float one = {1}, float two = {2}, float three = {3}> {
+        real = Cast<to=1>(ids)  top = ReduceMax<keepdims=0>(real)  large = Greater(top, limit)
+        count = Where(large, three, two)  steps = Range(zero, count, one)  sums = Add(steps, pair)
+        least = ReduceMin(sums)  y = Mul(real, least) }"""
+    compiled(tmp_path, header + guarded, "--no-verify", output="guarded.xml", pair=np.float32([1, 2]))
     verdict = cleave_json("compare", plain, tmp_path / "guarded.xml", "--threads", threads)
     assert "refuses integers" in verdict["input_sets"][-1]["reason"]
     np.savez(tmp_path / "in.npz", ids=np.int64([1, 2, 2**31 - 1]))

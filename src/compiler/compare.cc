@@ -105,6 +105,12 @@ void note_shared_translation(Verification& verdict, const Source& first, const S
   verdict.reason = gap;
 }
 
+void note_refusal(Verification& verdict, const Source& model) {
+  if (verdict.status != Verification::Status::kVerified || model.refusal().empty()) return;
+  verdict.reason += format("{}ONNX Runtime refuses {} itself, so cleave's own plain reading of it ran: {}",
+                           verdict.reason.empty() ? "" : "\n", model.path(), model.refusal());
+}
+
 }  // namespace
 
 Verification compare(const std::string& reference, const std::string& candidate, const RunOptions& options,
@@ -139,6 +145,8 @@ Verification compare(const std::string& reference, const std::string& candidate,
   // With --data, the question is about those inputs alone.
   if (inputs.synthesise) require_coverage(verdict, judge.reference(), first, candidate, on_the_cpu);
   note_shared_translation(verdict, first, second);
+  note_refusal(verdict, first);
+  note_refusal(verdict, second);
   return least_db ? held_to(*least_db, verdict) : verdict;
 }
 
