@@ -1,18 +1,15 @@
 // Arithmetic, comparison and logic on broadcast tensors.
 #include <cmath>
-#include <numbers>
 
 #include "aten/families.h"
+#include "aten/numerics.h"
 
 namespace cleave::aten {
 namespace {
 
-using std::numbers::pi;
-
 Expr scaled(Expr x, Expr alpha) { return alpha.is(1) ? x : x * alpha; }
 Expr truth(Expr x) { return x.to(DType::kBool); }
 Exprs floats(const Call& c) { return promoted({floating(c.self()), c["other"]}); }
-Expr has_sign_bit(Expr x) { return (x < 0) | (1 / x < 0); }
 
 Expr add(const Call& c) {
   const Exprs terms = promoted({c.self(), c["other"]});
@@ -48,19 +45,13 @@ Expr pow(const Call& c) {
   return where((exponent < 0) & ~equal(abs(base), 1), 0, power(base, abs(exponent)));
 }
 
-Expr atan2(const Call& c) {
-  const Exprs operands = floats(c);
-  const Expr y = operands[0];
-  const Expr x = operands[1];
-  const Expr side = where(has_sign_bit(y), -1, Expr(1).to(y.dtype()));
-  const Expr slope = where(equal(y, 0) & equal(x, 0), 0, where(is_inf(y) & is_inf(x), 1, abs(y / x)));
-  const Expr angle = emit("Atan", {slope});
-  return side * where(has_sign_bit(x), pi - angle, angle);
-}
-
 Expr lerp(const Call& c) {
   const Expr span = c["end"] - c.self();
-  return c.self() + c["weight"] * span;
+  // Counting from the nearer end makes both ends exact.
+  const Expr weight = c["weight"];
+  if (weight.is_literal())
+    return std::fabs(*weight.known()) < 0.5 ? c.self() + weight * span : c["end"] - span * (1 - weight);
+  return where(abs(weight) < 0.5, c.self() + weight * span, c["end"] - span * (1 - weight));
 }
 
 Expr log_add_exp(const Call& c) {
@@ -134,8 +125,8 @@ Lowerings arithmetic_lowerings() {
       {"addcdiv(self, tensor1, tensor2, value=1)",
        [](const Call& c) { return c.self() + scaled(c["tensor1"], c["value"]) / c["tensor2"]; }},
       {"lerp(self, end, weight)", lerp},
-      {"atan2 arctan2(self, other)", atan2},
-      {"hypot(self, other)", [](const Call& c) { return sqrt(c.self() * c.self() + c["other"] * c["other"]); }},
+      {"atan2 arctan2(self, other)", [](const Call& c) { return atan2(floats(c)[0], floats(c)[1]); }},
+      {"hypot(self, other)", [](const Call& c) { return hypot(floats(c)[0], floats(c)[1]); }},
       {"copysign(self, other)",
        [](const Call& c) { return abs(floats(c)[0]) * where(has_sign_bit(c["other"]), -1, 1); }},
       {"logaddexp(self, other)", log_add_exp},

@@ -27,6 +27,8 @@ struct Argument {
   // A string, or the name of a DType.
   std::string text;
   std::optional<Strides> strides;
+  // Its tensors then hold pairs; see complex.h.
+  bool is_complex = false;
 };
 
 class Call;
@@ -40,6 +42,10 @@ enum LoweringTrait : uint8_t {
   kKeepsOrder = 1 << 2,
   // A `self` of rank 0 is lowered as a vector of one element.
   kAlongAxis = 1 << 3,
+  // It has complex arguments or results, and holds them as pairs.
+  kTakesComplex = 1 << 4,
+  // The result is a condition, and the run must fail unless it holds.
+  kAsserts = 1 << 5,
 };
 
 struct Lowering {

@@ -17,7 +17,20 @@ bool leaves_alone(Expr x, Expr neutral, int number) {
   return is_float(x.dtype()) || (is_integer(x.dtype()) && !is_float(neutral.dtype()));
 }
 
+// Whether rounding a number, or a wider tensor of rank 0, to float16 could lose more than its last digits.
+bool may_leave_half_range(Expr x) {
+  if (!x.is_number() && (x.dtype() == DType::kF16 || !x.value()->has_rank(0))) return false;
+  const auto known = x.known();
+  if (!known) return x.dtype() != DType::kBool;
+  return std::isnormal(*known) && (std::fabs(*known) < 0x1p-14 || std::fabs(*known) > 65504);
+}
+
 Expr binary(const OpDef& op, Expr a, Expr b, const Attributes& attributes = {}) {
+  // PyTorch multiplies and divides float16 by a number in float32.
+  const bool scales = &op == &op::Mul || &op == &op::Div;
+  if (scales && result_type({a, b}) == DType::kF16 && (may_leave_half_range(a) || may_leave_half_range(b))) {
+    return emit(op, {a.to(DType::kF32), b.to(DType::kF32)}).to(DType::kF16);
+  }
   if (!are_numbers(a, b)) return emit(op, promoted({a, b}), attributes);
   const DType type = any_float(a, b) ? DType::kF64 : DType::kI64;
   return Expr::item(emit(op, {a.to(type), b.to(type)}, attributes));

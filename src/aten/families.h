@@ -6,9 +6,9 @@
 
 // clang-format off
 #define CLEAVE_ATEN_FAMILIES(X) \
-  X(activations) X(arithmetic) X(attention) X(convolutions) X(creation) X(embeddings) X(functions) X(indexing) \
-  X(interpolation) X(joining) X(losses) X(norms) X(numbers) X(pooling) X(products) X(recurrent) X(reductions) \
-  X(scattering) X(sorting) X(views) X(vision)
+  X(activations) X(arithmetic) X(attention) X(complex) X(convolutions) X(creation) X(embeddings) X(functions) \
+  X(indexing) X(interpolation) X(joining) X(losses) X(norms) X(numbers) X(pooling) X(products) X(recurrent) \
+  X(reductions) X(scattering) X(sorting) X(spectra) X(views) X(vision)
 // clang-format on
 
 namespace cleave::aten {

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "aten/families.h"
+#include "aten/numerics.h"
 
 namespace cleave::aten {
 namespace {
@@ -11,13 +12,6 @@ namespace {
 using std::numbers::pi;
 
 Expr of_float(std::string_view op, const Call& c) { return emit(op, {floating(c.self())}); }
-
-// Near 0, exp(x) - 1 would cancel.
-Expr expm1(const Call& c) {
-  const Expr x = floating(c.self());
-  const Expr half = emit(op::Tanh, {x * 0.5});
-  return where(abs(x) < 1, 2 * half / (1 - half), exp(x) - 1);
-}
 
 Expr round(const Call& c) {
   if (!is_float(c.self().dtype())) return c.self();
@@ -74,10 +68,10 @@ Lowerings functions_lowerings() {
       {"cosh(self)", [](const Call& c) { return of_float("Cosh", c); }},
       {"deg2rad(self)", [](const Call& c) { return c.self() * (pi / 180); }},
       {"erf special_erf(self)", [](const Call& c) { return of_float("Erf", c); }},
-      {"erfc special_erfc(self)", [](const Call& c) { return 1 - of_float("Erf", c); }},
+      {"erfc special_erfc(self)", [](const Call& c) { return erfc(c.self()); }},
       {"exp(self)", [](const Call& c) { return exp(c.self()); }},
       {"exp2 special_exp2(self)", [](const Call& c) { return power(2, floating(c.self())); }},
-      {"expm1 special_expm1(self)", expm1},
+      {"expm1 special_expm1(self)", [](const Call& c) { return expm1(c.self()); }},
       {"floor(self)", [](const Call& c) { return floor(c.self()); }},
       {"frac(self)", [](const Call& c) { return c.self() - trunc(c.self()); }},
       {"isfinite(self)", [](const Call& c) { return ~(is_nan(c.self()) | is_inf(c.self())); }},
@@ -101,7 +95,7 @@ Lowerings functions_lowerings() {
       {"round special_round(self, decimals=0)", round},
       {"rsqrt(self)", [](const Call& c) { return emit(op::Reciprocal, {sqrt(c.self())}); }},
       {"sign sgn(self)", sign},
-      {"signbit(self)", [](const Call& c) { return (c.self() < 0) | (1 / c.self() < 0); }},
+      {"signbit(self)", [](const Call& c) { return has_sign_bit(c.self()); }},
       {"sin(self)", [](const Call& c) { return of_float("Sin", c); }},
       {"sinc special_sinc(self)", sinc},
       {"sinh(self)", [](const Call& c) { return of_float("Sinh", c); }},

@@ -69,6 +69,16 @@ Expr whole_factors(const std::vector<ResizedAxis>& axes) {
   return constant(Tensor::of_doubles(DType::kF32, {std::ssize(factors)}, factors));
 }
 
+// For small images PyTorch has another kernel, which ignores the factor of an axis that stays or doubles in size.
+Expr nearest_step(const ResizedAxis& resized, const std::vector<ResizedAxis>& axes) {
+  constexpr int64_t kLargestSmallImage = 128;
+  const Expr step = resized.step(DType::kF32);
+  if (!resized.factor || axes.size() != 2) return step;
+  const Expr is_small = axes[0].to + axes[1].to <= kLargestSmallImage;
+  const Expr doubles = is_small & equal(resized.to, resized.from * 2);
+  return where(is_small & equal(resized.to, resized.from), 1, where(doubles, 0.5, step));
+}
+
 // At other ratios, Resize's division and PyTorch's multiplication round to different pixels.
 Expr nearest(Expr x, const std::vector<ResizedAxis>& axes, bool is_exact) {
   if (const Expr factors = whole_factors(axes); factors && is_float(x.dtype()) && x.dtype() != DType::kF64) {
@@ -77,7 +87,8 @@ Expr nearest(Expr x, const std::vector<ResizedAxis>& axes, bool is_exact) {
   }
   for (const ResizedAxis& resized : axes) {
     const Expr target = arange(resized.to).to(DType::kF32);
-    const Expr source = floor((is_exact ? target + 0.5 : target) * resized.step(DType::kF32));
+    const Expr step = is_exact ? resized.step(DType::kF32) : nearest_step(resized, axes);
+    const Expr source = floor((is_exact ? target + 0.5 : target) * step);
     x = take(x, resized.axis, minimum(source.to(DType::kI64), resized.from - 1));
   }
   return x;

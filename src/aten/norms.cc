@@ -90,7 +90,9 @@ Ints all_axes_but(Expr x, int64_t kept) {
 }
 
 Exprs weight_norm(const Call& c) {
-  return {c["v"] * (c["g"] / vector_norm(c["v"], 2, all_axes_but(c["v"], c.integer("dim")), true))};
+  // Here -1 asks for the norm of the whole tensor.
+  const int64_t kept = c["dim"].is(-1) ? -1 : normalise_axis(c.integer("dim"), c["v"].rank());
+  return {c["v"] * (c["g"] / vector_norm(c["v"], 2, all_axes_but(c["v"], kept), true))};
 }
 
 Expr renorm(const Call& c) {

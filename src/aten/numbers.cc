@@ -1,4 +1,4 @@
-// Sizes and other Python numbers that are computed while the model runs, and the checks on them, which yield nothing.
+// Sizes and other Python numbers that are computed while the model runs, and the checks on them.
 #include "aten/families.h"
 
 namespace cleave::aten {
@@ -10,7 +10,10 @@ Expr sum_of_numbers(const Call& c) {
   return total;
 }
 
-Expr nothing(const Call& /*c*/) { return {}; }
+Expr is_in_range(const Call& c, Expr lowest) {
+  const Expr is_high_enough = lowest ? c["size"] >= lowest : true;
+  return c.has("max") ? is_high_enough & (c["size"] <= c["max"]) : is_high_enough;
+}
 
 }  // namespace
 
@@ -54,9 +57,13 @@ Lowerings numbers_lowerings() {
       {"python::sym_not python::not_(a)", [](const Call& c) { return equal(c["a"], false); }},
       {"python::sym_ite(condition, a, b)", [](const Call& c) { return where(c["condition"], c["a"], c["b"]); }},
 
-      {"_assert_scalar _assert_async(self, assert_msg?)", nothing},
-      {"_assert_tensor_metadata(a, size?, stride?, dtype?)", nothing},
-      {"sym_constrain_range sym_constrain_range_for_size(size, min?, max?)", nothing},
+      {"_assert_scalar _assert_async(self, assert_msg?)", [](const Call& c) { return c.self().to(DType::kBool); },
+       kAsserts},
+      {"sym_constrain_range(size, min?, max?)", [](const Call& c) { return is_in_range(c, c["min"]); }, kAsserts},
+      {"sym_constrain_range_for_size(size, min?, max?)",
+       [](const Call& c) { return is_in_range(c, c.has("min") ? c["min"] : 0); }, kAsserts},
+      // Types are fixed when translating, and each is held against the archive's record then.
+      {"_assert_tensor_metadata(a, size?, stride?, dtype?)", [](const Call& /*c*/) { return Expr(); }, kTakesComplex},
   };
 }
 

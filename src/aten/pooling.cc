@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "aten/families.h"
+#include "aten/numerics.h"
 
 namespace cleave::aten {
 namespace {
@@ -22,6 +23,14 @@ Attributes window_of(const Call& c, int64_t rank) {
 
 Expr plane_size(Expr x) { return product_of(x.sizes(2, x.rank())); }
 
+// ONNX counts indices through the whole tensor, and PyTorch within each plane. A window's last NaN wins.
+Expr places_of_maxima(Expr x, const Attributes& window) {
+  const Expr places = remainder(emit_all(op::MaxPool, {x}, window, 2)[1], plane_size(x));
+  const Expr plane = reshape(arange(plane_size(x)).to(DType::kF64), x.sizes(2, x.rank()));
+  const Expr last_nan = emit(op::MaxPool, {where(is_nan(x), plane, -1)}, window).to(DType::kI64);
+  return where(last_nan < 0, places, last_nan);
+}
+
 template <int64_t kRank, bool kWithIndices>
 Exprs max_pool(const Call& c) {
   const Attributes window = window_of(c, kRank).with({{"dilations", c.ints("dilation", kRank)}});
@@ -29,8 +38,7 @@ Exprs max_pool(const Call& c) {
     const Expr values = is_float(x.dtype()) ? x : x.to(DType::kF64);
     // Apart from the indices, so that a pool whose indices nobody reads stays a plain one.
     Exprs results{emit(op::MaxPool, {values}, window).to(x.dtype())};
-    // ONNX counts indices through the whole tensor, and PyTorch within each plane.
-    if (kWithIndices) results.push_back(remainder(emit_all(op::MaxPool, {values}, window, 2)[1], plane_size(x)));
+    if (kWithIndices) results.push_back(places_of_maxima(values, window));
     return results;
   });
 }
@@ -103,7 +111,7 @@ Exprs adaptive_maximum(Expr x, const Exprs& sizes) {
     const Expr widest = floor_divide(x.size(axis) + count - 1, count) + 1;
     const Expr windows = minimum(unsqueeze(bounds[0], 1) + arange(widest), unsqueeze(bounds[1] - 1, 1));
     const Expr candidates = take(values, axis, windows);
-    const Expr best = emit(op::ArgMax, {candidates}, {{"axis", axis + 1}});
+    const Expr best = position_of_extreme(op::ArgMax, candidates, axis + 1, true);
     values = reduce(op::ReduceMax, candidates, {axis + 1});
     places = squeeze(take_along(take(places, axis, windows), axis + 1, best), {axis + 1});
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "aten/families.h"
+#include "aten/numerics.h"
 
 namespace cleave::aten {
 namespace {
@@ -28,14 +29,9 @@ Expr any_is(const Call& c, bool wanted) {
   return (wanted ? found : ~found).to(c.self().dtype() == DType::kU8 ? DType::kU8 : DType::kBool);
 }
 
-Expr position_of(const OpDef& op, Expr x, int64_t axis, bool keep) {
-  if (x.dtype() == DType::kBool) x = x.to(DType::kI32);
-  return emit(op, {x}, {{"axis", axis}, {"keepdims", keep}});
-}
-
 Expr arg_extreme(const OpDef& op, const Call& c) {
-  if (c.has("dim")) return position_of(op, c.self(), c.axis(), c.flag("keepdim"));
-  const Expr position = position_of(op, flatten(c.self()), 0, false);
+  if (c.has("dim")) return position_of_extreme(op, c.self(), c.axis(), c.flag("keepdim"));
+  const Expr position = position_of_extreme(op, flatten(c.self()), 0, false);
   return c.flag("keepdim") ? reshape(position, Exprs(c.self().rank(), 1)) : position;
 }
 
@@ -94,10 +90,6 @@ Exprs scan(Exprs state, int64_t axis, const std::function<Exprs(const Exprs&, co
     for (size_t i = 0; i < state.size(); ++i) state[i] = concat({slice(state[i], axis, 0, reach), combined[i]}, axis);
   }
   return state;
-}
-
-Expr cumulative_product(const Call& c) {
-  return scan({accumulated(c)}, c.axis(), [](const Exprs& a, const Exprs& b) { return Exprs{a[0] * b[0]}; }).front();
 }
 
 Exprs cumulative_extreme(const Call& c, bool largest) {
@@ -183,7 +175,8 @@ Lowerings reductions_lowerings() {
       {"trace(self)", trace},
 
       {"cumsum(self, dim, dtype?)", [](const Call& c) { return cumsum(accumulated(c), c.axis()); }, kAlongAxis},
-      {"cumprod(self, dim, dtype?)", cumulative_product, kAlongAxis},
+      {"cumprod(self, dim, dtype?)", [](const Call& c) { return cumulative_product(accumulated(c), c.axis()); },
+       kAlongAxis},
       {"cummax(self, dim)", [](const Call& c) { return cumulative_extreme(c, true); }, kAlongAxis},
       {"cummin(self, dim)", [](const Call& c) { return cumulative_extreme(c, false); }, kAlongAxis},
       {"diff(self, n=1, dim=-1, prepend?, append?)", difference},

@@ -23,11 +23,15 @@ Exprs sorted(Expr x, int64_t axis, bool descending) {
   return {take_along(x, axis, order), order};
 }
 
+// Selections are often of large tensors, so their keys stay float32: infinity then ties with the largest finite number.
 Exprs top_k(const Call& c) {
   const Expr x = c.self();
-  Exprs results = top(is_float(x.dtype()) ? x : x.to(DType::kI64), c.axis(), c["k"], c.flag("largest"));
-  results[0] = results[0].to(x.dtype());
-  return results;
+  const bool is_narrow_float = is_float(x.dtype()) && x.dtype() != DType::kF64;
+  const Expr keys = is_narrow_float
+                        ? where(is_nan(x), HUGE_VAL, minimum(x.to(DType::kF32), std::numeric_limits<float>::max()))
+                        : sort_keys(x);
+  const Expr order = top(keys, c.axis(), c["k"], c.flag("largest"))[1];
+  return {take_along(x, c.axis(), order), order};
 }
 
 Exprs at_rank(Expr x, int64_t axis, Expr rank, bool keep) {

@@ -158,7 +158,7 @@ std::optional<Call> Call::bind(const std::string& name, const std::string& overl
   }
   if (entry == nullptr) return std::nullopt;
   call.lowering_ = &entry->lowering;
-  call.traits_ = copies ? entry->lowering.traits & kAlongAxis : entry->lowering.traits;
+  call.traits_ = copies ? entry->lowering.traits & ~(kView | kViewIfPossible | kKeepsOrder) : entry->lowering.traits;
   call.arguments_ = bind_arguments(entry->parameters, std::move(arguments));
   return call;
 }

@@ -21,11 +21,11 @@ HERE = Path(__file__).parent
 PROGRAMS = {}
 
 
-def program(*runs, core=False):
+def program(*runs, core=False, only_core=False):
     """Registers a function or module class. Axes in which the runs differ are exported as dynamic."""
 
     def register(definition):
-        PROGRAMS[definition.__name__.lower()] = definition, runs, False
+        PROGRAMS[definition.__name__.lower()] = definition, runs, only_core
         if core:
             PROGRAMS[definition.__name__.lower() + "_core"] = definition, runs, True
         return definition
@@ -36,7 +36,7 @@ def program(*runs, core=False):
 torch.manual_seed(0)
 
 
-@program([randn(4, 5, 6), randn(3)], [randn(7, 4, 9), randn(2)])
+@program([randn(6, 5, 8), randn(3)], [randn(7, 4, 9), randn(2)])
 def slicing(x, short):
     n = short.shape[0]
     rolls = x.roll(n, -1), x.roll((-1, 23), (0, 2)), x.roll(x.shape[1]), x.flip(-1, 0), x.rot90(1, (1, 2))
@@ -236,6 +236,118 @@ class Stateful(nn.Module):
         return self.total.add_(x) * 2
 
 
+@program([randn(3), randn(2)], [randn(3), randn(2)], core=True)
+class Caching(nn.Module):
+    """Writes a buffer through a view, another as a whole, and one of its inputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(4, 3))
+        self.register_buffer("step", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x, running):
+        self.rows[1:].index_add_(0, self.step[None], x[None])
+        self.step.add_(1)
+        return self.rows.sum(0) * running.mul_(2).sum() + self.step
+
+
+def with_nans(*shape):
+    return torch.where(torch.rand(shape) < 0.15, torch.nan, randn(shape))
+
+
+@program([with_nans(2, 2, 6, 8)], [with_nans(3, 2, 4, 6)])
+def nans(x):
+    x = torch.where(x > 1.5, torch.inf, x)
+    extremes = x.amax(-1), x.amin((0, 1)), x.max(), x.max(2), x.min(-1, True), x.argmax(), x.norm(torch.inf, 1)
+    pools = F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1, return_indices=True), F.adaptive_max_pool2d(x, 1)
+    weights = (x - x.amax(-1, True)).exp()
+    return extremes, pools, x.topk(3).values, x.topk(5, largest=False).values, weights / weights.sum(-1, True)
+
+
+@program(
+    [
+        torch.tensor([-1.0, 0.3, 4, 9]),
+        torch.tensor([1e4, 6e4]).half(),
+        torch.tensor([[1_700_000_000_000_000_001, 2], [3, -5]]),
+        randn(1, 4, 10, 10),
+    ]
+)
+def edges(x, half, large, image):
+    tails = x.erfc().log(), (x * -5).sigmoid().log(), (x.double() * 2).erfc().log()
+    lengths = torch.hypot(x * 1e20, x * 3e20) / 1e20, torch.hypot(x * 1e-30, x * 3e-30) * 1e30
+    halves = half * 1e-8 * 1000, half / 1e6, half * torch.tensor(1e-8) * 1000
+    integers = large.sum(), large.sum(0, True), large.prod(0)
+    resized = [F.interpolate(image[:, :1], scale_factor=factor) for factor in (1.05, 2.08, (1.05, 12.5))]
+    normed = [torch._weight_norm(image[0], image[0, :1, :, :1], axis) for axis in (-2, -1)]
+    return tails, lengths, halves, integers, resized, normed, x[x > 9].mean(), torch.lerp(x * 1e9, x, 1.0)
+
+
+@program([randn(3, 5)], [randn(2, 9)])
+def running_products(x):
+    return x.cumprod(0), x.cumprod(1)
+
+
+@program([randn(2, 40)], [randn(3, 53)])
+def spectra(x):
+    fft, fixed = torch.fft, x[:, :12].unflatten(1, (3, 4))
+    short_time = [
+        torch.stft(x, 16, 4, window=torch.hann_window(16), return_complex=True),
+        torch.stft(x[0], 9, 5, 6, torch.hamming_window(6), False, normalized=True, onesided=False, return_complex=True),
+    ]
+    open_lengths = fft.rfft(x, norm="forward"), fft.ifft(x), fft.fftshift(fft.fft2(fixed, dim=(0, 2), norm="ortho"))
+    fixed_lengths = fft.fft(fixed, 7, 1), fft.rfft2(fixed), fft.ifftn(fixed, (2, 5)), fft.ihfft(fixed)
+    a, b = fft.fft(fixed), torch.polar(fixed.abs() + 1, fixed)
+    arithmetic = a * b.conj() + 2, (fixed - a) / b, torch.exp(1j * fixed), a.transpose(1, 2)[:, 1:] @ b, a.sum(1) / 3
+    real = fft.irfft(fft.rfft(x)), fft.irfft2(a, (3, 5)), fft.hfft(a), a.abs(), b.angle(), a.real, a.imag
+    restored = torch.istft(short_time[0], 16, 4, window=torch.hann_window(16))
+    pairs = [torch.view_as_real(z.resolve_conj()) for z in (*short_time, *open_lengths, *fixed_lengths, *arithmetic)]
+    return pairs, real, restored, fft.fftfreq(5, 0.1), fft.rfftfreq(6), fft.ifftshift(x, 1)
+
+
+@program([randn(2, 40)], only_core=True)
+def transforms(x):
+    spectrum = torch.stft(x, 16, window=torch.hann_window(16), return_complex=True)
+    return spectrum.abs(), torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho")), torch.fft.ifft(spectrum).imag
+
+
+@program([randn(1)])
+def windows(_):
+    makers = torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window, torch.kaiser_window
+    return [make(length, periodic) for make, length, periodic in product(makers, (1, 6), (False, True))]
+
+
+@program([randn(3, 4, 1)], [randn(2, 4, 1)])
+def squeezing(x):
+    return (x.squeeze() + 1).softmax(-1), x.squeeze(0).reshape(-1)
+
+
+@program([randn(3, 4)], [randn(2, 4)])
+def squeezed_sum(x):
+    return x.squeeze(0).sum(0)
+
+
+@program([randn(3, 3)])
+def hidden_alias(x):
+    y = x.clone()
+    torch.einsum("ii->i", y).zero_()
+    return y
+
+
+@program([randn(4).abs()], [randn(7).abs()])
+def guarded(x):
+    torch._assert_async((x >= 0).all(), "x must not be negative")
+    return x * 2 if x.shape[0] % 3 == 1 else x * 3
+
+
+LENGTH = torch.export.Dim("length", min=3, max=8)
+SHAPES = {"bounded": ({0: LENGTH}, {0: 2 * LENGTH + 1})}
+
+
+@program([randn(3), randn(7)], [randn(8), randn(17)])
+def bounded(x, y):
+    return x * (2 if x.shape[0] <= 8 else 3) + y.sum()
+
+
 class Function(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -259,8 +371,9 @@ def make(name):
     module = (definition() if isinstance(definition, type) else Function(definition)).eval()
     pairs = zip(runs[0], runs[-1], strict=True)
     free = tuple({i: torch.export.Dim.AUTO for i in range(a.dim()) if a.shape[i] != b.shape[i]} for a, b in pairs)
+    free = SHAPES.get(name, free)
     shapes = (free,) if isinstance(module, Function) else free
-    exported = torch.export.export(module, tuple(runs[0]), dynamic_shapes=shapes)
+    exported = torch.export.export(module, tuple(x.clone() for x in runs[0]), dynamic_shapes=shapes)
     whole = io.BytesIO()
     torch.export.save(exported.run_decompositions() if is_core else exported, whole)
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(HERE / f"{name}.pt2", "w") as packed:
@@ -272,7 +385,8 @@ def make(name):
     arrays = {}
     for run, inputs in enumerate(runs):
         arrays |= {f"{run}/input/{i}": x.numpy() for i, x in enumerate(inputs)}
-        arrays |= {f"{run}/output/{i}": y.detach().numpy() for i, y in enumerate(tree_leaves(module(*inputs)))}
+        outputs = tree_leaves(module(*(x.clone() for x in inputs)))
+        arrays |= {f"{run}/output/{i}": y.detach().resolve_neg().numpy() for i, y in enumerate(outputs)}
     np.savez_compressed(HERE / f"{name}.npz", **arrays)
 
 

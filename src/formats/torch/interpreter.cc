@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "aten/complex.h"
 #include "base/limits.h"
+#include "formats/common/names.h"
 #include "ir/origin_builder.h"
 #include "passes/opaque_nodes.h"
 
@@ -25,7 +27,7 @@ std::optional<Attribute> as_attribute(const Operand& operand) {
   Ints integers;
   std::vector<float> reals;
   for (const Item& item : operand.items) {
-    if (!item.literal) return std::nullopt;
+    if (!item.literal || item.imaginary) return std::nullopt;
     reals.push_back(static_cast<float>(*item.literal.known()));
     if (const auto integer = item.literal.known_integer()) integers.push_back(*integer);
   }
@@ -63,6 +65,27 @@ Exprs read_all(const Variables& variables) {
   return values;
 }
 
+// Whether the results may share their operands' memory in a way that a Variable cannot follow.
+bool hides_aliases(const Instruction& instruction) {
+  if (instruction.op != "einsum") return is_among(instruction.op, "broadcast_tensors meshgrid");
+  if (operand_at(instruction, 1).items.size() != 1) return false;
+  // A lone operand is only viewed, unless one of its axes is summed.
+  const std::string& equation = operand_at(instruction, 0).text;
+  const size_t arrow = equation.find("->");
+  const auto is_kept = [&](char letter) { return letter == ' ' || equation.find(letter, arrow) != std::string::npos; };
+  return arrow == std::string::npos || std::ranges::all_of(equation.substr(0, arrow), is_kept);
+}
+
+bool is_complex_view(const Instruction& instruction, const std::vector<Argument>& arguments) {
+  if (is_among(instruction.op, "view_as_real view_as_complex imag _conj")) return true;
+  const auto call = aten::Call::bind(instruction.op, instruction.overload, arguments);
+  return call && (call->has_trait(aten::kView) || call->has_trait(aten::kViewIfPossible));
+}
+
+void forbid_writes(const Variables& variables) {
+  for (Variable* variable : variables) variable->forbid_writes();
+}
+
 Value* as_condition(Expr flag) { return reshape(flag.to(DType::kBool), {}).value(); }
 
 }  // namespace
@@ -70,7 +93,8 @@ Value* as_condition(Expr flag) { return reshape(flag.to(DType::kBool), {}).value
 // One run of one body, with its names.
 class Interpreter::Frame {
  public:
-  Frame(Interpreter& interpreter, const Body& body, Graph& graph) : all_(interpreter), body_(body), graph_(graph) {}
+  Frame(Interpreter& interpreter, const Body& body, Checks& checks)
+      : all_(interpreter), body_(body), checks_(checks), graph_(checks.graph()) {}
 
   Variables run(const Variables& arguments) {
     if (arguments.size() != body_.inputs.size()) {
@@ -108,6 +132,10 @@ class Interpreter::Frame {
     return found == body_.tensors.end() ? nullptr : &found->second;
   }
 
+  bool is_complex(const Item& item) const {
+    return item.imaginary || (meta_of(item) != nullptr && aten::is_complex(meta_of(item)->dtype));
+  }
+
   Type declared_type(const Item& item) const {
     if (const TensorMeta* meta = meta_of(item)) return all_.sizes_.type_of(*meta);
     const auto number = body_.numbers.find(item.name);
@@ -129,6 +157,10 @@ class Interpreter::Frame {
     } catch (const Error& error) {
       results = stand_in(instruction, operands, error.what());
     }
+    if (hides_aliases(instruction)) {
+      forbid_writes(operands);
+      forbid_writes(results);
+    }
     for (size_t i = 0; i < instruction.results.size(); ++i) {
       const std::string& name = instruction.results[i].name;
       const bool is_new = names_.emplace(name, i < results.size() ? results[i] : all_.new_variable({})).second;
@@ -146,6 +178,9 @@ class Interpreter::Frame {
       if (!value && !item.name.empty()) fail("it reads \"{}\", which only training has a use for", item.name);
       if (is_float(autocast_type) && value && !value.is_number() && is_float(value.dtype()))
         value = value.to(autocast_type);
+      if (item.imaginary) value = aten::stack({value.to(DType::kF64), Expr(*item.imaginary).to(DType::kF64)}, 0);
+      if (!argument.items.empty() && is_complex(item) != argument.is_complex) fail("it mixes real and complex tensors");
+      argument.is_complex = is_complex(item);
       argument.items.push_back(value);
       if (const TensorMeta* meta = meta_of(item)) argument.strides = meta->strides;
     }
@@ -157,6 +192,10 @@ class Interpreter::Frame {
     const DType autocast_type = autocasts ? declared_type(instruction.results.front()).dtype : DType::kUnknown;
     std::vector<Argument> arguments;
     for (const Operand& operand : instruction.operands) arguments.push_back(argument_for(operand, autocast_type));
+    const bool gives_complex = !instruction.results.empty() && is_complex(instruction.results.front());
+    if (instruction.library == "aten" && (gives_complex || std::ranges::any_of(arguments, &Argument::is_complex))) {
+      return call_complex(instruction, arguments);
+    }
     auto call =
         aten::Call::bind(instruction.library + "::" + instruction.op, instruction.overload, std::move(arguments));
     if (!call) return std::nullopt;
@@ -164,6 +203,14 @@ class Interpreter::Frame {
     Exprs values = call->lower();
     values.resize(std::max<size_t>(instruction.results.size(), 1));
     if (call->is_in_place()) return Variables{write_into_first(instruction, values.front())};
+    if (call->has_trait(aten::kAsserts)) {
+      const std::string& message = instruction.operands.back().text;
+      checks_.require(values.front().value(), message.empty() ? instruction.name : message);
+      return Variables{};
+    }
+    if (instruction.library == "aten" && is_among(instruction.op, "squeeze squeeze_ squeeze_copy")) {
+      values.front() = note_squeeze(*call, values.front(), checks_, all_.doubtful_axes_);
+    }
 
     const auto shared_call = std::make_shared<const aten::Call>(std::move(*call));
     Variables results;
@@ -175,6 +222,20 @@ class Interpreter::Frame {
       } else {
         results.push_back(all_.new_variable(value));
       }
+    }
+    return results;
+  }
+
+  Variables call_complex(const Instruction& instruction, const std::vector<Argument>& arguments) {
+    Exprs values = aten::lower_complex(instruction.op, instruction.overload, arguments, instruction.results.size());
+    values.resize(instruction.results.size());
+    Variables results;
+    for (size_t i = 0; i < values.size(); ++i) {
+      results.push_back(all_.new_variable(conformed(values[i], instruction.results[i])));
+    }
+    if (is_complex_view(instruction, arguments)) {
+      first_operand(instruction)->forbid_writes();
+      forbid_writes(results);
     }
     return results;
   }
@@ -254,7 +315,8 @@ class Interpreter::Frame {
     for (size_t i = 0; i < written.size(); ++i) written[i]->write(node.output(i));
     if (results.empty()) return {};
     const bool is_in_place = instruction.op.ends_with('_') && !instruction.op.ends_with("__") && results.size() == 1;
-    if (is_in_place && reason.empty()) return {write_into_first(instruction, node.output())};
+    // Nothing need read the result of a write, so the stand-in has to reach the tensor that is written.
+    if (is_in_place) return {write_into_first(instruction, node.output())};
     return results_of(instruction, node);
   }
 
@@ -278,18 +340,18 @@ class Interpreter::Frame {
 
   Variables run_inline(const Instruction& instruction, size_t body_index, bool autocasts) {
     const bool outer = std::exchange(all_.autocasts_, autocasts);
-    Variables results = all_.run(body_at(instruction, body_index), operands_from(instruction, body_index + 1), graph_);
+    Variables results = all_.run(body_at(instruction, body_index), operands_from(instruction, body_index + 1), checks_);
     all_.autocasts_ = outer;
     return results;
   }
 
   // Bodies of control flow may not write to their operands, so they get variables of their own.
-  Exprs run_apart(const Body& body, const Exprs& arguments, Graph& graph) {
+  Exprs run_apart(const Body& body, const Exprs& arguments, Checks& checks) {
     Variables variables;
     for (const Expr argument : arguments) variables.push_back(all_.new_variable(argument));
-    GraphBuilder builder(graph);
+    GraphBuilder builder(checks.graph());
     const aten::Recording recording(builder);
-    Exprs results = read_all(all_.run(body, variables, graph));
+    Exprs results = read_all(all_.run(body, variables, checks));
     if (std::ranges::any_of(variables, &Variable::was_written)) fail("its body writes to an operand");
     return results;
   }
@@ -299,9 +361,11 @@ class Interpreter::Frame {
     NodeSpec spec(op::If, {as_condition(first_operand(instruction)->read())}, {}, instruction.results.size());
     for (const size_t index : {1, 2}) {
       auto branch = std::make_unique<Graph>(graph_.model(), &graph_);
-      for (const Expr result : run_apart(body_at(instruction, index), operands, *branch)) {
+      Checks checks(*branch);
+      for (const Expr result : run_apart(body_at(instruction, index), operands, checks)) {
         branch->add_output({}, result.value());
       }
+      checks.attach();
       branch->name = index == 1 ? "then_branch" : "else_branch";
       spec.subgraphs.push_back({branch->name, std::move(branch)});
     }
@@ -313,14 +377,14 @@ class Interpreter::Frame {
     const Body& step = body_at(instruction, 1);
     const Exprs initial = read_all(variables_of(operand_at(instruction, 2).items));
     const Exprs fixed = read_all(operands_from(instruction, 3));
-    const auto test = [&](const Exprs& state, Graph& graph) {
-      const Exprs verdict = run_apart(body_at(instruction, 0), state + fixed, graph);
+    const auto test = [&](const Exprs& state, Checks& checks) {
+      const Exprs verdict = run_apart(body_at(instruction, 0), state + fixed, checks);
       if (verdict.size() != 1) fail("its condition gives {} results", verdict.size());
-      GraphBuilder builder(graph);
+      GraphBuilder builder(checks.graph());
       const aten::Recording recording(builder);
       return as_condition(verdict.front());
     };
-    NodeSpec spec(op::Loop, {nullptr, test(initial, graph_)}, {}, initial.size());
+    NodeSpec spec(op::Loop, {nullptr, test(initial, checks_)}, {}, initial.size());
 
     auto loop = std::make_unique<Graph>(graph_.model(), &graph_);
     loop->name = "body";
@@ -335,15 +399,18 @@ class Interpreter::Frame {
       const Expr carried = loop->add_input({step.inputs[i].name}, type);
       state.push_back(initial[i].is_number() ? Expr::item(carried) : carried);
     }
-    const Exprs next = run_apart(step, state + fixed, *loop);
-    loop->add_output({}, test(next, *loop));
+    Checks checks(*loop);
+    const Exprs next = run_apart(step, state + fixed, checks);
+    loop->add_output({}, test(next, checks));
     for (const Expr value : next) loop->add_output({}, value.value());
+    checks.attach();
     spec.subgraphs.push_back({"body", std::move(loop)});
     return results_of(instruction, aten::Recording::builder().add_node(std::move(spec)));
   }
 
   Interpreter& all_;
   const Body& body_;
+  Checks& checks_;
   Graph& graph_;
   std::unordered_map<std::string_view, Variable*> names_;
 };
@@ -351,8 +418,8 @@ class Interpreter::Frame {
 Interpreter::Interpreter(SizeTable& sizes, const Body& program)
     : sizes_(sizes), most_instructions_(most_inlined_nodes(count_instructions(program))) {}
 
-Variables Interpreter::run(const Body& body, const Variables& arguments, Graph& graph) {
-  return Frame(*this, body, graph).run(arguments);
+Variables Interpreter::run(const Body& body, const Variables& arguments, Checks& checks) {
+  return Frame(*this, body, checks).run(arguments);
 }
 
 }  // namespace cleave::torch_format

@@ -37,6 +37,11 @@ std::string optional_text(const Json& json, const char* key) {
   return field != nullptr ? text_of(*field) : "";
 }
 
+std::optional<int64_t> optional_integer(const Json& json, const char* key) {
+  const Json* field = optional_field(json, key);
+  return field != nullptr ? std::optional(integer_of(*field)) : std::nullopt;
+}
+
 // A union is an object with one key.
 const Json::object_t::value_type& choice_of(const Json& json) {
   if (map_of(json).size() != 1) fail("it has an argument of {} kinds at once", json.size());
@@ -91,6 +96,8 @@ std::optional<Item> parse_item(std::string_view tag, const Json& content, bool i
   if (tag == "as_name") return Item{text_of(content)};
   if (tag == "as_int") return Item{.literal = integer_of(content)};
   if (tag == "as_float") return Item{.literal = real_of(content)};
+  if (tag == "as_complex")
+    return Item{.literal = real_of(content.at("real")), .imaginary = real_of(content.at("imag"))};
   if (tag == "as_bool") return Item{.literal = content.get<bool>()};
   if (is_nested || (!tag.starts_with("as_sym_") && tag != "as_optional_tensor")) return std::nullopt;
   return parse_item(choice_of(content).first, choice_of(content).second, true);
@@ -229,10 +236,20 @@ Program program_of(const Json& root) {
     program.input_specs.push_back({kind, optional_text(content, (kind + "_name").c_str())});
   }
   for (const Json& spec : list_of(module.at("signature").at("output_specs"))) {
-    program.output_kinds.push_back(choice_of(spec).first);
+    const auto& [kind, content] = choice_of(spec);
+    const std::string written = kind.substr(0, kind.rfind("_mutation"));
+    program.output_specs.push_back({kind, optional_text(content, (written + "_name").c_str())});
+  }
+  if (const Json* ranges = optional_field(root, "range_constraints")) {
+    for (const auto& [symbol, range] : map_of(*ranges)) {
+      program.ranges[symbol] = {optional_integer(range, "min_val"), optional_integer(range, "max_val")};
+    }
+  }
+  if (const Json* guards = optional_field(root, "guards_code")) {
+    for (const Json& guard : list_of(*guards)) program.guards.push_back(text_of(guard));
   }
   if (program.input_specs.size() != program.body.inputs.size() ||
-      program.output_kinds.size() != program.body.outputs.size()) {
+      program.output_specs.size() != program.body.outputs.size()) {
     fail("its signature does not match its graph");
   }
   return program;

@@ -23,6 +23,8 @@ struct TensorMeta {
 struct Item {
   std::string name;
   aten::Expr literal;
+  // For a complex literal.
+  std::optional<double> imaginary;
 };
 
 struct Body;
@@ -34,7 +36,7 @@ struct Operand {
   std::vector<Item> items;
   std::string text;
   std::shared_ptr<const Body> body;
-  // The tag of a kind of argument that we cannot represent, such as a complex number.
+  // The tag of a kind of argument that we cannot represent.
   std::string unknown_kind;
 };
 
@@ -68,14 +70,30 @@ struct InputSpec {
   std::string target;
 };
 
+struct OutputSpec {
+  // "user_output", "buffer_mutation" and so on.
+  std::string kind;
+  // What a mutation writes to: a weight's qualified name, or an input's name.
+  std::string target;
+};
+
+// The bounds that a symbol was traced for.
+struct SizeRange {
+  std::optional<int64_t> lowest;
+  std::optional<int64_t> highest;
+};
+
 struct Program {
   std::string torch_version;
   Body body;
   // One for each of the body's inputs, and of its outputs.
   std::vector<InputSpec> input_specs;
-  std::vector<std::string> output_kinds;
+  std::vector<OutputSpec> output_specs;
   // The keys, if the model returns a flat dictionary.
   std::vector<std::string> output_keys;
+  std::map<std::string, SizeRange> ranges;
+  // What else the tracer assumed of the inputs' sizes, as Python expressions.
+  std::vector<std::string> guards;
 };
 
 struct Payload {

@@ -2,9 +2,15 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <set>
 
+#include "aten/complex.h"
 #include "base/strings.h"
 #include "base/unique_names.h"
+#include "formats/common/names.h"
+#include "formats/common/respelling.h"
+#include "formats/common/state.h"
+#include "formats/torch/guards.h"
 #include "formats/torch/interpreter.h"
 #include "formats/torch/torch.h"
 #include "formats/torch/weights.h"
@@ -64,11 +70,15 @@ std::string model_name_in(Archive& archive) {
   return name;
 }
 
+bool is_weight(const InputSpec& spec) { return is_among(spec.kind, "parameter buffer tensor_constant"); }
+
+// Reads the program once. `state` lists the weights that are to be inputs, by their places among its inputs.
 class Reader {
  public:
-  Reader(Archive& archive, const std::string& name, std::shared_ptr<const Schemas> schemas)
-      : program_(parse_program(archive.read(format("models/{}.json", name)).text())),
-        weights_(archive, name),
+  Reader(const Program& program, Weights& weights, std::set<size_t> state, std::shared_ptr<const Schemas> schemas)
+      : program_(program),
+        weights_(weights),
+        state_(std::move(state)),
         model_(std::make_unique<Model>(kOpset, std::move(schemas))) {}
 
   ReadResult run() {
@@ -77,28 +87,51 @@ class Reader {
     model_->metadata.producer = "pytorch " + program_.torch_version;
     GraphBuilder builder(graph);
     const aten::Recording recording(builder);
-    Variables inputs;
-    for (size_t i = 0; i < program_.input_specs.size(); ++i) {
-      inputs.push_back(interpreter_.new_variable(read_input(program_.input_specs[i], program_.body.inputs[i])));
-    }
-    add_outputs(interpreter_.run(program_.body, inputs, graph));
+    Checks checks(graph);
+    add_inputs();
+    warnings_ = require_traced_sizes(program_, checks);
+    const Variables outputs = interpreter_.run(program_.body, inputs_, checks);
+    add_outputs(outputs);
+    add_state_outputs(outputs);
+    settle_doubtful_axes(interpreter_.doubtful_axes(), checks);
+    checks.attach();
     graph.remove_dead_nodes();
     return {.model = std::move(model_),
             .operators = interpreter_.operators(),
             .framework = "PyTorch",
-            .warnings = warnings_about_writes(inputs)};
+            .warnings = warnings_};
   }
 
+  // After `run`: the places of the weights that the program writes to.
+  const std::set<size_t>& written_weights() const { return written_weights_; }
+
  private:
+  void add_inputs() {
+    inputs_.resize(program_.input_specs.size());
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (state_.contains(i)) continue;
+      inputs_[i] = interpreter_.new_variable(read_input(program_.input_specs[i], program_.body.inputs[i]));
+    }
+    for (const size_t i : state_) {
+      const std::string& target = program_.input_specs[i].target;
+      const Tensor saved = weights_.read(target);
+      const std::string& name = input_names_[i] = names_.claim(target, "state");
+      inputs_[i] =
+          interpreter_.new_variable(model_->graph().add_input({name}, {saved.dtype(), to_shape(saved.shape())}));
+      saved_state_.emplace_back(name, saved);
+    }
+  }
+
   Expr read_input(const InputSpec& spec, const Item& item) {
     if (spec.kind == "custom_obj") fail("it uses the pickled object \"{}\"", spec.target);
-    if (spec.kind == "parameter" || spec.kind == "buffer" || spec.kind == "tensor_constant") {
+    if (is_weight(spec)) {
       Value* weight = model_->constant(weights_.read(spec.target));
       if (weight->label().empty()) weight->set_label(spec.target);
       return weight;
     }
     if (spec.kind != "user_input" || item.name.empty()) return item.literal;
     if (names_.claim(item.name, "") != item.name) fail("it has two inputs named \"{}\"", item.name);
+    refuse_complex(item.name);
     const Body& body = program_.body;
     if (const auto meta = body.tensors.find(item.name); meta != body.tensors.end()) {
       return model_->graph().add_input({item.name}, sizes_.input_type(meta->second));
@@ -110,38 +143,78 @@ class Reader {
 
   void add_outputs(const Variables& outputs) {
     Graph& graph = model_->graph();
-    const auto count = static_cast<size_t>(std::ranges::count(program_.output_kinds, "user_output"));
+    const auto count = static_cast<size_t>(std::ranges::count(program_.output_specs, "user_output", &OutputSpec::kind));
     size_t position = 0;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (program_.output_kinds[i] != "user_output") continue;
+      if (program_.output_specs[i].kind != "user_output") continue;
       const std::string key = program_.output_keys.size() == count ? program_.output_keys[position++] : "";
       const Expr value = outputs[i]->read();
       const std::string& name = program_.body.outputs[i].name;
       if (!value && !name.empty()) fail("it returns \"{}\", which only training has a use for", name);
+      refuse_complex(name);
       if (value) graph.add_output({names_.claim(key, format("output_{}", graph.outputs().size()))}, value.value());
     }
     if (graph.outputs().empty()) fail("it returns no tensor");
   }
 
-  std::vector<std::string> warnings_about_writes(const Variables& inputs) const {
-    std::vector<std::string> written;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const std::string& target = program_.input_specs[i].target;
-      if (inputs[i]->was_written()) written.push_back(target.empty() ? program_.body.inputs[i].name : target);
+  // What an input holds after the call, or None if it stays as it was. Core ATen returns it instead of writing it.
+  Expr final_value(size_t input, const Variables& outputs) const {
+    const InputSpec& spec = program_.input_specs[input];
+    const std::string& target = is_weight(spec) ? spec.target : program_.body.inputs[input].name;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const OutputSpec& output = program_.output_specs[i];
+      const bool is_same_kind = output.kind.starts_with("user_input") != is_weight(spec);
+      if (output.kind.ends_with("_mutation") && is_same_kind && output.target == target) return outputs[i]->read();
     }
-    const auto is_write = [](const std::string& kind) { return kind.ends_with("_mutation"); };
-    if (written.empty() && std::ranges::none_of(program_.output_kinds, is_write)) return {};
-    return {format("the program writes to {}, but the result keeps no state: each run is like PyTorch's first",
-                   written.empty() ? "its buffers or inputs" : join(written, ", "))};
+    return inputs_[input]->was_written() ? inputs_[input]->read() : Expr();
   }
 
-  Program program_;
-  Weights weights_;
+  // In the order of the model's inputs, where the caller's own come before the weights.
+  void add_state_outputs(const Variables& outputs) {
+    for (const bool of_weights : {false, true}) {
+      for (size_t i = 0; i < inputs_.size(); ++i) {
+        const Expr value = is_weight(program_.input_specs[i]) == of_weights ? final_value(i, outputs) : Expr();
+        if (!value) continue;
+        if (of_weights) written_weights_.insert(i);
+        const std::string& name = state_.contains(i) ? input_names_[i] : program_.body.inputs[i].name;
+        model_->graph().add_output({names_.claim(next_state_name(name), "")}, value.value());
+      }
+    }
+    for (const auto& [name, saved] : saved_state_) note_first_state(name, saved, warnings_);
+  }
+
+  void refuse_complex(const std::string& name) const {
+    const auto meta = program_.body.tensors.find(name);
+    if (meta != program_.body.tensors.end() && aten::is_complex(meta->second.dtype)) {
+      fail("\"{}\" is complex; pass it in or out through torch.view_as_real", name);
+    }
+  }
+
+  const Program& program_;
+  Weights& weights_;
+  std::set<size_t> state_;
   std::unique_ptr<Model> model_;
   SizeTable sizes_;
   Interpreter interpreter_{sizes_, program_.body};
   UniqueNames names_;
+  Variables inputs_;
+  std::map<size_t, std::string> input_names_;
+  std::vector<std::pair<std::string, Tensor>> saved_state_;
+  std::set<size_t> written_weights_;
+  std::vector<std::string> warnings_;
 };
+
+// Which weights are state shows only once the program has been read, so one that has any is read again.
+ReadResult read_program(Archive& archive, const std::shared_ptr<const Schemas>& schemas) {
+  const std::string name = model_name_in(archive);
+  const Program program = parse_program(archive.read(format("models/{}.json", name)).text());
+  Weights weights(archive, name);
+  Reader first(program, weights, {}, schemas);
+  ReadResult result = first.run();
+  if (!first.written_weights().empty()) result = Reader(program, weights, first.written_weights(), schemas).run();
+  finish_translation(result);
+  return result;
+}
 
 }  // namespace
 
@@ -158,12 +231,12 @@ bool is_pytorch_file(const std::string& path) {
   }
 }
 
-ReadResult read_file(const std::string& path, std::shared_ptr<const Schemas> schemas) {
+ReadResult read_file(const std::string& path, const std::shared_ptr<const Schemas>& schemas) {
   const Bytes file = map_file(path);
   try {
     if (is_legacy_pickle(file)) refuse_pickle();
     Archive archive(file);
-    ReadResult result = Reader(archive, model_name_in(archive), std::move(schemas)).run();
+    ReadResult result = read_program(archive, schemas);
     result.files = {path};
     return result;
   } catch (const Error& error) {

@@ -3,6 +3,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "aten/complex.h"
+
 namespace cleave::torch_format {
 namespace {
 
@@ -83,11 +85,15 @@ class ExpressionParser {
 
 }  // namespace
 
-Type SizeTable::input_type(const TensorMeta& meta) {
+Dim parse_size(std::string_view expression) {
   const SymbolMeaning by_name = Dim::symbol;
+  return ExpressionParser(expression, by_name).parse();
+}
+
+Type SizeTable::input_type(const TensorMeta& meta) {
   for (const std::string& expression : meta.expressions) {
     if (expression.empty() || expressions_.contains(expression)) continue;
-    Dim size = ExpressionParser(expression, by_name).parse();
+    Dim size = parse_size(expression);
     if (size.has_unknown_since(0)) {
       size = Dim::unknown();
     } else if (size.is_symbol()) {
@@ -112,7 +118,9 @@ Type SizeTable::type_of(const TensorMeta& meta) {
     if (is_new) entry->second = ExpressionParser(expression, meaning).parse();
     shape[axis] = entry->second;
   }
-  return {meta.dtype, shape};
+  if (!aten::is_complex(meta.dtype)) return {meta.dtype, shape};
+  shape.emplace_back(2);
+  return {aten::type_of_parts(meta.dtype), shape};
 }
 
 }  // namespace cleave::torch_format

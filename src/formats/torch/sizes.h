@@ -8,6 +8,9 @@
 
 namespace cleave::torch_format {
 
+// A size in SymPy's spelling, with a named dimension for each of its symbols.
+Dim parse_size(std::string_view expression);
+
 class SizeTable {
  public:
   // Each size that varies becomes a named dimension: "s7", or "8*s3" for a derived one.

@@ -57,6 +57,9 @@ aten::Expr Variable::read() {
 }
 
 void Variable::write(aten::Expr value) {
+  if (owner_->forbids_writes_) {
+    fail("it writes to memory shared by einsum, meshgrid, broadcast_tensors or a complex view; clone the tensor first");
+  }
   read();
   const std::vector<Variable*> views = chain();
   const auto has_inverse = [](const Variable* view) {

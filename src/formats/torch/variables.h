@@ -22,6 +22,8 @@ class Variable {
   aten::Expr read();
   // Every variable that shares the memory sees it.
   void write(aten::Expr value);
+  // For memory that is shared in a way that is not followed. Writing to it is then an Error.
+  void forbid_writes() { owner_->forbids_writes_ = true; }
   bool was_written() const { return owner_->version_ > 0; }
 
  private:
@@ -36,6 +38,7 @@ class Variable {
   Variable* base_ = nullptr;
   std::shared_ptr<const aten::Call> call_;
   size_t index_ = 0;
+  bool forbids_writes_ = false;
 };
 
 // Whether two tensors of as many elements visit the same addresses in row-major order. That is when PyTorch's reshape,

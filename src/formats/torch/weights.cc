@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aten/complex.h"
 #include "base/limits.h"
 
 namespace cleave::torch_format {
@@ -58,6 +59,12 @@ Tensor view_of(const Bytes& storage, const TensorMeta& meta) {
   return gathered({meta.dtype, {extent}, storage.slice(0, needed)}, strides);
 }
 
+Tensor as_pairs(const Tensor& complex) {
+  Ints shape = complex.shape();
+  shape.push_back(2);
+  return {aten::type_of_parts(complex.dtype()), shape, complex.bytes()};
+}
+
 }  // namespace
 
 Weights::Weights(Archive& archive, const std::string& model_name) : archive_(archive) {
@@ -79,7 +86,8 @@ Tensor Weights::read(const std::string& name) {
     fail("the weight \"{}\" is a pickled tensor subclass; turn it into plain tensors before exporting", name);
   }
   try {
-    return view_of(archive_.read(payload.path), payload.meta);
+    const Tensor tensor = view_of(archive_.read(payload.path), payload.meta);
+    return aten::is_complex(tensor.dtype()) ? as_pairs(tensor) : tensor;
   } catch (const Error& error) {
     fail("the weight \"{}\": {}", name, error.what());
   }

@@ -178,6 +178,8 @@ std::string Support::why_not(const Node& node) {
   const auto found = node.has(kOpaque) || !node.op().domain.empty() ? table().end() : table().find(node.op().name);
   if (found == table().end()) return format("the HTP has no {}", node.op().name);
   const Entry& entry = found->second;
+  // A translation's checks read a table of one entry out of bounds, which only the CPU reports.
+  if (node.is(op::GatherElements) && single_element(node.input(0))) return "it checks a condition";
   for (const Value* value : data_of(node, entry)) {
     const auto shape = value->has_shape() ? to_ints(value->shape()) : std::nullopt;
     if (!shape) return "a shape depends on the data";

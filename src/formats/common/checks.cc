@@ -1,0 +1,58 @@
+#include "formats/common/checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/common/emitter.h"
+
+namespace cleave {
+namespace {
+
+// Only to compare outputs with each other.
+double typical_count(const Value* value) {
+  constexpr int64_t kTypicalSize = 64;
+  if (!is_numeric(value->dtype())) return HUGE_VAL;
+  if (!value->has_shape()) return 0x1p63;
+  double count = 1;
+  for (const Dim size : value->shape()) count *= static_cast<double>(size.constant().value_or(kTypicalSize));
+  return count;
+}
+
+}  // namespace
+
+void Checks::require(Value* condition, const std::string& message) {
+  if (const auto known = known_ints(condition); known && !contains(*known, 0)) return;
+  Emitter e(graph_, std::make_shared<Origin>(Origin{"check: " + message, "Assert"}));
+  Value* fails = e.add(op::Not, {condition});
+  if (typical_count(fails) != 1) {
+    fails = e.apply(op::Greater, e.add(op::ReduceSum, {e.cast(fails, DType::kF32)}, {{"keepdims", 0}}), 0);
+  }
+  Value* table = e.constant(Tensor::filled(DType::kF32, {1}, 1));
+  Value* one = e.add(op::GatherElements, {table, e.reshape(e.as_i64(fails), {1})});
+  one_ = one_ == nullptr ? one : e.apply(op::Min, one_, one);
+}
+
+bool is_check(const Node& node) {
+  if (!node.is(op::GatherElements) || node.input(0)->dtype() != DType::kF32 || single_element(node.input(0)) != 1)
+    return false;
+  const Value* index = node.input(1);
+  if (index->dtype() != DType::kI64 || index->type().shape != Shape{1}) return false;
+  while (index->producer() != nullptr && (index->producer()->has(kReshapes) || index->producer()->is(op::Cast))) {
+    index = index->producer()->input(0);
+  }
+  return index->dtype() == DType::kBool;
+}
+
+void Checks::attach() {
+  if (one_ == nullptr) return;
+  const Values& outputs = graph_.outputs();
+  const auto smallest = std::ranges::min_element(outputs, {}, typical_count);
+  if (smallest == outputs.end() || !is_numeric((*smallest)->dtype())) fail("it has checks, but no numeric output");
+  Emitter e(graph_, std::make_shared<Origin>(Origin{"checks", "Assert"}));
+  const DType dtype = (*smallest)->dtype();
+  Value* checked = e.apply(dtype == DType::kBool ? op::And : op::Mul, *smallest, e.cast(e.as_scalar(one_), dtype));
+  Graph::set_input(graph_.return_node(), smallest - outputs.begin(), checked);
+  one_ = nullptr;
+}
+
+}  // namespace cleave
