@@ -96,7 +96,7 @@ def test_an_unsupported_operator_can_be_defined_with_its_shape_known_to_later_no
 
 def test_outputs_are_inferred_and_a_short_constant_repeats(tmp_path):
     nodes = [VECTOR, constant("float_val: [1, 2]"), ("y", "Mul", "x c ^check", {}), ("stray", "Neg", "c", {})]
-    nodes += [("bad", "IsNan", "x", {}), ("check", "Assert", "bad x", {})]
+    nodes += [("good", "IsFinite", "x", {}), ("check", "Assert", "good x", {})]
     x = noise(4)
     assert_same_arrays(compiled(text_graph(tmp_path, *nodes), tmp_path)({"x": x}), {"y": x * np.float32([1, 2, 2, 2])})
 

@@ -1,6 +1,7 @@
 // One MXNet node while it is translated, and the table of translations.
 #pragma once
 
+#include "aten/expr.h"
 #include "formats/common/emitter.h"
 #include "formats/common/names.h"
 #include "formats/mxnet/symbol.h"
@@ -26,6 +27,10 @@ class Call final : public Emitter {
 
   const SymbolNode& node;
   const Values inputs;
+
+ private:
+  // Formulas in Exprs add their nodes to this call.
+  aten::Recording recording_{*this};
 };
 
 // Gives the node's outputs, or the first few of them.

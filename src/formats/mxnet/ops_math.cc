@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "aten/numerics.h"
 #include "formats/mxnet/call.h"
 #include "formats/mxnet/params.h"
 
@@ -64,7 +65,7 @@ Value* remainder(Call& c, Term a, Term b) {
   Value* like = a.value != nullptr ? a.value : b.value;
   Value* divisor = b.value != nullptr ? b.value : c.scalar(like->dtype(), b.number);
   if (!is_float(like->dtype())) return c.apply(op::Mod, a, divisor);
-  Value* rest = c.minus(a, c.times(c.add(op::Floor, {c.over(a, divisor)}), divisor));
+  Value* rest = aten::remainder(a.value != nullptr ? a.value : c.scalar(like->dtype(), a.number), divisor).value();
   return c.where(c.apply(op::Equal, divisor, 0), 0, rest);
 }
 
@@ -106,9 +107,14 @@ Values add_all(Call& c) {
   return {sum};
 }
 
-Values round_away_from_zero(Call& c) {
-  Value* magnitude = c.add(op::Floor, {c.plus(c.add(op::Abs, {c.input(0)}), c.node.op == "round" ? 0.5 : 0)});
-  return {c.times(magnitude, c.add(op::Sign, {c.input(0)}))};
+// Adding a half before rounding down would itself round, just below a half and above 2^23.
+Values round_number(Call& c) {
+  const aten::Expr x = c.input(0);
+  if (!is_float(x.dtype())) return {x.value()};
+  if (c.node.op == "rint") return {where(x - floor(x) > 0.5, ceil(x), floor(x)).value()};
+  const aten::Expr whole = trunc(x);
+  if (c.node.op != "round") return {whole.value()};
+  return {where(abs(x - whole) >= 0.5, whole + c.add(op::Sign, {x.value()}), whole).value()};
 }
 
 Values leaky_relu(Call& c) {
@@ -234,12 +240,11 @@ void add_math_meanings(Meanings& table) {
       {"rsqrt", [](Call& c) -> Values { return {c.over(1, c.add(op::Sqrt, {c.input(0)}))}; }},
       {"log2", [](Call& c) -> Values { return {c.times(log_of(c, c.input(0)), std::numbers::log2e)}; }},
       {"log10", [](Call& c) -> Values { return {c.times(log_of(c, c.input(0)), std::numbers::log10e)}; }},
-      {"log1p", [](Call& c) -> Values { return {log_of(c, c.plus(c.input(0), 1))}; }},
-      {"expm1", [](Call& c) -> Values { return {c.minus(c.add(op::Exp, {c.input(0)}), 1)}; }},
+      {"log1p", [](Call& c) -> Values { return {aten::log1p(c.input(0)).value()}; }},
+      {"expm1", [](Call& c) -> Values { return {aten::expm1(c.input(0)).value()}; }},
       {"logical_not",
        [](Call& c) -> Values { return {c.cast(c.apply(op::Equal, c.input(0), 0), c.input(0)->dtype())}; }},
-      {"round trunc fix", round_away_from_zero},
-      {"rint", [](Call& c) -> Values { return {c.add(op::Ceil, {c.minus(c.input(0), 0.5)})}; }},
+      {"round rint trunc fix", round_number},
       {"clip", [](Call& c) -> Values { return {c.clip(c.input(0), c.node.real("a_min"), c.node.real("a_max"))}; }},
       {"hard_sigmoid",
        [](Call& c) -> Values {

@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "base/strings.h"
 #include "base/unique_names.h"
+#include "formats/common/respelling.h"
 #include "formats/mxnet/call.h"
 #include "formats/mxnet/mxnet.h"
 #include "formats/mxnet/params.h"
@@ -122,7 +123,9 @@ class Reader {
     for (const Port& port : translation_.graph().input_ports()) names.claim(port.name, "");
     for (const auto& [name, edge] : outputs)
       translation_.graph().add_output({names.claim(name, "output")}, values_[edge.node][edge.port]);
-    return {translation_.finish(), saved_.files, operators_, "MXNet"};
+    ReadResult result{translation_.finish(), saved_.files, operators_, "MXNet"};
+    finish_translation(result);
+    return result;
   }
 
  private:

@@ -41,7 +41,8 @@ Meaning meaning_of(std::string_view op) {
     Meanings all;
     for (const auto add :
          {add_math_meanings, add_reduction_meanings, add_shape_meanings, add_indexing_meanings, add_window_meanings,
-          add_image_meanings, add_detection_meanings, add_list_meanings, add_cell_meanings}) {
+          add_image_meanings, add_detection_meanings, add_list_meanings, add_cell_meanings, add_scattering_meanings,
+          add_diagonal_meanings, add_bit_meanings, add_colour_meanings, add_filter_meanings}) {
       add(all);
     }
     return all;

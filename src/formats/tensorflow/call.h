@@ -1,13 +1,14 @@
 // One TensorFlow node while it is translated, and the table of translations.
 #pragma once
 
+#include "aten/expr.h"
 #include "formats/common/names.h"
 #include "formats/tensorflow/graph_def.h"
 #include "formats/tensorflow/operand.h"
 
 namespace cleave::tensorflow_format {
 
-// Each getter throws Error if the node has no such input.
+// Each getter throws Error if the node has no such input. While it exists, formulas in Exprs add their nodes to it.
 class Call final : public Emitter {
  public:
   Call(Graph& graph, std::shared_ptr<const Origin> origin, const NodeDef& definition, Operands operands)
@@ -31,6 +32,7 @@ class Call final : public Emitter {
   const Operand& operand(size_t index) const;
 
   Operands operands_;
+  aten::Recording recording_{*this};
 };
 
 // Gives the node's outputs, or the first few of them.
@@ -50,6 +52,11 @@ void add_image_meanings(Meanings& table);
 void add_detection_meanings(Meanings& table);
 void add_list_meanings(Meanings& table);
 void add_cell_meanings(Meanings& table);
+void add_scattering_meanings(Meanings& table);
+void add_diagonal_meanings(Meanings& table);
+void add_bit_meanings(Meanings& table);
+void add_colour_meanings(Meanings& table);
+void add_filter_meanings(Meanings& table);
 
 // The list with `item` at `index`, or appended if that is null.
 List with_item(Emitter& emitter, const List& list, Value* index, Value* item);

@@ -32,7 +32,8 @@ int position_of_output(std::string_view op, std::string_view argument) {
       {"Switch RefSwitch", "output_false output_true"},
       {"Merge RefMerge", "output value_index"},
       {"TopK TopKV2", "values indices"},
-      {"Unique", "y idx"},
+      {"Unique UniqueWithCounts", "y idx count"},
+      {"MaxPoolWithArgmax", "output argmax"},
       {"NonMaxSuppressionV4", "selected_indices valid_outputs"},
       {"NonMaxSuppressionV5", "selected_indices selected_scores valid_outputs"},
       {"CombinedNonMaxSuppression", "nmsed_boxes nmsed_scores nmsed_classes valid_detections"},
@@ -120,9 +121,11 @@ Edges FlatGraph::add_function(const FunctionDef& function, const std::string& pr
     fail("\"{}\" gives {} arguments to a function of {}", prefix, arguments.size(), function.arguments.size());
   }
   Names names;
+  // What the call waits for, all that it does with its arguments waits for.
+  const std::vector<int> earlier = caller >= 0 ? operations_[caller].controls : std::vector<int>{};
   std::vector<int> awaited;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    awaited.push_back(add({prefix + function.arguments[i], "Identity", nullptr, {arguments[i]}}));
+    awaited.push_back(add({prefix + function.arguments[i], "Identity", nullptr, {arguments[i]}, earlier}));
     names[function.arguments[i]] = awaited.back();
   }
   add_nodes(function.nodes, prefix, names);

@@ -46,6 +46,7 @@ class Splitter {
  public:
   Splitter(const std::string& path, TranslationRequest& request, const OffloadChoice& choice)
       : reader_(path, request), graph_(reader_.graph()) {
+    if (!reader_.effects().states.empty()) fail("a graph that writes its variables cannot be split");
     order_nodes();
     read_types();
     choose_nodes(choice);

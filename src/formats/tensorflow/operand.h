@@ -1,6 +1,8 @@
 // What flows along a TensorFlow edge: a tensor, or a list of them.
 #pragma once
 
+#include <map>
+
 #include "formats/common/emitter.h"
 
 namespace cleave::tensorflow_format {
@@ -15,8 +17,8 @@ struct ListTrace {
   bool is_read = false;
 };
 
-// A TensorList or TensorArray. All items have one shape, so they are held as one tensor with a leading axis. Every
-// runtime has those, and few have sequences.
+// A TensorList or TensorArray. Its items are held as one tensor with a leading axis, since every runtime has those
+// and few have sequences.
 struct List {
   DType dtype = DType::kUnknown;
   // Null while the list is blank. Then `count`, and `item_shape` if its rank is known, describe it.
@@ -28,6 +30,10 @@ struct List {
   // Writing past its end extends it.
   bool grows = false;
   std::shared_ptr<ListTrace> trace;
+  // The items that were written at known indices since the list was blank. These may differ in shape.
+  std::map<int64_t, Value*> known_items;
+  // They do differ, so only `known_items` has them.
+  bool is_ragged = false;
 
   void note_read() const;
   // All items, with zeros for those never written. `item_rank` serves a blank list that does not know it.

@@ -54,7 +54,10 @@ Value* nearest_pixels(Call& c, Value* length, Value* new_length) {
 Operands resize_nearest(Call& c) {
   const Layout layout(c, 4);
   Value* x = layout.enter(c.input(0));
-  if (Value* scales = aligns_corners(c) ? nullptr : whole_factors(c, *x)) {
+  // Resize has no kernels for 64 bits.
+  if (Value* scales = aligns_corners(c) || bit_width(x->dtype()) == 64 || x->dtype() == DType::kU32
+                          ? nullptr
+                          : whole_factors(c, *x)) {
     const Attributes attributes{{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
     return {layout.leave(c.add(op::Resize, {x, nullptr, scales}, attributes))};
   }

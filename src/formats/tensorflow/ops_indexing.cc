@@ -1,6 +1,7 @@
-// Operators that pick elements, or put them in place.
+// Operators that pick elements.
 #include <algorithm>
 
+#include "aten/families.h"
 #include "formats/tensorflow/call.h"
 
 namespace cleave::tensorflow_format {
@@ -15,8 +16,8 @@ class StridedSlice {
     for (entry_ = 0; entry_ < std::ssize(strides_); ++entry_) read_entry();
   }
 
-  Value* result() const {
-    Value* x = c_.input(0);
+  // `x` has the shape of the first input.
+  Value* taken_from(Value* x) const {
     if (!axes_.empty()) x = c_.add(op::Slice, {x, c_.list(starts_), c_.list(ends_), c_.ints(axes_), c_.ints(steps_)});
     for (const auto& [axis, index] : picks_) x = c_.gather(x, axis, index);
     return c_.unsqueeze(x, new_axes_);
@@ -52,6 +53,8 @@ class StridedSlice {
     if (from_start && to_end && step == 1) return;
     Value* start = from_start ? c_.ints({step > 0 ? 0 : -1}) : c_.element(c_.input(1), entry_);
     Value* end = to_end ? c_.ints({step > 0 ? INT64_MAX : INT64_MIN}) : c_.element(c_.input(2), entry_);
+    // ONNX Runtime reads the largest integer as "to the end" even backwards.
+    if (step < 0 && !to_end) end = c_.apply(op::Min, end, INT32_MAX - 1);
     if (step < 0 && !from_start) {
       // Backwards from before the first element, TensorFlow takes nothing, and ONNX takes that element.
       Value* is_before = c_.apply(op::Less, c_.plus(start, c_.size(c_.input(0), axis_)), 0);
@@ -75,6 +78,12 @@ class StridedSlice {
   std::vector<std::pair<int64_t, Value*>> picks_;
   Ints new_axes_;
 };
+
+Operands update_slice(Call& c) {
+  const StridedSlice slice(c);
+  const auto view = [&](aten::Expr x) { return aten::Expr(slice.taken_from(x.value())); };
+  return {aten::write_through(c.input(0), view, expand_like(c.input(4), view(c.input(0)))).value()};
+}
 
 // A size of -1 takes the rest.
 Operands slice(Call& c) {
@@ -106,23 +115,6 @@ Operands gather(Call& c) {
   Value* paths = c.unsqueeze(c.as_i64(indices), {-1});
   Value* found = c.add(op::GatherND, {move_axes(c, x, axis, 1, batches), paths}, {{"batch_dims", batches}});
   return {move_axes(c, found, batches, indices->rank() - batches, axis)};
-}
-
-Value* scatter(Call& c, Value* into, Value* indices, Value* updates, const char* reduction) {
-  return c.add(op::ScatterND, {into, c.as_i64(indices), updates}, {{"reduction", reduction}});
-}
-
-Operands scatter_into_zeros(Call& c) {
-  return {scatter(c, c.filled(c.input(1)->dtype(), {c.input(2)}, 0), c.input(0), c.input(1), "add")};
-}
-
-Operands scatter_into_tensor(Call& c) {
-  static const NameTable<const char*> reductions{{"TensorScatterUpdate", "none"},
-                                                 {"TensorScatterAdd TensorScatterSub", "add"},
-                                                 {"TensorScatterMax", "max"},
-                                                 {"TensorScatterMin", "min"}};
-  Value* updates = c.node.op == "TensorScatterSub" ? c.add(op::Neg, {c.input(2)}) : c.input(2);
-  return {scatter(c, c.input(0), c.input(1), updates, *reductions.find(c.node.op))};
 }
 
 Operands positions_of_true(Call& c) {
@@ -171,13 +163,12 @@ Operands one_hot(Call& c) {
 
 void add_indexing_meanings(Meanings& table) {
   table.add({
-      {"StridedSlice", [](Call& c) -> Operands { return {StridedSlice(c).result()}; }},
+      {"StridedSlice", [](Call& c) -> Operands { return {StridedSlice(c).taken_from(c.input(0))}; }},
+      {"StridedSliceAssign ResourceStridedSliceAssign TensorStridedSliceUpdate", update_slice},
       {"Slice", slice},
       {"Gather GatherV2 ResourceGather", gather},
       {"GatherNd ResourceGatherNd",
        [](Call& c) -> Operands { return {c.add(op::GatherND, {c.input(0), c.as_i64(c.input(1))})}; }},
-      {"ScatterNd", scatter_into_zeros},
-      {"TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin", scatter_into_tensor},
       {"Where", positions_of_true},
       {"ReverseV2", [](Call& c) -> Operands { return {c.reverse(c.input(0), c.known(1))}; }},
       {"ReverseSequence", reverse_sequences},

@@ -25,11 +25,24 @@ Value* length_of(Emitter& emitter, const List& list) {
   return list.items != nullptr ? emitter.size(list.items, 0) : list.count;
 }
 
+// A size of 0 may only mean that nothing has been written yet.
+bool differs_from_items(const List& list, const Value& rows) {
+  if (list.items == nullptr || !list.items->has_shape()) return false;
+  if (list.items->rank() != rows.rank()) return true;
+  return std::ranges::any_of(iota(1, rows.rank()), [&](int64_t axis) {
+    return provably_different(list.items->dim(axis), rows.dim(axis)) && provably_different(list.items->dim(axis), 0);
+  });
+}
+
 // The items, made large enough for `rows`, which are stacked like them.
 Value* room_for(Emitter& emitter, const List& list, Value* rows, Value* length) {
   if (list.items == nullptr) return emitter.filled(rows->dtype(), {length, emitter.sizes(rows, 1)}, 0);
+  if (list.is_ragged || differs_from_items(list, *rows)) fail("the items of its list differ in shape");
   if (!list.may_be_unsized && !list.grows) return list.items;
-  Value* growth = emitter.minus(emitter.list({length, emitter.sizes(rows, 1)}), emitter.sizes(list.items));
+  // Only sizes that are still 0 may grow. Where another differs, the write fails.
+  Value* sizes = emitter.sizes(list.items, 1);
+  Value* widening = emitter.where(emitter.apply(op::Equal, sizes, 0), emitter.sizes(rows, 1), 0);
+  Value* growth = emitter.list({emitter.minus(length, emitter.size(list.items, 0)), widening});
   return emitter.add(op::Pad, {list.items, emitter.list({emitter.ints(Ints(rows->rank(), 0)), growth})});
 }
 
@@ -86,14 +99,24 @@ Operands item_shape(Call& c) { return {c.cast(c.sizes(items_of(c, 0), 1), c.node
 
 template <size_t kList>
 Operands gather(Call& c) {
-  Value* items = items_of(c, kList);
   Value* indices = c.input(1);
+  const std::map<int64_t, Value*>& known = c.list_input(kList).known_items;
+  if (const auto index = known_ints(indices); index && indices->has_rank(0) && known.contains(index->front())) {
+    return {known.at(index->front())};
+  }
+  Value* items = items_of(c, kList);
   const bool is_prefix = indices->has_rank(1) && counts_from_zero(indices);
   return {is_prefix ? c.slice(items, 0, 0, c.size(indices, 0)) : c.gather(items, 0, indices)};
 }
 
 template <size_t kList>
 Operands concatenate(Call& c) {
+  const List& list = c.list_input(kList);
+  if (!list.known_items.empty() && known_ints(length_of(c, list)) == Ints{std::ssize(list.known_items)}) {
+    Values parts;
+    for (const auto& [index, item] : list.known_items) parts.push_back(item);
+    return {c.concat(parts, 0)};
+  }
   Value* items = items_of(c, kList);
   return {c.reshape(items, {c.times(c.size(items, 0), c.size(items, 1)), c.sizes(items, 2)})};
 }
@@ -116,7 +139,18 @@ List with_item(Emitter& emitter, const List& list, Value* index, Value* item) {
   Value* length = length_of(emitter, list);
   if (index == nullptr) return list.holding(emitter.concat({room_for(emitter, list, row, length), row}, 0));
   if (!list.grows && known_ints(length) == Ints{1}) return list.holding(row);
-  return with_rows(emitter, list, emitter.list({index}), row);
+  const auto place = list.trace == nullptr ? known_ints(index) : std::nullopt;
+  const bool knows_all_writes = place && place->size() == 1 && (list.items == nullptr || !list.known_items.empty());
+  List result = list;
+  if (knows_all_writes && !list.grows && (list.is_ragged || differs_from_items(list, *row))) {
+    result.is_ragged = true;
+  } else {
+    result = with_rows(emitter, list, emitter.list({index}), row);
+  }
+  if (!knows_all_writes) return result;
+  result.known_items = list.known_items;
+  result.known_items[place->front()] = item;
+  return result;
 }
 
 void add_list_meanings(Meanings& table) {

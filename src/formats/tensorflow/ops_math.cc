@@ -1,6 +1,7 @@
 // Elementwise operators, products and quantisers.
-#include <numbers>
+#include <algorithm>
 
+#include "aten/numerics.h"
 #include "formats/tensorflow/call.h"
 #include "ops/fake_quantize.h"
 
@@ -52,13 +53,14 @@ Operands truncate_divide(Call& c) {
   return {c.where(c.apply(op::Less, quotient, 0), c.add(op::Ceil, {quotient}), c.add(op::Floor, {quotient}))};
 }
 
-Operands atan2(Call& c) {
-  Value* y = c.input(0);
-  Value* x = c.input(1);
-  Value* slope = c.where(c.apply(op::Equal, y, 0), y, c.over(y, x));
-  Value* angle = c.add(standard_op("Atan"), {slope});
-  Value* turned = c.where(c.apply(op::Less, y, 0), c.minus(angle, std::numbers::pi), c.plus(angle, std::numbers::pi));
-  return {c.where(c.apply(op::Less, x, 0), turned, angle)};
+Operands round_to_even(Call& c) { return {is_float(c.input(0)->dtype()) ? c.add(op::Round, c.inputs()) : c.input(0)}; }
+
+Operands einsum(Call& c) {
+  const std::string equation = c.node.text("equation");
+  const std::string result = equation.substr(equation.find('>') + 1);
+  const auto repeats = [&](char letter) { return letter != '.' && std::ranges::count(result, letter) > 1; };
+  if (std::ranges::any_of(result, repeats)) fail("the result of \"{}\" repeats an axis", equation);
+  return {c.add(op::Einsum, c.inputs(), {{"equation", equation}})};
 }
 
 // `result`, or 0 where an input is 0.
@@ -132,7 +134,7 @@ Operands random_numbers(Call& c) {
 
 void add_math_meanings(Meanings& table) {
   table.add({
-      {"Abs Neg Exp Log Sqrt Reciprocal Floor Ceil Round Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh "
+      {"Abs Neg Exp Log Sqrt Reciprocal Floor Ceil Sign Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh "
        "Erf "
        "Sigmoid Tanh Relu Elu Selu Softplus Softsign Add Sub Mul Div Pow Equal Less Greater BitwiseAnd BitwiseOr "
        "BitwiseXor",
@@ -142,7 +144,7 @@ void add_math_meanings(Meanings& table) {
       {"AddV2", renamed<&op::Add>},
       {"RealDiv", renamed<&op::Div>},
       {"Inv", renamed<&op::Reciprocal>},
-      {"Rint", renamed<&op::Round>},
+      {"Round Rint", round_to_even},
       {"IsNan", renamed<&op::IsNaN>},
       {"IsInf", renamed<&op::IsInf>},
       {"Maximum", renamed<&op::Max>},
@@ -157,9 +159,9 @@ void add_math_meanings(Meanings& table) {
       {"IsFinite", is_finite},
       {"Square", [](Call& c) -> Operands { return {c.times(c.input(0), c.input(0))}; }},
       {"Rsqrt", [](Call& c) -> Operands { return {c.add(op::Reciprocal, {c.add(op::Sqrt, c.inputs())})}; }},
-      {"Log1p", [](Call& c) -> Operands { return {c.add(op::Log, {c.plus(c.input(0), 1)})}; }},
-      {"Expm1", [](Call& c) -> Operands { return {c.minus(c.add(op::Exp, c.inputs()), 1)}; }},
-      // Erf is odd, and this form is the one in Gelu's formula.
+      {"Log1p", [](Call& c) -> Operands { return {aten::log1p(c.input(0)).value()}; }},
+      {"Expm1", [](Call& c) -> Operands { return {aten::expm1(c.input(0)).value()}; }},
+      // Erf is odd, and this form is the one in Gelu's formula. Elsewhere keep_edge_values replaces it.
       {"Erfc", [](Call& c) -> Operands { return {c.plus(c.add(op::Erf, {c.add(op::Neg, c.inputs())}), 1)}; }},
       {"Relu6", [](Call& c) -> Operands { return {c.clip(c.input(0), 0, 6)}; }},
       {"LeakyRelu",
@@ -175,15 +177,18 @@ void add_math_meanings(Meanings& table) {
       {"Xdivy", [](Call& c) -> Operands { return {zero_where_zero(c, 0, c.over(c.input(0), c.input(1)))}; }},
       {"Xlogy",
        [](Call& c) -> Operands { return {zero_where_zero(c, 0, c.times(c.input(0), c.add(op::Log, {c.input(1)})))}; }},
-      {"Atan2", atan2},
+      {"Xlog1py",
+       [](Call& c) -> Operands {
+         return {zero_where_zero(c, 0, c.times(c.input(0), aten::log1p(c.input(1)).value()))};
+       }},
+      {"Atan2", [](Call& c) -> Operands { return {aten::atan2(c.input(0), c.input(1)).value()}; }},
       {"SquaredDifference", squared_difference},
       {"AddN AccumulateNV2", add_all},
       {"BiasAdd BiasAddV1", bias_add},
       {"Select", select_rows},
       {"SelectV2", [](Call& c) -> Operands { return {c.where(c.input(0), c.input(1), c.input(2))}; }},
       {"MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3", matrix_product},
-      {"Einsum",
-       [](Call& c) -> Operands { return {c.add(op::Einsum, c.inputs(), {{"equation", c.node.text("equation")}})}; }},
+      {"Einsum", einsum},
       {"FakeQuantWithMinMaxArgs", fake_quantize_by_attributes},
       {"FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
        [](Call& c) -> Operands { return {fake_quantize(c, c.input(1), c.input(2))}; }},

@@ -1,4 +1,5 @@
 // Operators that combine or rank the elements along axes.
+#include "aten/numerics.h"
 #include "formats/tensorflow/call.h"
 
 namespace cleave::tensorflow_format {
@@ -39,6 +40,17 @@ Operands running_sum(Call& c) {
       c.add(op::CumSum, c.inputs(), {{"exclusive", c.node.flag("exclusive")}, {"reverse", c.node.flag("reverse")}})};
 }
 
+Operands running_product(Call& c) {
+  const int64_t axis = normalise_axis(c.known_one(1), c.input(0)->rank());
+  const Ints reversed = c.node.flag("reverse") ? Ints{axis} : Ints{};
+  aten::Expr x = c.reverse(c.input(0), reversed);
+  if (c.node.flag("exclusive")) {
+    const aten::Exprs none(x.rank(), 0);
+    x = slice(pad(x, spliced(none, axis, {1}), none, 1), axis, 0, x.size(axis));
+  }
+  return {c.reverse(cumulative_product(x, axis).value(), reversed)};
+}
+
 Operands top_k(Call& c) {
   Value* count = c.list({c.input_count() > 1 ? Term(c.input(1)) : c.node.integer("k")});
   const Node& top = c.add_node({op::TopK, {c.input(0), count}, {}, 2});
@@ -46,17 +58,9 @@ Operands top_k(Call& c) {
 }
 
 Operands unique(Call& c) {
-  const Node& found = c.add_node({standard_op("Unique"), {c.input(0)}, {{"sorted", 0}}, 3});
-  return {found.output(0), c.cast(found.output(2), c.node.dtype("out_idx", DType::kI32))};
-}
-
-// Rows with a negative segment are dropped, here into an extra last one.
-Operands unsorted_segment_sum(Call& c) {
-  Value* count = c.list({c.input(2)});
-  Value* segments = c.apply(op::Max, c.as_i64(c.input(1)), -1);
-  Value* zeros = c.filled(c.input(0)->dtype(), {c.plus(count, 1), c.sizes(c.input(0), segments->rank())}, 0);
-  Value* sums = c.add(op::ScatterND, {zeros, c.unsqueeze(segments, {-1}), c.input(0)}, {{"reduction", "add"}});
-  return {c.slice(sums, 0, 0, count)};
+  const Node& found = c.add_node({standard_op("Unique"), {c.input(0)}, {{"sorted", 0}}, 4});
+  const DType index_type = c.node.dtype("out_idx", DType::kI32);
+  return {found.output(0), c.cast(found.output(2), index_type), c.cast(found.output(3), index_type)};
 }
 
 template <const OpDef* kOp>
@@ -80,9 +84,9 @@ void add_reduction_meanings(Meanings& table) {
       {"ArgMax", position<&op::ArgMax>},
       {"ArgMin", position<&op::ArgMin>},
       {"Cumsum", running_sum},
+      {"Cumprod", running_product},
       {"TopK TopKV2", top_k},
-      {"Unique", unique},
-      {"UnsortedSegmentSum", unsorted_segment_sum},
+      {"Unique UniqueWithCounts", unique},
       {"Softmax", over_last_axis<&op::Softmax>},
       {"LogSoftmax", over_last_axis<&op::LogSoftmax>},
   });

@@ -79,6 +79,17 @@ Value* filter_for_onnx(Call& c, Value* filter) {
   return c.transpose(filter, perm);
 }
 
+// Where the caller chooses the number of channels, and so of groups, each group's filters become a block of one filter.
+Value* filter_for_open_groups(Call& c, Value* filter, Value* channels) {
+  const int64_t depth = filter->dim(-2).value();
+  const int64_t count = filter->dim(-1).value();
+  Value* groups = c.over(channels, depth);
+  Value* owners = c.over(c.times(c.range(count), groups), count);
+  Value* is_own = c.apply(op::Equal, c.unsqueeze(c.range(groups), {1, 2}), owners);
+  Value* blocks = c.where(is_own, c.unsqueeze(filter, {-3}), 0);
+  return c.reshape(blocks, {c.sizes(filter, 0, -2), c.times(groups, depth), count});
+}
+
 Operands convolution(Call& c) {
   const Layout layout(c, rank_by_name(c));
   Value* filter = c.input(1);
@@ -89,6 +100,8 @@ Operands convolution(Call& c) {
   if (c.node.op.starts_with("Depthwise")) {
     filter = c.reshape(filter, {window.kernel[0], window.kernel[1], 1, -1});
     groups = depth;
+  } else if (x->has_shape() && x->dim(1).is_symbol() && !x->dim(1).has_unknown_since(0) && filter->dim(-1) != 1) {
+    filter = filter_for_open_groups(c, filter, c.size(x, 1));
   }
   const Attributes attributes = padded_window(c, layout, window, x, 0).with({{"group", std::max<int64_t>(groups, 1)}});
   return {layout.leave(c.add(op::Conv, {x, filter_for_onnx(c, filter)}, attributes))};
@@ -135,6 +148,25 @@ Operands pool(Call& c) {
   Value* x = layout.enter(c.input(0));
   const Attributes attributes = padded_window(c, layout, window, x, is_max ? std::optional(-HUGE_VAL) : std::nullopt);
   return {layout.leave(c.add(is_max ? op::MaxPool : op::AveragePool, {x}, attributes))};
+}
+
+// Indices count through one image, channels last, or through the whole batch.
+Operands pool_with_indices(Call& c) {
+  const Layout layout(c, 4);
+  const Window window{layout.spatial(c.node.integers("ksize")), layout.spatial(c.node.integers("strides")),
+                      layout.spatial({})};
+  Value* x = layout.enter(c.input(0));
+  const Attributes attributes = padded_window(c, layout, window, x, std::nullopt);
+  const Node& pooled = c.add_node({op::MaxPool, {x}, attributes, 2});
+  Value* channels = c.size(x, 1);
+  Value* pixels = c.times(c.size(x, 2), c.size(x, 3));
+  Value* places = layout.leave(pooled.output(1));
+  Value* pixel = c.apply(op::Mod, places, pixels);
+  if (c.node.flag("include_batch_in_index")) {
+    pixel = c.plus(pixel, c.times(c.over(places, c.times(pixels, channels)), pixels));
+  }
+  Value* indices = c.plus(c.times(pixel, channels), c.range(channels));
+  return {layout.leave(pooled.output(0)), c.cast(indices, c.node.dtype("Targmax", DType::kI64))};
 }
 
 Operands extract_patches(Call& c) {
@@ -202,6 +234,7 @@ void add_window_meanings(Meanings& table) {
       {"Conv2D Conv3D DepthwiseConv2dNative", convolution},
       {"Conv2DBackpropInput Conv3DBackpropInputV2", transposed_convolution},
       {"MaxPool MaxPoolV2 MaxPool3D AvgPool AvgPool3D", pool},
+      {"MaxPoolWithArgmax", pool_with_indices},
       {"ExtractImagePatches", extract_patches},
       {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", batch_norm},
       {"BatchNormWithGlobalNormalization", global_normalisation},

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
+#include "formats/common/checks.h"
+#include "formats/common/respelling.h"
+#include "formats/common/state.h"
 #include "formats/tensorflow/tensorflow.h"
 
 namespace cleave::tensorflow_format {
-namespace {
-
-bool is_cut(const Operation& operation) { return operation.op == kCutOp; }
-
-}  // namespace
 
 Reader::Reader(const std::string& path, TranslationRequest& request)
     : saved_(load_graph(path, request.source)),
@@ -18,9 +16,10 @@ Reader::Reader(const std::string& path, TranslationRequest& request)
       translation_("TensorFlow", request),
       interface_(settle_interface(graph_, saved_, translation_)),
       custom_nodes_(collapse(graph_, interface_, request.source.collapse)),
-      needed_(graph_.reachable_from(interface_.output_edges(), is_cut)),
-      regions_(graph_, interface_.output_edges()),
-      context_{translation_, *saved_.graph, variables_,
+      effects_(trace_effects(graph_, *saved_.graph, interface_.output_edges())),
+      needed_(graph_.reachable_from(effects_.roots_with(interface_.output_edges()), is_cut)),
+      regions_(graph_, effects_.roots_with(interface_.output_edges())),
+      context_{translation_, *saved_.graph, variables_, effects_.refusals,
                [this](const Operation& node, const Value* behind) { return input_for(node, behind); }},
       scope_(context_, graph_, regions_, translation_.graph()) {
   // In their order. The type at a cut is known only once what lies before it is translated.
@@ -28,6 +27,20 @@ Reader::Reader(const std::string& path, TranslationRequest& request)
     const bool is_wanted = input.is_required || input.edit != nullptr || needed_.contains(input.node);
     if (is_wanted && !is_cut(graph_[input.node])) input_for(graph_[input.node], nullptr);
   }
+  for (const Effects::State& state : effects_.states) add_state_input(state.variable);
+}
+
+// A graph whose only variables are state needs no checkpoint.
+void Reader::add_state_input(int variable) {
+  const Operation& operation = graph_[variable];
+  const NodeDef& definition = *operation.definition;
+  Type type{definition.dtype("dtype"), read_shape(definition.attribute("shape").message(attr::kShape))};
+  if (saved_.checkpoint) {
+    const Tensor saved = variables_.value_of(operation);
+    note_first_state(operation.name, saved, warnings_);
+    if (!type.shape || type.shape->empty()) type.shape = to_shape(saved.shape());
+  }
+  scope_.bind({variable}, translation_.add_input(operation.name, type, nullptr, true));
 }
 
 Value* Reader::input_for(const Operation& node, const Value* behind) {
@@ -47,6 +60,15 @@ std::unique_ptr<Model> Reader::finish() {
     if (results[i].list) fail("the output \"{}\" is a list, not a tensor", interface_.outputs[i].name);
     translation_.graph().add_output({interface_.outputs[i].name}, results[i].value);
   }
+  for (const auto& [variable, next] : effects_.states) {
+    Value* value = translate({next}).front().tensor();
+    translation_.graph().add_output({next_state_name(graph_[variable].name)}, value);
+  }
+  Checks checks(translation_.graph());
+  for (const auto& [node, condition] : effects_.assertions) {
+    checks.require(translate({condition}).front().tensor(), graph_[node].name);
+  }
+  checks.attach();
   return translation_.finish();
 }
 
@@ -58,7 +80,9 @@ ReadResult read(const std::string& path, TranslationRequest& request) {
     const bool is_source = operation.op == "Const" || is_placeholder(operation.op) || is_variable(operation.op);
     if (operation.definition != nullptr && !is_source) operators.push_back(operation.definition->op);
   }
-  return {reader.finish(), reader.saved().files, operators, "TensorFlow"};
+  ReadResult result{reader.finish(), reader.saved().files, operators, "TensorFlow", reader.warnings()};
+  finish_translation(result);
+  return result;
 }
 
 }  // namespace cleave::tensorflow_format

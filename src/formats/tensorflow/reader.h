@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/tensorflow/collapsing.h"
+#include "formats/tensorflow/effects.h"
 #include "formats/tensorflow/interface.h"
 #include "formats/tensorflow/scope.h"
 
@@ -14,7 +15,9 @@ class Reader {
   const SavedGraph& saved() const { return saved_; }
   const FlatGraph& graph() const { return graph_; }
   const Interface& interface() const { return interface_; }
-  // The nodes that the outputs need, each with those of its outputs.
+  const Effects& effects() const { return effects_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  // The nodes that the outputs and the effects need, each with those of its outputs.
   const std::map<int, std::vector<int>>& needed() const { return needed_; }
 
   // For edges that the outputs need, outside the branches and loops of TensorFlow 1.
@@ -24,6 +27,7 @@ class Reader {
 
  private:
   Value* input_for(const Operation& node, const Value* behind);
+  void add_state_input(int variable);
 
   SavedGraph saved_;
   FlatGraph graph_;
@@ -31,11 +35,13 @@ class Reader {
   Translation translation_;
   Interface interface_;
   std::list<NodeDef> custom_nodes_;
+  Effects effects_;
   std::map<int, std::vector<int>> needed_;
   Regions regions_;
   Context context_;
   Scope scope_;
   std::map<const Operation*, Value*> inputs_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace cleave::tensorflow_format

@@ -22,26 +22,13 @@ const Role* role_of(std::string_view op) {
   return roles.find(op);
 }
 
-// Control edges are dropped, which is harmless unless one orders a read after a write.
-void refuse_read_after_write(const FlatGraph& graph, const Operation& read) {
-  for (const int control : read.controls) {
-    const Operation& write = graph[control];
-    if (!is_among(write.op, "AssignVariableOp AssignAddVariableOp AssignSubVariableOp") || write.inputs.empty())
-      continue;
-    if (!read.inputs.empty() && graph.behind_identities(write.inputs[0]) == graph.behind_identities(read.inputs[0])) {
-      fail("it reads a variable that \"{}\" changes, and a compiled model keeps no state", write.name);
-    }
-  }
-}
-
 // A type error that a stand-in causes should not hide the stand-in, so its type is stated as far as the file has it.
 Type stated_type(const NodeDef& node, size_t port, const Values& inputs) {
   Type type;
   const bool keeps_shape =
       is_among(node.op,
-               "Lgamma Digamma Erfinv Ndtri Dawsn Expint Spence BesselI0 BesselI0e BesselI1 BesselI1e Cumprod "
-               "CumulativeLogsumexp Cholesky MatrixInverse MatrixSquareRoot RandomShuffle AdjustHue AdjustSaturation "
-               "AdjustContrastv2 RGBToHSV HSVToRGB");
+               "Lgamma Digamma Erfinv Ndtri Dawsn Expint Spence BesselI0 BesselI0e BesselI1 BesselI1e "
+               "CumulativeLogsumexp Cholesky MatrixInverse MatrixSquareRoot RandomShuffle");
   if (keeps_shape && !inputs.empty()) type.shape = inputs.front()->type().shape;
   for (const char* key : {"T", "dtype", "out_type", "output_type", "Tout"}) {
     if (node.attribute(key).has(attr::kType)) type.dtype = node.dtype(key);
@@ -63,6 +50,8 @@ Scope::Scope(Context& context, const FlatGraph& source, const Regions& regions, 
   if (context.depth == kDeepestNesting) fail("its control flow nests more than {} deep", kDeepestNesting);
   ++context.depth;
 }
+
+void Scope::bind(Edge edge, Operand operand) { known_.insert_or_assign(edge, std::move(operand)); }
 
 const Operand* Scope::find(Edge edge) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
@@ -130,7 +119,9 @@ void Scope::translate(Edge edge) {
 void Scope::translate_or_throw(Edge edge, Emitter& emitter) {
   const Operation& operation = source_[edge.node];
   const Role* role = role_of(operation.op);
-  if (is_among(operation.op, "ReadVariableOp ResourceGather")) refuse_read_after_write(source_, operation);
+  if (const auto refusal = context_.refusals.find(&operation); refusal != context_.refusals.end()) {
+    fail("{}", refusal->second);
+  }
   if (const Meaning meaning = meaning_of(operation.op)) {
     Call call(target_, emitter.origin(), *operation.definition, operands_at(operation.inputs));
     const Operands results = meaning(call);

@@ -13,6 +13,8 @@ struct Context {
   Translation& translation;
   const GraphDef& graph_def;
   const Variables& variables;
+  // The nodes that must not be translated, each with why.
+  const std::map<const Operation*, std::string>& refusals;
   // The input that stands for a Placeholder, or for a cut in the given value.
   std::function<Value*(const Operation& operation, const Value* behind)> input_for;
   int depth = 0;
@@ -28,7 +30,7 @@ class Scope {
   Scope& operator=(const Scope&) = delete;
   ~Scope() { --context_.depth; }
 
-  void bind(Edge edge, Operand operand) { known_.insert_or_assign(edge, std::move(operand)); }
+  void bind(Edge edge, Operand operand);
   Operands evaluate(const Edges& edges);
 
  private:
@@ -59,5 +61,6 @@ bool is_translatable(std::string_view op);
 
 // The operator of a node that stands where the user cut the graph.
 inline constexpr std::string_view kCutOp = "_Cut";
+inline bool is_cut(const Operation& operation) { return operation.op == kCutOp; }
 
 }  // namespace cleave::tensorflow_format

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "formats/tensorflow/control_flow.h"
+#include "formats/tensorflow/effects.h"
 #include "formats/tensorflow/scope.h"
 
 namespace cleave::tensorflow_format {
@@ -22,6 +23,7 @@ Operands call_function(Context& context, const FlatGraph& function, const Operan
   if (arguments.size() != function.arguments().size()) {
     fail("it gives {} arguments to a function of {}", arguments.size(), function.arguments().size());
   }
+  refuse_writes(function, context.graph_def);
   const Edges wanted = chosen_results(function, results);
   const Regions regions(function, wanted);
   Scope scope(context, function, regions, target);

@@ -19,15 +19,14 @@ std::vector<bool> nodes_behind(const FlatGraph& graph, int root) {
   return is_behind;
 }
 
-// Two nodes with one shared name are one variable.
+}  // namespace
+
+bool is_variable(std::string_view op) { return is_among(op, "Variable VariableV2 VarHandleOp"); }
+
 std::string identity_of(const Operation& variable) {
   const std::string shared = variable.definition->text("shared_name");
   return shared.empty() ? variable.name : shared;
 }
-
-}  // namespace
-
-bool is_variable(std::string_view op) { return is_among(op, "Variable VariableV2 VarHandleOp"); }
 
 Variables::Variables(const SavedGraph& saved, const FlatGraph& graph) : saved_(saved) {
   if (!saved.checkpoint) return;

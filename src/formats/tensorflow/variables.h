@@ -7,6 +7,8 @@
 namespace cleave::tensorflow_format {
 
 bool is_variable(std::string_view op);
+// Two nodes with one shared name are one variable.
+std::string identity_of(const Operation& variable);
 
 // Keys need not be node names, so they are taken from the graph's own code for restoring, where it has that.
 class Variables {
