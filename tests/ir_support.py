@@ -14,9 +14,9 @@ def core():
     return openvino.Core()
 
 
-def load_ir(path):
-    """A function from a dictionary of arrays to another."""
-    model = core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1})
+def load_ir(path, threads=1):
+    """A function from a dictionary of arrays to another. With one thread, OpenVINO does not report a run that fails."""
+    model = core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads})
     return lambda feed: {port.any_name: array.copy() for port, array in model(feed).items()}
 
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "aten/layout.h"
 #include "formats/openvino/lowering.h"
 
 namespace cleave::openvino_format {
@@ -13,12 +14,17 @@ Attributes padding(const Ints& pads, const char* mode) {
   return {{"pads_begin", Ints(pads.begin(), middle)}, {"pads_end", Ints(middle, pads.end())}, {"auto_pad", mode}};
 }
 
+// An attribute with an entry for each spatial axis. It has no default yet where the kernel's sizes are open.
+Ints steps_of(const Lowering& l, std::string_view name) {
+  return l.attributes.has(name) ? l.attributes.ints(name) : Ints(l.input(0)->rank() - 2, 1);
+}
+
 // Strides and padding.
 Attributes window_of(const Lowering& l) {
-  const Attribute strides{"strides", l.attributes.ints("strides")};
+  const Attribute strides{"strides", steps_of(l, "strides")};
+  const std::string mode = l.text("auto_pad", "NOTSET");
   if (l.attributes.has("pads")) return padding(l.attributes.ints("pads"), "explicit").with({strides});
-  const std::string& mode = l.attributes.text("auto_pad");
-  const Ints none(2 * l.attributes.ints("strides").size(), 0);
+  const Ints none(2 * steps_of(l, "strides").size(), 0);
   return padding(none, mode == "SAME_UPPER"   ? "same_upper"
                        : mode == "SAME_LOWER" ? "same_lower"
                                               : "valid")
@@ -29,10 +35,56 @@ Values convolve(Lowering& l, std::string_view plain, std::string_view grouped, A
   const int64_t groups = l.attributes.integer("group");
   Value* weights = l.input(1);
   if (groups > 1) weights = l.reshape(weights, {groups, l.over(l.size(weights, 0), groups), l.sizes(weights, 1)});
-  window.set({"dilations", l.attributes.ints("dilations")});
+  window.set({"dilations", steps_of(l, "dilations")});
   Value* y = l.layer({groups > 1 ? grouped : plain}, {l.input(0), weights}, window);
   if (l.input(2) == nullptr) return {y};
   return {l.plus(y, l.unsqueeze(l.along_channels(l.input(2), l.input(1)->rank()), {0}))};
+}
+
+// The CPU plugin needs a kernel of fixed sizes. For any other, the windows are gathered and multiplied as matrices.
+Value* convolve_by_gathering(Lowering& l) {
+  using aten::Expr;
+  using aten::Exprs;
+  const aten::Recording recording(l);
+  const Expr weights = l.input(1);
+  const int64_t rank = weights.rank() - 2;
+  const std::string mode = l.text("auto_pad", "NOTSET");
+  const Ints pads = l.attributes.has("pads") ? l.attributes.ints("pads") : Ints(2 * rank, 0);
+  Expr x = l.input(0);
+  Exprs counts(rank);
+  // From the last axis back, since each becomes two: the place in the kernel, and the window.
+  for (int64_t i = rank - 1; i >= 0; --i) {
+    const int64_t stride = steps_of(l, "strides").at(i);
+    const int64_t dilation = steps_of(l, "dilations").at(i);
+    const Expr size = x.size(i + 2);
+    const Expr span = (weights.size(i + 2) - 1) * dilation + 1;
+    Expr before = pads.at(i);
+    Expr after = pads.at(rank + i);
+    if (mode.starts_with("SAME")) {
+      const Expr total = maximum(floor_divide(size - 1, stride) * stride + span - size, 0);
+      before = floor_divide(total + (mode == "SAME_LOWER" ? 1 : 0), 2);
+      after = total - before;
+    }
+    const Exprs none(x.rank(), 0);
+    x = pad(x, spliced(none, i + 2, {before}), spliced(none, i + 2, {after}));
+    counts[i] = floor_divide(size + before + after - span, stride) + 1;
+    x = take(x, i + 2, unsqueeze(arange(weights.size(i + 2)) * dilation, 1) + arange(counts[i]) * stride);
+  }
+  Ints order{0, 1};
+  for (const int64_t first : {2, 3}) {
+    for (int64_t i = 0; i < rank; ++i) order.push_back(first + 2 * i);
+  }
+  const int64_t groups = l.attributes.integer("group");
+  const Expr depth = product_of(weights.sizes(1, weights.rank()));
+  const Expr windows = reshape(permute(x, order), {x.size(0), groups, depth, product_of(counts)});
+  const Expr y =
+      reshape(matmul(reshape(weights, {groups, -1, depth}), windows), Exprs{x.size(0), weights.size(0)} + counts);
+  return (l.input(2) != nullptr ? y + aten::along(l.input(2), 1, y.rank()) : y).value();
+}
+
+Values convolution(Lowering& l) {
+  if (l.input(1)->has_shape() && !to_ints(l.input(1)->shape())) return {convolve_by_gathering(l)};
+  return convolve(l, "Convolution", "GroupConvolution", window_of(l));
 }
 
 Values transposed_convolution(Lowering& l) {
@@ -71,7 +123,25 @@ Values max_pool(Lowering& l) {
   return l.layer_giving({l.result_type(), {DType::kI64, l.result_type().shape}}, kind, {l.input(0)}, settings);
 }
 
+// OpenVINO also counts the part of a last window that overhangs the padding, so the padding is made explicit.
+Value* average_over_explicit_padding(Lowering& l) {
+  const Ints& pads = l.attributes.ints("pads");
+  const Ints& strides = l.attributes.ints("strides");
+  const auto middle = pads.begin() + std::ssize(strides);
+  Value* amounts = l.list({0, 0, l.ints({pads.begin(), middle}), 0, 0, l.ints({middle, pads.end()})});
+  Value* y = l.add(op::AveragePool, {l.add(op::Pad, {l.input(0), amounts})},
+                   l.attributes.with({{"pads", Ints(pads.size(), 0)}, {"count_include_pad", 0}}));
+  // No window starts in the padding at the end.
+  for (int64_t i = 0; i < std::ssize(strides); ++i) {
+    y = l.slice(y, i + 2, 0, l.over(l.plus(l.size(l.input(0), i + 2), pads[i] + strides[i] - 1), strides[i]));
+  }
+  return y;
+}
+
 Values average_pool(Lowering& l) {
+  if (l.attributes.flag("ceil_mode") && l.attributes.flag("count_include_pad") && l.attributes.has("pads")) {
+    return {average_over_explicit_padding(l)};
+  }
   Attributes settings = pool_window(l).with({Lowering::truth("exclude-pad", !l.attributes.flag("count_include_pad"))});
   const Ints& dilations = l.attributes.ints("dilations");
   if (all_equal_to(dilations, 1))
@@ -159,6 +229,9 @@ Values suppress(Lowering& l) {
   if (const auto known = single_element(l.input_or(3, overlap))) {
     overlap = l.scalar(DType::kF32,
                        std::max(std::nextafter(static_cast<float>(*known), 2.0F), std::numeric_limits<float>::min()));
+  } else {
+    // A little over half a unit in the last place rounds up to the next float.
+    overlap = l.apply(op::Max, l.plus(overlap, l.times(overlap, 0x1.01p-24)), std::numeric_limits<float>::min());
   }
   const Values inputs{l.input(0), l.input(1), scalar_or(2, DType::kI64, 0), overlap,
                       scalar_or(4, DType::kF32, std::numeric_limits<float>::lowest())};
@@ -197,7 +270,7 @@ Values pool_regions(Lowering& l) {
 
 void add_image_lowerings(Lowerings& table) {
   table.add({
-      {"Conv", [](Lowering& l) { return convolve(l, "Convolution", "GroupConvolution", window_of(l)); }},
+      {"Conv", convolution},
       {"ConvTranspose", transposed_convolution},
       {"MaxPool", max_pool},
       {"AveragePool", average_pool},

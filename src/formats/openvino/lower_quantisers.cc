@@ -65,9 +65,31 @@ Values integer_product(Lowering& l) {
     Value* x = l.cast(l.input(index), DType::kI32);
     if (l.input(index + 2) == nullptr) return x;
     Value* zero = l.cast(l.input(index + 2), DType::kI32);
+    if (product(zero->shape()) == 1) return l.minus(x, l.as_scalar(zero));
     return l.minus(x, index == 0 && zero->has_rank(1) ? l.unsqueeze(zero, {1}) : zero);
   };
   return {l.add(op::MatMul, {centred(0), centred(1)})};
+}
+
+// In float32, which is exact while the sums stay below 2^24. For long sums the image is split into digits of 4 bits.
+Values integer_convolution(Lowering& l) {
+  constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
+  constexpr int kBase = 16;
+  const auto centred = [&](size_t index) {
+    Value* x = l.cast(l.input(index), DType::kF32);
+    if (l.input(index + 2) == nullptr) return x;
+    Value* zero = l.cast(l.input(index + 2), DType::kF32);
+    return l.minus(x, zero->has_rank(1) ? l.unsqueeze(zero, iota(1, x->rank())) : zero);
+  };
+  Value* image = centred(0);
+  Value* weights = centred(1);
+  const auto convolved = [&](Value* x) {
+    return l.cast(l.add(op::Round, {l.add(op::Conv, {x, weights}, l.attributes)}), DType::kI32);
+  };
+  if (product(std::span(weights->shape()).subspan(1)).upper_bound() <= kLongestExactSum) return {convolved(image)};
+  Value* high = l.add(op::Round, {l.over(image, kBase)});
+  Value* low_sums = convolved(l.minus(image, l.times(high, kBase)));
+  return {l.plus(l.times(convolved(high), kBase), low_sums)};
 }
 
 // The float operator between quantisers, which OpenVINO turns back into an integer kernel.
@@ -100,6 +122,7 @@ void add_quantiser_lowerings(Lowerings& table) {
       {"DynamicQuantizeLinear", quantise_dynamically},
       {"QLinearConv QLinearMatMul", quantised_layer},
       {"MatMulInteger", integer_product},
+      {"ConvInteger", integer_convolution},
   });
 }
 

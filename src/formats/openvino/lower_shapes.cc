@@ -1,6 +1,7 @@
 // Operators that read shapes, and rearrange, join and index tensors.
 #include <algorithm>
 
+#include "formats/common/checks.h"
 #include "formats/openvino/lowering.h"
 #include "formats/openvino/types.h"
 
@@ -42,8 +43,19 @@ Values transpose(Lowering& l) {
   return {l.layer({"Transpose"}, {l.input(0), l.ints(l.attributes.has("perm") ? l.attributes.ints("perm") : Ints{})})};
 }
 
+bool provably_counts_up(const Values& bounds) {
+  const auto start = elements_or_unknowns(bounds[0]);
+  const auto limit = elements_or_unknowns(bounds[1]);
+  return start && limit && single_element(bounds[2]) > 0.0 && provably_less_equal(start->front(), limit->front());
+}
+
 Values range(Lowering& l) {
-  const Values bounds{l.as_scalar(l.input(0)), l.as_scalar(l.input(1)), l.as_scalar(l.input(2))};
+  Values bounds{l.as_scalar(l.input(0)), l.as_scalar(l.input(1)), l.as_scalar(l.input(2))};
+  // The CPU plugin counts the distance to a limit that lies behind the start as if it lay ahead.
+  if (!provably_counts_up(bounds)) {
+    bounds[1] = l.where(l.apply(op::Greater, bounds[2], 0), l.apply(op::Max, bounds[0], bounds[1]),
+                        l.apply(op::Min, bounds[0], bounds[1]));
+  }
   return {l.layer({"Range", 4}, bounds, {{"output_type", element_type_name(l.result_type().dtype)}})};
 }
 
@@ -126,6 +138,15 @@ Values pad(Lowering& l) {
   return {l.layer({"Pad", 12}, inputs, {{"pad_mode", mode}})};
 }
 
+// For a check, a pair is broadcast to 2 or to 3 elements. That fails before anything is read out of bounds.
+Values gather_elements(Lowering& l) {
+  if (!is_check(l.node)) return {l.layer({"GatherElements", 6}, l.node.inputs(), l.attributes)};
+  const Values inputs{l.constant(Tensor::filled(DType::kF32, {2}, 1)), l.plus(l.input(1), 2)};
+  Value* ones =
+      l.layer_giving({Type::with_rank(DType::kF32, 1)}, {"Broadcast", 3}, inputs, {{"mode", "numpy"}}).front();
+  return {l.reduce(op::ReduceMax, ones, {0}, true)};
+}
+
 std::string reduction_of(const Lowering& l) {
   const std::string& name = l.attributes.text("reduction");
   return name == "add" ? "sum" : name == "mul" ? "prod" : name;
@@ -189,11 +210,18 @@ Values reverse_sequences(Lowering& l) {
 
 Values same_layer(Lowering& l) { return {l.layer({l.node.op().name}, l.node.inputs(), l.attributes)}; }
 
+// ONNX Runtime takes an empty list of axes to mean all, as it does a missing one.
+Values squeeze(Lowering& l) {
+  if (known_ints(l.input(1)) != Ints{}) return same_layer(l);
+  return {l.add(op::Squeeze, {l.input(0)})};
+}
+
 }  // namespace
 
 void add_shape_lowerings(Lowerings& table) {
   table.add({
-      {"Squeeze Unsqueeze Tile Concat", same_layer},
+      {"Unsqueeze Tile Concat", same_layer},
+      {"Squeeze", squeeze},
       {"Shape", shape},
       {"Size",
        [](Lowering& l) -> Values { return {l.reduce(op::ReduceProd, l.list({1, l.sizes(l.input(0))}), {0}, false)}; }},
@@ -210,8 +238,7 @@ void add_shape_lowerings(Lowerings& table) {
        [](Lowering& l) -> Values {
          return {l.layer({"Gather", 8}, {l.input(0), l.input(1), axis_of(l)}, {{"batch_dims", 0}})};
        }},
-      {"GatherElements",
-       [](Lowering& l) -> Values { return {l.layer({"GatherElements", 6}, l.node.inputs(), l.attributes)}; }},
+      {"GatherElements", gather_elements},
       {"GatherND", [](Lowering& l) -> Values { return {l.layer({"GatherND", 8}, l.node.inputs(), l.attributes)}; }},
       {"ScatterElements", scatter_elements},
       {"ScatterND", scatter_nd},

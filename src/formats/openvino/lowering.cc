@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "formats/openvino/exact_arithmetic.h"
 #include "formats/openvino/openvino.h"
 #include "formats/openvino/types.h"
 #include "passes/opaque_nodes.h"
@@ -28,6 +29,8 @@ Value* folded(Lowering& lowering) {
   const Type& type = lowering.result_type();
   const auto shape = type.shape && node.output_count() == 1 ? to_ints(*type.shape) : std::nullopt;
   if (!shape) return nullptr;
+  // Some of the CPU plugin's layers crash when they have nothing to compute.
+  if (contains(*shape, 0)) return lowering.constant({type.dtype, *shape, Bytes()});
   if (const auto elements = type.contents ? to_ints(*type.contents) : std::nullopt) {
     return lowering.constant(Tensor::of_ints(type.dtype, *shape, *elements));
   }
@@ -90,6 +93,14 @@ void adapt_loop_body(const Node& loop) {
   Graph& body = *loop.subgraphs().front().graph;
   Emitter emitter(body, loop.origins().empty() ? std::make_shared<Origin>() : loop.origins().front());
   Graph::replace_uses(*body.inputs()[1], *emitter.scalar(DType::kBool, 1));
+  // OpenVINO's counter is a scalar, where older exporters declare a vector.
+  if (Value& counter = *body.inputs()[0]; counter.has_rank(1) && !counter.uses().empty()) {
+    Graph::set_type(counter, {DType::kI64, Shape{}});
+    Value* vector =
+        Emitter(body.first() != nullptr ? *body.first() : body.return_node(), emitter.origin()).reshape(&counter, {1});
+    Graph::replace_uses(counter, *vector);
+    Graph::set_input(*vector->producer(), 0, &counter);
+  }
   for (size_t i = body.inputs().size() - 1; i < body.outputs().size(); ++i) {
     Graph::set_input(body.return_node(), i, emitter.unsqueeze(body.outputs()[i], {0}));
   }
@@ -184,6 +195,7 @@ void lower_to_layers(Model& model) {
   for_each_node(model.graph(), [](Node& node) {
     if (node.has(kOpaque) && node.op().domain != kExtensionDomain) mark_unsupported(node, "");
   });
+  make_arithmetic_exact(model.graph());
   lower_graph(model.graph());
   separate_outputs(model.graph());
   model.graph().remove_dead_nodes();

@@ -1,12 +1,13 @@
-#include <sys/stat.h>
+#include <absl/strings/str_split.h>
 
 #include <charconv>
+#include <filesystem>
 #include <map>
 #include <pugixml.hpp>
-#include <sstream>
 
 #include "formats/openvino/openvino.h"
 #include "formats/openvino/types.h"
+#include "formats/openvino/xml_text.h"
 #include "ir/builder.h"
 
 namespace cleave::openvino_format {
@@ -14,16 +15,9 @@ namespace {
 
 using Xml = pugi::xml_node;
 
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> pieces;
-  std::istringstream stream(text);
-  for (std::string piece; std::getline(stream, piece, separator);) pieces.push_back(piece);
-  return pieces;
-}
-
-bool is_file(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+bool is_regular_file(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
 }
 
 // The first of a list in which a comma may be escaped, or `fallback` if there is none.
@@ -58,8 +52,8 @@ class OutlineReader {
       : net_(net), result_{std::make_unique<Model>(0, nullptr), {path}, {}, std::string(kFramework)} {
     const int version = net.attribute("version").as_int();
     if (version != 10 && version != 11) fail("it is of IR version {}, and OpenVINO runs only 10 and 11", version);
-    if (is_file(weights_path(path))) weights_ = map_file(result_.files.emplace_back(weights_path(path)));
-    size_names_ = split(net.child("rt_info").child("cleave_dimensions").attribute("value").value(), ';');
+    if (is_regular_file(weights_path(path))) weights_ = map_file(result_.files.emplace_back(weights_path(path)));
+    size_names_ = absl::StrSplit(net.child("rt_info").child("cleave_dimensions").attribute("value").value(), ';');
   }
 
   ReadResult read() {
@@ -101,9 +95,10 @@ class OutlineReader {
     Type type = type_of(port);
     if (std::string_view(layer.child("data").attribute("shape").value()) == "...") type.shape.reset();
     const std::vector<std::string> names =
-        split(operands_.size() < size_names_.size() ? size_names_[operands_.size()] : "", ',');
+        absl::StrSplit(operands_.size() < size_names_.size() ? size_names_[operands_.size()] : "", ',');
     for (size_t axis = 0; type.shape && type.shape->size() == names.size() && axis < names.size(); ++axis) {
-      if (names[axis] != "?" && !(*type.shape)[axis].is_constant()) (*type.shape)[axis] = Dim::symbol(names[axis]);
+      if (names[axis].empty() || names[axis] == "?" || (*type.shape)[axis].is_constant()) continue;
+      (*type.shape)[axis] = Dim::symbol(unescape_size_name(names[axis]));
     }
     operands_.push_back(result_.model->graph().add_input(
         {first_name(port.attribute("names").value(), layer.attribute("name").value())}, type));
@@ -137,7 +132,7 @@ class OutlineReader {
 }  // namespace
 
 bool recognises(const std::string& path) {
-  if (!is_file(path)) return false;
+  if (!is_regular_file(path)) return false;
   const Bytes file = map_file(path);
   const std::string_view start = file.text().substr(0, 1024);
   return start.find('<') < 4 && start.find("<net ") != std::string_view::npos;

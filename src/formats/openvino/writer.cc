@@ -11,6 +11,7 @@
 #include "formats/openvino/openvino.h"
 #include "formats/openvino/types.h"
 #include "formats/openvino/weights.h"
+#include "formats/openvino/xml_text.h"
 #include "ops/ops.h"
 
 namespace cleave::openvino_format {
@@ -21,7 +22,7 @@ using Pairs = std::initializer_list<std::pair<const char*, std::string>>;
 
 Xml add_element(Xml parent, const char* name, Pairs attributes = {}) {
   Xml element = parent.append_child(name);
-  for (const auto& [key, value] : attributes) element.append_attribute(key) = value.c_str();
+  for (const auto& [key, value] : attributes) element.append_attribute(key) = as_xml_text(value).c_str();
   return element;
 }
 
@@ -106,6 +107,7 @@ class GraphWriter {
   // Reserves the interface's names, which no inner tensor may then take.
   void name_tensor(const Value* value, const std::string& name) {
     if (tensor_names_.contains(value)) return;
+    if (as_xml_text(name) != name) fail("XML cannot hold the name \"{}\"", as_xml_text(name));
     if (unique_tensors_.claim(name, "tensor") != name)
       fail("two of the model's inputs and outputs are named \"{}\"", name);
     tensor_names_[value] = name;
@@ -116,7 +118,7 @@ class GraphWriter {
     for (const Node& node : graph) {
       for (const Value* value : node.outputs()) {
         if (value->label().empty() || value->uses().empty() || unnamed.contains(value)) continue;
-        tensor_names_[value] = unique_tensors_.claim(value->label(), "");
+        tensor_names_[value] = unique_tensors_.claim(as_xml_text(value->label()), "");
       }
     }
   }
@@ -161,7 +163,7 @@ class GraphWriter {
   Xml add_layer(std::string_view name, std::string_view type, std::string_view version) {
     return add_element(layers_, "layer",
                        {{"id", std::to_string(layer_count_++)},
-                        {"name", unique_layers_.claim(name, type)},
+                        {"name", unique_layers_.claim(as_xml_text(name), type)},
                         {"type", std::string(type)},
                         {"version", std::string(version)}});
   }
@@ -225,8 +227,13 @@ class GraphWriter {
     for (const Value* input : inputs) sources.push_back(endpoint_of(input));
     Xml layer = add_layer(node.name(), node.op().name, version);
     Xml data = node.attributes().empty() ? Xml() : layer.append_child("data");
-    for (const Attribute& attribute : node.attributes())
-      data.append_attribute(attribute.name.c_str()) = text_of(attribute).c_str();
+    for (const Attribute& attribute : node.attributes()) {
+      const std::string text = text_of(attribute);
+      if (!is_xml_name(attribute.name) || as_xml_text(text) != text) {
+        fail("XML cannot hold the attribute \"{}\" of {}", as_xml_text(attribute.name), node.describe());
+      }
+      data.append_attribute(attribute.name.c_str()) = text.c_str();
+    }
     Xml list = layer.append_child("input");
     for (size_t i = 0; i < inputs.size(); ++i) connect(list, sources[i], id_of(layer), i, inputs[i]->type());
     const Values outputs = node.outputs();
@@ -303,7 +310,9 @@ void add_runtime_info(Xml net, const Graph& graph, const WriteOptions& options) 
   Xml info = net.append_child("rt_info");
   add_element(info, "cleave_version", {{"value", kVersion}});
   // The IR's own shapes cannot say which sizes are equal, or what they are called.
-  const auto named = [](Dim size) { return size.is_symbol() && !size.has_unknown_since(0) ? format_as(size) : "?"; };
+  const auto named = [](Dim size) {
+    return size.is_symbol() && !size.has_unknown_since(0) ? escape_size_name(format_as(size)) : "?";
+  };
   const auto names_of = [&](const Value* input) { return join(input->type().shape.value_or(Shape{}), ",", named); };
   add_element(info, "cleave_dimensions", {{"value", join(graph.inputs(), ";", names_of)}});
   Xml parameters = info.append_child("conversion_parameters");
