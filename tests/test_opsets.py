@@ -8,6 +8,7 @@ from support import assert_close, cleave, make_model, noise, operators, run_mode
 X = noise(2, 4, 3, 5)
 CONSTANTS = {
     "one": np.array([1]),
+    "last": np.array([-1]),
     "three": np.array([3]),
     "sizes": np.array([1, 3]),
     "pads": np.array([1, 2]),
@@ -34,6 +35,8 @@ FORMS = {
     "reductions by attribute": ("s = ReduceSum<axes=[1]>(x)  y = ReduceMax<axes=[3], keepdims=0>(s)", 11, 9),
     "reduction by input": ("y = ReduceMean(x, sizes)", 18, 9),
     "unsqueeze by attribute": ("y = Unsqueeze<axes=[1]>(x)", 11, 9),
+    "negative axes": ("u = Unsqueeze(x, last)  s = Squeeze(u, last)  y = ReduceSum(s, last)", 13, 9),
+    "negative axis": ("s = Slice(x, one, three, last)  y = Flatten<axis=-1>(s)", 13, 9),
     "top k by attribute": ("y, indices = TopK<k=2>(x)", 9, 9),
     "upsample": ('y = Upsample<mode="linear">(x, doubling)', 9, 9),
     "first resize": ("y = Resize(x, doubling)", 10, 9),
@@ -94,3 +97,43 @@ def test_a_flat_softmax_keeps_an_empty_axis(tmp_path):
     source = save(make_model("(float[2,3,E] x) => (float[2,3,E] y) { y = Softmax(x) }", 11), tmp_path / "model.onnx")
     cleave("compile", source, "-o", tmp_path / "result.onnx", "--opset", 18)
     assert run_model(tmp_path / "result.onnx", {"x": noise(2, 3, 0)})[0].shape == (2, 3, 0)
+
+
+@pytest.mark.parametrize("sizes", ["[5]", "[M,5]"])
+def test_opset_7_has_no_maximum_that_broadcasts(tmp_path, sizes):
+    source = save(make_model(f"(float[N,5] x, float{sizes} z) => (y) {{ y = Max(x, z) }}", 13), tmp_path / "m.onnx")
+    assert "broadcast" in cleave("compile", source, "--target", "onnx", "--opset", 7, status=1).stderr
+
+
+BY_CHANNEL = CONSTANTS["per_channel"][:, None, None]
+
+
+@pytest.mark.parametrize("flags", [(), ("--target", "onnx"), ("--target", "onnx", "--opset", 13)])
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Add<broadcast=1, axis=1>(x, per_channel)", X + BY_CHANNEL),
+        ("y = Mul<broadcast=1>(x, gain)", X * CONSTANTS["gain"]),
+        ("y = PRelu(x, per_channel)", np.where(X > 0, X, X * BY_CHANNEL)),
+        ("y = Dropout<is_test=1>(x)", X),
+        ("rows = Flatten(x)  y = Gemm<broadcast=1>(rows, weights, low)", X.reshape(2, 60) @ CONSTANTS["weights"] - 0.5),
+    ],
+)
+def test_opset_6_is_raised(tmp_path, nodes, expected, flags):
+    cleave("compile", source_of(nodes, 6, tmp_path), "-o", tmp_path / "result.onnx", *flags)
+    assert_close(run_model(tmp_path / "result.onnx", {"x": X}), [expected])
+
+
+def test_opset_6_in_training_mode_stays_as_it_is(tmp_path):
+    source = source_of("d = Dropout(x)  y = Add<broadcast=1, axis=1>(d, per_channel)", 6, tmp_path)
+    cleave("compile", source, "-o", tmp_path / "result.onnx", "--no-verify")
+    result = onnx.load(tmp_path / "result.onnx")
+    assert result.opset_import[0].version == 6
+    assert {attribute.name for attribute in result.graph.node[1].attribute} == {"axis", "broadcast"}
+
+
+@pytest.mark.parametrize("opset", [9, 11, 13])
+def test_the_mask_of_dropout_keeps_its_value(tmp_path, opset):
+    source = source_of("d, mask = Dropout(x)  m = Cast<to=1>(mask)  y = Add(d, m)", opset, tmp_path)
+    cleave("compile", source, "-o", tmp_path / "result.onnx", "--opset", 18)
+    assert_close(run_model(tmp_path / "result.onnx", {"x": X}), run_model(source, {"x": X}))

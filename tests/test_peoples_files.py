@@ -1,5 +1,6 @@
 """Files as people really have them: named, placed and saved in ways that ours are not."""
 
+import json
 import shutil
 
 import numpy as np
@@ -94,3 +95,27 @@ def test_values_that_the_input_cannot_hold_are_refused(tmp_path, dtype, array):
     model = save(make_model(f"({dtype}[1] x) => ({dtype}[1] y) {{ y = Neg(x) }}"), tmp_path / "model.onnx")
     np.savez(tmp_path / "in.npz", x=array)
     assert "do not fit the input's type" in cleave("run", model, "--data", tmp_path / "in.npz", status=1).stderr
+
+
+def test_definitions_with_carriage_returns_or_in_utf16(tmp_path):
+    text = '# mine\r<domain: "acme", opset_import: ["": 18]>\rFlip (a) => (b) { b = Neg(a) }\r'
+    source = save(
+        make_model("(float[2] x) => (float[2] y) { y = acme.Flip(x) }", imports=', "acme": 1'), tmp_path / "m.onnx"
+    )
+    (definitions := tmp_path / "ops.txt").write_bytes(text.encode())
+    cleave("compile", source, "--define", definitions)
+    assert_close(run_model(tmp_path / "m.cleave.onnx", {"x": noise(2)}), [-noise(2)])
+    definitions.write_bytes(text.encode("utf-16"))
+    assert "UTF-16" in cleave("compile", source, "--define", definitions, status=1).stderr
+
+
+def test_a_manifest_in_utf16_is_named(tmp_path):
+    (tmp_path / "split.json").write_bytes((ROOT / "tests" / "stored" / "split.json").read_text().encode("utf-16"))
+    assert "UTF-16" in cleave("inspect", tmp_path / "split.json", status=1).stderr
+
+
+def test_a_name_does_not_make_json_a_manifest(tmp_path):
+    nodes = [{"op": "null", "name": "segments", "inputs": []}, {"op": "negative", "name": "y", "inputs": [[0, 0, 0]]}]
+    (tmp_path / "m-symbol.json").write_text(json.dumps({"nodes": nodes, "arg_nodes": [0], "heads": [[1, 0, 0]]}))
+    cleave("compile", tmp_path / "m-symbol.json", "-o", tmp_path / "c.onnx", "--input", "segments[2]")
+    assert_close(run_model(tmp_path / "c.onnx", {"segments": noise(2)}), [-noise(2)])

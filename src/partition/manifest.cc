@@ -161,7 +161,10 @@ bool is_regular_file(const std::string& path) {
 bool is_manifest(const std::string& path) {
   if (!is_regular_file(path)) return false;
   const Bytes file = map_file(path);
-  return starts_with_brace(file.text()) && file.text().find("\"segments\"") != std::string::npos;
+  if (!starts_with_brace(file.text()) || file.text().find("\"segments\"") == std::string::npos) return false;
+  // The word may be only a name in another format's JSON. If the file is damaged, reading it will say how.
+  const Json json = Json::parse(file.text(), nullptr, /*allow_exceptions=*/false);
+  return json.is_discarded() || json.contains("segments");
 }
 
 Manifest read_manifest(const std::string& path) {

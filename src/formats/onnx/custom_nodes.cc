@@ -1,8 +1,8 @@
 #include "formats/onnx/custom_nodes.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
-#include <cstdlib>
 
 #include "aten/call.h"
 #include "aten/vision.h"
@@ -165,9 +165,10 @@ Exprs numbers_after(const std::string& info, std::string_view key) {
   Exprs numbers;
   const char* next = info.c_str() + start + (is_list ? 1 : 0);
   while (numbers.empty() || (is_list && *next++ == ',')) {
-    char* end = nullptr;
-    const double number = std::strtod(next, &end);
-    if (end == next) break;
+    while (*next == ' ') ++next;
+    double number = 0;
+    const auto [end, error] = std::from_chars(next, info.data() + info.size(), number);
+    if (error != std::errc()) break;
     numbers.emplace_back(number);
     next = end;
   }

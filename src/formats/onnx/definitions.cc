@@ -8,6 +8,7 @@
 #include "base/text_file.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
+#include "formats/onnx/sniff.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -28,7 +29,16 @@ void check_nesting(std::string_view text) {
   }
 }
 
+// libonnx's parser ends a comment only at a line feed.
+std::string with_line_feeds(std::string text) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
+  return text;
+}
+
 void parse_functions(const std::string& text, Functions& functions) {
+  if (is_utf16(text)) fail("it is in UTF-16; save it as UTF-8");
   check_nesting(text);
   onnx::OnnxParser parser(text.c_str());
   if (parser.EndOfInput()) fail("it defines no function");
@@ -114,7 +124,7 @@ Translator defined_operators(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     const std::string text(without_byte_order_mark(map_file(path).text()));
     try {
-      parse_functions(text, *functions);
+      parse_functions(with_line_feeds(text), *functions);
     } catch (const std::exception& error) {  // libonnx lets the exceptions of std::stol through.
       fail("cannot read the definitions in {}: {}", path, error.what());
     }

@@ -1,5 +1,6 @@
 #include "formats/onnx/encoder.h"
 
+#include <algorithm>
 #include <set>
 #include <unordered_map>
 
@@ -42,11 +43,16 @@ void add_import(Imports& imports, std::string_view domain, int version) {
   import.set_version(version);
 }
 
+// An operator that we do not know may find its subgraph's inputs and outputs by name, as BeamSearch does.
+bool has_fixed_names(const Graph& graph) { return graph.owner() != nullptr && graph.owner()->has(kOpaque); }
+
 // One overload for each distinct body of an `ai.cleave` operator.
 class Functions {
  public:
   explicit Functions(onnx::ModelProto& model) : model_(model) {}
   std::string overload_for(const Node& call);
+  // Last, when all calls are encoded.
+  void guard_overloads();
 
  private:
   onnx::ModelProto& model_;
@@ -68,11 +74,13 @@ class Encoder {
     const Values inputs = graph.inputs();
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Port& port = graph.input_ports()[i];
-      names_[inputs[i]] = unique_.claim(port.name, "input");
+      names_[inputs[i]] = has_fixed_names(graph) ? port.name : unique_.claim(port.name, "input");
       declare(port, *inputs[i], names_[inputs[i]], *proto.add_input());
       if (port.default_value) weights_.push_back({names_[inputs[i]], *port.default_value});
     }
     const std::vector<std::string> outputs = name_outputs(graph);
+    if (graph.parent() == nullptr) reserve_fixed_names(graph);
+    if (has_fixed_names(graph)) refuse_hidden_values(graph);
     for (const Node& node : graph) encode_node(node, proto);
 
     std::set<std::string_view> done;
@@ -97,7 +105,7 @@ class Encoder {
       const Value* value = graph.outputs()[i];
       const std::string& wanted = graph.output_ports()[i].name;
       const bool has_it = is_main && (named[wanted] == value || (names_.contains(value) && names_[value] == wanted));
-      outputs.push_back(has_it ? wanted : unique_.claim(wanted, "output"));
+      outputs.push_back(has_it || has_fixed_names(graph) ? wanted : unique_.claim(wanted, "output"));
       named[wanted] = value;
       if (is_main && outputs.back() != wanted) fail("two of the model's inputs and outputs are named \"{}\"", wanted);
       if (names_.contains(value)) continue;
@@ -105,6 +113,27 @@ class Encoder {
       if (is_main && value->constant() != nullptr) weights_.push_back({names_[value] = wanted, *value->constant()});
     }
     return outputs;
+  }
+
+  void reserve_fixed_names(const Graph& main) {
+    for_each_node(main, [&](const Node& node) {
+      for (const auto& [name, graph] : node.subgraphs()) {
+        if (!has_fixed_names(*graph)) continue;
+        for (const Port& port : graph->input_ports()) unique_.claim(port.name, "input");
+        for (const Port& port : graph->output_ports()) unique_.claim(port.name, "output");
+      }
+    });
+  }
+
+  void refuse_hidden_values(const Graph& graph) {
+    const auto check = [&](const Value& read) {
+      const auto named = names_.find(&read);
+      if (named == names_.end() || read.graph() == &graph) return;
+      if (std::ranges::count(graph.input_ports(), named->second, &Port::name) > 0)
+        fail("a subgraph of {} reads \"{}\", which its own input hides", graph.owner()->describe(), named->second);
+    };
+    for (const Node& node : graph) for_each_operand(node, check);
+    for_each_operand(graph.return_node(), check);
   }
 
   const std::string& name_of(const Value& value) {
@@ -126,6 +155,11 @@ class Encoder {
     if (!proto.ParseFromString(port.declaration)) bug("the declaration of \"{}\" does not parse", name);
     proto.set_name(name);
     if (!proto.has_type() && (value.dtype() != DType::kUnknown || !value.type().container.empty())) {
+      write_type(value.type(), *proto.mutable_type());
+    }
+    // A wrong shape that no checker could see in the source may be plain to see in the result.
+    if (contradicts({.shape = read_type(proto.type()).shape}, value.type()) && value.dtype() != DType::kUnknown) {
+      proto.clear_type();
       write_type(value.type(), *proto.mutable_type());
     }
   }
@@ -215,12 +249,33 @@ std::string Functions::overload_for(const Node& call) {
   return entry->second;
 }
 
+// ONNX Runtime before 1.27 ignores overloads, and runs the last function of a name for every call. So an operator with
+// several bodies ends with one that cannot load, and that nothing calls. A registered kernel is still found first.
+void Functions::guard_overloads() {
+  std::map<std::string, std::vector<const onnx::FunctionProto*>> by_name;
+  for (const onnx::FunctionProto& function : model_.functions()) by_name[function.name()].push_back(&function);
+  for (const auto& [name, overloads] : by_name) {
+    if (overloads.size() == 1) continue;
+    onnx::FunctionProto guard = *overloads.back();
+    guard.set_overload("guard");
+    guard.clear_node();
+    add_import(*guard.mutable_opset_import(), kCleaveDomain, 1);
+    onnx::NodeProto& refusal = *guard.add_node();
+    refusal.set_domain(kCleaveDomain);
+    refusal.set_op_type("Needs_libcleave_ops_or_ONNX_Runtime_1_27");
+    refusal.add_input(guard.input(0));
+    *refusal.mutable_output() = guard.output();
+    *model_.add_functions() = std::move(guard);
+  }
+}
+
 }  // namespace
 
 std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto) {
   Functions functions(proto);
   Encoder encoder(model.opset, functions);
   encoder.encode_graph(model.graph(), *proto.mutable_graph());
+  functions.guard_overloads();
 
   const Metadata& metadata = model.metadata;
   const bool needs_ir_10 = !proto.functions().empty() || encoder.wrote_node_metadata();

@@ -41,6 +41,9 @@ inline constexpr auto kMovedAttributes = std::to_array<MovedAttribute>({
     {"Upsample", "scales", 1, 9, MovedAttribute::kFloats},
 });
 
+inline constexpr int kFirstOpsetWithVariadicBroadcast = 8;
+inline constexpr int kFirstOpsetWithNegativeAxes = 11;
+inline constexpr int kFirstOpsetWithDropoutMask = 12;
 inline constexpr int kFirstOpsetWithAxisSoftmax = 13;
 inline constexpr int kFirstOpsetWithResizeModes = 11;
 inline constexpr int kFirstOpsetWithRoiAlignModes = 16;

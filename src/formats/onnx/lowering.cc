@@ -17,6 +17,11 @@ using Operand = Spelling::Operand;
 
 Tensor empty_floats() { return Tensor::filled(DType::kF32, {0}, 0); }
 
+bool lacks_broadcasting(const Node& node, int opset) {
+  return opset < kFirstOpsetWithVariadicBroadcast &&
+         (node.is(op::Max) || node.is(op::Min) || node.is(op::Sum) || node.is(op::Mean));
+}
+
 class Speller {
  public:
   Speller(const Node& node, int opset) : node_(node), opset_(opset) {
@@ -29,6 +34,7 @@ class Speller {
     if (node_.has(kOpaque) || node_.op().domain == kCleaveDomain) return spelling_;
     lower_special_cases();
     move_inputs_to_attributes();
+    if (opset_ < kFirstOpsetWithNegativeAxes) count_axes_from_the_front();
     while (!spelling_.inputs.empty() && !spelling_.inputs.back().is_present()) spelling_.inputs.pop_back();
 
     const Signature* signature = find_signature(spelling_.name, opset_);
@@ -79,9 +85,35 @@ class Speller {
     if (name == "RoiAlign" && opset_ < kFirstOpsetWithRoiAlignModes) lower_roi_align();
     if (name == "GridSample" && opset_ < kFirstOpsetWithNewGridSampleModes) lower_grid_sample();
     if (name == "DFT" && opset_ < 20 && node_.input(2) == nullptr) attributes().set({"axis", -2});
+    if (node_.is(op::Dropout) && opset_ < kFirstOpsetWithDropoutMask && !node_.uses_only_first_output())
+      refuse("that sets its mask");
+    if (lacks_broadcasting(node_, opset_)) refuse_unequal_operands();
     if (node_.is(op::Pad)) refuse_text("mode", "wrap", 19);
     refuse_text("reduction", "max", 18);
     refuse_text("reduction", "min", 18);
+  }
+
+  void refuse_unequal_operands() const {
+    for (const Value* input : node_.inputs()) {
+      if (contradicts(input->type(), node_.output()->type())) refuse("that broadcasts");
+    }
+  }
+
+  // Without a rank they stay as they are, which is how old exporters wrote them and runtimes take them.
+  void count_axes_from_the_front() {
+    const bool adds_axes = node_.is(op::Unsqueeze) || spelling_.name == "OneHot";
+    const Value* ranked = adds_axes ? node_.output() : node_.input(0);
+    if (ranked == nullptr || !ranked->has_shape()) return;
+    const auto from_front = [&](int64_t axis) { return axis < 0 ? axis + ranked->rank() : axis; };
+    const auto all_from_front = [&](Ints axes) {
+      std::ranges::transform(axes, axes.begin(), from_front);
+      return axes;
+    };
+    if (attributes().has("axis")) attributes().set({"axis", from_front(attributes().integer("axis"))});
+    if (attributes().has("axes")) attributes().set({"axes", all_from_front(attributes().ints("axes"))});
+    const auto sliced = node_.is(op::Slice) && operand(3).is_present() ? known_ints(node_.input(3)) : std::nullopt;
+    if (sliced && *sliced != all_from_front(*sliced))
+      operand(3) = {nullptr, Tensor::of_ints(node_.input(3)->dtype(), {std::ssize(*sliced)}, all_from_front(*sliced))};
   }
 
   void lower_flat_softmax() {
@@ -232,6 +264,10 @@ void check_types(const Node& node, const Spelling& spelling, int opset) {
     fail("cleave cannot convert this form of {} to opset {}", node.op().name, opset);
   }
   if (node.has(kOpaque) || node.op().domain == kCleaveDomain) return;
+  const auto has_result_shape = [&](const Value* input) { return have_same_shape(input, node.output()); };
+  const bool had_broadcasting = !lacks_broadcasting(node, node.graph().model().opset);
+  if (had_broadcasting && lacks_broadcasting(node, opset) && !std::ranges::all_of(node.inputs(), has_result_shape))
+    fail("opset {} has no {} that may broadcast", opset, node.op().name);
   const Signature& signature = *find_signature(spelling.name, opset);
   for (size_t i = 0; i < spelling.inputs.size(); ++i) {
     check_type(signature.input_types, i, spelling.inputs[i].value, spelling.name, opset);

@@ -5,6 +5,7 @@
 #include "formats/onnx/history.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/signatures.h"
+#include "ir/origin_builder.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
 #include "tensor/recipes.h"
@@ -118,14 +119,46 @@ bool raise_batch_norm(Draft& draft) {
   return draft.opset >= 14 || draft.output_count == 1;  // More outputs meant training.
 }
 
+// Lines the second operand up with `axis` of the first, where NumPy's rule would line up their ends.
+bool align_second_operand(Draft& draft, int64_t axis, Builder& builder) {
+  const Value* first = draft.input(0);
+  Value* second = draft.input(1);
+  if (first == nullptr || second == nullptr || !have_shapes(draft.inputs)) return false;
+  if (product(second->shape()) == 1) return second->rank() <= first->rank();
+  const int64_t end = first->rank() - normalise_axis(axis, first->rank());
+  if (end < second->rank()) return false;
+  if (end > second->rank())
+    draft.inputs[1] = builder.add(op::Unsqueeze, {second, builder.ints(iota(second->rank(), end))});
+  return true;
+}
+
+bool raise_to_opset_7(Draft& draft, Builder& builder) {
+  Attributes& attributes = draft.attributes;
+  if (draft.name == "BatchNormalization" || draft.name == "Dropout") {
+    if (!attributes.has("is_test") || !attributes.flag("is_test")) return false;
+    attributes.erase("is_test");
+  }
+  attributes.erase("output_sequence");
+  // A vector of slopes had one for each channel.
+  if (draft.name == "PRelu" && draft.input(1) != nullptr && draft.input(1)->has_rank(1))
+    return (draft.input(0) != nullptr && draft.input(0)->has_rank(1)) || align_second_operand(draft, 1, builder);
+  if (!find_signature(draft.name, draft.opset)->attribute_names.contains("broadcast")) return true;
+  const bool is_aligned = attributes.has("broadcast") && attributes.flag("broadcast") && attributes.has("axis");
+  if (is_aligned && !align_second_operand(draft, attributes.integer("axis"), builder)) return false;
+  attributes.erase("broadcast");
+  attributes.erase("axis");
+  return true;
+}
+
 bool raise_special_cases(Draft& draft, Builder& builder) {
+  if (draft.opset < 7 && !raise_to_opset_7(draft, builder)) return false;
   const std::string name = draft.name;
   const int opset = draft.opset;
   if (name == "Upsample" || (name == "Resize" && opset < kFirstOpsetWithResizeModes)) return raise_resize(draft);
   if (name == "GroupNormalization" && opset < kFirstOpsetWithChannelGroupNorm) return raise_group_norm(draft, builder);
   if (name == "BatchNormalization") return raise_batch_norm(draft);
   if (name == "Scan" && opset < 9) return false;
-  if (name == "Dropout" && opset < 10) return draft.output_count == 1;  // The mask was of floats.
+  if (name == "Dropout" && opset < kFirstOpsetWithDropoutMask) return draft.output_count == 1;
   if (name == "Resize") drop_empty_resize_inputs(draft);
   if (name == "Scatter") draft.name = "ScatterElements";
   if (is_softmax(name) && opset < kFirstOpsetWithAxisSoftmax) raise_softmax(draft);
@@ -149,11 +182,9 @@ bool fits(const Draft& draft, const Signature* signature) {
 }  // namespace
 
 void raise(const std::string& name, int opset, NodeSpec& spec, Builder& builder) {
-  // Before opset 7 broadcasting had other rules. ONNX Runtime does not run those models either.
-  constexpr int kOldestOpset = 7;
   spec.op = &opaque_op("", name);
   Draft draft{name, spec.inputs, spec.attributes, spec.output_count - spec.omitted_outputs.size(), opset};
-  if (opset < kOldestOpset || opset > kNewestOpset || !fits(draft, find_signature(name, opset))) return;
+  if (opset < kOldestRaisedOpset || opset > kNewestOpset || !fits(draft, find_signature(name, opset))) return;
   find_signature(name, opset)->check_types_agree(draft.inputs);
   if (!move_attributes_to_inputs(draft, builder) || !raise_special_cases(draft, builder)) return;
 
@@ -162,6 +193,20 @@ void raise(const std::string& name, int opset, NodeSpec& spec, Builder& builder)
   spec.op = is_flat_softmax ? &op::FlatSoftmax : &standard_op(draft.name);
   spec.inputs = std::move(draft.inputs);
   spec.attributes = std::move(draft.attributes);
+}
+
+std::optional<Values> expand_old_dropout(const NodeSpec& spec, int opset, Graph& graph) {
+  constexpr int kFirstOpsetWithConstantOfShape = 9;
+  constexpr int kFirstOpsetWithBooleanMask = 10;
+  if (spec.op != &opaque_op("", "Dropout") || spec.output_count != 2 || !spec.omitted_outputs.empty())
+    return std::nullopt;
+  if (opset < kFirstOpsetWithConstantOfShape || opset >= kFirstOpsetWithDropoutMask) return std::nullopt;
+  Value* x = spec.inputs.size() == 1 ? spec.inputs.front() : nullptr;
+  if (x == nullptr || !is_float(x->dtype())) return std::nullopt;
+  OriginBuilder builder(graph.return_node(), spec.origins);
+  const Tensor zero = Tensor::filled(opset < kFirstOpsetWithBooleanMask ? x->dtype() : DType::kBool, {1}, 0);
+  Value* mask = builder.add(op::ConstantOfShape, {builder.add(op::Shape, {x})}, {{"value", zero}});
+  return Values{builder.add(op::Dropout, {x}), mask};
 }
 
 }  // namespace cleave::onnx_format

@@ -1,3 +1,5 @@
+#include <google/protobuf/io/coded_stream.h>
+
 #include <algorithm>
 #include <set>
 #include <unordered_map>
@@ -84,8 +86,8 @@ struct Scope {
 
 class Reader {
  public:
-  Reader(const onnx::ModelProto& proto, TensorReader& tensors, const ReadOptions& options)
-      : proto_(proto), tensors_(tensors), options_(options) {
+  Reader(const onnx::ModelProto& proto, TensorReader& tensors, const ReadOptions& options, int oldest_raised_opset)
+      : proto_(proto), tensors_(tensors), options_(options), oldest_raised_opset_(oldest_raised_opset) {
     int64_t written_nodes = count_nodes(proto.graph().node());
     for (const onnx::FunctionProto& function : proto.functions()) {
       const onnx::FunctionProto*& entry =
@@ -168,6 +170,7 @@ class Reader {
   }
 
   void read_graph(const onnx::GraphProto& proto, Graph& graph, Scope scope) {
+    if (depth_ - function_depth_ > kDeepestSubgraph) fail("its graphs are nested more than {} deep", kDeepestSubgraph);
     graph.name = proto.name();
     graph.doc = proto.doc_string();
     for (const auto& info : proto.value_info()) scope.declared[info.name()] = &info.type();
@@ -298,7 +301,8 @@ class Reader {
     GraphBuilder builder(graph);
     NodeSpec spec = read_spec(node, opaque_op(domain, node.op_type()), graph, scope);
     if (const auto outputs = expand_contrib_op(spec, scope.opset, graph)) return *outputs;
-    if (domain.empty()) {
+    if (const auto outputs = expand_old_dropout(spec, scope.opset, graph)) return *outputs;
+    if (domain.empty() && scope.opset >= oldest_raised_opset_) {
       try {
         raise(node.op_type(), scope.opset, spec, builder);
       } catch (const Error& error) {
@@ -315,6 +319,7 @@ class Reader {
   const onnx::ModelProto& proto_;
   TensorReader& tensors_;
   const ReadOptions& options_;
+  int oldest_raised_opset_;
   std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
   ReadResult result_;
   int depth_ = 0;
@@ -323,15 +328,41 @@ class Reader {
   int64_t most_nodes_ = 0;
 };
 
+void parse(const std::string& message, onnx::ModelProto& proto) {
+  // Protobuf's own limit, 100, is below what our limit on subgraphs takes.
+  constexpr int kDeepestMessage = 1024;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(message.data()),
+                                               static_cast<int>(message.size()));
+  input.SetRecursionLimit(kDeepestMessage);
+  if (!proto.ParseFromCodedStream(&input) || !input.ConsumedEntireMessage())
+    fail("it is damaged, or is not an ONNX model");
+}
+
+bool has_unraised_node(const Graph& graph) {
+  bool found = false;
+  for_each_node(graph, [&](const Node& node) { found |= node.has(kOpaque) && node.op().domain.empty(); });
+  return found;
+}
+
+// We do not write opset 6, whose broadcasting had other rules. So its nodes are raised to opset 7 all together, or not
+// at all.
+ReadResult read_at_any_opset(const onnx::ModelProto& proto, TensorReader& tensors, const ReadOptions& options) {
+  ReadResult result = Reader(proto, tensors, options, kOldestRaisedOpset).run();
+  if (result.model->opset != kOldestRaisedOpset) return result;
+  if (has_unraised_node(result.model->graph())) return Reader(proto, tensors, options, kOldestRaisedOpset + 1).run();
+  result.model->opset = kOldestRaisedOpset + 1;
+  return result;
+}
+
 ReadResult read(const Bytes& bytes, const std::string& path, const ReadOptions& options) {
   const std::string shown = path.empty() ? "the model" : path;
   if (const std::string reason = why_not_onnx(bytes.text()); !reason.empty()) fail("{} {}", shown, reason);
   try {
     google::protobuf::Arena arena;
     auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
-    if (!proto.ParseFromString(without_weights(bytes.text()))) fail("it is damaged, or is not an ONNX model");
+    parse(without_weights(bytes.text()), proto);
     TensorReader tensors(bytes, path);
-    ReadResult result = Reader(proto, tensors, options).run();
+    ReadResult result = read_at_any_opset(proto, tensors, options);
     result.files = tensors.files();
     if (!path.empty()) result.files.insert(result.files.begin(), path);
     return result;

@@ -29,11 +29,16 @@ std::string_view other_format(std::string_view contents) {
   if (has_at(contents, 4, "ORTM")) return "in ONNX Runtime's own .ort format";
   if (has_at(contents, 7, std::string_view("\0{\"", 3))) return "a safetensors file, which holds weights but no graph";
   if (has_at(contents, 0, "\x80\x02") || has_at(contents, 0, "\x80\x04")) return "a Python pickle";
+  if (is_utf16(contents)) return "text in UTF-16; save it as UTF-8";
   if (is_text(contents)) return contents.starts_with('<') ? "an HTML or XML page (did a download fail?)" : "text";
   return "";
 }
 
 }  // namespace
+
+bool is_utf16(std::string_view contents) {
+  return contents.starts_with("\xFF\xFE") || contents.starts_with("\xFE\xFF");
+}
 
 bool is_git_lfs_pointer(std::string_view contents) { return contents.starts_with("version https://git-lfs"); }
 

@@ -10,5 +10,7 @@ namespace cleave::onnx_format {
 std::string why_not_onnx(std::string_view contents);
 
 bool is_git_lfs_pointer(std::string_view contents);
+// By its byte-order mark.
+bool is_utf16(std::string_view contents);
 
 }  // namespace cleave::onnx_format

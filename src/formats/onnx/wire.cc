@@ -8,7 +8,8 @@ namespace cleave::onnx_format {
 namespace {
 
 constexpr size_t kSmallestSkipped = 1024;
-constexpr int kDeepestNesting = 96;
+// A graph, a node and an attribute for each level, and then a tensor.
+constexpr int kDeepestNesting = 3 * (kDeepestSubgraph + 1) + 1;
 constexpr int kEntryKey = 1;
 constexpr int kEntryValue = 2;
 
@@ -46,7 +47,7 @@ class Walker {
   explicit Walker(std::string_view file) : file_(file) {}
 
   std::string strip(std::string_view message, Message kind, int depth) const {
-    if (depth > kDeepestNesting) fail("its graphs are nested more than {} deep", kDeepestNesting / 3);
+    if (depth > kDeepestNesting) fail("its graphs are nested more than {} deep", kDeepestSubgraph);
     std::string out;
     while (!message.empty()) {
       const Field field = take_field(message);

@@ -22,6 +22,8 @@ inline constexpr int kTensorFloatData = 4;
 inline constexpr int kTensorRawData = 9;
 inline constexpr int kTensorExternalData = 13;
 
+inline constexpr int kDeepestSubgraph = 32;
+
 // Where a tensor's bytes lie in the model file is recorded under this key of its external data, as "offset length".
 inline constexpr std::string_view kInlineKey = "cleave.inline";
 
