@@ -58,3 +58,13 @@ def test_a_damaged_picture_or_an_input_that_is_none_is_named(tmp_path, picture, 
     path.write_bytes(path.read_bytes()[:-200])
     model = save(make_model("(float[H,W,3] x) => (float[H,W,3] y) { y = Neg(x) }"), tmp_path / "m.onnx")
     assert "damaged" in cleave("run", model, "--data", path, status=1).stderr
+
+
+def test_the_orientation_is_found_after_a_long_segment(tmp_path, picture):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture.save(jpeg := tmp_path / "photo.jpg", exif=exif)
+    comment = b"Exif\0\0".ljust(8000)
+    contents = jpeg.read_bytes()
+    jpeg.write_bytes(contents[:2] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2, "big") + comment + contents[2:])
+    assert as_input(tmp_path, "float[H,W,3]", jpeg).shape == (48, 32, 3)

@@ -37,14 +37,33 @@ Tensor decode_png(const Bytes& file, int64_t channels) {
   });
 }
 
+// What follows the signature in the EXIF segment. Empty if there is none.
+std::string_view exif_of(std::string_view jpeg) {
+  constexpr std::string_view kExif("Exif\0\0", 6);
+  constexpr char kExifMarker = '\xE1';
+  constexpr char kScanMarker = '\xDA';
+  constexpr size_t kHeaderBytes = 4;
+  std::string_view rest = jpeg.substr(2);
+  while (rest.size() >= kHeaderBytes && rest[0] == '\xFF' && rest[1] != kScanMarker) {
+    if (rest[1] == '\xFF') {  // A marker may be padded.
+      rest.remove_prefix(1);
+      continue;
+    }
+    const size_t length =
+        2 + (static_cast<size_t>(static_cast<uint8_t>(rest[2])) << 8U) + static_cast<uint8_t>(rest[3]);
+    if (length < kHeaderBytes || length > rest.size()) break;
+    const std::string_view contents = rest.substr(kHeaderBytes, length - kHeaderBytes);
+    if (rest[1] == kExifMarker && contents.starts_with(kExif)) return contents.substr(kExif.size());
+    rest.remove_prefix(length);
+  }
+  return {};
+}
+
 // From 1 to 8, where 1 is upright.
 int exif_orientation(std::string_view jpeg) {
-  constexpr std::string_view kExif("Exif\0\0", 6);
   constexpr uint32_t kOrientationTag = 0x0112;
   constexpr size_t kEntryBytes = 12;
-  const size_t start = jpeg.substr(0, 4096).find(kExif);
-  if (start == std::string_view::npos) return 1;
-  const std::string_view tiff = jpeg.substr(start + kExif.size());
+  const std::string_view tiff = exif_of(jpeg);
   const auto number = [&](size_t offset, size_t bytes) {
     uint32_t value = 0;
     for (size_t i = 0; i < bytes && offset + bytes <= tiff.size(); ++i)

@@ -25,6 +25,29 @@ Number parse_number(const std::string& token) {
   return value;
 }
 
+// From its opening quote on. A backslash gives the next character as it is, or starts a byte such as \x0a.
+std::string take_string(std::string_view& rest) {
+  std::string text;
+  for (size_t i = 1; i < rest.size(); ++i) {
+    if (rest[i] == '"') {
+      rest.remove_prefix(i + 1);
+      return text;
+    }
+    if (rest.substr(i).starts_with("\\x")) {
+      const std::string_view digits = rest.substr(i + 2, 2);
+      uint8_t byte = 0;
+      if (std::from_chars(digits.data(), digits.data() + digits.size(), byte, 16).ptr - digits.data() != 2)
+        fail("\\x needs two hexadecimal digits");
+      text += static_cast<char>(byte);
+      i += 3;
+    } else {
+      if (rest[i] == '\\' && i + 1 < rest.size()) ++i;
+      text += rest[i];
+    }
+  }
+  fail("a string has no closing quote");
+}
+
 }  // namespace
 
 Lexer::Lexer(std::string_view text) : rest_(without_byte_order_mark(text)) { advance(); }
@@ -32,7 +55,7 @@ Lexer::Lexer(std::string_view text) : rest_(without_byte_order_mark(text)) { adv
 void Lexer::skip_blanks() {
   while (!rest_.empty()) {
     if (rest_.front() == '#') {
-      rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
+      rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
     } else if (std::isspace(static_cast<unsigned char>(rest_.front())) != 0) {
       line_ += rest_.front() == '\n' ? 1 : 0;
       rest_.remove_prefix(1);
@@ -53,8 +76,8 @@ void Lexer::advance() {
     length = rest_.front() == '.' ? 3 : 2;
   } else if (rest_.front() == '"') {
     kind_ = Kind::kString;
-    length = rest_.find('"', 1) + 1;
-    if (length == 0) fail("a string has no closing quote");
+    token_ = take_string(rest_);
+    return;
   } else if (const size_t sign = rest_.front() == '-' ? 1 : 0;
              rest_.substr(sign).starts_with("inf.") || rest_.starts_with("nan.")) {
     kind_ = Kind::kReal;
@@ -71,7 +94,7 @@ void Lexer::advance() {
   } else {
     kind_ = Kind::kPunctuation;
   }
-  token_ = kind_ == Kind::kString ? rest_.substr(1, length - 2) : rest_.substr(0, length);
+  token_ = rest_.substr(0, length);
   rest_.remove_prefix(length);
 }
 

@@ -35,13 +35,39 @@ bool is_printed_whole(const Tensor& tensor) {
   return tensor.count() <= kMostPrintedElements && is_numeric(tensor.dtype());
 }
 
+// Control characters could end a line or steer a terminal. Those from U+0080 on take two bytes in UTF-8.
+std::string without_controls(std::string_view text) {
+  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
+  const auto starts_wide_control = [&](size_t i) {
+    return byte(i) == 0xC2 && byte(i + 1) >= 0x80 && byte(i + 1) < 0xA0;
+  };
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_control =
+        byte(i) < ' ' || byte(i) == 0x7F || starts_wide_control(i) || (i > 0 && starts_wide_control(i - 1));
+    result += is_control ? format("\\x{:02x}", byte(i)) : std::string(1, text[i]);
+  }
+  return result;
+}
+
+std::string in_quotes(std::string_view text) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') escaped += '\\';
+    escaped += letter;
+  }
+  return '"' + without_controls(escaped) + '"';
+}
+
+std::string type_text(const Value* value) { return without_controls(format_as(value->type())); }
+
 std::string quoted_if_needed(const std::string& name) {
   const auto is_plain = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_' || letter == '.' || letter == '/';
   };
   const bool is_bare = std::ranges::all_of(name, is_plain) && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
                        !dtype_from_name(name);
-  return is_bare ? name : '"' + name + '"';
+  return is_bare ? name : in_quotes(name);
 }
 
 bool is_implied(const Node& node, const Attribute& attribute) {
@@ -57,8 +83,8 @@ class Printer {
  public:
   std::string graph_text(const Graph& graph, const std::string& indent) {
     const std::string inner = indent + "  ";
-    const std::string inputs =
-        join(graph.inputs(), ", ", [&](const Value* input) { return format("{} {}", input->type(), name_of(*input)); });
+    const std::string inputs = join(
+        graph.inputs(), ", ", [&](const Value* input) { return format("{} {}", type_text(input), name_of(*input)); });
     std::string body;
     if (graph.parent() == nullptr) {
       for (size_t i = 0; i < graph.outputs().size(); ++i) name_of(*graph.outputs()[i], graph.output_ports()[i].name);
@@ -101,14 +127,15 @@ class Printer {
       if (!is_implied(node, attribute)) settings.push_back(print_attribute(attribute));
     }
     for (const Subgraph& subgraph : node.subgraphs()) {
-      settings.push_back(subgraph.name + "=" + graph_text(*subgraph.graph, indent));
+      settings.push_back(quoted_if_needed(subgraph.name) + "=" + graph_text(*subgraph.graph, indent));
     }
     const OpDef& op = node.op();
     const bool is_bare = op.domain.empty() || op.domain == kNeutralDomain;
-    return format("{}{} = {}{}({})  # {}\n", indent, results, is_bare ? op.name : format("{}.{}", op.domain, op.name),
+    return format("{}{} = {}{}({})  # {}\n", indent, results,
+                  quoted_if_needed(is_bare ? std::string(op.name) : format("{}.{}", op.domain, op.name)),
                   settings.empty() ? "" : "<" + join(settings, ", ") + ">",
                   join(node.inputs(), ", ", [&](const Value* input) { return operand_text(node, input); }),
-                  join(outputs, ", ", [](const Value* output) { return format_as(output->type()); }));
+                  join(outputs, ", ", type_text));
   }
 
   UniqueNames unique_;
@@ -118,7 +145,7 @@ class Printer {
 struct DataText {
   std::string operator()(int64_t value) const { return std::to_string(value); }
   std::string operator()(float value) const { return real_text(value); }
-  std::string operator()(const std::string& value) const { return '"' + value + '"'; }
+  std::string operator()(const std::string& value) const { return in_quotes(value); }
   std::string operator()(const Tensor& value) const { return print_tensor(value); }
   std::string operator()(const OpaqueAttribute& value) const { return format("\"{} bytes\"", value.bytes.size()); }
   template <class T>
@@ -135,7 +162,7 @@ std::string print_tensor(const Tensor& tensor) {
 }
 
 std::string print_attribute(const Attribute& attribute) {
-  return attribute.name + "=" + std::visit(DataText{}, attribute.data);
+  return quoted_if_needed(attribute.name) + "=" + std::visit(DataText{}, attribute.data);
 }
 
 std::string print_graph(const Graph& graph) { return "g " + Printer().graph_text(graph, "") + "\n"; }

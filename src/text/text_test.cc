@@ -30,6 +30,14 @@ TEST(Text, WhatIsPrintedParsesToTheSameGraph) {
   EXPECT_EQ(first_difference(parse(printed), original.model->graph()), "") << printed;
 }
 
+TEST(Text, NamesAndStringsAreEscaped) {
+  const ParsedModel original =
+      parse(R"(g (f32[4] "5\" \\ \x0a\x1b") => (y) { y = acme.Op<"top k"="\"">("5\" \\ \x0a\x1b") : f32[4] })");
+  EXPECT_EQ(original.model->graph().input_ports().front().name, "5\" \\ \n\x1b");
+  const std::string printed = print_graph(original.model->graph());
+  EXPECT_NE(printed.find(R"(acme.Op<"top k"="\"">("5\" \\ \x0a\x1b"))"), std::string::npos) << printed;
+}
+
 TEST(Text, AcceptsWindowsLineEndsAndAByteOrderMark) {
   EXPECT_EQ(error_in("\xEF\xBB\xBFg (f32[4] x) => (y) {\r\n  y = Neg(x)  # comment\r\n}\r\n"), "");
 }
