@@ -121,3 +121,24 @@ def test_archives_with_an_entry_twice(tmp_path):
 def test_inputs_too_large_to_try_leave_verification_inconclusive(tmp_path):
     model = make_model("(float[1000000,1000000] x) => (float[?,?] y) { a = Neg(x)  y = Neg(a) }")
     assert "inconclusive" in compile_frugally(model, tmp_path, status=0)
+
+
+@pytest.mark.parametrize(("depth", "status"), [(32, 0), (33, 1), (90, 1)])
+def test_subgraphs_nest_up_to_the_limit(tmp_path, depth, status):
+    model = make_model("(float[2] x, bool c) => (float[2] y0) {}")
+    graph = model.graph
+    for level in range(depth):
+        other = onnx.parser.parse_graph(f"other () => (float[2] e{level}) {{ e{level} = Neg(x) }}")
+        graph.node.append(onnx.helper.make_node("If", ["c"], [f"y{level}"], else_branch=other))
+        graph = graph.node[-1].attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.output.append(onnx.helper.make_tensor_value_info(f"y{level + 1}", 1, [2]))
+    graph.node.append(onnx.helper.make_node("Relu", ["x"], [f"y{depth}"]))
+    message = compile_frugally(model, tmp_path, "--no-verify", status=status)
+    assert ("nested more than 32 deep" in message) == bool(status)
+
+
+def test_a_constant_that_is_read_again_and_again_folds_once(tmp_path):
+    nodes = " ".join(f"w{i + 1} = Max({', '.join([f'w{i}'] * 8)})" for i in range(12))
+    model = make_model(f"(float[N,128] x) => (y) {{ {nodes}  y = MatMul(x, w12) }}", w0=noise(128, 128))
+    compile_frugally(model, tmp_path, "--target", "onnx", status=0)
+    assert operators(tmp_path / "result.onnx") == ["MatMul"]

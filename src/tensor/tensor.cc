@@ -1,7 +1,9 @@
 #include "tensor/tensor.h"
 
 #include <algorithm>
+#include <optional>
 #include <type_traits>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -57,6 +59,60 @@ struct Tensor::Storage {
   std::vector<Tensor> sources;
   Fill fill;
   int depth = 0;
+
+  class Evaluation;
+};
+
+// One evaluation of a recipe. A source that is reached along several paths is computed once, and is kept only until its
+// last reader has it. Otherwise a chain of n recipes that each read the one before twice would take 2^n steps.
+class Tensor::Storage::Evaluation {
+ public:
+  static Bytes bytes_of(const Storage& recipe) {
+    if (current() != nullptr) return current()->take(recipe);
+    return Evaluation(recipe).take(recipe);
+  }
+
+  Evaluation(const Evaluation&) = delete;
+  Evaluation& operator=(const Evaluation&) = delete;
+  ~Evaluation() { current() = nullptr; }
+
+ private:
+  struct Entry {
+    int64_t readers = 0;
+    std::optional<Bytes> bytes;
+  };
+
+  explicit Evaluation(const Storage& root) {
+    count_readers(root);
+    current() = this;
+  }
+
+  // A recipe asks its sources for their bytes, and that is how they find the evaluation that they are part of.
+  static Evaluation*& current() {
+    thread_local Evaluation* evaluation = nullptr;
+    return evaluation;
+  }
+
+  void count_readers(const Storage& recipe) {
+    for (const Tensor& source : recipe.sources) {
+      if (source.is_recipe() && ++entries_[source.storage_.get()].readers == 1) count_readers(*source.storage_);
+    }
+  }
+
+  static Bytes compute(const Storage& recipe) {
+    return Bytes::make(recipe.byte_size, [&](std::span<std::byte> out) { recipe.fill(recipe.sources, out); });
+  }
+
+  Bytes take(const Storage& recipe) {
+    const auto found = entries_.find(&recipe);
+    if (found == entries_.end()) return compute(recipe);
+    Entry& entry = found->second;
+    Bytes bytes = entry.bytes ? *entry.bytes : compute(recipe);
+    entry.bytes = --entry.readers > 0 ? std::optional(bytes) : std::nullopt;
+    return bytes;
+  }
+
+  std::unordered_map<const Storage*, Entry> entries_;
 };
 
 size_t byte_size_of(DType type, std::span<const int64_t> shape) {
@@ -139,7 +195,7 @@ bool Tensor::is_recipe() const { return storage_->fill != nullptr; }
 Bytes Tensor::bytes() const {
   // An empty tensor may have an axis of any length, which its recipe must not walk.
   if (!is_recipe() || count_ == 0) return storage_->bytes;
-  return Bytes::make(byte_size(), [&](std::span<std::byte> out) { storage_->fill(storage_->sources, out); });
+  return Storage::Evaluation::bytes_of(*storage_);
 }
 
 const std::vector<std::string>& Tensor::strings() const { return storage_->strings; }

@@ -56,6 +56,17 @@ TEST(Recipes, AreLazyWhenLargeAndTheSameOnlyWhenEqual) {
   EXPECT_TRUE(chain == weight);
 }
 
+TEST(Recipes, ComputeASourceOnceHoweverOftenItIsRead) {
+  int fills = 0;
+  Tensor chain = Tensor::recipe("counted", DType::kF32, {100, 100}, {}, [&](auto /*sources*/, auto out) {
+    ++fills;
+    std::ranges::copy(std::as_bytes(std::span<const float>(std::vector<float>(10000, 1))), out.begin());
+  });
+  for (int i = 0; i < 5; ++i) chain = added(chain, transposed(chain, {1, 0}));
+  EXPECT_EQ(chain.to_ints(), Ints(10000, 32));
+  EXPECT_EQ(fills, 1);
+}
+
 TEST(Compare, MeasuresBothErrorsAndNeverExcusesANaN) {
   const Difference difference = compare(floats({3, 4}), floats({3, 4.5}));
   EXPECT_DOUBLE_EQ(difference.relative_l2, 0.1);

@@ -1,5 +1,6 @@
 // Concats of Concats, of nothing, and of pieces that were together before.
 #include <algorithm>
+#include <unordered_map>
 
 #include "rules/canonical/canonical.h"
 #include "rules/canonical/pieces.h"
@@ -41,26 +42,43 @@ Outcome merge_concats(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add_like(root, operands).output());
 }
 
+// For each operand, the piece that it is of something else. A Split is gone through once, however many it gives.
+std::vector<std::optional<Piece>> pieces_among(const Values& operands, int64_t axis) {
+  std::unordered_map<const Node*, std::vector<std::pair<Value*, Piece>>> by_maker;
+  std::vector<std::optional<Piece>> pieces;
+  for (const Value* operand : operands) {
+    std::optional<Piece>& piece = pieces.emplace_back();
+    if (operand->producer() == nullptr) continue;
+    const auto [made, is_new] = by_maker.try_emplace(operand->producer());
+    if (is_new) made->second = pieces_made_by(*operand->producer(), axis);
+    if (operand->output_index() < made->second.size()) piece = made->second[operand->output_index()].second;
+  }
+  return pieces;
+}
+
 // Concat(x[0:2], x[2:5], c)  =>  Concat(x[0:5], c), which is x itself if that is all of it
 Outcome join_adjacent_pieces(const Node& root, Patch& patch) {
   const int64_t axis = root.attributes().integer("axis");
-  const auto count = std::ssize(root.inputs());
-  for (int64_t first = 0, end = 0; first < count; first = end) {
-    auto run = piece_of(root.input(first), axis);
+  const std::vector<std::optional<Piece>> pieces = pieces_among(root.inputs(), axis);
+  Values operands;
+  for (size_t first = 0, end = 0; first < pieces.size(); first = end) {
+    std::optional<Piece> run = pieces[first];
     bool frees_a_slice = false;
-    for (end = first + 1; run && end < count; ++end) {
-      const auto next = piece_of(root.input(end), axis);
+    for (end = first + 1; run && end < pieces.size(); ++end) {
+      const std::optional<Piece>& next = pieces[end];
       if (!next || !run->is_followed_by(*next)) break;
       run->end = next->end;
       frees_a_slice |= root.input(end)->has_one_use() && root.input(end)->producer()->is(op::Slice);
     }
-    if (end - first < 2) continue;
-    const bool is_whole = run->begin == 0 && run->end == run->whole->dim(axis);
-    if (is_whole || frees_a_slice || end - first == count) {
-      return replace_run(root, patch, first, end - first, add_slice(patch, *run, axis));
+    const bool is_whole = run && run->begin == 0 && run->end == run->whole->dim(axis);
+    if (run && end - first > 1 && (is_whole || frees_a_slice || end - first == pieces.size())) {
+      operands.push_back(add_slice(patch, *run, axis));
+    } else {
+      for (size_t i = first; i < end; ++i) operands.push_back(root.input(i));
     }
   }
-  return no_match();
+  if (operands.size() == pieces.size()) return no_match();
+  return patch.replace(root, operands.size() == 1 ? operands.front() : patch.add_like(root, operands).output());
 }
 
 // Concat(a, b, c), after Concat(a, b) along the same axis  =>  Concat(that, c)

@@ -24,6 +24,8 @@ TEST(JoinAdjacentPieces, NeedsThemInOrder) {
   c.becomes("y = x");
   c.with("(a, b, c)", "(b, c)").becomes("y = Slice(x, [2], [6], [1])");
   c.with("(a, b, c)", "(a, b, c, x)").becomes("y = Concat<axis=1>(x, x)");
+  c.with("(a, b, c)", "(a, b, c, b, a, b, c)")
+      .becomes("a, b, c = Split<axis=1>(x, [2,2,2])  y = Concat<axis=1>(x, b, x)");
   c.with("(a, b, c)", "(c, b, a)").does_not_match();
   c.with("Concat<axis=1>", "Concat<axis=0>").does_not_match();
 }

@@ -28,7 +28,9 @@ Outcome merge_duplicates(const Node& root, Patch& patch) {
     if (input != nullptr && (rarest == nullptr || input->uses().size() < rarest->uses().size())) rarest = input;
   }
   if (rarest == nullptr) return no_match();
-  for (const Use& use : rarest->uses()) {
+  // Without a limit, thousands of different readers of one value would each be compared with all the others.
+  constexpr size_t kMostReadersSearched = 256;
+  for (const Use& use : rarest->uses().first(std::min(rarest->uses().size(), kMostReadersSearched))) {
     const Node& twin = *use.user;
     if (&twin == &root || !computes_the_same(root, twin) || !Graph::is_visible_at(*twin.output(), root)) continue;
     if (is_random(root)) return decline("it is random");

@@ -31,6 +31,21 @@ std::optional<Piece> piece_of(const Value* value, int64_t axis) {
   return Piece{node->input(0), range.first, range.first + range.count};
 }
 
+std::vector<std::pair<Value*, Piece>> pieces_made_by(const Node& node, int64_t axis) {
+  std::vector<std::pair<Value*, Piece>> pieces;
+  for (Value* output : node.outputs()) {
+    auto piece = pieces.empty() ? piece_of(output, axis) : pieces.back().second;
+    if (!piece) break;
+    if (!pieces.empty()) {
+      const bool is_last = pieces.size() + 1 == node.output_count();
+      piece->begin = piece->end;
+      piece->end = is_last ? piece->whole->dim(axis) : piece->begin + output->dim(axis);
+    }
+    pieces.emplace_back(output, *piece);
+  }
+  return pieces;
+}
+
 Value* add_slice(Builder& builder, const Piece& piece, int64_t axis) {
   const Dim size = piece.whole->dim(axis);
   if (piece.begin == 0 && piece.end == size) return piece.whole;

@@ -14,6 +14,8 @@ struct Piece {
 };
 
 std::optional<Piece> piece_of(const Value* value, int64_t axis);
+// The same for each output of a Slice or Split, in one pass.
+std::vector<std::pair<Value*, Piece>> pieces_made_by(const Node& node, int64_t axis);
 
 // The whole, or one Slice of it. Throws Error if a bound would have to be computed.
 Value* add_slice(Builder& builder, const Piece& piece, int64_t axis);

@@ -60,33 +60,69 @@ Outcome merge_slices(const Node& root, Patch& patch) {
                        patch.add(op::Slice, {x, patch.ints(starts), patch.ints(ends), patch.ints(axes), strides}));
 }
 
-// The part of one of a Concat's operands that a piece of its result is.
-std::optional<Piece> within_one_operand(const Node& concat, const Piece& piece, int64_t axis) {
-  Dim begin = 0;
-  for (Value* operand : concat.inputs()) {
-    const Dim end = begin + operand->dim(axis);
-    if (provably_less_equal(begin, piece.begin) && provably_less_equal(piece.end, end)) {
-      return Piece{operand, piece.begin - begin, piece.end - begin};
-    }
-    begin = end;
+// Finds the operand of a Concat that a piece of its result lies in.
+class Seams {
+ public:
+  explicit Seams(const Node& concat) : concat_(concat), axis_(concat.attributes().integer("axis")) {
+    for (const Value* operand : concat.inputs()) seams_.push_back(seams_.back() + operand->dim(axis_));
   }
-  return std::nullopt;
+
+  // Replaces those outputs of a Slice or Split that can be had from one operand. False if there are none.
+  bool read_through(const Node& reader, Patch& patch) const {
+    bool replaced = false;
+    for (const auto& [output, piece] : pieces_made_by(reader, axis_)) {
+      const auto part = output->uses().empty() ? std::nullopt : within_one_operand(piece);
+      if (!part) continue;
+      const Dim size = part->whole->dim(axis_);
+      if (!(part->begin == 0 && part->end == size) && !reader.is(op::Slice)) continue;
+      patch.replace(output, add_slice(patch, *part, axis_));
+      replaced = true;
+    }
+    return replaced;
+  }
+
+ private:
+  std::optional<Piece> within_one_operand(const Piece& piece) const {
+    const auto is_before = [&](Dim seam) { return provably_less_equal(seam, piece.begin); };
+    const auto end = std::partition_point(seams_.begin() + 1, seams_.end() - 1, is_before);
+    const Dim begin = *(end - 1);
+    if (!is_before(begin) || !provably_less_equal(piece.end, *end)) return std::nullopt;
+    return Piece{concat_.input(end - 1 - seams_.begin()), piece.begin - begin, piece.end - begin};
+  }
+
+  const Node& concat_;
+  int64_t axis_;
+  std::vector<Dim> seams_{0};
+};
+
+// A wide Concat serves all its readers in one patch. If each went through the operands, the time would be quadratic.
+bool is_wide(const Node& concat) {
+  constexpr size_t kMostOperandsSearched = 64;
+  return concat.inputs().size() > kMostOperandsSearched;
+}
+
+Outcome read_through_wide_concat(const Node& concat, Patch& patch) {
+  if (!is_wide(concat) || !have_shapes(concat.inputs())) return no_match();
+  const Seams seams(concat);
+  Outcome outcome = no_match();
+  for (const auto& [reader, index] : concat.output()->uses()) {
+    const bool takes_pieces = index == 0 && (reader->is(op::Slice) || reader->is(op::Split));
+    if (!takes_pieces || &reader->graph() != &concat.graph()) continue;
+    try {
+      if (seams.read_through(*reader, patch)) outcome = {Outcome::kRewritten};
+    } catch (const Error& error) {
+      if (outcome.kind != Outcome::kRewritten) outcome = decline("{}", error.what());
+    }
+  }
+  return outcome;
 }
 
 // Slice(Concat(a, b)) within a  =>  Slice(a), or a;  Split(Concat(a, b)) at the seam  =>  a, b
 Outcome read_through_concat(const Node& root, Patch& patch) {
+  if (root.is(op::Concat)) return read_through_wide_concat(root, patch);
   const Node* concat = root.input(0)->produced_by(op::Concat);
-  if (concat == nullptr || !have_shapes(concat->inputs())) return no_match();
-  const int64_t axis = concat->attributes().integer("axis");
-  Outcome outcome = no_match();
-  for (Value* output : root.outputs()) {
-    const auto piece = output->uses().empty() ? std::nullopt : piece_of(output, axis);
-    const auto part = piece ? within_one_operand(*concat, *piece, axis) : std::nullopt;
-    if (!part) continue;
-    const bool is_whole = part->begin == 0 && part->end == part->whole->dim(axis);
-    if (is_whole || root.is(op::Slice)) outcome = patch.replace(output, add_slice(patch, *part, axis));
-  }
-  return outcome;
+  if (concat == nullptr || is_wide(*concat) || !have_shapes(concat->inputs())) return no_match();
+  return Seams(*concat).read_through(root, patch) ? Outcome{Outcome::kRewritten} : no_match();
 }
 
 // A Split of which one piece is read  =>  Slice
@@ -143,7 +179,7 @@ Rules slice_rules() {
       {"merge-slices", "two Slices in a row are one", {&op::Slice}, merge_slices},
       {"read-through-concat",
        "a piece of a Concat that lies in one operand",
-       {&op::Slice, &op::Split},
+       {&op::Slice, &op::Split, &op::Concat},
        read_through_concat},
       {"use-slice-for-split", "a Split of which one piece is read is a Slice", {&op::Split}, use_slice_for_split},
       {"merge-pads", "two Pads with one constant are one", {&op::Pad}, merge_pads},

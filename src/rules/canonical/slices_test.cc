@@ -26,6 +26,15 @@ TEST(ReadThroughConcat, StaysWithinOneOperand) {
   c.with("y = Slice(c, [2], [5], [1])", "y, z = Split<axis=1>(c, [3,2])").does_not_match();
 }
 
+TEST(ReadThroughConcat, ServesAllReadersOfAWideOneAtOnce) {
+  std::string operands = "a, b";
+  for (int i = 0; i < 40; ++i) operands += ", a, b";
+  const RuleCase c{"read-through-concat", "g (f32[N,2] a, f32[N,3] b) => (y, z) { c = Concat<axis=1>(" + operands +
+                                              ")  y = Slice(c, [103], [105], [1])  z = Slice(c, [200], [202], [1]) }"};
+  c.becomes("y = Slice(b, [1], [3], [1])  z = a");
+  c.with("[103]", "[101]").with("[202]", "[203]").does_not_match();
+}
+
 TEST(UseSliceForSplit, NeedsTheOtherPiecesUnread) {
   const RuleCase c{"use-slice-for-split", "g (f32[N,5] x) => (y) { z, y = Split<axis=1, num_outputs=2>(x) }"};
   c.becomes("y = Slice(x, [3], [5], [1])");

@@ -46,6 +46,18 @@ Outcome merge_rearrangements(const Node& root, Patch& patch) {
   return no_match();
 }
 
+// MatMul(Transpose(x), v), for a vector v  =>  MatMul(v, x)
+// ONNX Runtime's optimiser fuses the first form into a kernel that gives wrong answers.
+Outcome swap_vector_product(const Node& root, Patch& patch) {
+  const Node* transpose = root.input(0)->producer();
+  const Ints* perm = permutation_of(transpose);
+  if (perm == nullptr || perm->size() < 2 || !root.input(1)->has_rank(1)) return no_match();
+  Ints swap_of_last_two = iota(0, std::ssize(*perm));
+  std::swap(swap_of_last_two[perm->size() - 2], swap_of_last_two.back());
+  if (*perm != swap_of_last_two) return no_match();
+  return patch.replace(root, patch.add(op::MatMul, {root.input(1), transpose->input(0)}));
+}
+
 // A root, and the nodes between it and the Transposes that feed it. Taking several at once passes a diamond such as
 // t * Sigmoid(t), in which no single step would remove a Transpose.
 class Region {
@@ -172,6 +184,9 @@ const Ints* permutation_before(const Node& node, int depth) {
   for (const Value* operand : data_inputs(node)) {
     const Node* producer = operand->producer();
     if (depth == 0 || producer == nullptr || !operand->has_shape()) continue;
+    // Each of its readers would search all its operands.
+    constexpr size_t kMostOperandsSearched = 64;
+    if (producer->inputs().size() > kMostOperandsSearched) continue;
     if (!commutes_with_transpose(*producer, operand->rank())) continue;
     if (const Ints* perm = permutation_before(*producer, depth - 1)) return perm;
   }
@@ -218,6 +233,10 @@ Rules transpose_rules() {
        "a chain of Reshapes and Transposes that moves whole axes is one Transpose",
        {&op::Reshape, &op::Flatten, &op::Squeeze, &op::Unsqueeze, &op::Transpose, &op::SpaceToDepth, &op::DepthToSpace},
        merge_rearrangements},
+      {"swap-vector-product",
+       "a transposed matrix times a vector is the vector times the matrix",
+       {&op::MatMul},
+       swap_vector_product},
       {"sink-transpose", "a Transpose moves past the operators that work in any order of axes", {}, sink_transpose},
   };
 }

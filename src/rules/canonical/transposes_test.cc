@@ -73,6 +73,15 @@ TEST(SinkTranspose, LeavesNormalisationsOnTheLastAxis) {
   c.with("Sub(t, m)", "Softmax(t)").declines("fastest on the last axis");
 }
 
+TEST(SwapVectorProduct, NeedsTheLastTwoAxesSwapped) {
+  const RuleCase c{"swap-vector-product",
+                   "g (f32[4,4,4] x, f32[4] v) => (y) { t = Transpose<perm=[0,2,1]>(x)  y = MatMul(t, v) }"};
+  c.becomes("y = MatMul(v, x)");
+  c.with("[4,4,4]", "[4,N]").with("[0,2,1]", "[1,0]").becomes("y = MatMul(v, x)");
+  c.with("[0,2,1]", "[2,1,0]").does_not_match();
+  c.with("f32[4] v", "f32[4,1] v").does_not_match();
+}
+
 TEST(SinkTranspose, NeverAddsNodes) {
   const RuleCase c{kRules, "g (f32[4,4] x, f32[4,4] z) => (y) { t = Transpose<perm=[1,0]>(x)  y = Add(t, z) }"};
   c.declines("would add nodes");
