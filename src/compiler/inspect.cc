@@ -29,6 +29,8 @@ void count_flops(const Graph& graph, ModelInfo& info) {
   }
   const auto batch_as_one = [&](Dim symbol) { return std::ranges::count(batches, symbol) > 0 ? Dim(1) : symbol; };
   for_each_node(graph, [&](const Node& node) {
+    const bool is_unknown = node.has(kOpaque) && node.op().infer == nullptr && node.op().flops == nullptr;
+    if (is_unknown) info.flops_are_complete = false;
     if (node.op().flops == nullptr) return;
     const bool is_sized = have_shapes(node.inputs()) && node.output()->has_shape() && &node.graph() == &graph;
     const auto flops = is_sized ? node.op().flops(node).substitute(batch_as_one).constant() : std::nullopt;

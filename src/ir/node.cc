@@ -8,6 +8,18 @@
 #include "ir/sizes.h"
 
 namespace cleave {
+namespace {
+
+// Where inference has a size that nothing names, the file may know better.
+void take_fixed_sizes(Type& inferred, const Type& declared) {
+  if (!inferred.shape || !declared.shape || contradicts(inferred, declared)) return;
+  for (size_t axis = 0; axis < inferred.shape->size(); ++axis) {
+    const Dim stated = (*declared.shape)[axis];
+    if (stated.is_constant() && (*inferred.shape)[axis].has_unknown_since(0)) (*inferred.shape)[axis] = stated;
+  }
+}
+
+}  // namespace
 
 const Shape& Value::shape() const {
   if (!type_.shape) fail("the rank of \"{}\" is unknown", label_);
@@ -53,6 +65,7 @@ Node::Node(Graph& graph, NodeSpec spec)
       type.container = spec.declared[i].container;
     }
     if (!type.shape) type.shape = spec.declared[i].shape;
+    if (has(kOpaque)) take_fixed_sizes(type, spec.declared[i]);
     outputs_[i].type_ = std::move(type);
     outputs_[i].producer_ = this;
     outputs_[i].output_index_ = i;

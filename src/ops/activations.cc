@@ -10,15 +10,14 @@ namespace {
 Values decompose_gelu(const Node& node, Builder& builder) {
   Value* x = node.input(0);
   const auto number = [&](double value) { return builder.scalar(x->dtype(), value); };
-  Value* curve = nullptr;
+  // Each form is spelled as ONNX Runtime's optimiser expects it, so that it fuses them again.
   if (node.attributes().text("approximate") == "tanh") {
-    // sqrt(2/pi) * (x + 0.044715 x^3), as x * (a + b x^2).
-    const double a = std::sqrt(2 / std::numbers::pi);
-    Value* quadratic = builder.add(op::Mul, {builder.add(op::Mul, {x, x}), number(a * 0.044715)});
-    curve = builder.add(op::Tanh, {builder.add(op::Mul, {x, builder.add(op::Add, {quadratic, number(a)})})});
-  } else {
-    curve = builder.add(op::Erf, {builder.add(op::Div, {x, number(std::numbers::sqrt2)})});
+    Value* cubic = builder.add(op::Mul, {builder.add(op::Pow, {x, number(3)}), number(0.044715)});
+    Value* argument = builder.add(op::Mul, {builder.add(op::Add, {x, cubic}), number(std::sqrt(2 / std::numbers::pi))});
+    Value* gate = builder.add(op::Add, {builder.add(op::Tanh, {argument}), number(1)});
+    return {builder.add(op::Mul, {builder.add(op::Mul, {x, number(0.5)}), gate})};
   }
+  Value* curve = builder.add(op::Erf, {builder.add(op::Div, {x, number(std::numbers::sqrt2)})});
   Value* gated = builder.add(op::Mul, {x, builder.add(op::Add, {curve, number(1)})});
   return {builder.add(op::Mul, {gated, number(0.5)})};
 }

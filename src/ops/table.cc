@@ -7,6 +7,7 @@
 #include "ops/attention.h"
 #include "ops/cpu_ops.h"
 #include "ops/fake_quantize.h"
+#include "ops/foreign.h"
 #include "ops/ops.h"
 
 namespace cleave {
@@ -32,8 +33,10 @@ const OpDef& interned_op(std::string_view domain, std::string_view name, uint32_
   static std::map<std::tuple<std::string, std::string, uint32_t>, OpDef> ops;
   const std::scoped_lock lock(mutex);
   const auto [entry, is_new] = ops.try_emplace({std::string(domain), std::string(name), traits});
-  if (is_new)
+  if (is_new) {
     entry->second = {.name = std::get<1>(entry->first), .domain = std::get<0>(entry->first), .traits = traits};
+    describe_foreign_op(entry->second);
+  }
   return entry->second;
 }
 
