@@ -135,3 +135,46 @@ def test_verification_does_not_change_the_bytes(tmp_path, target):
         compiled(DECODER, tmp_path / name, "--target", target, *flags)
         outputs.append({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()})
     assert outputs[0] == outputs[1]
+
+
+def test_a_wrong_output_shape_is_not_copied(tmp_path):
+    text = """(float[2,3] x) => (float y) {
+        y = If(c) <then_branch = t () => (float[2,3,1] a) { a = Unsqueeze(x, last) },
+                   else_branch = e () => (float[2,3] b) { b = Neg(x) }> }"""
+    source = save(make_model(text, c=np.array(True), last=np.array([2])), tmp_path / "model.onnx")
+    onnx.checker.check_model(source, full_check=True)
+    onnx.checker.check_model(compiled(source, tmp_path)[0], full_check=True)
+
+
+@pytest.mark.parametrize(("precision", "suffix"), [("fast", "Int16"), ("fp32", "")])
+def test_a_fast_result_compiles_onto_the_kernels_again(tmp_path, precision, suffix):
+    text = """(float[N,32,8,8] x) => (y) {
+        c = Conv<pads=[1,1,1,1]>(x, k)  p = GlobalMaxPool(c)  r = Flatten(p)  y = MatMul(r, w) }"""
+    source = save(make_model(text, k=noise(64, 32, 3, 3), w=noise(64, 200)), tmp_path / "model.onnx")
+    cleave("compile", source, "-o", tmp_path / "fast.onnx", "--precision", "fast")
+    result, _ = compiled(tmp_path / "fast.onnx", tmp_path, "--precision", precision)
+    assert {f"Convolution{suffix}", f"Linear{suffix}"} <= set(operators(result))
+
+
+@pytest.mark.parametrize(
+    ("mean", "deviation", "precision", "tolerance"),
+    [
+        ([40.75, -73.98], [0.001], "fp32", 1e-4),
+        ([50000, 40, 0.5, 3], [20000, 12, 0.2, 1], "fast", 1e-3),
+        ([0], [20000, 12, 0.2, 1], "fast", 1e-3),
+    ],
+)
+def test_a_standardisation_holds_on_real_features(tmp_path, mean, deviation, precision, tolerance):
+    mean, deviation = np.resize(np.float32(mean), 64), np.resize(np.float32(deviation), 64)
+    text = "(float[N,64] x) => (y) { d = Sub(x, mean)  s = Div(d, deviation)  y = Gemm(s, w) }"
+    source = save(make_model(text, mean=mean, deviation=deviation, w=noise(64, 64) / 8), tmp_path / "model.onnx")
+    result, _ = compiled(source, tmp_path, "--precision", precision, "--no-verify")
+    feed = {"x": noise(16, 64) * deviation + mean}
+    assert_close(run_model(result, feed, kernels=True), run_model(source, feed), tolerance)
+
+
+def test_a_transposed_matrix_times_a_vector_survives_the_optimiser(tmp_path):
+    text = "(float[4,6] x, float[4] v) => (float[6] y) { t = Transpose(x)  r = Reshape(t, shape)  y = MatMul(r, v) }"
+    result, _ = compiled(save(make_model(text, shape=np.array([6, 4])), tmp_path / "model.onnx"), tmp_path)
+    feed = {"x": noise(4, 6), "v": noise(4)}
+    assert_close(run_model(result, feed, optimise=True), [feed["x"].T @ feed["v"]])

@@ -1,5 +1,7 @@
 #include "compiler/pipeline.h"
 
+#include <algorithm>
+
 #include "formats/onnx/onnx.h"
 #include "ir/verifier.h"
 #include "passes/duplicate_weights.h"
@@ -7,6 +9,7 @@
 #include "passes/fp16/fp16.h"
 #include "passes/nonempty_sizes.h"
 #include "passes/shape_arithmetic.h"
+#include "passes/size_names.h"
 #include "rules/attention/attention.h"
 #include "rules/canonical/canonical.h"
 #include "rules/fuse/fuse.h"
@@ -70,9 +73,12 @@ void record_precision(Model& model, Precision precision) {
   properties.emplace_back(kPrecisionProperty, precision == Precision::kFast ? "fast" : "fp16");
 }
 
-}  // namespace
+bool was_compiled_fast(const Model& model) {
+  const std::pair<std::string, std::string> mark(kPrecisionProperty, "fast");
+  return std::ranges::count(model.metadata.properties, mark) > 0;
+}
 
-PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOptions& options) {
+PipelineResult run_stages(Model& model, Executor& executor, const PipelineOptions& options) {
   PipelineResult result;
   RewriteOptions rewrite = options.rewrite;
   // OpenVINO would only copy the three results apart again.
@@ -86,7 +92,8 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   if (options.target == Target::kHtp) htp::require_fixed_shapes(model.graph());
   const Rules cleanup = cleanup_rules(executor);
   learn_nonempty_sizes(model.graph());
-  rewriter.run(cleanup);
+  const bool widens = options.target == Target::kCpu && was_compiled_fast(model);
+  rewriter.run(concatenate({widens ? weight_widening_rules() : Rules{}, cleanup}));
   // After folding, since what an older opset needs as an attribute may only now be a constant.
   choose_opset(model, options, result);
   finish("canonicalise");
@@ -95,8 +102,9 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   const bool is_plain = options.target == Target::kOnnx;
   const Legality legality = is_plain ? Legality::kWritable : Legality::kDecomposable;
   const bool is_ir = options.target == Target::kOpenVino;
+  const Products products = options.precision == Precision::kFp32 ? Products::kFullWidth : Products::kNarrow;
   const Rules fusion =
-      concatenate({cleanup, is_ir ? kept_quantiser_rules() : quantised_weight_rules(), fusion_rules()});
+      concatenate({cleanup, is_ir ? kept_quantiser_rules() : quantised_weight_rules(), fusion_rules(products)});
   rewriter.run(fusion, legality);
   const bool fused_attention = fuse_attention_layers(rewriter, cleanup, options.target);
   if (rewriter.run(concatenate({late_rules(), is_plain ? plain_rules() : Rules{}})) || fused_attention) {
@@ -126,6 +134,73 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   return result;
 }
 
+struct Cost {
+  // Of cleave or of ONNX Runtime, by name.
+  std::map<std::string_view, int64_t> fused_operators;
+  int64_t einsums = 0;
+  int64_t nodes = 0;
+  // Those that do more than compute sizes.
+  int64_t data_nodes = 0;
+};
+
+Cost cost_of(const Model& model) {
+  Cost cost;
+  for_each_node(model.graph(), [&](const Node& node) {
+    const Value& result = *node.output();
+    ++cost.nodes;
+    if (!node.op().domain.empty()) ++cost.fused_operators[node.op().name];
+    if (node.is(op::Einsum)) ++cost.einsums;
+    if (!result.has_shape() || !can_track_contents(result.dtype(), result.shape())) ++cost.data_nodes;
+  });
+  return cost;
+}
+
+// Whether taking sizes with one name as equal is worth the check that it needs. Either answer gives a right model.
+bool gains_by_size_names(const Model& model, Executor& executor, const PipelineOptions& options) {
+  // The trials would triple the time, and the check is nothing beside a graph of this size.
+  constexpr size_t kLargestTrial = 2000;
+  if (model.graph().size() > kLargestTrial) return true;
+  // A model that is being placed on devices meets their kernels only later, one segment at a time.
+  const Target target = options.rewrite.pinned_device ? Target::kCpu : options.target;
+  const PipelineOptions trial{
+      .target = target,
+      .opset = options.opset,
+      .rewrite = {options.rewrite.disabled, options.rewrite.is_kept, options.rewrite.pinned_device}};
+  const std::unique_ptr<Model> separate = copy_of(model);
+  const std::unique_ptr<Model> checked = copy_of(model);
+  try {
+    separate_sizes(separate->graph());
+    run_stages(*separate, executor, trial);
+    run_stages(*checked, executor, trial);
+  } catch (const Error&) {
+    return true;  // Spelling a node out may take equal sizes. Any other error comes again in the real run.
+  }
+  if (!add_size_check(checked->graph())) return false;
+  const Cost without = cost_of(*separate);
+  const Cost with = cost_of(*checked);
+  return with.fused_operators != without.fused_operators || with.einsums < without.einsums ||
+         with.data_nodes < without.data_nodes || with.nodes < without.nodes;
+}
+
+}  // namespace
+
+PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOptions& options) {
+  Graph& graph = model.graph();
+  const Values inputs = graph.inputs();
+  Types declared;
+  for (const Value* input : inputs) declared.push_back(input->type());
+
+  separate_placeholder_sizes(graph);
+  const Values broadcast = broadcast_inputs(graph);
+  if (shares_size_names(graph) && !gains_by_size_names(model, executor, options)) separate_sizes(graph);
+  PipelineResult result = run_stages(model, executor, options);
+  if (!add_size_check(graph, broadcast))
+    fail("the result depends only on sizes that share a name, and cannot check them; fix them with --dim");
+  // The written inputs keep their names.
+  for (size_t i = 0; i < inputs.size(); ++i) Graph::set_type(*inputs[i], refine(declared[i], inputs[i]->type(), 0));
+  return result;
+}
+
 std::map<std::string, int64_t> kernel_operators(const Model& model) {
   std::map<std::string, int64_t> counts;
   for_each_node(model.graph(), [&](const Node& node) {
@@ -136,6 +211,7 @@ std::map<std::string, int64_t> kernel_operators(const Model& model) {
 
 Rules all_rules(Executor& executor) {
   return concatenate({cleanup_rules(executor),
+                      weight_widening_rules(),
                       quantised_weight_rules(),
                       kept_quantiser_rules(),
                       fusion_rules(),

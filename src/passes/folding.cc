@@ -149,7 +149,22 @@ Outcome fold_constants(const Node& root, Patch& patch, Executor& executor) {
   return evaluate(root, patch, executor, inputs);
 }
 
+// Cast(a constant of int16) to f32  =>  its result
+Outcome widen_int16_weights(const Node& root, Patch& patch) {
+  const Tensor* weights = root.input(0)->constant();
+  if (weights == nullptr || weights->dtype() != DType::kI16 || root.output()->dtype() != DType::kF32) return no_match();
+  return patch.replace(root, patch.constant(converted(*weights, DType::kF32)));
+}
+
 }  // namespace
+
+Rules weight_widening_rules() {
+  return {{"widen-int16-weights",
+           "the weights of a model compiled with fast are floats again",
+           {&op::Cast},
+           widen_int16_weights,
+           true}};
+}
 
 Rules folding_rules(Executor& executor) {
   return {

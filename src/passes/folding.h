@@ -10,4 +10,7 @@ namespace cleave {
 // rules. The driver declines a fold that would grow the file; large results are sized up before they are evaluated.
 Rules folding_rules(Executor& executor);
 
+// For a model that was compiled with `fast`: its 16-bit weights become floats again, so that the kernels can take them.
+Rules weight_widening_rules();
+
 }  // namespace cleave

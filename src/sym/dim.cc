@@ -24,7 +24,10 @@ Dim substitute_atom(const Atom& atom, const std::function<Dim(Dim)>& replacement
     if (atom.kind == Kind::kFloorDiv) result = floor_div(result, next);
     if (atom.kind == Kind::kMin) result = min(result, next);
     if (atom.kind == Kind::kMax) result = max(result, next);
-    if (atom.kind == Kind::kBroadcast) result = broadcast(result, next);
+    if (atom.kind != Kind::kBroadcast) continue;
+    // Typical sizes, put in for an estimate, need not be sizes that the model accepts.
+    const bool clashes = result.is_constant() && next.is_constant() && result != next && result != 1 && next != 1;
+    result = clashes ? max(result, next) : broadcast(result, next);
   }
   return result;
 }

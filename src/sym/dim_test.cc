@@ -20,6 +20,10 @@ TEST(Dim, EqualExpressionsHaveOneForm) {
   EXPECT_EQ(format_as(2 * h * w - h + 3), "2*h*w-h+3");
 }
 
+TEST(Dim, AnEstimateSurvivesSizesThatDoNotBroadcast) {
+  EXPECT_TRUE(broadcast(h * h, w).substitute([](Dim) { return 8; }) == 64);
+}
+
 TEST(Dim, ProvesOnlyWhatAlwaysHolds) {
   EXPECT_FALSE(Dim::unknown() == Dim::unknown());
   EXPECT_FALSE(2 * floor_div(h, 2) == h);

@@ -71,6 +71,12 @@ double ChannelVector::smallest_magnitude() const {
   return std::isinf(smallest) ? 1 : smallest;
 }
 
+double ChannelVector::root_mean_square() const {
+  double squares = 0;
+  for (const double value : values_) squares += value * value;
+  return std::sqrt(squares / static_cast<double>(size()));
+}
+
 ChannelVector ChannelVector::map(double (*function)(double)) const {
   ChannelVector result = *this;
   std::ranges::transform(values_, result.values_.begin(), function);

@@ -17,6 +17,7 @@ class ChannelVector {
   double largest_magnitude() const;
   // Zeros are left out; 1 if there is nothing else.
   double smallest_magnitude() const;
+  double root_mean_square() const;
   ChannelVector map(double (*function)(double)) const;
 
   // The numbers, repeated if there is one for all. Throws Error if one is not finite in this type.

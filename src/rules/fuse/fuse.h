@@ -5,8 +5,11 @@
 
 namespace cleave {
 
+// How the products of the finished model will hold their inputs.
+enum class Products : uint8_t { kFullWidth, kNarrow };
+
 // All families, in the order in which they are tried.
-Rules fusion_rules();
+Rules fusion_rules(Products products = Products::kFullWidth);
 
 Rules activation_rules();
 Rules norm_rules();
@@ -14,7 +17,7 @@ Rules group_norm_rules();
 Rules block_rules();
 Rules padding_rules();
 Rules convolution_rules();
-Rules scale_rules();
+Rules scale_rules(Products products);
 Rules channel_order_rules();
 Rules flattening_rules();
 Rules quantiser_rules();

@@ -34,6 +34,15 @@ void check_half_precision_range(const Tensor& weights, const ChannelVector& scal
   }
 }
 
+// Narrow inputs share one range, so a channel that is small before its scale loses its digits to those that are large.
+// The product below is the factor by which the error grows.
+void check_channels_are_alike(const ChannelVector& scale) {
+  constexpr double kGreatestLoss = 4;
+  const ChannelVector spread = scale.map([](double value) { return 1 / value; });
+  if (scale.root_mean_square() * spread.root_mean_square() > kGreatestLoss)
+    fail("the channels differ too much in scale to share a narrow type");
+}
+
 // Empty unless it is a constant that varies along its last axis at most.
 std::optional<ChannelVector> as_bias(const Value* value, int64_t outputs) {
   const Tensor* tensor = value->constant();
@@ -107,18 +116,24 @@ ChannelVector LinearLayer::response_to(const ChannelVector& input) const {
   return ChannelVector(response) * (node_->is(op::Gemm) ? node_->attributes().real("alpha") : 1);
 }
 
-void LinearLayer::absorb_before(const Affine& affine) {
+void LinearLayer::absorb_before(const Affine& affine, Products products) {
   if (affine.axis && affine.axis != input_axis()) fail("the constant does not vary by channel");
   if (!affine.shift.is_all(0)) {
     const Attributes& window = node_->attributes();
     const bool pads = node_->is(op::Conv) && !(window.has("pads") && all_equal_to(window.ints("pads"), 0));
     if (pads || node_->is(op::ConvTranspose)) fail("the shift does not reach the padding");
-    // The product of an input that is far from centred has an error that the bias cannot take away again.
-    constexpr double kFarthestCentre = 256;
-    const bool is_far = affine.shift.largest_magnitude() > kFarthestCentre * affine.scale.largest_magnitude();
-    if (is_far || bit_width(weights_.dtype()) == 16) fail("shifting afterwards would lose precision");
-    bias_ = bias_ + response_to(affine.shift);
+    // The product of an input that is far from centred has an error that the bias cannot take away again. A layer's
+    // inputs and results are about 1 in size, so what the bias cancels is bounded on both sides of the weights.
+    constexpr double kLargestShift = 8;
+    const double largest_response = products == Products::kNarrow ? 32 : 256;
+    if (affine.shift.root_mean_square() > kLargestShift || bit_width(weights_.dtype()) == 16)
+      fail("shifting afterwards would lose precision");
+    const ChannelVector response = response_to(affine.shift);
+    if (response.largest_magnitude() > largest_response)
+      fail("cancelling the shift's share of the product would lose precision");
+    bias_ = bias_ + response;
   }
+  if (products == Products::kNarrow) check_channels_are_alike(affine.scale);
   scale_weights(affine.scale, outputs_first_ ? 2 : 1);
   x_ = affine.x;
 }

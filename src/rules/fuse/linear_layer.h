@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rules/fuse/affine.h"
+#include "rules/fuse/fuse.h"
 
 namespace cleave {
 
@@ -17,7 +18,7 @@ class LinearLayer {
 
   // Each throws Error where the result would differ by more than rounding.
   void absorb_after(const Affine& affine);
-  void absorb_before(const Affine& affine);
+  void absorb_before(const Affine& affine, Products products);
 
   // The layer as it now is. Consumes the old one.
   Value* add_to(Patch& patch) const;

@@ -48,20 +48,40 @@ bool ends_a_formula(const Value* value) {
   return node != nullptr && is_one_of(*node, {&op::Mul, &op::Div}) && node->input(1)->constant() == nullptr;
 }
 
+Outcome fold_steps_into_reader(const Node& root, Patch& patch, LinearLayer layer, const Affine& steps,
+                               Products products) {
+  if (root.is(op::MatMul) && !steps.shift.is_all(0) && !root.input(0)->has_rank(2)) {
+    return decline("the shift would only move behind the product");
+  }
+  if (ends_a_formula(steps.x))
+    return decline("a runtime may fuse the formula that {} ends", layer.node().input(0)->producer()->describe());
+  layer.absorb_before(steps, products);
+  return patch.replace(root, layer.add_to(patch));
+}
+
+// (x - mean) / deviation goes in as a whole, since a mean is large or small only beside its deviation.
+bool fold_standardisation(const Node& root, Patch& patch, const LinearLayer& layer, const Affine& scaling,
+                          Products products) {
+  if (!scaling.shift.is_all(0) || !scaling.x->has_one_use()) return false;
+  try {
+    const auto centring = as_affine(scaling.x->producer());
+    if (!centring || centring->shift.is_all(0)) return false;
+    return fold_steps_into_reader(root, patch, layer, centring->then(scaling), products).kind == Outcome::kRewritten;
+  } catch (const Error&) {
+    return false;  // The scale may still go in alone.
+  }
+}
+
 // Conv(x * s + t, w, b)  =>  Conv(x, w * s, b + w . t), and so for the other linear layers
-Outcome fold_affine_into_reader(const Node& root, Patch& patch) {
-  auto layer = LinearLayer::ending_in(root.output());
+Outcome fold_affine_into_reader(const Node& root, Patch& patch, Products products) {
+  const auto layer = LinearLayer::ending_in(root.output());
   if (!layer) return no_match();
   const Node* step = layer->node().input(0)->producer();
   const auto affine = as_affine(step);
   if (!affine) return no_match();
   if (!step->output()->has_one_use()) return decline("the result of {} is used outside the pattern", step->describe());
-  if (root.is(op::MatMul) && !affine->shift.is_all(0) && !root.input(0)->has_rank(2)) {
-    return decline("the shift would only move behind the product");
-  }
-  if (ends_a_formula(affine->x)) return decline("a runtime may fuse the formula that {} ends", step->describe());
-  layer->absorb_before(*affine);
-  return patch.replace(root, layer->add_to(patch));
+  if (fold_standardisation(root, patch, *layer, *affine, products)) return {Outcome::kRewritten};
+  return fold_steps_into_reader(root, patch, *layer, *affine, products);
 }
 
 // Reshape(MatMul(x, w)) * s, for a scalar s  =>  Reshape(MatMul(x, w * s))
@@ -96,6 +116,12 @@ bool loses_epsilon(const Affine& first, const Affine& second) {
   return second.shift.largest_magnitude() < kLeastShare * (first.shift * second.scale).largest_magnitude();
 }
 
+// x - mean is exact where x is near the mean. After a scale, or with the mean rounded anew, it no longer is.
+bool cancels_later(const Affine& first, const Affine& second) {
+  constexpr double kLargestShift = 16;
+  return (first.shift * second.scale).root_mean_square() > kLargestShift;
+}
+
 // (x * a + b) * c + d  =>  x * (a * c) + (b * c + d), which is one node if one of the steps was a BatchNormalization
 Outcome merge_affine_steps(const Node& root, Patch& patch) {
   const Node* inner = computed_operand(root)->producer();
@@ -110,9 +136,11 @@ Outcome merge_affine_steps(const Node& root, Patch& patch) {
     const auto third = first->x->has_one_use() ? as_affine(first->x->producer()) : std::nullopt;
     if (!third) return no_match();
     if (loses_epsilon(*third, merged)) return decline("a small shift would be lost in a larger one");
+    if (cancels_later(*third, merged)) return decline("shifting afterwards would lose precision");
     merged = third->then(merged);
   }
   if (loses_epsilon(*first, *second)) return decline("a small shift would be lost in a larger one");
+  if (cancels_later(*first, *second)) return decline("shifting afterwards would lose precision");
   if (bit_width(merged.x->dtype()) == 16) return decline("in {} each step's rounding shows", merged.x->dtype());
   for (const auto& [reader, index] : root.output()->uses()) {
     if (reader->has(kDiscontinuous) || reader->is(op::Cast)) return decline("{} shows rounding", reader->describe());
@@ -122,7 +150,7 @@ Outcome merge_affine_steps(const Node& root, Patch& patch) {
 
 }  // namespace
 
-Rules scale_rules() {
+Rules scale_rules(Products products) {
   const std::vector<const OpDef*> steps{&op::Mul, &op::Div, &op::Add, &op::Sub, &op::Neg, &op::BatchNormalization};
   return {
       {"fold-affine-into-producer", "a scale, shift or BatchNormalization joins the weights before it", steps,
@@ -133,7 +161,7 @@ Rules scale_rules() {
       {"fold-affine-into-reader",
        "a scale, shift or BatchNormalization joins the weights after it",
        {&op::Conv, &op::ConvTranspose, &op::Gemm, &op::MatMul, &op::Add},
-       fold_affine_into_reader},
+       [products](const Node& root, Patch& patch) { return fold_affine_into_reader(root, patch, products); }},
   };
 }
 

@@ -1,3 +1,4 @@
+#include "rules/fuse/fuse.h"
 #include "testing/rule_case.h"
 
 namespace cleave::testing {
@@ -58,6 +59,25 @@ TEST(FoldAffineIntoReader, MovesAShiftOnlyWhereNothingIsPadded) {
   c.with("s = Add(x,", "g = Sigmoid(x)  a = Mul(x, g)  s = Mul(a,").declines("may fuse");
 }
 
+TEST(FoldAffineIntoReader, BoundsWhatTheBiasCancels) {
+  const RuleCase c{"fold-affine-into-reader", R"(
+    g (f32[N,2] x) => (y) { d = Sub(x, f32[2]{120,104})  s = Div(d, 58.0)  y = Gemm(s, f32[2,4]{...}) })"};
+  c.becomes("y = Gemm(x, f32[2,4]{...}, f32[4]{...})");
+  c.with("58.0", "0.001").becomes("d = Sub(x, f32[2]{120,104})  y = Gemm(d, f32[2,4]{...})");
+  const RuleCase only_shift = c.with("s = Div(d, 58.0)", "s = d");
+  only_shift.declines("precision");
+  only_shift.with("120,104", "1,2").with("[2,4]{...}", "[2,4]{1000}").declines("share of the product");
+}
+
+TEST(FoldAffineIntoReader, KeepsUnlikeChannelsOutOfANarrowProduct) {
+  const std::string graph = "g (f32[N,2] x) => (y) { s = Mul(x, f32[2]{0.001,5})  y = Gemm(s, f32[2,4]{...}) }";
+  RuleCase(scale_rules(Products::kFullWidth), graph).becomes("y = Gemm(x, f32[2,4]{...})");
+  const RuleCase narrow{scale_rules(Products::kNarrow), graph};
+  narrow.declines("differ too much");
+  narrow.with("0.001", "0").declines("differ too much");
+  narrow.with("0.001", "4").becomes("y = Gemm(x, f32[2,4]{...})");
+}
+
 TEST(FoldAffineIntoReader, FollowsGemmsFlags) {
   const RuleCase c{"fold-affine-into-reader", R"(
     g (f32[4,4] x) => (y) { s = Sub(f32[4]{...}, x)  y = Gemm<alpha=0.5>(s, f32[4,4]{...}) })"};
@@ -89,6 +109,7 @@ TEST(MergeAffineSteps, KeepsStepsWhoseRoundingMatters) {
   c.with("Add(a", "Mul(a").does_not_match();
   c.with("0.5", "1e-12").declines("would be lost");
   c.with("1.0", "12582912.0").with("0.5", "-12582912.0").declines("very large");
+  c.with("1.0", "-40.75").with("y = Add(a, 0.5)", "m = Mul(a, 100.0)  y = Add(m, 5.0)").declines("precision");
   c.with("f32", "f16").declines("rounding");
   c.with("y = Add(a, 0.5)", "b = Add(a, 0.5)  y = Floor(b)").declines("shows rounding");
   c.with("Add(x, 1.0)", "BatchNormalization(x, f32[2]{...}, f32[2]{...}, f32[2]{...}, f32[2]{+...})")
