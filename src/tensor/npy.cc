@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "tensor/npy_strings.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -62,6 +63,26 @@ Bytes byte_swapped(const Bytes& bytes, DType dtype) {
   });
 }
 
+std::string with_header(std::string_view descr, const Ints& shape, std::string_view data) {
+  const std::string sizes = join(shape, " ", [](int64_t size) { return format("{},", size); });
+  std::string header = format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", descr, sizes);
+  constexpr size_t kAlignment = 64;
+  const size_t before_header = kMagic.size() + 4;
+  header.append(kAlignment - 1 - (before_header + header.size()) % kAlignment, ' ').append("\n");
+  const std::array<char, 4> version_and_length{1, 0, static_cast<char>(header.size()),
+                                               static_cast<char>(header.size() >> 8)};
+  return std::string(kMagic).append(version_and_length.data(), 4).append(header).append(data);
+}
+
+// NumPy keeps each string as a row of characters, padded with zeros. This is their type, and their number.
+std::optional<std::pair<DType, int64_t>> characters_of(std::string_view descr) {
+  if (descr.size() < 3 || (descr[1] != 'U' && descr[1] != 'S')) return std::nullopt;
+  int64_t width = 0;
+  const auto [end, error] = std::from_chars(descr.data() + 2, descr.data() + descr.size(), width);
+  if (error != std::errc() || end != descr.data() + descr.size() || width < 1) return std::nullopt;
+  return std::pair{descr[1] == 'U' ? DType::kU32 : DType::kU8, width};
+}
+
 }  // namespace
 
 Tensor decode_npy(const Bytes& file) {
@@ -79,36 +100,37 @@ Tensor decode_npy(const Bytes& file) {
   descr = descr.substr(0, descr.find_first_of("'\""));
   const auto code = std::ranges::find_if(
       kCodes, [&](const auto& entry) { return descr.size() > 1 && descr.substr(1) == entry.first; });
-  if (code == kCodes.end()) fail("its elements are '{}', not plain numbers", descr);
-  const DType dtype = code->second;
+  const auto characters = characters_of(descr);
+  if (code == kCodes.end() && !characters) fail("its elements are '{}', not plain numbers or strings", descr);
+  const DType dtype = characters ? characters->first : code->second;
 
   Ints shape = parse_shape(after_key(header, "shape"));
+  const int64_t rank = std::ssize(shape);
+  if (characters) shape.push_back(characters->second);
   const size_t size = byte_size_of(dtype, shape);
   if (size > text.size() - data_at) fail("it is truncated: {}{} takes {} bytes", dtype, to_string(shape), size);
   const Bytes bytes =
       descr.starts_with('>') ? byte_swapped(file.slice(data_at, size), dtype) : file.slice(data_at, size);
-  if (!after_key(header, "fortran_order").starts_with("True")) return {dtype, shape, bytes};
-
-  Ints reversed = iota(0, std::ssize(shape));
-  std::ranges::reverse(reversed);
-  const Tensor row_major = transposed(Tensor(dtype, pick(shape, reversed), bytes), reversed);
-  return {dtype, shape, row_major.bytes()};
+  Tensor array(dtype, shape, bytes);
+  if (after_key(header, "fortran_order").starts_with("True")) {
+    Ints reversed = iota(0, std::ssize(shape));
+    std::reverse(reversed.begin(), reversed.begin() + rank);
+    array = {dtype, shape, transposed(Tensor(dtype, pick(shape, reversed), bytes), reversed).bytes()};
+  }
+  return characters ? strings_from_characters(array) : array;
 }
 
 std::string encode_npy(const Tensor& tensor) {
   // NumPy has no bfloat16, and float32 holds each one exactly.
   if (tensor.dtype() == DType::kBF16) return encode_npy(converted(tensor, DType::kF32));
+  if (tensor.dtype() == DType::kString) {
+    const Tensor characters = characters_from_strings(tensor);
+    const std::string descr = format("{}{}", characters.dtype() == DType::kU8 ? 'S' : 'U', characters.shape().back());
+    return with_header(descr, tensor.shape(), characters.bytes().text());
+  }
   const auto code = std::ranges::find(kCodes, tensor.dtype(), &std::pair<std::string_view, DType>::second);
   if (code == kCodes.end()) fail("a NumPy file cannot hold elements of type {}", tensor.dtype());
-
-  const std::string sizes = join(tensor.shape(), " ", [](int64_t size) { return format("{},", size); });
-  std::string header = format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", code->first, sizes);
-  constexpr size_t kAlignment = 64;
-  const size_t before_header = kMagic.size() + 4;
-  header.append(kAlignment - 1 - (before_header + header.size()) % kAlignment, ' ').append("\n");
-  const std::array<char, 4> version_and_length{1, 0, static_cast<char>(header.size()),
-                                               static_cast<char>(header.size() >> 8)};
-  return std::string(kMagic).append(version_and_length.data(), 4).append(header).append(tensor.bytes().text());
+  return with_header(code->first, tensor.shape(), tensor.bytes().text());
 }
 
 }  // namespace cleave

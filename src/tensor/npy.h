@@ -11,7 +11,8 @@ namespace cleave {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-// Either byte order and either memory order. Throws Error for anything but numbers; nothing is ever unpickled.
+// Either byte order and either memory order. Throws Error for anything but numbers and strings;
+// nothing is ever unpickled.
 Tensor decode_npy(const Bytes& file);
 std::string encode_npy(const Tensor& tensor);
 
