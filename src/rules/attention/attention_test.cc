@@ -38,6 +38,8 @@ TEST(FuseAttention, TakesAdditiveAndBooleanMasks) {
       .becomes("half = Mul(bias, 0.5)  y = ScaledAttention<heads=3, kv_heads=3, scale=0.5>(q, k, v, half)");
   with_scores("scores = Where(mask, raw, -10000.0)")
       .becomes("y = ScaledAttention<heads=3, kv_heads=3, fill=-10000.0>(q, k, v, _, mask)");
+  with_scores("scores = Where(mask, raw, -3e38)")
+      .becomes("y = ScaledAttention<heads=3, kv_heads=3, fill=-3e38>(q, k, v, _, mask)");
   with_scores("sum = Add(raw, bias)  scores = Where(mask, -3.0, sum)")
       .becomes("keep = Not(mask)  y = ScaledAttention<heads=3, kv_heads=3, fill=-3.0>(q, k, v, bias, keep)");
   with_scores("some = Where(mask, raw, -3e38)  scores = Add(some, bias)").becomes(R"(
@@ -59,8 +61,8 @@ TEST(FuseAttention, KeepsWhatFullyMaskedRowsGive) {
 TEST(FuseAttention, LetsAFillReplaceTheMaskBeforeIt) {
   // As a sum the two would overflow to -inf, and a row that both hide would be NaN instead of uniform.
   with_scores("once = Where(mask, -3e38, raw)  scores = Where(mask, -2e38, once)").becomes(R"(
-      once = Where(mask, -3e38, 0.0)  twice = Where(mask, -2e38, once)
-      y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, twice))");
+      first = Not(mask)  once = Where(first, 0.0, -3e38)  second = Not(mask)
+      y = ScaledAttention<heads=3, kv_heads=3, fill=-2e38>(q, k, v, once, second))");
 }
 
 TEST(FuseAttention, SaysWhyItMisses) {

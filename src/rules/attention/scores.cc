@@ -1,6 +1,7 @@
 #include "rules/attention/scores.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "rules/attention/heads.h"
 
@@ -8,7 +9,7 @@ namespace cleave {
 namespace {
 
 constexpr int kMostSteps = 8;
-// Adding any plausible score to a fill this low leaves it as it is, so such a Where is the same as a bias.
+// Adding any plausible score to a fill this low leaves it as it is, so such a Where can join other masks in a bias.
 constexpr double kAbsorbingFill = -1e30;
 
 // The fewest elementwise steps back to a MatMul of computed operands; more than `limit` if there is none.
@@ -70,8 +71,15 @@ class ScoreReader {
 
   Value* number(double value) { return patch_.scalar(DType::kF32, value); }
 
-  void require_no_fill(const Node& step) const {
-    if (scores_.keep != nullptr) fail("another mask follows a fill of {:g}, at {}", scores_.fill, step.describe());
+  // A Where hides whatever the scores hold, such as the NaN of an unfilled cache, so it stays one if it is the last
+  // mask.
+  void make_way_for(const Node& mask) {
+    if (scores_.keep == nullptr) return;
+    if (scores_.fill > kAbsorbingFill)
+      fail("another mask follows a fill of {:g}, at {}", scores_.fill, mask.describe());
+    Value* bias = scores_.bias != nullptr ? scores_.bias : number(0);
+    scores_.bias = patch_.add(op::Where, {std::exchange(scores_.keep, nullptr), bias, number(scores_.fill)});
+    scores_.fill = 0;
   }
 
   void read_sum(const Node& sum) {
@@ -81,7 +89,7 @@ class ScoreReader {
     Value* bias = sum.input(is_second ? 0 : 1);
     read_operand(sum, scores);
     if (is_zero_everywhere(bias) && have_same_shape(scores, sum.output())) return;
-    require_no_fill(sum);
+    make_way_for(sum);
     if (scores_.bias != nullptr) {
       scores_.bias = patch_.add(sum.op(), {scores_.bias, bias});
     } else {
@@ -94,16 +102,10 @@ class ScoreReader {
     const auto fill = single_element(where.input(fills_where_set ? 1 : 2));
     if (!fill) fail("{} does not fill the scores with a constant", where.describe());
     read_operand(where, where.input(fills_where_set ? 2 : 1));
-    require_no_fill(where);
+    make_way_for(where);
     Value* condition = where.input(0);
-    if (*fill > kAbsorbingFill) {
-      scores_.keep = fills_where_set ? patch_.add(op::Not, {condition}) : condition;
-      scores_.fill = *fill;
-      return;
-    }
-    Values inputs{condition, scores_.bias != nullptr ? scores_.bias : number(0), number(*fill)};
-    if (fills_where_set) std::swap(inputs[1], inputs[2]);
-    scores_.bias = patch_.add(op::Where, inputs);
+    scores_.keep = fills_where_set ? patch_.add(op::Not, {condition}) : condition;
+    scores_.fill = *fill;
   }
 
   Patch& patch_;
