@@ -86,8 +86,8 @@ Outcome lower_conv(const Node& root, Patch& patch) {
   Ints shape = window.ints("kernel_shape");
   const Tensor by_tap = transposed(filters->reshaped({channels, product(shape)}), {1, 0});
   shape.push_back(channels);
-  return replace_by(root, patch, op::DepthwiseConvolution, {patch.constant(by_tap.reshaped(shape)), root.input(2)},
-                    window);
+  return replace_by(root, patch, op::DepthwiseConvolution,
+                    {patch.constant(without_denormals(by_tap.reshaped(shape))), root.input(2)}, window);
 }
 
 // Whether a convolution reads the value, at once or through one elementwise operator.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "base/error.h"
 #include "ops/cpu_ops.h"
@@ -25,6 +27,9 @@ struct SourceLayout {
   int64_t taps = 1;
 };
 
+// Intel's CPUs take a hundred times as long over a product with a denormal.
+float flushed(float weight) { return std::abs(weight) < std::numeric_limits<float>::min() ? 0 : weight; }
+
 int64_t panels_in_a_group(const SourceLayout& layout) { return (layout.columns + kPanelWidth - 1) / kPanelWidth; }
 
 void fill_panel(const std::byte* source, const SourceLayout& layout, int64_t panel, std::byte* out) {
@@ -42,6 +47,7 @@ void fill_panel(const std::byte* source, const SourceLayout& layout, int64_t pan
       const std::byte* first = source + (tap + row * layout.depth_stride) * sizeof(float);
       for (int64_t lane = 0; lane < width; ++lane)
         std::memcpy(&line[lane], first + starts[lane] * sizeof(float), sizeof(float));
+      for (float& weight : line) weight = flushed(weight);
       std::memcpy(out, line.data(), sizeof(line));
     }
   }
@@ -64,6 +70,18 @@ Tensor packed(const Tensor& source, const SourceLayout& layout, const Ints& taps
 }
 
 }  // namespace
+
+Tensor without_denormals(const Tensor& weights) {
+  return Tensor::recipe("flush", DType::kF32, weights.shape(), {weights}, [](auto sources, auto out) {
+    const Bytes bytes = sources[0].bytes();
+    for (size_t at = 0; at < out.size(); at += sizeof(float)) {
+      float weight = 0;
+      std::memcpy(&weight, bytes.data() + at, sizeof(float));
+      weight = flushed(weight);
+      std::memcpy(out.data() + at, &weight, sizeof(float));
+    }
+  });
+}
 
 Tensor packed_matrix(const Tensor& matrix, bool is_transposed) {
   if (is_transposed) return packed_filters(matrix);

@@ -1,10 +1,13 @@
-// Weights in the kernels' layout: panels of 16 output channels, the last filled with zeros. All are float32 recipes.
+// Weights in the kernels' layout: panels of 16 output channels, the last filled with zeros. All are float32 recipes,
+// in which denormal weights are zeros.
 #pragma once
 
 #include "tensor/tensor.h"
 
 namespace cleave {
 
+// The same layout.
+Tensor without_denormals(const Tensor& weights);
 // [depth, columns], or its transpose, to [panels, depth, 16].
 Tensor packed_matrix(const Tensor& matrix, bool is_transposed);
 // The columns from `begin` up to `end` of a packed matrix, packed.
