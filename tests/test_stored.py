@@ -6,8 +6,9 @@ import shutil
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from support import ROOT, assert_close, cleave, operators, run_model
+from support import ROOT, assert_close, cleave, kernels_path, operators, run_model
 
 STORED = ROOT / "tests" / "stored"
 TOLERANCES = {"fp32.onnx": 1e-5, "fast.onnx": 2e-3, "split.json": 1e-5}
@@ -29,6 +30,16 @@ def test_every_operator_of_the_library_is_stored():
 def test_a_stored_file_gives_its_answers(tmp_path, name, flags):
     cleave("run", STORED / name, "--data", STORED / "inputs.npz", "-o", tmp_path / "out.npz", *flags)
     assert_close(arrays(tmp_path / "out.npz"), arrays(STORED / "expected.npz"), TOLERANCES[name])
+
+
+@pytest.mark.parametrize("tiles", ["never", "always"])
+@pytest.mark.parametrize(("name", "tolerance"), [("tiles_fp32.onnx", 5e-5), ("tiles_fast.onnx", 2e-3)])
+def test_a_stored_file_that_allows_tiles_gives_its_answers(name, tolerance, tiles):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("ai.cleave.tiles", tiles)
+    options.register_custom_ops_library(kernels_path())
+    x, y = arrays(STORED / "tiles.npz")
+    assert_close(onnxruntime.InferenceSession(STORED / name, options).run(None, {"x": x}), [y], tolerance)
 
 
 @pytest.mark.parametrize("name", ["fp32.onnx", "fast.onnx"])

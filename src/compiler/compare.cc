@@ -90,7 +90,12 @@ std::vector<Way> ways_to_run(Source& candidate, const RunOptions& options, bool 
   const Open plainly = [&candidate, unoptimised] { return candidate.open(unoptimised); };
   if (is_measured || names_an_ir(candidate.path())) return {{"", plainly}};
   const Open by_default = [&candidate, session] { return candidate.open(default_session(candidate, session)); };
-  return {{"", plainly, nullptr, 1}, {"with ONNX Runtime's default options", by_default, plainly}};
+  std::vector<Way> ways{{"", plainly, nullptr, 1}, {"with ONNX Runtime's default options", by_default, plainly}};
+  const auto opener = [&candidate](const SessionOptions& chosen) -> Open {
+    return [&candidate, chosen] { return candidate.open(chosen); };
+  };
+  if (session.kernels) add_ways_of_other_cpus(candidate, session, opener, ways);
+  return ways;
 }
 
 // Two models that both passed through cleave's translation say nothing about it.

@@ -2,6 +2,7 @@
 
 #include "compiler/writers.h"
 #include "partition/manifest.h"
+#include "runtime/libraries.h"
 #include "runtime/manifest_runner.h"
 
 namespace cleave {
@@ -38,7 +39,6 @@ struct Setting {
   bool optimise;
   bool kernels;
   size_t most_trials;
-  std::map<std::string, std::string> config;
 };
 
 // Every way to run a result in ONNX Runtime, the plainest first.
@@ -80,6 +80,18 @@ SourceVariants variants_of(Source& source, const SessionOptions& session) {
           [&source, unoptimised] { return source.open_as_on_a_gpu(unoptimised); }};
 }
 
+void add_ways_of_other_cpus(const Source& source, SessionOptions session,
+                            const std::function<Open(const SessionOptions&)>& opener, std::vector<Way>& ways) {
+  const auto add = [&](const char* name, const char* tiles, size_t most_trials) {
+    session.config["ai.cleave.tiles"] = tiles;
+    ways.push_back(
+        {name, opener(default_session(source, session)), opener(unoptimised_session(source, session)), most_trials});
+  };
+  if (kernel_instruction_set().starts_with("amx")) add("without matrix tiles", "never", SIZE_MAX);
+  // Emulating them is slow, but at any size their arithmetic is the same.
+  add("with matrix tiles", "always", 1);
+}
+
 std::vector<Way> ways_to_run(const ResultFile& result, const Source& source, const SessionOptions& session) {
   const std::string path = result.path;
   if (names_an_ir(path)) return {{"", [path, session] { return Source(path).open(session); }}};
@@ -99,7 +111,6 @@ std::vector<Way> ways_to_run(const ResultFile& result, const Source& source, con
     if (!setting.applies) continue;
     SessionOptions options = session;
     options.kernels = setting.kernels;
-    options.config = setting.config;
     const Open unoptimised = opener(unoptimised_session(source, options));
     if (setting.optimise) {
       ways.push_back({setting.name, opener(default_session(source, options)), unoptimised, setting.most_trials});
@@ -107,6 +118,9 @@ std::vector<Way> ways_to_run(const ResultFile& result, const Source& source, con
       ways.push_back({setting.name, unoptimised, nullptr, setting.most_trials});
     }
   }
+  SessionOptions with_kernels = session;
+  with_kernels.kernels = true;
+  if (result.uses_kernels) add_ways_of_other_cpus(source, with_kernels, opener, ways);
   return ways;
 }
 

@@ -16,6 +16,10 @@ SessionOptions default_session(const Source& source, SessionOptions session);
 // The source must outlive them.
 SourceVariants variants_of(Source& source, const SessionOptions& session);
 
+// A file that uses the kernels may meet a CPU with matrix tiles and one without, whichever kind this one is.
+void add_ways_of_other_cpus(const Source& source, SessionOptions session,
+                            const std::function<Open(const SessionOptions&)>& opener, std::vector<Way>& ways);
+
 struct ResultFile {
   std::string path;
   bool uses_kernels = false;

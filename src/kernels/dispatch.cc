@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kernels/kernels.h"
+#include "kernels/machine.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -52,9 +53,8 @@ const KernelTable* avx2_kernels() { return nullptr; }
 const KernelTable* avx512_kernels() { return nullptr; }
 #endif
 
-}  // namespace
-
-InstructionSet choose_instruction_set() {
+// The best without tiles, but no better than `limit` unless that is empty.
+InstructionSet choose_vectors(const std::string& limit) {
   static const auto best_first = std::to_array<InstructionSet>({
       {"avx512-vnni", has_avx512_vnni() ? avx512_kernels() : nullptr, Arithmetic::kInt16WithVnni},
       {"avx512", avx512_kernels(), Arithmetic::kInt16},
@@ -62,15 +62,26 @@ InstructionSet choose_instruction_set() {
       {"avx2", avx2_kernels(), Arithmetic::kInt16},
       {"portable", &portable::kTable, Arithmetic::kInt16},
   });
-  const char* variable = std::getenv("CLEAVE_ISA");
-  const std::string limit = variable != nullptr ? variable : "";
   bool is_allowed = limit.empty();
   for (const InstructionSet& candidate : best_first) {
     is_allowed |= limit == candidate.name;
     if (is_allowed && candidate.kernels != nullptr) return candidate;
   }
   throw std::invalid_argument("CLEAVE_ISA is \"" + limit +
-                              "\", expected avx512, avx2 or portable; the first two may end in -vnni");
+                              "\", expected amx, amx-emulated, avx512-vnni, avx512, avx2-vnni, avx2 or portable");
+}
+
+}  // namespace
+
+InstructionSet choose_instruction_set() {
+  const char* variable = std::getenv("CLEAVE_ISA");
+  const std::string limit = variable != nullptr ? variable : "";
+  const bool emulates = limit == "amx-emulated";
+  if (!limit.empty() && limit != "amx" && !emulates) return choose_vectors(limit);
+  const InstructionSet vectors = choose_vectors("");
+  if (emulates) return {"amx-emulated", vectors.kernels, vectors.int16, Tiles::kEmulated};
+  if (vectors.kernels != avx512_kernels() || !may_use_tiles()) return vectors;
+  return {"amx", vectors.kernels, vectors.int16, Tiles::kHardware};
 }
 
 }  // namespace cleave::kernels

@@ -20,6 +20,15 @@ inline constexpr int64_t kPanel = 16;
 // See simd/int16.h.
 enum class Arithmetic : uint8_t { kFloat, kInt16, kInt16WithVnni };
 
+// Whether products may run on matrix tiles, which split each number into a high and a low part. See docs/amx.md.
+struct Tiles {
+  enum Unit : uint8_t { kNone, kHardware, kEmulated };
+
+  Unit unit = kNone;
+  // Otherwise the vector kernels keep the sizes at which they are faster.
+  bool at_any_size = false;
+};
+
 struct Activation {
   enum Kind : uint8_t {
     kNone,
@@ -37,6 +46,8 @@ struct Activation {
   Kind kind = kNone;
   float alpha = 0;
   float beta = 0;
+  // Beside byte products, an error of 2e-4 of the result, or of 4e-5, does no harm and halves the work.
+  bool is_rough = false;
 };
 
 // output = activation(sum + bias + residual). The pointers may be null.
@@ -52,11 +63,16 @@ struct Linear {
   int64_t depth = 0;
   int64_t columns = 0;
   Arithmetic arithmetic = Arithmetic::kFloat;
+  Tiles tiles;
   const float* input = nullptr;    // [rows, depth]
   const float* weights = nullptr;  // Packed.
   const float* scales = nullptr;
+  // For integers on tiles: a whole number for each column of the panels, by which its integers may be multiplied
+  // without passing 32,639.
+  const float* headroom = nullptr;
   const float* gate_weights = nullptr;
   const float* gate_scales = nullptr;
+  const float* gate_headroom = nullptr;
   const float* gate_bias = nullptr;
   Epilogue epilogue;
   float* output = nullptr;  // [rows, columns]
@@ -77,6 +93,7 @@ struct MatrixProducts {
   int64_t rows = 0;
   int64_t depth = 0;
   int64_t columns = 0;
+  Tiles tiles;
   const float* left = nullptr;
   const float* right = nullptr;
   float* output = nullptr;
@@ -127,8 +144,10 @@ struct Convolution {
   Window horizontal;
   int64_t output_channels = 0;
   Arithmetic arithmetic = Arithmetic::kFloat;
+  Tiles tiles;
   const float* weights = nullptr;  // [taps * input channels, output channels], packed.
   const float* scales = nullptr;
+  const float* headroom = nullptr;
   Epilogue epilogue;
   float* output = nullptr;
 };
@@ -222,6 +241,7 @@ struct Attention {
   // A row whose Softmax is NaN gives zeros.
   bool zeroes_undefined_rows = false;
   Arithmetic arithmetic = Arithmetic::kFloat;
+  Tiles tiles;
   float* output = nullptr;  // [batch, queries, heads, value_size]
 };
 
@@ -277,6 +297,7 @@ struct InstructionSet {
   const char* name;
   const KernelTable* kernels;
   Arithmetic int16;
+  Tiles::Unit tiles = Tiles::kNone;
 };
 
 // The best that the CPU has, but no better than the one that the variable CLEAVE_ISA names at the time of the call.

@@ -2,10 +2,16 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 namespace cleave::kernels {
 namespace {
@@ -25,11 +31,32 @@ int64_t processor_count() {
   return std::max<int64_t>(::sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 
+#ifdef __x86_64__
+bool request_tiles() {
+  constexpr unsigned kBf16TileAndInt8 = 1U << 22U | 1U << 24U | 1U << 25U;
+  std::array<unsigned, 4> registers{};
+  auto& [eax, ebx, ecx, edx] = registers;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0 || (edx & kBf16TileAndInt8) != kBf16TileAndInt8)
+    return false;
+  // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA. Linux grants it only if it has enabled the tiles' state.
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return ::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#else
+bool request_tiles() { return false; }
+#endif
+
 }  // namespace
 
 const Machine& machine() {
   static const Machine found{cache_floats(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte), processor_count()};
   return found;
+}
+
+bool may_use_tiles() {
+  static const bool is_granted = request_tiles();
+  return is_granted;
 }
 
 void prefer_huge_pages(float* data, int64_t floats) {

@@ -16,6 +16,10 @@ struct Machine {
 
 const Machine& machine();
 
+// Whether the CPU has AMX for bfloat16 and bytes, and the system lets this process use it. The first call asks for that
+// permission, which holds for all threads. It is refused if one of them has a small alternate signal stack.
+bool may_use_tiles();
+
 // Asks the system to map the whole huge pages that lie inside a buffer as such. It is only a hint: it spares page
 // faults and the TLB, and changes no contents.
 void prefer_huge_pages(float* data, int64_t floats);

@@ -37,7 +37,18 @@ struct Stack {
   std::vector<Block> blocks{1};
   size_t current = 0;
   size_t used = 0;
+  int64_t live = 0;
 };
+
+// Work that needs more than this runs for so long that mapping the memory again costs it little.
+void trim(Stack& stack) {
+  constexpr size_t kMostKeptFloats = (64 << 20) / sizeof(float);
+  size_t kept = 0;
+  for (Block& block : stack.blocks) {
+    if (kept + block.floats > kMostKeptFloats) block = {};
+    kept += block.floats;
+  }
+}
 
 Stack& this_threads_stack() {
   thread_local Stack stack;
@@ -60,12 +71,14 @@ Scratch::Scratch(int64_t floats) {
   }
   data_ = stack.blocks[stack.current].data.get() + stack.used;
   stack.used += wanted;
+  ++stack.live;
 }
 
 Scratch::~Scratch() {
   Stack& stack = this_threads_stack();
   stack.current = previous_block_;
   stack.used = previous_used_;
+  if (--stack.live == 0) trim(stack);
 }
 
 }  // namespace cleave::kernels

@@ -1,4 +1,5 @@
 // Working memory that a thread keeps from call to call, so that it is already mapped and often still in cache.
+// Very large buffers go back to the system when the thread next holds none.
 #pragma once
 
 #include <cstddef>
@@ -11,11 +12,13 @@ namespace cleave::kernels {
 class Scratch {
  public:
   explicit Scratch(int64_t floats);
+  static Scratch of_bytes(int64_t bytes) { return Scratch((bytes + 3) / 4); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();
 
   float* data() const { return data_; }
+  std::byte* bytes() const { return reinterpret_cast<std::byte*>(data_); }
 
  private:
   float* data_;

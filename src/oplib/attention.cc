@@ -69,6 +69,7 @@ class Attention final : public Operator {
   void run(const Call& call) const override {
     kernels::Attention work = settings_;
     work.arithmetic = call.arithmetic(is_int16_);
+    work.tiles = call.tiles();
     CommonSize batch;
     CommonSize queries;
     CommonSize keys;

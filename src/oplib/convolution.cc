@@ -1,5 +1,5 @@
 // Convolution(x, weights, bias, residual, norm_gain, norm_bias, norm_addend)
-// ConvolutionInt16(the same, scales)
+// ConvolutionInt16(the same, scales, headroom)
 // GroupedConvolution(x, weights, bias, residual)
 // DepthwiseConvolution(x, weights, bias, residual)
 #include <optional>
@@ -47,8 +47,10 @@ class Convolution final : public Operator {
                               .horizontal = placement.horizontal,
                               .output_channels = channels_,
                               .arithmetic = call.arithmetic(is_int16_),
+                              .tiles = call.tiles(),
                               .weights = weights.data,
                               .scales = weights.scales,
+                              .headroom = read_headroom(call, 8, weights, channels_),
                               .epilogue = read_epilogue(call, placement.output_shape, activation_),
                               .output = call.output(placement.output_shape)};
     std::vector<float> statistics;
@@ -137,7 +139,7 @@ class DepthwiseConvolution final : public Operator {
 }  // namespace
 
 const OperatorSpec kConvolution{"Convolution", 2, 7, make<Convolution, false>};
-const OperatorSpec kConvolutionInt16{"ConvolutionInt16", 2, 8, make<Convolution, true>, 1, 1U << 1U};
+const OperatorSpec kConvolutionInt16{"ConvolutionInt16", 2, 9, make<Convolution, true>, 1, 1U << 1U};
 const OperatorSpec kGroupedConvolution{"GroupedConvolution", 2, 4, make<GroupedConvolution>};
 const OperatorSpec kDepthwiseConvolution{"DepthwiseConvolution", 2, 4, make<DepthwiseConvolution>};
 

@@ -91,7 +91,7 @@ TEST(ConvolutionKernel, NormalisesBeforeItPads) {
   convolution(39, 7, "1,1", kNormalised, "x, w, b, r, gain, shift").matches_body(images(3, 4, 5));
 }
 
-TEST(ConvolutionKernel, WinogradSpreadsANanNoFurtherThanItsTiles) {
+TEST(ConvolutionKernel, WinogradLeavesANanToTheOutputsThatReadIt) {
   constexpr int64_t kSide = 16;
   constexpr int64_t kChannels = 32;
   const ParsedModel parsed = parse(R"(
@@ -107,10 +107,7 @@ TEST(ConvolutionKernel, WinogradSpreadsANanNoFurtherThanItsTiles) {
       const int64_t y = pixel / kSide;
       const int64_t x = pixel % kSide;
       const bool reads_it = std::abs(y - 5) <= 1 && std::abs(x - 5) <= 1;
-      const bool is_in_its_tile = y / 4 == 1 && x / 4 == 1;
-      if (reads_it || !is_in_its_tile) {
-        EXPECT_EQ(std::isnan(result[pixel * kChannels]), reads_it) << name << " at " << y << ", " << x;
-      }
+      EXPECT_EQ(std::isnan(result[pixel * kChannels]), reads_it) << name << " at " << y << ", " << x;
     }
   }
 }

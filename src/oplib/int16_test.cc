@@ -100,6 +100,26 @@ TEST(Int16Kernels, Attends) {
     c.within(kDirect).matches_body({{"S", queries}, {"L", keys}});
 }
 
+// Noise, with one infinity.
+Tensor with_an_infinity(const Ints& shape) {
+  std::minstd_rand random(1);
+  std::vector<double> elements(product(shape));
+  for (double& element : elements) element = static_cast<double>(random() % 2001) / 1000 - 1;
+  elements[elements.size() / 2 + 5] = HUGE_VAL;
+  return Tensor::of_doubles(DType::kF32, shape, elements);
+}
+
+TEST(Int16Kernels, AnInfinityReachesTheOutputsThatItDoesInFloats) {
+  const Tensor weights = Tensor::filled(DType::kI16, {3, 3, 3, 17, 16, 2}, -100);
+  convolution(34, 48, 3, R"(pads=[1,1,1,1], activation="relu")")
+      .given({{"x", with_an_infinity({1, 21, 21, 34})}, {"w", weights}, {"s", some_scales(3)}})
+      .matches_body({{"N", 1}, {"H", 21}, {"W", 21}});
+  KernelCase(R"(g (f32[1,2,9,8] q, f32[1,2,9,8] v) => (y) {
+    y = ai.cleave.Attention<heads=2, kv_heads=2, head_size=8, value_size=8, scale=0.01, int16=1>(q, q, v) })")
+      .given({{"v", with_an_infinity({1, 2, 9, 8})}})
+      .matches_body();
+}
+
 // x @ w for one row, through the rule and on every instruction set. Each of the 32 columns is `column`.
 std::vector<double> narrowed_products(const std::vector<double>& row, const std::vector<double>& column) {
   const int64_t depth = std::ssize(row);
@@ -153,11 +173,12 @@ TEST(Int16Kernels, TakesOutliersAndExtremeMagnitudes) {
   expect_products(ones, std::vector(64, 0.0), 0);
 }
 
-TEST(Int16Kernels, AnInfinityOrNaNSpoilsOnlyItsRow) {
+TEST(Int16Kernels, AnInfinityOrNaNStaysWhatItIsAndInItsRow) {
   for (const double special : {HUGE_VAL, -HUGE_VAL, std::nan("")}) {
     std::vector row(64, 1.0);
     row[17] = special;
-    for (const double product : narrowed_products(row, std::vector(64, 1.0))) EXPECT_TRUE(std::isnan(product));
+    for (const double product : narrowed_products(row, std::vector(64, 1.0)))
+      EXPECT_TRUE(std::isnan(special) ? std::isnan(product) : product == special) << product;
   }
 }
 

@@ -15,6 +15,8 @@ namespace cleave::oplib {
 namespace {
 
 constexpr const char* kDomain = "ai.cleave";
+constexpr const char* kTilesKey = "ai.cleave.tiles";
+constexpr const char* kRegisteredKey = "ai.cleave.registered";
 // The oldest version of the API that has all that is used here.
 constexpr uint32_t kApiVersion = 17;
 
@@ -47,11 +49,21 @@ OrtStatus* status_of(const Action& action) noexcept {
 struct Kernel {
   std::unique_ptr<Operator> adapter;
   kernels::InstructionSet instruction_set;
+  kernels::Tiles tiles;
 };
+
+// The session's entry kTilesKey. A file is checked on one machine and run on others, so a check asks for both extremes.
+enum class TileUse : uint8_t { kWhereFaster, kNever, kAlways };
+
+kernels::Tiles tiles_for(const Attributes& attributes, const kernels::InstructionSet& set, TileUse use) {
+  if (attributes.integer("tiles", 0) != 1 || use == TileUse::kNever) return {};
+  if (use == TileUse::kWhereFaster) return {set.tiles};
+  return {set.tiles != kernels::Tiles::kNone ? set.tiles : kernels::Tiles::kEmulated, /*at_any_size=*/true};
+}
 
 class CustomOp : public OrtCustomOp {
  public:
-  explicit CustomOp(const OperatorSpec& spec) : OrtCustomOp{}, spec_(&spec) {
+  CustomOp(const OperatorSpec& spec, TileUse tile_use) : OrtCustomOp{}, spec_(&spec), tile_use_(tile_use) {
     version = kApiVersion;
     GetName = [](const OrtCustomOp* op) { return spec_of(op).name; };
     GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
@@ -81,21 +93,27 @@ class CustomOp : public OrtCustomOp {
 
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* /*api*/, const OrtKernelInfo* info, void** kernel) {
     *kernel = nullptr;
-    return status_of(
-        [&] { *kernel = new Kernel{spec_of(op).make(Attributes(info)), kernels::choose_instruction_set()}; });
+    return status_of([&] {
+      const Attributes attributes(info);
+      const kernels::InstructionSet set = kernels::choose_instruction_set();
+      const TileUse tile_use = static_cast<const CustomOp*>(op)->tile_use_;
+      *kernel = new Kernel{spec_of(op).make(attributes), set, tiles_for(attributes, set, tile_use)};
+    });
   }
 
   static OrtStatus* compute(void* erased, OrtKernelContext* context) {
     const Kernel& kernel = *static_cast<const Kernel*>(erased);
-    return status_of([&] { kernel.adapter->run(Call(context, kernel.instruction_set)); });
+    return status_of([&] { kernel.adapter->run(Call(context, kernel.instruction_set, kernel.tiles)); });
   }
 
   const OperatorSpec* spec_;
+  TileUse tile_use_;
 };
 
-// One domain serves every session, and must outlive them all.
+// One domain serves every session that has the same setting, and must outlive them all.
+template <TileUse kTileUse>
 OrtCustomOpDomain* domain() {
-#define CLEAVE_CUSTOM_OP(name) CustomOp(name),
+#define CLEAVE_CUSTOM_OP(name) CustomOp(name, kTileUse),
   static const std::vector<CustomOp> kOps{CLEAVE_LIBRARY_OPERATORS(CLEAVE_CUSTOM_OP)};
 #undef CLEAVE_CUSTOM_OP
   static OrtCustomOpDomain* const shared = [] {
@@ -105,6 +123,34 @@ OrtCustomOpDomain* domain() {
     return made;
   }();
   return shared;
+}
+
+// Empty if the session has no such entry.
+std::string config_entry(const OrtSessionOptions* options, const char* key) {
+  size_t size_with_null = 0;
+  if (!succeeded(api().GetSessionConfigEntry(options, key, nullptr, &size_with_null))) return "";
+  std::string value(size_with_null, '\0');
+  check(api().GetSessionConfigEntry(options, key, value.data(), &size_with_null));
+  value.pop_back();
+  return value;
+}
+
+OrtCustomOpDomain* domain_for(const OrtSessionOptions* options) {
+  const std::string wanted = config_entry(options, kTilesKey);
+  if (wanted.empty()) return domain<TileUse::kWhereFaster>();
+  if (wanted == "never") return domain<TileUse::kNever>();
+  if (wanted == "always") return domain<TileUse::kAlways>();
+  fail(std::string(kTilesKey) + " is \"" + wanted + "\", expected always or never");
+}
+
+void register_with(OrtSessionOptions* options) {
+  kernels::choose_instruction_set();  // Reports a wrong CLEAVE_ISA at once.
+  // ONNX Runtime would refuse the same operators a second time.
+  if (!config_entry(options, kRegisteredKey).empty()) return;
+  // A memory pattern is one more block beside all that the first run took, which nearly doubles the peak.
+  check(api().DisableMemPattern(options));
+  check(api().AddCustomOpDomain(options, domain_for(options)));
+  check(api().AddSessionConfigEntry(options, kRegisteredKey, "1"));
 }
 
 Ints shape_of(const OrtValue* value) {
@@ -217,12 +263,7 @@ extern "C" {
   const OrtApi* api = base->GetApi(oplib::kApiVersion);
   if (api == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "cleave's kernels need a newer ONNX Runtime");
   oplib::registered_api = api;
-  return oplib::status_of([&] {
-    cleave::kernels::choose_instruction_set();  // Reports a wrong CLEAVE_ISA at once.
-    // A memory pattern is one more block beside all that the first run took, which nearly doubles the peak.
-    oplib::check(api->DisableMemPattern(options));
-    oplib::check(api->AddCustomOpDomain(options, oplib::domain()));
-  });
+  return oplib::status_of([&] { oplib::register_with(options); });
 }
 
 // The instruction set that a session opened now would use.

@@ -1,5 +1,5 @@
 // Linear(x, weights, bias, residual, gate_weights, gate_bias)
-// LinearInt16(the same, gate_scales, scales)
+// LinearInt16(the same, gate_scales, scales, headroom, gate_headroom)
 #include "oplib/settings.h"
 
 namespace cleave::oplib {
@@ -29,11 +29,14 @@ class Linear final : public Operator {
                          .depth = x.shape.back(),
                          .columns = columns_,
                          .arithmetic = call.arithmetic(is_int16_),
+                         .tiles = call.tiles(),
                          .input = x.data,
                          .weights = weights.data,
                          .scales = weights.scales,
+                         .headroom = read_headroom(call, 8, weights, columns_),
                          .gate_weights = gate.data,
                          .gate_scales = gate.scales,
+                         .gate_headroom = read_headroom(call, 9, gate, columns_),
                          .gate_bias = call.input(5, "the gate's bias").with_shape({columns_}),
                          .epilogue = {.bias = call.input(2, "the bias").with_shape({columns_}),
                                       .residual = call.input(3, "the residual").with_shape(output_shape),
@@ -54,6 +57,6 @@ class Linear final : public Operator {
 }  // namespace
 
 const OperatorSpec kLinear{"Linear", 2, 6, make<Linear, false>};
-const OperatorSpec kLinearInt16{"LinearInt16", 2, 8, make<Linear, true>, 1, 1U << 1U | 1U << 4U};
+const OperatorSpec kLinearInt16{"LinearInt16", 2, 10, make<Linear, true>, 1, 1U << 1U | 1U << 4U};
 
 }  // namespace cleave::oplib

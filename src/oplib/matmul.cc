@@ -74,6 +74,7 @@ class TransposedMatMul final : public Operator {
     const Ints output_shape = permuted(shape, output_perm_);
     work.output = call.output(output_shape);
     if (work.output == nullptr) return;
+    work.tiles = call.tiles();
     work.left = left.data;
     work.right = right.data;
     work.left_layout = layout_of(left.shape, left_perm_);

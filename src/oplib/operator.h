@@ -54,7 +54,8 @@ struct Input {
 // One run of one node.
 class Call final : public kernels::Threads {
  public:
-  Call(OrtKernelContext* context, const kernels::InstructionSet& set) : context_(context), set_(set) {}
+  Call(OrtKernelContext* context, const kernels::InstructionSet& set, const kernels::Tiles& tiles)
+      : context_(context), set_(set), tiles_(tiles) {}
 
   Input input(size_t index, const char* name) const;
   Input required_input(size_t index, const char* name) const;
@@ -62,6 +63,8 @@ class Call final : public kernels::Threads {
   float* output(const Ints& shape, size_t index = 0) const;
   const kernels::KernelTable& kernels() const { return *set_.kernels; }
   kernels::Arithmetic arithmetic(bool is_int16) const { return is_int16 ? set_.int16 : kernels::Arithmetic::kFloat; }
+  // What the machine, the session and the node's attribute "tiles" allow together.
+  const kernels::Tiles& tiles() const { return tiles_; }
 
   void parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const override;
   int64_t width() const override;
@@ -69,6 +72,7 @@ class Call final : public kernels::Threads {
  private:
   OrtKernelContext* context_;
   const kernels::InstructionSet& set_;
+  kernels::Tiles tiles_;
 };
 
 // Made from a node's attributes when the model loads. It never changes, since runs may overlap.

@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "testing/kernel_case.h"
+#include "testing/models.h"
 
 namespace cleave::testing {
 namespace {
@@ -18,6 +21,20 @@ TEST(PoolKernel, SlidesAnyWindow) {
     c.with(",19]", ",530]").matches_body(sizes);
   }
   average.with("pads", "count_include_pad=1, pads").matches_body(sizes);
+}
+
+TEST(PoolKernel, AMaximumKeepsMinusInfinityAndNan) {
+  const ParsedModel parsed =
+      parse(R"(g (f32[1,8,1] x) => (y) { y = ai.cleave.Pool<mode="max", kernel_shape=[2], strides=[2]>(x) })");
+  const double nan = std::nan("");
+  const std::vector<double> pixels{-HUGE_VAL, -HUGE_VAL, nan, 1, 1, nan, -HUGE_VAL, 2};
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, 8, 1}, pixels)}};
+  for (const std::string& name : instruction_sets()) {
+    const std::vector<double> y = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed)[0].to_doubles();
+    EXPECT_EQ(y[0], -HUGE_VAL) << name;
+    EXPECT_TRUE(std::isnan(y[1]) && std::isnan(y[2])) << name;
+    EXPECT_EQ(y[3], 2) << name;
+  }
 }
 
 TEST(PoolKernel, TakesOneAxis) {

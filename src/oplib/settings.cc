@@ -71,6 +71,12 @@ PackedWeights read_packed(const Input& weights, const Input* scales, int64_t cha
   return {weights.with_shape(shape), scales->with_shape({panels, kernels::kPanel})};
 }
 
+const float* read_headroom(const Call& call, size_t index, const PackedWeights& weights, int64_t channels) {
+  if (weights.scales == nullptr || call.tiles().unit == kernels::Tiles::kNone) return nullptr;
+  const Ints shape{kernels::ceil_div(channels, kernels::kPanel), kernels::kPanel};
+  return call.required_input(index, "the headroom").with_shape(shape);
+}
+
 SlidingWindow::SlidingWindow(const Attributes& attributes)
     : kernel_shape_(attributes.ints("kernel_shape", {})),
       strides_(attributes.ints("strides", Ints(rank(), 1))),

@@ -26,6 +26,9 @@ struct PackedWeights {
 // packed if there are `scales`, which is null for float32. Absent weights give nulls.
 PackedWeights read_packed(const Input& weights, const Input* scales, int64_t channels, const Ints& depth);
 
+// The headroom of 16-bit weights, which the tiles need and no other kernel reads. Null for other weights.
+const float* read_headroom(const Call& call, size_t index, const PackedWeights& weights, int64_t channels);
+
 // A window placed over an input.
 struct Placement {
   kernels::Window vertical;

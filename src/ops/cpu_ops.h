@@ -41,6 +41,8 @@ inline constexpr size_t kNormAddend = 6;
 // The 16-bit forms only.
 inline constexpr size_t kGateScales = 6;
 inline constexpr size_t kScales = 7;
+inline constexpr size_t kHeadroom = 8;
+inline constexpr size_t kGateHeadroom = 9;
 }  // namespace slot
 
 }  // namespace cleave

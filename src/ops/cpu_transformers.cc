@@ -45,7 +45,7 @@ Values decompose_attention(const Node& node, Builder& builder) {
                       add_unpacked(builder, node, kValue, kv_heads * attributes.integer("value_size")),
                       node.input(kScoreBias),
                       keep != nullptr ? builder.add(op::Cast, {keep}, {{"to", DType::kBool}}) : nullptr};
-  for (const char* name : {"head_size", "value_size", "offsets", "int16"}) attributes.erase(name);
+  for (const char* name : {"head_size", "value_size", "offsets", "int16", "tiles"}) attributes.erase(name);
   return {builder.add(op::ScaledAttention, inputs, attributes)};
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "rewrite/rewriter.h"
 #include "runtime/libraries.h"
 #include "tensor/compare.h"
 #include "testing/models.h"
@@ -35,7 +36,7 @@ std::vector<std::string> find_instruction_sets() {
   if (library == nullptr) bug("cannot open the kernel library: {}", ::dlerror());
   const auto chosen = reinterpret_cast<const char* (*)()>(::dlsym(library, "cleave_instruction_set"));
   std::vector<std::string> names;
-  for (const std::string name : {"avx512-vnni", "avx512", "avx2-vnni", "avx2", "portable"}) {
+  for (const std::string name : {"amx", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "portable"}) {
     const InstructionSetLimit limit(name);
     if (chosen() == name) names.push_back(name);
   }
@@ -84,6 +85,15 @@ void export_case(const std::string& folder, Model& model, const Feed& feed, cons
       << Tensor::of_doubles(DType::kF64, {std::ssize(numbers)}, numbers).bytes().text();
 }
 
+std::string fault_of_tiles(const std::string& model, const Feed& feed) {
+  const std::string& best = instruction_sets().front();
+  const std::vector<Tensor> on_tiles = open_with_kernels(model, best, 1, "always").run(feed);
+  if (on_tiles == open_with_kernels(model, best, 1, "never").run(feed)) return "the tiles did not run";
+  if (on_tiles != open_with_kernels(model, "amx-emulated", 2, "always").run(feed))
+    return format("{} on one thread and amx-emulated on two give different bits", best);
+  return "";
+}
+
 }  // namespace
 
 const std::vector<std::string>& instruction_sets() {
@@ -91,10 +101,12 @@ const std::vector<std::string>& instruction_sets() {
   return names;
 }
 
-RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads) {
+RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads,
+                                 const std::string& tiles) {
   const InstructionSetLimit limit(instruction_set);
-  return RuntimeSession::open_bytes(without_bodies(model),
-                                    {.optimise = false, .kernels = true, .frugal = true, .threads = threads});
+  SessionOptions options{.optimise = false, .kernels = true, .frugal = true, .threads = threads};
+  if (!tiles.empty()) options.config.emplace("ai.cleave.tiles", tiles);
+  return RuntimeSession::open_bytes(without_bodies(model), options);
 }
 
 KernelCase KernelCase::with(std::string_view from, std::string_view to) const {
@@ -115,8 +127,27 @@ KernelCase KernelCase::given(Feed inputs) const {
   return changed;
 }
 
+KernelCase KernelCase::on_tiles() const {
+  KernelCase changed = off_tiles();
+  changed.needs_tiles_ = true;
+  return changed;
+}
+
+KernelCase KernelCase::off_tiles() const {
+  KernelCase changed = *this;
+  changed.offers_tiles_ = true;
+  return changed;
+}
+
+KernelCase KernelCase::rewritten_by(Rules rules) const {
+  KernelCase changed = *this;
+  changed.rules_ = std::move(rules);
+  return changed;
+}
+
 std::string KernelCase::first_mismatch(const Sizes& sizes) const {
   const ParsedModel parsed = parse(graph_);
+  if (!rules_.empty() && !Rewriter(*parsed.model, {}).run(rules_, Legality::kDecomposable)) return "no rule fires";
   const std::string file = to_onnx(*parsed.model);
   const RuntimeSession body = RuntimeSession::open_bytes(file, {.optimise = false, .frugal = true, .threads = 1});
   std::vector<std::pair<Feed, std::vector<Tensor>>> trials;
@@ -129,7 +160,9 @@ std::string KernelCase::first_mismatch(const Sizes& sizes) const {
   if (const char* folder = std::getenv("CLEAVE_EXPORT_CASES"))
     export_case(folder, *parsed.model, trials.front().first, trials.front().second, tolerance_);
   for (const std::string& name : instruction_sets()) {
-    const RuntimeSession kernels = open_with_kernels(file, name, 2);
+    // The tiles' code is the same with and without VNNI.
+    if (offers_tiles_ && name.ends_with("-vnni")) continue;
+    const RuntimeSession kernels = open_with_kernels(file, name, 2, offers_tiles_ ? "always" : "");
     for (const auto& [feed, expected] : trials) {
       const std::vector<Tensor> actual = kernels.run(feed);
       for (size_t i = 0; i < actual.size(); ++i) {
@@ -139,7 +172,7 @@ std::string KernelCase::first_mismatch(const Sizes& sizes) const {
       }
     }
   }
-  return "";
+  return needs_tiles_ ? fault_of_tiles(file, trials.front().first) : "";
 }
 
 void KernelCase::matches_body(const Sizes& sizes, Place place) const {

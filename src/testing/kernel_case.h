@@ -10,14 +10,16 @@
 #include <source_location>
 #include <string>
 
+#include "rewrite/rule.h"
 #include "verify/feeds.h"
 
 namespace cleave::testing {
 
 // The names that CLEAVE_ISA takes, of the instruction sets that this machine has.
 const std::vector<std::string>& instruction_sets();
-// A session with the kernel library, held to one instruction set.
-RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads);
+// A session with the kernel library, held to one instruction set. `tiles` is the session's entry ai.cleave.tiles.
+RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads,
+                                 const std::string& tiles = "");
 
 class KernelCase {
  public:
@@ -31,6 +33,13 @@ class KernelCase {
   [[nodiscard]] KernelCase within(double tolerance) const;
   // A copy in which these inputs are fixed. The others stay signed noise.
   [[nodiscard]] KernelCase given(Feed inputs) const;
+  // A copy whose nodes take the tiles at any size, which are emulated but for the instruction set amx. It fails unless
+  // they really run, and unless the emulation gives the hardware's bits.
+  [[nodiscard]] KernelCase on_tiles() const;
+  // The same for numbers that the tiles must leave to float products.
+  [[nodiscard]] KernelCase off_tiles() const;
+  // A copy whose graph these rules must first change.
+  [[nodiscard]] KernelCase rewritten_by(Rules rules) const;
 
   // On every instruction set, at these sizes and at several scales, the kernels give what the bodies give.
   void matches_body(const Sizes& sizes = {}, Place place = Place::current()) const;
@@ -41,6 +50,9 @@ class KernelCase {
   std::string graph_;
   double tolerance_ = 4e-6;
   Feed given_;
+  Rules rules_;
+  bool offers_tiles_ = false;
+  bool needs_tiles_ = false;
 };
 
 }  // namespace cleave::testing

@@ -35,10 +35,12 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
     case Activation::kTanh:
       return loop([=](Vector x) { return hyperbolic_tangent(x); });
     case Activation::kSwish:
+      if (activation.is_rough) return loop([=](Vector x) { return rough_times_sigmoid(x, x, alpha); });
       return loop([=](Vector x) { return times_sigmoid(x, x, alpha); });
     case Activation::kHardSwish:
       return loop([=](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
     case Activation::kGelu:
+      if (activation.is_rough) return loop([=](Vector x) { return hn::Mul(x, rough_normal_distribution(x)); });
       return loop([=](Vector x) { return hn::Mul(x, normal_distribution(x)); });
     case Activation::kGeluTanh:
       return loop([=](Vector x) { return gelu_by_tanh(x); });
@@ -72,6 +74,19 @@ HWY_FLATTEN void activate(const Activation& activation, MutableRows data, int64_
       map_vectors(columns, read, function, values);
     }
   });
+}
+
+float largest_output(const Activation& activation, float least, float greatest) {
+  std::array ends{least, greatest};
+  activate(activation, {ends.data(), 0}, 1, 2);
+  // Those that are not monotonic have one shallow dip, and never pass their argument.
+  float dip = 0;
+  if (activation.kind == Activation::kSwish) dip = 0.28F / std::abs(activation.alpha);
+  if (activation.kind == Activation::kHardSwish) dip = 0.375F;
+  if (activation.kind == Activation::kGelu || activation.kind == Activation::kGeluTanh) dip = 0.171F;
+  const float largest = std::max({std::abs(ends[0]), std::abs(ends[1]), std::min(dip, std::max(-least, greatest))});
+  // A rough function need not be quite monotonic.
+  return largest * 1.001F;
 }
 
 HWY_FLATTEN void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count,

@@ -27,6 +27,9 @@ struct SplitActivation {
 // In place.
 void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns);
 
+// No result is larger in magnitude, for arguments from `least` to `greatest`.
+float largest_output(const Activation& activation, float least, float greatest);
+
 // Copies `count` channels of one pixel through `affine`, whose scale and shift for them start at `first_entry`.
 void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count, float* to);
 

@@ -3,10 +3,10 @@
 // Keys and values are packed once for all queries. For each block of queries and each block of keys, the scores and
 // then the weighted values are one product each on the micro-kernel; between them lies one exponential for each score,
 // which costs about as much as 16 of its multiply-adds. A few queries read the keys where they lie instead.
-#include <cmath>
-#include <limits>
-
 #include "kernels/scratch.h"
+#include "kernels/simd/amx/amx.h"
+#include "kernels/simd/attention_head.h"
+#include "kernels/simd/finite_check.h"
 #include "kernels/simd/int16.h"
 #include "kernels/simd/math.h"
 #include "kernels/simd/micro_kernel.h"
@@ -16,49 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-// Beside any key that is not masked this low, a key that is has a weight of exactly 0.
-constexpr float kHidden = -1e30F;
 constexpr int64_t kMostQueries = 48;
 // Below this, packing the keys costs more than it saves.
 constexpr int64_t kFewestTiledQueries = 3;
-
-// One head of one batch entry.
-struct Head {
-  const Attention& work;
-  int64_t batch;
-  int64_t index;
-
-  int64_t kv_index() const { return index / (work.heads / work.kv_heads); }
-  const float* mask_row(const Heads& mask, int64_t query) const {
-    return mask.data != nullptr ? mask.row(batch, index, query) : nullptr;
-  }
-  float* output(int64_t query) const {
-    return work.output + ((batch * work.queries + query) * work.heads + index) * work.value_size;
-  }
-};
-
-// The keys outside which all the queries' weights are 0. It is all of them if some query sees none.
-Range visible_keys(const Head& head, Range queries) {
-  const Attention& work = head.work;
-  if (work.bias.data == nullptr && work.keep.data == nullptr) return {0, work.keys};
-  Range visible{work.keys, 0};
-  // Under a causal mask the last query sees the furthest, which spares the others' search from the end.
-  for (int64_t query = queries.end - 1; query >= queries.begin; --query) {
-    const float* bias = head.mask_row(work.bias, query);
-    const float* keep = head.mask_row(work.keep, query);
-    const auto is_hidden = [&](int64_t key) {
-      return keep != nullptr && keep[key] == 0 ? work.fill <= kHidden : bias != nullptr && bias[key] <= kHidden;
-    };
-    int64_t first = 0;
-    while (first < work.keys && is_hidden(first)) ++first;
-    if (first == work.keys) return {0, work.keys};
-    int64_t end = work.keys;
-    while (end > visible.end && is_hidden(end - 1)) --end;
-    visible = {std::min(visible.begin, first), end};
-  }
-  return visible;
-}
 
 // The softmax of one query's scores, which arrive a block at a time.
 class RunningSoftmax {
@@ -72,7 +32,7 @@ class RunningSoftmax {
 
     const float earlier = largest_;
     // Most blocks hold no new maximum. The branch lets the exponentials start without waiting to know that.
-    const Vector largest = largest_of(scores, padded);
+    const Vector largest = largest_score(scores, padded);
     if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
     const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
     const Vector sum = head.work.arithmetic == Arithmetic::kFloat ? exponentiate<false>(scores, padded, shift)
@@ -83,36 +43,15 @@ class RunningSoftmax {
   }
 
   HWY_INLINE void finish(const Attention& work, const float* sums, float* output) const {
-    const float total = hn::ReduceSum(Floats(), load(totals_.data()));
-    if (!(total > 0)) {
-      std::fill_n(output, work.value_size, work.zeroes_undefined_rows ? 0 : std::numeric_limits<float>::quiet_NaN());
-      return;
-    }
-    const Vector factor = splat(1 / total);
-    for_each_vector(work.value_size,
-                    [&](int64_t i, auto lanes) { lanes.store(hn::Mul(load(sums + i), factor), output + i); });
+    write_output(work, sums, hn::ReduceSum(Floats(), load(totals_.data())), output);
   }
 
  private:
-  static HWY_INLINE void apply_masks(const Head& head, int64_t query, Range keys, float* scores) {
-    if (const float* bias = head.mask_row(head.work.bias, query)) {
-      for_each_vector(keys.size(), [&](int64_t i, auto lanes) {
-        store(hn::Add(load(scores + i), lanes.load(bias + keys.begin + i)), scores + i);
-      });
-    }
-    if (const float* keep = head.mask_row(head.work.keep, query)) {
-      const Vector fill = splat(head.work.fill);
-      for_each_vector(keys.size(), [&](int64_t i, auto lanes) {
-        store(hn::IfThenElse(hn::Eq(lanes.load(keep + keys.begin + i), zero()), fill, load(scores + i)), scores + i);
-      });
-    }
-  }
-
   // In place. Returns the sums, lane by lane.
   template <bool kIsRough>
   static HWY_INLINE Vector exponentiate(float* scores, int64_t padded, Vector shift) {
     const auto step = [&](int64_t key) {
-      const Vector weight = exponential_up_to_one<kIsRough>(hn::Sub(load(scores + key), shift));
+      const Vector weight = bounded_exponential<kIsRough>(hn::Sub(load(scores + key), shift));
       store(weight, scores + key);
       return weight;
     };
@@ -122,24 +61,9 @@ class RunningSoftmax {
     return key < padded ? hn::Add(sum, step(key)) : sum;
   }
 
-  // A NaN may be missed here, but reaches the total through its exponential.
-  static HWY_INLINE Vector largest_of(const float* scores, int64_t padded) {
-    Vector even = load(scores + padded - kLanes);
-    Vector odd = even;
-    for (int64_t key = 0; key + 2 * kLanes <= padded; key += 2 * kLanes) {
-      even = hn::Max(even, load(scores + key));
-      odd = hn::Max(odd, load(scores + key + kLanes));
-    }
-    return hn::Max(even, odd);
-  }
-
   float largest_ = -kInfinity;
   std::array<float, kLanes> totals_{};
 };
-
-HWY_INLINE void multiply_by(float factor, float* values, int64_t padded) {
-  for (int64_t i = 0; i < padded; i += kLanes) store(hn::Mul(load(values + i), splat(factor)), values + i);
-}
 
 // Some queries, and the blocks of scores and sums that they pass through.
 class QueryBlock {
@@ -154,7 +78,7 @@ class QueryBlock {
         weights_(is_narrow() ? queries.size() : 0, packed.block_keys() / 2),
         sums_(queries.size(), round_up(work_.value_size, kPanel)) {}
 
-  HWY_FLATTEN void attend() {
+  HWY_FLATTEN void attend(FiniteCheck& check) {
     read_queries();
     const Range visible = visible_keys(head_, queries_);
     const int64_t block_keys = packed_.block_keys();
@@ -162,8 +86,12 @@ class QueryBlock {
     for (int64_t block = first_block; block * block_keys < visible.end; ++block) {
       absorb(block, {block * block_keys, std::min((block + 1) * block_keys, visible.end)}, block == first_block);
     }
-    for (int64_t row = 0; row < queries_.size(); ++row)
+    Vector probe = zero();
+    for (int64_t row = 0; row < queries_.size(); ++row) {
       softmaxes_[row].finish(work_, sums_.rows.row(row), head_.output(queries_.begin + row));
+      probe = FiniteCheck::add(probe, sums_.rows.row(row), work_.value_size);
+    }
+    check.note(probe);
   }
 
  private:
@@ -261,9 +189,7 @@ HWY_FLATTEN void attend_in_place(const Head& head, int64_t query) {
   softmax.finish(work, sums.data(), head.output(query));
 }
 
-}  // namespace
-
-void attend(const Attention& work, const Threads& threads) {
+void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads& threads) {
   const int64_t heads = work.batch * work.heads;
   const auto head_at = [&](int64_t index) { return Head{work, index / work.heads, index % work.heads}; };
   const int64_t cycles_per_query = work.keys * (work.head_size + work.value_size) / kLanes;
@@ -283,7 +209,7 @@ void attend(const Attention& work, const Threads& threads) {
       std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
   const auto run = [&](int64_t item) {
     const Head head = head_at(item / blocks);
-    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kTileRows), packed).attend();
+    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kTileRows), packed).attend(check);
   };
   // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
   constexpr int64_t kCyclesOfALargeBlock = 20'000;
@@ -295,6 +221,23 @@ void attend(const Attention& work, const Threads& threads) {
   threads.for_ranges(heads * blocks, cycles_per_block, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) run(item);
   });
+}
+
+}  // namespace
+
+void attend(const Attention& work, const Threads& threads) {
+  const Outcome outcome = amx::attend(work, threads);
+  if (outcome == Outcome::kDone) return;
+  if (outcome == Outcome::kDeclined) {
+    FiniteCheck check;
+    attend_on_vectors(work, check, threads);
+    // Integers turn an infinity into NaN.
+    if (work.arithmetic == Arithmetic::kFloat || check.holds()) return;
+  }
+  Attention in_floats = work;
+  in_floats.arithmetic = Arithmetic::kFloat;
+  FiniteCheck unused;
+  attend_on_vectors(in_floats, unused, threads);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

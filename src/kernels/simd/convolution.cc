@@ -1,5 +1,6 @@
 // Chooses a convolution's algorithm, and holds the direct one.
 #include "kernels/simd/activation.h"
+#include "kernels/simd/amx/amx.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/winograd.h"
 
@@ -29,6 +30,8 @@ class Patches {
     for (int64_t row = 0; row < rows.size(); ++row) {
       if (is_whole_window && is_interior(pixel)) {
         gather_interior(pixel, buffer.row(row));
+      } else if (is_whole_window) {
+        gather_at_edge(pixel, buffer.row(row));
       } else {
         gather(pixel, start, depths.size(), buffer.row(row));
       }
@@ -71,6 +74,21 @@ class Patches {
         input_.pixel(pixel.image, work_.vertical.position(pixel.y, 0), work_.horizontal.position(pixel.x, 0));
     for (int64_t rows = work_.vertical.size; rows > 0; --rows, from += step, to += run) {
       for (int64_t i = 0; i < run; i += kLanes) store(load(from + i), to + i);
+    }
+  }
+
+  // The same where the window may hang over the image: each of its rows is zeros, with one run of pixels among them.
+  HWY_INLINE void gather_at_edge(const Pixel& pixel, float* to) const {
+    const int64_t run = work_.horizontal.size * input_.channels;
+    for (int64_t i = 0; i < work_.vertical.size * run; i += kLanes) store(zero(), to + i);
+    const int64_t left = work_.horizontal.position(pixel.x, 0);
+    const Range columns{std::max<int64_t>(left, 0), std::min(left + work_.horizontal.size, input_.width)};
+    if (columns.size() <= 0) return;
+    to += (columns.begin - left) * input_.channels;
+    for (int64_t tap = 0; tap < work_.vertical.size; ++tap, to += run) {
+      const int64_t y = work_.vertical.position(pixel.y, tap);
+      if (y >= 0 && y < input_.height)
+        copy_floats(input_.pixel(pixel.image, y, columns.begin), columns.size() * input_.channels, to);
     }
   }
 
@@ -121,23 +139,27 @@ bool reads_each_pixel_once(const Window& window) {
 }  // namespace
 
 void convolve(const Convolution& work, const Threads& threads) {
-  if (convolve_by_winograd(work, threads)) return;
-  const Linear product{.rows = work.input.batch * work.vertical.outputs * work.horizontal.outputs,
-                       .depth = work.vertical.size * work.horizontal.size * work.input.channels,
-                       .columns = work.output_channels,
-                       .arithmetic = work.arithmetic,
-                       .input = work.input.data,
-                       .weights = work.weights,
-                       .scales = work.scales,
-                       .epilogue = work.epilogue,
-                       .output = work.output};
+  Linear product{.rows = work.input.batch * work.vertical.outputs * work.horizontal.outputs,
+                 .depth = work.vertical.size * work.horizontal.size * work.input.channels,
+                 .columns = work.output_channels,
+                 .arithmetic = work.arithmetic,
+                 .tiles = work.tiles,
+                 .weights = work.weights,
+                 .scales = work.scales,
+                 .headroom = work.headroom,
+                 .epilogue = work.epilogue,
+                 .output = work.output};
   const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;
   if (product.depth == 0 ||
       (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
-    linear(product, threads);
-  } else {
-    multiply(product, Patches(work), threads);
+    product.input = work.input.data;
+    return linear(product, threads);
   }
+
+  const bool suits_tiles = amx::suits(product);
+  const Outcome outcome = suits_tiles ? amx::convolve(work, product, threads) : convolve_by_winograd(work, threads);
+  if (outcome == Outcome::kDeclined) multiply(product, Patches(work), threads);
+  if (outcome == Outcome::kOutOfRange) multiply_in_floats(product, Patches(work), threads);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

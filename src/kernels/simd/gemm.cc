@@ -5,6 +5,8 @@
 
 #include "kernels/machine.h"
 #include "kernels/scratch.h"
+#include "kernels/simd/amx/amx.h"
+#include "kernels/simd/finite_check.h"
 #include "kernels/simd/int16.h"
 #include "kernels/simd/micro_kernel.h"
 
@@ -230,18 +232,13 @@ class NarrowedRows {
         pairs_(blocks * rows.size() * stride_),
         scales_(blocks * rows.size()) {}
 
-  // The source's floats pass through the level 1 cache, a few rows at a time.
-  void fill(RowSource source, Range rows, int64_t block, Range depths) const {
-    constexpr int64_t kFloatsAtOnce = 4096;
-    const int64_t stride = spread_stride(depths.size() + kLineFloats);
-    const int64_t batch = std::max<int64_t>(kFloatsAtOnce / stride, 1);
-    const Scratch buffer(batch * stride);
-    for (int64_t first = rows.begin; first < rows.end; first += batch) {
-      const Range part{first, std::min(first + batch, rows.end)};
-      const int64_t index = index_of(block, first);
-      narrow_rows(source(part, depths, {buffer.data(), stride}), part.size(), depths.size(),
-                  {pairs_.data() + index * stride_, stride_}, {scales_.data() + index, 1});
-    }
+  void fill(RowSource source, Range rows, int64_t block, Range depths, FiniteCheck& check) const {
+    for_each_batch(source, rows, depths, [&](Range batch, Rows floats) {
+      const int64_t index = index_of(block, batch.begin);
+      narrow_rows(floats, batch.size(), depths.size(), {pairs_.data() + index * stride_, stride_},
+                  {scales_.data() + index, 1});
+    });
+    check.note(FiniteCheck::add(zero(), scales_.data() + index_of(block, rows.begin), rows.size()));
   }
 
   LeftBlock from(int64_t block, int64_t first_row) const {
@@ -263,7 +260,8 @@ class Product {
   Product(const Linear& work, RowSource source, const Threads& threads)
       : work_(work), source_(source), threads_(threads), blocking_(choose_blocking(work, threads)) {}
 
-  void run() const {
+  // Returns false if integers met a number that is not finite.
+  bool run() {
     if (work_.arithmetic == Arithmetic::kFloat) {
       for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
         const int64_t stride = spread_stride(depths(block).size() + kLineFloats);
@@ -275,10 +273,11 @@ class Product {
     } else {
       for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
         const NarrowedRows left(rows, 1, depths(block).size());
-        left.fill(source_, rows, 0, depths(block));
+        left.fill(source_, rows, 0, depths(block), check_);
         output.accumulate(left.from(0, rows.begin), depths(block), depths(block + 1));
       });
     }
+    return check_.holds();
   }
 
  private:
@@ -299,11 +298,12 @@ class Product {
   }
 
   // Several tasks read each row, so the rows are narrowed once for all.
-  void run_on_shared_rows() const {
+  void run_on_shared_rows() {
     const int64_t deepest = ceil_div(ceil_div(work_.depth, kDepthUnit), blocking_.depth_blocks) * kDepthUnit;
     const NarrowedRows left({0, work_.rows}, blocking_.depth_blocks, deepest);
     threads_.for_ranges(work_.rows, 4 * work_.depth / kLanes, [&](Range rows) {
-      for (int64_t block = 0; block < blocking_.depth_blocks; ++block) left.fill(source_, rows, block, depths(block));
+      for (int64_t block = 0; block < blocking_.depth_blocks; ++block)
+        left.fill(source_, rows, block, depths(block), check_);
     });
     for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
       output.accumulate(left.from(block, rows.begin), depths(block), depths(block + 1));
@@ -314,6 +314,7 @@ class Product {
   RowSource source_;
   const Threads& threads_;
   Blocking blocking_;
+  FiniteCheck check_;
 };
 
 // Whether rows this far apart would crowd into some of the caches' sets and leave the others empty.
@@ -324,12 +325,34 @@ bool crowds_the_cache(int64_t stride, int64_t length) {
 
 }  // namespace
 
-void multiply(const Linear& work, RowSource source, const Threads& threads) { Product(work, source, threads).run(); }
+void multiply(const Linear& work, RowSource source, const Threads& threads) {
+  const Outcome outcome = amx::multiply_rows(work, source, threads);
+  if (outcome == Outcome::kDone) return;
+  if (outcome == Outcome::kDeclined && Product(work, source, threads).run()) return;
+  multiply_in_floats(work, source, threads);
+}
+
+void multiply_in_floats(const Linear& work, RowSource source, const Threads& threads) {
+  const bool is_narrow = work.arithmetic != Arithmetic::kFloat;
+  const int64_t panels = ceil_div(work.columns, kPanel);
+  const Scratch weights(is_narrow ? panels * work.depth * kPanel : 0);
+  const Scratch gate_weights(is_narrow && work.gate_weights != nullptr ? panels * work.depth * kPanel : 0);
+  const auto as_floats = [&](const float* stored, const float* scales, const Scratch& room) -> const float* {
+    if (!is_narrow || stored == nullptr) return stored;
+    widen_panels(stored, scales, panels, work.depth, room.data());
+    return room.data();
+  };
+  Linear in_floats = work;
+  in_floats.arithmetic = Arithmetic::kFloat;
+  in_floats.weights = as_floats(work.weights, work.scales, weights);
+  in_floats.gate_weights = as_floats(work.gate_weights, work.gate_scales, gate_weights);
+  Product(in_floats, source, threads).run();
+}
 
 void linear(const Linear& work, const Threads& threads) {
+  const bool is_read_once = work.columns <= kTileColumns || work.arithmetic != Arithmetic::kFloat || amx::suits(work);
   const auto source = [&](Range rows, Range depths, MutableRows buffer) -> Rows {
     const Rows block = Rows{work.input, work.depth}.from(rows.begin, depths.begin);
-    const bool is_read_once = work.columns <= kTileColumns || work.arithmetic != Arithmetic::kFloat;
     if (is_read_once || !crowds_the_cache(work.depth, depths.size())) return block;
     for (int64_t row = 0; row < rows.size(); ++row) copy_floats(block.row(row), depths.size(), buffer.row(row));
     return {buffer.data, buffer.stride};

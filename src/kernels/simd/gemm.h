@@ -1,6 +1,7 @@
 // The blocked, threaded product with packed weights, for any source of the left operand's rows.
 #pragma once
 
+#include "kernels/scratch.h"
 #include "kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -10,9 +11,27 @@ namespace cleave::kernels::CLEAVE_ISA {
 // has a cache line to spare.
 using RowSource = FunctionRef<Rows(Range rows, Range depths, MutableRows buffer)>;
 
-// As `linear`, whose rows come from `source` and not from `work.input`. A task takes a block of rows that fills half
-// of the level 2 cache past a range of panels, and fetches each panel while it multiplies by the one before.
+// Calls body(batch, floats) for a few rows at a time, so that the source's floats pass through the level 1 cache.
+template <class Body>
+HWY_INLINE void for_each_batch(RowSource source, Range rows, Range depths, const Body& body) {
+  constexpr int64_t kFloatsAtOnce = 4096;
+  const int64_t stride = spread_stride(depths.size() + kLineFloats);
+  const int64_t batch = std::max<int64_t>(kFloatsAtOnce / stride, 1);
+  const Scratch buffer(batch * stride);
+  for (int64_t first = rows.begin; first < rows.end; first += batch) {
+    const Range part{first, std::min(first + batch, rows.end)};
+    body(part, source(part, depths, {buffer.data(), stride}));
+  }
+}
+
+// As `linear`, whose rows come from `source`. `work.input` is null unless it is where the source finds them.
+//
+// On vectors, a task takes a block of rows that fills half of the level 2 cache past a range of panels, and fetches
+// each panel while it multiplies by the one before.
 void multiply(const Linear& work, RowSource source, const Threads& threads);
+
+// The same by float products on vectors, which treat every infinity and NaN as the source model does.
+void multiply_in_floats(const Linear& work, RowSource source, const Threads& threads);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

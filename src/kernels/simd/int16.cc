@@ -6,19 +6,12 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-using Shorts = hn::Repartition<int16_t, Floats>;
-
 // Between these, a sum of squares has neither overflowed nor lost anything that matters.
 constexpr float kLeastSum = 1e-28F;
 constexpr float kGreatestSum = 1e36F;
 constexpr float kLeastMagnitude = 1e-30F;
 
 float wanted_norm(int64_t count) { return 32700 - std::sqrt(static_cast<float>(count)) / 2; }
-
-// Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low half of each word.
-HWY_INLINE hn::Vec<Shorts> rounded(Vector x, Vector factor) {
-  return hn::BitCast(Shorts(), hn::MulAdd(x, factor, splat(0x1.8p23F)));
-}
 
 struct Scaling {
   Vector factor;
@@ -74,11 +67,6 @@ HWY_INLINE Vector sum_of_squares(const float* from, int64_t count, int64_t strid
   return hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
 }
 
-// The part of a vector that lies before the row's end, with zeros after it.
-HWY_INLINE Vector load_until(const float* row, int64_t offset, int64_t count) {
-  return hn::LoadN(Floats(), row + offset, static_cast<size_t>(std::max<int64_t>(count - offset, 0)));
-}
-
 HWY_INLINE float sum_of_squares_of_row(const float* row, int64_t count) {
   Vector sums = sum_of_squares(row, count / kLanes, kLanes);
   if (count % kLanes != 0) {
@@ -90,7 +78,7 @@ HWY_INLINE float sum_of_squares_of_row(const float* row, int64_t count) {
 
 HWY_INLINE void write_row(const float* row, int64_t count, Vector factor, float* pairs) {
   const auto write = [&](Vector first, Vector second) {
-    store(hn::BitCast(Floats(), hn::ConcatEven(Shorts(), rounded(second, factor), rounded(first, factor))), pairs);
+    store(hn::BitCast(Floats(), to_pairs(first, second, factor)), pairs);
     pairs += kLanes;
   };
   int64_t i = 0;
@@ -145,6 +133,18 @@ HWY_FLATTEN void narrow_panel(const float* from, int64_t depth, float* pairs, fl
     };
     for (int64_t i = 0; i + 1 < depth; i += 2) write(load(columns + i * kPanel), load(columns + (i + 1) * kPanel));
     if (depth % 2 != 0) write(load(columns + (depth - 1) * kPanel), zero());
+  }
+}
+
+HWY_FLATTEN void widen_panels(const float* pairs, const float* scales, int64_t panels, int64_t depth, float* to) {
+  for (int64_t line = 0; line < panels * depth / 2; ++line) {
+    for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+      const Vector both = load(pairs + line * kPanel + lane);
+      const Vector scale = load(scales + 2 * line / depth * kPanel + lane);
+      const auto widen = [&](Vector integers) { return hn::Mul(hn::Mul(integers, splat(0x1p-16F)), scale); };
+      store(widen(first_of_pairs(both)), to + 2 * line * kPanel + lane);
+      store(widen(second_of_pairs(both)), to + (2 * line + 1) * kPanel + lane);
+    }
   }
 }
 

@@ -18,6 +18,18 @@ constexpr int64_t room_for(int64_t count, Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kFloat ? count : ceil_div(count, 2);
 }
 
+using Shorts = hn::Repartition<int16_t, Floats>;
+
+// Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low half of each word.
+HWY_INLINE hn::Vec<Shorts> rounded(Vector x, Vector factor) {
+  return hn::BitCast(Shorts(), hn::MulAdd(x, factor, splat(0x1.8p23F)));
+}
+
+// The floats of both vectors in order, times `factor`, as integers.
+HWY_INLINE hn::Vec<Shorts> to_pairs(Vector first, Vector second, Vector factor) {
+  return hn::ConcatEven(Shorts(), rounded(second, factor), rounded(first, factor));
+}
+
 // The first and the second integer of each pair, times 65,536.
 HWY_INLINE Vector first_of_pairs(Vector pairs) {
   return hn::ConvertTo(Floats(), hn::ShiftLeft<16>(hn::BitCast(hn::RebindToSigned<Floats>(), pairs)));
@@ -33,6 +45,9 @@ void narrow_rows(Rows from, int64_t rows, int64_t count, MutableRows pairs, Muta
 
 // The same for the columns of a panel [depth, kPanel], which becomes [ceil(depth / 2), kPanel] and kPanel scales.
 void narrow_panel(const float* from, int64_t depth, float* pairs, float* scales);
+
+// The reverse, for stored weights: `panels` of [depth / 2, kPanel] pairs become [depth, kPanel] floats each.
+void widen_panels(const float* pairs, const float* scales, int64_t panels, int64_t depth, float* to);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -48,9 +48,9 @@ HWY_INLINE PowerOfTwo power_of_two(Vector x) {
   return {whole_power(rounded), fractional_power(hn::Sub(x, hn::Sub(rounded, splat(kRounder))))};
 }
 
-// e^x for x up to 0, as a softmax needs it, in fewer steps.
+// e^x for x up to 88, as a softmax needs it, in fewer steps.
 template <bool kIsRough>
-HWY_INLINE Vector exponential_up_to_one(Vector x) {
+HWY_INLINE Vector bounded_exponential(Vector x) {
   x = at_least(x, splat(-127 / kLog2E));
   const Vector rounded = mul_add(kLog2E, x, splat(kRounder));
   const Vector rest = mul_add(kLog2E, x, hn::Sub(splat(kRounder), rounded));
@@ -69,6 +69,16 @@ HWY_INLINE Vector times_sigmoid(Vector factor, Vector x, float slope = 1) {
   return hn::Div(factor, hn::MulAdd(power.whole, power.fraction, splat(1)));
 }
 
+// The same within 2e-4, for finite numbers.
+HWY_INLINE Vector rough_times_sigmoid(Vector factor, Vector x, float slope) {
+  const Vector exponent = clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 125);
+  const Vector rounded = hn::Add(exponent, splat(kRounder));
+  const Vector fraction = fractional_power<true>(hn::Sub(exponent, hn::Sub(rounded, splat(kRounder))));
+  const Vector divisor = hn::MulAdd(whole_power(rounded), fraction, splat(1));
+  // Only AVX-512's estimate has enough bits.
+  return kLanes == 16 ? hn::Mul(factor, hn::ApproximateReciprocal(divisor)) : hn::Div(factor, divisor);
+}
+
 // Near 0 the form with a sigmoid cancels, so Taylor's series takes over.
 HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   const Vector square = hn::Mul(x, x);
@@ -85,6 +95,13 @@ HWY_INLINE Vector normal_distribution(Vector x) {
   const Vector density = exponential(hn::Mul(x, x), -0.5F);
   const Vector tail = hn::Mul(hn::Mul(series, hn::Mul(t, splat(0.5F))), density);
   return hn::IfThenElse(hn::Lt(x, zero()), tail, hn::Sub(splat(1), tail));
+}
+
+// x times this is within 4e-5 of x times the function above. The polynomial is fitted up to 4.3, and goes on rising.
+HWY_INLINE Vector rough_normal_distribution(Vector x) {
+  const Vector slope = polynomial(hn::Mul(x, x), 0.398852974F, -0.066225633F, 0.00973095838F, -0.00108065503F,
+                                  8.84825786e-05F, -5.12548877e-06F, 1.9635344e-07F, -4.41988579e-09F, 4.39696231e-11F);
+  return clamp(hn::MulAdd(x, slope, splat(0.5F)), 0, 1);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

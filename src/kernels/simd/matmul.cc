@@ -1,6 +1,8 @@
 // Many small products of two computed tensors, read and written through strides. Each task packs one right operand,
 // which stays in the cache while its rows go past.
 #include "kernels/scratch.h"
+#include "kernels/simd/amx/amx.h"
+#include "kernels/simd/amx/split_matrix.h"
 #include "kernels/simd/micro_kernel.h"
 #include "kernels/simd/panels.h"
 
@@ -37,10 +39,11 @@ Rows left_rows(const MatrixProducts& work, const float* left, Range rows, Mutabl
   return {buffer.data, buffer.stride};
 }
 
-HWY_FLATTEN void multiply_matrix(const MatrixProducts& work, int64_t matrix, Range rows) {
+// On the tiles if there is a `check`.
+HWY_FLATTEN void multiply_matrix(const MatrixProducts& work, int64_t matrix, Range rows, amx::RangeCheck* check) {
   const int64_t padded = round_up(work.columns, kPanel);
   const Scratch panels(work.depth * padded);
-  const Scratch gathered(kRowsAtOnce * spread_stride(work.depth));
+  const Scratch gathered(std::max(kRowsAtOnce, amx::kBlockRows) * spread_stride(work.depth));
   const Scratch sums(kRowsAtOnce * padded);
   const MutableRows packed{panels.data(), work.depth * kPanel};
   const float* right = work.right + offset_of(work, work.right_layout, matrix);
@@ -52,13 +55,22 @@ HWY_FLATTEN void multiply_matrix(const MatrixProducts& work, int64_t matrix, Ran
 
   const float* left = work.left + offset_of(work, work.left_layout, matrix);
   const MutableRows output{work.output + offset_of(work, work.output_layout, matrix), work.output_layout.row_stride};
+  const MutableRows buffer{gathered.data(), spread_stride(work.depth)};
+  if (check != nullptr) {
+    amx::SplitMatrix split(work.tiles.unit, {packed.data, packed.stride}, work.depth, work.columns);
+    for (int64_t first = rows.begin; first < rows.end; first += amx::kBlockRows) {
+      const Range part{first, std::min(first + amx::kBlockRows, rows.end)};
+      split.multiply(left_rows(work, left, part, buffer), part.size(), output.from(first, 0));
+    }
+    return split.report(*check);
+  }
   for (int64_t first = rows.begin; first < rows.end; first += kRowsAtOnce) {
     const Range part{first, std::min(first + kRowsAtOnce, rows.end)};
     const bool is_ragged = padded != work.columns;
     multiply_block({.rows = part.size(),
                     .depth = work.depth,
                     .panels = padded / kPanel,
-                    .left = left_rows(work, left, part, {gathered.data(), spread_stride(work.depth)}),
+                    .left = left_rows(work, left, part, buffer),
                     .right = {packed.data, packed.stride},
                     .sums = is_ragged ? MutableRows{sums.data(), padded} : output.from(first, 0)});
     for (int64_t row = 0; is_ragged && row < part.size(); ++row)
@@ -74,10 +86,18 @@ void multiply_matrices(const MatrixProducts& given, const Threads& threads) {
   for (const int64_t size : work.batch) matrices *= size;
   const int64_t parts = std::min(ceil_div(2 * threads.width(), matrices), ceil_div(work.rows, kRowsAtOnce));
   const int64_t cycles = (work.rows / parts + kPanel) * work.depth * ceil_div(work.columns, kLanes) / 2;
-  threads.for_ranges(matrices * parts, cycles, [&](Range items) {
-    for (int64_t item = items.begin; item < items.end; ++item)
-      multiply_matrix(work, item / parts, part_of(work.rows, parts, item % parts));
-  });
+  const auto multiply_all = [&](amx::RangeCheck* check) {
+    threads.for_ranges(matrices * parts, cycles, [&](Range items) {
+      for (int64_t item = items.begin; item < items.end; ++item)
+        multiply_matrix(work, item / parts, part_of(work.rows, parts, item % parts), check);
+    });
+  };
+  if (amx::suits(work)) {
+    amx::RangeCheck check;
+    multiply_all(&check);
+    if (check.holds()) return;
+  }
+  multiply_all(nullptr);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -23,7 +23,7 @@ int64_t padded_tap_count(const Window& window, int64_t output, int64_t input_siz
   return taps_within(window, output, -window.pad_before, input_size + window.pad_after).size();
 }
 
-// Taps outside the input are skipped. So is a NaN in a maximum.
+// Taps outside the input are skipped.
 HWY_FLATTEN void pool_pixel(const Pooling& work, int64_t pixel, Range channels) {
   const Images& input = work.input;
   const int64_t x = pixel % work.horizontal.outputs;
@@ -50,7 +50,10 @@ HWY_FLATTEN void pool_pixel(const Pooling& work, int64_t pixel, Range channels) 
     });
   };
   if (work.kind == Pooling::kMax) {
-    reduce(std::numeric_limits<float>::lowest(), [](Vector best, Vector value) { return at_least(best, value); }, 1);
+    const auto larger = [](Vector best, Vector value) {
+      return hn::IfThenElse(hn::IsNaN(value), value, at_least(best, value));
+    };
+    reduce(-std::numeric_limits<float>::infinity(), larger, 1);
     return;
   }
   const int64_t count = work.kind == Pooling::kAverage ? rows.size() * columns.size()

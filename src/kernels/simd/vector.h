@@ -71,6 +71,11 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   if (offset < count) body(offset, FirstLanes{static_cast<size_t>(count - offset)});
 }
 
+// The part of a vector that lies before the row's end, with zeros after it.
+HWY_INLINE Vector load_until(const float* row, int64_t offset, int64_t count) {
+  return hn::LoadN(Floats(), row + offset, static_cast<size_t>(std::max<int64_t>(count - offset, 0)));
+}
+
 // For runs too short to repay a call to memcpy.
 HWY_INLINE void copy_floats(const float* from, int64_t count, float* to) {
   if (count < kLanes) {

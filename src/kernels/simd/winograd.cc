@@ -72,7 +72,7 @@ class Winograd {
         all_weights_(plan_.transforms_weights_first ? strips_ * depth_blocks_ * kAllPoints * weight_point_stride_ : 0) {
   }
 
-  void run(const Threads& threads) const {
+  Outcome run(const Threads& threads) const {
     if (plan_.transforms_weights_first) {
       threads.parallel_for(strips_ * depth_blocks_, [&](int64_t index) {
         for (int64_t row = 0; row < kPoints; ++row) transform_part(part(index), row, stored_weights(index, row));
@@ -83,6 +83,7 @@ class Winograd {
     } else {
       threads.parallel_for(plan_.tile_blocks, [&](int64_t block) { run_alone(tiles_of(block)); });
     }
+    return check_.holds() ? Outcome::kDone : Outcome::kOutOfRange;
   }
 
  private:
@@ -198,7 +199,7 @@ class Winograd {
       const int64_t tile = tiles.begin + rows.begin + row;
       if (row + 1 < rows.size()) prefetch_tile(grid_.place(tile + 1), channels);
       transform_output<Scheme>(work_, grid_.place(tile), channels,
-                               {sums.data() + row * plan_.strip_width, sum_point_stride}, plan_.streams_output);
+                               {sums.data() + row * plan_.strip_width, sum_point_stride}, plan_.streams_output, check_);
     }
     if (plan_.streams_output) hwy::FlushStream();
   }
@@ -250,6 +251,7 @@ class Winograd {
   int64_t depth_blocks_;
   int64_t weight_point_stride_;
   Scratch all_weights_;
+  mutable FiniteCheck check_;
 };
 
 bool is_dense_3x3(const Convolution& work, const Window& window) {
@@ -289,30 +291,25 @@ double cost_with(const Convolution& work) {
 }
 
 template <class Small, class Large>
-bool convolve_with_either(const Convolution& work, const Threads& threads) {
+Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
   // Large tiles round more and need more cache, so a narrow win is not enough.
   // With few channels the time goes to the transforms, which they do not shorten.
   constexpr double kMargin = 0.9;
   constexpr int64_t kFewestChannels = 64;
-  if (cost_with<Small>(work) >= direct_cost(work)) return false;
+  if (cost_with<Small>(work) >= direct_cost(work)) return Outcome::kDeclined;
   const bool may_be_large = work.arithmetic == Arithmetic::kFloat && work.input.channels >= kFewestChannels;
-  if (may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work)) {
-    Winograd<Large>(work, threads).run(threads);
-  } else {
-    Winograd<Small>(work, threads).run(threads);
-  }
-  return true;
+  const bool is_large = may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work);
+  return is_large ? Winograd<Large>(work, threads).run(threads) : Winograd<Small>(work, threads).run(threads);
 }
 
 }  // namespace
 
-bool convolve_by_winograd(const Convolution& work, const Threads& threads) {
+Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
   if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)
-    return false;
+    return Outcome::kDeclined;
   // With very few tiles, fewer points to transform the weights for are worth more multiplications.
   if (!work.upsamples && cost_with<TinyTiles>(work) < std::min(cost_with<SmallTiles>(work), direct_cost(work))) {
-    Winograd<TinyTiles>(work, threads).run(threads);
-    return true;
+    return Winograd<TinyTiles>(work, threads).run(threads);
   }
   return work.upsamples ? convolve_with_either<SmallUpsamplingTiles, LargeUpsamplingTiles>(work, threads)
                         : convolve_with_either<SmallTiles, LargeTiles>(work, threads);

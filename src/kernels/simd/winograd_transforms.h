@@ -5,6 +5,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
+#include "kernels/simd/finite_check.h"
 #include "kernels/simd/int16.h"
 #include "kernels/simd/winograd_schemes.h"
 
@@ -189,7 +190,7 @@ void transform_weights(Arithmetic arithmetic, int64_t row, Rows taps, int64_t co
 // Writes some output channels of one tile, through the epilogue. Row p of `sums` holds them for point p.
 template <class Scheme>
 HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place& place, Range channels, Rows sums,
-                                  bool streams) {
+                                  bool streams, FiniteCheck& check) {
   constexpr int64_t kPoints = Scheme::kPoints;
   constexpr int64_t kTileSide = Scheme::kTileSide;
   const int64_t height = std::min(kTileSide, work.vertical.outputs - place.y * kTileSide);
@@ -203,6 +204,7 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
   const float* biases = work.epilogue.bias;
   const float* residual = work.epilogue.residual;
   float* output = work.output;
+  Vector probe = zero();
 
   for_each_vector(channels.size(), [&](int64_t channel, auto lanes) {
     std::array<Vectors<kPoints>, kTileSide> halfway;
@@ -216,17 +218,21 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
     const Vector bias = biases != nullptr ? lanes.load(biases + channels.begin + channel) : zero();
     for (int64_t y = 0; y < height; ++y) {
       const Vectors<kTileSide> pixels = Scheme::transform_output(halfway[y]);
+      Vector row_probe = zero();
       CLEAVE_UNROLL
       for (int64_t x = 0; x < kTileSide; ++x) {
         if (x == width) break;
         const int64_t offset = corner + y * row_stride + x * pixel_stride + channel;
+        row_probe = FiniteCheck::add(row_probe, pixels[x]);
         Vector value = hn::Add(pixels[x], bias);
         if (residual != nullptr) value = hn::Add(value, lanes.load(residual + offset));
         value = clamp(value, bounds.low, bounds.high);
         streams ? hn::Stream(value, Floats(), output + offset) : lanes.store(value, output + offset);
       }
+      probe = hn::Add(probe, row_probe);
     }
   });
+  check.note(probe);
   if (activation.rest.kind == Activation::kNone) return;
   for (int64_t y = 0; y < height; ++y) {
     activate(activation.rest, {output + corner + y * row_stride, pixel_stride}, width, channels.size());

@@ -12,7 +12,9 @@ Rules main_rules() {
 
 }  // namespace
 
-Rules cpu_rules() { return concatenate({main_rules(), residual_norm_rules(), matmul_rules(), int16_rules()}); }
+Rules cpu_rules() {
+  return concatenate({main_rules(), residual_norm_rules(), matmul_rules(), tile_rules({}), int16_rules()});
+}
 
 void lower_to_cpu(Rewriter& rewriter, const Rules& cleanup) {
   rewriter.run(concatenate({cleanup, main_rules()}), Legality::kDecomposable);
@@ -20,6 +22,7 @@ void lower_to_cpu(Rewriter& rewriter, const Rules& cleanup) {
   rewriter.run(residual_norm_rules(), Legality::kDecomposable);
   // Last, when the Transposes that could cancel have done so.
   rewriter.run(matmul_rules(), Legality::kDecomposable);
+  rewriter.run(tile_rules(find_full_precision_layers(rewriter.model().graph())), Legality::kDecomposable);
 }
 
 }  // namespace cleave

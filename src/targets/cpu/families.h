@@ -4,6 +4,7 @@
 #include "ops/cpu_ops.h"
 #include "ops/cpu_parts.h"
 #include "rewrite/rule.h"
+#include "targets/cpu/full_precision.h"
 #include "targets/layout/layout.h"
 
 namespace cleave {
@@ -16,6 +17,7 @@ Rules epilogue_rules();
 Rules prologue_rules();
 Rules transformer_rules();
 Rules residual_norm_rules();
+Rules tile_rules(FullPrecision full_precision);
 
 // The node's inputs with one set, and any gap before it left out.
 Values inputs_with(const Node& node, size_t index, Value* value);

@@ -13,7 +13,8 @@ namespace {
 
 // Half of the proof that no sum overflows. The other half is in kernels/simd/int16.h.
 constexpr double kGreatestColumnNorm = 65400;
-constexpr double kGreatestElement = 32767;
+// 127 * 256 + 127, since the tiles take each integer as two signed bytes.
+constexpr double kGreatestElement = 32639;
 // Below these, narrowing the other operand costs more than the products save.
 constexpr int64_t kLeastDepth = 48;
 constexpr int64_t kFewestChannels = 32;
@@ -29,14 +30,23 @@ Line line_of(const Bytes& packed, int64_t index) {
 
 int64_t depth_of(const Tensor& packed) { return packed.count() / packed.shape().front() / kPanelWidth; }
 
-// [panels, 16]: what one step of each column's integers stands for. Throws Error for weights that are not finite.
-Tensor column_scales(const Tensor& packed) {
+// Both are [panels, 16].
+struct ColumnRanges {
+  // What one step of each column's integers stands for.
+  Tensor scales;
+  // The largest whole number by which they can be multiplied without passing kGreatestElement.
+  Tensor headroom;
+};
+
+// Throws Error for weights that are not finite.
+ColumnRanges column_ranges(const Tensor& packed) {
   const Bytes bytes = packed.bytes();
   const int64_t panels = packed.shape().front();
   const int64_t depth = depth_of(packed);
   // Rounding adds at most half a step to each element.
   const double norm_before_rounding = kGreatestColumnNorm - 1 - std::sqrt(static_cast<double>(depth)) / 2;
   std::vector<double> scales;
+  std::vector<double> headroom;
   for (int64_t panel = 0; panel < panels; ++panel) {
     std::array<double, kPanelWidth> squares{};
     Line largest{};
@@ -51,9 +61,12 @@ Tensor column_scales(const Tensor& packed) {
       if (!std::isfinite(squares[lane])) fail("a weight is infinite or NaN");
       const double scale = std::max(std::sqrt(squares[lane]) / norm_before_rounding, largest[lane] / kGreatestElement);
       scales.push_back(std::max<double>(scale, std::numeric_limits<float>::min()));
+      const float largest_integer = std::nearbyint(largest[lane] / static_cast<float>(scales.back()));
+      headroom.push_back(std::floor(kGreatestElement / std::max(largest_integer, 1.0F)));
     }
   }
-  return Tensor::of_doubles(DType::kF32, {panels, kPanelWidth}, scales);
+  const Ints shape{panels, kPanelWidth};
+  return {Tensor::of_doubles(DType::kF32, shape, scales), Tensor::of_doubles(DType::kF32, shape, headroom)};
 }
 
 // [panels, ..., depth, 16] to [panels, ..., depth / 2, 16, 2]
@@ -78,16 +91,26 @@ Tensor narrowed(const Tensor& packed, const Tensor& scales) {
   });
 }
 
+struct WeightSlots {
+  size_t weights;
+  size_t scales;
+  size_t headroom;
+};
+
 // Throws Error if it cannot.
-void narrow_input(Patch& patch, Values& inputs, size_t weights_slot, size_t scales_slot) {
-  const Tensor* packed = inputs[weights_slot]->constant();
+void narrow_input(Patch& patch, const Node& root, const WeightSlots& slots, Values& inputs) {
+  const Tensor* packed = inputs[slots.weights]->constant();
   if (packed == nullptr) fail("the weights are not constant");
   if (packed->shape()[packed->rank() - 2] % 2 != 0) fail("the number of input channels is odd");
   if (depth_of(*packed) < kLeastDepth) fail("each sum has too few terms to gain");
-  const Tensor scales = column_scales(*packed);
-  inputs[weights_slot] = patch.constant(narrowed(*packed, scales));
-  inputs.resize(std::max(inputs.size(), scales_slot + 1));
-  inputs[scales_slot] = patch.constant(scales);
+  const ColumnRanges ranges = column_ranges(*packed);
+  const auto set = [&](size_t index, const Tensor& tensor) {
+    inputs.resize(std::max(inputs.size(), index + 1));
+    inputs[index] = patch.constant(tensor);
+  };
+  set(slots.weights, narrowed(*packed, ranges.scales));
+  set(slots.scales, ranges.scales);
+  if (root.attributes().has("tiles")) set(slots.headroom, ranges.headroom);
 }
 
 // Linear(x, weights)  =>  LinearInt16(x, integers, scales), and the same for Convolution
@@ -95,9 +118,9 @@ Outcome narrow_product(const Node& root, Patch& patch) {
   if (root.attributes().integer("channels") < kFewestChannels) return decline("it has too few outputs to gain");
   Values inputs = root.inputs();
   const bool is_linear = root.is(op::Linear);
-  narrow_input(patch, inputs, slot::kWeights, slot::kScales);
+  narrow_input(patch, root, {slot::kWeights, slot::kScales, slot::kHeadroom}, inputs);
   if (is_linear && root.input(slot::kGateWeights) != nullptr)
-    narrow_input(patch, inputs, slot::kGateWeights, slot::kGateScales);
+    narrow_input(patch, root, {slot::kGateWeights, slot::kGateScales, slot::kGateHeadroom}, inputs);
   return patch.replace(root, patch.add(is_linear ? op::LinearInt16 : op::ConvolutionInt16, inputs, root.attributes()));
 }
 

@@ -1,0 +1,206 @@
+#include "kernels/simd/amx/epilogue.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA::amx {
+namespace {
+
+constexpr int64_t kVectors = kStripColumns / kLanes;
+using RowOfSums = std::array<Vector, kVectors>;
+
+// Two ways to reach a strip's columns of the output.
+struct AllColumns {
+  static HWY_INLINE Vector load(const float* row, int64_t i) { return AllLanes::load(row + i); }
+  static HWY_INLINE void store(Vector value, float* row, int64_t i) { AllLanes::store(value, row + i); }
+};
+
+struct FirstColumns {
+  HWY_INLINE Vector load(const float* row, int64_t i) const { return load_until(row, i, count); }
+  HWY_INLINE void store(Vector value, float* row, int64_t i) const {
+    if (i < count) FirstLanes{static_cast<size_t>(count - i)}.store(value, row + i);
+  }
+
+  int64_t count;
+};
+
+HWY_INLINE RowOfSums load_row(const float* from) {
+  RowOfSums row;
+  CLEAVE_UNROLL
+  for (int64_t v = 0; v < kVectors; ++v) row[v] = load(from + v * kLanes);
+  return row;
+}
+
+HWY_INLINE Vector from_integers(const float* sums) {
+  const auto plane = [](const float* from) {
+    return hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Floats>(), load(from)));
+  };
+  return mul_add(256, plane(sums), plane(sums + kPlaneFloats));
+}
+
+HWY_INLINE void fetch_strip(const float* row) {
+  prefetch(row);
+  prefetch(row + kLineFloats);
+}
+
+}  // namespace
+
+BlockEpilogue::BlockEpilogue(const Linear& work, const LeftBlock& left, Range strips, const PartialSums& partial)
+    : work_(work),
+      strips_(work),
+      activation_(as_exact_as(work.arithmetic, work.epilogue.activation)),
+      left_(left),
+      partial_(partial),
+      strip_(strips.begin),
+      last_strip_(strips.end - 1) {
+  enter_strip();
+}
+
+void BlockEpilogue::enter_strip() {
+  for (int64_t index = 0; index < 2; ++index) {
+    const Strips::Panel panel = strips_.panel(strip_, index);
+    const bool has_bias = panel.bias != nullptr && partial_.is_first;
+    for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+      store(has_bias ? load_until(panel.bias, lane, panel.columns) : zero(), bias_.data() + index * kPanel + lane);
+      if (work_.arithmetic == Arithmetic::kFloat) continue;
+      const Vector scale = hn::Div(load(panel.scales + lane), load(panel.headroom + lane));
+      store(hn::Mul(scale, splat(256)), scales_.data() + index * kPanel + lane);
+    }
+  }
+}
+
+void BlockEpilogue::fetch_first_strip(int64_t pair) const {
+  for (int64_t row = pair * kBlockRows; row < std::min((pair + 1) * kBlockRows, left_.tiles() * kAmxRows); ++row) {
+    if (left_.output_rows[row] == LeftBlock::kNoRow) continue;
+    const int64_t offset = left_.output_rows[row] * work_.columns + strip_ * strips_.width();
+    fetch_strip(work_.output + offset);
+    if (work_.epilogue.residual != nullptr) fetch_strip(work_.epilogue.residual + offset);
+  }
+}
+
+// Calls body(row, offset, values) for the rows that exist. `offset` is that of the strip in the row of the output, and
+// `values` are the sums over all of K so far, with the bias.
+template <Format kFormat, class Body>
+HWY_INLINE void BlockEpilogue::for_each_row(const float* sums, const Body& body) {
+  const int64_t rows = std::min(kBlockRows, left_.tiles() * kAmxRows - top_);
+  const int64_t* output_rows = left_.output_rows.data() + top_;
+  const float* row_scales = left_.scales.data() + top_;
+  const int64_t stride = work_.columns;
+  const int64_t column = strip_ * strips_.width();
+  const float* earlier = partial_.is_first ? nullptr : partial_.data;
+  const RowOfSums scales = load_row(scales_.data());
+  const RowOfSums bias = load_row(bias_.data());
+  Largest largest;
+  for (int64_t row = 0; row < rows; ++row) {
+    if (output_rows[row] == LeftBlock::kNoRow) continue;
+    RowOfSums values = earlier != nullptr ? load_row(earlier + row * kStripColumns) : bias;
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) {
+      const float* place = sums + row * kStripColumns + v * kLanes;
+      if constexpr (kFormat == Format::kInt8x3) {
+        values[v] = mul_add(row_scales[row], hn::Mul(from_integers(place), scales[v]), values[v]);
+      } else {
+        largest.take(load(place));
+        values[v] = hn::Add(load(place), values[v]);
+      }
+    }
+    body(row, output_rows[row] * stride + column, values);
+  }
+  largest_.take(largest);
+}
+
+template <Format kFormat, class Columns, bool kHasResidual>
+HWY_FLATTEN HWY_NOINLINE void BlockEpilogue::write(float* sums, const Columns& columns) {
+  const float* residual = work_.epilogue.residual;
+  float* output = work_.output;
+  const int64_t ahead = strip_ < last_strip_ ? strips_.width() : 0;
+  const auto fetch_next_strip = [&](int64_t offset) {
+    fetch_strip(output + offset + ahead);
+    if constexpr (kHasResidual) fetch_strip(residual + offset + ahead);
+  };
+  const auto plus_residual = [&](Vector value, int64_t offset, int64_t i) {
+    return kHasResidual ? hn::Add(value, columns.load(residual + offset, i)) : value;
+  };
+
+  if (!strips_.is_gated() && activation_.rest.kind == Activation::kNone) {
+    const Bounds bounds = activation_.bounds;
+    return for_each_row<kFormat>(sums, [&](int64_t /*row*/, int64_t offset, const RowOfSums& values) {
+      fetch_next_strip(offset);
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v) {
+        const Vector value = plus_residual(values[v], offset, v * kLanes);
+        columns.store(clamp(value, bounds.low, bounds.high), output + offset, v * kLanes);
+      }
+    });
+  }
+
+  // What waits for the activation lies side by side, so that several vectors go through it abreast.
+  alignas(kLineBytes) std::array<float, kPlaneFloats> arguments;
+  std::array<int64_t, kBlockRows> offsets;
+  int64_t count = 0;
+  if (strips_.is_gated()) {
+    for_each_row<kFormat>(sums, [&](int64_t /*row*/, int64_t offset, const RowOfSums& values) {
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors / 2; ++v) {
+        store(values[v], sums + count * kPanel + v * kLanes);
+        store(values[kVectors / 2 + v], arguments.data() + count * kPanel + v * kLanes);
+      }
+      offsets[count++] = offset;
+    });
+    activate(as_exact_as(work_.arithmetic, work_.epilogue.activation), {arguments.data(), 0}, 1, count * kPanel);
+    for (int64_t row = 0; row < count; ++row) {
+      fetch_next_strip(offsets[row]);
+      CLEAVE_UNROLL
+      for (int64_t i = 0; i < kPanel; i += kLanes) {
+        const Vector value = hn::Mul(load(sums + row * kPanel + i), load(arguments.data() + row * kPanel + i));
+        columns.store(plus_residual(value, offsets[row], i), output + offsets[row], i);
+      }
+    }
+    return;
+  }
+
+  for_each_row<kFormat>(sums, [&](int64_t /*row*/, int64_t offset, const RowOfSums& values) {
+    fetch_next_strip(offset);
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v)
+      store(plus_residual(values[v], offset, v * kLanes), arguments.data() + count * kStripColumns + v * kLanes);
+    offsets[count++] = offset;
+  });
+  activate(activation_.rest, {arguments.data(), 0}, 1, count * kStripColumns);
+  for (int64_t row = 0; row < count; ++row) {
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kStripColumns; i += kLanes)
+      columns.store(load(arguments.data() + row * kStripColumns + i), output + offsets[row], i);
+  }
+}
+
+template <Format kFormat>
+HWY_INLINE void BlockEpilogue::finish(float* sums) {
+  // The tiles have not written a missing panel.
+  if (strips_.panels(strip_) == 1) {
+    for (int64_t row = 0; row < kBlockRows; ++row) std::fill_n(sums + row * kStripColumns + kPanel, kPanel, 0.0F);
+  }
+  if (!partial_.is_last) {
+    float* partial = partial_.data;
+    return for_each_row<kFormat>(sums, [&](int64_t row, int64_t /*offset*/, const RowOfSums& values) {
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v) store(values[v], partial + row * kStripColumns + v * kLanes);
+    });
+  }
+  const auto write_with = [&]<class Columns>(const Columns& columns) {
+    work_.epilogue.residual != nullptr ? write<kFormat, Columns, true>(sums, columns)
+                                       : write<kFormat, Columns, false>(sums, columns);
+  };
+  const int64_t columns = work_.columns - strip_ * strips_.width();
+  columns >= strips_.width() ? write_with(AllColumns()) : write_with(FirstColumns{columns});
+}
+
+HWY_FLATTEN void BlockEpilogue::finish_next(float* sums) {
+  work_.arithmetic == Arithmetic::kFloat ? finish<Format::kBf16x3>(sums) : finish<Format::kInt8x3>(sums);
+  if (!partial_.is_first || !partial_.is_last) partial_.data += kPlaneFloats;
+  top_ += kBlockRows;
+  if (top_ < left_.tiles() * kAmxRows) return;
+  top_ = 0;
+  if (strip_++ < last_strip_) enter_strip();
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA::amx
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,54 @@
+// Takes blocks of sums through the epilogue to the output.
+#pragma once
+
+#include "kernels/simd/activation.h"
+#include "kernels/simd/amx/gemm.h"
+#include "kernels/simd/amx/strips.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA::amx {
+
+// Where K is cut into several blocks, their sums meet here, as [strip][pair of row tiles][kPlaneFloats].
+struct PartialSums {
+  float* data;
+  bool is_first;
+  bool is_last;
+};
+
+// Finishes the blocks of one LeftBlock in turn: down its pairs of row tiles, and then along the strips.
+class BlockEpilogue {
+ public:
+  BlockEpilogue(const Linear& work, const LeftBlock& left, Range strips, const PartialSums& partial);
+
+  // A strip's share of each row is too short a run for the hardware to foresee. Later strips are fetched while the one
+  // before them is finished.
+  void fetch_first_strip(int64_t pair) const;
+  // `sums` has the format's planes, and is overwritten.
+  void finish_next(float* sums);
+  const Largest& largest() const { return largest_; }
+
+ private:
+  void enter_strip();
+  template <Format kFormat, class Body>
+  void for_each_row(const float* sums, const Body& body);
+  template <Format kFormat>
+  void finish(float* sums);
+  template <Format kFormat, class Columns, bool kHasResidual>
+  void write(float* sums, const Columns& columns);
+
+  alignas(kLineBytes) std::array<float, kStripColumns> bias_{};
+  alignas(kLineBytes) std::array<float, kStripColumns> scales_{};
+  Largest largest_;
+  const Linear& work_;
+  Strips strips_;
+  SplitActivation activation_;
+  const LeftBlock& left_;
+  PartialSums partial_;
+  int64_t strip_;
+  int64_t last_strip_;
+  // The next block's first row within the LeftBlock.
+  int64_t top_ = 0;
+};
+
+}  // namespace cleave::kernels::CLEAVE_ISA::amx
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,99 @@
+// The blocked, threaded product on the tiles, with the stored weights as its right operand.
+#pragma once
+
+#include <vector>
+
+#include "kernels/simd/amx/split.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA::amx {
+
+inline Format format_of(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kFloat ? Format::kBf16x3 : Format::kInt8x3;
+}
+
+inline Activation as_exact_as(Arithmetic arithmetic, Activation activation) {
+  activation.is_rough = arithmetic != Arithmetic::kFloat;
+  return activation;
+}
+
+// The lines of each panel that one step meets. It is padded with zeros.
+struct WeightLines {
+  // The sum of four integers must still fit two bytes, so each is first multiplied by this over 32,768.
+  static constexpr int16_t kShareOfSum = 8191;
+
+  int64_t first = 0;
+  int64_t count = 0;
+  // Neighbouring taps of a window that read the same pixel have their weights added up.
+  int64_t taps_down = 1;
+  int64_t taps_across = 1;
+};
+
+// Some rows of the left operand and a part of K, split for the tiles.
+struct LeftBlock {
+  static constexpr int64_t kNoRow = -1;
+
+  int64_t tiles() const { return std::ssize(tile_starts); }
+  int64_t steps() const { return std::ssize(step_offsets); }
+
+  std::vector<const std::byte*> tile_starts;
+  // From one row of a tile to the next.
+  int64_t stride = 0;
+  // For each row of each tile: its row of the output, or kNoRow if it only fills the tile; and with integers its scale.
+  std::vector<int64_t> output_rows;
+  std::vector<float> scales;
+  // For each step: where it lies in a row, and its weights.
+  std::vector<int64_t> step_offsets;
+  std::vector<WeightLines> weight_lines;
+  // The lines from one tap to the next, down and across. They are 0 unless the weights of taps are added up.
+  int64_t lines_down = 0;
+  int64_t lines_across = 0;
+};
+
+// Memory that will be read soon: `count` runs of `floats`, `stride` apart.
+struct Runs {
+  const float* data = nullptr;
+  int64_t count = 0;
+  int64_t floats = 0;
+  int64_t stride = 0;
+};
+
+// A left operand, cut into blocks that fit the level 2 cache. A block has the same tiles for each part of K.
+class LeftOperand {
+ public:
+  struct Plan {
+    int64_t row_blocks = 1;
+    int64_t depth_blocks = 1;
+    // Of any one block.
+    int64_t most_tiles = 0;
+    int64_t most_steps = 0;
+    int64_t most_bytes = 0;
+    // Whether all blocks of rows meet the same weights.
+    bool shares_weights = true;
+  };
+
+  LeftOperand() = default;
+  LeftOperand(const LeftOperand&) = delete;
+  LeftOperand& operator=(const LeftOperand&) = delete;
+  virtual ~LeftOperand() = default;
+
+  virtual Plan plan() const = 0;
+  // May write to `room`, which has most_bytes.
+  virtual void pack(int64_t row_block, int64_t depth_block, std::byte* room, LeftBlock& block) const = 0;
+  // What `pack` will read, as far as it knows.
+  virtual Runs input_of(int64_t row_block, int64_t depth_block) const = 0;
+};
+
+// The bytes of the level 2 cache that a block of the left operand should take.
+int64_t left_block_budget();
+// Whether all the weights, once split, stay in the level 2 cache. Blocks may then be small at no cost.
+bool weights_stay_split(const Linear& work);
+// Into how many ranges the columns are cut, so that each thread has work.
+int64_t count_column_blocks(const Linear& work, const LeftOperand::Plan& plan, const Threads& threads);
+
+// As `linear`, whose rows come from `left`. Between the tile instructions a task fetches and splits the weights that it
+// will need next, and fetches its next rows.
+void multiply(const Linear& work, const LeftOperand& left, RangeCheck& check, const Threads& threads);
+
+}  // namespace cleave::kernels::CLEAVE_ISA::amx
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,60 @@
+#include "kernels/simd/amx/split_matrix.h"
+
+#include "kernels/simd/amx/amx.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA::amx {
+
+// Both operands are split, so each must meet enough of the other.
+bool suits(const MatrixProducts& work) {
+  if (work.tiles.unit == Tiles::kNone) return false;
+  return work.tiles.at_any_size || std::min({work.rows, work.depth, work.columns}) >= kBlockRows;
+}
+
+SplitMatrix::SplitMatrix(Tiles::Unit unit, Rows panels, int64_t depth, int64_t columns)
+    : tiles_(unit),
+      depth_(depth),
+      columns_(columns),
+      steps_(ceil_div(depth, kStepWords)),
+      right_(Scratch::of_bytes(split_matrix_bytes(depth, columns))),
+      left_(Scratch::of_bytes(kBlockRows * left_stride_for(steps_))),
+      block_(kBlockRows * spread_stride(columns)) {
+  split_panels(panels, depth, columns, right_.bytes(), steps_ * kRightStepBytes, operands_);
+}
+
+HWY_FLATTEN void SplitMatrix::multiply(Rows left, int64_t rows, MutableRows output) {
+  const int64_t stride = left_stride_for(steps_);
+  Largest operands;
+  for (int64_t row = 0; row < rows; ++row) split_row(left.row(row), depth_, left_.bytes() + row * stride, operands);
+  operands_.take(operands);
+
+  const MutableRows block{block_.data(), spread_stride(columns_)};
+  for (int64_t column = 0; column < columns_; column += kStripColumns) {
+    tiles_.multiply({.row_tiles = ceil_div(rows, kAmxRows),
+                     .panels = column + kPanel < columns_ ? 2 : 1,
+                     .steps = steps_,
+                     .left = {left_.bytes(), left_.bytes() + kAmxRows * stride},
+                     .left_stride = stride,
+                     .right = right_.bytes() + column / kStripColumns * steps_ * kRightStepBytes,
+                     .sums = block.from(0, column)},
+                    [] {});
+  }
+
+  Largest sums;
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector(columns_, [&](int64_t i, auto lanes) {
+      const Vector sum = lanes.load(block.row(row) + i);
+      sums.take(sum);
+      lanes.store(sum, output.row(row) + i);
+    });
+  }
+  sums_.take(sums);
+}
+
+void SplitMatrix::report(RangeCheck& check) const {
+  check.note_operands(operands_);
+  check.note_sums(sums_);
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA::amx
+HWY_AFTER_NAMESPACE();

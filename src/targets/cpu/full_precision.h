@@ -1,0 +1,15 @@
+// Finds the layers that need all 24 bits of their operands, from the graph alone. Matrix tiles keep about 17.
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace cleave {
+
+// Each such node, and why. Its subgraphs are covered too.
+using FullPrecision = std::unordered_map<const Node*, std::string_view>;
+FullPrecision find_full_precision_layers(const Graph& graph);
+
+}  // namespace cleave
