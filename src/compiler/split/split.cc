@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "compiler/checking.h"
 #include "compiler/files.h"
+#include "compiler/model_output.h"
 #include "compiler/options.h"
 #include "compiler/pipeline.h"
 #include "compiler/report_page.h"
@@ -89,7 +90,7 @@ class Splitter {
     const Workload workload(*model, options_.constants);
     const Placements placements = place(workload, pins);
     create_folder(folder_of(report_.output));
-    StagedOutput output(report_.output);
+    ModelOutput output(report_.output, source_.files());
     const std::unique_ptr<StagedOutput> page = stage_page(compile_.report, source_.files(), report_.output);
     if (compile_.verify) checker_.emplace(source_, compile_);
     const Plan plan = plan_and_prove(workload, placements);
