@@ -1,5 +1,9 @@
 #include "kernels/simd/amx/epilogue.h"
 
+#include <hwy/cache_control.h>
+
+#include "kernels/machine.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
 namespace {
@@ -7,10 +11,14 @@ namespace {
 constexpr int64_t kVectors = kStripColumns / kLanes;
 using RowOfSums = std::array<Vector, kVectors>;
 
-// Two ways to reach a strip's columns of the output.
+// Ways to reach a strip's columns of the output.
 struct AllColumns {
   static HWY_INLINE Vector load(const float* row, int64_t i) { return AllLanes::load(row + i); }
   static HWY_INLINE void store(Vector value, float* row, int64_t i) { AllLanes::store(value, row + i); }
+};
+
+struct StreamedColumns : AllColumns {
+  static HWY_INLINE void store(Vector value, float* row, int64_t i) { hn::Stream(value, Floats(), row + i); }
 };
 
 struct FirstColumns {
@@ -41,6 +49,14 @@ HWY_INLINE void fetch_strip(const float* row) {
   prefetch(row + kLineFloats);
 }
 
+// An output that will have left the cores' caches before it is read is better not fetched first.
+bool streams_output(const Linear& work) {
+  const bool has_whole_lines =
+      work.columns % kLineFloats == 0 && reinterpret_cast<uintptr_t>(work.output) % kLineBytes == 0;
+  const bool outgrows_caches = work.rows * work.columns >= machine().level2_floats * machine().processors;
+  return kLanes == kLineFloats && has_whole_lines && outgrows_caches;
+}
+
 }  // namespace
 
 BlockEpilogue::BlockEpilogue(const Linear& work, const LeftBlock& left, Range strips, const PartialSums& partial)
@@ -49,6 +65,7 @@ BlockEpilogue::BlockEpilogue(const Linear& work, const LeftBlock& left, Range st
       activation_(as_exact_as(work.arithmetic, work.epilogue.activation)),
       left_(left),
       partial_(partial),
+      streams_(streams_output(work)),
       strip_(strips.begin),
       last_strip_(strips.end - 1) {
   enter_strip();
@@ -71,7 +88,7 @@ void BlockEpilogue::fetch_first_strip(int64_t pair) const {
   for (int64_t row = pair * kBlockRows; row < std::min((pair + 1) * kBlockRows, left_.tiles() * kAmxRows); ++row) {
     if (left_.output_rows[row] == LeftBlock::kNoRow) continue;
     const int64_t offset = left_.output_rows[row] * work_.columns + strip_ * strips_.width();
-    fetch_strip(work_.output + offset);
+    if (!streams_) fetch_strip(work_.output + offset);
     if (work_.epilogue.residual != nullptr) fetch_strip(work_.epilogue.residual + offset);
   }
 }
@@ -113,7 +130,7 @@ HWY_FLATTEN HWY_NOINLINE void BlockEpilogue::write(float* sums, const Columns& c
   float* output = work_.output;
   const int64_t ahead = strip_ < last_strip_ ? strips_.width() : 0;
   const auto fetch_next_strip = [&](int64_t offset) {
-    fetch_strip(output + offset + ahead);
+    if constexpr (!std::is_same_v<Columns, StreamedColumns>) fetch_strip(output + offset + ahead);
     if constexpr (kHasResidual) fetch_strip(residual + offset + ahead);
   };
   const auto plus_residual = [&](Vector value, int64_t offset, int64_t i) {
@@ -190,7 +207,8 @@ HWY_INLINE void BlockEpilogue::finish(float* sums) {
                                        : write<kFormat, Columns, false>(sums, columns);
   };
   const int64_t columns = work_.columns - strip_ * strips_.width();
-  columns >= strips_.width() ? write_with(AllColumns()) : write_with(FirstColumns{columns});
+  if (columns < strips_.width()) return write_with(FirstColumns{columns});
+  streams_ ? write_with(StreamedColumns()) : write_with(AllColumns());
 }
 
 HWY_FLATTEN void BlockEpilogue::finish_next(float* sums) {
@@ -199,7 +217,8 @@ HWY_FLATTEN void BlockEpilogue::finish_next(float* sums) {
   top_ += kBlockRows;
   if (top_ < left_.tiles() * kAmxRows) return;
   top_ = 0;
-  if (strip_++ < last_strip_) enter_strip();
+  if (strip_++ < last_strip_) return enter_strip();
+  if (streams_) hwy::FlushStream();
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA::amx

@@ -44,6 +44,7 @@ class BlockEpilogue {
   SplitActivation activation_;
   const LeftBlock& left_;
   PartialSums partial_;
+  bool streams_;
   int64_t strip_;
   int64_t last_strip_;
   // The next block's first row within the LeftBlock.

@@ -13,7 +13,6 @@ namespace {
 constexpr int64_t kRowsThatHideWeights = 256;
 constexpr int64_t kMostRows = 512;
 constexpr int64_t kRowsForSplitWeights = 96;
-constexpr int64_t kFewestSharingTasks = 3;
 
 // Only the rows are cut by the number of threads, since how K is cut changes the rounding.
 LeftOperand::Plan plan_rows(const Linear& work, const Threads& threads) {
@@ -29,7 +28,7 @@ LeftOperand::Plan plan_rows(const Linear& work, const Threads& threads) {
   // Threads that share out the columns each read all the rows, and those that share out the rows all the weights.
   const int64_t weight_bytes = Strips(work).count() * steps * kRightStepBytes;
   const int64_t row_bytes = work.depth * static_cast<int64_t>(sizeof(float));
-  const auto is_tall = [&](int64_t blocks) { return 2 * work.rows / blocks * row_bytes >= weight_bytes; };
+  const auto is_tall = [&](int64_t blocks) { return 3 * work.rows / blocks * row_bytes >= weight_bytes; };
   const int64_t even_blocks = round_up(plan.row_blocks, threads.width());
   if (plan.row_blocks >= threads.width() || is_tall(even_blocks)) plan.row_blocks = even_blocks;
   plan.row_blocks = std::min(plan.row_blocks, tiles);
@@ -49,7 +48,7 @@ class RowOperand final : public LeftOperand {
         plan_(plan_rows(work, threads)),
         stride_(left_stride_for(plan_.most_steps)),
         padded_rows_(round_up(work.rows, kAmxRows)),
-        is_shared_(count_column_blocks(work, plan_, threads) >= kFewestSharingTasks &&
+        is_shared_(count_column_blocks(work, plan_, threads) > 1 &&
                    work.rows * work.depth <= 8 * machine().level2_floats),
         shared_rows_(Scratch::of_bytes(is_shared_ ? plan_.depth_blocks * padded_rows_ * stride_ : 0)),
         shared_scales_(is_shared_ ? plan_.depth_blocks * padded_rows_ : 0) {
@@ -139,7 +138,7 @@ class RowOperand final : public LeftOperand {
   Plan plan_;
   int64_t stride_;
   int64_t padded_rows_;
-  // Whether so many tasks read each row that it is split once for all.
+  // Whether several tasks read each row, and it is split once for all.
   bool is_shared_;
   Scratch shared_rows_;
   Scratch shared_scales_;

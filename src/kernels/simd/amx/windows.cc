@@ -33,12 +33,8 @@ struct Grid {
 };
 
 Grid choose_grid(const Convolution& work) {
-  // Enough outputs to hide the splitting of the weights, and more while all their channels fit the cache.
-  constexpr int64_t kFewestOutputs = 256;
-  constexpr int64_t kMostOutputs = 512;
-  const int64_t inputs_per_output = work.vertical.stride * work.horizontal.stride;
-  const int64_t fitting = left_block_budget() * 3 / 4 / (inputs_per_output * work.input.channels * 4);
-  const int64_t wanted = std::clamp(fitting, kFewestOutputs, kMostOutputs);
+  // Enough outputs to hide the splitting of the weights. With a stride their inputs would leave the cache too soon.
+  const int64_t wanted = work.vertical.stride * work.horizontal.stride == 1 ? 512 : 256;
   const int64_t height = work.vertical.outputs;
   const int64_t width = work.horizontal.outputs;
 
