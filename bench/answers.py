@@ -39,7 +39,8 @@ def is_right(name: str, form: str, result: Path) -> bool:
     status = report["verification"]["status"]
     counts = (sum(operators.values()), operators.get("Attention", 0), operators.get("Transpose", 0))
     print_row(name, form, status, *counts, " ".join(left) or "none", *(f"{error:.1e}" for error in errors))
-    return status == "verified" and not left and all(error < TOLERANCE for error in errors)
+    # A .pt2 file's translation is checked here, against PyTorch's own result.
+    return status in ("verified", "translation_unchecked") and not left and all(error < TOLERANCE for error in errors)
 
 
 if __name__ == "__main__":

@@ -81,6 +81,11 @@ def time_in_this_process(contender: str, name: str, model: str) -> Row:
     }
 
 
+def best_of(rounds: list[Row]) -> Row:
+    finished = sorted((row for row in rounds if "failed" not in row), key=lambda row: float(row["ms"]))
+    return finished[0] | {"slowest_round_ms": finished[-1]["ms"]} if finished else rounds[0]
+
+
 def race(name: str, source: Path, contenders: list[str], rounds: int, scratch: Path) -> dict[str, Row]:
     """The contenders take turns, and each keeps its best round, so that a noisy neighbour hurts all alike."""
     models = dict.fromkeys(contenders, source)
@@ -91,13 +96,13 @@ def race(name: str, source: Path, contenders: list[str], rounds: int, scratch: P
             options = ["-o", str(models[contender]), "--precision", precision, "--no-verify", "--quiet"]
             subprocess.run([CLEAVE, "compile", source, *options], check=True)
     os.sync()  # Or the first contender would share the machine with the writing.
-    rows: dict[str, Row] = {}
+    by_round: dict[str, list[Row]] = {contender: [] for contender in contenders}
     for contender in contenders * rounds:
         command = [sys.executable, "-W", "ignore", __file__, contender, name, str(models[contender])]
         child = subprocess.run(command, capture_output=True, text=True, check=False)
         row = {"failed": last_line(child.stderr)} if child.returncode else json.loads(child.stdout.splitlines()[-1])
-        rows[contender] = min(rows.get(contender, row), row, key=lambda entry: float(entry.get("ms", "inf")))
-    return rows
+        by_round[contender].append(row)
+    return {contender: best_of(rows) for contender, rows in by_round.items()}
 
 
 if __name__ == "__main__":

@@ -110,6 +110,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"expect", kValue, kPassedOn, "as for compile"},
     {"threads", kValue, kPassedOn, "as for compile"},
     {"no-verify", kSwitch, kPassedOn, "as for compile"},
+    {"strict", kSwitch, kPassedOn, "as for compile"},
     {"json", kSwitch, kPassedOn, "as for compile"},
     {"quiet", kSwitch, kPassedOn, "as for compile"},
 });

@@ -30,6 +30,17 @@ def split(model, *options, **settings):
     return path, json.loads(path.read_text())
 
 
+def test_only_its_own_segments_are_replaced_or_removed(chain):
+    path, manifest = split(chain, "--devices", "cpu", "--memory", "20KB")
+    assert len(manifest["segments"]) > 2
+    _, manifest = split(chain, "--devices", "cpu")
+    assert [file.name for file in path.parent.glob("parts.s[0-9]*.onnx")] == [manifest["segments"][0]["file"]]
+    foreign = path.parent / "parts.s1.cpu.onnx"
+    foreign.write_text("someone's notes")
+    cleave("split", chain, "-o", path, "--devices", "cpu", "--memory", "20KB", status=1)
+    assert foreign.read_text() == "someone's notes"
+
+
 def run_by_hand(path, feed):
     """As a program that has only ONNX Runtime and the manifest would."""
     manifest, pool = json.loads(path.read_text()), dict(feed)
