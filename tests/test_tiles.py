@@ -64,6 +64,25 @@ def test_layers_before_a_sinusoid_or_a_whole_number_keep_float_products(tmp_path
     np.testing.assert_array_equal(run_on(monkeypatch, "amx-emulated", result, feed), on_vectors)
 
 
+def test_a_segment_keeps_float_products_for_a_sinusoid_in_a_later_one(tmp_path):
+    text = """(float[N,64] x) => (float[N,64] y) {
+        t = Tanh(x)  a = MatMul(t, first)  h = Relu(a)  b = MatMul(h, second)  y = Sin(b) }"""
+    source = save(make_model(text, first=noise(64, 64) / 8, second=noise(64, 64, seed=1)), tmp_path / "source.onnx")
+    cleave("split", source, "-o", tmp_path / "parts.json", "--devices", "cpu", "--memory", "20KB")
+    assert [allows_tiles(path) for path in tmp_path.glob("parts.s[0-9]*.onnx")] == [[False], [False]]
+
+
+def test_fast_keeps_weights_with_a_huge_channel_off_the_tiles(tmp_path):
+    gain, weights = np.ones(768, np.float32), noise(768, 64) / 28
+    gain[:2] = 30, 1 / 30
+    weights[:2] /= gain[:2, None]
+    text = "(float[N,768] x) => (float[N,64] y, float[N,768] n) { n = LayerNormalization(x, gain)  y = MatMul(n, w) }"
+    source = save(make_model(text, gain=gain, w=weights), tmp_path / "source.onnx")
+    report = cleave_json("compile", source, "-o", tmp_path / "result.onnx", "--precision", "fast")
+    assert report["verification"]["status"] == "verified"
+    assert True not in allows_tiles(tmp_path / "result.onnx")
+
+
 def test_the_rule_can_be_turned_off(tmp_path):
     report = cleave_json("compile", mlp(tmp_path), "-o", tmp_path / "result.onnx", "--disable", "allow-tiles")
     assert report["verification"]["status"] == "verified"

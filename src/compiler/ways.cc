@@ -88,7 +88,7 @@ void add_ways_of_other_cpus(const Source& source, SessionOptions session,
         {name, opener(default_session(source, session)), opener(unoptimised_session(source, session)), most_trials});
   };
   if (kernel_instruction_set().starts_with("amx")) add("without matrix tiles", "never", SIZE_MAX);
-  // Emulating them is slow, but at any size their arithmetic is the same.
+  // Emulating them is slow, so they get one trial. It is the given data, if there is any.
   add("with matrix tiles", "always", 1);
 }
 

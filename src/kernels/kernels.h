@@ -46,7 +46,7 @@ struct Activation {
   Kind kind = kNone;
   float alpha = 0;
   float beta = 0;
-  // Beside byte products, an error of 2e-4 of the result, or of 4e-5, does no harm and halves the work.
+  // Halves the work beside byte products. GELU then has an absolute error of 4e-5, and SiLU a relative one of 2e-4.
   bool is_rough = false;
 };
 

@@ -192,10 +192,22 @@ TEST(TileKernels, InfinitiesAndNaNBehaveAsInFloats) {
   }
 }
 
+TEST(TileKernels, RoughActivationsKeepTheirLimits) {
+  const Tensor residual = with_element(with_element(noise({20, 32}), 3, -HUGE_VAL), 70, -3.4e38);
+  const KernelCase gelu = linear(64, 32, "x, W, b, r", "gelu").integers().given({{"r", residual}}).off_tiles();
+  gelu.matches_body({{"M", 20}});
+  gelu.with(R"("gelu")", R"("swish", activation_alpha=1.0)").matches_body({{"M", 20}});
+}
+
 TEST(TileKernels, ExtremeMagnitudesKeepTheirDigits) {
   const KernelCase c("g (f32[20,64] x, f32[2,64,16] w) => (y) { y = ai.cleave.Linear<channels=32, tiles=1>(x, w) }");
   for (const auto& [input, weight] : {std::pair{1e-37, 1e30}, {1e30, 1e-37}, {1.0, 1e-37}, {1e-10, 1e35}})
     c.given({{"x", noise({20, 64}, input)}, {"w", noise({2, 64, 16}, weight)}}).off_tiles().matches_body();
+  KernelCase(R"(g (f32[1,32,32] a, f32[1,32,32] b) => (y) {
+    y = ai.cleave.TransposedMatMul<left_perm=[0,2,1], right_perm=[0,1,2], output_perm=[0,1,2], tiles=1>(a, b) })")
+      .given({{"a", noise({1, 32, 32}, 1e17)}, {"b", noise({1, 32, 32}, 1e-39)}})
+      .off_tiles()
+      .matches_body();
   c.given({{"w", with_element(noise({2, 64, 16}), 5, HUGE_VAL)}}).off_tiles().matches_body();
   c.given({{"x", noise({20, 64}, 1e-15)}, {"w", noise({2, 64, 16}, 1e20)}}).within(kBf16x3).on_tiles().matches_body();
 }

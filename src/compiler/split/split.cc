@@ -19,6 +19,8 @@
 #include "partition/pins.h"
 #include "runtime/plugins.h"
 #include "runtime/registry.h"
+#include "targets/cpu/cpu.h"
+#include "targets/cpu/full_precision.h"
 #include "targets/htp/htp.h"
 
 namespace cleave {
@@ -197,11 +199,14 @@ class Splitter {
   }
 
   void write(const Workload& workload, const Plan& plan, const std::string& path) {
+    RewriteOptions rewrite = rewrite_options(compile_);
+    if (plan.segments.size() > 1 && has_layers_whose_readers_need_full_precision(workload.model().graph()))
+      rewrite.disabled.emplace(kAllowTilesRule);
     // Beside an HTP, the CPU is a phone's, and has only ONNX Runtime's own kernels.
     const auto lower = [&](Model& model, const std::string& device) {
       if (has_device(kHtpDevice) || (device != kHostDevice && !is_cuda(device))) return;
       const Target target = device == kHostDevice ? Target::kCpu : Target::kCuda;
-      run_pipeline(model, registry_, {.target = target, .opset = compile_.opset, .rewrite = rewrite_options(compile_)});
+      run_pipeline(model, registry_, {.target = target, .opset = compile_.opset, .rewrite = rewrite});
       uses_kernels_ |= !kernel_operators(model).empty();
     };
     Manifest manifest = write_segments(workload, plan, path, options_, lower);

@@ -30,7 +30,7 @@ HWY_INLINE void for_each_batch(RowSource source, Range rows, Range depths, const
 // each panel while it multiplies by the one before.
 void multiply(const Linear& work, RowSource source, const Threads& threads);
 
-// The same by float products on vectors, which treat every infinity and NaN as the source model does.
+// The same by float products on vectors, which treat infinities and NaN as the operator's body does.
 void multiply_in_floats(const Linear& work, RowSource source, const Threads& threads);
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -69,9 +69,9 @@ HWY_INLINE Vector times_sigmoid(Vector factor, Vector x, float slope = 1) {
   return hn::Div(factor, hn::MulAdd(power.whole, power.fraction, splat(1)));
 }
 
-// The same within 2e-4, for finite numbers.
+// The same, with a relative error of 2e-4.
 HWY_INLINE Vector rough_times_sigmoid(Vector factor, Vector x, float slope) {
-  const Vector exponent = clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 125);
+  const Vector exponent = clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 128);
   const Vector rounded = hn::Add(exponent, splat(kRounder));
   const Vector fraction = fractional_power<true>(hn::Sub(exponent, hn::Sub(rounded, splat(kRounder))));
   const Vector divisor = hn::MulAdd(whole_power(rounded), fraction, splat(1));

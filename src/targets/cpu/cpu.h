@@ -8,6 +8,8 @@ namespace cleave {
 // The oldest opset that this target writes, unless a node cannot be raised to it.
 inline constexpr int kOldestCpuOpset = 18;
 
+inline constexpr std::string_view kAllowTilesRule = "allow-tiles";
+
 // The target's own rules, for listing them.
 Rules cpu_rules();
 

@@ -23,6 +23,10 @@ bool is_product(const Node& node) {
                           &op::PackedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv, &op::ConvTranspose});
 }
 
+bool has_residual_slot(const Node& node) {
+  return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution});
+}
+
 // Its result has a scale of its own, whatever that of its input.
 bool normalises(const Node& node) {
   return is_one_of(
@@ -58,8 +62,9 @@ class RawFeatures {
     if (!node.subgraphs().empty()) return true;
     // Attention averages its values, which keeps their mean.
     if (node.is(op::PackedAttention)) return holds(node.input(kValue));
-    if (is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution}))
-      return holds(node.input(slot::kResidual));
+    if (is_one_of(node, {&op::MatMul, &op::TransposedMatMul}) && node.input(0)->produced_by(op::Softmax) != nullptr)
+      return holds(node.input(1));
+    if (has_residual_slot(node)) return holds(node.input(slot::kResidual));
     const bool is_sum_before_norm = node.is(op::LayerNorm) && output.output_index() == 1;
     if (is_product(node) || (normalises(node) && !is_sum_before_norm)) return false;
     if (is_one_of(node, {&op::Shape, &op::Size})) return false;
@@ -94,7 +99,10 @@ class Ancestors {
       const Node* node = value->producer() != nullptr ? value->producer() : value->graph()->owner();
       if (node == nullptr || !visited_.insert(node).second) continue;
       found_.try_emplace(node, reason);
-      if (stops_at_products_ && is_product(*node)) continue;
+      if (stops_at_products_ && is_product(*node)) {
+        if (has_residual_slot(*node)) pending.push_back(node->input(slot::kResidual));
+        continue;
+      }
       std::ranges::copy(node->inputs(), std::back_inserter(pending));
       for (const Subgraph& subgraph : node->subgraphs())
         std::ranges::copy(subgraph.graph->outputs(), std::back_inserter(pending));
@@ -113,6 +121,14 @@ bool rounds(const Node& node) {
          (node.is(op::Cast) && is_integer(node.output()->dtype()));
 }
 
+// A comparison that only chooses between two values is most often an activation, which is continuous.
+bool decides_by_a_threshold(const Node& node) {
+  return is_one_of(node, {&op::Less, &op::LessOrEqual, &op::Greater, &op::GreaterOrEqual}) &&
+         !std::ranges::all_of(node.output()->uses(), [](const Use& use) { return use.user->is(op::Where); });
+}
+
+constexpr std::string_view kReadsRawFeatures = "it reads raw features, whose mean may dwarf their spread";
+
 }  // namespace
 
 FullPrecision find_full_precision_layers(const Graph& graph) {
@@ -124,7 +140,7 @@ FullPrecision find_full_precision_layers(const Graph& graph) {
   Ancestors nearest(found, /*stops_at_products=*/true);
   for_each_node(graph, [&](const Node& node) {
     if (is_product(node) && raw_features.are_multiplied_by(node)) {
-      found.try_emplace(&node, "it reads raw features, whose mean may dwarf their spread");
+      found.try_emplace(&node, kReadsRawFeatures);
     } else if (is_one_of(node, {&op::Sin, &op::Cos}) || is_standard(node, "Tan")) {
       all.mark(node.inputs(), "it leads to a sinusoid");
     } else if (rounds(node)) {
@@ -134,11 +150,19 @@ FullPrecision find_full_precision_layers(const Graph& graph) {
     } else if (is_one_of(node, {&op::ArgMax, &op::ArgMin, &op::TopK, &op::Hardmax}) ||
                is_standard(node, "NonMaxSuppression")) {
       nearest.mark(node.inputs(), "its results are ranked");
+    } else if (decides_by_a_threshold(node)) {
+      nearest.mark(node.inputs(), "its results are held against a threshold");
     } else if (is_standard(node, "GridSample") || is_standard(node, "RoiAlign")) {
       nearest.mark({node.input(1)}, "it computes coordinates");
     }
   });
   return found;
+}
+
+bool has_layers_whose_readers_need_full_precision(const Graph& graph) {
+  return std::ranges::any_of(find_full_precision_layers(graph), [](const auto& entry) {
+    return is_product(*entry.first) && entry.second != kReadsRawFeatures;
+  });
 }
 
 }  // namespace cleave

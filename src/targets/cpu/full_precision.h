@@ -12,4 +12,7 @@ namespace cleave {
 using FullPrecision = std::unordered_map<const Node*, std::string_view>;
 FullPrecision find_full_precision_layers(const Graph& graph);
 
+// If so, a part of the graph cannot tell by itself which of its layers those are.
+bool has_layers_whose_readers_need_full_precision(const Graph& graph);
+
 }  // namespace cleave

@@ -18,6 +18,9 @@ constexpr double kGreatestElement = 32639;
 // Below these, narrowing the other operand costs more than the products save.
 constexpr int64_t kLeastDepth = 48;
 constexpr int64_t kFewestChannels = 32;
+// The tiles leave out the product of the low bytes. Beside a huge weight the others lie mostly in their low byte, and
+// from this imbalance on that may cost seven times the error of the vectors. Normally distributed weights have 4 to 5.
+constexpr double kGreatestImbalanceOnTiles = 16;
 
 using Line = std::array<float, kPanelWidth>;
 
@@ -30,12 +33,14 @@ Line line_of(const Bytes& packed, int64_t index) {
 
 int64_t depth_of(const Tensor& packed) { return packed.count() / packed.shape().front() / kPanelWidth; }
 
-// Both are [panels, 16].
+// The tensors are [panels, 16].
 struct ColumnRanges {
   // What one step of each column's integers stands for.
   Tensor scales;
   // The largest whole number by which they can be multiplied without passing kGreatestElement.
   Tensor headroom;
+  // A column's largest magnitude over its mean one, as the root mean square of the columns that are not all 0.
+  double imbalance;
 };
 
 // Throws Error for weights that are not finite.
@@ -47,13 +52,17 @@ ColumnRanges column_ranges(const Tensor& packed) {
   const double norm_before_rounding = kGreatestColumnNorm - 1 - std::sqrt(static_cast<double>(depth)) / 2;
   std::vector<double> scales;
   std::vector<double> headroom;
+  double squared_imbalances = 0;
+  int64_t columns = 0;
   for (int64_t panel = 0; panel < panels; ++panel) {
     std::array<double, kPanelWidth> squares{};
+    std::array<double, kPanelWidth> magnitudes{};
     Line largest{};
     for (int64_t row = 0; row < depth; ++row) {
       const Line line = line_of(bytes, panel * depth + row);
       for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
         squares[lane] += static_cast<double>(line[lane]) * line[lane];
+        magnitudes[lane] += std::abs(line[lane]);
         largest[lane] = std::max(largest[lane], std::abs(line[lane]));
       }
     }
@@ -63,10 +72,14 @@ ColumnRanges column_ranges(const Tensor& packed) {
       scales.push_back(std::max<double>(scale, std::numeric_limits<float>::min()));
       const float largest_integer = std::nearbyint(largest[lane] / static_cast<float>(scales.back()));
       headroom.push_back(std::floor(kGreatestElement / std::max(largest_integer, 1.0F)));
+      if (magnitudes[lane] == 0) continue;
+      squared_imbalances += std::pow(largest[lane] * static_cast<double>(depth) / magnitudes[lane], 2);
+      ++columns;
     }
   }
   const Ints shape{panels, kPanelWidth};
-  return {Tensor::of_doubles(DType::kF32, shape, scales), Tensor::of_doubles(DType::kF32, shape, headroom)};
+  return {Tensor::of_doubles(DType::kF32, shape, scales), Tensor::of_doubles(DType::kF32, shape, headroom),
+          std::sqrt(squared_imbalances / static_cast<double>(std::max<int64_t>(columns, 1)))};
 }
 
 // [panels, ..., depth, 16] to [panels, ..., depth / 2, 16, 2]
@@ -97,8 +110,8 @@ struct WeightSlots {
   size_t headroom;
 };
 
-// Throws Error if it cannot.
-void narrow_input(Patch& patch, const Node& root, const WeightSlots& slots, Values& inputs) {
+// Returns the imbalance of the weights. Throws Error if it cannot.
+double narrow_input(Patch& patch, const WeightSlots& slots, Values& inputs) {
   const Tensor* packed = inputs[slots.weights]->constant();
   if (packed == nullptr) fail("the weights are not constant");
   if (packed->shape()[packed->rank() - 2] % 2 != 0) fail("the number of input channels is odd");
@@ -110,7 +123,8 @@ void narrow_input(Patch& patch, const Node& root, const WeightSlots& slots, Valu
   };
   set(slots.weights, narrowed(*packed, ranges.scales));
   set(slots.scales, ranges.scales);
-  if (root.attributes().has("tiles")) set(slots.headroom, ranges.headroom);
+  set(slots.headroom, ranges.headroom);
+  return ranges.imbalance;
 }
 
 // Linear(x, weights)  =>  LinearInt16(x, integers, scales), and the same for Convolution
@@ -118,10 +132,15 @@ Outcome narrow_product(const Node& root, Patch& patch) {
   if (root.attributes().integer("channels") < kFewestChannels) return decline("it has too few outputs to gain");
   Values inputs = root.inputs();
   const bool is_linear = root.is(op::Linear);
-  narrow_input(patch, root, {slot::kWeights, slot::kScales, slot::kHeadroom}, inputs);
-  if (is_linear && root.input(slot::kGateWeights) != nullptr)
-    narrow_input(patch, root, {slot::kGateWeights, slot::kGateScales, slot::kGateHeadroom}, inputs);
-  return patch.replace(root, patch.add(is_linear ? op::LinearInt16 : op::ConvolutionInt16, inputs, root.attributes()));
+  double imbalance = narrow_input(patch, {slot::kWeights, slot::kScales, slot::kHeadroom}, inputs);
+  if (is_linear && root.input(slot::kGateWeights) != nullptr) {
+    const WeightSlots gate{slot::kGateWeights, slot::kGateScales, slot::kGateHeadroom};
+    imbalance = std::max(imbalance, narrow_input(patch, gate, inputs));
+  }
+  Attributes attributes = root.attributes();
+  if (imbalance > kGreatestImbalanceOnTiles) attributes.erase("tiles");
+  if (!attributes.has("tiles")) inputs.resize(slot::kHeadroom);
+  return patch.replace(root, patch.add(is_linear ? op::LinearInt16 : op::ConvolutionInt16, inputs, attributes));
 }
 
 Outcome narrow_attention(const Node& root, Patch& patch) {

@@ -1,6 +1,7 @@
 // Records in the file which layers may run on matrix tiles, since it is checked on one machine and run on others.
 #include <memory>
 
+#include "targets/cpu/cpu.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -13,7 +14,7 @@ Rules tile_rules(FullPrecision full_precision) {
     if (const auto reason = reasons->find(&root); reason != reasons->end()) return decline("{}", reason->second);
     return patch.replace(root, patch.add(root.op(), root.inputs(), root.attributes().with({{"tiles", 1}})));
   };
-  return {{"allow-tiles",
+  return {{kAllowTilesRule,
            "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands",
            {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention},
            allow_tiles}};

@@ -30,6 +30,8 @@ TEST(FullPrecision, TheFirstLayerReadsRawFeatures) {
   EXPECT_EQ(reasons_in("s = Sub(x, f32[16]{...})  t = Mul(s, 0.5)  y = L(t)"), (Reasons{{"y", kRaw}}));
   EXPECT_EQ(reasons_in("f = Cast<to=f32>(counts)  y = L(f)"), (Reasons{{"y", kRaw}}));
   EXPECT_EQ(reasons_in("a = L(x)  s = Add(a, x)  y = L(s)"), (Reasons{{"a", kRaw}, {"y", kRaw}}));
+  EXPECT_EQ(reasons_in("e = Gather(f32[9,16]{...}, ids)  t = Transpose(e)  p = Softmax(t)  m = MatMul(p, x)  y = L(m)"),
+            (Reasons{{"y", kRaw}}));
   EXPECT_EQ(reasons_in("a = L(x)  g = Sigmoid(a)  s = Mul(g, x)  y = L(s)"), (Reasons{{"a", kRaw}, {"y", kRaw}}));
 }
 
@@ -48,6 +50,10 @@ TEST(FullPrecision, EveryLayerBeforeASinusoidOrAWholeNumberNeedsIt) {
                                 "  y = Cos(i)"),
             both("it leads to a sinusoid"));
   EXPECT_EQ(reasons_in(layers + "y = ArgMax<axis=1>(b)"), (Reasons{{"b", "its results are ranked"}}));
+  EXPECT_EQ(reasons_in(layers + "y = Greater(b, 0.5)"), (Reasons{{"b", "its results are held against a threshold"}}));
+  EXPECT_EQ(reasons_in(layers + "p = Greater(b, 0.0)  y = Where(p, b, r)"), Reasons{});
+  EXPECT_EQ(reasons_in(layers + "s = ai.cleave.Linear<channels=16>(e, f32[1,16,16]{...}, _, b)  y = ArgMax<axis=1>(s)"),
+            (Reasons{{"b", "its results are ranked"}, {"s", "its results are ranked"}}));
   EXPECT_EQ(reasons_in(layers + "s = Shape(b)  f = Cast<to=f32>(s)  y = Floor(f)"), Reasons{});
 }
 

@@ -2,7 +2,7 @@
 // softmax of each piece runs on the vector units between the tile instructions of the piece before and the piece after.
 //
 // Both products are in bfloat16 parts, whatever the precision: bytes would need a scale for each score, which costs the
-// vector units more than it saves the tiles. In place of 16-bit integers, the softmax's weights have only a high part.
+// vector units more than it saves the tiles. With `fast`, the softmax's weights have only a high part.
 #include <span>
 #include <utility>
 
@@ -52,7 +52,7 @@ class SplitHead {
       split_panels({panels.data(), count * kPanel}, count, work_.value_size, values(block), value_strip_bytes(),
                    largest);
     }
-    check.note_operands(largest);
+    check.note_right_operands(largest);
   }
 
  private:
@@ -143,7 +143,7 @@ class QueryTask {
       split_row(work_.query.row(head_.batch, head_.index, queries_.begin + row), work_.head_size,
                 query_rows_.bytes() + row * left_stride_for(head_steps_), largest);
       store(zero(), totals_.data() + row * kLanes);
-      // Not minus infinity, from which a score that is so too could not be measured.
+      // It must be finite, since a hidden score may be -inf, and -inf minus -inf is NaN.
       references_.data()[row] = std::numeric_limits<float>::lowest();
     }
     check.note_operands(largest);
@@ -378,8 +378,11 @@ Outcome attend(const Attention& work, const Threads& threads) {
   if (work.tiles.unit == Tiles::kNone || !(is_large || work.tiles.at_any_size)) return Outcome::kDeclined;
   RangeCheck check;
   const bool has_many_heads = work.batch * work.kv_heads >= 4 * threads.width();
-  has_many_heads&& SplitHead::bytes_for(work) <= left_block_budget() ? attend_by_heads(work, check, threads)
-                                                                     : attend_by_queries(work, check, threads);
+  if (has_many_heads && SplitHead::bytes_for(work) <= left_block_budget()) {
+    attend_by_heads(work, check, threads);
+  } else {
+    attend_by_queries(work, check, threads);
+  }
   return check.holds() ? Outcome::kDone : Outcome::kOutOfRange;
 }
 

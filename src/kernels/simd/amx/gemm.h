@@ -19,7 +19,8 @@ inline Activation as_exact_as(Arithmetic arithmetic, Activation activation) {
 
 // The lines of each panel that one step meets. It is padded with zeros.
 struct WeightLines {
-  // The sum of four integers must still fit two bytes, so each is first multiplied by this over 32,768.
+  // The sum of four integers must still fit two bytes, so each is first multiplied by kShareOfSum / 32,768, about
+  // a quarter.
   static constexpr int16_t kShareOfSum = 8191;
 
   int64_t first = 0;

@@ -79,9 +79,14 @@ class Largest {
 class RangeCheck {
  public:
   void note_operands(const Largest& largest) { raise(operands_, largest.bits()); }
+  // For a right operand that is computed too.
+  void note_right_operands(const Largest& largest) { raise(right_operands_, largest.bits()); }
   void note_sums(const Largest& largest) { raise(sums_, largest.bits()); }
   // With operands in this range, weights whose parts are denormal can only give sums below it.
-  bool holds() const { return is_within(operands_, 0x1p-60F, 0x1p60F) && is_within(sums_, 0x1p-80F, 0x1p126F); }
+  bool holds() const {
+    return is_within(operands_, 0x1p-60F, 0x1p60F) && is_within(right_operands_, 0x1p-60F, 0x1p60F) &&
+           is_within(sums_, 0x1p-80F, 0x1p126F);
+  }
 
  private:
   static void raise(std::atomic<uint32_t>& largest, uint32_t bits) {
@@ -96,6 +101,7 @@ class RangeCheck {
   }
 
   std::atomic<uint32_t> operands_ = 0;
+  std::atomic<uint32_t> right_operands_ = 0;
   std::atomic<uint32_t> sums_ = 0;
 };
 

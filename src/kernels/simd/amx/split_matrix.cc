@@ -19,7 +19,7 @@ SplitMatrix::SplitMatrix(Tiles::Unit unit, Rows panels, int64_t depth, int64_t c
       right_(Scratch::of_bytes(split_matrix_bytes(depth, columns))),
       left_(Scratch::of_bytes(kBlockRows * left_stride_for(steps_))),
       block_(kBlockRows * spread_stride(columns)) {
-  split_panels(panels, depth, columns, right_.bytes(), steps_ * kRightStepBytes, operands_);
+  split_panels(panels, depth, columns, right_.bytes(), steps_ * kRightStepBytes, right_operands_);
 }
 
 HWY_FLATTEN void SplitMatrix::multiply(Rows left, int64_t rows, MutableRows output) {
@@ -53,6 +53,7 @@ HWY_FLATTEN void SplitMatrix::multiply(Rows left, int64_t rows, MutableRows outp
 
 void SplitMatrix::report(RangeCheck& check) const {
   check.note_operands(operands_);
+  check.note_right_operands(right_operands_);
   check.note_sums(sums_);
 }
 

@@ -19,6 +19,7 @@ class SplitMatrix {
 
  private:
   Largest operands_;
+  Largest right_operands_;
   Largest sums_;
   TileScope tiles_;
   int64_t depth_;
