@@ -67,3 +67,15 @@ def test_the_scratch_memory_of_a_long_attention_is_given_back(tmp_path):
     open_session(result, kernels=True).run(None, feed)
     del keys, feed
     assert resident_megabytes() - before < 100
+
+
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (2, 1)])
+def test_pools_that_use_up_a_small_image_compile(tmp_path, window, stride, target):
+    stage = "c{1} = Conv<pads=[1,1,1,1]>(p{0}, w)  p{1} = MaxPool<kernel_shape=[{2},{2}], strides=[{3},{3}]>(c{1})"
+    stages = "  ".join(stage.format(i, i + 1, window, stride) for i in range(4))
+    text = f"(float[N,16,H,W] p0) => (float[N,16,?,?] p4) {{ {stages} }}"
+    source = save(make_model(text, w=noise(16, 16, 3, 3) / 12), tmp_path / "source.onnx")
+    cleave("compile", source, "-o", tmp_path / "result.onnx", "--target", target, "--strict")
+    feed = {"p0": noise(1, 16, 32, 48)}
+    assert_close(run_model(tmp_path / "result.onnx", feed, kernels=True), run_model(source, feed), 1e-4)

@@ -17,7 +17,7 @@ kernels::Pooling::Kind read_kind(const Attributes& attributes) {
 class Pool final : public Operator {
  public:
   explicit Pool(const Attributes& attributes) : kind_(read_kind(attributes)) {
-    if (!attributes.ints("kernel_shape", {}).empty()) window_.emplace(attributes);
+    if (!attributes.ints("kernel_shape", {}).empty()) window_.emplace(attributes, /*may_overhang=*/true);
   }
 
   void run(const Call& call) const override {

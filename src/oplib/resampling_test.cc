@@ -37,6 +37,16 @@ TEST(PoolKernel, AMaximumKeepsMinusInfinityAndNan) {
   }
 }
 
+TEST(PoolKernel, TakesAnImageSmallerThanItsWindow) {
+  const KernelCase max{R"(g (f32[2,H,4,19] x) => (y) {
+    y = ai.cleave.Pool<mode="max", kernel_shape=[3,2], strides=[2,2]>(x) })"};
+  const KernelCase average = max.with(R"("max")", R"("average")");
+  for (const KernelCase& c : {max, average, average.with("strides", "count_include_pad=1, strides")}) {
+    for (const int64_t height : {1, 2}) c.matches_body({{"H", height}});
+  }
+  for (const int64_t height : {1, 2}) max.with("strides", "ceil_mode=1, strides").matches_body({{"H", height}});
+}
+
 TEST(PoolKernel, TakesOneAxis) {
   KernelCase(R"(g (f32[2,11,5] x) => (y) { y = ai.cleave.Pool<mode="max", kernel_shape=[4], strides=[3]>(x) })")
       .matches_body();

@@ -77,12 +77,13 @@ const float* read_headroom(const Call& call, size_t index, const PackedWeights& 
   return call.required_input(index, "the headroom").with_shape(shape);
 }
 
-SlidingWindow::SlidingWindow(const Attributes& attributes)
+SlidingWindow::SlidingWindow(const Attributes& attributes, bool may_overhang)
     : kernel_shape_(attributes.ints("kernel_shape", {})),
       strides_(attributes.ints("strides", Ints(rank(), 1))),
       dilations_(attributes.ints("dilations", Ints(rank(), 1))),
       pads_(attributes.ints("pads", Ints(2 * rank(), 0))),
-      rounds_up_(attributes.integer("ceil_mode", 0) != 0) {
+      rounds_up_(attributes.integer("ceil_mode", 0) != 0),
+      may_overhang_(may_overhang) {
   if (rank() < 1 || rank() > 3) fail("kernel_shape is " + to_string(kernel_shape_) + ", expected 1 to 3 sizes");
   check_list("kernel_shape", kernel_shape_, rank(), 1);
   check_list("strides", strides_, rank(), 1);
@@ -102,11 +103,11 @@ kernels::Window SlidingWindow::along(size_t axis, int64_t input_size) const {
   const int64_t padded = input_size + window.pad_before + window.pad_after;
   const int64_t span = (window.size - 1) * window.dilation + 1;
   const int64_t slack = padded - span;
-  if (slack <= (rounds_up_ ? -window.stride : -1)) {
+  if (slack <= (may_overhang_ ? -2 * window.stride : -1)) {
     fail("the window spans " + std::to_string(span) + ", and the padded input only " + std::to_string(padded));
   }
   window.outputs = slack / window.stride + 1;
-  if (rounds_up_) {
+  if (rounds_up_ && slack >= 0) {
     // A last window that would start in the end padding is dropped.
     window.outputs = std::min(kernels::ceil_div(slack, window.stride) + 1,
                               kernels::ceil_div(input_size + window.pad_before, window.stride));

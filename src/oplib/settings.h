@@ -39,7 +39,9 @@ struct Placement {
 // "kernel_shape", "strides", "dilations", "pads" and "ceil_mode".
 class SlidingWindow {
  public:
-  explicit SlidingWindow(const Attributes& attributes);
+  // As in ONNX Runtime, a pool's window may overhang the whole input. By less than a stride it gives one output, and by
+  // less than two it gives none.
+  explicit SlidingWindow(const Attributes& attributes, bool may_overhang = false);
 
   const Ints& kernel_shape() const { return kernel_shape_; }
   size_t rank() const { return kernel_shape_.size(); }
@@ -54,6 +56,7 @@ class SlidingWindow {
   Ints dilations_;
   Ints pads_;
   bool rounds_up_;
+  bool may_overhang_;
 };
 
 // A group normalisation, whose gain, bias and optional addend are three inputs in a row.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "ops/ops.h"
 #include "verify/feeds.h"
 #include "verify/free_axes.h"
 
@@ -132,6 +133,23 @@ std::vector<Sizes> settled(std::vector<Sizes> drafts, const Sizes& fixed) {
   return candidates;
 }
 
+// Such sizes show little, and ONNX Runtime's optimised pools divide by zero at them.
+bool pools_an_image_away(const Graph& graph, const Sizes& sizes) {
+  const SizeBinding binding(graph, sizes);
+  bool vanishes = false;
+  for_each_node(graph, [&](const Node& node) {
+    if (!(node.is(op::MaxPool) || node.is(op::AveragePool)) || !node.output()->has_shape()) return;
+    for (const Dim size : node.output()->shape()) vanishes |= binding.value_of(size).value_or(1) < 1;
+  });
+  return vanishes;
+}
+
+std::vector<Sizes> without_vanishing_images(const Graph& graph, const std::vector<Sizes>& candidates) {
+  std::vector<Sizes> kept = candidates;
+  std::erase_if(kept, [&](const Sizes& sizes) { return pools_an_image_away(graph, sizes); });
+  return kept.empty() ? candidates : kept;
+}
+
 }  // namespace
 
 SizeBinding::SizeBinding(const Graph& graph, const Sizes& sizes) {
@@ -185,7 +203,7 @@ std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed) {
     for (FreeAxis& axis : axes) axis.is_batch = all_lead;
     for (const Series& series : std::span(kSeries).first(2)) drafts.push_back(sizes_from(series, axes));
   }
-  return settled(std::move(drafts), fixed);
+  return without_vanishing_images(graph, settled(std::move(drafts), fixed));
 }
 
 std::vector<Sizes> large_sizes(const Graph& graph, const Sizes& fixed) {
@@ -198,7 +216,7 @@ std::vector<Sizes> large_sizes(const Graph& graph, const Sizes& fixed) {
     for (const Sizes& sizes : with_a_cache(graph, axes, {&series, 1})) drafts.push_back(sizes);
     drafts.push_back(sizes_from({series.batch, series.first, 0}, axes));
   }
-  return settled(std::move(drafts), fixed);
+  return without_vanishing_images(graph, settled(std::move(drafts), fixed));
 }
 
 std::string to_string(const Sizes& sizes) {
