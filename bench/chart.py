@@ -1,7 +1,7 @@
 """Turns a race's results into the tables of docs/performance.md and one of the README's charts.
 
-    ./dev bench run --json > race.json
-    ./dev bench chart race.json docs/speed-amx.svg "Intel Xeon with AMX"
+./dev bench run --json > race.json
+./dev bench chart race.json docs/speed-amx.svg "Intel Xeon with AMX"
 """
 
 import argparse

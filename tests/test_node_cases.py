@@ -36,17 +36,17 @@ def assert_same(got, want, case):
             np.testing.assert_allclose(got, want, rtol=case.rtol, atol=case.atol, strict=True)
 
 
-def run_case(path, case, inputs):
-    session = open_session(path)
+def run_case(path, case, inputs, kernels=False):
+    session = open_session(path, kernels=kernels)
     outputs = session.run(None, {given.name: inputs[given.name] for given in session.get_inputs()})
     assert_same(outputs, list(case.data_sets[0][1]), case)
 
 
-def with_constant_inputs(model, inputs):
-    """A copy in which each input that is a tensor is an initializer."""
+def with_constant_inputs(model, inputs, first):
+    """A copy in which each input from `first` on that is a tensor is an initializer."""
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     copy.ir_version = max(copy.ir_version, 4)
-    for declared in list(copy.graph.input):
+    for declared in list(copy.graph.input)[first:]:
         if declared.type.HasField("tensor_type"):
             copy.graph.initializer.append(onnx.numpy_helper.from_array(inputs[declared.name], declared.name))
             copy.graph.input.remove(declared)
@@ -59,29 +59,33 @@ def inputs_of(case):
     return {declared.name: value for declared, value in zip(case.model.graph.input, values, strict=False)}
 
 
-def compile_cases(folder, constant):
+def compile_cases(folder, target, first_constant):
     """How many cases were compiled and passed, and what went wrong with the others that the runtime passes."""
     passed, failures = 0, []
     source, result = folder / "source.onnx", folder / "result.onnx"
     for case in all_cases():
         try:
             inputs = inputs_of(case)
-            run_case(save(with_constant_inputs(case.model, inputs) if constant else case.model, source), case, inputs)
+            model = case.model if first_constant is None else with_constant_inputs(case.model, inputs, first_constant)
+            run_case(save(model, source), case, inputs)
         except Exception:  # The runtime lacks the operator or the type, or answers differently.
             continue
         try:
-            cleave("compile", source, "-o", result, "--target", "onnx", "--no-verify", "--quiet")
+            cleave("compile", source, "-o", result, "--target", target, "--no-verify", "--quiet")
             onnx.checker.check_model(result)
-            run_case(result, case, inputs)
+            run_case(result, case, inputs, kernels=target == "cpu")
             passed += 1
         except Exception as error:
             failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
     return passed, failures
 
 
-@pytest.mark.parametrize("constant", [False, True], ids=["inputs", "constants"])
-def test_node_cases_pass_after_compiling(tmp_path, constant):
-    passed, failures = compile_cases(tmp_path, constant)
+# The kernels take constant weights, so for them only the first input is fed.
+@pytest.mark.parametrize(
+    ("target", "first_constant"), [("onnx", None), ("onnx", 0), ("cpu", 1)], ids=["inputs", "constants", "kernels"]
+)
+def test_node_cases_pass_after_compiling(tmp_path, target, first_constant):
+    passed, failures = compile_cases(tmp_path, target, first_constant)
     print(f"{passed} of {len(all_cases())} cases compiled and passed")
     assert not failures, "\n".join(failures)
     assert passed > 1000
