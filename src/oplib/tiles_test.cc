@@ -110,6 +110,22 @@ TEST(TileKernels, ConvolutionCutsItsChannelsIntoBlocks) {
   convolution(1300, 32, "3,3", "pads=[1,1,1,1]", "b, r").matches_body(images(1, 13, 13));
 }
 
+TEST(TileKernels, WideConvolutionsGoByWinogradDownTheRows) {
+  const auto matches = [](const Layer& layer, const Sizes& sizes) {
+    layer.floats().within(2 * kBf16x3).on_tiles().matches_body(sizes);
+    layer.integers().within(2 * kInt8x3).on_tiles().matches_body(sizes);
+  };
+  matches(convolution(130, 133, "3,3", R"(pads=[1,1,1,1], activation="relu")", "b, r"), images(2, 5, 35));
+  matches(convolution(128, 128, "3,3", R"(pads=[0,2,1,0], activation="gelu")"), images(1, 38, 3));
+  // The channels are cut into blocks.
+  matches(convolution(900, 128, "3,3", R"(pads=[1,1,1,1], norm_groups=3, norm_epsilon=1e-5, norm_activation="relu")",
+                      "b, r, gain, shift"),
+          images(1, 6, 4));
+  const Tensor spoilt = with_element(noise({1, 6, 6, 128}), 777, HUGE_VAL);
+  const Layer plain = convolution(128, 128, "3,3", R"(pads=[1,1,1,1], activation="relu")");
+  plain.floats().given({{"x", spoilt}}).off_tiles().matches_body(images(1, 6, 6));
+}
+
 TEST(TileKernels, ConvolutionNormalisesAndUpsamples) {
   const std::string norm = R"(norm_groups=3, norm_epsilon=1e-5, norm_activation="swish", norm_activation_alpha=1.0)";
   convolution(36, 32, "3,3", "pads=[1,1,1,1], " + norm, "b, r, gain, shift").matches_body(images(3, 6, 9));

@@ -23,6 +23,8 @@ Outcome multiply_rows(const Linear& work, RowSource source, const Threads& threa
 // `product` is the convolution as a product of its patches, which this never gathers. It declines windows whose
 // patches hardly overlap.
 Outcome convolve(const Convolution& work, const Linear& product, const Threads& threads);
+// The first thing that `convolve` tries.
+Outcome convolve_by_winograd(const Convolution& work, const Linear& product, const Threads& threads);
 Outcome attend(const Attention& work, const Threads& threads);
 
 }  // namespace cleave::kernels::CLEAVE_ISA::amx

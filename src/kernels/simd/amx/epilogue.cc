@@ -85,7 +85,8 @@ void BlockEpilogue::enter_strip() {
 }
 
 void BlockEpilogue::fetch_first_strip(int64_t pair) const {
-  for (int64_t row = pair * kBlockRows; row < std::min((pair + 1) * kBlockRows, left_.tiles() * kAmxRows); ++row) {
+  const int64_t rows = kBlockRows * outputs_per_row(left_.points);
+  for (int64_t row = pair * rows; row < std::min((pair + 1) * rows, std::ssize(left_.output_rows)); ++row) {
     if (left_.output_rows[row] == LeftBlock::kNoRow) continue;
     const int64_t offset = left_.output_rows[row] * work_.columns + strip_ * strips_.width();
     if (!streams_) fetch_strip(work_.output + offset);
@@ -97,9 +98,9 @@ void BlockEpilogue::fetch_first_strip(int64_t pair) const {
 // `values` are the sums over all of K so far, with the bias.
 template <Format kFormat, class Body>
 HWY_INLINE void BlockEpilogue::for_each_row(const float* sums, const Body& body) {
-  const int64_t rows = std::min(kBlockRows, left_.tiles() * kAmxRows - top_);
+  const int64_t rows = std::min(kBlockRows, std::ssize(left_.output_rows) - top_);
   const int64_t* output_rows = left_.output_rows.data() + top_;
-  const float* row_scales = left_.scales.data() + top_;
+  const float* row_scales = kFormat == Format::kInt8x3 ? left_.scales.data() + top_ : nullptr;
   const int64_t stride = work_.columns;
   const int64_t column = strip_ * strips_.width();
   const float* earlier = partial_.is_first ? nullptr : partial_.data;
@@ -213,9 +214,42 @@ HWY_INLINE void BlockEpilogue::finish(float* sums) {
 
 HWY_FLATTEN void BlockEpilogue::finish_next(float* sums) {
   work_.arithmetic == Arithmetic::kFloat ? finish<Format::kBf16x3>(sums) : finish<Format::kInt8x3>(sums);
+  leave_block();
+}
+
+template <Format kFormat>
+HWY_INLINE void BlockEpilogue::transform_points(const float* sums) {
+  constexpr bool kIsInteger = kFormat == Format::kInt8x3;
+  const float* point_scales = left_.scales.data() + top_ / kBlockRows / Scheme::kTileSide * Scheme::kPoints;
+  alignas(kLineBytes) std::array<std::array<float, kPlaneFloats>, Scheme::kTileSide> outputs;
+  for (int64_t place = 0; place < kPlaneFloats; place += kLanes) {
+    Vectors<Scheme::kPoints> points;
+    CLEAVE_UNROLL
+    for (int64_t point = 0; point < Scheme::kPoints; ++point) {
+      points[point] = kIsInteger
+                          ? hn::Mul(from_integers(sums + 2 * point * kPlaneFloats + place), splat(point_scales[point]))
+                          : load(sums + point * kPlaneFloats + place);
+    }
+    const Vectors<Scheme::kTileSide> rows = Scheme::transform_output(points);
+    const Vector scale = kIsInteger ? load(scales_.data() + place % kStripColumns) : splat(1);
+    CLEAVE_UNROLL
+    for (int64_t y = 0; y < Scheme::kTileSide; ++y) store(hn::Mul(rows[y], scale), outputs[y].data() + place);
+  }
+  for (auto& block : outputs) {
+    finish<Format::kBf16x3>(block.data());
+    leave_block();
+  }
+}
+
+HWY_FLATTEN void BlockEpilogue::finish_points(const float* sums) {
+  work_.arithmetic == Arithmetic::kFloat ? transform_points<Format::kBf16x3>(sums)
+                                         : transform_points<Format::kInt8x3>(sums);
+}
+
+void BlockEpilogue::leave_block() {
   if (!partial_.is_first || !partial_.is_last) partial_.data += kPlaneFloats;
   top_ += kBlockRows;
-  if (top_ < left_.tiles() * kAmxRows) return;
+  if (top_ < std::ssize(left_.output_rows)) return;
   top_ = 0;
   if (strip_++ < last_strip_) return enter_strip();
   if (streams_) hwy::FlushStream();

@@ -25,10 +25,15 @@ class BlockEpilogue {
   void fetch_first_strip(int64_t pair) const;
   // `sums` has the format's planes, and is overwritten.
   void finish_next(float* sums);
+  // The same for one pair of tiles under Winograd's method, whose points' sums follow one another.
+  void finish_points(const float* sums);
   const Largest& largest() const { return largest_; }
 
  private:
   void enter_strip();
+  void leave_block();
+  template <Format kFormat>
+  void transform_points(const float* sums);
   template <Format kFormat, class Body>
   void for_each_row(const float* sums, const Body& body);
   template <Format kFormat>

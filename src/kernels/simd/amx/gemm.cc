@@ -46,8 +46,10 @@ class Task {
         rows_(Scratch::of_bytes(plan_.most_bytes)),
         weights_(
             Scratch::of_bytes((keeps_weights_ ? strips.size() * plan_.most_steps : 2 * kChunkSteps) * kRightStepBytes)),
-        sums_((ceil_div(plan_.most_tiles, 2) + 1) * kBlockFloats),
-        partial_(plan_.depth_blocks > 1 ? strips.size() * ceil_div(plan_.most_tiles, 2) * kPlaneFloats : 0) {}
+        sums_((plan_.points * ceil_div(plan_.most_tiles, 2) + 1) * kBlockFloats),
+        partial_(plan_.depth_blocks > 1
+                     ? strips.size() * ceil_div(plan_.most_tiles, 2) * outputs_per_row(plan_.points) * kPlaneFloats
+                     : 0) {}
 
   void run(RangeCheck& check) {
     for (int64_t row_block = row_blocks_.begin; row_block < row_blocks_.end; ++row_block) {
@@ -64,8 +66,15 @@ class Task {
     return row_block + 1 < row_blocks_.end ? left_.input_of(row_block + 1, 0) : Runs{};
   }
 
-  // Chunks are numbered through all the strips.
-  Range steps_of(int64_t chunk) const { return part_of(block_.steps(), chunks_, chunk % chunks_); }
+  // Chunks are numbered through all the points of all the strips.
+  Range steps_of(int64_t chunk) const {
+    const int64_t chunks = chunks_ / block_.points;
+    const int64_t steps = block_.steps() / block_.points;
+    const int64_t first = point_of(chunk) * steps;
+    const Range part = part_of(steps, chunks, chunk % chunks);
+    return {first + part.begin, first + part.end};
+  }
+  int64_t point_of(int64_t chunk) const { return chunk % chunks_ / (chunks_ / block_.points); }
 
   std::byte* weights_of(int64_t chunk) const {
     const int64_t step =
@@ -75,7 +84,7 @@ class Task {
 
   HWY_FLATTEN void multiply_block(int64_t row_block, int64_t depth_block, RangeCheck& check) {
     left_.pack(row_block, depth_block, rows_.bytes(), block_);
-    chunks_ = ceil_div(block_.steps(), kChunkSteps);
+    chunks_ = block_.points * ceil_div(block_.steps() / block_.points, kChunkSteps);
     const int64_t all_chunks = strips_.size() * chunks_;
     const int64_t pairs = ceil_div(block_.tiles(), 2);
     const int64_t gaps_per_strip = block_.steps() * block_.tiles();
@@ -84,6 +93,7 @@ class Task {
     const PartialSums partial{partial_.data(), depth_block == 0, depth_block + 1 == plan_.depth_blocks};
     BlockEpilogue epilogue(work_, block_, strips_, partial);
     float* finished_sums = nullptr;
+    const bool has_points = block_.points > 1;
     RunPrefetcher next_rows(input_after(row_block, depth_block), strips_.size() * gaps_per_strip);
 
     std::optional<WeightStream<kFormat>> stream;
@@ -116,15 +126,20 @@ class Task {
         if (chunk == 0 && partial.is_last) epilogue.fetch_first_strip(pair);
         product.row_tiles = std::min<int64_t>(block_.tiles() - 2 * pair, 2);
         product.left = {block_.tile_starts[2 * pair], block_.tile_starts[2 * pair + product.row_tiles - 1]};
-        product.sums = {sums_.data() + (strip * pairs + pair) % ring * kBlockFloats, kStripColumns};
-        product.addend = steps.begin > 0 ? product.sums.data : nullptr;
+        const int64_t slot = has_points ? pair * block_.points + point_of(chunk) : (strip * pairs + pair) % ring;
+        product.sums = {sums_.data() + slot * kBlockFloats, kStripColumns};
+        product.addend = steps.begin % (block_.steps() / block_.points) > 0 ? product.sums.data : nullptr;
         tiles_.multiply(product, meanwhile);
+        if (has_points) {
+          if (steps.end == block_.steps()) epilogue.finish_points(sums_.data() + pair * block_.points * kBlockFloats);
+          continue;
+        }
         // One block behind, so that it does not wait for the tiles.
         if (finished_sums != nullptr) epilogue.finish_next(finished_sums);
         finished_sums = steps.end == block_.steps() ? product.sums.data : nullptr;
       }
     }
-    epilogue.finish_next(finished_sums);
+    if (finished_sums != nullptr) epilogue.finish_next(finished_sums);
     check.note_sums(epilogue.largest());
   }
 

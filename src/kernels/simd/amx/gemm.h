@@ -1,9 +1,11 @@
 // The blocked, threaded product on the tiles, with the stored weights as its right operand.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "kernels/simd/amx/split.h"
+#include "kernels/simd/winograd_schemes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
@@ -17,17 +19,38 @@ inline Activation as_exact_as(Arithmetic arithmetic, Activation activation) {
   return activation;
 }
 
+// Winograd's F(4, 3).
+using Scheme = SmallTiles;
+
+// Weights that are a weighted sum of those of up to four taps of a window.
+struct TapMix {
+  void add(int64_t line_offset, float factor) {
+    lines[count] = line_offset;
+    factors[count] = factor;
+    shares[count++] = static_cast<int16_t>(std::lround(factor / total * kWholeShare));
+  }
+  // By how much the mixed integers are too small.
+  float integer_scale() const { return total * 32768 / kWholeShare; }
+
+  // In units of 1 / 32,768. It is just under 1, so that after rounding the sum still fits two bytes.
+  static constexpr float kWholeShare = 32760;
+
+  // No less than the sum of the factors' magnitudes. It is set first.
+  float total = 0;
+  int64_t count = 0;
+  std::array<int64_t, 4> lines{};
+  std::array<float, 4> factors{};
+  // The factors for integers.
+  std::array<int16_t, 4> shares{};
+  bool is_in_cache = false;
+};
+
 // The lines of each panel that one step meets. It is padded with zeros.
 struct WeightLines {
-  // The sum of four integers must still fit two bytes, so each is first multiplied by kShareOfSum / 32,768, about
-  // a quarter.
-  static constexpr int16_t kShareOfSum = 8191;
-
   int64_t first = 0;
   int64_t count = 0;
-  // Neighbouring taps of a window that read the same pixel have their weights added up.
-  int64_t taps_down = 1;
-  int64_t taps_across = 1;
+  // Null for the stored weights as they are.
+  const TapMix* mix = nullptr;
 };
 
 // Some rows of the left operand and a part of K, split for the tiles.
@@ -36,6 +59,13 @@ struct LeftBlock {
 
   int64_t tiles() const { return std::ssize(tile_starts); }
   int64_t steps() const { return std::ssize(step_offsets); }
+  // For one tap, whose pixel is at `offset` and whose weights start at `first_line`.
+  void add_steps(int64_t offset, int64_t first_line, Range lines, const TapMix* mix = nullptr) {
+    for (int64_t line = lines.begin; line < lines.end; line += kStepWords, offset += kLeftStepBytes) {
+      step_offsets.push_back(offset);
+      weight_lines.push_back({first_line + line, std::min(kStepWords, lines.end - line), mix});
+    }
+  }
 
   std::vector<const std::byte*> tile_starts;
   // From one row of a tile to the next.
@@ -46,10 +76,12 @@ struct LeftBlock {
   // For each step: where it lies in a row, and its weights.
   std::vector<int64_t> step_offsets;
   std::vector<WeightLines> weight_lines;
-  // The lines from one tap to the next, down and across. They are 0 unless the weights of taps are added up.
-  int64_t lines_down = 0;
-  int64_t lines_across = 0;
+  // With Winograd's method the steps fall into this many equal runs, each with sums of its own. A pair of tiles then
+  // has four rows of outputs for each of its rows, and one scale for each point.
+  int64_t points = 1;
 };
+
+constexpr int64_t outputs_per_row(int64_t points) { return points == 1 ? 1 : Scheme::kTileSide; }
 
 // Memory that will be read soon: `count` runs of `floats`, `stride` apart.
 struct Runs {
@@ -69,6 +101,7 @@ class LeftOperand {
     int64_t most_tiles = 0;
     int64_t most_steps = 0;
     int64_t most_bytes = 0;
+    int64_t points = 1;
     // Whether all blocks of rows meet the same weights.
     bool shares_weights = true;
   };

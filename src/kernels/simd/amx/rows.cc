@@ -85,13 +85,9 @@ class RowOperand final : public LeftOperand {
       block.output_rows[row] = row < rows.size() ? rows.begin + row : LeftBlock::kNoRow;
 
     const Range lines{room_for(depths.begin, work_.arithmetic), room_for(depths.end, work_.arithmetic)};
-    block.step_offsets.resize(ceil_div(lines.size(), kStepWords));
-    block.weight_lines.resize(block.steps());
-    for (int64_t step = 0; step < block.steps(); ++step) {
-      const int64_t first = lines.begin + step * kStepWords;
-      block.step_offsets[step] = step * kLeftStepBytes;
-      block.weight_lines[step] = {first, std::min(kStepWords, lines.end - first)};
-    }
+    block.step_offsets.clear();
+    block.weight_lines.clear();
+    block.add_steps(0, 0, lines);
   }
 
   Runs input_of(int64_t row_block, int64_t depth_block) const override {

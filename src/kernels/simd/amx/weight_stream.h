@@ -32,8 +32,8 @@ class WeightStream {
   HWY_INLINE void advance(int64_t rows) {
     for (rows = std::min(rows, rows_left_); rows > 0;) {
       const int64_t end = std::min(row_ + rows, kAmxRows);
-      if (left_.lines_across != 0) {
-        split_summed_rows(end);
+      if (here_.lines.mix != nullptr) {
+        split_mixed_rows(end);
       } else {
         here_.lines.count == kStepWords ? split_rows<true>(end) : split_rows<false>(end);
       }
@@ -144,34 +144,43 @@ class WeightStream {
     }
   }
 
-  template <class Body>
-  HWY_INLINE void for_each_tap(const WeightLines& lines, const Body& body) const {
-    const int64_t down = left_.lines_down * kPanel;
-    const int64_t across = left_.lines_across * kPanel;
-    body(0);
-    if (lines.taps_across == 2) body(across);
-    if (lines.taps_down == 2) body(down);
-    if (lines.taps_across == 2 && lines.taps_down == 2) body(down + across);
-  }
-
-  static HWY_INLINE Vector add_tap(Vector sum, Vector tap) {
-    if constexpr (kFormat != Format::kInt8x3) return hn::Add(sum, tap);
-    const auto share = hn::MulFixedPoint15(hn::BitCast(Shorts(), tap), hn::Set(Shorts(), WeightLines::kShareOfSum));
+  static HWY_INLINE Vector add_tap(Vector sum, Vector weights, const TapMix& mix, int64_t tap) {
+    if constexpr (kFormat != Format::kInt8x3) return mul_add(mix.factors[tap], weights, sum);
+    const auto share = hn::MulFixedPoint15(hn::BitCast(Shorts(), weights), hn::Set(Shorts(), mix.shares[tap]));
     return hn::BitCast(Floats(), hn::Add(hn::BitCast(Shorts(), sum), share));
   }
 
-  HWY_FLATTEN HWY_NOINLINE void split_summed_rows(int64_t end) const {
-    const Cursor here = here_;
+  template <int64_t kCount>
+  HWY_INLINE void split_mix_of(int64_t end) const {
+    const TapMix& mix = *here_.lines.mix;
+    const TapMix& next_mix = *ahead_.lines.mix;
+    const std::array<const float*, 2> first_lines = here_.first_lines;
+    const int64_t count = here_.lines.count;
+    std::byte* const to = to_;
     for (int64_t row = row_; row < end; ++row) {
-      for_each_tap(ahead_.lines, [&](int64_t offset) { fetch(row, offset); });
-      split_row(row, to_, [&](int64_t panel, int64_t line, int64_t lane) {
+      for (int64_t tap = 0; tap < next_mix.count && !next_mix.is_in_cache; ++tap)
+        fetch(row, next_mix.lines[tap] * kPanel);
+      split_row(row, to, [&](int64_t panel, int64_t line, int64_t lane) {
         Vector sum = zero();
-        if (line >= here.lines.count) return sum;
-        for_each_tap(here.lines, [&](int64_t offset) {
-          sum = add_tap(sum, read(here.first_lines[panel] + offset + line * kPanel, panel, lane));
-        });
+        if (line >= count) return sum;
+        CLEAVE_UNROLL
+        for (int64_t tap = 0; tap < kCount; ++tap)
+          sum = add_tap(sum, read(first_lines[panel] + (mix.lines[tap] + line) * kPanel, panel, lane), mix, tap);
         return sum;
       });
+    }
+  }
+
+  HWY_FLATTEN HWY_NOINLINE void split_mixed_rows(int64_t end) const {
+    switch (here_.lines.mix->count) {
+      case 1:
+        return split_mix_of<1>(end);
+      case 2:
+        return split_mix_of<2>(end);
+      case 3:
+        return split_mix_of<3>(end);
+      default:
+        return split_mix_of<4>(end);
     }
   }
 

@@ -1,8 +1,7 @@
 // The left operand of a convolution, without gathering its patches.
 //
 // A block is a rectangle of output pixels, in one image or several. The input pixels under it are split once, with
-// their padding, and a tile of 16 outputs reads each tap from where its pixels lie. Three products on the tiles cost
-// less than Winograd's method does on vectors, and they round less.
+// their padding, and a tile of 16 outputs reads each tap from where its pixels lie.
 //
 // After a 2x upsampling, a 3x3 window covers only 2x2 stored pixels. So the outputs of each parity of row and column,
 // called a phase, are a 2x2 convolution of the stored image by sums of the weights: 4/9 of the products.
@@ -98,6 +97,7 @@ class WindowOperand final : public LeftOperand {
     plan_.most_steps = taps * block_steps;
     // The last tile reads past its last output.
     plan_.most_bytes = (pixels + kAmxRows * work.horizontal.stride) * pixel_bytes_;
+    if (has_phases) mix_taps();
   }
 
   Plan plan() const override { return plan_; }
@@ -122,6 +122,17 @@ class WindowOperand final : public LeftOperand {
   }
 
  private:
+  void mix_taps() {
+    const int64_t tap_lines = room_for(work_.input.channels, work_.arithmetic);
+    for (int64_t index = 0; index < 4; ++index) {
+      // They meet in one sum, so all have the scale of the largest.
+      TapMix& mix = mixes_[index / 2][index % 2] = TapMix{.total = 4};
+      for (int64_t y = 0; y <= index / 2; ++y) {
+        for (int64_t x = 0; x <= index % 2; ++x) mix.add((y * work_.horizontal.size + x) * tap_lines, 1);
+      }
+    }
+  }
+
   Block block_at(int64_t row_block) const {
     const int64_t index = row_block / phases_ / phases_;
     const int64_t left = index % grid_.across * grid_.width;
@@ -210,7 +221,7 @@ class WindowOperand final : public LeftOperand {
       }
     }
     check_.note_operands(largest);
-    return phases_ > 1 ? scale * (32768.0F / WeightLines::kShareOfSum) : scale;
+    return phases_ > 1 ? scale * mixes_[1][1].integer_scale() : scale;
   }
 
   // Each tile starts at the first output that no earlier one covers.
@@ -239,6 +250,7 @@ class WindowOperand final : public LeftOperand {
         }
       }
     }
+    left.output_rows.resize(left.tiles() * kAmxRows);
   }
 
   // Along one axis: where the pixel of some taps lies from that of the window's start, and which taps those are.
@@ -257,8 +269,6 @@ class WindowOperand final : public LeftOperand {
     const Range lines{room_for(channels.begin, work_.arithmetic), room_for(channels.end, work_.arithmetic)};
     const int64_t height = phases_ > 1 ? 2 : work_.vertical.size;
     const int64_t width = phases_ > 1 ? 2 : work_.horizontal.size;
-    left.lines_across = phases_ > 1 ? tap_lines : 0;
-    left.lines_down = left.lines_across * work_.horizontal.size;
     left.step_offsets.clear();
     left.weight_lines.clear();
     for (int64_t index = 0; index < height * width; ++index) {
@@ -266,11 +276,8 @@ class WindowOperand final : public LeftOperand {
       const Reach x = reach_of(work_.horizontal, block.phase_x, index % width);
       const int64_t first_byte = block.pixel(0, y.offset, x.offset) * pixel_bytes_;
       const int64_t first_line = (y.taps.begin * work_.horizontal.size + x.taps.begin) * tap_lines;
-      for (int64_t line = lines.begin; line < lines.end; line += kStepWords) {
-        left.step_offsets.push_back(first_byte + (line - lines.begin) / kStepWords * kLeftStepBytes);
-        left.weight_lines.push_back(
-            {first_line + line, std::min(kStepWords, lines.end - line), y.taps.size(), x.taps.size()});
-      }
+      left.add_steps(first_byte, first_line, lines,
+                     phases_ > 1 ? &mixes_[y.taps.size() - 1][x.taps.size() - 1] : nullptr);
     }
   }
 
@@ -283,6 +290,8 @@ class WindowOperand final : public LeftOperand {
   int shift_;
   Plan plan_;
   int64_t pixel_bytes_;
+  // For phases: the sums of one or two taps down, by one or two across.
+  std::array<std::array<TapMix, 2>, 2> mixes_;
 };
 
 // Gathered patches need no padding of each tap's channels, and have no pixels that few outputs read.
@@ -317,6 +326,8 @@ Convolution without_upsampling(Convolution work) {
 }  // namespace
 
 Outcome convolve(const Convolution& work, const Linear& product, const Threads& threads) {
+  if (const Outcome outcome = convolve_by_winograd(work, product, threads); outcome != Outcome::kDeclined)
+    return outcome;
   const bool has_phases = gains_from_phases(work);
   Convolution windows = has_phases ? without_upsampling(work) : work;
   windows.prologue.activation = as_exact_as(work.arithmetic, work.prologue.activation);
