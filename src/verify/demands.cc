@@ -92,7 +92,9 @@ Demands demands_on(const Value& input) {
       demands.sets_sizes = true;
       return false;
     }
-    if (is_integer(input.dtype())) demands.is_angle = demands.is_angle || leads_to_a_sinusoid(use);
+    // A remainder of floats is periodic too, and a float above 2^24 has lost the digits that it depends on.
+    const bool wraps_a_float = node.is(op::Mod) && use.index == 0 && is_float(node.output()->dtype());
+    if (is_integer(input.dtype())) demands.is_angle = demands.is_angle || wraps_a_float || leads_to_a_sinusoid(use);
     const bool divides_integers = (node.is(op::Div) || node.is(op::Mod)) && is_integer(node.output()->dtype());
     if (divides_integers) (use.index == 0 ? demands.is_dividend : demands.is_divisor) = true;
     // A remainder is small, however large the dividend is.

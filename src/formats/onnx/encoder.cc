@@ -56,7 +56,7 @@ class Functions {
 
  private:
   onnx::ModelProto& model_;
-  std::map<std::string, std::string> overloads_;
+  std::map<std::string, onnx::FunctionProto*> overloads_;
 };
 
 // Names the values of one model or function body, and encodes its nodes.
@@ -232,7 +232,6 @@ std::string Functions::overload_for(const Node& call) {
   add_import(*function.mutable_opset_import(), "", body->opset);
   for (const auto& input : graph.input()) function.add_input(input.name());
   for (const auto& output : graph.output()) function.add_output(output.name());
-  for (const Attribute& attribute : call.attributes()) function.add_attribute(attribute.name);
   for (const Weight& weight : encoder.weights()) {
     onnx::NodeProto& constant = *function.add_node();
     constant.set_op_type("Constant");
@@ -241,12 +240,17 @@ std::string Functions::overload_for(const Node& call) {
   }
   function.mutable_node()->MergeFrom(graph.node());
 
-  const auto [entry, is_new] = overloads_.try_emplace(function.SerializeAsString(), format("v{}", overloads_.size()));
-  if (is_new) {
-    function.set_overload(entry->second);
-    *model_.add_functions() = std::move(function);
+  onnx::FunctionProto*& shared = overloads_[function.SerializeAsString()];
+  if (shared == nullptr) {
+    function.set_overload(format("v{}", overloads_.size() - 1));
+    shared = model_.add_functions();
+    *shared = std::move(function);
   }
-  return entry->second;
+  // Calls that differ only in attributes which the body ignores share it.
+  for (const Attribute& attribute : call.attributes()) {
+    if (std::ranges::count(shared->attribute(), attribute.name) == 0) shared->add_attribute(attribute.name);
+  }
+  return shared->overload();
 }
 
 // ONNX Runtime before 1.27 ignores overloads, and runs the last function of a name for every call. So an operator with
