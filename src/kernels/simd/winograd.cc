@@ -254,11 +254,6 @@ class Winograd {
   mutable FiniteCheck check_;
 };
 
-bool is_dense_3x3(const Convolution& work, const Window& window) {
-  return window.size == kTaps && window.stride == 1 && window.dilation == 1 &&
-         (!work.upsamples || window.pad_before == 1);
-}
-
 // Costs are in multiply-adds. These are for gathering an element, for taking one through a transform, and for
 // transforming the weights, which takes as long as multiplying them by a few tiles.
 struct Costs {
@@ -303,6 +298,11 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
 }
 
 }  // namespace
+
+bool is_dense_3x3(const Convolution& work, const Window& window) {
+  return window.size == kTaps && window.stride == 1 && window.dilation == 1 &&
+         (!work.upsamples || window.pad_before == 1);
+}
 
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
   if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)

@@ -7,6 +7,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
+// Whether the method applies along one axis of the window.
+bool is_dense_3x3(const Convolution& work, const Window& window);
+
 // It declines unless the method applies and is expected to be faster than the direct one. It rounds more than that
 // does.
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads);

@@ -2,6 +2,7 @@
 //
 // Four rows of outputs take six rows of products in place of twelve. Across the rows the three taps stay direct.
 // Transforming both axes would save more, but would magnify the error of the split products twice over.
+#include "kernels/simd/winograd.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
 #include "kernels/simd/amx/amx.h"
@@ -218,10 +219,7 @@ class WinogradOperand final : public LeftOperand {
 bool gains_from_winograd(const Convolution& work) {
   constexpr int64_t kFewestChannels = 128;
   constexpr int64_t kFewestRows = 32;
-  const auto is_dense = [](const Window& window) {
-    return window.size == kTaps && window.stride == 1 && window.dilation == 1;
-  };
-  if (work.upsamples || !is_dense(work.vertical) || !is_dense(work.horizontal) ||
+  if (work.upsamples || !is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) ||
       std::min(work.input.channels, work.output_channels) < kFewestChannels) {
     return false;
   }
