@@ -10,11 +10,11 @@ INCLUDE = re.compile(r'^\s*#\s*include ["<]([^">]+)[">]', re.MULTILINE)
 
 # A folder of src/ may include itself and those before it.
 LAYERS = (
-    "base tensor sym kernels ir ops text rewrite rules passes aten targets partition formats runtime oplib verify "
-    "compiler api testing"
+    "abi base tensor sym kernels ir ops text rewrite rules passes aten targets partition formats runtime oplib "
+    "verify compiler api testing"
 )
-# The kernel library links none of the others, and none of them links it.
-SELF_CONTAINED = {"kernels": {"kernels"}, "oplib": {"kernels", "oplib"}}
+# The kernel library links none of the others, and none of them links it. They share only the headers of abi.
+SELF_CONTAINED = {"kernels": {"abi", "kernels"}, "oplib": {"abi", "kernels", "oplib"}}
 # Third-party headers, and the only folders that may include them.
 CONFINED = {
     "onnx/": {"formats"},
