@@ -38,8 +38,8 @@ class SharedRegistry {
  private:
   // Without an arena, since each of many sessions would keep the most that it ever needed.
   static std::shared_ptr<OperatorRegistry> make(const Settings& settings) {
-    return std::make_shared<OperatorRegistry>(
-        SessionOptions{.device = settings.device, .frugal = true, .shares_outputs = true, .threads = settings.threads});
+    return std::make_shared<OperatorRegistry>(SessionOptions{
+        .device = Device::parse(settings.device), .frugal = true, .shares_outputs = true, .threads = settings.threads});
   }
 
   mutable std::mutex mutex_;
@@ -141,7 +141,7 @@ size_t implied_output_count(const std::string& name, const Inputs& inputs, const
 
 void configure(const Settings& settings) {
   if (settings.threads < 0) fail_usage("the number of threads is negative");
-  require_device(settings.device);
+  require_device(Device::parse(settings.device));
   SharedRegistry::instance().reset(settings);
 }
 

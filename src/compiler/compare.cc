@@ -80,7 +80,7 @@ SessionOptions session_of(const Source& source, const RunOptions& options) {
 std::vector<Way> ways_to_run(Source& candidate, const RunOptions& options, bool is_measured) {
   const SessionOptions session = session_of(candidate, options);
   const SessionOptions unoptimised = unoptimised_session(candidate, session);
-  if (options.device != "cpu" || is_manifest(candidate.path())) {
+  if (!session.device.is_cpu() || is_manifest(candidate.path())) {
     // Opened here, so that a missing device is an error of its own and no mismatch.
     const auto opened = std::make_shared<RuntimeSession>(candidate.open(unoptimised));
     return {{"", [opened] { return std::move(*opened); }}};
@@ -133,7 +133,7 @@ Verification compare(const std::string& reference, const std::string& candidate,
   inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
   if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
   SessionOptions on_the_cpu = session_of(first, options);
-  on_the_cpu.device = "cpu";
+  on_the_cpu.device = {};
   Judge judge = judge_for(first, on_the_cpu, inputs);
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
   if (on_the_cpu.kernels || session_of(second, options).kernels) judge.set_rounding_steps(kKernelRoundingSteps);

@@ -23,7 +23,7 @@ void write_arrays(const NamedTensors& arrays, const std::string& path) {
 
 SessionOptions session_for(const Source& source, const RunOptions& options) {
   if (options.threads < 0) fail_usage("the number of threads is negative");
-  return {.device = options.device,
+  return {.device = Device::parse(options.device, options.providers),
           .providers = options.providers,
           .substitutes = options.substitutes,
           .kernels = options.kernels && source.uses_kernels(),

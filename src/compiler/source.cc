@@ -50,7 +50,7 @@ RuntimeSession Source::open(const SessionOptions& options) {
     throw;
   } catch (const Error& refusal) {
     throw_if_environmental(refusal);
-    if (options.device != "cpu") throw;
+    if (!options.device.is_cpu()) throw;
     // It refuses some harmless things, such as two nodes with one name, and has no CPU kernel for some fused operators.
     if (refusal_.empty() && !options.optimise) refusal_ = refusal.what();
     try {

@@ -26,7 +26,8 @@ bool packing_may_matter(const Graph& graph) {
 RuntimeSession open_manifest_on_the_cpu(const std::string& path, SessionOptions session) {
   std::map<std::string, std::string> substitutes;
   for (const ManifestSegment& segment : read_manifest(path).segments) {
-    if (segment.device.starts_with("cuda")) return Source(path).open(session);
+    const std::optional<Device> device = Device::try_parse(segment.device);
+    if (device && device->is(Device::Kind::kCuda)) return Source(path).open(session);
     substitutes[segment.device] = "cpu";
   }
   session.substitutes = substitutes;

@@ -30,8 +30,8 @@ class Runner final : public Engine {
  public:
   Runner(const std::string& path, const SessionOptions& options)
       : manifest_(read_manifest(path)), profile_path_(options.profile_prefix + ".json") {
-    if (options.device != "cpu") {
-      fail_usage("a manifest names its own devices; replace one as in --device cpu={}", options.device);
+    if (!options.device.is_cpu()) {
+      fail_usage("a manifest names its own devices; replace one as in --device cpu={}", options.device.name);
     }
     for (const ManifestSegment& segment : manifest_.segments) {
       steps_.push_back({segment, open_segment(folder_of(path), manifest_, segment, options)});
@@ -47,7 +47,7 @@ class Runner final : public Engine {
 
   const std::vector<std::string>& output_names() const override { return manifest_.graph_outputs; }
 
-  std::vector<std::vector<Tensor>> run_values(const Feed& feed) override {
+  std::vector<Output> run(const Feed& feed) override {
     Feed pool = feed;
     for (Step& step : steps_) {
       const std::vector<Tensor> results = results_of(step, select(pool, step.segment.inputs));
@@ -58,13 +58,13 @@ class Runner final : public Engine {
       for (const std::string& name : step.expiring) pool.erase(name);
     }
     const Feed found = select(pool, output_names());
-    std::vector<std::vector<Tensor>> outputs;
-    for (const std::string& name : output_names()) outputs.push_back({own_copy_if_kept(name, found.at(name))});
+    std::vector<Output> outputs;
+    for (const std::string& name : output_names()) outputs.push_back({{name, own_copy_if_kept(name, found.at(name))}});
     return outputs;
   }
 
   std::function<void()> bind(const Feed& feed) override {
-    return [this, feed] { run_values(feed); };
+    return [this, feed] { run(feed); };
   }
 
   // Each segment stands in the place of an operator.
@@ -131,24 +131,25 @@ class Runner final : public Engine {
 RuntimeSession open_segment(const std::string& folder, const Manifest& manifest, const ManifestSegment& segment,
                             SessionOptions options) {
   const bool is_replaced = options.substitutes && options.substitutes->contains(segment.device);
-  options.device = is_replaced ? options.substitutes->at(segment.device) : segment.device;
+  const std::string device = is_replaced ? options.substitutes->at(segment.device) : segment.device;
   options.shares_outputs = true;
   options.shares_arena = !options.frugal;
   options.profile_prefix.clear();
   if (const auto& target = manifest.target) options.htp = {target->soc_model, target->htp_arch, target->vtcm_mb};
   try {
+    options.device = Device::parse(device, options.providers);
     if (!plugin_for(options)) require_device(options.device);
   } catch (const Error& error) {
-    fail("{} needs the device {}: {}\nGive another with --device {}=cpu", segment.model.file, options.device,
-         error.what(), segment.device);
+    fail("{} needs the device {}: {}\nGive another with --device {}=cpu", segment.model.file, device, error.what(),
+         segment.device);
   }
   std::string path = checked_path(folder, segment.model);
   if (segment.data) checked_path(folder, *segment.data);
-  if (segment.context && options.device == kHtpDevice) path = checked_path(folder, *segment.context);
+  if (segment.context && options.device.is(Device::Kind::kHtp)) path = checked_path(folder, *segment.context);
   try {
     return RuntimeSession::open_file(path, options);
   } catch (const Error& error) {
-    fail("cannot load {} on {}: {}", path, options.device, error.what());
+    fail("cannot load {} on {}: {}", path, device, error.what());
   }
 }
 

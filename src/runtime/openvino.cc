@@ -122,12 +122,12 @@ class OpenVino final : public Engine {
 
   const std::vector<std::string>& output_names() const override { return output_names_; }
 
-  std::vector<std::vector<Tensor>> run_values(const Feed& feed) override {
+  std::vector<Output> run(const Feed& feed) override {
     const std::scoped_lock lock(mutex_);
     set_inputs(feed);
     run_within_limit();
-    std::vector<std::vector<Tensor>> results;
-    for (size_t i = 0; i < output_types_.size(); ++i) results.push_back({output(i)});
+    std::vector<Output> results;
+    for (size_t i = 0; i < output_types_.size(); ++i) results.push_back({{output_names_[i], output(i)}});
     return results;
   }
 
@@ -214,7 +214,7 @@ std::string why_no_openvino() { return Library::instance().fault(); }
 
 RuntimeSession open_in_openvino(const std::string& path, const std::vector<std::pair<std::string, DType>>& outputs,
                                 const SessionOptions& options) {
-  if (options.device != "cpu") fail_usage("OpenVINO IR runs here only on the device cpu");
+  if (!options.device.is_cpu()) fail_usage("OpenVINO IR runs here only on the device cpu");
   if (const std::string fault = why_no_openvino(); !fault.empty()) {
     throw EnvironmentError(format(
         "running {} needs OpenVINO; install cleave-ml[openvino], or set CLEAVE_OPENVINO_LIB to libopenvino_c.so ({})",

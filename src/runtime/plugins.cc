@@ -57,10 +57,9 @@ Plugin named_plugin(const std::string& name, std::string_view text) {
 }  // namespace
 
 std::optional<Plugin> plugin_for(const SessionOptions& options) {
-  if (const auto found = options.providers.find(options.device); found != options.providers.end()) {
-    return named_plugin(found->first, found->second);
-  }
-  return options.device == kHtpDevice ? std::optional(htp_plugin(options.htp)) : std::nullopt;
+  const Device& device = options.device;
+  if (device.provider) return named_plugin(device.name, *device.provider);
+  return device.is(Device::Kind::kHtp) ? std::optional(htp_plugin(options.htp)) : std::nullopt;
 }
 
 std::string htp_plugin_path() {

@@ -9,8 +9,6 @@
 
 namespace cleave {
 
-inline constexpr std::string_view kHtpDevice = "htp";
-
 struct Plugin {
   std::string library;
   std::map<std::string, std::string> options;

@@ -1,4 +1,4 @@
-// A model loaded into ONNX Runtime. This header is free of ONNX Runtime's own.
+// A model loaded into an engine. This header is free of any runtime's own.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/device.h"
 #include "tensor/tensor.h"
 
 namespace cleave {
@@ -30,11 +31,10 @@ struct HtpSettings {
 };
 
 struct SessionOptions {
-  // "cpu", "cuda", "cuda:N", "htp" or one of `providers`.
-  std::string device = "cpu";
+  Device device;
   HtpSettings htp;
-  // Plugins by device name, each as "LIBRARY,option=value,...".
-  std::map<std::string, std::string> providers;
+  // For a manifest: the plugins that its devices may name.
+  Providers providers;
   // For a manifest: the devices to replace. Without this it runs as one model, on `device`.
   std::optional<std::map<std::string, std::string>> substitutes;
   // ONNX Runtime's own graph optimiser.
@@ -64,15 +64,13 @@ class Engine;
 
 class RuntimeSession {
  public:
-  // For a model that another runtime has loaded.
   explicit RuntimeSession(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
-  // These, and `run`, throw Error with ONNX Runtime's message.
+  // These open an ONNX model in ONNX Runtime. They, and `run`, throw Error with the runtime's message.
   static RuntimeSession open_file(const std::string& path, const SessionOptions& options);
   static RuntimeSession open_bytes(std::string_view model, const SessionOptions& options);
   // Why the model's nodes, types or shapes are refused; empty if they are not. A missing kernel is no fault.
   static std::string fault_in_graph(std::string_view model);
-  RuntimeSession(RuntimeSession&&) noexcept;
-  ~RuntimeSession();
+  RuntimeSession(RuntimeSession&&) noexcept = default;
 
   const std::vector<std::string>& output_names() const;
   // One result for each output. A sequence gives its tensors, and an empty optional none. Safe from several threads.
@@ -88,16 +86,11 @@ class RuntimeSession {
   std::string finish_profile();
 
  private:
-  struct State;
-  explicit RuntimeSession(std::shared_ptr<State> state);
-
-  // One of these is null.
-  std::shared_ptr<State> state_;
   std::shared_ptr<Engine> engine_;
 };
 
-// Throws UsageError for a malformed name, and Error if this ONNX Runtime lacks the provider.
-void require_device(const std::string& device);
+// Throws Error if this ONNX Runtime lacks the provider.
+void require_device(const Device& device);
 
 // Throws EnvironmentError if the kernel library is missing, or cannot be registered.
 void require_kernels();

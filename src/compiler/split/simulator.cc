@@ -20,7 +20,7 @@ constexpr std::string_view kSamplePrefix = "sample of ";
 
 SessionOptions htp_session(const SplitOptions& options) {
   const htp::Soc& soc = htp::find_soc(options.soc);
-  return {.device = std::string(kHtpDevice), .htp = {soc.model, soc.arch, options.vtcm_mb}, .threads = 1};
+  return {.device = Device::htp(), .htp = {soc.model, soc.arch, options.vtcm_mb}, .threads = 1};
 }
 
 // The simulator takes from half a second to four for a GFLOP, and the compiler a quarter of one for a million weights.

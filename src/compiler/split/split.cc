@@ -28,19 +28,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_cuda(std::string_view device) {
-  const bool has_number = device.starts_with("cuda:") && device.size() > 5 && device.size() < 10;
-  return device == "cuda" || (has_number && device.find_first_not_of("0123456789", 5) == std::string_view::npos);
+std::vector<Device> parse_devices(const SplitOptions& options) {
+  if (options.devices.empty()) fail_usage("--devices names no device");
+  std::vector<Device> devices;
+  for (const std::string& name : options.devices) {
+    devices.push_back(Device::parse(name, options.providers));
+    if (std::ranges::count(options.devices, name) > 1) fail_usage("--devices names {} twice", name);
+  }
+  return devices;
 }
 
 void check_split_options(const SplitOptions& options) {
-  if (options.devices.empty()) fail_usage("--devices names no device");
-  for (const std::string& device : options.devices) {
-    if (device != kHostDevice && device != kHtpDevice && !is_cuda(device) && !options.providers.contains(device)) {
-      fail_usage("the device \"{}\" is not cpu, htp, cuda or cuda:N, and no --provider has that name", device);
-    }
-    if (std::ranges::count(options.devices, device) > 1) fail_usage("--devices names {} twice", device);
-  }
   htp::find_soc(options.soc);
   constexpr int kLargestVtcm = 8;
   if (options.vtcm_mb < 0 || options.vtcm_mb > kLargestVtcm) fail_usage("--vtcm is from 1 to {} MB", kLargestVtcm);
@@ -75,7 +73,10 @@ std::string trade_off_table(const std::vector<TradeOff>& tried) {
 class Splitter {
  public:
   Splitter(const std::string& path, const SplitOptions& options)
-      : options_(options), compile_(options.compile), source_(path, compile_.edits, compile_.source) {
+      : options_(options),
+        compile_(options.compile),
+        devices_(parse_devices(options)),
+        source_(path, compile_.edits, compile_.source) {
     report_.output = compile_.output.empty() ? beside_model(path, ".split.json") : compile_.output;
     report_.warnings = source_.warnings();
   }
@@ -87,7 +88,7 @@ class Splitter {
     for (const Pin& pin : pins.all()) {
       if (!has_device(pin.device)) fail_usage("--place names the device \"{}\", which --devices lacks", pin.device);
     }
-    if (options_.contexts && htp_plugin_path().empty()) plugin_for({.device = std::string(kHtpDevice)});
+    if (options_.contexts && htp_plugin_path().empty()) plugin_for({.device = Device::htp()});
     optimise(*model, pins);
     const Workload workload(*model, options_.constants);
     const Placements placements = place(workload, pins);
@@ -154,8 +155,10 @@ class Splitter {
 
   PlanOptions plan_options() const {
     PlanOptions plan{.memory = options_.memory > 0 ? options_.memory : UINT64_MAX, .has_host = has_device(kHostDevice)};
-    if (is_cuda(options_.devices.front()))
-      std::ranges::copy_if(options_.devices, std::back_inserter(plan.peers), is_cuda);
+    if (!devices_.front().is(Device::Kind::kCuda)) return plan;
+    for (const Device& device : devices_) {
+      if (device.is(Device::Kind::kCuda)) plan.peers.push_back(device.name);
+    }
     return plan;
   }
 
@@ -203,9 +206,10 @@ class Splitter {
     if (plan.segments.size() > 1 && has_layers_whose_readers_need_full_precision(workload.model().graph()))
       rewrite.disabled.emplace(kAllowTilesRule);
     // Beside an HTP, the CPU is a phone's, and has only ONNX Runtime's own kernels.
-    const auto lower = [&](Model& model, const std::string& device) {
-      if (has_device(kHtpDevice) || (device != kHostDevice && !is_cuda(device))) return;
-      const Target target = device == kHostDevice ? Target::kCpu : Target::kCuda;
+    const auto lower = [&](Model& model, const std::string& name) {
+      const Device& device = *std::ranges::find(devices_, name, &Device::name);
+      if (has_device(kHtpDevice) || device.is(Device::Kind::kPlugin)) return;
+      const Target target = device.is_cpu() ? Target::kCpu : Target::kCuda;
       run_pipeline(model, registry_, {.target = target, .opset = compile_.opset, .rewrite = rewrite});
       uses_kernels_ |= !kernel_operators(model).empty();
     };
@@ -262,6 +266,7 @@ class Splitter {
 
   const SplitOptions& options_;
   const CompileOptions& compile_;
+  const std::vector<Device> devices_;
   Source source_;
   OperatorRegistry registry_;
   std::optional<Checker> checker_;

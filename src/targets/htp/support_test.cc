@@ -41,7 +41,8 @@ std::string provider_verdict(const std::string& text) {
     }
     const Feed feed = make_feed(graph, {});
     const std::string model = testing::to_onnx(*parsed.model);
-    const std::vector<Tensor> actual = RuntimeSession::open_bytes(model, {.device = "htp", .threads = 1}).run(feed);
+    const std::vector<Tensor> actual =
+        RuntimeSession::open_bytes(model, {.device = Device::htp(), .threads = 1}).run(feed);
     const std::vector<Tensor> expected = RuntimeSession::open_bytes(model, literal_session()).run(feed);
     for (size_t i = 0; i < expected.size(); ++i) {
       const Difference difference = compare(expected[i], actual[i]);
