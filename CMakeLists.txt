@@ -34,11 +34,11 @@ add_compile_definitions(ORT_API_MANUAL_INIT)
 add_link_options(LINKER:--as-needed)
 include_directories(include src)
 
-# The sources under some folders, without the tests and benchmarks that sit beside them.
+# The sources under some folders, without the tests, benchmarks and programs that sit beside them.
 function(cleave_sources result)
   list(TRANSFORM ARGN APPEND "/*.cc")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  list(FILTER sources EXCLUDE REGEX "_(test|bench)\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "_(test|bench|main)\\.cc$")
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
@@ -54,10 +54,16 @@ target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::l
 set(common_headers <algorithm> <cmath> <functional> <map> <memory> <optional> <set> <span> <string> <unordered_map>
                    <unordered_set> <variant> <vector> <fmt/base.h>)
 target_precompile_headers(cleave_core PRIVATE ${common_headers})
+include(cmake/messages.cmake)
 
 add_library(cleave SHARED)
 target_link_libraries(cleave PRIVATE cleave_core)
 target_link_options(cleave PRIVATE LINKER:--no-undefined LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/cleave.map)
+
+# The library starts this program for work that may crash or hang.
+add_executable(cleave_worker src/runtime/worker_main.cc)
+set_target_properties(cleave_worker PROPERTIES OUTPUT_NAME cleave-worker RUNTIME_OUTPUT_DIRECTORY libexec)
+target_link_libraries(cleave_worker PRIVATE cleave fmt::fmt)
 
 # The parsing of options and the reports, which the program and the Python module share.
 cleave_sources(command_sources cli)

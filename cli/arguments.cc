@@ -1,6 +1,9 @@
 #include "arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+#include <charconv>
 #include <cmath>
 
 #include "cleave/version.h"
@@ -9,6 +12,9 @@ namespace cleave::cli {
 namespace {
 
 using Words = std::vector<std::string>;
+
+// CLI11's way of saying that there is no upper limit.
+constexpr int kAnyNumber = -1;
 
 const std::map<std::string, Target> kTargets{{"cpu", Target::kCpu},
                                              {"onnx", Target::kOnnx},
@@ -32,10 +38,10 @@ std::map<std::string, int64_t> parse_dims(const Words& words) {
   for (const std::string& word : words) {
     const size_t equals = word.rfind('=');
     int64_t size = 0;
-    if (equals == std::string::npos || equals + 1 == word.size() ||
-        !CLI::detail::lexical_cast(word.substr(equals + 1), size)) {
+    const char* end = word.data() + word.size();
+    const auto parsed = std::from_chars(word.data() + (equals + 1), end, size);
+    if (equals == std::string::npos || parsed.ec != std::errc() || parsed.ptr != end)
       throw UsageError("--dim takes NAME=SIZE, not \"" + word + "\"");
-    }
     dims[word.substr(0, equals)] = size;
   }
   return dims;
@@ -51,13 +57,15 @@ std::map<std::string, std::string> parse_pairs(const Words& words, const std::st
   return pairs;
 }
 
-// "2GB", "512MiB" or a number of bytes.
+// "2GB", "1.5 GiB" or a number of bytes. CLI11's own units either refuse fractions or round to six digits.
 uint64_t parse_bytes(const std::string& text) {
   static const std::map<std::string, double> kUnits{{"", 1},     {"b", 1},        {"kb", 1e3},     {"mb", 1e6},
                                                     {"gb", 1e9}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  const auto unit = kUnits.find(CLI::detail::to_lower(end));
+  double number = 0;
+  std::string suffix(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
+  suffix.erase(0, suffix.find_first_not_of(' '));
+  std::ranges::transform(suffix, suffix.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const auto unit = kUnits.find(suffix);
   const double bytes = unit != kUnits.end() ? number * unit->second : 0;
   if (std::isnan(bytes) || bytes < 1 || bytes >= 0x1p63)
     throw UsageError("--memory takes a size such as 2GB, not \"" + text + "\"");
@@ -271,7 +279,7 @@ class Parser {
 
   void add_bench() {
     CLI::App& command = add_command("bench", "Time models on the same inputs");
-    add_models(command, "The first is the baseline", 1, CLI::detail::expected_max_vector_size);
+    add_models(command, "The first is the baseline", 1, kAnyNumber);
     add_running_options(command, "The inputs; by default they are made up");
     add_dims(command, "A size for made-up inputs; by default 1 for the batch and 64 for others");
     command.add_option("--seconds", arguments_.bench.seconds, "Time each model for this long; default 2");
@@ -288,7 +296,7 @@ class Parser {
 
   void add_inspect() {
     CLI::App& command = add_command("inspect", "Show inputs, outputs, operators, parameters and FLOPs");
-    add_models(command, "Several are shown side by side", 1, CLI::detail::expected_max_vector_size);
+    add_models(command, "Several are shown side by side", 1, kAnyNumber);
     add_dims(command, "A size at which to count");
   }
 

@@ -7,7 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
-# Only the headers are used, so its dependencies are skipped. It sets the oldest ONNX Runtime that we run on.
+# Only the headers are used, so its dependencies are skipped. Later releases serve the same C API.
 ONNXRUNTIME_HEADERS = "onnxruntime-cpp ==1.24.2 *_cpu"
 
 

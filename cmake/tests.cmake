@@ -10,4 +10,4 @@ target_precompile_headers(unit_tests PRIVATE ${common_headers} <gtest/gtest.h>)
 target_link_libraries(unit_tests PRIVATE cleave_core GTest::gtest_main ${DEPS}/lib/libstdc++.so.6)
 # For the tests of the tiles' emulation. All others reach the kernels through ONNX Runtime.
 target_sources(unit_tests PRIVATE $<TARGET_OBJECTS:kernels_portable> src/kernels/machine.cc src/kernels/scratch.cc)
-add_dependencies(unit_tests cleave_ops)
+add_dependencies(unit_tests cleave_ops cleave_worker)

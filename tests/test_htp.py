@@ -1,12 +1,14 @@
 """`cleave split` on the HTP's simulator, which never falls back to the CPU."""
 
 import json
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from support import cleave, cleave_json, make_model, noise, operators, run_model, save
+from support import CLEAVE, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 qnn = pytest.importorskip("onnxruntime_qnn")
 
@@ -153,3 +155,10 @@ def test_the_target_alone_rewrites_and_lists_what_is_left(tmp_path):
     model = save(make_model("(float[4,8] x) => (float[4,8] y) { e = Erf(x)  y = Cosh(e) }"), tmp_path / "model.onnx")
     assert "the HTP has no Cosh" in cleave("compile", model, "-o", tmp_path / "out.onnx", "--target", "htp").stderr
     assert "Erf" not in {node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node}
+
+
+def test_a_missing_worker_is_not_blamed_on_the_model(tmp_path):
+    source = save(make_model("(float[8,8] x) => (float[8,8] y) { y = MatMul(x, x) }"), tmp_path / "model.onnx")
+    libraries = shutil.copytree(CLEAVE.parent.parent / "lib", tmp_path / "lib", symlinks=True)
+    failure = cleave("split", source, status=1, env=os.environ | {"LD_LIBRARY_PATH": str(libraries)}).stderr
+    assert f"cannot start {tmp_path}/libexec/cleave-worker" in failure

@@ -115,7 +115,7 @@ def test_archives_with_an_entry_twice(tmp_path):
     with zipfile.ZipFile(tmp_path / "in.npz", "a") as archive:
         archive.writestr("x.npy", archive.read("x.npy"))
     model = make_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
-    assert 'two arrays named "x"' in compile_frugally(model, tmp_path, "--data", tmp_path / "in.npz", status=1)
+    assert "two entries named x.npy" in compile_frugally(model, tmp_path, "--data", tmp_path / "in.npz", status=1)
 
 
 def test_inputs_too_large_to_try_leave_verification_inconclusive(tmp_path):

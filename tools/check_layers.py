@@ -21,7 +21,11 @@ CONFINED = {
     "google/protobuf/": {"formats"},
     "onnxruntime_": {"runtime", "oplib"},
     "hwy/": {"kernels"},
+    "miniz/": {"base"},
 }
+# The operating system's headers. The kernel library links nothing of base, so it makes its own few calls.
+SYSTEM_HEADERS = re.compile(r"sys/.*|(dlfcn|fcntl|glob|link|malloc|poll|pthread|sched|spawn|unistd)\.h")
+SYSTEM_FOLDERS = ("src/base/os", "src/kernels")
 
 
 def fault_in(path: Path, header: str) -> str | None:
@@ -37,6 +41,8 @@ def fault_in(path: Path, header: str) -> str | None:
         return f"src/{folder} is not a known layer"
     if path.name.endswith(("_test.cc", "_bench.cc")) or folder == "testing":
         return None
+    if SYSTEM_HEADERS.fullmatch(header) and not any(map(path.is_relative_to, SYSTEM_FOLDERS)):
+        return "calls to the operating system belong in src/base/os"
     for prefix, folders in CONFINED.items():
         if header.startswith(prefix) and folder not in folders:
             return f"it belongs in {' or '.join(sorted(folders))}"

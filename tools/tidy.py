@@ -22,7 +22,9 @@ INCLUDE = re.compile(r'^\s*#\s*include "([^"]+)"', re.MULTILINE)
 @cache
 def includes_of(path: Path) -> list[Path]:
     folders = [path.parent, ROOT / "src", ROOT / "include"]
-    found = (folder / name for name in INCLUDE.findall(path.read_text()) for folder in folders)
+    # A generated header changes only with its source.
+    names = [name.replace(".pb.h", ".proto") for name in INCLUDE.findall(path.read_text())]
+    found = (folder / name for name in names for folder in folders)
     return [candidate for candidate in found if candidate.exists()]
 
 
@@ -67,7 +69,7 @@ def main() -> int:
     flags = {}
     for entry in json.loads((ROOT / "build" / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
-        if source.suffix == ".cc" and (not wanted or source in wanted):
+        if source.suffix == ".cc" and not source.name.endswith(".pb.cc") and (not wanted or source in wanted):
             flags[source] = clang_flags(entry["command"])
     with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
         failures = list(pool.map(passes, flags, flags.values())).count(False)

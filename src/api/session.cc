@@ -3,6 +3,7 @@
 #include "api/arrays.h"
 #include "base/strings.h"
 #include "compiler/running.h"
+#include "formats/common/file_kind.h"
 #include "runtime/manifest_runner.h"
 #include "verify/data.h"
 

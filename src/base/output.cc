@@ -1,12 +1,6 @@
 #include "base/output.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 #include <set>
@@ -29,11 +23,6 @@ struct LiveFolders {
 LiveFolders& live_folders() {
   static auto* const folders = new LiveFolders;  // Never destroyed: an interrupt may come during exit.
   return *folders;
-}
-
-std::string system_temporary_folder() {
-  const char* chosen = std::getenv("TMPDIR");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
 }
 
 std::string checked_destination(std::string path) {
@@ -61,30 +50,9 @@ void move_all(const std::vector<Move>& moves) {
   }
 }
 
-void sync_to_disk(const fs::path& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  // EINVAL comes from a file system that has nothing to sync.
-  if (!file.is_open() || (::fsync(file.get()) != 0 && errno != EINVAL))
-    fail_with_errno("cannot write " + path.filename().string());
-}
-
-// Does nothing if there is no earlier file.
-void copy_permissions(const fs::path& earlier, const fs::path& file) {
-  struct stat status{};
-  if (::stat(earlier.c_str(), &status) != 0) return;
-  // What the earlier group was allowed must not pass to another group.
-  const bool has_group = ::chown(file.c_str(), static_cast<uid_t>(-1), status.st_gid) == 0;
-  ::chmod(file.c_str(), status.st_mode & (S_IRWXU | S_IRWXO | (has_group ? S_IRWXG : 0)));
-}
-
 bool is_taken(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
 }  // namespace
-
-FileWriter::FileWriter(std::string path)
-    : path_(std::move(path)), file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
-  if (!file_.is_open()) fail_with_errno("cannot create " + path_);
-}
 
 void FileWriter::write(std::string_view data) {
   size_ += data.size();
@@ -92,9 +60,9 @@ void FileWriter::write(std::string_view data) {
     buffer_ += data;
     return;
   }
-  write_through(buffer_);
+  file_.write(buffer_);
   buffer_.clear();
-  write_through(data);
+  file_.write(data);
 }
 
 void FileWriter::pad_to_multiple_of(uint64_t alignment) {
@@ -102,26 +70,16 @@ void FileWriter::pad_to_multiple_of(uint64_t alignment) {
 }
 
 void FileWriter::finish() {
-  write_through(buffer_);
+  file_.write(buffer_);
   buffer_.clear();
-  if (!file_.close()) fail_with_errno("cannot write " + file_name_of(path_));
+  file_.close();
 }
 
-void FileWriter::write_through(std::string_view data) {
-  while (!data.empty()) {
-    const ssize_t written = ::write(file_.get(), data.data(), data.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) fail_with_errno("cannot write " + file_name_of(path_));
-    data.remove_prefix(written);
-  }
-}
+TemporaryFolder::TemporaryFolder() : TemporaryFolder(os::temporary_folder()) {}
 
-TemporaryFolder::TemporaryFolder() : TemporaryFolder(system_temporary_folder()) {}
-
-TemporaryFolder::TemporaryFolder(const std::string& parent, const std::string& prefix)
-    : path_(parent + "/" + prefix + "-XXXXXX") {
+TemporaryFolder::TemporaryFolder(const std::string& parent, const std::string& prefix) {
   const std::scoped_lock lock(live_folders().mutex);
-  if (::mkdtemp(path_.data()) == nullptr) fail_with_errno("cannot write in the folder " + parent);
+  path_ = os::make_unique_folder(parent, prefix);
   live_folders().paths.insert(path_);
 }
 
@@ -131,17 +89,6 @@ TemporaryFolder::~TemporaryFolder() {
   fs::remove_all(path_, ignored);
   live_folders().paths.erase(path_);
 }
-
-FolderLock::FolderLock(const std::string& folder)
-    : folder_(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-  if (!folder_.is_open()) fail_with_errno("cannot open the folder " + folder);
-  // Any other failure comes from a file system without locks, which must still be writable.
-  while (::flock(folder_.get(), LOCK_EX) != 0 && errno == EINTR) {
-  }
-}
-
-// Closing would not be enough, since a forked child may share the descriptor.
-FolderLock::~FolderLock() { ::flock(folder_.get(), LOCK_UN); }
 
 StagedOutput::StagedOutput(std::string destination)
     : destination_(checked_destination(std::move(destination))),
@@ -156,7 +103,7 @@ void StagedOutput::commit(const Clearance& clear) {
     if (entry.path().filename() != root) companions.push_back(entry.path().filename());
   }
 
-  const FolderLock folder_lock(folder);
+  const os::FolderLock folder_lock(folder);
   std::set<std::string> leaving(companions.begin(), companions.end());
   if (clear) std::ranges::copy(clear(companions), std::inserter(leaving, leaving.end()));
   std::erase_if(leaving, [&](const std::string& name) { return !is_taken(checked_destination(folder / name)); });
@@ -166,8 +113,8 @@ void StagedOutput::commit(const Clearance& clear) {
   for (const std::string& name : companions) arrivals.push_back({staging_.file(name), folder / name});
   arrivals.push_back({staged_path_, destination_});
   for (const Move& arrival : arrivals) {
-    if (replaces) sync_to_disk(arrival.from);
-    copy_permissions(is_taken(arrival.to) ? arrival.to : fs::path(destination_), arrival.from);
+    if (replaces) os::sync_to_disk(arrival.from);
+    os::copy_permissions(is_taken(arrival.to) ? arrival.to : fs::path(destination_), arrival.from);
   }
 
   // The earlier root leaves first and the new one comes last. A lone file is replaced in one step.
@@ -180,7 +127,7 @@ void StagedOutput::commit(const Clearance& clear) {
   moves.insert(moves.end(), arrivals.begin(), arrivals.end());
   const std::scoped_lock lock(live_folders().mutex);
   move_all(moves);
-  if (replaces) sync_to_disk(folder);
+  if (replaces) os::sync_to_disk(folder);
 }
 
 std::string folder_of(const std::string& path) {

@@ -7,13 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "base/os/file.h"
 
 namespace cleave {
 
 class FileWriter {
  public:
-  explicit FileWriter(std::string path);
+  explicit FileWriter(std::string path) : file_(std::move(path)) {}
 
   void write(std::string_view data);
   void pad_to_multiple_of(uint64_t alignment);
@@ -22,10 +22,7 @@ class FileWriter {
   void finish();
 
  private:
-  void write_through(std::string_view data);
-
-  std::string path_;
-  Descriptor file_;
+  os::OutputFile file_;
   std::string buffer_;
   uint64_t size_ = 0;
 };
@@ -45,18 +42,6 @@ class TemporaryFolder {
 
  private:
   std::string path_;
-};
-
-// Keeps other commits out of a folder, in this process and in others, while this object lasts.
-class FolderLock {
- public:
-  explicit FolderLock(const std::string& folder);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock();
-
- private:
-  Descriptor folder_;
 };
 
 // A root file and its companions (a model and its weights), written in a hidden folder beside their destination.

@@ -10,11 +10,4 @@ inline std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
 }
 
-// Whether the text starts as a JSON object does.
-inline bool starts_with_brace(std::string_view text) {
-  text = without_byte_order_mark(text);
-  const size_t start = text.find_first_not_of(" \t\r\n");
-  return start != std::string_view::npos && text[start] == '{';
-}
-
 }  // namespace cleave

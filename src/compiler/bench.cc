@@ -1,9 +1,7 @@
-#include <malloc.h>
-
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 
+#include "base/os/memory.h"
 #include "cleave/run.h"
 #include "compiler/running.h"
 #include "runtime/profile.h"
@@ -23,21 +21,6 @@ double seconds_for(const Action& action) {
   const auto start = std::chrono::steady_clock::now();
   action();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-// Linux can restart its record of the peak resident size, so each model gets its own. False if it refuses.
-bool restart_peak_memory() {
-  ::malloc_trim(0);
-  return static_cast<bool>(std::ofstream("/proc/self/clear_refs") << "5" << std::flush);
-}
-
-uint64_t peak_memory() {
-  std::ifstream status("/proc/self/status");
-  uint64_t kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kilobytes;
-  }
-  return kilobytes * 1024;
 }
 
 // One item of a size that people run, before the small sizes that verification uses.
@@ -98,7 +81,7 @@ class Bench {
 
   void time(Source& source, Timing& timing) {
     announce("loading", source);
-    const bool knows_peak = restart_peak_memory();
+    const bool knows_peak = os::restart_peak_memory();
     SessionOptions options = session_for(source, options_.run);
     if (options_.run.data.empty()) options.seconds_per_run = time_limit_for(source.model().graph());
     std::optional<RuntimeSession> session;
@@ -122,7 +105,7 @@ class Bench {
     timing.min_ms = 1000 * times.front();
     timing.median_ms = 1000 * times[times.size() / 2];
     timing.p90_ms = 1000 * times[times.size() * 9 / 10];
-    timing.peak_bytes = knows_peak ? peak_memory() : 0;
+    timing.peak_bytes = knows_peak ? os::peak_memory() : 0;
   }
 
   // In a session of its own, since profiling slows every run.

@@ -1,15 +1,15 @@
 #include "compiler/checking.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <filesystem>
 
+#include "base/os/memory.h"
 #include "base/strings.h"
 #include "compiler/coverage.h"
 #include "compiler/options.h"
 #include "compiler/ways.h"
 #include "compiler/writers.h"
+#include "formats/common/file_kind.h"
 #include "partition/manifest.h"
 #include "runtime/environment.h"
 #include "tensor/npy.h"
@@ -200,7 +200,7 @@ void measure_ranges(RangeMeter& meter, const Source& source, const CompileOption
                                 .progress = options.progress};
   const Reference runs =
       record_reference([&](const Feed& feed) { return meter.run(feed); }, source.model().graph(), inputs);
-  ::malloc_trim(0);  // Or verification's own peak would come on top of what the meter has freed.
+  os::release_free_memory();  // Or verification's own peak would come on top of what the meter has freed.
   if (runs.trials.empty()) fail("cannot measure the ranges for fp16: {}", runs.obstacle);
 }
 

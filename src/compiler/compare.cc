@@ -9,6 +9,7 @@
 #include "compiler/running.h"
 #include "compiler/ways.h"
 #include "compiler/writers.h"
+#include "formats/common/file_kind.h"
 #include "partition/manifest.h"
 #include "runtime/plugins.h"
 #include "verify/data.h"

@@ -29,7 +29,7 @@ void replace_file(const std::string& path, std::string_view contents) {
 
 TranslationRequest request_for(const std::string& model, const SourceOptions& source, const Edits& edits,
                                std::string_view task) {
-  if (!tensorflow_format::recognises(model)) {
+  if (!tensorflow_format::names_a_model(model)) {
     map_file(model);  // Says so if it is missing.
     fail("{} is for TensorFlow, and {} is not one of its graphs", task, model);
   }

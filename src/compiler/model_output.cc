@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/writers.h"
+#include "formats/common/file_kind.h"
 #include "formats/onnx/data_files.h"
 #include "formats/openvino/openvino.h"
 #include "partition/manifest.h"
@@ -39,7 +40,8 @@ Names files_of_own_manifest(const std::string& path) {
 Names files_named_by(const std::string& root) {
   try {
     if (is_manifest(root)) return files_of_own_manifest(root);
-    if (openvino_format::recognises(root) && map_file(root).text().rfind("<cleave_version ") != std::string::npos)
+    if (kind_of_file(root) == FileKind::kOpenVinoIr &&
+        map_file(root).text().rfind("<cleave_version ") != std::string::npos)
       return {file_name_of(openvino_format::weights_path(root))};
   } catch (const Error&) {
     return {};  // A root that cannot be read vouches for nothing.
@@ -70,12 +72,12 @@ ModelOutput::ModelOutput(const std::string& destination, std::vector<std::string
   }
   if (!is_ir) return;
   // An IR's weights can have no other name, so the user need not wait for the refusal.
-  const FolderLock lock(folder_of(destination_));
+  const os::FolderLock lock(folder_of(destination_));
   refuse_unless_free(file_name_of(weights), survey_folder());
 }
 
 std::string ModelOutput::data_file_name() const {
-  const FolderLock lock(folder_of(destination_));
+  const os::FolderLock lock(folder_of(destination_));
   const Survey survey = survey_folder();
   const std::string root = file_name_of(destination_);
   std::string name = root + ".data";

@@ -4,6 +4,7 @@
 
 #include "compiler/pipeline.h"
 #include "compiler/readers.h"
+#include "formats/common/file_kind.h"
 #include "formats/openvino/openvino.h"
 #include "partition/manifest.h"
 #include "passes/folding.h"

@@ -1,6 +1,7 @@
 #include "compiler/ways.h"
 
 #include "compiler/writers.h"
+#include "formats/common/file_kind.h"
 #include "partition/manifest.h"
 #include "runtime/libraries.h"
 #include "runtime/manifest_runner.h"

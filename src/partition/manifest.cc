@@ -1,9 +1,8 @@
 #include "partition/manifest.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -11,7 +10,6 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/output.h"
-#include "base/text_file.h"
 
 namespace cleave {
 namespace {
@@ -151,21 +149,7 @@ Json to_json(const ManifestTarget& target) {
   return json;
 }
 
-bool is_regular_file(const std::string& path) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
-}
-
 }  // namespace
-
-bool is_manifest(const std::string& path) {
-  if (!is_regular_file(path)) return false;
-  const Bytes file = map_file(path);
-  if (!starts_with_brace(file.text()) || file.text().find("\"segments\"") == std::string::npos) return false;
-  // The word may be only a name in another format's JSON. If the file is damaged, reading it will say how.
-  const Json json = Json::parse(file.text(), nullptr, /*allow_exceptions=*/false);
-  return json.is_discarded() || json.contains("segments");
-}
 
 Manifest read_manifest(const std::string& path) {
   const Bytes file = map_file(path);
@@ -206,7 +190,8 @@ HashedFile hashed_file(const std::string& folder, const std::string& file) {
 
 std::string checked_path(const std::string& folder, const HashedFile& file) {
   std::string path = folder + "/" + file.file;
-  if (!is_regular_file(path)) fail("the manifest's file {} is missing", path);
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
+    fail("the manifest's file {} is missing", path);
   if (!file.hash.empty() && hashed_file(folder, file.file).hash != file.hash) {
     fail("{} does not have the hash that the manifest records: it is damaged, or belongs to another split", path);
   }

@@ -68,8 +68,6 @@ struct Manifest {
   std::optional<ManifestTarget> target;
 };
 
-// By its contents: a JSON object with "segments".
-bool is_manifest(const std::string& path);
 // Throws Error if it is malformed, or if a segment reads a tensor that nothing gives before it.
 Manifest read_manifest(const std::string& path);
 void write_manifest(const Manifest& manifest, const std::string& path);

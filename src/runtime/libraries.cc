@@ -1,11 +1,9 @@
 #include "runtime/libraries.h"
 
-#include <dlfcn.h>
-
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/os/process.h"
 
 namespace cleave {
 namespace {
@@ -13,35 +11,52 @@ namespace {
 namespace fs = std::filesystem;
 
 // This code is in lib/libcleave.so, or in a test program in bin/.
-fs::path library_folder() {
-  Dl_info info{};
-  const bool found = ::dladdr(reinterpret_cast<void*>(&library_folder), &info) != 0;
-  const bool in_library = found && std::string_view(info.dli_fname).find(".so") != std::string_view::npos;
-  std::error_code ignored;
-  return fs::canonical(in_library ? info.dli_fname : "/proc/self/exe", ignored).parent_path().parent_path() / "lib";
-}
+fs::path installation() { return fs::path(os::own_binary_path()).parent_path().parent_path(); }
 
 }  // namespace
 
 std::string kernel_library_path() {
-  const fs::path path = library_folder() / "libcleave_ops.so";
+  const fs::path path = installation() / "lib" / "libcleave_ops.so";
   if (!fs::exists(path)) fail("the kernel library is missing: there is no {}", path.string());
   return path.string();
 }
 
 std::string kernel_instruction_set() {
-  void* library = ::dlopen(kernel_library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* function = library != nullptr ? ::dlsym(library, "cleave_instruction_set") : nullptr;
-  if (function == nullptr) fail("cannot open the kernel library: {}", ::dlerror());
-  return reinterpret_cast<const char* (*)()>(function)();
+  const std::string path = kernel_library_path();
+  try {
+    const auto function = os::SharedLibrary(path).find<const char*()>("cleave_instruction_set");
+    if (function == nullptr) fail("{} is some other library", path);
+    return function();
+  } catch (const Error& error) {
+    fail("cannot open the kernel library: {}", error.what());
+  }
 }
 
 std::string onnxruntime_library_path() {
-  if (const char* chosen = std::getenv("CLEAVE_ORT_LIB"); chosen != nullptr && *chosen != '\0') return chosen;
-  const fs::path beside = library_folder() / "onnxruntime" / "libonnxruntime.so";
+  if (std::string chosen = os::environment_variable("CLEAVE_ORT_LIB"); !chosen.empty()) return chosen;
   std::error_code missing;
-  const fs::path resolved = fs::canonical(beside, missing);
-  return missing ? "libonnxruntime.so.1" : resolved.string();
+  const fs::path linked = fs::canonical(installation() / "lib" / "onnxruntime" / "libonnxruntime.so", missing);
+  return missing ? "libonnxruntime.so.1" : linked.string();
 }
+
+os::SharedLibrary open_onnxruntime_library() try {
+  os::set_environment_variable("ORT_DISABLE_TELEMETRY", "1", /*replace=*/false);
+  return os::SharedLibrary(onnxruntime_library_path());
+} catch (const Error& error) {
+  fail("cannot open ONNX Runtime ({}); set CLEAVE_ORT_LIB to its libonnxruntime.so", error.what());
+}
+
+std::string openvino_library_path() {
+  constexpr const char* kName = "libopenvino_c.so";
+  if (std::string chosen = os::environment_variable("CLEAVE_OPENVINO_LIB"); !chosen.empty()) return chosen;
+  const fs::path folder = fs::path(onnxruntime_library_path()).parent_path() / "../../openvino/libs";
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, missing)) {
+    if (entry.path().filename().string().starts_with(kName)) return entry.path();
+  }
+  return kName;
+}
+
+std::string worker_path() { return installation() / "libexec" / "cleave-worker"; }
 
 }  // namespace cleave

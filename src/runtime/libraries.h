@@ -1,7 +1,9 @@
-// Finds the shared libraries that are opened at run time.
+// Finds the parts of an installation that are opened or started at run time.
 #pragma once
 
 #include <string>
+
+#include "base/os/library.h"
 
 namespace cleave {
 
@@ -13,5 +15,13 @@ std::string kernel_instruction_set();
 
 // $CLEAVE_ORT_LIB, else the one that the build linked beside our own library, else a name for the system to look up.
 std::string onnxruntime_library_path();
+// Throws Error with advice if it cannot be opened.
+os::SharedLibrary open_onnxruntime_library();
+
+// $CLEAVE_OPENVINO_LIB, else that of the Python package beside ONNX Runtime's, else a name for the system to look up.
+std::string openvino_library_path();
+
+// The program cleave-worker, which lies in libexec/ beside our own lib/.
+std::string worker_path();
 
 }  // namespace cleave

@@ -1,14 +1,13 @@
 // ONNX Runtime as an Engine.
-#include <dlfcn.h>
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <future>
 #include <mutex>
 
 #include "base/error.h"
+#include "base/os/file.h"
 #include "runtime/engine.h"
 #include "runtime/environment.h"
 #include "runtime/libraries.h"
@@ -24,12 +23,8 @@ struct Runtime {
 };
 
 Runtime* load_runtime() try {
-  ::setenv("ORT_DISABLE_TELEMETRY", "1", /*replace=*/0);
   const std::string path = onnxruntime_library_path();
-  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr)
-    fail("cannot open ONNX Runtime ({}); set CLEAVE_ORT_LIB to its libonnxruntime.so", ::dlerror());
-  const auto get_base = reinterpret_cast<const OrtApiBase* (*)()>(::dlsym(library, "OrtGetApiBase"));
+  const auto get_base = open_onnxruntime_library().find<const OrtApiBase*()>("OrtGetApiBase");
   if (get_base == nullptr) fail("{} is not ONNX Runtime", path);
   const std::string version = get_base()->GetVersionString();
   const OrtApi* api = get_base()->GetApi(ORT_API_VERSION);
@@ -328,7 +323,7 @@ class OnnxRuntime final : public Engine, public std::enable_shared_from_this<Onn
 }  // namespace
 
 RuntimeSession RuntimeSession::open_file(const std::string& path, const SessionOptions& options) {
-  std::optional<SilencedOutput> silence;
+  std::optional<os::SilencedOutput> silence;  // Qualcomm's libraries print whatever the log level.
   if (plugin_for(options)) silence.emplace();
   return translating_errors([&] {
     Ort::Session session(runtime().env, path.c_str(), to_ort(options));

@@ -1,8 +1,5 @@
 #include "runtime/openvino.h"
 
-#include <dlfcn.h>
-#include <glob.h>
-
 #include <cstring>
 #include <mutex>
 
@@ -33,16 +30,6 @@ struct OvProfile {
   size_t size;
 };
 
-// The one that the user chose, or that of the Python package beside ONNX Runtime's, or the system's.
-std::string library_path() {
-  if (const char* chosen = std::getenv("CLEAVE_OPENVINO_LIB"); chosen != nullptr && *chosen != '\0') return chosen;
-  const std::string pattern = folder_of(onnxruntime_library_path()) + "/../../openvino/libs/libopenvino_c.so*";
-  glob_t found{};
-  std::string path = glob(pattern.c_str(), 0, nullptr, &found) == 0 ? found.gl_pathv[0] : "libopenvino_c.so";
-  globfree(&found);
-  return path;
-}
-
 class Library {
  public:
   static const Library& instance() {
@@ -54,11 +41,11 @@ class Library {
 
   template <class Function>
   Function* function(const char* name) const {
-    void* found = dlsym(handle_, name);
+    Function* found = library_ ? library_->find<Function>(name) : nullptr;
     if (found == nullptr)
       throw EnvironmentError(
-          format("{} is not OpenVINO's C library, or is too old: it has no {}", library_path(), name));
-    return reinterpret_cast<Function*>(found);
+          format("{} is not OpenVINO's C library, or is too old: it has no {}", openvino_library_path(), name));
+    return found;
   }
 
   // Every function of the API that can fail returns 0 if it did not.
@@ -71,10 +58,15 @@ class Library {
   }
 
  private:
-  Library()
-      : handle_(dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL)), fault_(handle_ == nullptr ? dlerror() : "") {}
+  Library() {
+    try {
+      library_.emplace(openvino_library_path());
+    } catch (const Error& error) {
+      fault_ = error.what();
+    }
+  }
 
-  void* handle_;
+  std::optional<os::SharedLibrary> library_;
   std::string fault_;
 };
 

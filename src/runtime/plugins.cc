@@ -1,25 +1,21 @@
 #include "runtime/plugins.h"
 
-#include <fcntl.h>
+#include <absl/strings/str_split.h>
 
-#include <cstdio>
-#include <cstdlib>
-#include <mutex>
+#include <filesystem>
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/os/process.h"
 #include "base/output.h"
 #include "runtime/libraries.h"
 
 namespace cleave {
 namespace {
 
-std::mutex output_mutex;
-
 // Empty if it does not exist. ONNX Runtime would look for a relative path beside itself.
 std::string absolute_path(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> resolved(::realpath(path.c_str(), nullptr), std::free);
-  return resolved != nullptr ? resolved.get() : "";
+  std::error_code missing;
+  return std::filesystem::canonical(path, missing);
 }
 
 Plugin htp_plugin(const HtpSettings& htp) {
@@ -41,15 +37,13 @@ Plugin htp_plugin(const HtpSettings& htp) {
 }
 
 Plugin named_plugin(const std::string& name, std::string_view text) {
-  const std::string library(text.substr(0, text.find(',')));
-  Plugin plugin{absolute_path(library)};
-  if (plugin.library.empty()) fail("the device {} is missing: there is no {}", name, library);
-  for (text.remove_prefix(library.size()); !text.empty();) {
-    const std::string_view option = text.substr(1, text.find(',', 1) - 1);
+  const std::vector<std::string> words = absl::StrSplit(text, ',');
+  Plugin plugin{absolute_path(words.front())};
+  if (plugin.library.empty()) fail("the device {} is missing: there is no {}", name, words.front());
+  for (const std::string& option : std::span(words).subspan(1)) {
     const size_t equals = option.find('=');
-    if (equals == std::string_view::npos) fail_usage("a provider's option is KEY=VALUE, not \"{}\"", option);
+    if (equals == std::string::npos) fail_usage("a provider's option is KEY=VALUE, not \"{}\"", option);
     plugin.options.emplace(option.substr(0, equals), option.substr(equals + 1));
-    text.remove_prefix(option.size() + 1);
   }
   return plugin;
 }
@@ -63,23 +57,10 @@ std::optional<Plugin> plugin_for(const SessionOptions& options) {
 }
 
 std::string htp_plugin_path() {
-  if (const char* chosen = std::getenv("CLEAVE_QNN_LIB"); chosen != nullptr && *chosen != '\0')
+  if (const std::string chosen = os::environment_variable("CLEAVE_QNN_LIB"); !chosen.empty())
     return absolute_path(chosen);
   return absolute_path(folder_of(onnxruntime_library_path()) +
                        "/../../onnxruntime_qnn/libonnxruntime_providers_qnn.so");
-}
-
-SilencedOutput::SilencedOutput() {
-  output_mutex.lock();
-  std::fflush(stdout);
-  saved_ = ::dup(STDOUT_FILENO);
-  ::dup2(Descriptor(::open("/dev/null", O_WRONLY)).get(), STDOUT_FILENO);
-}
-
-SilencedOutput::~SilencedOutput() {
-  std::fflush(stdout);
-  ::dup2(Descriptor(saved_).get(), STDOUT_FILENO);
-  output_mutex.unlock();
 }
 
 }  // namespace cleave

@@ -23,16 +23,4 @@ std::optional<Plugin> plugin_for(const SessionOptions& options);
 // none.
 std::string htp_plugin_path();
 
-// While one exists, standard output goes nowhere. Qualcomm's libraries print there whatever the log level.
-class SilencedOutput {
- public:
-  SilencedOutput();
-  SilencedOutput(const SilencedOutput&) = delete;
-  SilencedOutput& operator=(const SilencedOutput&) = delete;
-  ~SilencedOutput();
-
- private:
-  int saved_;
-};
-
 }  // namespace cleave

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "formats/common/wire.h"
 #include "rewrite/rewriter.h"
 #include "runtime/libraries.h"
 #include "tensor/compare.h"
@@ -44,29 +45,14 @@ std::vector<std::string> find_instruction_sets() {
 }
 
 // Without this, a kernel that is not registered would be replaced by its body, and compared with itself.
-std::string without_bodies(std::string model) {
-  // A ModelProto's field 25 holds the functions. Its fields are varints and strings.
-  constexpr uint64_t kFunctionsField = 25;
-  constexpr uint64_t kLengthDelimited = 2;
-  size_t at = 0;
-  const auto read_varint = [&] {
-    uint64_t value = 0;
-    for (int shift = 0;; shift += 7) {
-      const auto byte = static_cast<uint8_t>(model.at(at++));
-      value |= uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) return value;
-    }
-  };
-  while (at < model.size()) {
-    const size_t start = at;
-    const uint64_t tag = read_varint();
-    const uint64_t number_or_length = read_varint();
-    if (tag % 8 == kLengthDelimited) at += number_or_length;
-    if (tag / 8 != kFunctionsField) continue;
-    model.erase(start, at - start);
-    at = start;
+std::string without_bodies(const std::string& model) {
+  constexpr int kFunctionsField = 25;
+  std::string kept;
+  for (WireReader reader(model); !reader.is_done();) {
+    const WireField field = reader.take_field();
+    if (field.number != kFunctionsField) kept += field.whole;
   }
-  return model;
+  return kept;
 }
 
 // For tools/aarch64, which runs the case on another processor: the model with its inputs inside, and what it must give.

@@ -1,9 +1,10 @@
 #include "verify/data.h"
 
-#include <unistd.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -127,15 +128,15 @@ Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin) 
 }
 
 Feed read_feed(const std::string& data, const Graph& graph) {
-  const bool is_list = data.find('=') != std::string::npos && ::access(data.c_str(), F_OK) != 0;
+  std::error_code unreachable;
+  const bool is_list = data.find('=') != std::string::npos && !std::filesystem::exists(data, unreachable);
   if (!is_list) return fit_feed(read_arrays(data, "", graph), graph, data);
   NamedTensors arrays;
-  for (size_t start = 0, end = 0; start <= data.size(); start = end + 1) {
-    end = std::min(data.find(',', start), data.size());
-    const size_t equals = data.find('=', start);
-    if (equals >= end) fail_usage("--data is a file, or NAME=FILE,NAME=FILE; not \"{}\"", data);
-    const std::string name = data.substr(start, equals - start);
-    const std::string path = data.substr(equals + 1, end - equals - 1);
+  for (const std::string_view item : absl::StrSplit(data, ',')) {
+    const size_t equals = item.find('=');
+    if (equals == std::string_view::npos) fail_usage("--data is a file, or NAME=FILE,NAME=FILE; not \"{}\"", data);
+    const std::string name(item.substr(0, equals));
+    const std::string path(item.substr(equals + 1));
     const NamedTensors found = read_arrays(path, name, graph);
     if (found.size() != 1) fail("{} holds {} arrays, expected one", path, found.size());
     arrays.emplace_back(name, found.front().second);

@@ -6,11 +6,11 @@
 #include "base/hash.h"
 #include "formats/onnx/onnx.h"
 #include "ir/builder.h"
-#include "runtime/child.h"
+#include "runtime/environment.h"
 #include "runtime/plugins.h"
+#include "runtime/worker.h"
 #include "targets/htp/htp.h"
 #include "tensor/compare.h"
-#include "tensor/npy.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -18,9 +18,9 @@ namespace {
 
 constexpr std::string_view kSamplePrefix = "sample of ";
 
-SessionOptions htp_session(const SplitOptions& options) {
+HtpSettings htp_settings(const SplitOptions& options) {
   const htp::Soc& soc = htp::find_soc(options.soc);
-  return {.device = Device::htp(), .htp = {soc.model, soc.arch, options.vtcm_mb}, .threads = 1};
+  return {soc.model, soc.arch, options.vtcm_mb};
 }
 
 // The simulator takes from half a second to four for a GFLOP, and the compiler a quarter of one for a million weights.
@@ -100,15 +100,14 @@ Feed Simulator::run_on_htp(const std::string& path, const Segment& segment, cons
   for (const auto& [name, tensor] : inputs) key = hash_combine(key, hash_bytes(tensor.bytes().text()));
   if (const auto known = known_results_.find(key); known != known_results_.end()) return known->second;
 
-  const std::string results_path = path + ".npz";
-  const auto work = [&] {
-    const Feed results = results_of(RuntimeSession::open_file(path, htp_session(options_)), inputs);
-    write_npz({results.begin(), results.end()}, results_path);
-  };
-  const std::string failure = run_in_child(work, deadline_for(path, segment.work, options_));
-  if (!failure.empty()) throw Error(shortened(failure));
-  const NamedTensors results = read_npz(results_path);
-  return known_results_[key] = Feed(results.begin(), results.end());
+  const double deadline = deadline_for(path, segment.work, options_);
+  try {
+    return known_results_[key] = run_in_worker(path, htp_settings(options_), inputs, deadline);
+  } catch (const EnvironmentError&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(shortened(error.what()));
+  }
 }
 
 // Each segment runs twice: on the CPU from exact inputs, and on its own device from what the devices before it gave.
@@ -149,6 +148,8 @@ Measurement Simulator::measure(const Plan& plan, const Values& watched) {
       got = segment.device == kHtpDevice
                 ? run_on_htp(path, segment, inputs_of(segment, actual))
                 : results_of(RuntimeSession::open_file(path, on_cpu), inputs_of(segment, actual));
+    } catch (const EnvironmentError&) {
+      throw;
     } catch (const Error& error) {
       if (segment.device == kHtpDevice) return {.failed_segment = index, .failure = error.what()};
       // Its inputs, such as indices, are so wrong that it cannot run.
@@ -190,6 +191,8 @@ std::string Simulator::failure_of(const Segment& segment) {
   try {
     run_on_htp(scratch.file("part.onnx"), segment, zeros);
     return "";
+  } catch (const EnvironmentError&) {
+    throw;
   } catch (const Error& error) {
     return error.what();
   }
@@ -197,11 +200,15 @@ std::string Simulator::failure_of(const Segment& segment) {
 
 void write_context(const std::string& segment_path, const std::string& context_path, double work,
                    const SplitOptions& options) {
-  SessionOptions session = htp_session(options);
-  session.htp.context_path = context_path;
-  const std::string failure = run_in_child([&] { RuntimeSession::open_file(segment_path, session); },
-                                           deadline_for(segment_path, work, options));
-  if (!failure.empty()) fail("cannot precompile {}: the htp {}", file_name_of(segment_path), shortened(failure));
+  HtpSettings htp = htp_settings(options);
+  htp.context_path = context_path;
+  try {
+    compile_in_worker(segment_path, htp, deadline_for(segment_path, work, options));
+  } catch (const EnvironmentError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot precompile {}: the htp {}", file_name_of(segment_path), shortened(error.what()));
+  }
 }
 
 }  // namespace cleave

@@ -1,6 +1,6 @@
 #include "compiler/split/writing.h"
 
-#include <unistd.h>
+#include <filesystem>
 
 #include <algorithm>
 #include <cctype>
@@ -68,7 +68,7 @@ Manifest write_segments(const Workload& workload, const Plan& plan, const std::s
     std::ranges::copy_if(segment.nodes, std::back_inserter(whole.nodes),
                          [&](const Node* node) { return listed.insert(node).second; });
     entry.last_node = std::ssize(whole.nodes) - 1;
-    if (::access((path + ".data").c_str(), F_OK) == 0) entry.data = hashed_file(folder, prefix + ".onnx.data");
+    if (std::filesystem::exists(path + ".data")) entry.data = hashed_file(folder, prefix + ".onnx.data");
     if (options.contexts && segment.device == kHtpDevice) {
       write_context(path, format("{}/{}.ctx.onnx", folder, prefix), segment.work, options);
       entry.context = hashed_file(folder, prefix + ".ctx.onnx");

@@ -6,9 +6,7 @@
 
 namespace cleave::mxnet_format {
 
-// By content. True for a file of weights too, whose graph `read` looks for beside it.
-bool recognises(const std::string& path);
-
+// `path` is the graph, or a file of weights beside it.
 ReadResult read(const std::string& path, TranslationRequest& request);
 
 // The model's weights, from however many files, as the bytes of one .params file.

@@ -147,8 +147,6 @@ void append(std::string& file, T number) {
 
 }  // namespace
 
-bool is_params(std::string_view contents) { return contents.starts_with(std::string_view("\x12\x01\0\0\0\0\0\0", 8)); }
-
 DType dtype_from_mxnet(std::string_view name) {
   for (size_t number = 0; number < kTypes.size(); ++number) {
     if (name == kTypes[number].first || name == std::to_string(number)) return kTypes[number].second;

@@ -5,7 +5,6 @@
 
 namespace cleave::mxnet_format {
 
-bool is_params(std::string_view contents);
 // Dense arrays are views of the file. Throws Error for anything out of bounds.
 NamedTensors read_params(const std::string& path);
 std::string encode_params(const NamedTensors& arrays);

@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "base/strings.h"
 #include "base/unique_names.h"
+#include "formats/common/file_kind.h"
 #include "formats/common/respelling.h"
 #include "formats/mxnet/call.h"
 #include "formats/mxnet/mxnet.h"
@@ -57,7 +58,7 @@ struct SavedModel {
 SavedModel load(const std::string& path, const SourceOptions& options) {
   SavedModel saved{.files = {path}};
   std::vector<std::string> params = options.params;
-  if (is_params(map_file(path).text())) {
+  if (kind_of_file(path) == FileKind::kMxnetParams) {
     params.insert(params.begin(), path);
     const std::string name = file_name_of(path);
     const std::string beside = folder_of(path) + "/" + name.substr(0, name.rfind('-')) + std::string(kSymbolEnding);
@@ -279,13 +280,6 @@ class Reader {
 };
 
 }  // namespace
-
-bool recognises(const std::string& path) {
-  std::error_code missing;
-  if (!fs::is_regular_file(path, missing)) return false;
-  const Bytes contents = map_file(path);
-  return is_params(contents.text()) || is_symbol(contents.text());
-}
 
 ReadResult read(const std::string& path, TranslationRequest& request) {
   return Reader(load(path, request.source), request).read();

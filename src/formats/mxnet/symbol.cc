@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text_file.h"
 #include "formats/common/names.h"
 
 namespace cleave::mxnet_format {
@@ -72,11 +71,6 @@ class SymbolReader {
 };
 
 }  // namespace
-
-bool is_symbol(std::string_view contents) {
-  if (!starts_with_brace(contents)) return false;
-  return contents.find("\"nodes\"") != std::string_view::npos && contents.find("\"op\"") != std::string_view::npos;
-}
 
 Symbol parse_symbol(std::string_view json) {
   try {

@@ -48,7 +48,6 @@ struct Symbol {
   std::vector<Edge> heads;
 };
 
-bool is_symbol(std::string_view contents);
 Symbol parse_symbol(std::string_view json);
 
 }  // namespace cleave::mxnet_format

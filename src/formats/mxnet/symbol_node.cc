@@ -1,3 +1,5 @@
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -9,14 +11,7 @@ namespace cleave::mxnet_format {
 namespace {
 
 std::vector<std::string_view> tuple_items(std::string_view text) {
-  constexpr std::string_view kPunctuation = "()[], ";
-  std::vector<std::string_view> items;
-  for (size_t start = text.find_first_not_of(kPunctuation); start != std::string_view::npos;) {
-    const size_t end = text.find_first_of(kPunctuation, start);
-    items.push_back(text.substr(start, end - start));
-    start = text.find_first_not_of(kPunctuation, end);
-  }
-  return items;
+  return absl::StrSplit(text, absl::ByAnyChar("()[], "), absl::SkipEmpty());
 }
 
 std::optional<double> to_number(std::string_view word) {

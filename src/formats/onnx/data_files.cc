@@ -3,20 +3,18 @@
 #include <onnx/onnx_pb.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "formats/onnx/wire.h"
+#include "formats/common/file_kind.h"
+#include "formats/onnx/inline_weights.h"
 
 namespace cleave::onnx_format {
 
 DataFiles data_files_of(const std::string& path) {
-  // The path may be any file in a folder, so only one that starts as a model does is mapped.
-  std::error_code unreadable;
-  if (!std::filesystem::is_regular_file(path, unreadable) || std::ifstream(path).get() != kIrVersionTag) return {};
   onnx::ModelProto model;
   try {
+    if (kind_of_file(path) != FileKind::kOnnx) return {};
     if (!model.ParseFromString(without_weights(map_file(path).text()))) return {};
   } catch (const Error&) {
     return {};

@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "formats/common/file_kind.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
-#include "formats/onnx/sniff.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -38,7 +38,6 @@ std::string with_line_feeds(std::string text) {
 }
 
 void parse_functions(const std::string& text, Functions& functions) {
-  if (is_utf16(text)) fail("it is in UTF-16; save it as UTF-8");
   check_nesting(text);
   onnx::OnnxParser parser(text.c_str());
   if (parser.EndOfInput()) fail("it defines no function");
@@ -122,7 +121,9 @@ Values inline_definition(const onnx::ModelProto& proto, const Node& node, Builde
 Translator defined_operators(const std::vector<std::string>& paths) {
   const auto functions = std::make_shared<Functions>();
   for (const std::string& path : paths) {
-    const std::string text(without_byte_order_mark(map_file(path).text()));
+    const Bytes file = map_file(path);
+    if (kind_of(file) == FileKind::kUtf16) fail("cannot read {}: it is {}", path, describe(file));
+    const std::string text(without_byte_order_mark(file.text()));
     try {
       parse_functions(with_line_feeds(text), *functions);
     } catch (const std::exception& error) {  // libonnx lets the exceptions of std::stol through.

@@ -6,13 +6,13 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "formats/common/file_kind.h"
 #include "formats/onnx/contrib.h"
+#include "formats/onnx/inline_weights.h"
 #include "formats/onnx/node_order.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
 #include "formats/onnx/raising.h"
-#include "formats/onnx/sniff.h"
-#include "formats/onnx/wire.h"
 #include "ir/builder.h"
 #include "ops/ops.h"
 
@@ -356,7 +356,7 @@ ReadResult read_at_any_opset(const onnx::ModelProto& proto, TensorReader& tensor
 
 ReadResult read(const Bytes& bytes, const std::string& path, const ReadOptions& options) {
   const std::string shown = path.empty() ? "the model" : path;
-  if (const std::string reason = why_not_onnx(bytes.text()); !reason.empty()) fail("{} {}", shown, reason);
+  if (kind_of(bytes) != FileKind::kOnnx) fail("{} is not an ONNX model: it is {}", shown, describe(bytes));
   try {
     google::protobuf::Arena arena;
     auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);

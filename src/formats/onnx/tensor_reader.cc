@@ -7,10 +7,10 @@
 #include "base/limits.h"
 #include "base/links.h"
 #include "base/output.h"
+#include "formats/common/file_kind.h"
 #include "formats/onnx/data_files.h"
+#include "formats/onnx/inline_weights.h"
 #include "formats/onnx/protos.h"
-#include "formats/onnx/sniff.h"
-#include "formats/onnx/wire.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -70,7 +70,7 @@ const Bytes& TensorReader::data_file(const std::string& location) {
   if (!std::filesystem::exists(path, ignored)) fail("its data file {} is missing; keep it beside the model", path);
   if (!lies_with_model(path, model_path_)) refuse_link(path);
   const Bytes bytes = map_file(path);
-  if (is_git_lfs_pointer(bytes.text())) fail("its data file {} is a Git LFS pointer; run `git lfs pull`", path);
+  if (is_git_lfs_pointer(bytes)) fail("its data file {} is a Git LFS pointer; run `git lfs pull`", path);
   return files_[location] = bytes;
 }
 

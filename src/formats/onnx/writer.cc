@@ -4,11 +4,12 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/output.h"
+#include "formats/common/wire.h"
 #include "formats/onnx/data_files.h"
 #include "formats/onnx/encoder.h"
+#include "formats/onnx/inline_weights.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/protos.h"
-#include "formats/onnx/wire.h"
 
 namespace cleave::onnx_format {
 namespace {

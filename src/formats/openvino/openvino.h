@@ -30,7 +30,6 @@ std::string encode(const Model& model, const WriteOptions& options,
 void write_files(Model& model, const std::string& path, const WriteOptions& options);
 std::string weights_path(const std::string& xml_path);
 
-bool recognises(const std::string& path);
 // The model has the file's inputs, outputs and weights, around one opaque node.
 ReadResult read_outline(const std::string& path);
 

@@ -131,13 +131,6 @@ class OutlineReader {
 
 }  // namespace
 
-bool recognises(const std::string& path) {
-  if (!is_regular_file(path)) return false;
-  const Bytes file = map_file(path);
-  const std::string_view start = file.text().substr(0, 1024);
-  return start.find('<') < 4 && start.find("<net ") != std::string_view::npos;
-}
-
 ReadResult read_outline(const std::string& path) {
   const Bytes file = map_file(path);
   try {

@@ -1,19 +1,18 @@
 #include "formats/tensorflow/checkpoint.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <bit>
-#include <sstream>
 
 #include "base/strings.h"
-#include "formats/tensorflow/graph_def.h"
+#include "formats/tensorflow/messages.h"
 #include "formats/tensorflow/table.h"
 #include "tensor/recipes.h"
 
 namespace cleave::tensorflow_format {
 namespace {
-
-// The fields of a BundleEntryProto.
-enum EntryField : uint8_t { kType = 1, kShape, kShard, kOffset, kSize, kChecksum, kPartitions };
 
 // A number in a key that sorts as the number does: as many leading ones as it has bytes, inverted if it is negative.
 std::string ordered_number(int64_t number) {
@@ -27,10 +26,10 @@ std::string ordered_number(int64_t number) {
 }
 
 // The key under which one partition of a variable is stored.
-std::string partition_key(const std::string& key, const std::vector<Message>& extents) {
-  std::string encoded = '\0' + key + std::string("\0\1\1", 3) + static_cast<char>(extents.size());
-  for (const Message& extent : extents) {
-    encoded += ordered_number(extent.integer(1)) + ordered_number(extent.has(2) ? extent.integer(2) : -1);
+std::string partition_key(const std::string& key, const proto::BundleEntry::Slice& slice) {
+  std::string encoded = '\0' + key + std::string("\0\1\1", 3) + static_cast<char>(slice.extent_size());
+  for (const auto& extent : slice.extent()) {
+    encoded += ordered_number(extent.start()) + ordered_number(extent.has_length() ? extent.length() : -1);
   }
   return encoded;
 }
@@ -52,15 +51,14 @@ void copy_into(const Tensor& part, const Ints& corner, const Ints& shape, std::s
 }
 
 Tensor part_of(Tensor tensor, const std::string& part) {
-  std::istringstream ranges(part.substr(part.rfind(' ') + 1));
-  int64_t axis = 0;
-  for (std::string range; std::getline(ranges, range, ':'); ++axis) {
-    if (range == "-") continue;
-    int64_t start = -1;
-    int64_t length = -1;
-    char comma = 0;
-    std::istringstream(range) >> start >> comma >> length;
-    if (axis >= tensor.rank() || start < 0 || length < 0 || length > tensor.shape()[axis] - start) {
+  const std::vector<std::string> ranges = absl::StrSplit(part.substr(part.rfind(' ') + 1), ':', absl::SkipEmpty());
+  for (int64_t axis = 0; axis < std::ssize(ranges); ++axis) {
+    if (ranges[axis] == "-") continue;
+    const std::pair<std::string_view, std::string_view> words = absl::StrSplit(ranges[axis], ',');
+    int64_t start = 0;
+    int64_t length = 0;
+    const bool is_range = absl::SimpleAtoi(words.first, &start) && absl::SimpleAtoi(words.second, &length);
+    if (!is_range || axis >= tensor.rank() || start < 0 || length < 0 || length > tensor.shape()[axis] - start) {
       fail("\"{}\" is not a part of a variable of shape {}", part, to_string(tensor.shape()));
     }
     tensor = sliced(tensor, axis, start, start + length);
@@ -75,9 +73,10 @@ Checkpoint::Checkpoint(std::string prefix) : prefix_(std::move(prefix)), files_{
   int64_t shard_count = 0;
   try {
     entries_ = read_table(index);
-    const Message header = entry("");
-    if (header.integer(2) != 0) fail("it is big-endian");
-    shard_count = header.integer(1);
+    proto::BundleHeader header;
+    parse_binary(record(""), header);
+    if (header.endianness() != 0) fail("it is big-endian");
+    shard_count = header.num_shards();
   } catch (const Error& error) {
     fail("cannot read {}: {}", files_.front(), error.what());
   }
@@ -86,9 +85,9 @@ Checkpoint::Checkpoint(std::string prefix) : prefix_(std::move(prefix)), files_{
   }
 }
 
-Message Checkpoint::entry(const std::string& key) const {
+const Bytes& Checkpoint::record(const std::string& key) const {
   const auto found = entries_.find(key);
-  if (found != entries_.end()) return Message(found->second);
+  if (found != entries_.end()) return found->second;
   std::vector<std::string> keys;
   for (const auto& [other, value] : entries_) {
     if (!other.empty() && other.front() != '\0') keys.push_back(other);
@@ -96,39 +95,43 @@ Message Checkpoint::entry(const std::string& key) const {
   fail("the checkpoint {} has no \"{}\"{}", prefix_, key, suggest(key, keys));
 }
 
-Tensor Checkpoint::stored_tensor(const Message& entry, const std::string& key) const {
-  const DType dtype = dtype_from_tensorflow(entry.integer(kType));
+proto::BundleEntry Checkpoint::entry(const std::string& key) const {
+  proto::BundleEntry parsed;
+  parse_binary(record(key), parsed);
+  return parsed;
+}
+
+Tensor Checkpoint::stored_tensor(const proto::BundleEntry& entry, const std::string& key) const {
+  const DType dtype = read_dtype(entry.dtype());
   if (!is_numeric(dtype)) fail("\"{}\" in the checkpoint is not a tensor of numbers", key);
-  const auto shard = static_cast<uint64_t>(entry.integer(kShard));
-  const auto offset = static_cast<uint64_t>(entry.integer(kOffset));
-  const auto size = static_cast<uint64_t>(entry.integer(kSize));
+  const auto shard = static_cast<uint64_t>(entry.shard_id());
+  const auto offset = static_cast<uint64_t>(entry.offset());
+  const auto size = static_cast<uint64_t>(entry.size());
   if (shard >= shards_.size()) fail("\"{}\" is in shard {}, of {}", key, shard, shards_.size());
   const std::string& file = files_[shard + 1];
   if (offset > shards_[shard].size() || size > shards_[shard].size() - offset) {
     fail("{} is cut short: \"{}\" lies beyond its end", file, key);
   }
   const Bytes bytes = shards_[shard].slice(offset, size);
-  const Tensor stated(DType::kU32, {1}, entry.has(kChecksum) ? entry.fixed(kChecksum) : Bytes::copy_of("\0\0\0", 4));
-  if (masked_checksum(bytes.text()) != stated.to_ints().front()) {
+  if (masked_checksum(bytes.text()) != entry.crc32c()) {
     fail("{} is damaged: \"{}\" fails its checksum", file, key);
   }
-  return {dtype, read_fixed_shape(entry.message(kShape)), bytes};
+  return {dtype, read_fixed_shape(entry.shape()), bytes};
 }
 
-Tensor Checkpoint::joined_partitions(const Message& whole, const std::string& key) const {
-  const DType dtype = dtype_from_tensorflow(whole.integer(kType));
-  const Ints shape = read_fixed_shape(whole.message(kShape));
+Tensor Checkpoint::joined_partitions(const proto::BundleEntry& whole, const std::string& key) const {
+  const DType dtype = read_dtype(whole.dtype());
+  const Ints shape = read_fixed_shape(whole.shape());
   std::vector<Tensor> parts;
   std::vector<Ints> corners;
   int64_t missing = product(shape);
-  for (const Message& partition : whole.messages(kPartitions)) {
-    const std::vector<Message> extents = partition.messages(1);
-    const Tensor& part = parts.emplace_back(stored_tensor(entry(partition_key(key, extents)), key));
-    bool fits = part.dtype() == dtype && !shape.empty() && extents.size() == shape.size() &&
+  for (const proto::BundleEntry::Slice& slice : whole.slices()) {
+    const Tensor& part = parts.emplace_back(stored_tensor(entry(partition_key(key, slice)), key));
+    bool fits = part.dtype() == dtype && !shape.empty() && slice.extent_size() == std::ssize(shape) &&
                 part.shape().size() == shape.size();
     Ints& corner = corners.emplace_back();
-    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
-      const int64_t start = corner.emplace_back(extents[axis].integer(1));
+    for (int axis = 0; fits && axis < slice.extent_size(); ++axis) {
+      const int64_t start = corner.emplace_back(slice.extent(axis).start());
       fits = start >= 0 && start <= shape[axis] - part.shape()[axis];
     }
     missing -= part.count();
@@ -143,8 +146,8 @@ Tensor Checkpoint::joined_partitions(const Message& whole, const std::string& ke
 }
 
 Tensor Checkpoint::read(const std::string& key, const std::string& part) const {
-  const Message found = entry(key);
-  return part_of(found.has(kPartitions) ? joined_partitions(found, key) : stored_tensor(found, key), part);
+  const proto::BundleEntry found = entry(key);
+  return part_of(found.slices_size() > 0 ? joined_partitions(found, key) : stored_tensor(found, key), part);
 }
 
 }  // namespace cleave::tensorflow_format

@@ -1,10 +1,15 @@
 // The values of variables: PREFIX.index and its PREFIX.data-* shards.
 #pragma once
 
-#include "formats/tensorflow/message.h"
+#include <map>
+
 #include "tensor/tensor.h"
 
 namespace cleave::tensorflow_format {
+
+namespace proto {
+class BundleEntry;
+}  // namespace proto
 
 class Checkpoint {
  public:
@@ -17,9 +22,10 @@ class Checkpoint {
   Tensor read(const std::string& key, const std::string& part) const;
 
  private:
-  Message entry(const std::string& key) const;
-  Tensor stored_tensor(const Message& entry, const std::string& key) const;
-  Tensor joined_partitions(const Message& whole, const std::string& key) const;
+  const Bytes& record(const std::string& key) const;
+  proto::BundleEntry entry(const std::string& key) const;
+  Tensor stored_tensor(const proto::BundleEntry& entry, const std::string& key) const;
+  Tensor joined_partitions(const proto::BundleEntry& whole, const std::string& key) const;
 
   std::string prefix_;
   std::vector<std::string> files_;

@@ -5,6 +5,7 @@
 
 #include "base/regex.h"
 #include "base/strings.h"
+#include "formats/tensorflow/messages.h"
 #include "formats/tensorflow/scope.h"
 #include "formats/tensorflow/tensorflow.h"
 
@@ -108,25 +109,29 @@ Part part_between_points(const FlatGraph& graph, const Json& entry) {
   return part;
 }
 
-std::string attribute_value(const Json& value) {
-  const auto real = [](const Json& number) { return fixed_field(attr::kReal, number.get<float>()); };
-  if (value.is_boolean()) return integer_field(attr::kInteger, value.get<bool>() ? 1 : 0);
-  if (value.is_number_integer()) return integer_field(attr::kInteger, value.get<int64_t>());
-  if (value.is_number()) return real(value);
-  if (!value.is_array()) return bytes_field(attr::kText, value.get<std::string>());
-  const bool are_integers = std::ranges::all_of(value, [](const Json& item) { return item.is_number_integer(); });
-  std::string list;
-  for (const Json& item : value) list += are_integers ? integer_field(attr::kInteger, item.get<int64_t>()) : real(item);
-  return bytes_field(attr::kList, list);
+void set_from_json(const Json& json, proto::AttrValue& value) {
+  if (json.is_boolean()) return value.set_i(json.get<bool>() ? 1 : 0);
+  if (json.is_number_integer()) return value.set_i(json.get<int64_t>());
+  if (json.is_number()) return value.set_f(json.get<float>());
+  if (!json.is_array()) return value.set_s(json.get<std::string>());
+  const bool are_integers = std::ranges::all_of(json, [](const Json& item) { return item.is_number_integer(); });
+  for (const Json& item : json) {
+    if (are_integers) {
+      value.mutable_list()->add_i(item.get<int64_t>());
+    } else {
+      value.mutable_list()->add_f(item.get<float>());
+    }
+  }
 }
 
 NodeDef definition_of(const Part& part, const std::string& name, const Json& entry) {
   Json attributes = entry.value("custom_attributes", Json::object());
   attributes["_inputs"] = part.inputs.size();
-  std::map<std::string, std::string> values;
-  for (const auto& item : attributes.items()) values[item.key()] = attribute_value(item.value());
-  const std::string node = encode_node(name, entry.at("op").get<std::string>(), {}, values);
-  return NodeDef(Message(Bytes::copy_of(node.data(), node.size())));
+  auto node = std::make_shared<proto::NodeDef>();
+  node->set_name(name);
+  node->set_op(entry.at("op").get<std::string>());
+  for (const auto& item : attributes.items()) set_from_json(item.value(), add_attribute(*node, item.key()));
+  return NodeDef(std::move(node));
 }
 
 void replace_part(FlatGraph& graph, Interface& interface, const Part& part, const NodeDef& definition) {

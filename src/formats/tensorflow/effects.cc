@@ -28,9 +28,7 @@ std::vector<std::string> functions_of(const NodeDef& node) {
   for (const char* key : {"f", "then_branch", "else_branch", "cond", "body"}) {
     if (node.has(key)) names.push_back(node.function(key));
   }
-  for (const Message& branch : node.attribute("branches").message(attr::kList).messages(attr::kListedFunction)) {
-    names.push_back(branch.text(1));
-  }
+  std::ranges::copy(node.functions("branches"), std::back_inserter(names));
   return names;
 }
 

@@ -1,6 +1,7 @@
 // TensorBoard's event files.
 
 #include "formats/tensorflow/files.h"
+#include "formats/tensorflow/messages.h"
 #include "formats/tensorflow/table.h"
 #include "formats/tensorflow/tensorflow.h"
 
@@ -21,11 +22,13 @@ std::string record(const std::string& contents) {
 }  // namespace
 
 std::string graph_as_events(const std::string& path, const SourceOptions& options, double seconds_since_1970) {
-  enum EventField : uint8_t { kWallTime = 1, kFileVersion = 3, kGraphDef = 4 };
-  const SavedGraph saved = load_graph(path, options);
-  const std::string time = fixed_field(kWallTime, seconds_since_1970);
-  return record(time + bytes_field(kFileVersion, "brain.Event:2")) +
-         record(time + bytes_field(kGraphDef, saved.graph->message().encoded().text()));
+  proto::Event version;
+  version.set_wall_time(seconds_since_1970);
+  version.set_file_version("brain.Event:2");
+  proto::Event graph;
+  graph.set_wall_time(seconds_since_1970);
+  graph.set_graph_def(load_graph(path, options).graph->message().SerializeAsString());
+  return record(version.SerializeAsString()) + record(graph.SerializeAsString());
 }
 
 }  // namespace cleave::tensorflow_format

@@ -11,8 +11,7 @@ namespace {
 Type declared_type(const Operation& placeholder, const GraphDef& graph) {
   constexpr int64_t kFirstVersionWithScalars = 22;
   const NodeDef& node = *placeholder.definition;
-  Type type{node.dtype("dtype")};
-  if (node.has("shape")) type.shape = read_shape(node.attribute("shape").message(attr::kShape));
+  Type type{node.dtype("dtype"), node.shape("shape")};
   const bool may_be_unknown = placeholder.op == "Placeholder" && graph.producer_version() < kFirstVersionWithScalars;
   if (may_be_unknown && type.shape && type.shape->empty()) type.shape.reset();
   return type;

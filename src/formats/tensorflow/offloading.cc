@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "base/unique_names.h"
 #include "formats/common/names.h"
+#include "formats/tensorflow/messages.h"
 #include "formats/tensorflow/reader.h"
 #include "formats/tensorflow/tensorflow.h"
 
@@ -16,30 +17,38 @@ std::function<bool(const std::string&)> any_pattern_starts(std::vector<std::stri
   return any_pattern_occurs(patterns);
 }
 
-std::string type_attribute(const std::string& name, const Type& type) {
-  if (type.dtype == DType::kUnknown) fail("the graph cannot be split at \"{}\", whose type is not known", name);
-  return integer_field(attr::kType, dtype_to_tensorflow(type.dtype));
+using NodesByName = std::map<std::string, proto::NodeDef>;
+
+proto::NodeDef make_node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs) {
+  proto::NodeDef node;
+  node.set_name(name);
+  node.set_op(op);
+  node.mutable_input()->Add(inputs.begin(), inputs.end());
+  return node;
 }
 
-std::string encode_shape(const std::optional<Shape>& shape) {
-  std::string encoded = shape ? "" : integer_field(3, 1);
-  for (const Dim size : shape.value_or(Shape{}))
-    encoded += bytes_field(2, integer_field(1, size.constant().value_or(-1)));
-  return encoded;
+void set_type(proto::NodeDef& node, std::string_view key, DType dtype) {
+  if (dtype == DType::kUnknown) fail("the graph cannot be split at \"{}\", whose type is not known", node.name());
+  add_attribute(node, key).set_type(write_dtype(dtype));
 }
 
-std::string encode_placeholder(const std::string& name, const Type& type) {
-  return encode_node(
-      name, "Placeholder", {},
-      {{"dtype", type_attribute(name, type)}, {"shape", bytes_field(attr::kShape, encode_shape(type.shape))}});
+proto::NodeDef make_placeholder(const std::string& name, const Type& type) {
+  proto::NodeDef node = make_node(name, "Placeholder", {});
+  set_type(node, "dtype", type.dtype);
+  *add_attribute(node, "shape").mutable_shape() = write_shape(type.shape);
+  return node;
 }
 
-std::string encode_constant(const std::string& name, const Tensor& value) {
-  const Type type = Type::of(value);
-  const std::string tensor = integer_field(1, dtype_to_tensorflow(value.dtype())) +
-                             bytes_field(2, encode_shape(type.shape)) + bytes_field(4, value.bytes().text());
-  return encode_node(name, "Const", {},
-                     {{"dtype", type_attribute(name, type)}, {"value", bytes_field(attr::kTensor, tensor)}});
+proto::NodeDef make_constant(const std::string& name, const Tensor& value) {
+  proto::NodeDef node = make_node(name, "Const", {});
+  set_type(node, "dtype", value.dtype());
+  *add_attribute(node, "value").mutable_tensor() = write_tensor(value);
+  return node;
+}
+
+std::string serialised(const proto::GraphDef& graph) {
+  if (graph.ByteSizeLong() > INT32_MAX) fail("with its variables frozen, the graph exceeds protobuf's limit of 2 GB");
+  return graph.SerializeAsString();
 }
 
 class Splitter {
@@ -65,7 +74,6 @@ class Splitter {
       names_[{input.node}] = unique_.claim(input.name, "");
       result.inputs.push_back(names_[{input.node}]);
       result.types[result.inputs.back()] = types_[{input.node}];
-      result.source += bytes_field(1, encode_placeholder(result.inputs.back(), types_[{input.node}]));
     }
     for (const int node : order_) {
       if (!is_fed(node)) names_[{node}] = unique_.claim(graph_[node].name, "");
@@ -76,7 +84,7 @@ class Splitter {
       result.types[output.name] = type_at(edge);
     }
     // From the last, since a segment's inputs tell the earlier ones what to give.
-    std::vector<std::map<std::string, std::string>> nodes;
+    std::vector<NodesByName> nodes;
     for (int stage = exports_.rbegin()->first; stage >= 0; --stage) {
       if (!exports_.contains(stage)) continue;
       result.segments.insert(result.segments.begin(), segment(stage, result, *nodes.emplace(nodes.begin())));
@@ -178,23 +186,23 @@ class Splitter {
     return edge.port == 0 ? names_[edge] : format("{}:{}", names_[{edge.node}], edge.port);
   }
 
-  std::string encode_own_node(int node, const std::vector<std::string>& inputs, bool is_for_tensorflow) {
-    if (constants_.contains(node)) return encode_constant(names_[{node}], constants_.at(node));
+  proto::NodeDef copy_node(int node, const std::vector<std::string>& inputs, bool is_for_tensorflow) {
+    if (constants_.contains(node)) return make_constant(names_[{node}], constants_.at(node));
     const NodeDef& definition = *graph_[node].definition;
     for (const Edge input : graph_[node].inputs) {
       if (is_for_tensorflow && graph_[input.node].op == "VarHandleOp")
         fail("\"{}\" takes a variable itself, so it cannot be offloaded", graph_[node].name);
     }
-    std::map<std::string, std::string> attributes;
-    for (const auto& [key, value] : definition.attributes) {
-      if (key != "_class") attributes[key] = value.text();  // That names nodes which may be elsewhere now.
+    proto::NodeDef copy = make_node(names_[{node}], definition.op, inputs);
+    for (const auto& entry : definition.message().attr()) {
+      if (entry.key() != "_class") *copy.add_attr() = entry;  // That names nodes which may be elsewhere now.
     }
-    return encode_node(names_[{node}], definition.op, inputs, attributes);
+    return copy;
   }
 
-  GraphSegment segment(int stage, SplitGraph& whole, std::map<std::string, std::string>& nodes) {
+  GraphSegment segment(int stage, SplitGraph& whole, NodesByName& nodes) {
     GraphSegment result{.is_for_tensorflow = stage % 2 == 1};
-    std::string placeholders;
+    proto::GraphDef graph = empty_graph();
     std::vector<int> pending;
     const auto read = [&](Edge edge) {
       if (stages_[edge.node] == stage || stages_[edge.node] == kNoStage) {
@@ -204,14 +212,15 @@ class Splitter {
       const std::string& name = boundary_name(edge);
       if (std::ranges::count(result.inputs, name) > 0) return name;
       result.inputs.push_back(name);
-      placeholders += bytes_field(1, encode_placeholder(name, type_at(edge)));
+      *graph.add_node() = make_placeholder(name, type_at(edge));
       if (whole.types.emplace(name, type_at(edge)).second) exports_[stages_[edge.node]].emplace_back(edge, name);
       return name;
     };
     for (const auto& [edge, name] : exports_[stage]) {
       result.outputs.push_back(name);
       if (const std::string source = read(edge); source != name) {
-        nodes[name] = encode_node(name, "Identity", {source}, {{"T", type_attribute(name, type_at(edge))}});
+        nodes[name] = make_node(name, "Identity", {source});
+        set_type(nodes[name], "T", type_at(edge).dtype);
       }
     }
     while (!pending.empty()) {
@@ -220,33 +229,37 @@ class Splitter {
       if (nodes.contains(names_[{node}])) continue;
       std::vector<std::string> inputs;
       for (const Edge source : sources_of(node)) inputs.push_back(read(source));
-      nodes[names_[{node}]] = encode_own_node(node, inputs, result.is_for_tensorflow);
+      nodes[names_[{node}]] = copy_node(node, inputs, result.is_for_tensorflow);
       if (reasons_.contains(node) && std::ranges::count(result.reasons, reasons_[node]) == 0)
         result.reasons.push_back(reasons_[node]);
     }
-    result.graph_def = placeholders;
-    for (const auto& [name, encoded] : nodes) result.graph_def += bytes_field(1, encoded);
-    result.graph_def += graph_ending();
+    for (const auto& [name, node] : nodes) *graph.add_node() = node;
+    result.graph_def = serialised(graph);
     return result;
   }
 
-  // The function library and the version, which must say that an empty shape is a scalar's.
-  std::string graph_ending() const {
-    constexpr int64_t kFirstVersionWithScalars = 22;
-    const GraphDef& source = *reader_.saved().graph;
-    return bytes_field(2, source.message().bytes(2).text()) +
-           bytes_field(4, integer_field(1, std::max(source.producer_version(), kFirstVersionWithScalars)));
+  // With the source's functions, and a version which says that an empty shape is a scalar's.
+  proto::GraphDef empty_graph() const {
+    constexpr int kFirstVersionWithScalars = 22;
+    const proto::GraphDef& source = reader_.saved().graph->message();
+    proto::GraphDef graph;
+    *graph.mutable_library() = source.library();
+    graph.mutable_versions()->set_producer(std::max(source.versions().producer(), kFirstVersionWithScalars));
+    return graph;
   }
 
-  void write_source(const std::vector<std::map<std::string, std::string>>& nodes, SplitGraph& result) const {
+  void write_source(const std::vector<NodesByName>& nodes, SplitGraph& result) const {
+    proto::GraphDef graph = empty_graph();
+    for (const std::string& input : result.inputs) *graph.add_node() = make_placeholder(input, result.types.at(input));
     std::set<std::string> written;
     for (size_t i = 0; i < nodes.size(); ++i) {
-      result.segments[i].first_node = std::ssize(result.inputs) + std::ssize(written);
-      for (const auto& [name, encoded] : nodes[i])
-        result.source += written.insert(name).second ? bytes_field(1, encoded) : "";
-      result.segments[i].last_node = std::ssize(result.inputs) + std::ssize(written) - 1;
+      result.segments[i].first_node = graph.node_size();
+      for (const auto& [name, node] : nodes[i]) {
+        if (written.insert(name).second) *graph.add_node() = node;
+      }
+      result.segments[i].last_node = graph.node_size() - 1;
     }
-    result.source += graph_ending();
+    result.source = serialised(graph);
   }
 
   static constexpr int kNoStage = -2;

@@ -122,8 +122,7 @@ Operands concatenate(Call& c) {
 }
 
 Operands new_array(Call& c) {
-  const auto shape =
-      c.node.has("element_shape") ? read_shape(c.node.attribute("element_shape").message(attr::kShape)) : std::nullopt;
+  const auto shape = c.node.shape("element_shape");
   Ints sizes;
   for (const Dim size : shape.value_or(Shape{})) sizes.push_back(size.constant().value_or(-1));
   List array = blank_list(c, c.input(0), shape ? c.ints(sizes) : nullptr);

@@ -17,7 +17,7 @@ Operands renamed(Call& c) {
 
 Value* differs(Call& c, Term a, Term b) { return c.add(op::Not, {c.apply(op::Equal, a, b)}); }
 
-Operands constant(Call& c) { return {c.constant(read_tensor(c.node.attribute("value").message(attr::kTensor)))}; }
+Operands constant(Call& c) { return {c.constant(c.node.tensor("value"))}; }
 
 Operands cast(Call& c) {
   const DType dtype = c.node.dtype("DstT");

@@ -34,7 +34,7 @@ Reader::Reader(const std::string& path, TranslationRequest& request)
 void Reader::add_state_input(int variable) {
   const Operation& operation = graph_[variable];
   const NodeDef& definition = *operation.definition;
-  Type type{definition.dtype("dtype"), read_shape(definition.attribute("shape").message(attr::kShape))};
+  Type type{definition.dtype("dtype"), definition.shape("shape")};
   if (saved_.checkpoint) {
     const Tensor saved = variables_.value_of(operation);
     note_first_state(operation.name, saved, warnings_);

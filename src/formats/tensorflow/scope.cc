@@ -31,10 +31,10 @@ Type stated_type(const NodeDef& node, size_t port, const Values& inputs) {
                "CumulativeLogsumexp Cholesky MatrixInverse MatrixSquareRoot RandomShuffle");
   if (keeps_shape && !inputs.empty()) type.shape = inputs.front()->type().shape;
   for (const char* key : {"T", "dtype", "out_type", "output_type", "Tout"}) {
-    if (node.attribute(key).has(attr::kType)) type.dtype = node.dtype(key);
+    if (node.has_dtype(key)) type.dtype = node.dtype(key);
   }
-  const std::vector<Message> shapes = node.attribute("_output_shapes").message(attr::kList).messages(attr::kShape);
-  if (port < shapes.size()) type.shape = read_shape(shapes[port]);
+  const auto shapes = node.shapes("_output_shapes");
+  if (port < shapes.size()) type.shape = shapes[port];
   return type;
 }
 

@@ -109,13 +109,13 @@ void Scope::translate_branching_call(int node, Emitter& emitter) {
   } else {
     // An index out of range takes the last branch.
     constexpr size_t kMostCases = 64;
-    const auto cases = definition.attribute("branches").message(attr::kList).messages(attr::kListedFunction);
+    const std::vector<std::string> cases = definition.functions("branches");
     if (cases.empty() || cases.size() > kMostCases) fail("it has {} branches", cases.size());
-    Branch rest = branch(cases.back().text(1));
+    Branch rest = branch(cases.back());
     for (size_t index = cases.size() - 1; index-- > 0;) {
       rest = [&, index, others = std::move(rest)](Graph& graph) {
         Emitter inner(graph, emitter.origin());
-        return add_conditional(inner, inner.apply(op::Equal, selector, index), branch(cases[index].text(1)), others);
+        return add_conditional(inner, inner.apply(op::Equal, selector, index), branch(cases[index]), others);
       };
     }
     results = rest(target_);

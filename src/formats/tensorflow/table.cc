@@ -3,9 +3,11 @@
 #include <absl/crc/crc32c.h>
 
 #include <bit>
+#include <cstring>
 
 #include "base/error.h"
-#include "formats/tensorflow/message.h"
+#include "formats/common/file_kind.h"
+#include "formats/common/wire.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -14,32 +16,32 @@ constexpr size_t kFooterSize = 48;
 // No honest table comes near this, and a crafted one could otherwise repeat its blocks and key prefixes without end.
 constexpr size_t kMostBytesPerFileByte = 256;
 
-std::string_view take(std::string_view& rest, uint64_t size) {
-  if (size > rest.size()) fail("it is damaged or cut short: {} bytes are wanted where {} are left", size, rest.size());
-  const std::string_view taken = rest.substr(0, size);
-  rest.remove_prefix(size);
-  return taken;
+uint32_t take_uint32(WireReader& reader) {
+  uint32_t number = 0;
+  std::memcpy(&number, reader.take_bytes(sizeof(number)).data(), sizeof(number));
+  return number;
 }
 
-uint32_t take_number(std::string_view& rest, size_t width) {
+uint32_t take_number(WireReader& rest, size_t width) {
   uint32_t number = 0;
-  const std::string_view bytes = take(rest, width);
+  const std::string_view bytes = rest.take_bytes(width);
   for (size_t i = 0; i < width; ++i) number |= uint32_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
   return number;
 }
 
 // Snappy is a sequence of literals and of copies from the output so far.
-Bytes unsnapped(std::string_view rest) {
-  const uint64_t size = take_varint(rest);
+Bytes uncompressed(std::string_view block) {
+  WireReader rest(block);
+  const uint64_t size = rest.take_varint();
   std::string out;
-  while (!rest.empty()) {
+  while (!rest.is_done()) {
     const uint32_t tag = take_number(rest, 1);
     const uint32_t kind = tag & 3;
     const uint32_t code = tag >> 2;
     if (kind == 0) {
       constexpr uint32_t kLongestShortLiteral = 59;
-      out += take(rest,
-                  uint64_t{code <= kLongestShortLiteral ? code : take_number(rest, code - kLongestShortLiteral)} + 1);
+      out += rest.take_bytes(
+          uint64_t{code <= kLongestShortLiteral ? code : take_number(rest, code - kLongestShortLiteral)} + 1);
       continue;
     }
     const size_t length = kind == 1 ? (code & 7) + 4 : code + 1;
@@ -57,26 +59,26 @@ class TableReader {
   explicit TableReader(const Bytes& file) : file_(file), budget_(file.size() * kMostBytesPerFileByte) {}
 
   // `handle` starts with a block's offset and size.
-  std::map<std::string, Bytes> records_at(std::string_view handle) {
+  std::map<std::string, Bytes> records_at(WireReader handle) {
     const Bytes block = block_at(handle);
-    std::string_view rest = block.text();
-    std::string_view ending = rest.substr(rest.size() - std::min<size_t>(rest.size(), 4));
-    const uint64_t restart_bytes = (uint64_t{take_number(ending, 4)} + 1) * 4;
-    if (restart_bytes > rest.size()) fail("it is damaged: a block is shorter than its own index");
-    rest.remove_suffix(restart_bytes);
+    // A block ends with a list of 4-byte offsets, and their count.
+    const std::string_view text = block.text();
+    WireReader ending(text, text.substr(text.size() - std::min<size_t>(text.size(), 4)));
+    const uint64_t restart_bytes = (uint64_t{take_uint32(ending)} + 1) * 4;
+    if (restart_bytes > text.size()) fail("it is damaged: a block is shorter than its own index");
 
     std::map<std::string, Bytes> records;
     std::string key;
-    while (!rest.empty()) {
-      const uint64_t shared_size = take_varint(rest);
-      const uint64_t new_size = take_varint(rest);
-      const uint64_t value_size = take_varint(rest);
+    for (WireReader reader(text, text.substr(0, text.size() - restart_bytes)); !reader.is_done();) {
+      const uint64_t shared_size = reader.take_varint();
+      const uint64_t new_size = reader.take_varint();
+      const uint64_t value_size = reader.take_varint();
       if (shared_size > key.size()) fail("it is damaged: a key shares more than the last one has");
       key.resize(shared_size);
-      key += take(rest, new_size);
+      key += reader.take_bytes(new_size);
       spend(key.size());
-      const std::string_view value = take(rest, value_size);
-      records[key] = block.slice(value.data() - block.text().data(), value.size());
+      const std::string_view value = reader.take_bytes(value_size);
+      records[key] = block.slice(value.data() - text.data(), value.size());
     }
     return records;
   }
@@ -87,19 +89,19 @@ class TableReader {
     budget_ -= bytes;
   }
 
-  Bytes block_at(std::string_view handle) {
-    const uint64_t offset = take_varint(handle);
-    const uint64_t size = take_varint(handle);
-    std::string_view rest = file_.text();
-    take(rest, offset);
-    const std::string_view contents = take(rest, size);
-    const uint32_t compression = take_number(rest, 1);
+  Bytes block_at(WireReader& handle) {
+    const uint64_t offset = handle.take_varint();
+    const uint64_t size = handle.take_varint();
+    WireReader reader(file_.text());
+    reader.take_bytes(offset);
+    const std::string_view contents = reader.take_bytes(size);
+    const auto compression = static_cast<uint8_t>(reader.take_bytes(1).front());
     spend(size);
-    if (take_number(rest, 4) != masked_checksum(file_.text().substr(offset, size + 1))) {
+    if (take_uint32(reader) != masked_checksum(file_.text().substr(offset, size + 1))) {
       fail("it is damaged: the block at byte {} fails its checksum", offset);
     }
     if (compression > 1) fail("a block is compressed by the unknown method {}", compression);
-    return compression == 1 ? unsnapped(contents) : file_.slice(offset, size);
+    return compression == 1 ? uncompressed(contents) : file_.slice(offset, size);
   }
 
   const Bytes& file_;
@@ -113,18 +115,16 @@ uint32_t masked_checksum(std::string_view bytes) {
   return std::rotr(checksum, 15) + 0xA282EAD8;
 }
 
-bool is_table(std::string_view contents) {
-  return contents.size() >= kFooterSize && contents.ends_with("\x57\xFB\x80\x8B\x24\x75\x47\xDB");
-}
-
 std::map<std::string, Bytes> read_table(const Bytes& file) {
-  if (!is_table(file.text())) fail("it is cut short, or is not a checkpoint's index");
-  std::string_view footer = file.text().substr(file.size() - kFooterSize);
-  take_varint(footer);  // The offset and size of a block of metadata, which checkpoints leave empty.
-  take_varint(footer);
+  if (file.size() < kFooterSize || kind_of(file) != FileKind::kCheckpointTable)
+    fail("it is cut short, or is not a checkpoint's index");
+  WireReader footer(file.text(), file.text().substr(file.size() - kFooterSize));
+  footer.take_varint();  // The offset and size of a block of metadata, which checkpoints leave empty.
+  footer.take_varint();
   TableReader reader(file);
   std::map<std::string, Bytes> records;
-  for (const auto& [last_key, handle] : reader.records_at(footer)) records.merge(reader.records_at(handle.text()));
+  for (const auto& [last_key, handle] : reader.records_at(footer))
+    records.merge(reader.records_at(WireReader(handle.text())));
   return records;
 }
 

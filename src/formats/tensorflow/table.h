@@ -11,7 +11,6 @@ namespace cleave::tensorflow_format {
 // CRC-32C, scrambled as TensorFlow stores it in tables, checkpoints and event files.
 uint32_t masked_checksum(std::string_view bytes);
 
-bool is_table(std::string_view contents);
 // Throws Error if a block is out of bounds or fails its checksum.
 std::map<std::string, Bytes> read_table(const Bytes& file);
 

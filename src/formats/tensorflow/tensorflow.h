@@ -6,8 +6,9 @@
 
 namespace cleave::tensorflow_format {
 
-// By content. True for a lone checkpoint too, for which `read` has advice.
-bool recognises(const std::string& path);
+// Whether `path` is one of TensorFlow's files or folders, or a checkpoint's prefix. For a lone checkpoint, `read` has
+// advice.
+bool names_a_model(const std::string& path);
 
 ReadResult read(const std::string& path, TranslationRequest& request);
 

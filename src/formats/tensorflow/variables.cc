@@ -47,10 +47,7 @@ void Variables::note_assignment(const FlatGraph& graph, const Operation& assignm
   if (!is_variable(variable.op) || restore.op != "RestoreV2" || restore.inputs.size() != 3) return;
   const auto listed = [&](size_t input) {
     const Operation& list = graph[graph.behind_identities(restore.inputs[input]).node];
-    if (list.op != "Const") return std::string();
-    // Not read_tensor, which would copy every name for each of them.
-    const std::vector<Bytes> texts = list.definition->attribute("value").message(attr::kTensor).all_bytes(8);
-    return texts.empty() ? std::string() : std::string(texts[std::min<size_t>(value.port, texts.size() - 1)].text());
+    return list.op == "Const" ? list.definition->string_element("value", value.port) : "";
   };
   stored_.try_emplace(variable.name, listed(1), listed(2));
 }
@@ -61,7 +58,7 @@ Tensor Variables::value_of(const Operation& variable) const {
   const Stored stored = found != stored_.end() ? found->second : Stored{identity_of(variable)};
   Tensor value = saved_.checkpoint->read(stored.key, stored.part);
   const NodeDef& definition = *variable.definition;
-  Type declared{definition.dtype("dtype"), read_shape(definition.attribute("shape").message(attr::kShape))};
+  Type declared{definition.dtype("dtype"), definition.shape("shape")};
   if (declared.shape && declared.shape->empty()) declared.shape.reset();  // Old graphs say so for "unknown".
   if (contradicts(declared, Type::of(value))) {
     fail("it is {}, but \"{}\" in the checkpoint is {}", declared, stored.key,

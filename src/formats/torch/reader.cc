@@ -1,12 +1,11 @@
 // Tells PyTorch's kinds of file apart, and turns an exported program's signature into a model's interface.
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <set>
 
 #include "aten/complex.h"
 #include "base/strings.h"
 #include "base/unique_names.h"
+#include "formats/common/file_kind.h"
 #include "formats/common/names.h"
 #include "formats/common/respelling.h"
 #include "formats/common/state.h"
@@ -24,10 +23,6 @@ using aten::Expr;
 constexpr int kOpset = 18;
 constexpr std::string_view kHowToExport =
     "torch.export.save(torch.export.export(model.eval(), example_inputs), \"model.pt2\")";
-// torch.save began its files with this pickled number before it used zip archives.
-constexpr std::string_view kLegacyMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-
-bool is_legacy_pickle(const Bytes& file) { return file.text().substr(0, 32).find(kLegacyMagic) != std::string::npos; }
 
 [[noreturn]] void refuse_pickle() {
   fail("it is a state dict or a module pickled by torch.save, and has no graph. Load it in PyTorch, and run {}",
@@ -48,14 +43,14 @@ void refuse_other_kinds(const Archive& archive) {
 }
 
 std::string model_name_in(Archive& archive) {
-  constexpr std::string_view kFolder = "models/";
+  const std::string folder = "models/";
   constexpr std::string_view kSuffix = ".json";
   refuse_other_kinds(archive);
   if (archive.has("byteorder") && archive.read("byteorder").text() != "little") fail("its weights are big-endian");
   std::vector<std::string> names;
-  for (const std::string& entry : archive.names_under(kFolder)) {
+  for (const std::string& entry : archive.names_under(folder)) {
     if (entry.ends_with(kSuffix))
-      names.push_back(entry.substr(kFolder.size(), entry.size() - kFolder.size() - kSuffix.size()));
+      names.push_back(entry.substr(folder.size(), entry.size() - folder.size() - kSuffix.size()));
   }
   if (names.empty()) fail("its archive has no graph");
   if (names.size() > 1 && std::ranges::count(names, "model") == 0) {
@@ -218,23 +213,10 @@ ReadResult read_program(Archive& archive, const std::shared_ptr<const Schemas>& 
 
 }  // namespace
 
-bool is_pytorch_file(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return false;
-  const Bytes file = map_file(path);
-  if (!file.text().starts_with("PK\3\4")) return is_legacy_pickle(file);
-  try {
-    const Archive archive(file);
-    return archive.has("archive_format") || archive.has("data.pkl") || archive.has("serialized_exported_program.json");
-  } catch (const Error&) {
-    return path.ends_with(".pt2") || path.ends_with(".pt") || path.ends_with(".pth");
-  }
-}
-
 ReadResult read_file(const std::string& path, const std::shared_ptr<const Schemas>& schemas) {
   const Bytes file = map_file(path);
   try {
-    if (is_legacy_pickle(file)) refuse_pickle();
+    if (kind_of(file) == FileKind::kTorchPickle) refuse_pickle();
     Archive archive(file);
     ReadResult result = read_program(archive, schemas);
     result.files = {path};

@@ -5,9 +5,6 @@
 
 namespace cleave::torch_format {
 
-// Whether the file is one of PyTorch's, of any kind or age. Those that cannot be read then get a message of their own.
-bool is_pytorch_file(const std::string& path);
-
 // Weights stay in the archive, mapped. An operator without a lowering is left as an opaque node that is marked as
 // unsupported. Throws Error with the cause for anything else that is wrong.
 ReadResult read_file(const std::string& path, const std::shared_ptr<const Schemas>& schemas);

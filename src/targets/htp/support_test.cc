@@ -2,8 +2,11 @@
 // out must be refused, crash, or come out wrong.
 #include <gtest/gtest.h>
 
-#include "runtime/child.h"
+#include "base/output.h"
+#include "formats/onnx/onnx.h"
+#include "runtime/environment.h"
 #include "runtime/plugins.h"
+#include "runtime/worker.h"
 #include "targets/htp/htp.h"
 #include "tensor/compare.h"
 #include "testing/models.h"
@@ -33,23 +36,28 @@ std::string table_verdict(const std::string& text) {
 std::string provider_verdict(const std::string& text) {
   // Well above any rounding of 16 bits, and well below a wrong element.
   constexpr double kLargestError = 0.02;
-  const auto work = [&] {
+  try {
     const ParsedModel parsed = testing::parse(text, kOpset);
     Graph& graph = parsed.model->graph();
     for (size_t i = graph.inputs().size(); i-- > 0;) {
       if (graph.inputs()[i]->uses().empty()) graph.remove_input(i);
     }
     const Feed feed = make_feed(graph, {});
-    const std::string model = testing::to_onnx(*parsed.model);
-    const std::vector<Tensor> actual =
-        RuntimeSession::open_bytes(model, {.device = Device::htp(), .threads = 1}).run(feed);
-    const std::vector<Tensor> expected = RuntimeSession::open_bytes(model, literal_session()).run(feed);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const Difference difference = compare(expected[i], actual[i]);
-      if (!difference.fault.empty() || difference.relative_l2 > kLargestError) fail("{}: {}", i, difference.describe());
+    const TemporaryFolder scratch;
+    const std::string path = scratch.file("model.onnx");
+    onnx_format::write_file(*parsed.model, path);
+    const Feed actual = run_in_worker(path, {}, feed, 120);
+    for (const auto& [name, expected] : RuntimeSession::open_file(path, literal_session()).run_named(feed)) {
+      const Difference difference = compare(expected, actual.at(name));
+      if (!difference.fault.empty() || difference.relative_l2 > kLargestError)
+        fail("{}: {}", name, difference.describe());
     }
-  };
-  return run_in_child(work, 120);
+    return "";
+  } catch (const EnvironmentError&) {
+    throw;
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 class HtpTable : public ::testing::Test {

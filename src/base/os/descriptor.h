@@ -1,11 +1,7 @@
 // An open file descriptor that closes itself.
 #pragma once
 
-#include <unistd.h>
-
-#include <utility>
-
-namespace cleave {
+namespace cleave::os {
 
 class Descriptor {
  public:
@@ -17,10 +13,10 @@ class Descriptor {
   bool is_open() const { return descriptor_ >= 0; }
   int get() const { return descriptor_; }
   // False if the system reports an error, such as a delayed write that failed.
-  bool close() { return !is_open() || ::close(std::exchange(descriptor_, -1)) == 0; }
+  bool close();
 
  private:
   int descriptor_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::os
