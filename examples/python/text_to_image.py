@@ -1,4 +1,4 @@
-"""Paints a picture with a compiled Stable Diffusion 1.x or 2.x pipeline.
+"""Generates a picture with a compiled Stable Diffusion 1.x or 2.x pipeline.
 
     pip install diffusers transformers torch
     python text_to_image.py stable-diffusion-v1-5/stable-diffusion-v1-5 "a lighthouse at dusk" -o lighthouse.png
@@ -89,7 +89,7 @@ def compile_pipeline(name: str, folder: Path, precision: Literal["fp32", "fast"]
     save_settings(pipeline, folder)
 
 
-class Painter:
+class Pipeline:
     def __init__(self, folder: Path, open_model: Callable[[Path], Runner] = cleave.Session) -> None:
         self.settings = json.loads((folder / "settings.json").read_text())
         self.tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
@@ -100,7 +100,7 @@ class Painter:
         (result,) = self.models[part].run(inputs).values()
         return torch.from_numpy(result)
 
-    def paint(self, prompts: list[str], steps: int, guidance: float = 7.5, seed: int = 0) -> np.ndarray:
+    def generate(self, prompts: list[str], steps: int, guidance: float = 7.5, seed: int = 0) -> np.ndarray:
         """Returns [prompts, height, width, 3], from 0 to 1."""
         texts = [""] * len(prompts) + prompts
         ids = self.tokenizer(texts, padding="max_length", truncation=True, return_tensors="np").input_ids
@@ -134,7 +134,7 @@ def main() -> None:
     if not (folder / "settings.json").exists():
         compile_pipeline(arguments.pipeline, folder, arguments.precision)
         gc.collect()
-    images = Painter(folder).paint(arguments.prompts, arguments.steps, seed=arguments.seed)
+    images = Pipeline(folder).generate(arguments.prompts, arguments.steps, seed=arguments.seed)
     Image.fromarray((255 * np.hstack(list(images))).round().astype(np.uint8)).save(arguments.output)
 
 

@@ -1,6 +1,6 @@
 """Times models and sizes outside the zoo against stock ONNX Runtime, to see that nothing gets slower.
 
-    ./dev bench others [NAME...]
+    ./dev bench more_models [NAME...]
 
 Each column is how many times as fast as the source is in stock ONNX Runtime. The sessions take turns in one process,
 and each keeps its best time. The image models are timm's, with random weights.

@@ -1,8 +1,8 @@
 """Text to image from end to end: examples/python/text_to_image.py beside stock ONNX Runtime and diffusers.
 
-    ./dev bench painting tiny                          a check: every image must equal diffusers' own
-    ./dev bench painting sd15 --batch 1 2 --steps 20   Stable Diffusion 1.5's architecture with random weights
-    ./dev bench painting FOLDER_OR_NAME
+    ./dev bench diffusion tiny                          a check: every image must equal diffusers' own
+    ./dev bench diffusion sd15 --batch 1 2 --steps 20   Stable Diffusion 1.5's architecture with random weights
+    ./dev bench diffusion FOLDER_OR_NAME
 
 Each contender has its own process. Times leave loading out; the peak memory does not.
 """
@@ -89,17 +89,17 @@ class StockSession:
         return {"result": self.session.run(None, {name: np.asarray(x) for name, x in inputs.items()})[0]}
 
 
-def painter_for(contender: str, name: str, folder: Path) -> Callable[[list[str], int], np.ndarray]:
+def generator_for(contender: str, name: str, folder: Path) -> Callable[[list[str], int], np.ndarray]:
     if contender != "torch":
-        return (example.Painter(folder, StockSession) if contender == "ort" else example.Painter(folder)).paint
+        return (example.Pipeline(folder, StockSession) if contender == "ort" else example.Pipeline(folder)).generate
     pipeline = example.load_pipeline(name)
     pipeline.set_progress_bar_config(disable=True)
 
-    def paint(prompts: list[str], steps: int) -> np.ndarray:
+    def generate(prompts: list[str], steps: int) -> np.ndarray:
         generator = torch.Generator().manual_seed(0)
         return pipeline(prompts, num_inference_steps=steps, generator=generator, output_type="np").images
 
-    return paint
+    return generate
 
 
 def prepare(contender: str, name: str, folder: Path) -> None:
@@ -110,9 +110,9 @@ def prepare(contender: str, name: str, folder: Path) -> None:
 
 
 def time_in_this_process(contender: str, name: str, folder: Path, batch: int, steps: int) -> None:
-    paint = painter_for(contender, name, folder)
+    generate = generator_for(contender, name, folder)
     start = time.perf_counter()
-    images = paint(list(itertools.islice(itertools.cycle(PROMPTS), batch)), steps)
+    images = generate(list(itertools.islice(itertools.cycle(PROMPTS), batch)), steps)
     seconds = (time.perf_counter() - start) / batch
     np.save(folder.with_suffix(".npy"), images)
     print(json.dumps([round(seconds, 2), peak_megabytes()]))
@@ -152,7 +152,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     name, first = arguments.pipeline, arguments.only[0]
-    home = ZOO / f"painting-{Path(name).name}"
+    home = ZOO / f"diffusion-{Path(name).name}"
     home.mkdir(parents=True, exist_ok=True)
     source = str(home / "source") if name in ("tiny", "sd15") else name
     if source != name and not Path(source).exists():
