@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "cleave/targets.h"
 #include "cleave/version.h"
 
 namespace cleave::cli {
@@ -16,13 +17,39 @@ using Words = std::vector<std::string>;
 // CLI11's way of saying that there is no upper limit.
 constexpr int kAnyNumber = -1;
 
-const std::map<std::string, Target> kTargets{{"cpu", Target::kCpu},
-                                             {"onnx", Target::kOnnx},
-                                             {"cuda", Target::kCuda},
-                                             {"htp", Target::kHtp},
-                                             {"openvino", Target::kOpenVino}};
-const std::map<std::string, Precision> kPrecisions{
-    {"fp32", Precision::kFp32}, {"fast", Precision::kFast}, {"fp16", Precision::kFp16}};
+// The words that an option takes, and its help, as the library lists them.
+template <class Choice>
+struct Choices {
+  void add(const std::string& name, Choice choice, const std::string& summary) {
+    if (!by_name.emplace(name, choice).second) return;
+    help += help.empty() ? name + " (default): " + summary : ". " + name + ": " + summary;
+  }
+
+  std::map<std::string, Choice> by_name;
+  std::string help;
+};
+
+Choices<Target> target_choices() {
+  Choices<Target> choices;
+  for (const TargetInfo& target : targets()) choices.add(target.name, target.target, target.summary);
+  return choices;
+}
+
+Choices<Precision> precision_choices() {
+  const std::vector<TargetInfo> all = targets();
+  Choices<Precision> choices;
+  for (const TargetInfo& target : all) {
+    for (const PrecisionInfo& precision : target.precisions) {
+      std::string takers;
+      for (const TargetInfo& other : all) {
+        if (std::ranges::count(other.precisions, precision.precision, &PrecisionInfo::precision) > 0)
+          takers += (takers.empty() ? "" : ", ") + other.name;
+      }
+      choices.add(precision.name, precision.precision, precision.summary + " (" + takers + ")");
+    }
+  }
+  return choices;
+}
 
 // Each occurrence takes one word, so that a model's name after it is not swallowed.
 CLI::Option* add_repeatable(CLI::App& command, const char* name, Words& words, const char* type, const char* help) {
@@ -120,8 +147,8 @@ class Parser {
     if (!memory_.empty()) arguments_.split.memory = parse_bytes(memory_);
     CompileOptions& compile = arguments_.compile;
     compile.output = arguments_.output;
-    compile.target = kTargets.at(target_);
-    compile.precision = kPrecisions.at(precision_);
+    compile.target = targets_.by_name.at(target_);
+    compile.precision = precisions_.by_name.at(precision_);
     compile.edits.dims = run.dims;
     compile.notes = parse_pairs(notes_, "--note takes KEY=VALUE");
     compile.source = run.source;
@@ -224,23 +251,16 @@ class Parser {
     add_models(command, "An ONNX, PyTorch, TensorFlow or MXNet model", 1, 1);
     command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
         ->type_name("OUT");
-    command
-        .add_option(
-            "--target", target_,
-            "cpu (default): fused for cleave's kernels. onnx: standard operators only. cuda: ONNX Runtime's "
-            "GPU operators. htp: what Qualcomm's NPU computes correctly. openvino: OpenVINO IR, as -o OUT.xml implies")
-        ->check(CLI::IsMember({"cpu", "onnx", "cuda", "htp", "openvino"}).description(""));
-    command
-        .add_option("--precision", precision_,
-                    "fp32 (default) changes only rounding. fast: 16-bit integers, for cpu. fp16: for the other targets")
-        ->check(CLI::IsMember({"fp32", "fast", "fp16"}).description(""));
+    command.add_option("--target", target_, targets_.help)->check(CLI::IsMember(targets_.by_name).description(""));
+    command.add_option("--precision", precision_, precisions_.help)
+        ->check(CLI::IsMember(precisions_.by_name).description(""));
     add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
                    "Exempt the nodes whose names match from --precision");
     add_optimising_options(command);
     command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
         ->type_name("OUT.params");
     add_repeatable(command, "--print-after", options.print_after, "STAGE",
-                   "Print the graph after read, edit, canonicalise, fuse or lower")
+                   "Print the graph after a stage, such as read, edit, canonicalise, fuse or lower")
         ->delimiter(',');
   }
 
@@ -309,6 +329,8 @@ class Parser {
 
   CLI::App app_{"cleave makes a trained model fast without changing its answers.", "cleave"};
   Arguments arguments_;
+  const Choices<Target> targets_ = target_choices();
+  const Choices<Precision> precisions_ = precision_choices();
   std::string target_ = "cpu";
   std::string precision_ = "fp32";
   Words dims_;

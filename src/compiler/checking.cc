@@ -6,12 +6,13 @@
 #include "base/os/memory.h"
 #include "base/strings.h"
 #include "compiler/coverage.h"
-#include "compiler/options.h"
 #include "compiler/ways.h"
 #include "compiler/writers.h"
 #include "formats/common/file_kind.h"
 #include "partition/manifest.h"
 #include "runtime/environment.h"
+#include "runtime/manifest_runner.h"
+#include "targets/registry.h"
 #include "tensor/npy.h"
 #include "tensor/recipes.h"
 #include "verify/data.h"
@@ -51,6 +52,34 @@ Reference read_expected(const std::string& path, const Feed& data, const Graph& 
         {is_float(dtype) && is_float(array.dtype()) ? converted(array, dtype) : array});
   }
   return expected;
+}
+
+// A GPU's own operators have no kernels here, so a manifest with any runs as one model, in which they are spelled out.
+RuntimeSession open_manifest_on_the_cpu(const std::string& path, SessionOptions session) {
+  std::map<std::string, std::string> substitutes;
+  for (const ManifestSegment& segment : read_manifest(path).segments) {
+    const std::optional<Device> device = Device::try_parse(segment.device);
+    if (device && target_for(device->kind).checking.is_simulated) return Source(path).open(session);
+    substitutes[segment.device] = "cpu";
+  }
+  session.substitutes = substitutes;
+  return open_manifest(path, session);
+}
+
+Candidate candidate_of(const std::string& path, const Checking& checking, Precision precision, const Source& source) {
+  if (checking.open != nullptr) return {.open = std::bind_front(checking.open, path), .tries_settings = false};
+  Candidate candidate{.tries_stock_runtime = true};
+  const bool is_half = precision == Precision::kFp16;
+  if (checking.is_simulated || is_half)
+    candidate.open_as_on_a_gpu = [path](const SessionOptions& options) {
+      return Source(path).open_as_on_a_gpu(options);
+    };
+  // The CPU has no kernels for the first, and would widen all the weights of the second.
+  if (checking.is_simulated || (is_half && !is_small(source))) return candidate;
+  candidate.open = [path](const SessionOptions& options) {
+    return is_manifest(path) ? open_manifest_on_the_cpu(path, options) : RuntimeSession::open_file(path, options);
+  };
+  return candidate;
 }
 
 }  // namespace
@@ -94,25 +123,38 @@ std::string unchecked_translation(const Source& source) {
       source.refusal());
 }
 
-Checker::Checker(Source& source, const CompileOptions& options)
+Checker::Checker(Source& source, const CompileOptions& options, const TargetDef& target)
     : source_(source),
       options_(options),
+      target_(target),
       session_(checking_session(source, options)),
       data_(given_data(source, options)),
       judge_(judge_for(
           source, session_,
-          {.data = data_, .wide_integers = options.target == Target::kOpenVino, .progress = options.progress})) {
+          {.data = data_, .wide_integers = target.checking.tries_wide_integers, .progress = options.progress})) {
   // The result may be slower than the source without its kernels, and the machine may have become busy.
   constexpr double kSlowdownAllowed = 10;
   session_.seconds_per_run *= kSlowdownAllowed;
 }
 
 Verification Checker::check(const std::string& path, bool uses_kernels) {
+  return check(path, uses_kernels, target_.checking);
+}
+
+Verification Checker::check_as_onnx(Model& model, const std::string& folder) {
+  const TemporaryFolder scratch(folder);
+  write_as_onnx(model, scratch.file("graph.onnx"));
+  return check(scratch.file("graph.onnx"), false, {.is_simulated = target_.checking.is_simulated});
+}
+
+Verification Checker::check(const std::string& path, bool uses_kernels, const Checking& checking) {
   if (uses_kernels) require_kernels();
   judge_.set_rounding_steps(uses_kernels ? kKernelRoundingSteps : kPlainRoundingSteps);
   if (options_.precision != Precision::kFp32) judge_.set_narrowed(narrowed_outputs(path));
+  SessionOptions session = session_;
+  session.kernels = uses_kernels;
   const std::vector<Way> ways =
-      ways_to_run({path, uses_kernels, options_.target, options_.precision}, source_, session_);
+      ways_to_run(candidate_of(path, checking, options_.precision, source_), source_, session);
   if (options_.progress) options_.progress("running the result", -1);
   Verification verdict = judge_.check(ways);
   if (verdict.status == Status::kDiffers) return verdict;
@@ -158,11 +200,12 @@ void Checker::check_expected_outputs(const Way& way, Verification& verdict) cons
 
 void Checker::state_limits(Verification& verdict) const {
   if (verdict.status > Status::kTranslationUnchecked) return;
-  if (measures_ranges(options_) && !data_) {
+  if (const PrecisionDef& precision = precision_def(target_, options_.precision); precision.calibrates && !data_) {
     verdict.status = Status::kInconclusive;
-    verdict.reason =
-        "the result agrees on made-up inputs, but those are also all that the ranges for fp16 were measured on, and "
-        "real ones may overflow; give some with --data";
+    verdict.reason = format(
+        "the result agrees on made-up inputs, but those are also all that the ranges for {} were measured on, and "
+        "real ones may overflow; give some with --data",
+        precision.name);
     return;
   }
   if (const std::string gap = unchecked_translation(source_); !gap.empty() && options_.expect.empty()) {
@@ -173,10 +216,7 @@ void Checker::state_limits(Verification& verdict) const {
              "The reference was cleave's own plain reading of the source, since ONNX Runtime refuses the file: " +
                  source_.refusal());
   }
-  if (options_.target == Target::kCuda) {
-    add_note(verdict,
-             "The GPU's operators were simulated on the CPU. To check on a GPU, use `cleave compare --device cuda`.");
-  }
+  if (!target_.checking.caveat.empty()) add_note(verdict, std::string(target_.checking.caveat));
 }
 
 void refuse_if_unproved(const Verification& verdict, const Source& source, const std::string& output,
@@ -193,27 +233,14 @@ void refuse_if_unproved(const Verification& verdict, const Source& source, const
   }
 }
 
-void measure_ranges(RangeMeter& meter, const Source& source, const CompileOptions& options) {
+void run_on_samples(const RunSample& run, const Source& source, const CompileOptions& options) {
   const ReferenceOptions inputs{.data = given_data(source, options),
                                 .file_bytes = source.size().file_bytes,
                                 .trace = tracer_of(source, checking_session(source, options)),
                                 .progress = options.progress};
-  const Reference runs =
-      record_reference([&](const Feed& feed) { return meter.run(feed); }, source.model().graph(), inputs);
-  os::release_free_memory();  // Or verification's own peak would come on top of what the meter has freed.
-  if (runs.trials.empty()) fail("cannot measure the ranges for fp16: {}", runs.obstacle);
-}
-
-void check_against_runtime_schemas(Model& model) {
-  Graph& graph = model.graph();
-  for (Value* weight : constants_of(graph)) {
-    if (weight->constant()->is_small()) continue;
-    Graph::replace_uses(*weight, *graph.add_input({format("cleave.weight.{}", graph.inputs().size())}, weight->type()));
-  }
-  const std::string fault = RuntimeSession::fault_in_graph(onnx_format::write_bytes(model));
-  // A source's own unknown operators are no fault of ours.
-  if (!fault.empty() && fault.find("is not a registered function/op") == std::string::npos)
-    bug("ONNX Runtime refuses the graph: {}", fault);
+  const Reference runs = record_reference(run, source.model().graph(), inputs);
+  os::release_free_memory();  // Or verification's own peak would come on top of what the runs have freed.
+  if (runs.trials.empty()) fail("cannot measure the ranges for --precision: {}", runs.obstacle);
 }
 
 }  // namespace cleave

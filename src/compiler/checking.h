@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "compiler/source.h"
-#include "passes/fp16/ranges.h"
+#include "targets/target.h"
 #include "verify/judge.h"
 
 namespace cleave {
@@ -20,18 +20,23 @@ std::string unchecked_translation(const Source& source);
 
 class Checker {
  public:
-  Checker(Source& source, const CompileOptions& options);
+  Checker(Source& source, const CompileOptions& options, const TargetDef& target);
 
   const Reference& reference() const { return judge_.reference(); }
 
+  // For a file of the target's format, or a manifest.
   Verification check(const std::string& path, bool uses_kernels);
+  // Writes a finished graph as ONNX, under `folder`, and runs that on the CPU in place of the target's own runtime.
+  Verification check_as_onnx(Model& model, const std::string& folder);
 
  private:
+  Verification check(const std::string& path, bool uses_kernels, const Checking& checking);
   void check_expected_outputs(const Way& way, Verification& verdict) const;
   void state_limits(Verification& verdict) const;
 
   const Source& source_;
   const CompileOptions& options_;
+  const TargetDef& target_;
   SessionOptions session_;
   std::optional<Feed> data_;
   Judge judge_;
@@ -41,11 +46,7 @@ class Checker {
 void refuse_if_unproved(const Verification& verdict, const Source& source, const std::string& output,
                         const CompileOptions& options);
 
-// Runs the meter on the inputs that verification uses. Throws Error if the model takes none of them.
-void measure_ranges(RangeMeter& meter, const Source& source, const CompileOptions& options);
-
-// For a model with operators that only a GPU runs: throws InternalError unless ONNX Runtime accepts its nodes, types
-// and shapes. It takes the model's weights away.
-void check_against_runtime_schemas(Model& model);
+// Calls `run` on the inputs that verification uses. Throws Error if the model takes none of them.
+void run_on_samples(const RunSample& run, const Source& source, const CompileOptions& options);
 
 }  // namespace cleave

@@ -78,25 +78,17 @@ SessionOptions session_of(const Source& source, const RunOptions& options) {
 }
 
 // `is_measured` is for a tolerance that the user or a manifest has fixed, which makes no allowance for the optimiser.
-std::vector<Way> ways_to_run(Source& candidate, const RunOptions& options, bool is_measured) {
-  const SessionOptions session = session_of(candidate, options);
-  const SessionOptions unoptimised = unoptimised_session(candidate, session);
-  if (!session.device.is_cpu() || is_manifest(candidate.path())) {
+Candidate candidate_of(Source& model, const SessionOptions& session, bool is_measured) {
+  if (!session.device.is_cpu() || is_manifest(model.path())) {
     // Opened here, so that a missing device is an error of its own and no mismatch.
-    const auto opened = std::make_shared<RuntimeSession>(candidate.open(unoptimised));
-    return {{"", [opened] { return std::move(*opened); }}};
+    const auto opened = std::make_shared<RuntimeSession>(model.open(unoptimised_session(model, session)));
+    return {.open = [opened](const SessionOptions& /*options*/) { return std::move(*opened); },
+            .tries_settings = false};
   }
-  if (candidate.lower_precision() == "fp16" && !names_an_ir(candidate.path()))
-    return {{"", [&candidate, unoptimised] { return candidate.open_as_on_a_gpu(unoptimised); }}};
-  const Open plainly = [&candidate, unoptimised] { return candidate.open(unoptimised); };
-  if (is_measured || names_an_ir(candidate.path())) return {{"", plainly}};
-  const Open by_default = [&candidate, session] { return candidate.open(default_session(candidate, session)); };
-  std::vector<Way> ways{{"", plainly, nullptr, 1}, {"with ONNX Runtime's default options", by_default, plainly}};
-  const auto opener = [&candidate](const SessionOptions& chosen) -> Open {
-    return [&candidate, chosen] { return candidate.open(chosen); };
-  };
-  if (session.kernels) add_ways_of_other_cpus(candidate, session, opener, ways);
-  return ways;
+  const bool is_ir = names_an_ir(model.path());
+  if (model.lower_precision() == "fp16" && !is_ir)
+    return {.open_as_on_a_gpu = std::bind_front(&Source::open_as_on_a_gpu, &model)};
+  return {.open = std::bind_front(&Source::open, &model), .tries_settings = !is_measured && !is_ir};
 }
 
 // Two models that both passed through cleave's translation say nothing about it.
@@ -147,7 +139,8 @@ Verification compare(const std::string& reference, const std::string& candidate,
   }
 
   if (options.progress) options.progress("running " + candidate, -1);
-  Verification verdict = judge.check(ways_to_run(second, options, is_measured));
+  const SessionOptions session = session_of(second, options);
+  Verification verdict = judge.check(ways_to_run(candidate_of(second, session, is_measured), second, session));
   // With --data, the question is about those inputs alone.
   if (inputs.synthesise) require_coverage(verdict, judge.reference(), first, candidate, on_the_cpu);
   note_shared_translation(verdict, first, second);

@@ -1,13 +1,11 @@
 // One compile, from the source file to the committed output.
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "targets/target.h"
 
 namespace cleave {
 
-using Pipeline = std::function<PipelineResult(Model&, Executor&, const PipelineOptions&)>;
-
-// `compile` is this with run_pipeline. Tests pass a pipeline that has a wrong rule.
-CompileReport compile_with(const Pipeline& pipeline, const std::string& model, const CompileOptions& options);
+// `compile` is this with the registered target that the options name. Tests pass targets of their own.
+CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options);
 
 }  // namespace cleave

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <filesystem>
 
-#include "compiler/blame.h"
 #include "compiler/checking.h"
 #include "compiler/compilation.h"
+#include "compiler/diagnosis.h"
 #include "compiler/explainer.h"
 #include "compiler/files.h"
 #include "compiler/fusion_tally.h"
@@ -20,7 +20,6 @@
 #include "formats/onnx/data_files.h"
 #include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
-#include "targets/htp/htp.h"
 #include "text/text.h"
 
 namespace cleave {
@@ -29,9 +28,9 @@ namespace {
 namespace fs = std::filesystem;
 using Status = Verification::Status;
 
-std::string output_path(const std::string& model, const CompileOptions& options) {
+std::string output_path(const std::string& model, const CompileOptions& options, const TargetDef& target) {
   if (!options.output.empty()) return options.output;
-  return beside_model(model, options.target == Target::kOpenVino ? ".cleave.xml" : ".cleave.onnx");
+  return beside_model(model, format(".cleave{}", target.format->ending));
 }
 
 std::vector<std::string> fusion_names(const Rules& rules) {
@@ -44,13 +43,13 @@ std::vector<std::string> fusion_names(const Rules& rules) {
 
 class Compilation {
  public:
-  Compilation(const Pipeline& pipeline, const std::string& path, const CompileOptions& options)
-      : pipeline_(pipeline), path_(path), options_(options) {}
+  Compilation(const TargetDef& target, const std::string& path, const CompileOptions& options)
+      : target_(target), path_(path), options_(options) {}
 
   CompileReport run() {
-    check_compile_options(options_);
+    check_compile_options(options_, target_);
     pipeline_options_ = pipeline_options();
-    report_.output = output_path(path_, options_);
+    report_.output = output_path(path_, options_, target_);
 
     announce("reading");
     source_.emplace(path_, options_.edits, options_.source);
@@ -92,12 +91,12 @@ class Compilation {
   PipelineOptions pipeline_options() {
     std::vector<std::string> exempt = options_.keep_fp32;
     exempt.insert(exempt.end(), options_.keep.begin(), options_.keep.end());
-    return {.target = options_.target,
+    return {.target = &target_,
             .precision = options_.precision,
             .opset = options_.opset,
             .rewrite = rewrite_options(options_),
             .keeps_fp32 = matches_any(exempt),
-            .measure = [this](RangeMeter& meter) { measure_ranges(meter, source_.value(), options_); }};
+            .for_each_sample = [this](const RunSample& run) { run_on_samples(run, source_.value(), options_); }};
   }
 
   void optimise_into(const ModelOutput& output) {
@@ -118,14 +117,14 @@ class Compilation {
       announce("optimising");
       if (wants_printed(stage)) print(stage, staged);
     };
-    const PipelineResult result = pipeline_(*model, registry_, options);
+    PipelineResult result = run_pipeline(*model, registry_, options);
+    warn_about_precision(*model, result.warnings);
+    lower_for_file(*model, registry_, options, result);
     patch_count_ = result.patch_count;
     report_.rewrites = result.fired;
     report_.warnings = source_->warnings();
     report_.warnings.insert(report_.warnings.end(), result.warnings.begin(), result.warnings.end());
-    if (options_.target == Target::kHtp) report_.warnings.push_back(htp::summary_of_support(model->graph()));
     report_.kept_fp32 = result.kept_fp32;
-    warn_about_precision(*model);
     report_.explanations = explainer.explanations();
     report_.near_misses = fusions.explanations();
     std::erase_if(report_.near_misses,
@@ -134,28 +133,27 @@ class Compilation {
 
     const std::string& path = output.staged_path();
     const auto progress = [&](double share) { announce("writing", share); };
-    write_model(*model, path, path_, options_, progress, output.data_file_name());
+    write_model(*model, target_, path, path_, options_, progress, output.data_file_name());
     // Read back, so that the report is about the file and not about what we meant to write.
     try {
-      report_.after = size_of(names_an_ir(path) ? openvino_format::read_outline(path)
-                                                : onnx_format::read_file(path, {.keep_cleave_operators = true}));
+      report_.after = size_of(target_.format->read_back(path));
     } catch (const Error& error) {
       bug("the written model cannot be read back: {}", error.what());
     }
     report_.fusions = names_an_ir(path) ? tally.counts_in_ir(report_.after.operators) : tally.counts();
-    if (options_.verify && options_.target == Target::kCuda) check_against_runtime_schemas(*model);
+    if (options_.verify && target_.checking.validate != nullptr) target_.checking.validate(*model);
   }
 
-  void warn_about_precision(const Model& model) {
+  void warn_about_precision(const Model& model, std::vector<std::string>& warnings) const {
+    const PrecisionDef& precision = precision_def(target_, options_.precision);
     // With a check, its verdict says so.
-    if (measures_ranges(options_) && options_.data.empty() && !options_.verify)
-      report_.warnings.emplace_back("the ranges for fp16 were measured on made-up inputs; give real ones with --data");
-    if (options_.precision != Precision::kFast) return;
-    if (std::ranges::none_of(numerics_of(model.graph()), [](const auto& output) { return output.second.has_int16; })) {
-      report_.warnings.emplace_back(
-          "--precision fast narrowed no layer: it applies to the float32 products, convolutions and attention that "
-          "run on cleave's kernels");
+    if (precision.calibrates && options_.data.empty() && !options_.verify) {
+      warnings.push_back(
+          format("the ranges for {} were measured on made-up inputs; give real ones with --data", precision.name));
     }
+    if (precision.scope.empty()) return;
+    if (std::ranges::none_of(numerics_of(model.graph()), [](const auto& output) { return output.second.has_int16; }))
+      warnings.push_back(format("--precision {} narrowed no layer: it applies to {}", precision.name, precision.scope));
   }
 
   // Null if --save-params was not given.
@@ -175,34 +173,29 @@ class Compilation {
     return params;
   }
 
-  // All that can be checked without OpenVINO is the graph that the IR was written from.
-  Verification check_without_openvino(Checker& checker, const std::string& folder) {
-    const TemporaryFolder scratch(folder);
+  // Where the result cannot be run, all that can be checked is the graph that it was written from.
+  Verification check_graph_instead(Checker& checker, const std::string& folder) {
     const std::unique_ptr<Model> model = source_->fresh_model();
-    pipeline_(*model, registry_, pipeline_options_);
-    write_model(*model, scratch.file("twin.onnx"), path_, options_);
-    Verification verdict = checker.check(scratch.file("twin.onnx"), false);
+    run_pipeline(*model, registry_, pipeline_options_);
+    Verification verdict = checker.check_as_onnx(*model, folder);
     if (verdict.status == Status::kDiffers) return verdict;
     const std::string rest = verdict.status != Status::kInconclusive
                                  ? "The graph that it was written from gives the source's answers in ONNX Runtime."
                                  : "Besides, " + verdict.reason;
     verdict.status = Status::kInconclusive;
-    verdict.reason = "the IR itself was not run, since OpenVINO is not installed. " + rest;
+    verdict.reason = format("{}. {}", why_not_run(target_), rest);
     return verdict;
   }
 
   void verify(const std::string& path) {
-    Checker checker(*source_, options_);
-    const bool can_run = !names_an_ir(path) || names_an_ir(runnable_ending(options_.target));
+    Checker checker(*source_, options_, target_);
+    const bool can_run = why_not_run(target_).empty();
     report_.verification =
-        can_run ? checker.check(path, !report_.fused.empty()) : check_without_openvino(checker, folder_of(path));
+        can_run ? checker.check(path, !report_.fused.empty()) : check_graph_instead(checker, folder_of(path));
     refuse_if_unproved(report_.verification, *source_, report_.output, options_);
     if (report_.verification.status != Status::kDiffers) return;
-    const auto replay = [&](Model& model, const PipelineOptions& options) {
-      return pipeline_(model, registry_, options);
-    };
     const std::string cause =
-        blame({*source_, options_, pipeline_options_, patch_count_, replay, checker, folder_of(path)});
+        diagnose({*source_, options_, pipeline_options_, patch_count_, registry_, checker, folder_of(path)});
     throw MismatchError(format("the result differs from the source, so nothing was written\n  {}\n  {}",
                                report_.verification.reason, cause));
   }
@@ -221,7 +214,7 @@ class Compilation {
     report_page(path_, report_).write(page);
   }
 
-  const Pipeline& pipeline_;
+  const TargetDef& target_;
   const std::string& path_;
   const CompileOptions& options_;
   OperatorRegistry registry_;
@@ -233,17 +226,16 @@ class Compilation {
 
 }  // namespace
 
-CompileReport compile_with(const Pipeline& pipeline, const std::string& model, const CompileOptions& options) {
+CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  CompileReport report = Compilation(pipeline, model, options).run();
+  CompileReport report = Compilation(target, model, options).run();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
 }
 
 CompileReport compile(const std::string& model, const CompileOptions& options) {
-  CompileOptions settled = options;
-  if (names_an_ir(options.output) && options.target == Target::kCpu) settled.target = Target::kOpenVino;
-  return compile_with(run_pipeline, model, settled);
+  const TargetDef& named = target_def(options.target);
+  return compile_for(&named == &default_target() ? target_implied_by(options.output) : named, model, options);
 }
 
 void copy_model(const std::string& model, const std::string& destination) {

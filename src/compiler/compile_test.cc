@@ -6,6 +6,8 @@
 #include "compiler/compilation.h"
 #include "formats/onnx/onnx.h"
 #include "rules/canonical/canonical.h"
+#include "targets/common/stages.h"
+#include "targets/onnx/target.h"
 #include "testing/models.h"
 
 namespace cleave {
@@ -14,10 +16,14 @@ namespace {
 // Right for some Abs nodes of the test's graph, and wrong for one.
 Outcome remove_abs(const Node& root, Patch& patch) { return patch.replace(root, root.input(0)); }
 
-PipelineResult pipeline_with_a_wrong_rule(Model& model, Executor& /*executor*/, const PipelineOptions& options) {
-  Rewriter rewriter(model, options.rewrite);
-  rewriter.run(concatenate({{{"remove-abs", "", {&op::Abs}, remove_abs}}, no_op_rules()}));
-  return {rewriter.fired(), rewriter.patch_count()};
+// A whole target, which writes ONNX.
+TargetDef target_with(Stages (*stages)(const StageContext&)) {
+  return {.name = "test", .precisions = {fp32_precision(stages)}, .format = &kOnnxFile};
+}
+
+Stages stages_with_a_wrong_rule(const StageContext& /*context*/) {
+  const Rule wrong{"remove-abs", "", {&op::Abs}, remove_abs};
+  return {{"simplify", {Step{concatenate({{wrong}, no_op_rules()})}}}};
 }
 
 class WrongRule : public ::testing::Test {
@@ -25,14 +31,15 @@ class WrongRule : public ::testing::Test {
   void SetUp() override {
     const ParsedModel parsed = testing::parse(R"(g (f32[N,8] x) => (y) {
       a = Identity(x)  b = Exp(a)  harmless = Abs(b)  c = Identity(harmless)  d = Sin(c)
-      guilty = Abs(d)
-      e = Identity(guilty)  f = Exp(e)  later = Abs(f)  y = Neg(later) })");
+      spoiled = Abs(d)
+      e = Identity(spoiled)  f = Exp(e)  later = Abs(f)  y = Neg(later) })");
     onnx_format::write_file(*parsed.model, source_);
   }
 
-  std::string failure(const CompileOptions& options) const {
+  std::string failure(const CompileOptions& options,
+                      const TargetDef& target = target_with(stages_with_a_wrong_rule)) const {
     try {
-      compile_with(pipeline_with_a_wrong_rule, source_, options);
+      compile_for(target, source_, options);
     } catch (const MismatchError& error) {
       return error.what();
     }
@@ -46,14 +53,44 @@ class WrongRule : public ::testing::Test {
 
 TEST_F(WrongRule, IsNamedWithItsNodeAndNothingIsWritten) {
   const std::string message = failure({.output = result_});
-  EXPECT_NE(message.find("remove-abs, at Abs \"guilty\""), std::string::npos) << message;
+  EXPECT_NE(message.find("remove-abs, at Abs \"spoiled\""), std::string::npos) << message;
   EXPECT_NE(message.find("--disable remove-abs"), std::string::npos) << message;
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_.path()), {}), 1);
 }
 
 TEST_F(WrongRule, IsHarmlessWhereItsNodeIsKept) {
-  EXPECT_EQ(failure({.output = result_, .keep = {"guilty"}}), "");
+  EXPECT_EQ(failure({.output = result_, .keep = {"spoiled"}}), "");
   EXPECT_TRUE(std::filesystem::exists(result_));
+}
+
+// As a model does that reaches its opset only after some folding.
+void refuse_any_abs(Model& model) {
+  for (const Node& node : model.graph()) {
+    if (node.is(op::Abs)) fail("an Abs is left");
+  }
+}
+
+TEST_F(WrongRule, IsNotNamedWhereEarlierRewritesCouldNotBeChecked) {
+  const TargetDef target = target_with([](const StageContext& context) {
+    Stages stages = stages_with_a_wrong_rule(context);
+    stages.push_back({"check", {{.action = refuse_any_abs}}});
+    return stages;
+  });
+  const std::string message = failure({.output = result_}, target);
+  EXPECT_NE(message.find("cannot be checked: an Abs is left"), std::string::npos) << message;
+  EXPECT_EQ(message.find("--disable"), std::string::npos) << message;
+}
+
+TEST_F(WrongRule, IsNamedInTheLoweringToAFileFormatToo) {
+  FileFormat file_format = kOnnxFile;
+  file_format.lowering = [](const StageContext& /*context*/) -> Stage {
+    return {"layers", {Step{{{"lower-abs", "", {&op::Abs}, remove_abs}}, Legality::kForced}}};
+  };
+  TargetDef target = target_with([](const StageContext& context) { return Stages{canonicalise_stage(context)}; });
+  target.format = &file_format;
+  const std::string message = failure({.output = ""}, target);
+  EXPECT_NE(message.find("lower-abs, at Abs \"spoiled\""), std::string::npos) << message;
+  EXPECT_NE(message.find("--disable lower-abs"), std::string::npos) << message;
 }
 
 // ONNX Runtime has no kernel for it.
@@ -66,13 +103,12 @@ TEST(UnloadableResult, DiffersEvenIfNoMadeUpInputSuitsTheSource) {
   const TemporaryFolder folder;
   const ParsedModel parsed = testing::parse("g (f32[N] x) => (y) { a = Abs(x)  y = Reshape(a, [37,41]) }");
   onnx_format::write_file(*parsed.model, folder.file("source.onnx"));
-  const auto pipeline = [](Model& model, Executor& /*executor*/, const PipelineOptions& options) {
-    Rewriter rewriter(model, options.rewrite);
-    rewriter.run({{"negate-in-bf16", "", {&op::Abs}, negate_in_bf16}});
-    return PipelineResult{rewriter.fired(), rewriter.patch_count()};
-  };
+  const TargetDef target = target_with([](const StageContext& /*context*/) -> Stages {
+    const Rule rule{"negate-in-bf16", "", {&op::Abs}, negate_in_bf16};
+    return {{"convert", {Step{{rule}}}}};
+  });
   EXPECT_EQ(compile(folder.file("source.onnx")).verification.status, Verification::Status::kInconclusive);
-  EXPECT_THROW(compile_with(pipeline, folder.file("source.onnx"), {}), MismatchError);
+  EXPECT_THROW(compile_for(target, folder.file("source.onnx"), {}), MismatchError);
 }
 
 }  // namespace

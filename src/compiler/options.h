@@ -2,16 +2,13 @@
 #pragma once
 
 #include "cleave/compile.h"
-#include "rewrite/rewriter.h"
+#include "targets/target.h"
 
 namespace cleave {
 
 // Throws UsageError for options that are malformed, or do not go together.
-void check_compile_options(const CompileOptions& options);
+void check_compile_options(const CompileOptions& options, const TargetDef& target);
 // What --disable and --keep ask for.
 RewriteOptions rewrite_options(const CompileOptions& options);
-
-// Whether the model is run on some inputs to find what fits in fp16.
-bool measures_ranges(const CompileOptions& options);
 
 }  // namespace cleave

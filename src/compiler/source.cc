@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "compiler/pipeline.h"
 #include "compiler/readers.h"
+#include "compiler/writers.h"
 #include "formats/common/file_kind.h"
 #include "formats/openvino/openvino.h"
 #include "partition/manifest.h"
@@ -11,9 +11,8 @@
 #include "passes/fp16/fp16.h"
 #include "runtime/environment.h"
 #include "runtime/manifest_runner.h"
-#include "runtime/openvino.h"
 #include "runtime/registry.h"
-#include "targets/onnx/lowering.h"
+#include "targets/openvino/target.h"
 #include "verify/sensitivity.h"
 
 namespace cleave {
@@ -37,13 +36,7 @@ std::unique_ptr<Model> Source::fresh_model() const { return read_model(path_, op
 RuntimeSession Source::open(const SessionOptions& options) {
   if (is_manifest(path_))
     return options.substitutes ? open_manifest(path_, options) : open_rewritten(*fresh_model(), options);
-  if (framework() == openvino_format::kFramework) {
-    const Graph& graph = model().graph();
-    std::vector<std::pair<std::string, DType>> outputs;
-    for (const Value* output : graph.outputs())
-      outputs.emplace_back(graph.output_ports()[outputs.size()].name, output->dtype());
-    return open_in_openvino(path_, outputs, options);
-  }
+  if (framework() == openvino_format::kFramework) return open_ir(path_, options);
   if (!framework().empty() || edits_ != Edits{}) return open_rewritten(*fresh_model(), options);
   try {
     return RuntimeSession::open_file(path_, options);
@@ -63,12 +56,7 @@ RuntimeSession Source::open(const SessionOptions& options) {
   }
 }
 
-std::string Source::lower_precision() const {
-  for (const auto& [key, value] : model().metadata.properties) {
-    if (key == kPrecisionProperty) return value;
-  }
-  return "";
-}
+std::string Source::lower_precision() const { return recorded_precision(model()); }
 
 RuntimeSession Source::open_as_on_a_gpu(const SessionOptions& options) {
   const std::unique_ptr<Model> model = fresh_model();
@@ -87,12 +75,10 @@ RuntimeSession Source::open_perturbed(const SessionOptions& options, double rela
 }
 
 RuntimeSession Source::open_rewritten(Model& model, const SessionOptions& options) {
-  Rewriter rewriter(model, {});
-  decompose_unwritable_nodes(rewriter);
   // A new folder each time: an earlier session may still map the files in the last one.
   scratch_ = std::make_unique<TemporaryFolder>();
   const std::string path = scratch_->file("source.onnx");
-  onnx_format::write_file(model, path);
+  write_as_onnx(model, path);
   return RuntimeSession::open_file(path, options);
 }
 

@@ -1,10 +1,7 @@
 #include "compiler/ways.h"
 
 #include "compiler/writers.h"
-#include "formats/common/file_kind.h"
-#include "partition/manifest.h"
 #include "runtime/libraries.h"
-#include "runtime/manifest_runner.h"
 
 namespace cleave {
 namespace {
@@ -23,35 +20,9 @@ bool packing_may_matter(const Graph& graph) {
   return matters;
 }
 
-// A GPU's own operators have no kernels here, so a manifest with any runs as one model, in which they are spelled out.
-RuntimeSession open_manifest_on_the_cpu(const std::string& path, SessionOptions session) {
-  std::map<std::string, std::string> substitutes;
-  for (const ManifestSegment& segment : read_manifest(path).segments) {
-    const std::optional<Device> device = Device::try_parse(segment.device);
-    if (device && device->is(Device::Kind::kCuda)) return Source(path).open(session);
-    substitutes[segment.device] = "cpu";
-  }
-  session.substitutes = substitutes;
-  return open_manifest(path, session);
-}
-
-struct Setting {
-  bool applies;
-  const char* name;
-  bool optimise;
-  bool kernels;
-  size_t most_trials;
-};
-
-// Every way to run a result in ONNX Runtime, the plainest first.
-std::vector<Setting> settings_for(const ResultFile& result, const Source& source) {
-  const bool kernels = result.uses_kernels;
-  const bool is_small = source.size().file_bytes <= kMostBytesUnfolded;
-  return {
-      {true, kernels ? "without the kernel library" : "", /*optimise=*/false, /*kernels=*/false, 1},
-      {true, "with ONNX Runtime's default options", /*optimise=*/true, kernels, SIZE_MAX},
-      {kernels && is_small, "with default options and no kernel library", /*optimise=*/true, /*kernels=*/false, 1},
-  };
+SessionOptions with_tiles(SessionOptions session, const char* when) {
+  session.config["ai.cleave.tiles"] = when;
+  return session;
 }
 
 }  // namespace
@@ -82,47 +53,39 @@ SourceVariants variants_of(Source& source, const SessionOptions& session) {
           [&source, unoptimised] { return source.open_as_on_a_gpu(unoptimised); }};
 }
 
-void add_ways_of_other_cpus(const Source& source, SessionOptions session,
-                            const std::function<Open(const SessionOptions&)>& opener, std::vector<Way>& ways) {
-  const auto add = [&](const char* name, const char* tiles, size_t most_trials) {
-    session.config["ai.cleave.tiles"] = tiles;
-    ways.push_back(
-        {name, opener(default_session(source, session)), opener(unoptimised_session(source, session)), most_trials});
-  };
-  if (kernel_instruction_set().starts_with("amx")) add("without matrix tiles", "never", SIZE_MAX);
-  // Emulating them is slow, so they get one trial. It is the given data, if there is any.
-  add("with matrix tiles", "always", 1);
-}
+bool is_small(const Source& source) { return source.size().file_bytes <= kMostBytesUnfolded; }
 
-std::vector<Way> ways_to_run(const ResultFile& result, const Source& source, const SessionOptions& session) {
-  const std::string path = result.path;
-  if (names_an_ir(path)) return {{"", [path, session] { return Source(path).open(session); }}};
-  const auto opener = [path](const SessionOptions& options) -> Open {
-    if (is_manifest(path)) return [path, options] { return open_manifest_on_the_cpu(path, options); };
-    return [path, options] { return RuntimeSession::open_file(path, options); };
-  };
-
+std::vector<Way> ways_to_run(const Candidate& candidate, const Source& source, const SessionOptions& session) {
   std::vector<Way> ways;
-  if (result.target == Target::kCuda || result.precision == Precision::kFp16) {
-    const SessionOptions unoptimised = unoptimised_session(source, session);
-    ways.push_back({"", [path, unoptimised] { return Source(path).open_as_on_a_gpu(unoptimised); }});
-    // The CPU has no kernels for the first, and would widen all the weights of the second.
-    if (result.target == Target::kCuda || source.size().file_bytes > kMostBytesUnfolded) return ways;
+  const auto unoptimised = [&](const Candidate::Opener& open, const SessionOptions& options) -> Open {
+    return std::bind_front(open, unoptimised_session(source, options));
+  };
+  const auto add_optimised = [&](const char* name, const SessionOptions& options, size_t most_trials) {
+    const Open open = std::bind_front(candidate.open, default_session(source, options));
+    ways.push_back({name, open, unoptimised(candidate.open, options), most_trials});
+  };
+
+  if (candidate.open_as_on_a_gpu) ways.push_back({"", unoptimised(candidate.open_as_on_a_gpu, session)});
+  if (!candidate.open) return ways;
+  if (!candidate.tries_settings) {
+    ways.push_back({"", unoptimised(candidate.open, session)});
+    return ways;
   }
-  for (const Setting& setting : settings_for(result, source)) {
-    if (!setting.applies) continue;
-    SessionOptions options = session;
-    options.kernels = setting.kernels;
-    const Open unoptimised = opener(unoptimised_session(source, options));
-    if (setting.optimise) {
-      ways.push_back({setting.name, opener(default_session(source, options)), unoptimised, setting.most_trials});
-    } else {
-      ways.push_back({setting.name, unoptimised, nullptr, setting.most_trials});
-    }
-  }
-  SessionOptions with_kernels = session;
-  with_kernels.kernels = true;
-  if (result.uses_kernels) add_ways_of_other_cpus(source, with_kernels, opener, ways);
+
+  const bool tries_stock_runtime = session.kernels && candidate.tries_stock_runtime;
+  SessionOptions plainest = session;
+  if (tries_stock_runtime) plainest.kernels = false;
+  ways.push_back(
+      {tries_stock_runtime ? "without the kernel library" : "", unoptimised(candidate.open, plainest), nullptr, 1});
+  add_optimised("with ONNX Runtime's default options", session, SIZE_MAX);
+  if (tries_stock_runtime && is_small(source)) add_optimised("with default options and no kernel library", plainest, 1);
+  if (!session.kernels) return ways;
+
+  // A file that uses the kernels may meet a CPU with matrix tiles and one without, whichever kind this one is.
+  if (kernel_instruction_set().starts_with("amx"))
+    add_optimised("without matrix tiles", with_tiles(session, "never"), SIZE_MAX);
+  // Emulating them is slow, so they get one trial. It is the given data, if there is any.
+  add_optimised("with matrix tiles", with_tiles(session, "always"), 1);
   return ways;
 }
 

@@ -16,18 +16,25 @@ SessionOptions default_session(const Source& source, SessionOptions session);
 // The source must outlive them.
 SourceVariants variants_of(Source& source, const SessionOptions& session);
 
-// A file that uses the kernels may meet a CPU with matrix tiles and one without, whichever kind this one is.
-void add_ways_of_other_cpus(const Source& source, SessionOptions session,
-                            const std::function<Open(const SessionOptions&)>& opener, std::vector<Way>& ways);
+// Whether ONNX Runtime can afford to unfold operators' bodies, or to widen half-precision weights, in this model.
+bool is_small(const Source& source);
 
-struct ResultFile {
-  std::string path;
-  bool uses_kernels = false;
-  Target target = Target::kCpu;
-  Precision precision = Precision::kFp32;
+// A model that is judged. At least one of its openers is set.
+struct Candidate {
+  using Opener = std::function<RuntimeSession(const SessionOptions&)>;
+
+  // Null if the CPU cannot run it as it is.
+  Opener open;
+  // For a model that is meant for a GPU: see Source::open_as_on_a_gpu.
+  Opener open_as_on_a_gpu;
+  // False runs it in one way only, with the optimiser off.
+  bool tries_settings = true;
+  // It is also held to the answers of a runtime that lacks the kernel library.
+  bool tries_stock_runtime = false;
 };
 
-// `session` has the threads and the time limit.
-std::vector<Way> ways_to_run(const ResultFile& result, const Source& source, const SessionOptions& session);
+// Every way to run it, the plainest first. `session` has the device, the threads and the time limit, and says whether
+// the candidate uses the kernels. `source` is a model of the same size.
+std::vector<Way> ways_to_run(const Candidate& candidate, const Source& source, const SessionOptions& session);
 
 }  // namespace cleave

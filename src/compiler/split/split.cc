@@ -19,9 +19,9 @@
 #include "partition/pins.h"
 #include "runtime/plugins.h"
 #include "runtime/registry.h"
-#include "targets/cpu/cpu.h"
 #include "targets/cpu/full_precision.h"
 #include "targets/htp/htp.h"
+#include "targets/onnx/target.h"
 
 namespace cleave {
 namespace {
@@ -95,7 +95,7 @@ class Splitter {
     create_folder(folder_of(report_.output));
     ModelOutput output(report_.output, source_.files());
     const std::unique_ptr<StagedOutput> page = stage_page(compile_.report, source_.files(), report_.output);
-    if (compile_.verify) checker_.emplace(source_, compile_);
+    if (compile_.verify) checker_.emplace(source_, compile_, onnx_target());
     const Plan plan = plan_and_prove(workload, placements);
     write(workload, plan, output.staged_path());
     refuse_to_replace_source(folder_of(output.staged_path()));
@@ -115,7 +115,7 @@ class Splitter {
   void optimise(Model& model, const Pins& pins) {
     announce("optimising");
     freeze_defaults(model, report_.warnings);
-    PipelineOptions pipeline{.target = has_device(kHtpDevice) ? Target::kHtp : Target::kOnnx,
+    PipelineOptions pipeline{.target = has_device(kHtpDevice) ? &target_for(Device::Kind::kHtp) : &onnx_target(),
                              .opset = compile_.opset,
                              .rewrite = rewrite_options(compile_)};
     pipeline.rewrite.pinned_device = [&](const Node& node) {
@@ -202,15 +202,19 @@ class Splitter {
   }
 
   void write(const Workload& workload, const Plan& plan, const std::string& path) {
-    RewriteOptions rewrite = rewrite_options(compile_);
-    if (plan.segments.size() > 1 && has_layers_whose_readers_need_full_precision(workload.model().graph()))
-      rewrite.disabled.emplace(kAllowTilesRule);
+    const bool has_exact_readers =
+        plan.segments.size() > 1 && has_layers_whose_readers_need_full_precision(workload.model().graph());
     // Beside an HTP, the CPU is a phone's, and has only ONNX Runtime's own kernels.
     const auto lower = [&](Model& model, const std::string& name) {
       const Device& device = *std::ranges::find(devices_, name, &Device::name);
-      if (has_device(kHtpDevice) || device.is(Device::Kind::kPlugin)) return;
-      const Target target = device.is_cpu() ? Target::kCpu : Target::kCuda;
-      run_pipeline(model, registry_, {.target = target, .opset = compile_.opset, .rewrite = rewrite});
+      const TargetDef& target = target_for(device.kind);
+      // The whole model has been through the stages of `onnx` already.
+      if (has_device(kHtpDevice) || &target == &onnx_target()) return;
+      run_pipeline(model, registry_,
+                   {.target = &target,
+                    .opset = compile_.opset,
+                    .rewrite = rewrite_options(compile_),
+                    .has_exact_readers = has_exact_readers});
       uses_kernels_ |= !kernel_operators(model).empty();
     };
     Manifest manifest = write_segments(workload, plan, path, options_, lower);
@@ -280,10 +284,9 @@ class Splitter {
 SplitReport split(const std::string& model, const SplitOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   SplitOptions plain = options;
-  plain.compile.target = Target::kOnnx;
   plain.compile.precision = Precision::kFp32;
   check_split_options(plain);
-  check_compile_options(plain.compile);
+  check_compile_options(plain.compile, onnx_target());
   SplitReport report = Splitter(model, plain).run();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;

@@ -19,15 +19,12 @@ struct WriteOptions {
   std::function<void(double)> progress;
 };
 
-// Leaves the model in terms of OpenVINO's layers, fit only to be written. Throws Error with all that OpenVINO lacks.
-void lower_to_layers(Model& model);
-
-// For a lowered model. Returns the XML, and hands the weights to `append` one at a time.
+// For a model whose nodes are OpenVINO's layers. Returns the XML, and hands the weights to `append` one at a time.
 std::string encode(const Model& model, const WriteOptions& options,
                    const std::function<void(std::string_view)>& append);
 
-// Lowers the model, and writes `path` and the .bin beside it.
-void write_files(Model& model, const std::string& path, const WriteOptions& options);
+// Writes such a model to `path` and the .bin beside it.
+void write_files(const Model& model, const std::string& path, const WriteOptions& options);
 std::string weights_path(const std::string& xml_path);
 
 // The model has the file's inputs, outputs and weights, around one opaque node.

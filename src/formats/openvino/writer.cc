@@ -353,8 +353,7 @@ std::string weights_path(const std::string& xml_path) {
   return (dot != std::string::npos && xml_path[dot] == '.' ? xml_path.substr(0, dot) : xml_path) + ".bin";
 }
 
-void write_files(Model& model, const std::string& path, const WriteOptions& options) {
-  lower_to_layers(model);
+void write_files(const Model& model, const std::string& path, const WriteOptions& options) {
   FileWriter weights(weights_path(path));
   const std::string xml = encode(model, options, [&](std::string_view bytes) { weights.write(bytes); });
   weights.finish();

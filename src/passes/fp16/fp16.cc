@@ -49,14 +49,6 @@ Outcome change_type(const Node& root, Patch& patch, DType from, DType to) {
   return {Outcome::kRewritten};
 }
 
-Rule use_fp16_rule(std::unordered_set<const Node*>* chosen) {
-  const auto apply = [chosen](const Node& root, Patch& patch) {
-    return chosen != nullptr && chosen->erase(&root) > 0 ? change_type(root, patch, DType::kF32, DType::kF16)
-                                                         : no_match();
-  };
-  return {"use-fp16", "with --precision fp16, a node computes in half precision", {}, apply, true};
-}
-
 Outcome round_after(const Node& root, Patch& patch) {
   const auto is_half = [](const Value* value) { return value != nullptr && value->dtype() == DType::kF16; };
   const auto is_tensor = [](const Value* value) { return value == nullptr || value->type().container.empty(); };
@@ -71,14 +63,11 @@ Outcome round_after(const Node& root, Patch& patch) {
 
 }  // namespace
 
-std::vector<KeptInFp32> convert_to_fp16(Rewriter& rewriter, Executor& executor, const Fp16Options& options) {
-  const Graph& graph = rewriter.model().graph();
-  rewriter.run({clamp_mask_rule()}, Legality::kDecomposable);
-  RangeMeter meter(graph, executor);
-  options.measure(meter);
-  Reasons reasons = reasons_for_fp32(rewriter.model(), meter);
+Fp16Plan plan_fp16(const Model& model, const RangeMeter& meter, const std::function<bool(const Node&)>& keeps_fp32) {
+  const Graph& graph = model.graph();
+  Reasons reasons = reasons_for_fp32(model, meter);
   for_each_node(graph, [&](const Node& node) {
-    if (options.keeps_fp32 && options.keeps_fp32(node)) reasons[&node] = "it was asked for";
+    if (keeps_fp32 && keeps_fp32(node)) reasons[&node] = "it was asked for";
   });
 
   std::unordered_set<const Node*> chosen = choose_fp16_nodes(graph, reasons);
@@ -91,11 +80,15 @@ std::vector<KeptInFp32> convert_to_fp16(Rewriter& rewriter, Executor& executor, 
     if (reason != reasons.end() && !reason->second.empty() && !float_results(node).empty())
       kept.push_back({node.describe(), std::string(reason->second)});
   });
-  rewriter.run({use_fp16_rule(&chosen)}, Legality::kDecomposable);
-  return kept;
+  return {std::move(chosen), std::move(kept)};
 }
 
-Rules fp16_rules() { return {clamp_mask_rule(), use_fp16_rule(nullptr)}; }
+Rule use_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
+  const auto apply = [plan = std::move(plan)](const Node& root, Patch& patch) {
+    return plan->nodes.erase(&root) > 0 ? change_type(root, patch, DType::kF32, DType::kF16) : no_match();
+  };
+  return {"use-fp16", "with --precision fp16, a node computes in half precision", {}, apply, true};
+}
 
 void round_after_each_fp16_node(Rewriter& rewriter) {
   rewriter.run({{"round-after", "an fp16 node computes in fp32 and rounds", {}, round_after}}, Legality::kForced);

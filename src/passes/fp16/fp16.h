@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <unordered_set>
 
 #include "cleave/compile.h"
 #include "passes/fp16/ranges.h"
@@ -9,17 +11,18 @@
 
 namespace cleave {
 
-struct Fp16Options {
-  // Runs the meter on the inputs to measure with.
-  std::function<void(RangeMeter&)> measure;
-  std::function<bool(const Node&)> keeps_fp32;
+struct Fp16Plan {
+  // The nodes that are yet to be converted.
+  std::unordered_set<const Node*> nodes;
+  // Those that stay in fp32, each with its reason.
+  std::vector<KeptInFp32> kept;
 };
 
-// Inputs and outputs keep their types. Returns the nodes that stay in fp32, each with its reason.
-std::vector<KeptInFp32> convert_to_fp16(Rewriter& rewriter, Executor& executor, const Fp16Options& options);
+// For a meter that has run on the samples. `keeps_fp32` may be null.
+Fp16Plan plan_fp16(const Model& model, const RangeMeter& meter, const std::function<bool(const Node&)>& keeps_fp32);
 
-// Its rules, for listing them.
-Rules fp16_rules();
+// Converts the plan's nodes. Inputs and outputs keep their types.
+Rule use_fp16_rule(std::shared_ptr<Fp16Plan> plan);
 
 // Makes each fp16 node compute in fp32 and round its results, as a GPU's kernels do. ONNX Runtime's CPU provider would
 // widen whole chains, and so hide an overflow.

@@ -1,6 +1,8 @@
 // The target's rules, a family to a file, and what they share.
 #pragma once
 
+#include <memory>
+
 #include "ops/cpu_ops.h"
 #include "ops/cpu_parts.h"
 #include "rewrite/rule.h"
@@ -17,7 +19,7 @@ Rules epilogue_rules();
 Rules prologue_rules();
 Rules transformer_rules();
 Rules residual_norm_rules();
-Rules tile_rules(FullPrecision full_precision);
+Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
 // The node's inputs with one set, and any gap before it left out.
 Values inputs_with(const Node& node, size_t index, Value* value);

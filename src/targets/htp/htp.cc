@@ -16,17 +16,6 @@ constexpr auto kSocs = std::to_array<Soc>({{"SM8450", 36, 69},
                                            {"SM8850", 87, 81},
                                            {"X1E", 60, 73}});
 
-Rules sparing(Rules rules, const PinnedDevice& pinned_device) {
-  if (!pinned_device) return rules;
-  for (Rule& rule : rules) {
-    rule.apply = [apply = rule.apply, &pinned_device](const Node& root, Patch& patch) {
-      const std::string_view device = pinned_device(root);
-      return device.empty() || device == "htp" ? apply(root, patch) : no_match();
-    };
-  }
-  return rules;
-}
-
 }  // namespace
 
 const Soc& find_soc(std::string_view name) {
@@ -63,16 +52,6 @@ std::string summary_of_support(const Graph& graph) {
   for (const auto& [reason, count] : refusals)
     summary += format("\n  {} node{} for the CPU: {}", count, count == 1 ? " is" : "s are", reason);
   return summary;
-}
-
-Rules all_rules(Executor& executor) {
-  return concatenate({spelling_rules(executor), accuracy_rules(), integer_rules(), rank_rules()});
-}
-
-void lower(Rewriter& rewriter, const Rules& cleanup, Executor& executor, const PinnedDevice& pinned_device) {
-  rewriter.run(
-      concatenate({cleanup, sparing(concatenate({spelling_rules(executor), accuracy_rules()}), pinned_device)}));
-  rewriter.run(sparing(concatenate({rank_rules(), integer_rules()}), pinned_device));
 }
 
 }  // namespace cleave::htp

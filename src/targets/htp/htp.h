@@ -48,11 +48,6 @@ Rules integer_rules();
 // These come after canonical form, which would undo them.
 Rules rank_rules();
 
-Rules all_rules(Executor& executor);
-// Nodes that are pinned to another device are left as they are. `pinned_device` may be null.
-using PinnedDevice = std::function<std::string_view(const Node&)>;
-void lower(Rewriter& rewriter, const Rules& cleanup, Executor& executor, const PinnedDevice& pinned_device);
-
 // For a model that is not split: what would fall back to the CPU, and that nothing was measured.
 std::string summary_of_support(const Graph& graph);
 

@@ -25,7 +25,8 @@ void expect_mended(const std::string& inputs, const std::string& statements) {
   const std::string source = testing::to_onnx(model);
   EXPECT_NE(first_obstacle(model.graph()), "");
   Rewriter rewriter(model, {});
-  lower(rewriter, canonical_rules(), testing::shared_executor(), nullptr);
+  rewriter.run(concatenate({canonical_rules(), spelling_rules(testing::shared_executor()), accuracy_rules()}));
+  rewriter.run(concatenate({rank_rules(), integer_rules()}));
   EXPECT_EQ(first_obstacle(model.graph()), "") << print_graph(model.graph());
   EXPECT_EQ(testing::first_disagreement(model.graph(), source, testing::to_onnx(model)), "");
 }

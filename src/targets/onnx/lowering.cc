@@ -12,10 +12,12 @@ Outcome decompose(const Node& root, Patch& patch) {
 
 }  // namespace
 
-void decompose_unwritable_nodes(Rewriter& rewriter) {
+Step decompose_step() {
   const Rule rule{"decompose", "an operator that the opset lacks is spelled out", {}, decompose};
-  rewriter.run({rule}, Legality::kForced);
+  return {.legality = Legality::kForced, .required = {rule}};
 }
+
+void decompose_unwritable_nodes(Rewriter& rewriter) { rewriter.run(decompose_step().required, Legality::kForced); }
 
 std::string obstacle_to_opset(const Model& model, int opset) {
   std::string obstacle;

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <limits>
 
-#include "formats/openvino/lowering.h"
 #include "ops/attention.h"
+#include "targets/openvino/lowering.h"
 
 namespace cleave::openvino_format {
 namespace {

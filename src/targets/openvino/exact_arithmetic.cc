@@ -1,12 +1,12 @@
-#include "formats/openvino/exact_arithmetic.h"
+#include "targets/openvino/exact_arithmetic.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "aten/numerics.h"
 #include "formats/common/respelling.h"
-#include "formats/openvino/narrowing.h"
 #include "ops/queries.h"
+#include "targets/openvino/narrowing.h"
 
 namespace cleave::openvino_format {
 namespace {

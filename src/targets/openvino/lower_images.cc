@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "aten/layout.h"
-#include "formats/openvino/lowering.h"
+#include "targets/openvino/lowering.h"
 
 namespace cleave::openvino_format {
 namespace {

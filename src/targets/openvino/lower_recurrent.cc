@@ -1,8 +1,8 @@
 // Recurrent layers as OpenVINO's sequences, and Scan as a Loop.
 #include <algorithm>
 
-#include "formats/openvino/lowering.h"
 #include "ir/model.h"
+#include "targets/openvino/lowering.h"
 
 namespace cleave::openvino_format {
 namespace {

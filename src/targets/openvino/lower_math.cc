@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "formats/openvino/lowering.h"
 #include "formats/openvino/types.h"
+#include "targets/openvino/lowering.h"
 
 namespace cleave::openvino_format {
 namespace {

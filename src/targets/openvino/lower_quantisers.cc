@@ -1,5 +1,5 @@
 // Quantisers, in the forms from which OpenVINO's plugins choose integer kernels.
-#include "formats/openvino/lowering.h"
+#include "targets/openvino/lowering.h"
 
 namespace cleave::openvino_format {
 namespace {

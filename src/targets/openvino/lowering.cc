@@ -1,12 +1,13 @@
-#include "formats/openvino/lowering.h"
+#include "targets/openvino/lowering.h"
 
 #include <algorithm>
 #include <set>
 
-#include "formats/openvino/exact_arithmetic.h"
 #include "formats/openvino/openvino.h"
 #include "formats/openvino/types.h"
 #include "passes/opaque_nodes.h"
+#include "targets/openvino/exact_arithmetic.h"
+#include "targets/openvino/layers.h"
 
 namespace cleave::openvino_format {
 namespace {
@@ -186,7 +187,7 @@ Values Lowering::layer_giving(const Types& types, Layer kind, Values inputs, Att
   return outputs;
 }
 
-void lower_to_layers(Model& model) {
+static void lower_to_layers(Model& model) {
   freeze_defaults(model.graph());
   for (const Value* input : model.graph().inputs()) {
     if (!input->type().container.empty())
@@ -203,3 +204,7 @@ void lower_to_layers(Model& model) {
 }
 
 }  // namespace cleave::openvino_format
+
+cleave::Stage cleave::openvino::layers_stage(const StageContext& /*context*/) {
+  return {"layers", {{.action = openvino_format::lower_to_layers}}};
+}

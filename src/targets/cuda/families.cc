@@ -1,11 +1,8 @@
-#include "targets/cuda/cuda.h"
+#include "targets/cuda/families.h"
 
 #include "rules/canonical/operands.h"
-#include "targets/cuda/families.h"
-#include "targets/layout/layout.h"
 
-namespace cleave {
-namespace cuda {
+namespace cleave::cuda {
 
 Node& add_contrib(Builder& builder, std::string_view name, Values inputs, Attributes attributes, const Types& outputs) {
   NodeSpec spec{opaque_op("com.microsoft", name), std::move(inputs), std::move(attributes), outputs.size()};
@@ -29,18 +26,4 @@ BiasedValue take_bias(Patch& patch, Value* value) {
   return {x, bias};
 }
 
-}  // namespace cuda
-
-Rules cuda_rules() {
-  return concatenate(
-      {cuda::image_rules(), cuda::attention_rules(), cuda::feed_forward_rules(), cuda::leftover_sum_rules()});
-}
-
-void lower_to_cuda(Rewriter& rewriter, const Rules& cleanup) {
-  // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are lowered.
-  rewriter.run(concatenate({cleanup, cuda::image_rules(), layout_rules()}), Legality::kDecomposable);
-  rewriter.run(concatenate({cuda::attention_rules(), cuda::feed_forward_rules()}), Legality::kDecomposable);
-  rewriter.run(cuda::leftover_sum_rules());
-}
-
-}  // namespace cleave
+}  // namespace cleave::cuda

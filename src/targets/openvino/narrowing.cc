@@ -1,4 +1,4 @@
-#include "formats/openvino/narrowing.h"
+#include "targets/openvino/narrowing.h"
 
 #include <algorithm>
 #include <cmath>

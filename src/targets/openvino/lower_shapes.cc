@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "formats/common/checks.h"
-#include "formats/openvino/lowering.h"
 #include "formats/openvino/types.h"
+#include "targets/openvino/lowering.h"
 
 namespace cleave::openvino_format {
 namespace {

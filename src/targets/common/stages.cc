@@ -1,0 +1,106 @@
+#include "targets/common/stages.h"
+
+#include <algorithm>
+
+#include "formats/onnx/onnx.h"
+#include "passes/duplicate_weights.h"
+#include "passes/folding.h"
+#include "passes/fp16/fp16.h"
+#include "passes/fp16/masks.h"
+#include "passes/nonempty_sizes.h"
+#include "passes/shape_arithmetic.h"
+#include "rules/canonical/canonical.h"
+#include "targets/onnx/lowering.h"
+
+namespace cleave {
+namespace {
+
+void choose_opset(Model& model, const StageContext& context) {
+  const PipelineOptions& options = context.options;
+  std::vector<std::string>& warnings = context.result.warnings;
+  if (model.opset > onnx_format::kNewestOpset)
+    warnings.push_back(format("opset {} is newer than cleave knows, so its operators pass through", model.opset));
+  const int wanted =
+      options.opset.value_or(std::clamp(model.opset, options.target->oldest_opset, options.target->newest_opset));
+  if (wanted == model.opset) return;
+  const std::string obstacle = obstacle_to_opset(model, wanted);
+  if (obstacle.empty()) {
+    model.opset = wanted;
+  } else if (options.opset) {
+    fail("cannot convert to opset {}: {}", wanted, obstacle);
+  } else {
+    warnings.push_back(format("the model stays at opset {} because of {}", model.opset, obstacle));
+  }
+}
+
+Steps attention_for_kernels(const Rules& cleanup, const Rules& attention) {
+  return {{concatenate({cleanup, {read_standard_attention_rule()}, einsum_product_rules(), attention}),
+           Legality::kDecomposable},
+          {concatenate({cleanup, eager_transpose_rules()})}};
+}
+
+}  // namespace
+
+PrecisionDef fp32_precision(Stages (*stages)(const StageContext&)) {
+  return {Precision::kFp32, "fp32", "changes only rounding", stages};
+}
+
+PrecisionDef fp16_precision(Stages (*stages)(const StageContext&)) {
+  return {Precision::kFp16, "fp16", "half precision where the ranges allow it", stages, /*calibrates=*/true};
+}
+
+Rules cleanup_rules(const StageContext& context) {
+  return concatenate({folding_rules(context.executor), canonical_rules(), shape_arithmetic_rules()});
+}
+
+Stage canonicalise_stage(const StageContext& context, const Rules& first) {
+  return {"canonicalise",
+          {{.action = [](Model& model) { learn_nonempty_sizes(model.graph()); }},
+           {concatenate({first, cleanup_rules(context)})},
+           // After folding, since what an older opset needs as an attribute may only now be a constant.
+           {.action = [&context](Model& model) { choose_opset(model, context); }}}};
+}
+
+Stage fuse_stage(const StageContext& context, const Fusions& fusions) {
+  const Rules cleanup = cleanup_rules(context);
+  const Products products = context.options.precision == Precision::kFp32 ? Products::kFullWidth : Products::kNarrow;
+  const Step fuse{concatenate({cleanup, fusions.quantisers, fusion_rules(products)}), fusions.legality};
+  const Step attention{concatenate({einsum_order_rules(), fusions.attention}), Legality::kDecomposable};
+  const Steps after_attention = fusions.after_attention.value_or(attention_for_kernels(cleanup, fusions.attention));
+  // A weight that two layers share cannot take in the scale of either, so equal weights are merged late.
+  const Step late{concatenate({duplicate_weight_rules(), pooling_rules(), fusions.late})};
+  return {"fuse", in_sequence({{fuse, attention}, after_attention, {late, fuse}})};
+}
+
+Stage fp16_stage(const StageContext& context) {
+  const auto plan = std::make_shared<Fp16Plan>();
+  const auto measure = [plan, &context](Model& model) {
+    RangeMeter meter(model.graph(), context.executor);
+    context.options.for_each_sample([&](const Feed& sample) { return meter.run(sample); });
+    *plan = plan_fp16(model, meter, context.options.keeps_fp32);
+    context.result.kept_fp32 = plan->kept;
+  };
+  return {"fp16",
+          {{{clamp_mask_rule()}, Legality::kDecomposable},
+           {.action = measure},
+           {{use_fp16_rule(plan)}, Legality::kDecomposable}}};
+}
+
+Steps spell_out_steps(const StageContext& context) { return {decompose_step(), {cleanup_rules(context)}}; }
+
+Rules only_where(const std::function<bool(const Node&)>& applies, Rules rules) {
+  for (Rule& rule : rules) {
+    rule.apply = [applies, apply = rule.apply](const Node& root, Patch& patch) {
+      return applies(root) ? apply(root, patch) : no_match();
+    };
+  }
+  return rules;
+}
+
+Steps in_sequence(std::initializer_list<Steps> parts) {
+  Steps all;
+  for (const Steps& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+}  // namespace cleave

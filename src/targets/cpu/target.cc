@@ -1,0 +1,73 @@
+#include "targets/cpu/target.h"
+
+#include "passes/folding.h"
+#include "targets/common/stages.h"
+#include "targets/cpu/cpu.h"
+#include "targets/cpu/families.h"
+#include "targets/onnx/target.h"
+
+namespace cleave {
+namespace {
+
+constexpr std::string_view kFast = "fast";
+
+// A result of --precision fast that is compiled again gets its float weights back first.
+Stage canonicalise(const StageContext& context) {
+  const auto was_fast = [](const Node& node) { return recorded_precision(node.graph().model()) == kFast; };
+  return canonicalise_stage(context, only_where(was_fast, weight_widening_rules()));
+}
+
+Steps tile_steps(const StageContext& context) {
+  // Which layers need full precision follows from their readers, and a segment does not have all of those.
+  if (context.options.has_exact_readers) return {};
+  const auto exempt = std::make_shared<FullPrecision>();
+  return {{.action = [exempt](Model& model) { *exempt = find_full_precision_layers(model.graph()); }},
+          {tile_rules(exempt), Legality::kDecomposable}};
+}
+
+// Maps a canonical, fused graph onto the float32 kernels.
+Steps kernel_steps(const StageContext& context) {
+  const Steps mapping{
+      {concatenate({cleanup_rules(context), linear_rules(), image_rules(), batch_norm_rules(), layout_rules(),
+                    epilogue_rules(), prologue_rules(), transformer_rules()}),
+       Legality::kDecomposable},
+      // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
+      {residual_norm_rules(), Legality::kDecomposable},
+      // Last, when the Transposes that could cancel have done so.
+      {matmul_rules(), Legality::kDecomposable}};
+  return in_sequence({mapping, tile_steps(context)});
+}
+
+Stages fp32_stages(const StageContext& context) {
+  return {canonicalise(context),
+          fuse_stage(context),
+          {"lower", in_sequence({kernel_steps(context), spell_out_steps(context)})}};
+}
+
+Stages fast_stages(const StageContext& context) {
+  const Step quantise{int16_rules(context.options.keeps_fp32), Legality::kDecomposable};
+  return {canonicalise(context),
+          fuse_stage(context),
+          {"lower", in_sequence({kernel_steps(context), {quantise}, spell_out_steps(context)})}};
+}
+
+}  // namespace
+
+const TargetDef& cpu_target() {
+  static const TargetDef target{
+      .id = Target::kCpu,
+      .name = "cpu",
+      .summary = "fused for cleave's kernels",
+      .precisions = {fp32_precision(fp32_stages),
+                     {.id = Precision::kFast,
+                      .name = kFast,
+                      .summary = "products of 16-bit integers",
+                      .stages = fast_stages,
+                      .scope = "the float32 products, convolutions and attention that run on cleave's kernels"}},
+      .oldest_opset = 18,
+      .device = Device::Kind::kCpu,
+      .format = &kOnnxFile};
+  return target;
+}
+
+}  // namespace cleave

@@ -1,0 +1,62 @@
+#include "targets/cuda/target.h"
+
+#include "formats/onnx/onnx.h"
+#include "targets/common/stages.h"
+#include "targets/cuda/families.h"
+#include "targets/layout/layout.h"
+#include "targets/onnx/target.h"
+
+namespace cleave {
+namespace {
+
+// For a graph in its final precision.
+Stage lower(const StageContext& context) {
+  const Steps mapping{
+      // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are
+      // lowered.
+      {concatenate({cleanup_rules(context), cuda::image_rules(), layout_rules()}), Legality::kDecomposable},
+      {concatenate({cuda::attention_rules(), cuda::feed_forward_rules()}), Legality::kDecomposable},
+      {cuda::leftover_sum_rules()}};
+  return {"lower", in_sequence({mapping, spell_out_steps(context)})};
+}
+
+Stages fp32_stages(const StageContext& context) {
+  return {canonicalise_stage(context), fuse_stage(context), lower(context)};
+}
+
+Stages fp16_stages(const StageContext& context) {
+  return {canonicalise_stage(context), fuse_stage(context), fp16_stage(context), lower(context)};
+}
+
+// ONNX Runtime checks nodes, types and shapes even where it has no kernels. The weights become inputs, to save memory.
+void check_against_runtime_schemas(Model& model) {
+  Graph& graph = model.graph();
+  for (Value* weight : constants_of(graph)) {
+    if (weight->constant()->is_small()) continue;
+    Graph::replace_uses(*weight, *graph.add_input({format("cleave.weight.{}", graph.inputs().size())}, weight->type()));
+  }
+  const std::string fault = RuntimeSession::fault_in_graph(onnx_format::write_bytes(model));
+  // A source's own unknown operators are no fault of ours.
+  if (!fault.empty() && fault.find("is not a registered function/op") == std::string::npos)
+    bug("ONNX Runtime refuses the graph: {}", fault);
+}
+
+}  // namespace
+
+const TargetDef& cuda_target() {
+  static const TargetDef target{
+      .id = Target::kCuda,
+      .name = "cuda",
+      .summary = "ONNX Runtime's GPU operators",
+      .precisions = {fp32_precision(fp32_stages), fp16_precision(fp16_stages)},
+      .oldest_opset = 18,
+      .device = Device::Kind::kCuda,
+      .format = &kOnnxFile,
+      .checking = {.is_simulated = true,
+                   .validate = check_against_runtime_schemas,
+                   .caveat = "The GPU's operators were simulated on the CPU. To check on a GPU, use `cleave compare "
+                             "--device cuda`."}};
+  return target;
+}
+
+}  // namespace cleave

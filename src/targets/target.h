@@ -1,0 +1,91 @@
+// All that the compiler knows of a target. Each folder here defines one, and registry.cc lists them.
+#pragma once
+
+#include "formats/common/read_result.h"
+#include "runtime/session.h"
+#include "targets/stage.h"
+
+namespace cleave {
+
+// One precision of one target.
+struct PrecisionDef {
+  Precision id;
+  // For --precision, and for the result's metadata.
+  std::string_view name;
+  std::string_view summary;
+  // The whole pipeline, from the edited source to the graph that is written.
+  Stages (*stages)(const StageContext& context);
+  // Its stages run the model on samples: the user's data, or else made-up inputs, which leave the verdict inconclusive.
+  bool calibrates = false;
+  // The layers that it applies to. If this is given, a model in which it changes none gets a warning.
+  std::string_view scope;
+};
+
+// A result records any precision but fp32 in its metadata. The name is empty for a model that has none.
+std::string recorded_precision(const Model& model);
+void record_precision(Model& model, const PrecisionDef& precision);
+
+struct WriteRequest {
+  std::string path;
+  // The path of the model that was compiled.
+  std::string source;
+  const CompileOptions& options;
+  // The nodes that --keep-fp32 names. It may be null.
+  std::function<bool(const Node&)> keeps_fp32;
+  // Told the share of the weights that has been written. It may be null.
+  std::function<void(double)> progress;
+  // The name of the file for an ONNX model's weights, in place of PATH.data.
+  std::string data_file;
+};
+
+struct FileFormat {
+  std::string_view name;
+  std::string_view ending;
+  // Turns ONNX's operators into the format's own, by forced rules, after all other stages. Null for ONNX itself.
+  Stage (*lowering)(const StageContext& context) = nullptr;
+  void (*write)(Model& model, const WriteRequest& request);
+  // Reads enough of a written file to count its operators.
+  ReadResult (*read_back)(const std::string& path);
+};
+
+// How a result is verified. The defaults suit a file that ONNX Runtime runs on the CPU.
+struct Checking {
+  // Opens the result on a runtime or a device of its own.
+  RuntimeSession (*open)(const std::string& path, const SessionOptions& options) = nullptr;
+  // Why `open` cannot be used on this machine; empty if it can. The graph is then checked as ONNX, on the CPU.
+  std::string (*why_not_run)() = nullptr;
+  // The CPU lacks some of the result's operators, so they are spelled out for the check.
+  bool is_simulated = false;
+  // The runtime may not hold 64-bit integers, so the inputs include large ones.
+  bool tries_wide_integers = false;
+  // A check that needs no run, which may ruin the model. Throws InternalError.
+  void (*validate)(Model& model) = nullptr;
+  // Added to a verdict of "verified": what the check could not show.
+  std::string_view caveat;
+  // For a result that differs only once it has left ONNX: what the user can try.
+  std::string_view advice;
+};
+
+struct TargetDef {
+  Target id;
+  // For --target.
+  std::string_view name;
+  std::string_view summary;
+  // The first is fp32.
+  std::vector<PrecisionDef> precisions;
+  // Without --opset, a model's own opset is brought into this range, unless a node cannot be converted.
+  int oldest_opset = 0;
+  int newest_opset = INT32_MAX;
+  // `split` lowers the segments of such devices for this target.
+  std::optional<Device::Kind> device;
+  const FileFormat* format;
+  Checking checking;
+
+  // Null if the target does not take it.
+  const PrecisionDef* find(Precision precision) const;
+};
+
+// Why the target's files cannot be run on this machine; empty if they can.
+std::string why_not_run(const TargetDef& target);
+
+}  // namespace cleave
