@@ -119,7 +119,7 @@ std::string model_of(const std::string& name, const Inputs& inputs, const Settle
   Attributes attributes;
   for (const auto& [key, value] : given) {
     const bool wants_reals = signature != nullptr && signature->real_attribute_names.contains(key);
-    attributes.set({key, std::visit(ToOurs{wants_reals}, value)});
+    attributes.set(cleave::Attribute::named(key, std::visit(ToOurs{wants_reals}, value)));
   }
   // Opaque, so that it reaches the runtime as it was given.
   const Node& node =

@@ -4,11 +4,13 @@
 namespace cleave::aten {
 namespace {
 
-Expr hard_sigmoid(const Call& c) { return emit(op::HardSigmoid, {c.self()}, {{"alpha", 1.0 / 6}, {"beta", 0.5}}); }
+Expr hard_sigmoid(const Call& c) {
+  return emit(op::HardSigmoid, {c.self()}, {{attr::kAlpha, 1.0 / 6}, {attr::kBeta, 0.5}});
+}
 
 Expr elu(const Call& c) {
   const Expr x = c.self();
-  const Expr curve = emit(op::Elu, {x * c["input_scale"]}, {{"alpha", c.real("alpha")}});
+  const Expr curve = emit(op::Elu, {x * c["input_scale"]}, {{attr::kAlpha, c.real("alpha")}});
   return (c["input_scale"].is(1) ? curve : where(x > 0, x, curve)) * c["scale"];
 }
 
@@ -39,7 +41,7 @@ Expr soft_shrink(const Call& c) {
 
 Expr softmax_by(const OpDef& op, const Call& c) {
   const bool widens = c.has("half_to_float") && c.flag("half_to_float");
-  return emit(op, {c.self().to(c.dtype_or(widens ? DType::kF32 : c.self().dtype()))}, {{"axis", c.axis()}});
+  return emit(op, {c.self().to(c.dtype_or(widens ? DType::kF32 : c.self().dtype()))}, {{attr::kAxis, c.axis()}});
 }
 
 Expr safe_softmax(const Call& c) {
@@ -65,7 +67,7 @@ Exprs native_dropout(const Call& c) {
 
 Expr random_relu(const Call& c) {
   if (c.flag("training")) fail("it is in training mode; call the model's eval() before exporting it");
-  return emit(op::LeakyRelu, {c.self()}, {{"alpha", (c.real("lower") + c.real("upper")) / 2}});
+  return emit(op::LeakyRelu, {c.self()}, {{attr::kAlpha, (c.real("lower") + c.real("upper")) / 2}});
 }
 
 }  // namespace
@@ -80,14 +82,15 @@ Lowerings activations_lowerings() {
       {"hardtanh(self, min_val=-1, max_val=1)",
        [](const Call& c) { return clamp(c.self(), c["min_val"], c["max_val"]).to(c.self().dtype()); }},
       {"leaky_relu(self, negative_slope=0.01)",
-       [](const Call& c) { return emit(op::LeakyRelu, {c.self()}, {{"alpha", c.real("negative_slope")}}); }},
+       [](const Call& c) { return emit(op::LeakyRelu, {c.self()}, {{attr::kAlpha, c.real("negative_slope")}}); }},
       {"prelu _prelu_kernel(self, weight)", prelu},
       {"rrelu(self, lower=0.125, upper=0.3333333333333333, training=False)", random_relu},
       {"elu(self, alpha=1, scale=1, input_scale=1)", elu},
-      {"celu(self, alpha=1)", [](const Call& c) { return emit("Celu", {c.self()}, {{"alpha", c.real("alpha")}}); }},
+      {"celu(self, alpha=1)",
+       [](const Call& c) { return emit("Celu", {c.self()}, {{attr::kAlpha, c.real("alpha")}}); }},
       {"selu(self)", [](const Call& c) { return emit(op::Selu, {c.self()}); }},
       {"gelu(self, approximate=none)",
-       [](const Call& c) { return emit(op::Gelu, {c.self()}, {{"approximate", c.text("approximate")}}); }},
+       [](const Call& c) { return emit(op::Gelu, {c.self()}, {{attr::kApproximate, c.text("approximate")}}); }},
       {"silu(self)", [](const Call& c) { return c.self() * emit(op::Sigmoid, {c.self()}); }},
       {"mish(self)", [](const Call& c) { return emit(op::Mish, {c.self()}); }},
       {"glu(self, dim=-1)", glu},

@@ -31,7 +31,7 @@ Expr divide(const Call& c) {
 
 Expr fmod(const Call& c) {
   const Exprs operands = promoted({c.self(), c["other"]});
-  if (is_float(operands[0].dtype())) return emit(op::Mod, operands, {{"fmod", 1}});
+  if (is_float(operands[0].dtype())) return emit(op::Mod, operands, {{attr::kFmod, true}});
   if (operands[1].is(0)) fail("it divides an integer by 0");
   return operands[0] - emit(op::Div, operands) * operands[1];
 }
@@ -75,7 +75,7 @@ Expr ignoring_nan(const Call& c, Expr (*choose)(Expr, Expr)) {
 // BitShift takes only unsigned types.
 Expr power_of_two(const Call& c) {
   const Expr one = Expr(1).to(DType::kU64);
-  return emit("BitShift", {one, c["other"].to(DType::kU64)}, {{"direction", "LEFT"}}).to(DType::kI64);
+  return emit("BitShift", {one, c["other"].to(DType::kU64)}, {{attr::kDirection, "LEFT"}}).to(DType::kI64);
 }
 
 Expr shift_left(const Call& c) {

@@ -22,7 +22,7 @@ Ints pads_of(const Call& c, const Ints& dilations) {
 // PyTorch allows an output padding up to the dilation, and ONNX Runtime only one below the stride. Each whole stride of
 // it is the same as one more zero at the end of the input.
 Expr transposed_convolution(const Call& c, Expr x, const Attributes& attributes) {
-  const Ints& strides = attributes.ints("strides");
+  const Ints& strides = attributes.get(attr::kStrides);
   Ints extra = c.ints("output_padding", strides.size());
   Exprs zeros;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
@@ -31,7 +31,7 @@ Expr transposed_convolution(const Call& c, Expr x, const Attributes& attributes)
     extra[axis] %= strides[axis];
   }
   const Expr padded = pad(x, Exprs(zeros.size(), 0), zeros);
-  return emit(op::ConvTranspose, {padded, c["weight"], c["bias"]}, attributes.with({{"output_padding", extra}}));
+  return emit(op::ConvTranspose, {padded, c["weight"], c["bias"]}, attributes.with({{attr::kOutputPadding, extra}}));
 }
 
 Exprs convolve(const Call& c, bool is_transposed) {
@@ -39,10 +39,10 @@ Exprs convolve(const Call& c, bool is_transposed) {
   if (rank < 1) fail("its weights are {}", c["weight"].value()->type());
   if (!is_float(c.self().dtype())) fail("only floats can be convolved");
   const Ints dilations = c.ints("dilation", rank);
-  const Attributes attributes{{"strides", c.ints("stride", rank)},
-                              {"pads", pads_of(c, dilations)},
-                              {"dilations", dilations},
-                              {"group", c.integer("groups")}};
+  const Attributes attributes{{attr::kStrides, c.ints("stride", rank)},
+                              {attr::kPads, pads_of(c, dilations)},
+                              {attr::kDilations, dilations},
+                              {attr::kGroup, c.integer("groups")}};
   return batched(c.self(), rank, [&](Expr x) {
     return Exprs{is_transposed ? transposed_convolution(c, x, attributes)
                                : emit(op::Conv, {x, c["weight"], c["bias"]}, attributes)};

@@ -43,7 +43,7 @@ bool is_among(const OpDef& op, std::initializer_list<std::string_view> names) {
 
 // The type in which ONNX Runtime's CPU provider can run `op` on elements of `type`.
 DType working_type(const OpDef& op, const Attributes& attributes, DType type) {
-  const bool accumulates = attributes.has("reduction");
+  const bool accumulates = attributes.has(attr::kReduction);
   if (type == DType::kF16) return accumulates ? DType::kF32 : type;
   const bool is_small_integer = is_integer(type) && bit_width(type) < 32;
   if (type != DType::kBF16 && type != DType::kBool && !is_small_integer) return type;
@@ -131,7 +131,7 @@ Expr Expr::count() const {
 }
 
 Expr Expr::to(DType type) const {
-  if (!is_literal()) return dtype() == type ? Expr(value_) : emit(op::Cast, {value_}, {{"to", type}});
+  if (!is_literal()) return dtype() == type ? Expr(value_) : emit(op::Cast, {value_}, {{attr::kTo, type}});
   if (category_of(type) == kFloating) return constant(Tensor::scalar(type, real_));
   int64_t integer = integer_;
   if (type == DType::kBool) {
@@ -189,7 +189,7 @@ Expr pack(const Exprs& numbers) {
     pieces.push_back(emit(op::Unsqueeze, {Expr::item(number).to(DType::kI64), pack({0})}));
   }
   end_run();
-  return pieces.size() == 1 ? pieces.front() : emit(op::Concat, pieces, {{"axis", 0}});
+  return pieces.size() == 1 ? pieces.front() : emit(op::Concat, pieces, {{attr::kAxis, 0}});
 }
 
 Exprs literals(const Ints& integers) { return {integers.begin(), integers.end()}; }

@@ -104,7 +104,7 @@ Expr remainder(Expr a, Expr b) {
     if (b.is(0)) fail("it divides an integer by 0");
     return binary(op::Mod, a, b);
   }
-  const Expr rest = binary(op::Mod, a, b, {{"fmod", 1}});
+  const Expr rest = binary(op::Mod, a, b, {{attr::kFmod, true}});
   return where(~equal(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest);
 }
 

@@ -83,7 +83,7 @@ Expr nearest_step(const ResizedAxis& resized, const std::vector<ResizedAxis>& ax
 Expr nearest(Expr x, const std::vector<ResizedAxis>& axes, bool is_exact) {
   if (const Expr factors = whole_factors(axes); factors && is_float(x.dtype()) && x.dtype() != DType::kF64) {
     return emit(op::Resize, {x, Expr(), factors},
-                {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
+                {{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}});
   }
   for (const ResizedAxis& resized : axes) {
     const Expr target = arange(resized.to).to(DType::kF32);
@@ -139,8 +139,8 @@ Expr smooth(Expr x, const std::vector<ResizedAxis>& axes, Mode mode) {
     return x;
   }
   const Attributes attributes{
-      {"mode", mode == Mode::kLinear ? "linear" : "cubic"},
-      {"coordinate_transformation_mode", axes.front().aligns_corners ? "align_corners" : "half_pixel"}};
+      {attr::kMode, mode == Mode::kLinear ? "linear" : "cubic"},
+      {attr::kCoordinateTransformationMode, axes.front().aligns_corners ? "align_corners" : "half_pixel"}};
   if (const Expr factors = whole_factors(axes)) return emit(op::Resize, {x, Expr(), factors}, attributes);
   Exprs sizes = x.sizes(0, 2);
   for (const ResizedAxis& resized : axes) sizes.push_back(resized.to);

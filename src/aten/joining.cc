@@ -93,7 +93,7 @@ Expr pad_by_mode(const Call& c, std::string_view mode, Expr fill = 0) {
 
   const auto may_crop = [](Expr amount) { return amount.symbolic().lower_bound() < 0; };
   if (mode != "circular" && std::ranges::none_of(amounts, may_crop)) {
-    return emit(op::Pad, {x, pack(before + after)}, {{"mode", mode == "reflect" ? "reflect" : "edge"}});
+    return emit(op::Pad, {x, pack(before + after)}, {{attr::kMode, mode == "reflect" ? "reflect" : "edge"}});
   }
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (before[axis].is(0) && after[axis].is(0)) continue;
@@ -126,7 +126,7 @@ Expr triangle(const Call& c, bool upper) {
     const Expr offsets = arange(x.size(-1)) - unsqueeze(arange(x.size(-2)), 1);
     return where(upper ? offsets >= c["diagonal"] : offsets <= c["diagonal"], x, false);
   }
-  return emit(op::Trilu, {x, c["diagonal"].to(DType::kI64)}, {{"upper", upper}});
+  return emit(op::Trilu, {x, c["diagonal"].to(DType::kI64)}, {{attr::kUpper, upper}});
 }
 
 Expr embed_diagonal(Expr x, int64_t offset, int64_t first_axis, int64_t second_axis) {
@@ -156,7 +156,8 @@ Expr pixel_shuffle(const Call& c) {
     return reshape(permute(tiles, {0, 3, 1, 4, 2}), x.sizes(0, x.rank() - 3) + image);
   }
   const Expr images = x.rank() == 3 ? unsqueeze(x, 0) : flatten(x, 0, -4);
-  const Expr y = emit(op::DepthToSpace, {images}, {{"blocksize", c.integer("upscale_factor")}, {"mode", "CRD"}});
+  const Expr y =
+      emit(op::DepthToSpace, {images}, {{attr::kBlocksize, c.integer("upscale_factor")}, {attr::kMode, "CRD"}});
   return x.rank() == 4 ? y : reshape(y, x.sizes(0, x.rank() - 3) + y.sizes(1, 4));
 }
 

@@ -14,7 +14,7 @@ Expr reshape_to(Expr x, Expr shape) {
   const auto fixed = known_ints(shape.value());
   if (fixed && x.value()->type().shape == to_shape(*fixed)) return x.value();
   // Without this, ONNX reads a size of 0 as "copy".
-  return emit(op::Reshape, {x.value(), shape}, {{"allowzero", !fixed || contains(*fixed, 0)}});
+  return emit(op::Reshape, {x.value(), shape}, {{attr::kAllowzero, !fixed || contains(*fixed, 0)}});
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ Expr permute(Expr x, const Ints& order) {
   if (std::ssize(perm) != x.rank() || !is_permutation(perm)) {
     fail("{} does not permute the axes of {}", to_string(order), x.value()->type());
   }
-  return std::ranges::is_sorted(perm) ? x : emit(op::Transpose, {x}, {{"perm", perm}});
+  return std::ranges::is_sorted(perm) ? x : emit(op::Transpose, {x}, {{attr::kPerm, perm}});
 }
 
 Expr transpose(Expr x, int64_t a, int64_t b) {
@@ -111,11 +111,11 @@ Expr slice(Expr x, int64_t axis, Expr start, Expr end, Expr step) {
 }
 
 Expr take(Expr x, int64_t axis, Expr index) {
-  return emit(op::Gather, {x, index.dtype() == DType::kI32 ? index : index.to(DType::kI64)}, {{"axis", axis}});
+  return emit(op::Gather, {x, index.dtype() == DType::kI32 ? index : index.to(DType::kI64)}, {{attr::kAxis, axis}});
 }
 
 Expr take_along(Expr x, int64_t axis, Expr index) {
-  return emit(op::GatherElements, {x, index.to(DType::kI64)}, {{"axis", axis}});
+  return emit(op::GatherElements, {x, index.to(DType::kI64)}, {{attr::kAxis, axis}});
 }
 
 Expr wrapped(Expr index, Expr size) {
@@ -126,12 +126,12 @@ Expr wrapped(Expr index, Expr size) {
 
 Exprs split(Expr x, int64_t axis, const Exprs& sizes) {
   if (sizes.size() <= 1) return Exprs(sizes.size(), x);
-  return emit_all(op::Split, {x, pack(sizes)}, {{"axis", axis}}, sizes.size());
+  return emit_all(op::Split, {x, pack(sizes)}, {{attr::kAxis, axis}}, sizes.size());
 }
 
 Expr concat(const Exprs& parts, int64_t axis) {
   if (parts.empty()) fail("it has no tensors");
-  return parts.size() == 1 ? parts.front() : emit(op::Concat, promoted(parts), {{"axis", axis}});
+  return parts.size() == 1 ? parts.front() : emit(op::Concat, promoted(parts), {{attr::kAxis, axis}});
 }
 
 Expr stack(const Exprs& parts, int64_t axis) {
@@ -149,8 +149,8 @@ Expr pad(Expr x, const Exprs& before, const Exprs& after, Expr fill) {
 
 // ScatterND would do for some callers, but ONNX Runtime shares its updates among threads, and loses repeated indices.
 Expr scatter_along(Expr x, int64_t axis, Expr index, Expr source, std::string_view reduction) {
-  Attributes attributes{{"axis", axis}};
-  if (!reduction.empty()) attributes.set({"reduction", std::string(reduction)});
+  Attributes attributes{{attr::kAxis, axis}};
+  if (!reduction.empty()) attributes.set({attr::kReduction, std::string(reduction)});
   return emit(op::ScatterElements, {x, index.to(DType::kI64), source.to(x.dtype())}, attributes);
 }
 
@@ -163,7 +163,7 @@ Expr full(const Exprs& sizes, Expr fill, DType type) {
   if (sizes.empty()) return element;
   const Tensor* fixed = element.value()->constant();
   if (fixed == nullptr || type == DType::kBF16) return expand(element, sizes);
-  return emit(op::ConstantOfShape, {pack(sizes)}, {{"value", fixed->reshaped({1})}});
+  return emit(op::ConstantOfShape, {pack(sizes)}, {{attr::kValue, fixed->reshaped({1})}});
 }
 
 Expr full_like(Expr x, Expr fill) { return full(x.sizes(), fill, x.dtype()); }
@@ -173,7 +173,7 @@ Expr arange(Expr count) { return emit(op::Range, {Expr(0).value(), count.to(DTyp
 Expr positions_like(Expr x) { return reshape_like(arange(x.count()), x); }
 
 Expr reduce(const OpDef& op, Expr x, const Ints& axes, bool keep) {
-  return axes.empty() ? x : emit(op, {x, pack(literals(normalise_axes(axes, x.rank())))}, {{"keepdims", keep}});
+  return axes.empty() ? x : emit(op, {x, pack(literals(normalise_axes(axes, x.rank())))}, {{attr::kKeepdims, keep}});
 }
 
 Expr sum(Expr x, const Ints& axes, bool keep) { return reduce(op::ReduceSum, x, axes, keep); }

@@ -48,7 +48,7 @@ Exprs negative_log_likelihood(const Call& c, Expr log_odds) {
 Expr cross_entropy(const Call& c) {
   if (!c["label_smoothing"].is(0)) fail("label smoothing is not supported");
   const int64_t axis = class_axis(c);
-  Expr log_odds = emit(op::LogSoftmax, {c.self()}, {{"axis", axis}});
+  Expr log_odds = emit(op::LogSoftmax, {c.self()}, {{attr::kAxis, axis}});
   if (!is_float(c["target"].dtype())) return negative_log_likelihood(c, log_odds).front();
   if (c.has("weight")) log_odds = log_odds * along(c["weight"], axis, log_odds.rank());
   return reduced(c, -sum(log_odds * c["target"], {axis}));

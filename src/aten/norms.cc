@@ -34,7 +34,7 @@ Expr by_running_statistics(const Call& c) {
   return emit(op::BatchNormalization,
               {c.self(), per_channel(c, "weight", 1), per_channel(c, "bias", 0), per_channel(c, "running_mean", 0),
                per_channel(c, "running_var", 1)},
-              {{"epsilon", c.real("eps")}});
+              {{attr::kEpsilon, c.real("eps")}});
 }
 
 Exprs batch_norm(const Call& c) {
@@ -50,7 +50,7 @@ Expr instance_norm(const Call& c) {
   if (!c.flag("use_input_stats")) return by_running_statistics(c);
   if (c.self().dtype() == DType::kF64) return scale_channels(c, standardise(c, c.self(), iota(2, c.self().rank())));
   return emit(op::InstanceNormalization, {c.self(), per_channel(c, "weight", 1), per_channel(c, "bias", 0)},
-              {{"epsilon", c.real("eps")}});
+              {{attr::kEpsilon, c.real("eps")}});
 }
 
 Exprs group_norm(const Call& c) {
@@ -61,7 +61,7 @@ Exprs group_norm(const Call& c) {
   const Expr y = x.dtype() == DType::kF64 || x.count().is(0)
                      ? scale_channels(c, reshape_like((grouped - found[0]) * found[1], x))
                      : emit(op::GroupNormalization, {x, per_channel(c, "weight", 1), per_channel(c, "bias", 0)},
-                            {{"num_groups", c.integer("num_groups")}, {"epsilon", c.real("eps")}});
+                            {{attr::kNumGroups, c.integer("num_groups")}, {attr::kEpsilon, c.real("eps")}});
   return {y, squeeze(found[0], {2}), squeeze(found[1], {2})};
 }
 
@@ -72,7 +72,7 @@ Exprs layer_norm(const Call& c) {
   const int64_t axis = first_normalised_axis(c);
   const Expr bias = c.has("bias") ? parameter(c, "bias", sizes, 0) : Expr();
   const Expr y = emit(op::LayerNormalization, {c.self(), parameter(c, "weight", sizes, 1), bias},
-                      {{"axis", axis}, {"epsilon", c.real("eps")}});
+                      {{attr::kAxis, axis}, {attr::kEpsilon, c.real("eps")}});
   return c.result_count <= 1 ? Exprs{y} : Exprs{y} + statistics(c.self(), iota(axis, c.self().rank()), c["eps"]);
 }
 
@@ -80,7 +80,7 @@ Exprs rms_norm(const Call& c) {
   // 16-bit floats are normalised in float32, whose epsilon is then the default.
   const double fallback = epsilon_of(c.self().dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
   return {emit(op::RMSNormalization, {c.self(), parameter(c, "weight", c.numbers("normalized_shape"), 1)},
-               {{"axis", first_normalised_axis(c)}, {"epsilon", c.has("eps") ? c.real("eps") : fallback}})};
+               {{attr::kAxis, first_normalised_axis(c)}, {attr::kEpsilon, c.has("eps") ? c.real("eps") : fallback}})};
 }
 
 Ints all_axes_but(Expr x, int64_t kept) {

@@ -110,7 +110,7 @@ Expr hypot(Expr a, Expr b) {
 }
 
 Expr position_of_extreme(const OpDef& op, Expr x, int64_t axis, bool keep) {
-  const Attributes attributes{{"axis", axis}, {"keepdims", keep}};
+  const Attributes attributes{{attr::kAxis, axis}, {attr::kKeepdims, keep}};
   const Expr position = emit(op, {x.dtype() == DType::kBool ? x.to(DType::kI32) : x}, attributes);
   if (!is_float(x.dtype())) return position;
   const Expr nans = is_nan(x).to(DType::kI32);

@@ -15,10 +15,10 @@ Ints on_both_sides(Ints pads) {
 
 Attributes window_of(const Call& c, int64_t rank) {
   const Ints kernel = c.ints("kernel_size", rank);
-  return {{"kernel_shape", kernel},
-          {"strides", c.numbers("stride").empty() ? kernel : c.ints("stride", rank)},
-          {"pads", on_both_sides(c.ints("padding", rank))},
-          {"ceil_mode", c.flag("ceil_mode")}};
+  return {{attr::kKernelShape, kernel},
+          {attr::kStrides, c.numbers("stride").empty() ? kernel : c.ints("stride", rank)},
+          {attr::kPads, on_both_sides(c.ints("padding", rank))},
+          {attr::kCeilMode, c.flag("ceil_mode")}};
 }
 
 Expr plane_size(Expr x) { return product_of(x.sizes(2, x.rank())); }
@@ -33,7 +33,7 @@ Expr places_of_maxima(Expr x, const Attributes& window) {
 
 template <int64_t kRank, bool kWithIndices>
 Exprs max_pool(const Call& c) {
-  const Attributes window = window_of(c, kRank).with({{"dilations", c.ints("dilation", kRank)}});
+  const Attributes window = window_of(c, kRank).with({{attr::kDilations, c.ints("dilation", kRank)}});
   return batched(c.self(), kRank, [&](Expr x) {
     const Expr values = is_float(x.dtype()) ? x : x.to(DType::kF64);
     // Apart from the indices, so that a pool whose indices nobody reads stays a plain one.
@@ -47,18 +47,18 @@ Expr average_pool(const Call& c, Expr x) {
   if (!is_float(x.dtype())) fail("only floats can be averaged");
   const int64_t rank = x.rank() - 2;
   Attributes window = window_of(c, rank);
-  const bool counts_pads = c.flag("count_include_pad") && !all_equal_to(window.ints("pads"), 0);
-  const Expr plain = emit(op::AveragePool, {x}, window.with({{"count_include_pad", counts_pads}}));
+  const bool counts_pads = c.flag("count_include_pad") && !all_equal_to(window.get(attr::kPads), 0);
+  const Expr plain = emit(op::AveragePool, {x}, window.with({{attr::kCountIncludePad, counts_pads}}));
   if (!c.has("divisor_override") && !(counts_pads && c.flag("ceil_mode"))) return plain;
 
   // Runtimes disagree on the divisor of a window that overhangs the padding, so the padding is made explicit.
   const Exprs padding = c.numbers("padding", rank);
   Expr y = pad(x, padding, padding);
-  window.erase("pads");
-  if (c.has("divisor_override")) y = pad(y, Exprs(rank, 0), literals(window.ints("strides")));
+  window.erase(attr::kPads);
+  if (c.has("divisor_override")) y = pad(y, Exprs(rank, 0), literals(window.get(attr::kStrides)));
   y = emit(op::AveragePool, {y}, window);
   for (int64_t axis = 2; axis < x.rank(); ++axis) y = slice(y, axis, 0, plain.size(axis));
-  return c.has("divisor_override") ? y * (product(window.ints("kernel_shape")) / c["divisor_override"]) : y;
+  return c.has("divisor_override") ? y * (product(window.get(attr::kKernelShape)) / c["divisor_override"]) : y;
 }
 
 template <int64_t kRank>
@@ -81,7 +81,7 @@ std::optional<Attributes> even_window(Expr x, const Exprs& sizes) {
     if (!from || !to || *to < 1 || *from % *to != 0) return std::nullopt;
     kernel.push_back(*from / *to);
   }
-  return Attributes{{"kernel_shape", kernel}, {"strides", kernel}};
+  return Attributes{{attr::kKernelShape, kernel}, {attr::kStrides, kernel}};
 }
 
 bool is_global(const Exprs& sizes) {

@@ -50,7 +50,7 @@ Expr inner(const Call& c) {
 Expr einsum(const Call& c) {
   std::string equation = c.text("equation");
   std::erase(equation, ' ');
-  return emit(op::Einsum, promoted(c.tensors("tensors")), {{"equation", equation}});
+  return emit(op::Einsum, promoted(c.tensors("tensors")), {{attr::kEquation, equation}});
 }
 
 Expr bilinear(const Call& c) {

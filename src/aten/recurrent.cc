@@ -31,11 +31,11 @@ Exprs run_layer(const Cell& cell, Expr x, const std::vector<Exprs>& weights, con
     return stack(directions, 0);
   };
   const Expr bias = weights.front().size() > 2 ? concat({stacked(2), stacked(3)}, 1) : Expr();
-  Attributes attributes{{"hidden_size", weights.front()[1].fixed_size(1)}};
-  if (weights.size() == 2) attributes.set({"direction", "bidirectional"});
-  if (&cell == &kGru) attributes.set({"linear_before_reset", 1});
+  Attributes attributes{{attr::kHiddenSize, weights.front()[1].fixed_size(1)}};
+  if (weights.size() == 2) attributes.set({attr::kDirection, "bidirectional"});
+  if (&cell == &kGru) attributes.set({attr::kLinearBeforeReset, true});
   if (!cell.activation.empty()) {
-    attributes.set({"activations", std::vector<std::string>(weights.size(), cell.activation)});
+    attributes.set({attr::kActivations, std::vector<std::string>(weights.size(), cell.activation)});
   }
   const Exprs inputs = Exprs{x, stacked(0), stacked(1), bias, Expr()} + states;
   return emit_all(standard_op(cell.op), inputs, attributes, 1 + states.size());

@@ -8,7 +8,7 @@ namespace cleave::aten {
 namespace {
 
 Exprs top(Expr x, int64_t axis, Expr count, bool largest) {
-  return emit_all(op::TopK, {x, pack({count})}, {{"axis", axis}, {"largest", largest}}, 2);
+  return emit_all(op::TopK, {x, pack({count})}, {{attr::kAxis, axis}, {attr::kLargest, largest}}, 2);
 }
 
 // PyTorch ranks NaN above infinity, where TopK leaves it undefined. Doubles have room for that order.
@@ -46,13 +46,13 @@ Exprs median(Expr x, int64_t axis, bool keep) {
   if (!is_float(x.dtype())) return results;
   const Expr nans = is_nan(x).to(DType::kI32);
   const Expr has_nan = reduce(op::ReduceMax, nans, {axis}, keep) > 0;
-  const Expr first_nan = emit(op::ArgMax, {nans}, {{"axis", axis}, {"keepdims", keep}});
+  const Expr first_nan = emit(op::ArgMax, {nans}, {{attr::kAxis, axis}, {attr::kKeepdims, keep}});
   return {where(has_nan, std::nan(""), results[0]), where(has_nan, first_nan, results[1])};
 }
 
 Exprs unique(const Call& c, Expr x, const Attributes& attributes) {
-  const Exprs found = emit_all(standard_op("Unique"), {is_float(x.dtype()) ? x : x.to(DType::kI64)}, attributes, 4);
-  const Expr inverse = attributes.has("axis") ? found[2] : reshape_like(found[2], x);
+  const Exprs found = emit_all(op::Unique, {is_float(x.dtype()) ? x : x.to(DType::kI64)}, attributes, 4);
+  const Expr inverse = attributes.has(attr::kAxis) ? found[2] : reshape_like(found[2], x);
   return {found[0].to(x.dtype()), c.flag("return_inverse") ? inverse : Expr(),
           c.flag("return_counts") ? found[3] : Expr()};
 }
@@ -75,7 +75,7 @@ Lowerings sorting_lowerings() {
       {"_unique _unique2(self, sorted=True, return_inverse=False, return_counts=False)",
        [](const Call& c) { return unique(c, c.self(), {}); }},
       {"unique_dim(self, dim, sorted=True, return_inverse=False, return_counts=False)",
-       [](const Call& c) { return unique(c, c.self(), {{"axis", c.axis()}}); }},
+       [](const Call& c) { return unique(c, c.self(), {{attr::kAxis, c.axis()}}); }},
   };
 }
 

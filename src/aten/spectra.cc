@@ -49,7 +49,7 @@ Complex transform_by_matrices(const Complex& x, int64_t length, int64_t count, b
 Complex transform_by_operator(const Complex& x, Expr length, Expr count, bool is_inverse) {
   const Expr pairs = with_length(x, length).pairs().to(DType::kF64);
   const Expr lines = reshape(pairs, {product_of(pairs.sizes(0, pairs.rank() - 2)), length, 2});
-  Expr spectra = emit("DFT", {lines, Expr(), Expr(1).value()}, {{"inverse", is_inverse}});
+  Expr spectra = emit("DFT", {lines, Expr(), Expr(1).value()}, {{attr::kInverse, is_inverse}});
   if (is_inverse) spectra = spectra * length;
   return Complex::of_pairs(slice(reshape_like(spectra, pairs), -2, 0, count).to(x.real.dtype()));
 }

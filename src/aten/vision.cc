@@ -19,9 +19,9 @@ Expr grid_sample(const Call& c) {
     return names[number];
   };
   return emit("GridSample", {c.self(), c["grid"]},
-              {{"mode", chosen(kModes, "interpolation_mode")},
-               {"padding_mode", chosen(kPaddings, "padding_mode")},
-               {"align_corners", c.flag("align_corners")}});
+              {{attr::kMode, chosen(kModes, "interpolation_mode")},
+               {attr::kPaddingMode, chosen(kPaddings, "padding_mode")},
+               {attr::kAlignCorners, c.flag("align_corners")}});
 }
 
 Expr affine_grid(const Call& c) {
@@ -66,11 +66,11 @@ Expr deform_conv2d(const Call& c) {
 
 Expr roi_align(Expr x, Expr boxes, Expr images, const RoiAlignment& settings) {
   return emit("RoiAlign", {x, boxes.to(x.dtype()), images.to(DType::kI64)},
-              {{"output_height", settings.height},
-               {"output_width", settings.width},
-               {"spatial_scale", settings.scale},
-               {"sampling_ratio", std::max<int64_t>(settings.samples, 0)},
-               {"coordinate_transformation_mode", settings.aligned ? "half_pixel" : "output_half_pixel"}});
+              {{attr::kOutputHeight, settings.height},
+               {attr::kOutputWidth, settings.width},
+               {attr::kSpatialScale, settings.scale},
+               {attr::kSamplingRatio, std::max<int64_t>(settings.samples, 0)},
+               {attr::kCoordinateTransformationMode, settings.aligned ? "half_pixel" : "output_half_pixel"}});
 }
 
 // GridSample fetches every kernel element's input, and a 1x1 convolution weighs them. Few runtimes have DeformConv.
@@ -91,7 +91,7 @@ Expr deformable_convolution(Expr x, Expr weight, Expr bias, Expr offsets, Expr m
   if (mask) samples = samples * reshape(mask, {planes, 1, product_of(kernel) * result[0], result[1]});
   const Expr columns = reshape(samples, Exprs{x.size(0), x.size(1) * product_of(kernel)} + result);
   const Expr pointwise = reshape(weight, {weight.size(0), product_of(weight.sizes(1, 4)), 1, 1});
-  return emit(op::Conv, {columns, pointwise, bias}, {{"group", settings.groups}});
+  return emit(op::Conv, {columns, pointwise, bias}, {{attr::kGroup, settings.groups}});
 }
 
 Lowerings vision_lowerings() {

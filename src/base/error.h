@@ -11,6 +11,19 @@
 
 namespace cleave {
 
+// The model may well be valid, but cleave cannot do or prove what was asked. It is the only exception that makes a rule
+// decline. Outside a rule it is an Error like any other.
+class Decline : public Error {
+ public:
+  using Error::Error;
+};
+
+// A fault of the machine or the installation. It says nothing about a model, so no verdict or decline may absorb one.
+class EnvironmentError : public Error {
+ public:
+  using Error::Error;
+};
+
 std::string format_message(fmt::string_view pattern, fmt::format_args args);
 
 // fmt::format, without fmt's heavy header in every file.
@@ -22,6 +35,11 @@ std::string format(fmt::format_string<Args...> pattern, Args&&... args) {
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> pattern, Args&&... args) {
   throw Error(format_message(pattern.get(), fmt::make_format_args(args...)));
+}
+
+template <class... Args>
+[[noreturn]] void throw_decline(fmt::format_string<Args...> pattern, Args&&... args) {
+  throw Decline(format_message(pattern.get(), fmt::make_format_args(args...)));
 }
 
 template <class... Args>

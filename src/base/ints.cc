@@ -31,7 +31,7 @@ int64_t product(std::span<const int64_t> factors) {
   int64_t result = 1;
   for (const int64_t factor : factors) {
     const auto next = checked_mul(result, factor);
-    if (!next) fail("the size of {} overflows 64 bits", to_string(factors));
+    if (!next) throw_decline("the size of {} overflows 64 bits", to_string(factors));
     result = *next;
   }
   return result;
@@ -39,7 +39,8 @@ int64_t product(std::span<const int64_t> factors) {
 
 Ints iota(int64_t begin, int64_t end) {
   if (end <= begin) return {};
-  if (static_cast<uint64_t>(end) - begin > kMostGeneratedElements) fail("{} to {} is too long a list", begin, end);
+  if (static_cast<uint64_t>(end) - begin > kMostGeneratedElements)
+    throw_decline("{} to {} is too long a list", begin, end);
   Ints result(end - begin);
   std::iota(result.begin(), result.end(), begin);
   return result;

@@ -95,8 +95,8 @@ TEST_F(WrongRule, IsNamedInTheLoweringToAFileFormatToo) {
 
 // ONNX Runtime has no kernel for it.
 Outcome negate_in_bf16(const Node& root, Patch& patch) {
-  Value* narrow = patch.add(op::Cast, {root.input(0)}, {{"to", DType::kBF16}});
-  return patch.replace(root, patch.add(op::Cast, {patch.add(op::Neg, {narrow})}, {{"to", DType::kF32}}));
+  Value* narrow = patch.add(op::Cast, {root.input(0)}, {{attr::kTo, DType::kBF16}});
+  return patch.replace(root, patch.add(op::Cast, {patch.add(op::Neg, {narrow})}, {{attr::kTo, DType::kF32}}));
 }
 
 TEST(UnloadableResult, DiffersEvenIfNoMadeUpInputSuitsTheSource) {

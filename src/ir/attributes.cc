@@ -1,6 +1,7 @@
 #include "ir/attributes.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "base/error.h"
@@ -12,7 +13,14 @@ bool same_bits(float a, float b) { return std::bit_cast<uint32_t>(a) == std::bit
 
 }  // namespace
 
-Attribute::Attribute(std::string_view key, Data value) : name(key), data(std::move(value)) {}
+Attribute Attribute::named(std::string_view name, Data data) {
+  Attribute attribute;
+  attribute.name = name;
+  attribute.data = std::move(data);
+  return attribute;
+}
+
+Attribute::Attribute() = default;
 Attribute::Attribute(const Attribute&) = default;
 Attribute::Attribute(Attribute&&) noexcept = default;
 Attribute& Attribute::operator=(const Attribute&) = default;
@@ -38,23 +46,21 @@ const Attribute* Attributes::find(std::string_view name) const {
 }
 
 template <class T>
-const T& Attributes::get(std::string_view name, const char* kind) const {
+const T& Attributes::stored(std::string_view name) const {
   const Attribute* attribute = find(name);
   if (attribute == nullptr) fail("the attribute \"{}\" is missing", name);
   const T* value = std::get_if<T>(&attribute->data);
-  if (value == nullptr) fail("the attribute \"{}\" must be {}", name, kind);
+  if (value == nullptr) fail("the attribute \"{}\" must be {}", name, describe_attribute_kind(attribute_kind<T>()));
   return *value;
 }
 
-int64_t Attributes::integer(std::string_view name) const { return get<int64_t>(name, "an integer"); }
-float Attributes::real(std::string_view name) const { return get<float>(name, "a float"); }
-const std::string& Attributes::text(std::string_view name) const { return get<std::string>(name, "a string"); }
-const Ints& Attributes::ints(std::string_view name) const { return get<Ints>(name, "a list of integers"); }
-const Tensor& Attributes::tensor(std::string_view name) const { return get<Tensor>(name, "a tensor"); }
-
-const std::vector<float>& Attributes::reals(std::string_view name) const {
-  return get<std::vector<float>>(name, "a list of floats");
-}
+template const int64_t& Attributes::stored(std::string_view) const;
+template const float& Attributes::stored(std::string_view) const;
+template const std::string& Attributes::stored(std::string_view) const;
+template const Ints& Attributes::stored(std::string_view) const;
+template const std::vector<float>& Attributes::stored(std::string_view) const;
+template const std::vector<std::string>& Attributes::stored(std::string_view) const;
+template const Tensor& Attributes::stored(std::string_view) const;
 
 void Attributes::set(Attribute attribute) {
   const auto place = std::ranges::lower_bound(attributes_, attribute.name, {}, &Attribute::name);
@@ -66,7 +72,7 @@ void Attributes::set(Attribute attribute) {
 }
 
 void Attributes::set_default(const Attribute& attribute) {
-  if (!has(attribute.name)) set(attribute);
+  if (find(attribute.name) == nullptr) set(attribute);
 }
 
 void Attributes::erase(std::string_view name) {
@@ -78,6 +84,13 @@ Attributes Attributes::with(const Attributes& changes) const {
   Attributes result = *this;
   for (const Attribute& change : changes) result.set(change);
   return result;
+}
+
+std::string_view describe_attribute_kind(size_t kind) {
+  constexpr std::array<std::string_view, std::variant_size_v<Attribute::Data>> kDescriptions{
+      "an integer",       "a float",           "a string", "a list of integers",
+      "a list of floats", "a list of strings", "a tensor", "opaque"};
+  return kDescriptions.at(kind);
 }
 
 }  // namespace cleave

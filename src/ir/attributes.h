@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "abi/attribute_key.h"
 #include "tensor/tensor.h"
 
 namespace cleave {
@@ -18,16 +19,30 @@ struct OpaqueAttribute {
   bool operator==(const OpaqueAttribute&) const = default;
 };
 
+// How ONNX stores a T. It has no attribute of a boolean, an enumeration or a double.
+template <class T>
+using Stored = std::conditional_t<
+    std::integral<T> || std::is_enum_v<T>, int64_t,
+    std::conditional_t<std::floating_point<T>, float,
+                       std::conditional_t<std::convertible_to<T, std::string_view>, std::string, T>>>;
+
+// A V may be given for a key of type T. A fraction is never cut to an integer, nor a pointer read as a boolean.
+template <class V, class T>
+concept AttributeValue = std::convertible_to<V, T> && (std::integral<V> || !std::integral<T>);
+
 struct Attribute {
   using Data = std::variant<int64_t, float, std::string, Ints, std::vector<float>, std::vector<std::string>, Tensor,
                             OpaqueAttribute>;
 
-  Attribute(std::string_view key, Data value);
-  template <std::integral T>
-  Attribute(std::string_view key, T value) : Attribute(key, Data(static_cast<int64_t>(value))) {}
-  template <std::floating_point T>
-  Attribute(std::string_view key, T value) : Attribute(key, Data(static_cast<float>(value))) {}
-  Attribute(std::string_view key, DType value) : Attribute(key, static_cast<int64_t>(value)) {}
+  template <class T, AttributeValue<T> V>
+  Attribute(Attr<T> key, V value) : Attribute(named(key.name, static_cast<T>(std::move(value)))) {}
+
+  // For a name that comes from a file or from text, or that goes into a file of another format.
+  static Attribute named(std::string_view name, Data data);
+  template <class T>
+  static Attribute named(std::string_view name, T value) {
+    return named(name, Data(static_cast<Stored<T>>(std::move(value))));
+  }
 
   // Out of line: the variant's special members are slow to compile.
   Attribute(const Attribute&);
@@ -41,27 +56,50 @@ struct Attribute {
 
   std::string name;
   Data data;
+
+ private:
+  Attribute();
 };
 
-// Sorted by name. Each getter throws Error if the attribute is missing or of another kind.
+// Sorted by name.
 class Attributes {
  public:
   Attributes() = default;
   Attributes(std::initializer_list<Attribute> attributes);
 
+  // Null if there is none of that name.
   const Attribute* find(std::string_view name) const;
-  bool has(std::string_view name) const { return find(name) != nullptr; }
-  int64_t integer(std::string_view name) const;
-  bool flag(std::string_view name) const { return integer(name) != 0; }
-  float real(std::string_view name) const;
-  const std::string& text(std::string_view name) const;
-  const Ints& ints(std::string_view name) const;
-  const std::vector<float>& reals(std::string_view name) const;
-  const Tensor& tensor(std::string_view name) const;
+
+  template <class T>
+  bool has(Attr<T> key) const {
+    return find(key.name) != nullptr;
+  }
+
+  // Throws Error if it is missing or of another type. Neither can happen to one that the node's operator requires, or
+  // has a default for.
+  template <class T>
+  decltype(auto) get(Attr<T> key) const {
+    if constexpr (std::same_as<T, Stored<T>>) {
+      return stored<T>(key.name);
+    } else if constexpr (std::same_as<T, DType>) {
+      return dtype_from_onnx(stored<int64_t>(key.name));
+    } else {
+      return static_cast<T>(stored<Stored<T>>(key.name));
+    }
+  }
+
+  template <class T>
+  T get_or(Attr<T> key, std::type_identity_t<T> fallback) const {
+    return has(key) ? get(key) : fallback;
+  }
 
   void set(Attribute attribute);
   void set_default(const Attribute& attribute);
   void erase(std::string_view name);
+  template <class T>
+  void erase(Attr<T> key) {
+    erase(key.name);
+  }
   // A copy with these added or replaced.
   Attributes with(const Attributes& changes) const;
 
@@ -72,9 +110,22 @@ class Attributes {
 
  private:
   template <class T>
-  const T& get(std::string_view name, const char* kind) const;
+  const T& stored(std::string_view name) const;
 
   std::vector<Attribute> attributes_;
 };
+
+// The place of a key's type among the alternatives of Attribute::Data.
+template <class T, size_t kIndex = 0>
+constexpr size_t attribute_kind() {
+  if constexpr (std::same_as<Stored<T>, std::variant_alternative_t<kIndex, Attribute::Data>>) {
+    return kIndex;
+  } else {
+    return attribute_kind<T, kIndex + 1>();
+  }
+}
+
+// "an integer", "a list of floats", ...
+std::string_view describe_attribute_kind(size_t kind);
 
 }  // namespace cleave

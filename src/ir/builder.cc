@@ -18,7 +18,9 @@ NodeSpec spec_like(const Node& node, Values inputs) {
 
 class Copier {
  public:
-  explicit Copier(ValueMap& copies) : copies_(copies) {}
+  enum Typing : uint8_t { kInferTypes, kKeepTypes };
+
+  explicit Copier(ValueMap& copies, Typing typing = kInferTypes) : copies_(copies), typing_(typing) {}
 
   Values copy_body(const Graph& source, const Values& arguments, Graph& target, Builder& builder) {
     const Values inputs = source.inputs();
@@ -33,28 +35,28 @@ class Copier {
     NodeSpec spec = spec_like(node, copies_of(node.inputs(), builder));
     spec.origins = node.origins();
     for (const Subgraph& subgraph : node.subgraphs()) {
-      spec.subgraphs.push_back({subgraph.name, copy_graph(*subgraph.graph, target)});
+      spec.subgraphs.push_back({subgraph.name, std::make_unique<Graph>(target.model(), &target)});
+      copy_graph(*subgraph.graph, *spec.subgraphs.back().graph);
     }
-    const Node& copy = builder.add_node(std::move(spec));
+    Node& copy = builder.add_node(std::move(spec));
+    if (typing_ == kKeepTypes) Graph::copy_types(node, copy);
     for (size_t i = 0; i < node.output_count(); ++i) {
       copy.output(i)->set_label(node.output(i)->label());
       copies_[node.output(i)] = copy.output(i);
     }
   }
 
- private:
-  std::unique_ptr<Graph> copy_graph(const Graph& source, Graph& parent) {
-    auto copy = std::make_unique<Graph>(parent.model(), &parent);
-    copy->name = source.name;
-    copy->doc = source.doc;
+  void copy_graph(const Graph& source, Graph& target) {
+    target.name = source.name;
+    target.doc = source.doc;
     const Values inputs = source.inputs();
-    for (size_t i = 0; i < inputs.size(); ++i) copy->add_input(source.input_ports()[i], inputs[i]->type());
-    GraphBuilder builder(*copy);
-    const Values outputs = copy_body(source, copy->inputs(), *copy, builder);
-    for (size_t i = 0; i < outputs.size(); ++i) copy->add_output(source.output_ports()[i], outputs[i]);
-    return copy;
+    for (size_t i = 0; i < inputs.size(); ++i) target.add_input(source.input_ports()[i], inputs[i]->type());
+    GraphBuilder builder(target);
+    const Values outputs = copy_body(source, target.inputs(), target, builder);
+    for (size_t i = 0; i < outputs.size(); ++i) target.add_output(source.output_ports()[i], outputs[i]);
   }
 
+ private:
   Values copies_of(Values values, Builder& builder) const {
     for (Value*& value : values) {
       if (value == nullptr) continue;
@@ -70,6 +72,7 @@ class Copier {
   }
 
   ValueMap& copies_;
+  Typing typing_;
 };
 
 }  // namespace
@@ -78,7 +81,10 @@ Value* Builder::add(const OpDef& op, Values inputs, Attributes attributes) {
   return add_node({op, std::move(inputs), std::move(attributes)}).output();
 }
 
-Node& Builder::add_node(NodeSpec spec) { return place(std::make_unique<Node>(*graph_, std::move(spec))); }
+Node& Builder::add_node(NodeSpec spec) {
+  check(spec);
+  return place(std::make_unique<Node>(*graph_, std::move(spec)));
+}
 
 Node& Builder::add_like(const Node& node, Values inputs) {
   if (!node.subgraphs().empty()) bug("{} has subgraphs", node.describe());
@@ -93,6 +99,11 @@ Values Builder::inline_graph(const Graph& source, const Values& arguments) {
 void copy_nodes(std::span<const Node* const> nodes, Graph& target, ValueMap& copies) {
   GraphBuilder builder(target);
   for (const Node* node : nodes) Copier(copies).copy_node(*node, target, builder);
+}
+
+void clone_graph(const Graph& source, Graph& target) {
+  ValueMap copies;
+  Copier(copies, Copier::kKeepTypes).copy_graph(source, target);
 }
 
 Value* Builder::constant(const Tensor& tensor) { return graph_->model().constant(tensor); }

@@ -27,10 +27,10 @@ class Builder {
   Value* ints(const Ints& values) { return constant(Tensor::list(values)); }
   Value* scalar(DType type, double value) { return constant(Tensor::scalar(type, value)); }
 
- protected:
   Graph& graph() const { return *graph_; }
 
  private:
+  virtual void check(const NodeSpec& /*spec*/) const {}
   virtual Node& place(std::unique_ptr<Node> node) = 0;
 
   Graph* graph_;

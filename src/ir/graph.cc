@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kPositionGap = uint64_t{1} << 24;
 
 const OpDef& return_op() {
-  static const OpDef op{.name = "Return", .traits = kOpaque};
+  static const OpDef op{.name = "Return", .traits = kOpaque | kUndeclaredAttributes};
   return op;
 }
 
@@ -147,6 +147,11 @@ void Graph::set_type(Value& value, Type type) {
   if (value.type_ == type) return;
   value.type_ = std::move(type);
   for (const Use& use : value.uses_) use.user->stale_ = true;
+}
+
+void Graph::copy_types(const Node& from, Node& to) {
+  for (size_t i = 0; i < from.output_count(); ++i) to.output(i)->type_ = from.output(i)->type_;
+  to.stale_ = from.stale_;
 }
 
 void Graph::refresh(Node& node) {

@@ -82,6 +82,8 @@ class Graph {
   static void set_origins(Node& node, Origins origins) { node.origins_ = std::move(origins); }
   // Marks the value's users for `refresh` if this changes anything.
   static void set_type(Value& value, Type type);
+  // For a copy that nothing reads yet. The original may know more of its types than inference finds.
+  static void copy_types(const Node& from, Node& to);
   // Infers the node's types again if its inputs have become better known, keeping what was known before.
   static void refresh(Node& node);
   // Forgets every node's types and infers them anew, for when an input's type was edited.

@@ -2,12 +2,22 @@
 
 #include <unordered_set>
 
+#include "ir/copying.h"
+
 namespace cleave {
 
 Model::Model(int source_opset, std::shared_ptr<const Schemas> definitions)
     : opset(source_opset), schemas(std::move(definitions)), graph_(std::make_unique<Graph>(*this, nullptr)) {}
 
 Model::~Model() = default;
+
+std::unique_ptr<Model> Model::clone() const {
+  auto copy = std::make_unique<Model>(opset, schemas);
+  copy->domains = domains;
+  copy->metadata = metadata;
+  clone_graph(*graph_, copy->graph());
+  return copy;
+}
 
 Value* Model::constant(const Tensor& tensor) {
   const uint64_t hash = tensor.sameness_hash();

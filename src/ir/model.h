@@ -36,6 +36,9 @@ class Model {
   Model& operator=(const Model&) = delete;
   ~Model();
 
+  // An independent copy, with the same types and names. The weights' bytes are shared.
+  std::unique_ptr<Model> clone() const;
+
   Graph& graph() const { return *graph_; }
 
   // One Value for all tensors that are the same; see Tensor::is_same_as.

@@ -22,8 +22,13 @@ void take_fixed_sizes(Type& inferred, const Type& declared) {
 }  // namespace
 
 const Shape& Value::shape() const {
-  if (!type_.shape) fail("the rank of \"{}\" is unknown", label_);
+  if (!type_.shape) throw_decline("the rank of \"{}\" is unknown", label_);
   return *type_.shape;
+}
+
+Dim Value::dim(int64_t axis) const {
+  if (axis < -rank() || axis >= rank()) throw_decline("axis {} is out of range for rank {}", axis, rank());
+  return shape()[axis < 0 ? axis + rank() : axis];
 }
 
 Node* Value::produced_by(const OpDef& op) const {
@@ -51,7 +56,9 @@ Node::Node(Graph& graph, NodeSpec spec)
       subgraphs_(std::move(spec.subgraphs)),
       origins_(std::move(spec.origins)) {
   while (!has(kOpaque) && !inputs_.empty() && inputs_.back() == nullptr) inputs_.pop_back();
-  for (const Attribute& fallback : op_->defaults) attributes_.set_default(fallback);
+  if (const std::string fault = op_->attribute_violation(attributes_); !fault.empty())
+    fail("{}: {}", describe(), fault);
+  for (const Attribute& fallback : op_->attributes.defaults()) attributes_.set_default(fallback);
   for (const Subgraph& subgraph : subgraphs_) subgraph.graph->owner_ = this;
   for (const size_t index : spec.omitted_outputs) output(index)->omitted_ = true;
   check_inputs();
@@ -104,7 +111,10 @@ Types Node::infer() {
     for (const Type& type : types) check_sizes(type);
   } catch (const Error& error) {
     // A branch that cannot run on these shapes is legal, as long as it is never taken.
-    if (graph_->parent() == nullptr) fail("{}: {}", describe(), error.what());
+    if (graph_->parent() == nullptr) {
+      if (dynamic_cast<const Decline*>(&error) != nullptr) throw_decline("{}: {}", describe(), error.what());
+      fail("{}: {}", describe(), error.what());
+    }
     types.clear();
   }
   types.resize(output_count_);

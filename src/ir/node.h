@@ -28,11 +28,10 @@ class Value {
   const Type& type() const { return type_; }
   DType dtype() const { return type_.dtype; }
   bool has_shape() const { return type_.shape.has_value(); }
-  // These three throw Error if the rank is unknown; within a rule that is a decline. A negative axis counts from the
-  // end.
+  // These three throw Decline if the rank is unknown, or there is no such axis. A negative axis counts from the end.
   const Shape& shape() const;
   int64_t rank() const { return std::ssize(shape()); }
-  Dim dim(int64_t axis) const { return shape()[normalise_axis(axis, rank())]; }
+  Dim dim(int64_t axis) const;
   bool has_rank(int64_t wanted) const { return has_shape() && rank() == wanted; }
 
   // Null unless it is a constant. An input with a default is not one.
@@ -104,7 +103,8 @@ struct NodeSpec {
 
 class Node {
  public:
-  // Fills in defaults and infers the outputs' types. The node is not in the graph's order until it is inserted.
+  // Fills in defaults and infers the outputs' types. Throws Error if the inputs or attributes do not fit the operator.
+  // The node is not in the graph's order until it is inserted.
   Node(Graph& graph, NodeSpec spec);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -114,6 +114,18 @@ class Node {
   bool is(const OpDef& op) const { return op_ == &op; }
   bool has(Trait trait) const { return op_->has(trait); }
   const Attributes& attributes() const { return attributes_; }
+  template <class T>
+  bool has(Attr<T> key) const {
+    return attributes_.has(key);
+  }
+  template <class T>
+  decltype(auto) get(Attr<T> key) const {
+    return attributes_.get(key);
+  }
+  template <class T>
+  T get_or(Attr<T> key, std::type_identity_t<T> fallback) const {
+    return attributes_.get_or(key, std::move(fallback));
+  }
   std::span<const Subgraph> subgraphs() const { return subgraphs_; }
   // Throws Error if there is none of that name.
   const Graph& subgraph(std::string_view name) const;

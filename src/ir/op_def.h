@@ -1,11 +1,11 @@
-// The one home of an operator's meaning. The table of them is in ops/.
+// The definition of an operator: all that cleave knows of it. The table of them is in ops/.
 #pragma once
 
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "ir/attributes.h"
+#include "ir/attribute_schema.h"
 #include "ir/type.h"
 
 namespace cleave {
@@ -34,6 +34,20 @@ enum Trait : uint32_t {
   kReduces = 1 << 5,
   // A rounding error in a float input can change the result by far more.
   kDiscontinuous = 1 << 6,
+  // A matrix product, convolution, attention or the like: one of the layers that take a model's time.
+  kComputeBound = 1 << 7,
+  // Slides a window over an image. Its strides, dilations and pads are filled in when a node is made.
+  kSlidesWindow = 1 << 8,
+  // The size of its result depends on the data, but never passes a small multiple of the input's.
+  kBoundedResult = 1 << 9,
+  // --precision fp16 leaves its operands in float32.
+  kNoFp16Form = 1 << 10,
+  // Its image operands and results are [batch, spatial axes..., channels].
+  kChannelsLast = 1 << 11,
+  // Its kernel can apply elementwise steps to the result before storing it.
+  kHasEpilogue = 1 << 12,
+  // It has no entry in the table, so its attributes are not declared. ONNX's schemas check them when it is written.
+  kUndeclaredAttributes = 1 << 13,
 };
 
 struct OpDef {
@@ -46,7 +60,7 @@ struct OpDef {
   int min_inputs = 0;
   int max_inputs = kAnyNumber;
   uint32_t traits = 0;
-  Attributes defaults;
+  AttributeSchema attributes;
 
   // Completes attributes that depend on the inputs' ranks: negative axes, omitted strides.
   void (*normalise)(const Node& node, Attributes& attributes) = nullptr;
@@ -59,6 +73,10 @@ struct OpDef {
   Values (*decompose)(const Node& node, Builder& builder) = nullptr;
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
+  // Why a node of this operator cannot have these attributes. Empty if it can.
+  std::string attribute_violation(const Attributes& given) const {
+    return has(kUndeclaredAttributes) ? "" : attributes.violation(given);
+  }
 };
 
 }  // namespace cleave

@@ -39,7 +39,7 @@ Type Type::of(const Tensor& tensor) {
 }
 
 Type Type::with_rank(DType dtype, int64_t rank) {
-  if (rank > kMostAxes) fail("a tensor has {} axes, and the limit is {}", rank, kMostAxes);
+  if (rank > kMostAxes) throw_decline("a tensor has {} axes, and the limit is {}", rank, kMostAxes);
   Shape shape;
   for (int64_t axis = 0; axis < rank; ++axis) shape.push_back(Dim::unknown());
   return {dtype, shape};

@@ -13,18 +13,18 @@ const Ints kSwapHeadsAndTokens{0, 2, 1, 3};
 Shape score_shape(const Node& node) {
   const Value& query = *node.input(kQuery);
   const Dim batch = broadcast(query.dim(0), node.input(kKey)->dim(0));
-  Shape shape{batch, node.attributes().integer("heads"), token_count_of(query), token_count_of(*node.input(kKey))};
+  Shape shape{batch, node.get(attr::kHeads), token_count_of(query), token_count_of(*node.input(kKey))};
   for (const Value* mask : {node.input(kScoreBias), node.input(kScoreKeep)}) {
     if (mask != nullptr) shape = broadcast_shapes(shape, mask->shape());
   }
-  if (shape.size() != 4) fail("a mask has more than four axes");
+  if (shape.size() != 4) throw_decline("a mask has more than four axes");
   return shape;
 }
 
 Types infer_attention(const Node& node) {
-  const int64_t heads = node.attributes().integer("heads");
-  const int64_t kv_heads = node.attributes().integer("kv_heads");
-  if (kv_heads < 1 || heads % kv_heads != 0) fail("{} heads cannot share {} keys", heads, kv_heads);
+  const int64_t heads = node.get(attr::kHeads);
+  const int64_t kv_heads = node.get(attr::kKvHeads);
+  if (kv_heads < 1 || heads % kv_heads != 0) throw_decline("{} heads cannot share {} keys", heads, kv_heads);
   unify(head_size_of(*node.input(kQuery), heads), head_size_of(*node.input(kKey), kv_heads), "the head sizes");
   const Shape scores = score_shape(node);
   const Value& value = *node.input(kValue);
@@ -32,46 +32,46 @@ Types infer_attention(const Node& node) {
 }
 
 Dim attention_flops(const Node& node) {
-  const int64_t kv_heads = node.attributes().integer("kv_heads");
+  const int64_t kv_heads = node.get(attr::kKvHeads);
   const int64_t sizes = head_size_of(*node.input(kKey), kv_heads) + head_size_of(*node.input(kValue), kv_heads);
   return 2 * product(score_shape(node)) * sizes;
 }
 
 // Keys or values with one head for each of the query's.
 Value* add_shared_heads(Builder& builder, const Node& node, AttentionInput input) {
-  const int64_t heads = node.attributes().integer("heads");
-  const int64_t kv_heads = node.attributes().integer("kv_heads");
+  const int64_t heads = node.get(attr::kHeads);
+  const int64_t kv_heads = node.get(attr::kKvHeads);
   Value* tensor = add_heads_first(builder, node.input(input), kv_heads);
   if (kv_heads == heads || kv_heads == 1) return tensor;
   Ints sources;
   for (int64_t head = 0; head < heads; ++head) sources.push_back(head / (heads / kv_heads));
-  return builder.add(op::Gather, {tensor, builder.ints(sources)}, {{"axis", 1}});
+  return builder.add(op::Gather, {tensor, builder.ints(sources)}, {{attr::kAxis, 1}});
 }
 
 Values decompose_attention(const Node& node, Builder& builder) {
   const Attributes& attributes = node.attributes();
   const auto number = [&](double value) { return builder.scalar(node.input(kQuery)->dtype(), value); };
   Value* query = node.input(kQuery);
-  if (attributes.real("scale") != 1) query = builder.add(op::Mul, {query, number(attributes.real("scale"))});
-  Value* keys = builder.add(op::Transpose, {add_shared_heads(builder, node, kKey)}, {{"perm", Ints{0, 1, 3, 2}}});
-  Value* scores = builder.add(op::MatMul, {add_heads_first(builder, query, attributes.integer("heads")), keys});
+  if (attributes.get(attr::kScale) != 1) query = builder.add(op::Mul, {query, number(attributes.get(attr::kScale))});
+  Value* keys = builder.add(op::Transpose, {add_shared_heads(builder, node, kKey)}, {{attr::kPerm, Ints{0, 1, 3, 2}}});
+  Value* scores = builder.add(op::MatMul, {add_heads_first(builder, query, attributes.get(attr::kHeads)), keys});
   if (Value* bias = node.input(kScoreBias)) scores = builder.add(op::Add, {scores, bias});
   if (Value* keep = node.input(kScoreKeep))
-    scores = builder.add(op::Where, {keep, scores, number(attributes.real("fill"))});
+    scores = builder.add(op::Where, {keep, scores, number(attributes.get(attr::kFill))});
 
   Value* weights = builder.add(op::Softmax, {scores});
-  if (attributes.flag("zero_undefined_rows")) {
+  if (attributes.get(attr::kZeroUndefinedRows)) {
     weights = builder.add(op::Where, {builder.add(op::IsNaN, {weights}), number(0), weights});
   }
   return {add_tokens_first(builder, builder.add(op::MatMul, {weights, add_shared_heads(builder, node, kValue)}))};
 }
 
 Types infer_rotary(const Node& node) {
-  const int64_t size = head_size_of(*node.input(0), node.attributes().integer("heads"));
+  const int64_t size = head_size_of(*node.input(0), node.get(attr::kHeads));
   Shape shape = node.input(0)->shape();
   for (const Value* table : {node.input(1), node.input(2)}) {
     if (size % 2 != 0 || !table->has_rank(3) || table->dim(2) != size)
-      fail("{} is no table for heads of {}", table->type(), size);
+      throw_decline("{} is no table for heads of {}", table->type(), size);
     shape[0] = broadcast(shape[0], table->dim(0));
     shape[shape.size() - 2] = broadcast(shape[shape.size() - 2], table->dim(1));
   }
@@ -79,14 +79,15 @@ Types infer_rotary(const Node& node) {
 }
 
 Values decompose_rotary(const Node& node, Builder& builder) {
-  const int64_t heads = node.attributes().integer("heads");
+  const int64_t heads = node.get(attr::kHeads);
   const int64_t half = head_size_of(*node.input(0), heads) / 2;
   Value* x = add_heads_first(builder, node.input(0), heads);
   const auto times_table = [&](Value* tensor, size_t table) {
     return builder.add(op::Mul, {tensor, builder.add(op::Unsqueeze, {node.input(table), builder.ints({1})})});
   };
-  const Node& halves = builder.add_node({op::Split, {x, builder.ints({half, half})}, {{"axis", 3}}, 2});
-  Value* turned = builder.add(op::Concat, {builder.add(op::Neg, {halves.output(1)}), halves.output(0)}, {{"axis", 3}});
+  const Node& halves = builder.add_node({op::Split, {x, builder.ints({half, half})}, {{attr::kAxis, 3}}, 2});
+  Value* turned =
+      builder.add(op::Concat, {builder.add(op::Neg, {halves.output(1)}), halves.output(0)}, {{attr::kAxis, 3}});
   Value* y = builder.add(op::Add, {times_table(x, 1), times_table(turned, 2)});
   return {node.input(0)->rank() == 3 ? add_tokens_first(builder, y) : y};
 }
@@ -96,7 +97,7 @@ Values decompose_rotary(const Node& node, Builder& builder) {
 int64_t head_size_of(const Value& tensor, int64_t heads) {
   const int64_t width = tensor.rank() == 3 || tensor.rank() == 4 ? tensor.dim(-1).constant().value_or(0) : 0;
   const bool fits = heads > 0 && width > 0 && (tensor.rank() == 3 ? width % heads == 0 : tensor.dim(1) == heads);
-  if (!fits) fail("{} does not hold {} heads of a fixed size", tensor.type(), heads);
+  if (!fits) throw_decline("{} does not hold {} heads of a fixed size", tensor.type(), heads);
   return tensor.rank() == 3 ? width / heads : width;
 }
 
@@ -105,11 +106,11 @@ Dim token_count_of(const Value& tensor) { return tensor.dim(-2); }
 Value* add_heads_first(Builder& builder, Value* tensor, int64_t heads) {
   if (tensor->rank() == 4) return tensor;
   Value* split = builder.add(op::Reshape, {tensor, builder.ints({0, 0, heads, head_size_of(*tensor, heads)})});
-  return builder.add(op::Transpose, {split}, {{"perm", kSwapHeadsAndTokens}});
+  return builder.add(op::Transpose, {split}, {{attr::kPerm, kSwapHeadsAndTokens}});
 }
 
 Value* add_tokens_first(Builder& builder, Value* tensor) {
-  Value* swapped = builder.add(op::Transpose, {tensor}, {{"perm", kSwapHeadsAndTokens}});
+  Value* swapped = builder.add(op::Transpose, {tensor}, {{attr::kPerm, kSwapHeadsAndTokens}});
   return builder.add(op::Reshape,
                      {swapped, builder.ints({0, 0, (tensor->dim(1) * tensor->dim(3)).constant().value_or(-1)})});
 }
@@ -133,7 +134,12 @@ const OpDef op::ScaledAttention{.name = "ScaledAttention",
                                 .domain = kNeutralDomain,
                                 .min_inputs = 3,
                                 .max_inputs = 5,
-                                .defaults = {{"fill", 0.0}, {"scale", 1.0}, {"zero_undefined_rows", 0}},
+                                .traits = kComputeBound,
+                                .attributes = {{attr::kFill, 0.0},
+                                               {attr::kScale, 1.0},
+                                               {attr::kZeroUndefinedRows, false},
+                                               required(attr::kHeads),
+                                               required(attr::kKvHeads)},
                                 .infer = infer_attention,
                                 .flops = attention_flops,
                                 .decompose = decompose_attention};
@@ -142,6 +148,7 @@ const OpDef op::Rotary{.name = "Rotary",
                        .domain = kNeutralDomain,
                        .min_inputs = 3,
                        .max_inputs = 3,
+                       .attributes = {required(attr::kHeads)},
                        .infer = infer_rotary,
                        .decompose = decompose_rotary};
 

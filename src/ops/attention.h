@@ -30,7 +30,7 @@ extern const OpDef Rotary;
 // Where ScaledAttention's operands lie among its inputs.
 enum AttentionInput : uint8_t { kQuery, kKey, kValue, kScoreBias, kScoreKeep };
 
-// The constant size of each head. Throws Error if there is none.
+// The constant size of each head. Throws Decline if there is none.
 int64_t head_size_of(const Value& tensor, int64_t heads);
 Dim token_count_of(const Value& tensor);
 

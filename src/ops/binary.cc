@@ -95,7 +95,7 @@ Element both(Dim a, Dim b) { return decide(a == 1 && b == 1, a == 0 || b == 0); 
 Element either(Dim a, Dim b) { return decide(a == 1 || b == 1, a == 0 && b == 0); }
 
 Types infer_mod(const Node& node) {
-  const bool truncates = node.attributes().flag("fmod");
+  const bool truncates = node.get(attr::kFmod);
   return infer_with(node, common_dtype(node), [&](Operands operands) -> Element {
     const Dim a = operands[0];
     const Dim b = operands[1];
@@ -159,7 +159,7 @@ const OpDef op::Mod{.name = "Mod",
                     .min_inputs = 2,
                     .max_inputs = 2,
                     .traits = kElementwise | kDiscontinuous,
-                    .defaults = {{"fmod", 0}},
+                    .attributes = {{attr::kFmod, false}},
                     .infer = infer_mod};
 
 const OpDef op::Where{.name = "Where", .min_inputs = 3, .max_inputs = 3, .traits = kElementwise, .infer = infer_where};

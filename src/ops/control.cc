@@ -65,18 +65,28 @@ Types infer_scan(const Node& node) {
 
 }  // namespace
 
-const OpDef op::If{.name = "If", .min_inputs = 1, .max_inputs = 1, .infer = infer_if};
-const OpDef op::Loop{.name = "Loop", .infer = infer_loop};
-const OpDef op::Scan{.name = "Scan", .min_inputs = 1, .infer = infer_scan};
+const OpDef op::If{.name = "If", .min_inputs = 1, .max_inputs = 1, .traits = kNoFp16Form, .infer = infer_if};
+const OpDef op::Loop{.name = "Loop", .traits = kNoFp16Form, .infer = infer_loop};
+const OpDef op::Scan{
+    .name = "Scan",
+    .min_inputs = 1,
+    .traits = kNoFp16Form,
+    .attributes = {required(attr::kNumScanInputs), optional(attr::kScanInputAxes), optional(attr::kScanInputDirections),
+                   optional(attr::kScanOutputAxes), optional(attr::kScanOutputDirections)},
+    .infer = infer_scan};
 
 const OpDef op::SplitToSequence{.name = "SplitToSequence",
                                 .min_inputs = 1,
                                 .max_inputs = 2,
-                                .defaults = {{"axis", 0}, {"keepdims", 1}},
+                                .traits = kNoFp16Form,
+                                .attributes = {{attr::kAxis, 0}, {attr::kKeepdims, true}},
                                 .normalise = normalise_axis_attribute};
-const OpDef op::SequenceAt{.name = "SequenceAt", .min_inputs = 2, .max_inputs = 2};
-const OpDef op::SequenceConstruct{.name = "SequenceConstruct", .min_inputs = 1};
-const OpDef op::ConcatFromSequence{
-    .name = "ConcatFromSequence", .min_inputs = 1, .max_inputs = 1, .defaults = {{"new_axis", 0}}};
+const OpDef op::SequenceAt{.name = "SequenceAt", .min_inputs = 2, .max_inputs = 2, .traits = kNoFp16Form};
+const OpDef op::SequenceConstruct{.name = "SequenceConstruct", .min_inputs = 1, .traits = kNoFp16Form};
+const OpDef op::ConcatFromSequence{.name = "ConcatFromSequence",
+                                   .min_inputs = 1,
+                                   .max_inputs = 1,
+                                   .traits = kNoFp16Form,
+                                   .attributes = {{attr::kNewAxis, false}, required(attr::kAxis)}};
 
 }  // namespace cleave

@@ -1,4 +1,5 @@
 // The `ai.cleave` operators that keep images channels-last between convolutions.
+#include "ops/cpu_attributes.h"
 #include "ops/cpu_ops.h"
 #include "ops/cpu_parts.h"
 #include "ops/inference.h"
@@ -13,7 +14,7 @@ Values decompose_group_norm(const Node& node, Builder& builder) {
   return {add_channels_last(builder, normed, rank)};
 }
 
-bool is_global(const Attributes& attributes) { return !attributes.has("kernel_shape"); }
+bool is_global(const Attributes& attributes) { return !attributes.has(attr::kKernelShape); }
 
 void normalise_pool(const Node& /*node*/, Attributes& attributes) {
   if (!is_global(attributes)) normalise_window(attributes);
@@ -22,7 +23,7 @@ void normalise_pool(const Node& /*node*/, Attributes& attributes) {
 Types infer_pool(const Node& node) {
   const Attributes& attributes = node.attributes();
   if (!is_global(attributes)) {
-    const int64_t rank = std::ssize(attributes.ints("kernel_shape")) + 2;
+    const int64_t rank = std::ssize(attributes.get(attr::kKernelShape)) + 2;
     return with_shape(node, slide_window(attributes, input_shape_of_rank(node, rank)));
   }
   std::optional<Shape> shape = node.input(0)->type().shape;
@@ -32,26 +33,26 @@ Types infer_pool(const Node& node) {
 
 Values decompose_pool(const Node& node, Builder& builder) {
   const Attributes& attributes = node.attributes();
-  const bool is_max = attributes.text("mode") == "max";
+  const bool is_max = attributes.get(attr::kMode) == "max";
   const int64_t rank = node.output()->rank();
   Value* x = add_channels_first(builder, node.input(0), rank);
   if (is_global(attributes)) {
     return {add_channels_last(builder, builder.add(is_max ? op::GlobalMaxPool : op::GlobalAveragePool, {x}), rank)};
   }
-  Attributes settings = window_of(attributes).with({{"ceil_mode", attributes.integer("ceil_mode")}});
-  if (!is_max) settings.set({"count_include_pad", attributes.integer("count_include_pad")});
+  Attributes settings = window_of(attributes).with({{attr::kCeilMode, attributes.get(attr::kCeilMode)}});
+  if (!is_max) settings.set({attr::kCountIncludePad, attributes.get(attr::kCountIncludePad)});
   return {add_channels_last(builder, builder.add(is_max ? op::MaxPool : op::AveragePool, {x}, settings), rank)};
 }
 
 Types infer_upsample(const Node& node) {
-  const Ints& factors = node.attributes().ints("factors");
+  const Ints& factors = node.get(attr::kFactors);
   Shape shape = input_shape_of_rank(node, std::ssize(factors) + 2);
   for (size_t axis = 0; axis < factors.size(); ++axis) shape[axis + 1] = shape[axis + 1] * factors[axis];
   return with_shape(node, shape);
 }
 
 Values decompose_upsample(const Node& node, Builder& builder) {
-  const Ints& factors = node.attributes().ints("factors");
+  const Ints& factors = node.get(attr::kFactors);
   const int64_t rank = std::ssize(factors) + 2;
   Value* large = add_nearest_upsampling(builder, add_channels_first(builder, node.input(0), rank), factors);
   return {add_channels_last(builder, large, rank)};
@@ -63,7 +64,7 @@ const OpDef op::GroupNorm{.name = "GroupNorm",
                           .domain = kCleaveDomain,
                           .min_inputs = 3,
                           .max_inputs = 4,
-                          .defaults = {{"activation", "none"}, {"epsilon", 1e-5}},
+                          .attributes = activation_attributes().with({required(attr::kGroups), {attr::kEpsilon, 1e-5}}),
                           .infer = infer_like_input,
                           .decompose = decompose_group_norm};
 
@@ -71,7 +72,11 @@ const OpDef op::Pool{.name = "Pool",
                      .domain = kCleaveDomain,
                      .min_inputs = 1,
                      .max_inputs = 1,
-                     .defaults = {{"ceil_mode", 0}, {"count_include_pad", 0}},
+                     .traits = kSlidesWindow,
+                     .attributes = window_attributes().with({required(attr::kMode),
+                                                             optional(attr::kKernelShape),
+                                                             {attr::kCeilMode, false},
+                                                             {attr::kCountIncludePad, false}}),
                      .normalise = normalise_pool,
                      .infer = infer_pool,
                      .decompose = decompose_pool};
@@ -80,6 +85,7 @@ const OpDef op::NearestUpsample{.name = "NearestUpsample",
                                 .domain = kCleaveDomain,
                                 .min_inputs = 1,
                                 .max_inputs = 1,
+                                .attributes = {required(attr::kFactors)},
                                 .infer = infer_upsample,
                                 .decompose = decompose_upsample};
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/node.h"
+#include "ops/cpu_attributes.h"
 
 // clang-format off
 #define CLEAVE_CPU_OPERATORS(X) \

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/cpu_attributes.h"
 #include "ops/inference.h"
 #include "ops/window.h"
 
@@ -29,7 +30,7 @@ std::optional<Attributes> as_clip(const Node& clip) {
   const auto low = clip.input(1) != nullptr ? single_element(clip.input(1)) : -kLargest;
   const auto high = clip.input(2) != nullptr ? single_element(clip.input(2)) : kLargest;
   if (!low || !high || std::isnan(*low) || std::isnan(*high)) return std::nullopt;
-  return Attributes{{"activation", "clip"}, {"activation_alpha", *low}, {"activation_beta", *high}};
+  return Attributes{{attr::kActivation, "clip"}, {attr::kActivationAlpha, *low}, {attr::kActivationBeta, *high}};
 }
 
 }  // namespace
@@ -45,23 +46,27 @@ Ints to_channels_last(int64_t rank) {
 Ints to_channels_first(int64_t rank) { return inverse_permutation(to_channels_last(rank)); }
 
 Value* add_channels_first(Builder& builder, Value* x, int64_t rank) {
-  return builder.add(op::Transpose, {x}, {{"perm", to_channels_first(rank)}});
+  return builder.add(op::Transpose, {x}, {{attr::kPerm, to_channels_first(rank)}});
 }
 
 Value* add_channels_last(Builder& builder, Value* x, int64_t rank) {
-  return builder.add(op::Transpose, {x}, {{"perm", to_channels_last(rank)}});
+  return builder.add(op::Transpose, {x}, {{attr::kPerm, to_channels_last(rank)}});
+}
+
+AttributeSchema activation_attributes() {
+  return {{attr::kActivation, "none"}, optional(attr::kActivationAlpha), optional(attr::kActivationBeta)};
 }
 
 std::optional<Attributes> as_activation(const Node& node) {
   if (node.is(op::Clip)) return as_clip(node);
   if (node.is(op::Gelu)) {
-    return Attributes{{"activation", node.attributes().text("approximate") == "tanh" ? "gelu_tanh" : "gelu"}};
+    return Attributes{{attr::kActivation, node.get(attr::kApproximate) == "tanh" ? "gelu_tanh" : "gelu"}};
   }
   for (const auto& [name, op] : kPlainActivations) {
     if (!node.is(*op)) continue;
-    Attributes result{{"activation", std::string(name)}};
-    for (const Attribute& parameter : op->defaults) {
-      result.set({"activation_" + parameter.name, node.attributes().real(parameter.name)});
+    Attributes result{{attr::kActivation, std::string(name)}};
+    for (const Attribute& parameter : op->attributes.defaults()) {
+      result.set(Attribute::named("activation_" + parameter.name, node.get(Attr<float>{parameter.name})));
     }
     return result;
   }
@@ -70,11 +75,11 @@ std::optional<Attributes> as_activation(const Node& node) {
 
 Value* add_activation(Builder& builder, const Attributes& attributes, const std::string& prefix, Value* x) {
   const std::string key = prefix + "activation";
-  const std::string name = attributes.has(key) ? attributes.text(key) : "none";
-  const auto parameter = [&](const std::string& which) { return attributes.real(key + "_" + which); };
+  const std::string name = attributes.get_or(Attr<std::string>{key}, "none");
+  const auto parameter = [&](const std::string& which) { return attributes.get(Attr<float>{key + "_" + which}); };
   if (name == "none") return x;
   if (name == "gelu") return builder.add(op::Gelu, {x});
-  if (name == "gelu_tanh") return builder.add(op::Gelu, {x}, {{"approximate", "tanh"}});
+  if (name == "gelu_tanh") return builder.add(op::Gelu, {x}, {{attr::kApproximate, "tanh"}});
   if (name == "clip") {
     Value* low = builder.scalar(DType::kF32, parameter("alpha"));
     return builder.add(op::Clip, {x, low, builder.scalar(DType::kF32, parameter("beta"))});
@@ -82,7 +87,8 @@ Value* add_activation(Builder& builder, const Attributes& attributes, const std:
   for (const auto& [known, op] : kPlainActivations) {
     if (known != name) continue;
     Attributes parameters;
-    for (const Attribute& wanted : op->defaults) parameters.set({wanted.name, parameter(wanted.name)});
+    for (const Attribute& wanted : op->attributes.defaults())
+      parameters.set(Attribute::named(wanted.name, parameter(wanted.name)));
     return builder.add(*op, {x}, parameters);
   }
   fail("{} is \"{}\"", key, name);
@@ -93,8 +99,8 @@ Value* add_group_norm(Builder& builder, const Node& node, size_t first_input, co
   if (Value* addend = node.input(first_input + 2)) {
     x = builder.add(op::Add, {x, builder.add(op::Unsqueeze, {addend, builder.ints(iota(2, x->rank()))})});
   }
-  const Attributes settings{{"num_groups", attributes.integer(prefix + "groups")},
-                            {"epsilon", attributes.real(prefix + "epsilon")}};
+  const Attributes settings{{attr::kNumGroups, attributes.get(Attr<int64_t>{prefix + "groups"})},
+                            {attr::kEpsilon, attributes.get(Attr<float>{prefix + "epsilon"})}};
   Value* normed =
       builder.add(op::GroupNormalization, {x, node.input(first_input), node.input(first_input + 1)}, settings);
   return add_activation(builder, attributes, prefix, normed);
@@ -105,7 +111,7 @@ Value* add_nearest_upsampling(Builder& builder, Value* x, const Ints& factors) {
   for (const int64_t factor : factors) scales.push_back(static_cast<double>(factor));
   Value* operand = builder.constant(Tensor::of_doubles(DType::kF32, {std::ssize(scales)}, scales));
   return builder.add(op::Resize, {x, nullptr, operand},
-                     {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
+                     {{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}});
 }
 
 Shape input_shape_of_rank(const Node& node, int64_t rank) {
@@ -125,8 +131,8 @@ Shape slide_window(const Attributes& attributes, Shape shape) {
 
 Attributes window_of(const Attributes& attributes) {
   Attributes window;
-  for (const char* name : {"kernel_shape", "strides", "dilations", "pads"}) {
-    if (attributes.has(name)) window.set({name, attributes.ints(name)});
+  for (const Attr<Ints> key : {attr::kKernelShape, attr::kStrides, attr::kDilations, attr::kPads}) {
+    if (attributes.has(key)) window.set({key, attributes.get(key)});
   }
   return window;
 }

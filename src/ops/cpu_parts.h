@@ -14,6 +14,7 @@ Ints to_channels_first(int64_t rank);
 Value* add_channels_first(Builder& builder, Value* x, int64_t rank);
 Value* add_channels_last(Builder& builder, Value* x, int64_t rank);
 
+AttributeSchema activation_attributes();
 // The attribute "activation" and its parameters, if the node is an activation that the kernels have.
 std::optional<Attributes> as_activation(const Node& node);
 // The reverse. The attributes' names start with `prefix`. Throws Error for an unknown name.

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "ops/attribute_keys.h"
 #include "ops/queries.h"
 
 namespace cleave {
@@ -28,7 +29,7 @@ std::vector<std::string> split_at_commas(const std::string& text) {
 
 std::optional<Equation> equation_of(const Node& einsum) {
   if (!have_shapes(einsum.inputs())) return std::nullopt;
-  std::string text = einsum.attributes().text("equation");
+  std::string text = einsum.get(attr::kEquation);
   std::erase(text, ' ');
   std::string spare(kLetters);
   std::erase_if(spare, [&](char letter) { return text.find(letter) != std::string::npos; });

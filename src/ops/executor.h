@@ -11,11 +11,11 @@ namespace cleave {
 class Executor {
  public:
   // Takes one tensor for each input that the node has, and returns one for each output that it does not omit.
-  // Throws Error if the runtime refuses. It stays valid after the node is gone.
+  // Throws Decline if the runtime refuses. It stays valid after the node is gone.
   using Kernel = std::function<std::vector<Tensor>(std::span<const Tensor> inputs)>;
 
   virtual ~Executor() = default;
-  // For a node without subgraphs whose inputs have known element types. Throws Error if there is no kernel for it.
+  // For a node without subgraphs whose inputs have known element types. Throws Decline if there is no kernel for it.
   virtual Kernel prepare(const Node& node) = 0;
 };
 

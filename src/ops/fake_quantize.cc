@@ -11,7 +11,7 @@ Values decompose(const Node& node, Builder& builder) {
   const auto number = [&](double value) { return builder.scalar(node.input(0)->dtype(), value); };
   Value* low = node.input(1);
   Value* high = node.input(2);
-  Value* intervals = number(static_cast<double>(node.attributes().integer("levels") - 1));
+  Value* intervals = number(static_cast<double>(node.get(attr::kLevels) - 1));
   Value* clipped = binary(op::Min, binary(op::Max, node.input(0), low), high);
   Value* position =
       binary(op::Mul, binary(op::Sub, clipped, low), binary(op::Div, intervals, binary(op::Sub, high, low)));
@@ -27,6 +27,7 @@ const OpDef op::FakeQuantize{.name = "FakeQuantize",
                              .min_inputs = 5,
                              .max_inputs = 5,
                              .traits = kElementwise | kDiscontinuous,
+                             .attributes = {required(attr::kLevels)},
                              .infer = infer_like_input,
                              .decompose = decompose};
 

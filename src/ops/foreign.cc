@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "ops/contrib_attributes.h"
 #include "ops/inference.h"
 #include "ops/window.h"
 
@@ -19,10 +20,6 @@ const Value& operand(const Node& node, size_t index) {
 const Shape& shape_of_rank(const Node& node, size_t index, int64_t rank) {
   if (!operand(node, index).has_rank(rank)) fail("its input {} does not have {} axes", index, rank);
   return operand(node, index).shape();
-}
-
-int64_t integer_or(const Node& node, std::string_view name, int64_t fallback) {
-  return node.attributes().has(name) ? node.attributes().integer(name) : fallback;
 }
 
 Shape with_last_size(const Value& value, Dim size) {
@@ -52,7 +49,7 @@ Types infer_quantised_binary(const Node& node) {
 Types infer_blocked_matmul(const Node& node) {
   const Value& x = operand(node, 0);
   if (!x.has_shape()) return {{x.dtype()}};
-  return {{x.dtype(), with_last_size(x, node.attributes().integer("N"))}};
+  return {{x.dtype(), with_last_size(x, node.get(attr::contrib::kN))}};
 }
 
 // `kTyped` is the input whose element type the result has.
@@ -66,8 +63,8 @@ Types infer_matmul(const Node& node) {
 // `kRight` is the input that holds the second matrix.
 template <size_t kRight>
 Shape gemm_shape(const Node& node) {
-  return {shape_of_rank(node, 0, 2)[integer_or(node, "transA", 0) != 0 ? 1 : 0],
-          shape_of_rank(node, kRight, 2)[integer_or(node, "transB", 0) != 0 ? 0 : 1]};
+  return {shape_of_rank(node, 0, 2)[node.get_or(attr::kTransA, false) ? 1 : 0],
+          shape_of_rank(node, kRight, 2)[node.get_or(attr::kTransB, false) ? 0 : 1]};
 }
 
 Types infer_fused_gemm(const Node& node) { return {{operand(node, 0).dtype(), gemm_shape<1>(node)}}; }
@@ -79,9 +76,9 @@ Types infer_quantised_gemm(const Node& node) {
 
 Types infer_fused_conv(const Node& node) {
   Shape shape = shape_of_rank(node, 0, operand(node, 1).rank());
-  Attributes window = op::Conv.defaults.with(node.attributes());
+  Attributes window = op::Conv.attributes.defaults().with(node.attributes());
   op::Conv.normalise(node, window);
-  if (window.ints("kernel_shape").size() + 2 != shape.size()) fail("the window does not fit the input");
+  if (window.get(attr::kKernelShape).size() + 2 != shape.size()) fail("the window does not fit the input");
   shape[1] = operand(node, 1).dim(0);
   for (size_t axis = 2; axis < shape.size(); ++axis) shape[axis] = window_output_size(window, axis - 2, shape[axis]);
   return {{operand(node, 0).dtype(), shape}};
@@ -89,8 +86,8 @@ Types infer_fused_conv(const Node& node) {
 
 Types infer_quantised_gather(const Node& node) {
   const Value& table = operand(node, 0);
-  const int64_t bits = integer_or(node, "bits", 4);
-  if (integer_or(node, "gather_axis", 0) != 0 || table.rank() < 2 || bits < 1) return {};
+  const int64_t bits = node.get_or(attr::contrib::kBits, 4);
+  if (node.get_or(attr::contrib::kGatherAxis, 0) != 0 || table.rank() < 2 || bits < 1) return {};
   Shape shape = operand(node, 1).shape();
   shape.insert(shape.end(), table.shape().begin() + 1, table.shape().end());
   // Each byte of a uint8 table packs several elements.
@@ -109,8 +106,8 @@ template <size_t kTyped>
 Types infer_self_attention(const Node& node) {
   Shape shape = shape_of_rank(node, 0, 3);
   shape.back() = floor_div(shape_of_rank(node, 1, 2)[1], 3);
-  if (node.attributes().has("qkv_hidden_sizes")) {
-    const Ints& sizes = node.attributes().ints("qkv_hidden_sizes");
+  if (node.has(attr::contrib::kQkvHiddenSizes)) {
+    const Ints& sizes = node.get(attr::contrib::kQkvHiddenSizes);
     if (sizes.size() != 3) return {};
     shape.back() = sizes.back();
   }
@@ -128,22 +125,23 @@ Types infer_group_query_attention(const Node& node) {
   Shape shape = shape_of_rank(node, 0, 3);
   // Without keys, the first input packs the heads of all three.
   if (node.input(1) == nullptr) {
-    const Dim heads = node.attributes().integer("num_heads");
-    const Dim all_heads = heads + Dim(node.attributes().integer("kv_num_heads")) * 2;
+    const Dim heads = node.get(attr::kNumHeads);
+    const Dim all_heads = heads + Dim(node.get(attr::kKvNumHeads)) * 2;
     if (all_heads.lower_bound() < 1) return {};
     shape.back() = floor_div(shape.back(), all_heads) * heads;
   }
   return {{operand(node, 0).dtype(), shape}};
 }
 
+template <const Attr<int64_t>& kTargets>
 Types infer_regressor(const Node& node) {
-  const int64_t targets = integer_or(node, node.op().name == "LinearRegressor" ? "targets" : "n_targets", 1);
+  const int64_t targets = node.get_or(kTargets, 1);
   return {{DType::kF32, Shape{shape_of_rank(node, 0, 2)[0], targets}}};
 }
 
 Types infer_feature_vectorizer(const Node& node) {
   Dim width = 0;
-  for (const int64_t size : node.attributes().ints("inputdimensions")) width = width + size;
+  for (const int64_t size : node.get(attr::contrib::kInputdimensions)) width = width + size;
   return {{DType::kF32, Shape{shape_of_rank(node, 0, 2)[0], width}}};
 }
 
@@ -154,12 +152,11 @@ Types infer_feature_extractor(const Node& node) {
 }
 
 Types infer_one_hot_encoder(const Node& node) {
-  const bool has_integers = node.attributes().has("cats_int64s");
-  const Attribute* names = node.attributes().find("cats_strings");
-  const auto* strings = names != nullptr ? std::get_if<std::vector<std::string>>(&names->data) : nullptr;
-  if (has_integers == (strings != nullptr)) return {};
+  const bool has_integers = node.has(attr::contrib::kCatsInt64s);
+  if (has_integers == node.has(attr::contrib::kCatsStrings)) return {};
   Shape shape = operand(node, 0).shape();
-  shape.emplace_back(has_integers ? std::ssize(node.attributes().ints("cats_int64s")) : std::ssize(*strings));
+  shape.emplace_back(has_integers ? std::ssize(node.get(attr::contrib::kCatsInt64s))
+                                  : std::ssize(node.get(attr::contrib::kCatsStrings)));
   return {{DType::kF32, shape}};
 }
 
@@ -196,6 +193,7 @@ Dim or_unknown(const Node& node) {
 
 struct Description {
   Infer infer = nullptr;
+  // Given for the compute-bound operators only.
   Flops flops = nullptr;
 };
 using Descriptions = std::map<std::string_view, Description>;
@@ -246,12 +244,12 @@ Descriptions machine_learning_operators() {
           {"FeatureVectorizer", {or_nothing<infer_feature_vectorizer>}},
           {"Imputer", {or_nothing<same_type>}},
           {"LabelEncoder", {or_nothing<same_shape>}},
-          {"LinearRegressor", {or_nothing<infer_regressor>, or_unknown<gemm_flops>}},
+          {"LinearRegressor", {or_nothing<infer_regressor<attr::contrib::kTargets>>, or_unknown<gemm_flops>}},
           {"Normalizer", {or_nothing<same_shape_of_floats>}},
           {"OneHotEncoder", {or_nothing<infer_one_hot_encoder>}},
-          {"SVMRegressor", {or_nothing<infer_regressor>, uncounted_flops}},
+          {"SVMRegressor", {or_nothing<infer_regressor<attr::contrib::kNTargets>>, uncounted_flops}},
           {"Scaler", {or_nothing<same_shape_of_floats>}},
-          {"TreeEnsembleRegressor", {or_nothing<infer_regressor>, uncounted_flops}}};
+          {"TreeEnsembleRegressor", {or_nothing<infer_regressor<attr::contrib::kNTargets>>, uncounted_flops}}};
 }
 
 }  // namespace
@@ -265,6 +263,7 @@ void describe_foreign_op(OpDef& op) {
   if (found == domain->second.end()) return;
   op.infer = found->second.infer;
   op.flops = found->second.flops;
+  if (op.flops != nullptr) op.traits |= kComputeBound;
 }
 
 }  // namespace cleave

@@ -21,7 +21,7 @@ void decompose_unwritable_nodes(Model& model) {
     }
     GraphBuilder builder(*node);
     const Values results = node->op().decompose != nullptr ? node->op().decompose(*node, builder) : Values{};
-    if (results.empty()) fail("{} cannot be written at opset {}", node->op().name, model.opset);
+    if (results.empty()) throw_decline("{} cannot be written at opset {}", node->op().name, model.opset);
     for (size_t i = 0; i < results.size() && i < node->output_count(); ++i) {
       Graph::replace_uses(*node->output(i), *results[i]);
     }

@@ -8,7 +8,7 @@ namespace {
 
 Types infer_concat(const Node& node) {
   if (!have_shapes(node.inputs())) return with_input_rank(node);
-  const int64_t axis = node.attributes().integer("axis");
+  const int64_t axis = node.get(attr::kAxis);
   Shape shape = node.input(0)->shape();
   shape[axis] = 0;
   for (const Value* input : node.inputs()) {
@@ -45,7 +45,7 @@ std::vector<Dim> split_sizes(const Node& node, Dim total) {
   if (node.input(1) == nullptr) {
     const Dim most = ceil_div(total, count);
     std::vector<Dim> sizes(count, most);
-    if (node.attributes().has("num_outputs")) sizes.back() = total - most * (count - 1);
+    if (node.has(attr::kNumOutputs)) sizes.back() = total - most * (count - 1);
     return sizes;
   }
   auto sizes = elements_or_unknowns(node.input(1));
@@ -58,7 +58,7 @@ std::vector<Dim> split_sizes(const Node& node, Dim total) {
 Types infer_split(const Node& node) {
   const Value& input = *node.input(0);
   if (!input.has_shape()) return Types(node.output_count(), Type{input.dtype()});
-  const int64_t axis = node.attributes().integer("axis");
+  const int64_t axis = node.get(attr::kAxis);
   Types types;
   Dim begin = 0;
   for (const Dim size : split_sizes(node, input.dim(axis))) {
@@ -109,7 +109,7 @@ Types infer_pad(const Node& node) {
 Types infer_gather(const Node& node) {
   if (!have_shapes(node.inputs())) return with_shape(node, std::nullopt);
   const Value& data = *node.input(0);
-  const int64_t axis = node.attributes().integer("axis");
+  const int64_t axis = node.get(attr::kAxis);
   Shape shape = data.shape();
   shape.insert(shape.erase(shape.begin() + axis), node.input(1)->shape().begin(), node.input(1)->shape().end());
   const Type type{data.dtype(), shape};
@@ -130,7 +130,7 @@ Types infer_gather_nd(const Node& node) {
   if (!have_shapes(node.inputs()) || !node.input(1)->dim(-1).is_constant()) return with_shape(node, std::nullopt);
   const Shape& data = node.input(0)->shape();
   Shape shape = node.input(1)->shape();
-  const Dim consumed = shape.back() + node.attributes().integer("batch_dims");
+  const Dim consumed = shape.back() + node.get(attr::kBatchDims);
   if (consumed.lower_bound() < 0 || consumed.upper_bound() > std::ssize(data)) {
     fail("indices of {} do not fit {}", to_string(shape), to_string(data));
   }
@@ -140,40 +140,43 @@ Types infer_gather_nd(const Node& node) {
 }
 
 OpDef along_axis(std::string_view name, int min_inputs, int max_inputs, Types (*infer)(const Node&),
-                 Attributes defaults = {{"axis", 0}}) {
+                 AttributeSchema attributes = {{attr::kAxis, 0}}) {
   return {.name = name,
           .min_inputs = min_inputs,
           .max_inputs = max_inputs,
-          .defaults = std::move(defaults),
+          .attributes = std::move(attributes),
           .normalise = normalise_axis_attribute,
           .infer = infer};
 }
 
 }  // namespace
 
-const OpDef op::Concat = along_axis("Concat", 1, OpDef::kAnyNumber, infer_concat, {});
+const OpDef op::Concat = along_axis("Concat", 1, OpDef::kAnyNumber, infer_concat, {required(attr::kAxis)});
 // With neither sizes nor `num_outputs`, the pieces are equal.
-const OpDef op::Split = along_axis("Split", 1, 2, infer_split);
+const OpDef op::Split = along_axis("Split", 1, 2, infer_split, {{attr::kAxis, 0}, optional(attr::kNumOutputs)});
 const OpDef op::Gather = along_axis("Gather", 2, 2, infer_gather);
 const OpDef op::GatherElements = along_axis("GatherElements", 2, 2, infer_gather_elements);
 const OpDef op::ScatterElements =
-    along_axis("ScatterElements", 3, 3, infer_like_input, {{"axis", 0}, {"reduction", "none"}});
+    along_axis("ScatterElements", 3, 3, infer_like_input, {{attr::kAxis, 0}, {attr::kReduction, "none"}});
 
 const OpDef op::Slice{.name = "Slice", .min_inputs = 3, .max_inputs = 5, .infer = infer_slice};
 
 const OpDef op::Pad{
-    .name = "Pad", .min_inputs = 2, .max_inputs = 4, .defaults = {{"mode", "constant"}}, .infer = infer_pad};
+    .name = "Pad", .min_inputs = 2, .max_inputs = 4, .attributes = {{attr::kMode, "constant"}}, .infer = infer_pad};
 
-const OpDef op::GatherND{
-    .name = "GatherND", .min_inputs = 2, .max_inputs = 2, .defaults = {{"batch_dims", 0}}, .infer = infer_gather_nd};
+const OpDef op::GatherND{.name = "GatherND",
+                         .min_inputs = 2,
+                         .max_inputs = 2,
+                         .attributes = {{attr::kBatchDims, 0}},
+                         .infer = infer_gather_nd};
 
 const OpDef op::ScatterND{.name = "ScatterND",
                           .min_inputs = 3,
                           .max_inputs = 3,
-                          .defaults = {{"reduction", "none"}},
+                          .attributes = {{attr::kReduction, "none"}},
                           .infer = infer_like_input};
 
 const OpDef op::Trilu{
-    .name = "Trilu", .min_inputs = 1, .max_inputs = 2, .defaults = {{"upper", 1}}, .infer = infer_like_input};
+    .name = "Trilu", .min_inputs = 1, .max_inputs = 2, .attributes = {{attr::kUpper, true}}, .infer = infer_like_input};
 
 }  // namespace cleave

@@ -19,7 +19,7 @@ Types with_input_rank(const Node& node) {
 
 void normalise_axis_attribute(const Node& node, Attributes& attributes) {
   if (!node.input(0)->has_shape()) return;
-  attributes.set({"axis", normalise_axis(attributes.integer("axis"), node.input(0)->rank())});
+  attributes.set({attr::kAxis, normalise_axis(attributes.get(attr::kAxis), node.input(0)->rank())});
 }
 
 Dim as_size(Dim element) {

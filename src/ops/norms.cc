@@ -7,16 +7,16 @@ namespace {
 
 // Statistics of 16-bit floats are taken in float32, as `stash_type` asks.
 Value* widened(Builder& builder, Value* x) {
-  return bit_width(x->dtype()) == 16 ? builder.add(op::Cast, {x}, {{"to", DType::kF32}}) : x;
+  return bit_width(x->dtype()) == 16 ? builder.add(op::Cast, {x}, {{attr::kTo, DType::kF32}}) : x;
 }
 
 Value* cast(Builder& builder, Value* x, DType dtype) {
-  return x->dtype() == dtype ? x : builder.add(op::Cast, {x}, {{"to", dtype}});
+  return x->dtype() == dtype ? x : builder.add(op::Cast, {x}, {{attr::kTo, dtype}});
 }
 
 // The axes from "axis" to the last, counted from the end so that they need no rank.
 std::optional<Ints> normalised_axes(const Node& node) {
-  const int64_t axis = node.attributes().integer("axis");
+  const int64_t axis = node.get(attr::kAxis);
   if (axis < 0) return iota(axis, 0);
   return node.input(0)->has_shape() ? std::optional(iota(axis - node.input(0)->rank(), 0)) : std::nullopt;
 }
@@ -24,7 +24,7 @@ std::optional<Ints> normalised_axes(const Node& node) {
 // x / sqrt(mean(x * x) + epsilon) * scale
 Value* scale_by_root_mean_square(const Node& node, Builder& builder, Value* x, Value* axes) {
   Value* mean_square = builder.add(op::ReduceMean, {builder.add(op::Mul, {x, x}), axes});
-  Value* epsilon = builder.scalar(x->dtype(), node.attributes().real("epsilon"));
+  Value* epsilon = builder.scalar(x->dtype(), node.get(attr::kEpsilon));
   Value* unit = builder.add(op::Div, {x, builder.add(op::Sqrt, {builder.add(op::Add, {mean_square, epsilon})})});
   return builder.add(op::Mul, {cast(builder, unit, node.input(1)->dtype()), node.input(1)});
 }
@@ -45,9 +45,8 @@ Values decompose_rms_norm(const Node& node, Builder& builder) {
 }
 
 Types infer_layer_norm(const Node& node) {
-  Type statistics{dtype_from_onnx(node.attributes().integer("stash_type")), node.input(0)->type().shape};
-  if (statistics.shape)
-    std::fill(statistics.shape->begin() + node.attributes().integer("axis"), statistics.shape->end(), 1);
+  Type statistics{node.get(attr::kStashType), node.input(0)->type().shape};
+  if (statistics.shape) std::fill(statistics.shape->begin() + node.get(attr::kAxis), statistics.shape->end(), 1);
   return {infer_like_input(node)[0], statistics, statistics};
 }
 
@@ -67,19 +66,19 @@ Value* along_channels(Builder& builder, Value* vector, int64_t rank) {
 Values decompose_group_norm(const Node& node, Builder& builder) {
   Value* x = node.input(0);
   if (!x->has_shape() || x->rank() < 2) return {};
-  const int64_t groups = node.attributes().integer("num_groups");
+  const int64_t groups = node.get(attr::kNumGroups);
   Value* ones = builder.constant(Tensor::filled(x->dtype(), {groups}, 1));
   Value* zeros = builder.constant(Tensor::filled(x->dtype(), {groups}, 0));
   Value* grouped = builder.add(op::Reshape, {x, builder.ints({0, groups, -1})});
   Value* normed =
-      builder.add(op::InstanceNormalization, {grouped, ones, zeros}, {{"epsilon", node.attributes().real("epsilon")}});
+      builder.add(op::InstanceNormalization, {grouped, ones, zeros}, {{attr::kEpsilon, node.get(attr::kEpsilon)}});
   Value* restored = builder.add(op::Reshape, {normed, builder.add(op::Shape, {x})});
   Value* scaled = builder.add(op::Mul, {restored, along_channels(builder, node.input(1), x->rank())});
   return {builder.add(op::Add, {scaled, along_channels(builder, node.input(2), x->rank())})};
 }
 
 Types infer_group_norm(const Node& node) {
-  const int64_t groups = node.attributes().integer("num_groups");
+  const int64_t groups = node.get(attr::kNumGroups);
   const Dim channels = node.input(0)->has_shape() ? node.input(0)->dim(1) : Dim::unknown();
   if (groups < 1 || (channels.is_constant() && channels.value() % groups != 0)) {
     fail("{} channels do not make {} groups", channels, groups);
@@ -96,18 +95,18 @@ Types infer_batch_norm(const Node& node) {
 Values decompose_softmax(const Node& node, Builder& builder) {
   if (!node.input(0)->has_shape()) return {};
   Ints swap = iota(0, node.input(0)->rank());
-  const int64_t axis = node.attributes().integer("axis");
+  const int64_t axis = node.get(attr::kAxis);
   if (axis == swap.back()) return {};
   std::swap(swap[axis], swap.back());
-  Value* last = builder.add(op::Transpose, {node.input(0)}, {{"perm", swap}});
-  return {builder.add(op::Transpose, {builder.add(node.op(), {last})}, {{"perm", swap}})};
+  Value* last = builder.add(op::Transpose, {node.input(0)}, {{attr::kPerm, swap}});
+  return {builder.add(op::Transpose, {builder.add(node.op(), {last})}, {{attr::kPerm, swap}})};
 }
 
 Values decompose_flat_softmax(const Node& node, Builder& builder) {
-  Value* rows = builder.add(op::Flatten, {node.input(0)}, {{"axis", node.attributes().integer("axis")}});
-  Value* normed = builder.add(standard_op(node.attributes().text("function")), {rows});
+  Value* rows = builder.add(op::Flatten, {node.input(0)}, {{attr::kAxis, node.get(attr::kAxis)}});
+  Value* normed = builder.add(standard_op(node.get(attr::kFunction)), {rows});
   // A size of 0 must not be read as "copy". Opset 13 has no way to say so.
-  const Attributes literal{{"allowzero", node.graph().model().opset > 13}};
+  const Attributes literal{{attr::kAllowzero, node.graph().model().opset > 13}};
   return {builder.add(op::Reshape, {normed, builder.add(op::Shape, {node.input(0)})}, literal)};
 }
 
@@ -116,7 +115,7 @@ OpDef softmax(std::string_view name, uint32_t traits = 0) {
           .min_inputs = 1,
           .max_inputs = 1,
           .traits = traits,
-          .defaults = {{"axis", -1}},
+          .attributes = {{attr::kAxis, -1}},
           .normalise = normalise_axis_attribute,
           .infer = infer_like_input,
           .decompose = decompose_softmax};
@@ -127,7 +126,7 @@ OpDef trailing_norm(std::string_view name, int max_inputs, Types (*infer)(const 
   return {.name = name,
           .min_inputs = 2,
           .max_inputs = max_inputs,
-          .defaults = {{"axis", -1}, {"epsilon", 1e-5}, {"stash_type", DType::kF32}},
+          .attributes = {{attr::kAxis, -1}, {attr::kEpsilon, 1e-5}, {attr::kStashType, DType::kF32}},
           .normalise = normalise_axis_attribute,
           .infer = infer,
           .decompose = decompose};
@@ -141,29 +140,31 @@ const OpDef op::Softmax = softmax("Softmax");
 const OpDef op::LogSoftmax = softmax("LogSoftmax");
 const OpDef op::Hardmax = softmax("Hardmax", kDiscontinuous);
 
-const OpDef op::BatchNormalization{.name = "BatchNormalization",
-                                   .min_inputs = 5,
-                                   .max_inputs = 5,
-                                   .defaults = {{"epsilon", 1e-5}, {"momentum", 0.9}, {"training_mode", 0}},
-                                   .infer = infer_batch_norm};
+const OpDef op::BatchNormalization{
+    .name = "BatchNormalization",
+    .min_inputs = 5,
+    .max_inputs = 5,
+    .attributes = {{attr::kEpsilon, 1e-5}, {attr::kMomentum, 0.9}, {attr::kTrainingMode, false}},
+    .infer = infer_batch_norm};
 
 const OpDef op::InstanceNormalization{.name = "InstanceNormalization",
                                       .min_inputs = 3,
                                       .max_inputs = 3,
-                                      .defaults = {{"epsilon", 1e-5}},
+                                      .attributes = {{attr::kEpsilon, 1e-5}},
                                       .infer = infer_like_input};
 
-const OpDef op::GroupNormalization{.name = "GroupNormalization",
-                                   .min_inputs = 3,
-                                   .max_inputs = 3,
-                                   .defaults = {{"epsilon", 1e-5}, {"stash_type", DType::kF32}},
-                                   .infer = infer_group_norm,
-                                   .decompose = decompose_group_norm};
+const OpDef op::GroupNormalization{
+    .name = "GroupNormalization",
+    .min_inputs = 3,
+    .max_inputs = 3,
+    .attributes = {{attr::kEpsilon, 1e-5}, {attr::kStashType, DType::kF32}, required(attr::kNumGroups)},
+    .infer = infer_group_norm,
+    .decompose = decompose_group_norm};
 
 const OpDef op::LpNormalization{.name = "LpNormalization",
                                 .min_inputs = 1,
                                 .max_inputs = 1,
-                                .defaults = {{"axis", -1}, {"p", 2}},
+                                .attributes = {{attr::kAxis, -1}, {attr::kP, 2}},
                                 .normalise = normalise_axis_attribute,
                                 .infer = infer_like_input};
 
@@ -172,6 +173,7 @@ const OpDef op::FlatSoftmax{.name = "FlatSoftmax",
                             .domain = kNeutralDomain,
                             .min_inputs = 1,
                             .max_inputs = 1,
+                            .attributes = {required(attr::kAxis), required(attr::kFunction)},
                             .normalise = normalise_axis_attribute,
                             .infer = infer_like_input,
                             .decompose = decompose_flat_softmax};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/node.h"
+#include "ops/attribute_keys.h"
 
 // clang-format off
 #define CLEAVE_OPERATORS(X) \
@@ -31,6 +32,11 @@
   X(LpNormalization) X(Softmax) X(LogSoftmax) X(Hardmax) X(FlatSoftmax) \
   /* quantisation.cc */ \
   X(QuantizeLinear) X(DequantizeLinear) X(DynamicQuantizeLinear) \
+  /* recurrent.cc */ \
+  X(LSTM) X(GRU) X(RNN) \
+  /* schema_typed.cc */ \
+  X(Attention) X(RotaryEmbedding) X(Tan) X(LRN) X(GridSample) X(RoiAlign) X(NonMaxSuppression) X(NonZero) X(Unique) \
+  X(Compress) \
   /* control.cc */ \
   X(If) X(Loop) X(Scan) X(SplitToSequence) X(SequenceAt) X(SequenceConstruct) X(ConcatFromSequence)
 // clang-format on

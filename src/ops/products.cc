@@ -30,14 +30,14 @@ Types infer_matmul(const Node& node) {
 Dim matmul_flops(const Node& node) { return 2 * product(node.output()->shape()) * node.input(0)->dim(-1); }
 
 Types infer_gemm(const Node& node) {
-  const auto matrix = [&](size_t index, std::string_view transposed) {
+  const auto matrix = [&](size_t index, Attr<bool> transposed) {
     const Value& operand = *node.input(index);
     if (!operand.has_shape()) return Shape{Dim::unknown(), Dim::unknown()};
     if (operand.rank() != 2) fail("{} is not a matrix", operand.type());
-    return node.attributes().flag(transposed) ? Shape{operand.dim(1), operand.dim(0)} : operand.shape();
+    return node.get(transposed) ? Shape{operand.dim(1), operand.dim(0)} : operand.shape();
   };
-  const Shape a = matrix(0, "transA");
-  const Shape b = matrix(1, "transB");
+  const Shape a = matrix(0, attr::kTransA);
+  const Shape b = matrix(1, attr::kTransB);
   check_inner_sizes(node, a[1], b[0]);
   return with_shape(node, Shape{a[0], b[1]});
 }
@@ -75,16 +75,27 @@ Dim einsum_flops(const Node& node) {
 
 }  // namespace
 
-const OpDef op::MatMul{
-    .name = "MatMul", .min_inputs = 2, .max_inputs = 2, .infer = infer_matmul, .flops = matmul_flops};
+const OpDef op::MatMul{.name = "MatMul",
+                       .min_inputs = 2,
+                       .max_inputs = 2,
+                       .traits = kComputeBound,
+                       .infer = infer_matmul,
+                       .flops = matmul_flops};
 
-const OpDef op::Gemm{.name = "Gemm",
-                     .min_inputs = 2,
-                     .max_inputs = 3,
-                     .defaults = {{"alpha", 1.0}, {"beta", 1.0}, {"transA", 0}, {"transB", 0}},
-                     .infer = infer_gemm,
-                     .flops = gemm_flops};
+const OpDef op::Gemm{
+    .name = "Gemm",
+    .min_inputs = 2,
+    .max_inputs = 3,
+    .traits = kComputeBound,
+    .attributes = {{attr::kAlpha, 1.0}, {attr::kBeta, 1.0}, {attr::kTransA, false}, {attr::kTransB, false}},
+    .infer = infer_gemm,
+    .flops = gemm_flops};
 
-const OpDef op::Einsum{.name = "Einsum", .min_inputs = 1, .infer = infer_einsum, .flops = einsum_flops};
+const OpDef op::Einsum{.name = "Einsum",
+                       .min_inputs = 1,
+                       .traits = kComputeBound,
+                       .attributes = {required(attr::kEquation)},
+                       .infer = infer_einsum,
+                       .flops = einsum_flops};
 
 }  // namespace cleave

@@ -96,7 +96,7 @@ std::optional<Ints> reduced_axes(const Node& node) {
   const auto axes = node.input(1) != nullptr ? known_ints(node.input(1)) : Ints{};
   if (!axes || !node.input(0)->has_shape()) return std::nullopt;
   const int64_t rank = node.input(0)->rank();
-  if (axes->empty() && !node.attributes().flag("noop_with_empty_axes")) return iota(0, rank);
+  if (axes->empty() && !node.get(attr::kNoopWithEmptyAxes)) return iota(0, rank);
   return normalise_axes(*axes, rank);
 }
 

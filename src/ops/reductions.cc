@@ -9,7 +9,7 @@ Shape reduced_shape(const Node& node, const Ints& axes) {
   for (int64_t axis = 0; axis < node.input(0)->rank(); ++axis) {
     if (!contains(axes, axis)) {
       shape.push_back(node.input(0)->dim(axis));
-    } else if (node.attributes().flag("keepdims")) {
+    } else if (node.get(attr::kKeepdims)) {
       shape.emplace_back(1);
     }
   }
@@ -18,7 +18,7 @@ Shape reduced_shape(const Node& node, const Ints& axes) {
 
 Types infer_reduction(const Node& node) {
   if (const auto axes = reduced_axes(node)) return with_shape(node, reduced_shape(node, *axes));
-  return node.attributes().flag("keepdims") ? with_input_rank(node) : with_shape(node, std::nullopt);
+  return node.get(attr::kKeepdims) ? with_input_rank(node) : with_shape(node, std::nullopt);
 }
 
 Types infer_product(const Node& node) {
@@ -29,14 +29,14 @@ Types infer_product(const Node& node) {
 
 Types infer_position(const Node& node) {
   if (!node.input(0)->has_shape()) return {Type{DType::kI64}};
-  return {Type{DType::kI64, reduced_shape(node, {node.attributes().integer("axis")})}};
+  return {Type{DType::kI64, reduced_shape(node, {node.get(attr::kAxis)})}};
 }
 
 Types infer_top_k(const Node& node) {
   std::optional<Shape> shape = node.input(0)->type().shape;
   if (shape) {
     const auto k = elements_or_unknowns(node.input(1));
-    (*shape)[node.attributes().integer("axis")] = k && k->size() == 1 ? as_size(k->front()) : Dim::unknown();
+    (*shape)[node.get(attr::kAxis)] = k && k->size() == 1 ? as_size(k->front()) : Dim::unknown();
   }
   return {Type{node.input(0)->dtype(), shape}, Type{DType::kI64, shape}};
 }
@@ -46,7 +46,7 @@ OpDef reduction(std::string_view name, Types (*infer)(const Node&) = infer_reduc
           .min_inputs = 1,
           .max_inputs = 2,
           .traits = kReduces,
-          .defaults = {{"keepdims", 1}, {"noop_with_empty_axes", 0}},
+          .attributes = {{attr::kKeepdims, true}, {attr::kNoopWithEmptyAxes, false}},
           .infer = infer};
 }
 
@@ -55,7 +55,7 @@ OpDef position(std::string_view name) {
           .min_inputs = 1,
           .max_inputs = 1,
           .traits = kDiscontinuous,
-          .defaults = {{"axis", 0}, {"keepdims", 1}, {"select_last_index", 0}},
+          .attributes = {{attr::kAxis, 0}, {attr::kKeepdims, true}, {attr::kSelectLastIndex, false}},
           .normalise = normalise_axis_attribute,
           .infer = infer_position};
 }
@@ -78,14 +78,14 @@ const OpDef op::ArgMin = position("ArgMin");
 const OpDef op::CumSum{.name = "CumSum",
                        .min_inputs = 2,
                        .max_inputs = 2,
-                       .defaults = {{"exclusive", 0}, {"reverse", 0}},
+                       .attributes = {{attr::kExclusive, false}, {attr::kReverse, false}},
                        .infer = infer_like_input};
 
 const OpDef op::TopK{.name = "TopK",
                      .min_inputs = 2,
                      .max_inputs = 2,
                      .traits = kDiscontinuous,
-                     .defaults = {{"axis", -1}, {"largest", 1}, {"sorted", 1}},
+                     .attributes = {{attr::kAxis, -1}, {attr::kLargest, true}, {attr::kSorted, true}},
                      .normalise = normalise_axis_attribute,
                      .infer = infer_top_k};
 

@@ -24,26 +24,26 @@ void normalise_shape_window(const Node& node, Attributes& attributes) {
   if (!node.input(0)->has_shape()) return;
   const int64_t rank = node.input(0)->rank();
   const auto clamp = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  const int64_t start = clamp(attributes.integer("start"));
-  const int64_t end = attributes.has("end") ? std::max(start, clamp(attributes.integer("end"))) : rank;
-  attributes = {{"start", start}};
-  if (end != rank) attributes.set({"end", end});
+  const int64_t start = clamp(attributes.get(attr::kStart));
+  const int64_t end = attributes.has(attr::kEnd) ? std::max(start, clamp(attributes.get(attr::kEnd))) : rank;
+  attributes = {{attr::kStart, start}};
+  if (end != rank) attributes.set({attr::kEnd, end});
 }
 
 Types infer_shape(const Node& node) {
   if (!node.input(0)->has_shape()) return {Type::with_rank(DType::kI64, 1)};
   const Shape& shape = node.input(0)->shape();
   const Attributes& attributes = node.attributes();
-  const int64_t end = attributes.has("end") ? attributes.integer("end") : std::ssize(shape);
-  const Shape window(shape.begin() + attributes.integer("start"), shape.begin() + end);
+  const int64_t end = attributes.has(attr::kEnd) ? attributes.get(attr::kEnd) : std::ssize(shape);
+  const Shape window(shape.begin() + attributes.get(attr::kStart), shape.begin() + end);
   return {with_contents({DType::kI64, Shape{std::ssize(window)}}, window)};
 }
 
 Values decompose_shape(const Node& node, Builder& builder) {
   const Attributes& attributes = node.attributes();
-  if (attributes.integer("start") == 0 && !attributes.has("end")) return {};
-  Value* start = builder.ints({attributes.integer("start")});
-  Value* end = builder.ints({attributes.has("end") ? attributes.integer("end") : INT64_MAX});
+  if (attributes.get(attr::kStart) == 0 && !attributes.has(attr::kEnd)) return {};
+  Value* start = builder.ints({attributes.get(attr::kStart)});
+  Value* end = builder.ints({attributes.has(attr::kEnd) ? attributes.get(attr::kEnd) : INT64_MAX});
   return {builder.add(op::Slice, {builder.add(op::Shape, {node.input(0)}), start, end})};
 }
 
@@ -67,7 +67,7 @@ Types infer_reshape(const Node& node) {
   const Value& input = *node.input(0);
   const auto entries = elements_or_unknowns(node.input(1));
   if (!entries) return with_shape(node, std::nullopt);
-  const bool allow_zero = node.attributes().flag("allowzero");
+  const bool allow_zero = node.get(attr::kAllowzero);
   if (std::ranges::count(*entries, Dim(-1)) > 1) fail("the shape {} has -1 twice", to_string(*entries));
 
   Shape shape;
@@ -97,14 +97,14 @@ Types infer_reshape(const Node& node) {
 }
 
 void normalise_flatten(const Node& node, Attributes& attributes) {
-  if (node.input(0)->has_rank(attributes.integer("axis"))) return;  // Flatten may split after the last axis.
+  if (node.input(0)->has_rank(attributes.get(attr::kAxis))) return;  // Flatten may split after the last axis.
   normalise_axis_attribute(node, attributes);
 }
 
 Types infer_flatten(const Node& node) {
   if (!node.input(0)->has_shape()) return {Type::with_rank(node.input(0)->dtype(), 2)};
   const std::span<const Dim> shape = node.input(0)->shape();
-  const int64_t axis = node.attributes().integer("axis");
+  const int64_t axis = node.get(attr::kAxis);
   return reshaped(node, {product(shape.first(axis)), product(shape.subspan(axis))});
 }
 
@@ -139,13 +139,13 @@ void normalise_transpose(const Node& node, Attributes& attributes) {
   if (!node.input(0)->has_shape()) return;
   Ints reversed = iota(0, node.input(0)->rank());
   std::ranges::reverse(reversed);
-  attributes.set_default({"perm", reversed});
+  attributes.set_default({attr::kPerm, reversed});
 }
 
 Types infer_transpose(const Node& node) {
   const Value& input = *node.input(0);
-  if (!node.attributes().has("perm")) return with_shape(node, std::nullopt);
-  const Ints& perm = node.attributes().ints("perm");
+  if (!node.has(attr::kPerm)) return with_shape(node, std::nullopt);
+  const Ints& perm = node.get(attr::kPerm);
   if (!is_permutation(perm)) fail("{} is not a permutation", to_string(perm));
   if (!input.has_shape()) return {Type::with_rank(input.dtype(), std::ssize(perm))};
   if (input.rank() != std::ssize(perm)) fail("perm is {}, but the input is {}", to_string(perm), input.type());
@@ -172,7 +172,7 @@ Types infer_tile(const Node& node) {
 }
 
 Types infer_constant_of_shape(const Node& node) {
-  const Tensor& fill = node.attributes().tensor("value");
+  const Tensor& fill = node.get(attr::kValue);
   if (fill.count() != 1) fail("its value has {} elements, expected 1", fill.count());
   const Type type{fill.dtype(), sizes_in(node.input(0))};
   if (!type.shape || !can_track_contents(type.dtype, *type.shape)) return {type};
@@ -180,7 +180,7 @@ Types infer_constant_of_shape(const Node& node) {
 }
 
 Values decompose_constant_of_shape(const Node& node, Builder& builder) {
-  return {builder.add(op::Expand, {builder.constant(node.attributes().tensor("value").reshaped({})), node.input(0)})};
+  return {builder.add(op::Expand, {builder.constant(node.get(attr::kValue).reshaped({})), node.input(0)})};
 }
 
 Types infer_range(const Node& node) {
@@ -206,7 +206,7 @@ Types infer_range(const Node& node) {
 const OpDef op::Shape{.name = "Shape",
                       .min_inputs = 1,
                       .max_inputs = 1,
-                      .defaults = {{"start", 0}},
+                      .attributes = {{attr::kStart, 0}, optional(attr::kEnd)},
                       .normalise = normalise_shape_window,
                       .infer = infer_shape,
                       .decompose = decompose_shape};
@@ -217,14 +217,14 @@ const OpDef op::Reshape{.name = "Reshape",
                         .min_inputs = 2,
                         .max_inputs = 2,
                         .traits = kReshapes,
-                        .defaults = {{"allowzero", 0}},
+                        .attributes = {{attr::kAllowzero, false}},
                         .infer = infer_reshape};
 
 const OpDef op::Flatten{.name = "Flatten",
                         .min_inputs = 1,
                         .max_inputs = 1,
                         .traits = kReshapes,
-                        .defaults = {{"axis", 1}},
+                        .attributes = {{attr::kAxis, 1}},
                         .normalise = normalise_flatten,
                         .infer = infer_flatten};
 
@@ -234,8 +234,12 @@ const OpDef op::Squeeze{
 const OpDef op::Unsqueeze{
     .name = "Unsqueeze", .min_inputs = 2, .max_inputs = 2, .traits = kReshapes, .infer = infer_unsqueeze};
 
-const OpDef op::Transpose{
-    .name = "Transpose", .min_inputs = 1, .max_inputs = 1, .normalise = normalise_transpose, .infer = infer_transpose};
+const OpDef op::Transpose{.name = "Transpose",
+                          .min_inputs = 1,
+                          .max_inputs = 1,
+                          .attributes = {optional(attr::kPerm)},
+                          .normalise = normalise_transpose,
+                          .infer = infer_transpose};
 
 const OpDef op::Expand{.name = "Expand", .min_inputs = 2, .max_inputs = 2, .infer = infer_expand};
 
@@ -244,10 +248,14 @@ const OpDef op::Tile{.name = "Tile", .min_inputs = 2, .max_inputs = 2, .infer = 
 const OpDef op::ConstantOfShape{.name = "ConstantOfShape",
                                 .min_inputs = 1,
                                 .max_inputs = 1,
-                                .defaults = {{"value", Tensor::filled(DType::kF32, {1}, 0)}},
+                                .attributes = {{attr::kValue, Tensor::filled(DType::kF32, {1}, 0)}},
                                 .infer = infer_constant_of_shape,
                                 .decompose = decompose_constant_of_shape};
 
-const OpDef op::Range{.name = "Range", .min_inputs = 3, .max_inputs = 3, .infer = infer_range};
+const OpDef op::Range{.name = "Range",
+                      .min_inputs = 3,
+                      .max_inputs = 3,
+                      .attributes = {optional(attr::kStashType)},
+                      .infer = infer_range};
 
 }  // namespace cleave

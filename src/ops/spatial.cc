@@ -11,20 +11,21 @@ void normalise_convolution(const Node& node, Attributes& attributes) {
   const Value& weights = *node.input(1);
   if (weights.has_shape() && weights.rank() > 2) {
     if (const auto kernel = to_ints(std::span(weights.shape()).subspan(2))) {
-      attributes.set_default({"kernel_shape", *kernel});
-      if (attributes.ints("kernel_shape") != *kernel) fail("kernel_shape does not fit the weights {}", weights.type());
+      attributes.set_default({attr::kKernelShape, *kernel});
+      if (attributes.get(attr::kKernelShape) != *kernel)
+        fail("kernel_shape does not fit the weights {}", weights.type());
     }
   }
-  if (attributes.integer("group") < 1) fail("group is {}", attributes.integer("group"));
-  if (attributes.has("kernel_shape")) normalise_window(attributes);
+  if (attributes.get(attr::kGroup) < 1) fail("group is {}", attributes.get(attr::kGroup));
+  if (attributes.has(attr::kKernelShape)) normalise_window(attributes);
 }
 
 void normalise_pool(const Node& /*node*/, Attributes& attributes) { normalise_window(attributes); }
 
 // The input's shape, checked against the window's rank. Empty if either is unknown.
 std::optional<Shape> image_shape(const Node& node) {
-  if (!node.attributes().has("kernel_shape")) return std::nullopt;
-  const int64_t rank = std::ssize(node.attributes().ints("kernel_shape")) + 2;
+  if (!node.has(attr::kKernelShape)) return std::nullopt;
+  const int64_t rank = std::ssize(node.get(attr::kKernelShape)) + 2;
   const Value& input = *node.input(0);
   if (!input.has_shape()) return Type::with_rank(input.dtype(), rank).shape;
   if (input.rank() != rank) fail("the input is {}, expected rank {}", input.type(), rank);
@@ -44,7 +45,7 @@ Types infer_conv(const Node& node) {
   if (!shape) return with_input_rank(node);
   const Value& weights = *node.input(1);
   if (weights.has_shape()) {
-    unify((*shape)[1], weights.dim(1) * node.attributes().integer("group"), "the channels of input and weights");
+    unify((*shape)[1], weights.dim(1) * node.get(attr::kGroup), "the channels of input and weights");
   }
   (*shape)[1] = weights.has_shape() ? weights.dim(0) : Dim::unknown();
   return with_shape(node, shape);
@@ -58,19 +59,21 @@ Types infer_conv_transpose(const Node& node) {
   std::optional<Shape> shape = image_shape(node);
   if (!shape) return with_input_rank(node);
   const Attributes& attributes = node.attributes();
-  const Ints& kernel = attributes.ints("kernel_shape");
-  const Ints extra = attributes.has("output_padding") ? attributes.ints("output_padding") : Ints(kernel.size(), 0);
+  const Ints& kernel = attributes.get(attr::kKernelShape);
+  const Ints extra =
+      attributes.has(attr::kOutputPadding) ? attributes.get(attr::kOutputPadding) : Ints(kernel.size(), 0);
   if (extra.size() != kernel.size()) fail("output_padding is {}", to_string(extra));
-  (*shape)[1] = node.input(1)->has_shape() ? node.input(1)->dim(1) * attributes.integer("group") : Dim::unknown();
+  (*shape)[1] = node.input(1)->has_shape() ? node.input(1)->dim(1) * attributes.get(attr::kGroup) : Dim::unknown();
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
     Dim& size = (*shape)[axis + 2];
-    if (attributes.has("output_shape") || !attributes.has("pads")) {
+    if (attributes.has(attr::kOutputShape) || !attributes.has(attr::kPads)) {
       size = Dim::unknown();
       continue;
     }
-    const Ints& pads = attributes.ints("pads");
-    const Dim span = Dim(kernel[axis] - 1) * attributes.ints("dilations")[axis] + 1;
-    size = (size - 1) * attributes.ints("strides")[axis] + span + extra[axis] - pads[axis] - pads[kernel.size() + axis];
+    const Ints& pads = attributes.get(attr::kPads);
+    const Dim span = Dim(kernel[axis] - 1) * attributes.get(attr::kDilations)[axis] + 1;
+    size = (size - 1) * attributes.get(attr::kStrides)[axis] + span + extra[axis] - pads[axis] -
+           pads[kernel.size() + axis];
   }
   return with_shape(node, shape);
 }
@@ -107,13 +110,13 @@ Types infer_resize(const Node& node) {
   if (!node.input(0)->has_shape()) return with_shape(node, std::nullopt);
   Shape shape = node.input(0)->shape();
   const Attributes& attributes = node.attributes();
-  const Ints axes = attributes.has("axes") ? attributes.ints("axes") : iota(0, std::ssize(shape));
+  const Ints axes = attributes.has(attr::kAxes) ? attributes.get(attr::kAxes) : iota(0, std::ssize(shape));
   const Tensor* scales = node.input(2) != nullptr ? node.input(2)->constant() : nullptr;
   const bool by_scales = scales != nullptr && is_float(scales->dtype()) && scales->count() == std::ssize(axes) &&
-                         attributes.text("coordinate_transformation_mode") != "tf_crop_and_resize";
+                         attributes.get(attr::kCoordinateTransformationMode) != "tf_crop_and_resize";
   const auto sizes = elements_or_unknowns(node.input(3));
   const bool by_sizes =
-      sizes && sizes->size() == axes.size() && attributes.text("keep_aspect_ratio_policy") == "stretch";
+      sizes && sizes->size() == axes.size() && attributes.get(attr::kKeepAspectRatioPolicy) == "stretch";
   for (size_t i = 0; i < axes.size(); ++i) {
     Dim& size = shape[normalise_axis(axes[i], std::ssize(shape))];
     if (by_scales) {
@@ -128,7 +131,7 @@ Types infer_resize(const Node& node) {
 template <bool kToSpace>
 Types infer_block_move(const Node& node) {
   const Value& input = *node.input(0);
-  const Dim block = node.attributes().integer("blocksize");
+  const Dim block = node.get(attr::kBlocksize);
   if (block.value() < 1) fail("blocksize is {}", block);
   if (!input.has_rank(4)) return with_input_rank(node);
   const auto grow = [](Dim size, Dim factor, bool grows) { return grows ? size * factor : floor_div(size, factor); };
@@ -136,51 +139,61 @@ Types infer_block_move(const Node& node) {
                                 grow(input.dim(2), block, kToSpace), grow(input.dim(3), block, kToSpace)});
 }
 
-OpDef convolution(std::string_view name, Types (*infer)(const Node&), Dim (*flops)(const Node&)) {
+OpDef convolution(std::string_view name, Types (*infer)(const Node&), Dim (*flops)(const Node&),
+                  const AttributeSchema& own = {}) {
   return {.name = name,
           .min_inputs = 2,
           .max_inputs = 3,
-          .defaults = {{"auto_pad", "NOTSET"}, {"group", 1}},
+          .traits = kComputeBound | kSlidesWindow,
+          .attributes = window_attributes()
+                            .with({optional(attr::kKernelShape), {attr::kAutoPad, "NOTSET"}, {attr::kGroup, 1}})
+                            .with(own),
           .normalise = normalise_convolution,
           .infer = infer,
           .flops = flops};
 }
 
-OpDef pool(std::string_view name, const Attribute& own_default) {
+OpDef pool(std::string_view name, const AttributeDef& own) {
   return {.name = name,
           .min_inputs = 1,
           .max_inputs = 1,
-          .defaults = {{"auto_pad", "NOTSET"}, {"ceil_mode", 0}, own_default},
+          .traits = kSlidesWindow,
+          .attributes = window_attributes().with(
+              {required(attr::kKernelShape), {attr::kAutoPad, "NOTSET"}, {attr::kCeilMode, false}, own}),
           .normalise = normalise_pool,
           .infer = infer_pool};
 }
 
-OpDef of_one_image(std::string_view name, Types (*infer)(const Node&), Attributes defaults = {}) {
-  return {.name = name, .min_inputs = 1, .max_inputs = 1, .defaults = std::move(defaults), .infer = infer};
+OpDef of_one_image(std::string_view name, Types (*infer)(const Node&), AttributeSchema attributes = {}) {
+  return {.name = name, .min_inputs = 1, .max_inputs = 1, .attributes = std::move(attributes), .infer = infer};
 }
 
 }  // namespace
 
 const OpDef op::Conv = convolution("Conv", infer_conv, conv_flops);
-const OpDef op::ConvTranspose = convolution("ConvTranspose", infer_conv_transpose, conv_transpose_flops);
-const OpDef op::MaxPool = pool("MaxPool", {"storage_order", 0});
-const OpDef op::AveragePool = pool("AveragePool", {"count_include_pad", 0});
+const OpDef op::ConvTranspose = convolution("ConvTranspose", infer_conv_transpose, conv_transpose_flops,
+                                            {optional(attr::kOutputPadding), optional(attr::kOutputShape)});
+const OpDef op::MaxPool = pool("MaxPool", {attr::kStorageOrder, 0});
+const OpDef op::AveragePool = pool("AveragePool", {attr::kCountIncludePad, false});
 const OpDef op::GlobalAveragePool = of_one_image("GlobalAveragePool", infer_global_pool);
 const OpDef op::GlobalMaxPool = of_one_image("GlobalMaxPool", infer_global_pool);
-const OpDef op::DepthToSpace = of_one_image("DepthToSpace", infer_block_move<true>, {{"mode", "DCR"}});
-const OpDef op::SpaceToDepth = of_one_image("SpaceToDepth", infer_block_move<false>);
+const OpDef op::DepthToSpace =
+    of_one_image("DepthToSpace", infer_block_move<true>, {required(attr::kBlocksize), {attr::kMode, "DCR"}});
+const OpDef op::SpaceToDepth =
+    of_one_image("SpaceToDepth", infer_block_move<false>, {required(attr::kBlocksize), optional(attr::kMode)});
 
 const OpDef op::Resize{.name = "Resize",
                        .min_inputs = 1,
                        .max_inputs = 4,
-                       .defaults = {{"antialias", 0},
-                                    {"coordinate_transformation_mode", "half_pixel"},
-                                    {"cubic_coeff_a", -0.75},
-                                    {"exclude_outside", 0},
-                                    {"extrapolation_value", 0.0},
-                                    {"keep_aspect_ratio_policy", "stretch"},
-                                    {"mode", "nearest"},
-                                    {"nearest_mode", "round_prefer_floor"}},
+                       .attributes = {{attr::kAntialias, false},
+                                      {attr::kCoordinateTransformationMode, "half_pixel"},
+                                      {attr::kCubicCoeffA, -0.75},
+                                      {attr::kExcludeOutside, false},
+                                      {attr::kExtrapolationValue, 0.0},
+                                      {attr::kKeepAspectRatioPolicy, "stretch"},
+                                      {attr::kMode, "nearest"},
+                                      {attr::kNearestMode, "round_prefer_floor"},
+                                      optional(attr::kAxes)},
                        .infer = infer_resize};
 
 }  // namespace cleave

@@ -18,14 +18,13 @@ using Key = std::pair<std::string_view, std::string_view>;
 uint32_t traits_of_untabled(std::string_view name) {
   constexpr std::array kRandomOps{"Bernoulli",        "Multinomial",   "RandomNormal",
                                   "RandomNormalLike", "RandomUniform", "RandomUniformLike"};
-  constexpr std::array kDiscontinuousOps{"NonMaxSuppression", "NonZero", "Unique", "ThresholdedRelu", "Shrink"};
-  constexpr std::array kElementwiseOps{"Acos",  "Acosh", "Asin", "Asinh", "Atan",
-                                       "Atanh", "Celu",  "Cosh", "Sinh",  "Tan"};
+  constexpr std::array kDiscontinuousOps{"ThresholdedRelu", "Shrink"};
+  constexpr std::array kElementwiseOps{"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Celu", "Cosh", "Sinh"};
   const auto is_in = [&](const auto& names) { return std::ranges::find(names, name) != names.end(); };
-  if (is_in(kRandomOps)) return kRandom;
-  if (is_in(kDiscontinuousOps)) return kDiscontinuous;
+  if (is_in(kRandomOps)) return kRandom | kNoFp16Form;
+  if (is_in(kDiscontinuousOps)) return kDiscontinuous | kNoFp16Form;
   if (is_in(kElementwiseOps)) return kElementwise;
-  return 0;
+  return kNoFp16Form;
 }
 
 const OpDef& interned_op(std::string_view domain, std::string_view name, uint32_t traits) {
@@ -34,7 +33,9 @@ const OpDef& interned_op(std::string_view domain, std::string_view name, uint32_
   const std::scoped_lock lock(mutex);
   const auto [entry, is_new] = ops.try_emplace({std::string(domain), std::string(name), traits});
   if (is_new) {
-    entry->second = {.name = std::get<1>(entry->first), .domain = std::get<0>(entry->first), .traits = traits};
+    entry->second = {.name = std::get<1>(entry->first),
+                     .domain = std::get<0>(entry->first),
+                     .traits = traits | kUndeclaredAttributes};
     describe_foreign_op(entry->second);
   }
   return entry->second;
@@ -62,6 +63,8 @@ const OpDef& standard_op(std::string_view name) {
   return tabled != nullptr ? *tabled : interned_op("", name, traits_of_untabled(name));
 }
 
-const OpDef& opaque_op(std::string_view domain, std::string_view name) { return interned_op(domain, name, kOpaque); }
+const OpDef& opaque_op(std::string_view domain, std::string_view name) {
+  return interned_op(domain, name, kOpaque | kNoFp16Form);
+}
 
 }  // namespace cleave

@@ -4,13 +4,13 @@
 namespace cleave {
 namespace {
 
-OpDef unary(std::string_view name, Attributes defaults = {}, uint32_t traits = 0,
+OpDef unary(std::string_view name, AttributeSchema attributes = {}, uint32_t traits = 0,
             Types (*infer)(const Node&) = infer_like_input) {
   return {.name = name,
           .min_inputs = 1,
           .max_inputs = 1,
           .traits = kElementwise | traits,
-          .defaults = std::move(defaults),
+          .attributes = std::move(attributes),
           .infer = infer};
 }
 
@@ -52,13 +52,13 @@ Types cast_to(const Node& node, DType dtype) {
   });
 }
 
-Types infer_cast(const Node& node) { return cast_to(node, dtype_from_onnx(node.attributes().integer("to"))); }
+Types infer_cast(const Node& node) { return cast_to(node, node.get(attr::kTo)); }
 
 Types infer_cast_like(const Node& node) { return cast_to(node, node.input(1)->dtype()); }
 
 Values decompose_cast_like(const Node& node, Builder& builder) {
   if (node.input(1)->dtype() == DType::kUnknown) return {};
-  return {builder.add(op::Cast, {node.input(0)}, node.attributes().with({{"to", node.input(1)->dtype()}}))};
+  return {builder.add(op::Cast, {node.input(0)}, node.attributes().with({{attr::kTo, node.input(1)->dtype()}}))};
 }
 
 Values decompose_clip(const Node& node, Builder& builder) {
@@ -70,29 +70,30 @@ Values decompose_clip(const Node& node, Builder& builder) {
 
 Types infer_dropout(const Node& node) { return {infer_like_input(node)[0], infer_predicate(node)[0]}; }
 
-Attributes cast_defaults() { return {{"saturate", 1}, {"round_mode", "up"}}; }
+AttributeSchema cast_modes() { return {{attr::kSaturate, true}, {attr::kRoundMode, "up"}}; }
 
 }  // namespace
 
 const OpDef op::Abs = unary("Abs", {}, 0, infer_abs);
 const OpDef op::Ceil = unary("Ceil", {}, kDiscontinuous);
 const OpDef op::Cos = unary("Cos");
-const OpDef op::Elu = unary("Elu", {{"alpha", 1.0}});
+const OpDef op::Elu = unary("Elu", {{attr::kAlpha, 1.0}});
 const OpDef op::Erf = unary("Erf");
 const OpDef op::Exp = unary("Exp");
 const OpDef op::Floor = unary("Floor", {}, kDiscontinuous);
-const OpDef op::HardSigmoid = unary("HardSigmoid", {{"alpha", 0.2}, {"beta", 0.5}});
+const OpDef op::HardSigmoid = unary("HardSigmoid", {{attr::kAlpha, 0.2}, {attr::kBeta, 0.5}});
 const OpDef op::Identity = unary("Identity", {}, 0, infer_identity);
-const OpDef op::IsInf = unary("IsInf", {{"detect_negative", 1}, {"detect_positive", 1}}, 0, infer_predicate);
+const OpDef op::IsInf =
+    unary("IsInf", {{attr::kDetectNegative, true}, {attr::kDetectPositive, true}}, 0, infer_predicate);
 const OpDef op::IsNaN = unary("IsNaN", {}, 0, infer_predicate);
-const OpDef op::LeakyRelu = unary("LeakyRelu", {{"alpha", 0.01}});
+const OpDef op::LeakyRelu = unary("LeakyRelu", {{attr::kAlpha, 0.01}});
 const OpDef op::Log = unary("Log");
 const OpDef op::Neg = unary("Neg", {}, 0, infer_neg);
 const OpDef op::Not = unary("Not", {}, 0, infer_not);
 const OpDef op::Reciprocal = unary("Reciprocal");
 const OpDef op::Relu = unary("Relu");
 const OpDef op::Round = unary("Round", {}, kDiscontinuous);
-const OpDef op::Selu = unary("Selu", {{"alpha", 1.6732631921768188}, {"gamma", 1.0507010221481323}});
+const OpDef op::Selu = unary("Selu", {{attr::kAlpha, 1.6732631921768188}, {attr::kGamma, 1.0507010221481323}});
 const OpDef op::Sigmoid = unary("Sigmoid");
 const OpDef op::Sign = unary("Sign", {}, kDiscontinuous);
 const OpDef op::Sin = unary("Sin");
@@ -100,12 +101,12 @@ const OpDef op::Softplus = unary("Softplus");
 const OpDef op::Softsign = unary("Softsign");
 const OpDef op::Sqrt = unary("Sqrt");
 const OpDef op::Tanh = unary("Tanh");
-const OpDef op::Cast = unary("Cast", cast_defaults(), 0, infer_cast);
+const OpDef op::Cast = unary("Cast", cast_modes().with({required(attr::kTo)}), 0, infer_cast);
 
 const OpDef op::CastLike{.name = "CastLike",
                          .min_inputs = 2,
                          .max_inputs = 2,
-                         .defaults = cast_defaults(),
+                         .attributes = cast_modes(),
                          .infer = infer_cast_like,
                          .decompose = decompose_cast_like};
 
@@ -117,6 +118,7 @@ const OpDef op::Clip{.name = "Clip",
                      .decompose = decompose_clip};
 
 // Random only in training mode: ask is_random.
-const OpDef op::Dropout{.name = "Dropout", .min_inputs = 1, .max_inputs = 3, .infer = infer_dropout};
+const OpDef op::Dropout{
+    .name = "Dropout", .min_inputs = 1, .max_inputs = 3, .attributes = {optional(attr::kSeed)}, .infer = infer_dropout};
 
 }  // namespace cleave

@@ -8,45 +8,52 @@ namespace cleave {
 namespace {
 
 bool pads_to_same_size(const Attributes& attributes) {
-  return attributes.has("auto_pad") && attributes.text("auto_pad").starts_with("SAME");
+  return attributes.has(attr::kAutoPad) && attributes.get(attr::kAutoPad).starts_with("SAME");
 }
 
-bool rounds_up(const Attributes& attributes) { return attributes.has("ceil_mode") && attributes.flag("ceil_mode"); }
+bool rounds_up(const Attributes& attributes) {
+  return attributes.has(attr::kCeilMode) && attributes.get(attr::kCeilMode);
+}
 
-void check_list(const Attributes& attributes, std::string_view name, size_t length, int64_t least) {
-  const Ints& list = attributes.ints(name);
+void check_list(const Attributes& attributes, Attr<Ints> key, size_t length, int64_t least) {
+  const Ints& list = attributes.get(key);
   if (list.size() != length || std::ranges::any_of(list, [&](int64_t entry) { return entry < least; })) {
-    fail("{} is {}, expected {} numbers of at least {}", name, to_string(list), length, least);
+    fail("{} is {}, expected {} numbers of at least {}", key.name, to_string(list), length, least);
   }
 }
 
 }  // namespace
 
-void normalise_window(Attributes& attributes) {
-  const size_t rank = attributes.ints("kernel_shape").size();
-  attributes.set_default({"strides", Ints(rank, 1)});
-  attributes.set_default({"dilations", Ints(rank, 1)});
-  for (const char* name : {"kernel_shape", "strides", "dilations"}) check_list(attributes, name, rank, 1);
+AttributeSchema window_attributes() {
+  return {optional(attr::kStrides), optional(attr::kDilations), optional(attr::kPads)};
+}
 
-  const std::string mode = attributes.has("auto_pad") ? attributes.text("auto_pad") : "NOTSET";
-  if (mode != "NOTSET" && !mode.empty()) attributes.erase("pads");
+void normalise_window(Attributes& attributes) {
+  const size_t rank = attributes.get(attr::kKernelShape).size();
+  attributes.set_default({attr::kStrides, Ints(rank, 1)});
+  attributes.set_default({attr::kDilations, Ints(rank, 1)});
+  for (const Attr<Ints> key : {attr::kKernelShape, attr::kStrides, attr::kDilations})
+    check_list(attributes, key, rank, 1);
+
+  const std::string mode = attributes.has(attr::kAutoPad) ? attributes.get(attr::kAutoPad) : "NOTSET";
+  if (mode != "NOTSET" && !mode.empty()) attributes.erase(attr::kPads);
   if (pads_to_same_size(attributes) || (mode == "VALID" && rounds_up(attributes))) return;
   if (mode != "NOTSET" && mode != "VALID" && !mode.empty()) fail("auto_pad is \"{}\"", mode);
-  if (attributes.has("auto_pad")) attributes.set({"auto_pad", "NOTSET"});
-  attributes.set_default({"pads", Ints(2 * rank, 0)});
-  check_list(attributes, "pads", 2 * rank, 0);
+  if (attributes.has(attr::kAutoPad)) attributes.set({attr::kAutoPad, "NOTSET"});
+  attributes.set_default({attr::kPads, Ints(2 * rank, 0)});
+  check_list(attributes, attr::kPads, 2 * rank, 0);
 }
 
 Dim window_output_size(const Attributes& attributes, size_t axis, Dim input_size) {
-  const Ints& kernel = attributes.ints("kernel_shape");
-  const int64_t stride = attributes.ints("strides")[axis];
-  const int64_t dilation = attributes.ints("dilations")[axis];
-  if (!attributes.has("pads")) {
+  const Ints& kernel = attributes.get(attr::kKernelShape);
+  const int64_t stride = attributes.get(attr::kStrides)[axis];
+  const int64_t dilation = attributes.get(attr::kDilations)[axis];
+  if (!attributes.has(attr::kPads)) {
     // With dilation or ceil_mode, runtimes and the specification disagree on automatic padding.
     const bool is_certain = pads_to_same_size(attributes) && dilation == 1 && !rounds_up(attributes);
     return is_certain ? ceil_div(input_size, stride) : Dim::unknown();
   }
-  const Ints& pads = attributes.ints("pads");
+  const Ints& pads = attributes.get(attr::kPads);
   const Dim span = Dim(kernel[axis] - 1) * dilation + 1;
   const Dim slack = input_size + pads[axis] + pads[kernel.size() + axis] - span;
   if (slack.upper_bound() < 0) return Dim::unknown();  // Some runtimes refuse a window wider than its input.

@@ -1,9 +1,14 @@
 // The sliding window of a convolution or a pool.
 #pragma once
 
+#include "ir/attribute_schema.h"
 #include "ir/node.h"
+#include "ops/attribute_keys.h"
 
 namespace cleave {
+
+// Strides, dilations and pads.
+AttributeSchema window_attributes();
 
 // Fills in strides, dilations and pads to suit "kernel_shape", and checks them. Pads stay absent under SAME padding.
 void normalise_window(Attributes& attributes);

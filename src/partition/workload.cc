@@ -4,12 +4,12 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/view.h"
 #include "base/strings.h"
 #include "base/unique_names.h"
 #include "ir/builder.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
-#include "rules/canonical/view.h"
 
 namespace cleave {
 namespace {

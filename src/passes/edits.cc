@@ -146,7 +146,7 @@ void change_input_type(Graph& graph, Value& input, DType dtype) {
   if (!is_numeric(inner))
     fail("\"{}\" is of type {}, which cannot be cast from {}", input.label(), input.type(), dtype);
   retype_input(graph, input, {dtype, input.type().shape});
-  insert_after_input(input, [&](Builder& builder) { return builder.add(op::Cast, {&input}, {{"to", inner}}); });
+  insert_after_input(input, [&](Builder& builder) { return builder.add(op::Cast, {&input}, {{attr::kTo, inner}}); });
 }
 
 void use_fp16_at_the_edges(Graph& graph) {
@@ -158,7 +158,7 @@ void use_fp16_at_the_edges(Graph& graph) {
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     Value* output = graph.outputs()[i];
     if (output->dtype() != DType::kF32) continue;
-    Graph::set_input(graph.return_node(), i, GraphBuilder(graph).add(op::Cast, {output}, {{"to", DType::kF16}}));
+    Graph::set_input(graph.return_node(), i, GraphBuilder(graph).add(op::Cast, {output}, {{attr::kTo, DType::kF16}}));
     graph.output_port(i).declaration.clear();
   }
 }

@@ -34,8 +34,8 @@ std::optional<Tensor> as_recipe(const Node& node, const std::vector<Tensor>& inp
   if (node.has(kReshapes))
     return product(*shape) == first.count() ? std::optional(first.reshaped(*shape)) : std::nullopt;
   if (!has_whole_byte_elements(first.dtype())) return std::nullopt;
-  if (node.is(op::Transpose)) return transposed(first, node.attributes().ints("perm"));
-  if (node.is(op::Concat)) return concatenated(inputs, node.attributes().integer("axis"));
+  if (node.is(op::Transpose)) return transposed(first, node.get(attr::kPerm));
+  if (node.is(op::Concat)) return concatenated(inputs, node.get(attr::kAxis));
   const auto slices = node.is(op::Slice) ? sliced_axes(node) : std::nullopt;
   if (!slices || !std::ranges::all_of(*slices, [](const SlicedAxis& slice) { return slice.step == 1; }))
     return std::nullopt;
@@ -60,10 +60,8 @@ std::optional<size_t> result_bytes(const Node& node) {
   return bytes;
 }
 
-// Their sizes depend on the data, but never pass a small multiple of it.
 bool has_bounded_result(const Node& node) {
-  const std::string_view name = node.op().name;
-  return name == "NonZero" || name == "Unique" || name == "Compress" || node.has(kReshapes) || node.is(op::Slice);
+  return node.has(kBoundedResult) || node.has(kReshapes) || node.is(op::Slice);
 }
 
 // A large result is kept as a recipe that runs the kernel again, so that only one is ever in memory.
@@ -163,7 +161,8 @@ Rules weight_widening_rules() {
            "the weights of a model compiled with fast are floats again",
            {&op::Cast},
            widen_int16_weights,
-           true}};
+           RuleKind::kSimplification,
+           /*may_grow_file=*/true}};
 }
 
 Rules folding_rules(Executor& executor) {

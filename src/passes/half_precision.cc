@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "analysis/operands.h"
 #include "ir/graph.h"
-#include "rules/canonical/operands.h"
 #include "tensor/recipes.h"
 
 namespace cleave {

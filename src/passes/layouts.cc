@@ -61,7 +61,7 @@ void change_input(Graph& graph, size_t index, const LayoutEdit& edit) {
   graph.input_port(index) = {edit.name};
   Graph::set_type(input, {input.dtype(), pick(input.shape(), perm)});
   insert_after_input(input, [&](Builder& builder) {
-    return builder.add(op::Transpose, {&input}, {{"perm", inverse_permutation(perm)}});
+    return builder.add(op::Transpose, {&input}, {{attr::kPerm, inverse_permutation(perm)}});
   });
 }
 
@@ -70,7 +70,7 @@ void change_output(Graph& graph, size_t index, const LayoutEdit& edit) {
   const Ints perm = permutation_of(edit, *output);
   if (std::ranges::is_sorted(perm)) return;
   graph.output_port(index) = {edit.name};
-  Graph::set_input(graph.return_node(), index, GraphBuilder(graph).add(op::Transpose, {output}, {{"perm", perm}}));
+  Graph::set_input(graph.return_node(), index, GraphBuilder(graph).add(op::Transpose, {output}, {{attr::kPerm, perm}}));
 }
 
 }  // namespace

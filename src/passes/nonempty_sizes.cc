@@ -15,14 +15,14 @@ Shape positive_sizes(const Node& node) {
   const Shape& input = node.input(0)->shape();
   const Shape& output = node.output()->shape();
   if (node.is(op::Conv)) {
-    return node.attributes().has("pads") ? Shape(output.begin() + 2, output.end()) : Shape{};
+    return node.has(attr::kPads) ? Shape(output.begin() + 2, output.end()) : Shape{};
   }
   const auto& entries = node.input(1)->type().contents;
   if (!entries || std::ranges::count(*entries, Dim(-1)) != 1) return {};
   Shape sizes;
   for (size_t axis = 0; axis < output.size(); ++axis) {
     // Elsewhere a computed 0 would copy some other size.
-    const bool is_literal = node.attributes().flag("allowzero") || (axis < input.size() && input[axis] == output[axis]);
+    const bool is_literal = node.get(attr::kAllowzero) || (axis < input.size() && input[axis] == output[axis]);
     if ((*entries)[axis] != -1 && is_literal) sizes.push_back(output[axis]);
   }
   return sizes;

@@ -115,7 +115,7 @@ void add_preprocessing(Graph& graph, const Edits& edits) {
       Value* x = apply_per_channel(builder, op::Sub, inputs[i], axis, steps.mean, steps.reverse);
       x = apply_per_channel(builder, op::Div, x, axis, steps.scale, steps.reverse);
       if (!steps.reverse) return x;
-      return builder.add(op::Gather, {x, builder.ints({2, 1, 0})}, {{"axis", axis}});
+      return builder.add(op::Gather, {x, builder.ints({2, 1, 0})}, {{attr::kAxis, axis}});
     });
   }
 }

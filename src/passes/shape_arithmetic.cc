@@ -11,7 +11,7 @@ namespace {
 
 using Sizes = std::span<const Dim>;
 
-// Spells sizes as nodes, always in the same way, and reuses the nodes that are there. Throws Error for a size that no
+// Spells sizes as nodes, always in the same way, and reuses the nodes that are there. Throws Decline for a size that no
 // value has.
 class SizeBuilder {
  public:
@@ -24,7 +24,7 @@ class SizeBuilder {
       pieces.push_back(leading_piece(sizes));
       sizes = sizes.subspan(pieces.back()->dim(0).value());
     }
-    return pieces.size() == 1 ? pieces.front() : share(op::Concat, pieces, {{"axis", 0}});
+    return pieces.size() == 1 ? pieces.front() : share(op::Concat, pieces, {{attr::kAxis, 0}});
   }
 
   // A tensor of rank 0 or 1 with this one element.
@@ -63,13 +63,13 @@ class SizeBuilder {
   Value* shape_of(Value* value) { return share(op::Shape, {value}); }
 
   bool shape_takes_bounds() {
-    return Patch::is_writable(patch_.add_node({op::Shape, {patch_.ints({0})}, {{"start", 1}}}));
+    return Patch::is_writable(patch_.add_node({op::Shape, {patch_.ints({0})}, {{attr::kStart, 1}}}));
   }
 
   Value* window(const SizeSource& source, int64_t length) {
     if (length == source.value->rank()) return shape_of(source.value);
     if (shape_takes_bounds())
-      return share(op::Shape, {source.value}, {{"start", source.axis}, {"end", source.axis + length}});
+      return share(op::Shape, {source.value}, {{attr::kStart, source.axis}, {attr::kEnd, source.axis + length}});
     return share(op::Slice, {shape_of(source.value), patch_.ints({source.axis}), patch_.ints({source.axis + length})});
   }
 
@@ -120,7 +120,7 @@ class SizeBuilder {
         atom.arguments[1].lower_bound() > 0) {
       return combine(op::Div, atom.arguments[0], atom.arguments[1], rank);
     }
-    fail("no value has the size {}", size);
+    throw_decline("no value has the size {}", size);
   }
 
   const Node& root_;

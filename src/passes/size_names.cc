@@ -120,10 +120,10 @@ Value* add_disagreement(Builder& builder, const std::map<std::string, Places>& n
       others.push_back(index_of(place));
     }
   }
-  Value* sizes = builder.add(op::Concat, shapes, {{"axis", 0}});
+  Value* sizes = builder.add(op::Concat, shapes, {{attr::kAxis, 0}});
   Value* expected = builder.add(op::Gather, {sizes, builder.ints(firsts)});
   Value* differences = builder.add(op::Sub, {builder.add(op::Gather, {sizes, builder.ints(others)}), expected});
-  return builder.add(op::ReduceMax, {builder.add(op::Abs, {differences})}, {{"keepdims", 0}});
+  return builder.add(op::ReduceMax, {builder.add(op::Abs, {differences})}, {{attr::kKeepdims, false}});
 }
 
 // The check passes through a value that the results need, or a runtime would drop it. It costs a copy, so it takes the

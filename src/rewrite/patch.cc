@@ -27,7 +27,8 @@ Outcome Patch::replace(Value* old_value, Value* new_value) {
   if (old_value == nullptr || new_value == nullptr) bug("a replacement is null");
   // The source's own types need not be consistent: it may be damaged, or this may be a branch that is never taken.
   if (contradicts(old_value->type(), new_value->type())) {
-    fail("it would replace \"{}\", of type {}, by {}", old_value->label(), old_value->type(), new_value->type());
+    throw_decline("it would replace \"{}\", of type {}, by {}", old_value->label(), old_value->type(),
+                  new_value->type());
   }
   if (old_value != new_value) replacements_.push_back({old_value, new_value});
   return {Outcome::kRewritten};
@@ -45,6 +46,12 @@ Value* Patch::constant(const Tensor& tensor) { return touched_constants_.emplace
 bool Patch::is_writable(const Node& node) {
   const Model& model = node.graph().model();
   return model.schemas == nullptr || model.schemas->why_unwritable(node, model.opset).empty();
+}
+
+// Every node of the graph has passed this check, so the fault can only be the rule's.
+void Patch::check(const NodeSpec& spec) const {
+  const std::string fault = spec.op->attribute_violation(spec.attributes);
+  if (!fault.empty()) bug("a new {}: {}", spec.op->name, fault);
 }
 
 Node& Patch::place(std::unique_ptr<Node> node) { return *staged_.emplace_back(std::move(node)); }

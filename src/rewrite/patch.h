@@ -50,6 +50,7 @@ class Patch final : public Builder {
     Value* new_value;
   };
 
+  void check(const NodeSpec& spec) const override;
   Node& place(std::unique_ptr<Node> node) override;
 
   const Node& root_;

@@ -89,21 +89,29 @@ class Rewriter::Run {
     return node.next();
   }
 
-  static Outcome outcome_of(const Rule& rule, const Node& node, Patch& patch) {
+  Outcome outcome_of(const Rule& rule, const Rule::Apply& apply, const Node& node, Patch& patch) const {
     try {
-      return rule.apply(node, patch);
+      return apply(node, patch);
+    } catch (const Decline& decline) {
+      return {Outcome::kDeclined, decline.what()};
+    } catch (const EnvironmentError&) {
+      throw;
     } catch (const Error& error) {
-      return {Outcome::kDeclined, error.what()};
+      const std::string advice = is_forced() ? "" : format("\nIf the model is valid, give --disable {}", rule.name);
+      fail("rule {}, at {}: {}{}", rule.name, node.describe(), error.what(), advice);
     }
   }
 
   std::optional<Node*> attempt(const Rule& rule, Node& node) {
-    Patch patch(node);
-    const Outcome outcome = outcome_of(rule, node, patch);
+    std::optional<Patch> patch(std::in_place, node);
+    Outcome outcome = outcome_of(rule, rule.apply, node, *patch);
+    if (outcome.kind != Outcome::kRewritten && rule.fallback) {
+      outcome = outcome_of(rule, rule.fallback, node, patch.emplace(node));
+    }
     if (outcome.kind == Outcome::kDeclined) report({rule, node, {}, 0, outcome.reason});
     if (outcome.kind != Outcome::kRewritten) return std::nullopt;
 
-    PendingChange change(patch);
+    PendingChange change(*patch);
     if (const std::string reason = objection(rule, node, change); !reason.empty()) {
       report({rule, node, {}, 0, reason});
       return std::nullopt;

@@ -1,6 +1,8 @@
 // What the engine does for every rule.
 #include "rewrite/rewriter.h"
 
+#include <gtest/gtest-spi.h>
+
 #include "ir/verifier.h"
 #include "testing/rule_case.h"
 
@@ -78,6 +80,43 @@ TEST(Rewriter, DeclinesAReplacementOfAnotherType) {
   const RewriteOptions options{.observe = [&](const RewriteEvent& event) { reason = event.decline_reason; }};
   EXPECT_FALSE(Rewriter(*parsed.model, options).run(one_rule(op::Neg, wrong)));
   EXPECT_EQ(reason, "it would replace \"y\", of type f32[4], by i64[1]");
+}
+
+TEST(Rewriter, CatchesOnlyADeclineAsOne) {
+  const auto run = [](Outcome (*apply)(const Node&, Patch&)) {
+    return Rewriter(*parse("g (f32[4] x) => (y) { y = Neg(x) }").model, {}).run(one_rule(op::Neg, apply));
+  };
+  EXPECT_FALSE(run([](const Node&, Patch&) -> Outcome { throw_decline("not this one"); }));
+  EXPECT_THROW(run([](const Node&, Patch&) -> Outcome { fail("damaged"); }), Error);
+  EXPECT_THROW(run([](const Node&, Patch&) -> Outcome { throw EnvironmentError("no runtime"); }), EnvironmentError);
+
+  const RuleCase faulty(one_rule(op::Neg, [](const Node&, Patch&) -> Outcome { fail("damaged"); }),
+                        "g (f32[4] x) => (y) { y = Neg(x) }");
+  EXPECT_NONFATAL_FAILURE(faulty.declines("damaged"), "rule test, at Neg");
+}
+
+TEST(Rewriter, BlamesTheRuleForANodeWithWrongAttributes) {
+  const auto wrong = [](const Node& root, Patch& patch) {
+    return patch.replace(root, patch.add(op::Abs, root.inputs(), {{attr::kAxis, 0}}));
+  };
+  const ParsedModel parsed = parse("g (f32[4] x) => (y) { y = Neg(x) }");
+  EXPECT_THROW(Rewriter(*parsed.model, {}).run(one_rule(op::Neg, wrong)), InternalError);
+}
+
+TEST(Rewriter, GivesAFallbackAFreshPatch) {
+  const auto give_up = [](const Node& root, Patch& patch) -> Outcome {
+    patch.consume(*root.input(0)->producer()->input(0)->producer());
+    throw_decline("not this way");
+  };
+  const Rule rule{.name = "test",
+                  .roots = {&op::Neg},
+                  .apply =
+                      [&](const Node& root, Patch& patch) {
+                        return root.input(0)->produced_by(op::Neg) != nullptr ? give_up(root, patch) : no_match();
+                      },
+                  .fallback = cancel_negations};
+  RuleCase(Rules{rule}, "g (f32[4] x) => (y) { a = Exp(x)  b = Neg(a)  c = Neg(b)  y = Sin(c) }")
+      .becomes("a = Exp(x)  y = Sin(a)");
 }
 
 TEST(Graph, KeepsItsOrderUnderManyInsertionsAtOnePlaceAndNeverRecursesOverItsDepth) {

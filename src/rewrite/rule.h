@@ -13,17 +13,37 @@
 
 namespace cleave {
 
+// What a rule does to the graph and to its numbers. All kinds but kQuantisation change the answers by rounding at most.
+enum class RuleKind : uint8_t {
+  // Removes, merges, folds or reorders operators.
+  kSimplification,
+  // Makes one operator out of several. Reports count these.
+  kFusion,
+  // Spells an operator out in plainer ones, which undoes the fusion that made it.
+  kDecomposition,
+  // Maps an operator to a form that the target has, or runs well.
+  kLowering,
+  // Computes in a narrower number format, as --precision asks.
+  kQuantisation,
+};
+
 struct Rule {
+  // Reads the graph and fills in the patch. A helper may decline for it by calling `throw_decline`. Any other exception
+  // ends the compilation.
+  using Apply = std::function<Outcome(const Node& root, Patch& patch)>;
+
   // Verb first, with hyphens. Users give it to --disable and --explain.
   std::string_view name;
   // One line for the list of rules.
   std::string_view summary;
   // The operators that it is tried on; empty for all that are not opaque.
   std::vector<const OpDef*> roots;
-  // Reads the graph and fills in the patch. An Error that it throws counts as a decline with that reason.
-  std::function<Outcome(const Node& root, Patch& patch)> apply;
+  Apply apply;
+  RuleKind kind = RuleKind::kSimplification;
   // Otherwise a patch is declined if its new constants are larger than those that it frees.
   bool may_grow_file = false;
+  // A second way, tried with a fresh patch unless `apply` rewrites. Its outcome is then the one that is reported.
+  Apply fallback;
 };
 
 using Rules = std::vector<Rule>;

@@ -1,14 +1,9 @@
-// Faults of the machine or the installation. They say nothing about a model, so no verdict or decline may absorb one.
+// Tells the faults of the machine or the installation from those of a model.
 #pragma once
 
-#include "cleave/error.h"
+#include "base/error.h"
 
 namespace cleave {
-
-class EnvironmentError : public Error {
- public:
-  using Error::Error;
-};
 
 // For a handler that is about to blame the model: throws if `error` is an EnvironmentError, or tells of a full disk or
 // of a lack of memory.

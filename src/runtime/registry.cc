@@ -5,8 +5,21 @@
 #include "base/error.h"
 #include "formats/onnx/onnx.h"
 #include "ops/function_body.h"
+#include "runtime/environment.h"
 
 namespace cleave {
+namespace {
+
+// Not every node can be written as a model of its own, and then there is no kernel for it.
+std::string serialised(const Model& single) {
+  try {
+    return onnx_format::write_bytes(single);
+  } catch (const Error& error) {
+    throw Decline(error.what());
+  }
+}
+
+}  // namespace
 
 struct OperatorRegistry::Entry {
   std::once_flag opened;
@@ -28,10 +41,11 @@ std::shared_ptr<const RuntimeSession> OperatorRegistry::session_for(const std::s
     try {
       entry->session = std::make_shared<RuntimeSession>(RuntimeSession::open_bytes(make_model(), options_));
     } catch (const Error& error) {
+      throw_if_environmental(error);
       entry->refusal = error.what();
     }
   });
-  if (entry->session == nullptr) throw Error(entry->refusal);
+  if (entry->session == nullptr) throw Decline(entry->refusal);
   return entry->session;
 }
 
@@ -42,12 +56,17 @@ Executor::Kernel OperatorRegistry::prepare(const Node& node) {
   std::vector<std::string> names;
   for (const Port& port : single->graph().input_ports()) names.push_back(port.name);
 
-  std::string model = onnx_format::write_bytes(*single);
+  std::string model = serialised(*single);
   return [session = session_for(model, [&] { return model; }), names](std::span<const Tensor> inputs) {
     if (inputs.size() != names.size()) bug("an operator with {} inputs is given {}", names.size(), inputs.size());
     Feed feed;
     for (size_t i = 0; i < names.size(); ++i) feed.emplace(names[i], inputs[i]);
-    return session->run(feed);
+    try {
+      return session->run(feed);
+    } catch (const Error& error) {
+      throw_if_environmental(error);
+      throw Decline(error.what());
+    }
   };
 }
 

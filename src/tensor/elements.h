@@ -88,7 +88,7 @@ decltype(auto) visit_numeric(DType type, const Visit& visit) {
     case DType::kU64:
       return visit(uint64_t{});
     default:
-      fail("elements of type {} cannot be read as numbers", type);
+      throw_decline("elements of type {} cannot be read as numbers", type);
   }
 }
 

@@ -114,7 +114,7 @@ auto strided_copier(DType type) {
     case 128:
       return copy_strided<16>;
     default:
-      fail("elements of type {} cannot be moved one by one", type);
+      throw_decline("elements of type {} cannot be moved one by one", type);
   }
 }
 
@@ -148,7 +148,7 @@ Tensor combined(const char* name, const Tensor& tensor, const Tensor& other, Com
 }
 
 void require_float(DType type) {
-  if (!is_float(type)) fail("arithmetic on weights needs a float type, not {}", type);
+  if (!is_float(type)) throw_decline("arithmetic on weights needs a float type, not {}", type);
 }
 
 }  // namespace

@@ -119,11 +119,12 @@ size_t byte_size_of(DType type, std::span<const int64_t> shape) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     fail("the shape {} has a negative size", to_string(shape));
   }
-  if (std::ssize(shape) > kMostAxes) fail("a tensor has {} axes, and the limit is {}", shape.size(), kMostAxes);
+  if (std::ssize(shape) > kMostAxes)
+    throw_decline("a tensor has {} axes, and the limit is {}", shape.size(), kMostAxes);
   // A size of 0 excuses nothing, since the strides of the other axes must still be numbers.
   std::optional<int64_t> bits = bit_width(type);
   for (const int64_t size : shape) bits = bits ? checked_mul(*bits, std::max<int64_t>(size, 1)) : bits;
-  if (!bits) fail("the size of {}{} overflows 64 bits", type, to_string(shape));
+  if (!bits) throw_decline("the size of {}{} overflows 64 bits", type, to_string(shape));
   return contains(shape, 0) ? 0 : (static_cast<size_t>(*bits) + 7) / 8;
 }
 
@@ -131,7 +132,7 @@ Tensor::Tensor(DType type, Ints shape, std::shared_ptr<const Storage> storage)
     : dtype_(type), shape_(std::move(shape)), count_(product(shape_)), storage_(std::move(storage)) {}
 
 Tensor::Tensor(DType type, Ints shape, Bytes bytes) : Tensor(type, std::move(shape), nullptr) {
-  if (bit_width(type) == 0) fail("a tensor of type {} cannot be stored as bytes", type);
+  if (bit_width(type) == 0) throw_decline("a tensor of type {} cannot be stored as bytes", type);
   const size_t size = byte_size_of(type, shape_);
   if (bytes.size() != size) fail("{}{} takes {} bytes, but has {}", type, to_string(shape_), size, bytes.size());
   auto storage = std::make_shared<Storage>();
@@ -168,7 +169,7 @@ Tensor Tensor::list(std::span<const int64_t> values) { return of_ints(DType::kI6
 
 Tensor Tensor::filled(DType type, const Ints& shape, double value) {
   const size_t count = byte_size_of(DType::kU8, shape);
-  if (count > kMostGeneratedElements) fail("a constant of shape {} is too large to make", to_string(shape));
+  if (count > kMostGeneratedElements) throw_decline("a constant of shape {} is too large to make", to_string(shape));
   return of_doubles(type, shape, std::vector<double>(count, value));
 }
 

@@ -10,10 +10,14 @@
 #include <source_location>
 #include <string>
 
+#include "ir/named_attributes.h"
 #include "rewrite/rule.h"
 #include "verify/feeds.h"
 
 namespace cleave::testing {
+
+// The library's tests spell attributes as a file would, since they give it wrong ones too.
+using Attributes = NamedAttributes;
 
 // The names that CLEAVE_ISA takes, of the instruction sets that this machine has.
 const std::vector<std::string>& instruction_sets();

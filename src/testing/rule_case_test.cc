@@ -16,7 +16,7 @@ TEST(RuleCase, FailsAWrongEpsilon) {
   const auto with_epsilon = [](double epsilon) {
     const Rules rules = replacing(op::Div, [epsilon](const Node& root, Patch& patch) {
       Value* gain = patch.constant(Tensor::filled(DType::kF32, {8}, 1));
-      return patch.add(op::RMSNormalization, {root.input(0), gain}, {{"epsilon", epsilon}});
+      return patch.add(op::RMSNormalization, {root.input(0), gain}, {{attr::kEpsilon, epsilon}});
     });
     return RuleCase(rules, R"(g (f32[N,8] x) => (y) {
       sq = Mul(x, x)  mean = ReduceMean(sq, [1])  sum = Add(mean, 1e-5)  rms = Sqrt(sum)  y = Div(x, rms) })");
@@ -28,7 +28,7 @@ TEST(RuleCase, FailsAWrongEpsilon) {
 
 TEST(RuleCase, FailsAWrongPermutationOfASquareTensor) {
   const Rules rules = replacing(op::Einsum, [](const Node& root, Patch& patch) {
-    return patch.add(op::Transpose, {root.input(0)}, {{"perm", Ints{1, 2, 0}}});
+    return patch.add(op::Transpose, {root.input(0)}, {{attr::kPerm, Ints{1, 2, 0}}});
   });
   const RuleCase c(rules, R"(g (f32[3,3,3] x) => (y) { y = Einsum<equation="abc->bca">(x) })");
   c.becomes("y = Transpose<perm=[1,2,0]>(x)");

@@ -181,7 +181,7 @@ class Parser {
       spec.subgraphs.push_back({name, std::make_unique<Graph>(graph.model(), &graph)});
       parse_graph(*spec.subgraphs.back().graph, scope);
     } else {
-      spec.attributes.set({name, parse_attribute_data()});
+      spec.attributes.set(Attribute::named(name, parse_attribute_data()));
     }
   }
 

@@ -71,10 +71,10 @@ std::string quoted_if_needed(const std::string& name) {
 }
 
 bool is_implied(const Node& node, const Attribute& attribute) {
-  const Attribute* fallback = node.op().defaults.find(attribute.name);
+  const Attribute* fallback = node.op().attributes.defaults().find(attribute.name);
   if (fallback != nullptr) return *fallback == attribute;
   const Ints* list = std::get_if<Ints>(&attribute.data);
-  if (list == nullptr || node.op().normalise == nullptr) return false;
+  if (list == nullptr || !node.has(kSlidesWindow)) return false;
   if (attribute.name == "strides" || attribute.name == "dilations") return all_equal_to(*list, 1);
   return attribute.name == "pads" && all_equal_to(*list, 0);
 }

@@ -35,7 +35,7 @@ std::optional<int64_t> rows_indexed(const Use& use) {
   if (use.index != 1) return std::nullopt;
   if (node.is(op::GatherND) || node.is(op::ScatterND)) return 1;
   const bool by_axis = node.is(op::Gather) || node.is(op::GatherElements) || node.is(op::ScatterElements);
-  return by_axis ? std::optional(rows_of(node.input(0), node.attributes().integer("axis"))) : std::nullopt;
+  return by_axis ? std::optional(rows_of(node.input(0), node.get(attr::kAxis))) : std::nullopt;
 }
 
 bool sets_sizes(const Use& use) {

@@ -17,10 +17,12 @@ Tensor resized(const Tensor& image, const Ints& shape) {
   constexpr int kOpsetWithAntialias = 18;
   Model model(kOpsetWithAntialias, onnx_format::schemas());
   GraphBuilder builder(model.graph());
-  Value* pixels = builder.add(op::Cast, {model.graph().add_input({"image"}, Type::of(image))}, {{"to", DType::kF32}});
+  Value* pixels =
+      builder.add(op::Cast, {model.graph().add_input({"image"}, Type::of(image))}, {{attr::kTo, DType::kF32}});
   Value* scaled = builder.add(op::Resize, {pixels, nullptr, nullptr, builder.ints(shape)},
-                              {{"mode", "linear"}, {"antialias", 1}, {"exclude_outside", 1}});
-  model.graph().add_output({"result"}, builder.add(op::Cast, {builder.add(op::Round, {scaled})}, {{"to", DType::kU8}}));
+                              {{attr::kMode, "linear"}, {attr::kAntialias, true}, {attr::kExcludeOutside, true}});
+  model.graph().add_output({"result"},
+                           builder.add(op::Cast, {builder.add(op::Round, {scaled})}, {{attr::kTo, DType::kU8}}));
   return RuntimeSession::open_bytes(onnx_format::write_bytes(model), literal_session()).run({{"image", image}}).front();
 }
 

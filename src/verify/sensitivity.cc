@@ -5,6 +5,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "ops/cpu_attributes.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
 
@@ -27,16 +28,16 @@ double epsilon_in(const Value& value) {
 }
 
 Numerics own_numerics(const Node& node) {
-  Numerics numerics{.discontinuity = jumps(node) ? &node : nullptr,
-                    .is_random = is_random(node),
-                    .has_int16 = node.op().domain == kCleaveDomain &&
-                                 (node.op().name.ends_with("Int16") || node.attributes().has("int16"))};
+  Numerics numerics{
+      .discontinuity = jumps(node) ? &node : nullptr,
+      .is_random = is_random(node),
+      .has_int16 = node.op().domain == kCleaveDomain && (node.op().name.ends_with("Int16") || node.has(attr::kInt16))};
   for (const Value* output : node.outputs()) {
     if (!output->is_omitted()) numerics.epsilon = std::max(numerics.epsilon, epsilon_in(*output));
   }
   if (node.is(op::TopK) && node.output()->has_shape()) {
-    numerics.ranked_sizes.push_back(node.output()->dim(node.attributes().integer("axis")));
-  } else if (node.is(op::TopK) || node.op().name == "NonMaxSuppression") {
+    numerics.ranked_sizes.push_back(node.output()->dim(node.get(attr::kAxis)));
+  } else if (node.is(op::TopK) || node.is(op::NonMaxSuppression)) {
     numerics.ranked_sizes.push_back(Dim::unknown());
   }
   return numerics;

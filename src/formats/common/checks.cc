@@ -25,7 +25,7 @@ void Checks::require(Value* condition, const std::string& message) {
   Emitter e(graph_, std::make_shared<Origin>(Origin{"check: " + message, "Assert"}));
   Value* fails = e.add(op::Not, {condition});
   if (typical_count(fails) != 1) {
-    fails = e.apply(op::Greater, e.add(op::ReduceSum, {e.cast(fails, DType::kF32)}, {{"keepdims", 0}}), 0);
+    fails = e.apply(op::Greater, e.add(op::ReduceSum, {e.cast(fails, DType::kF32)}, {{attr::kKeepdims, false}}), 0);
   }
   Value* table = e.constant(Tensor::filled(DType::kF32, {1}, 1));
   Value* one = e.add(op::GatherElements, {table, e.reshape(e.as_i64(fails), {1})});

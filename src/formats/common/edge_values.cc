@@ -103,7 +103,7 @@ Exprs exact_integer_reduction(const Node& node, const Ints& axes) {
   const Node* cast = x.value()->produced_by(op::Cast);
   const bool counts = cast != nullptr && cast->input(0)->dtype() == DType::kBool;
   if (counts || x.value()->type().contents || x.dtype() == DType::kI32) return {};
-  const bool keeps = node.attributes().flag("keepdims");
+  const bool keeps = node.get(attr::kKeepdims);
   if (node.is(op::ReduceProd)) return {integer_product(x, axes, keeps)};
   if (node.is(op::ReduceSum)) return {integer_sum(x, axes, keeps)};
   if (x.dtype() != DType::kI64) return {};

@@ -39,7 +39,7 @@ Value* Emitter::cast(Value* x, DType dtype) {
   if (known != nullptr && known->is_small() && is_integer(x->dtype()) && dtype == DType::kI64) {
     return constant(Tensor::of_ints(dtype, known->shape(), known->to_ints()));
   }
-  return add(op::Cast, {x}, {{"to", dtype}});
+  return add(op::Cast, {x}, {{attr::kTo, dtype}});
 }
 
 Value* Emitter::size(Value* x, int64_t axis) {
@@ -49,8 +49,8 @@ Value* Emitter::size(Value* x, int64_t axis) {
 }
 
 Value* Emitter::sizes(Value* x, int64_t begin, int64_t end) {
-  Attributes window{{"start", begin}};
-  if (end != INT64_MAX) window.set({"end", end});
+  Attributes window{{attr::kStart, begin}};
+  if (end != INT64_MAX) window.set({attr::kEnd, end});
   Value* result = add(op::Shape, {x}, window);
   const auto known = known_ints(result);
   return known ? ints(*known) : result;
@@ -78,11 +78,11 @@ Value* Emitter::list(const Terms& parts) {
 Value* Emitter::reshape(Value* x, const Terms& shape) {
   Value* target = list(shape);
   const auto known = known_ints(target);
-  return add(op::Reshape, {x, target}, {{"allowzero", !known || contains(*known, 0)}});
+  return add(op::Reshape, {x, target}, {{attr::kAllowzero, !known || contains(*known, 0)}});
 }
 
 Value* Emitter::transpose(Value* x, const Ints& perm) {
-  return is_permutation(perm) && std::ranges::is_sorted(perm) ? x : add(op::Transpose, {x}, {{"perm", perm}});
+  return is_permutation(perm) && std::ranges::is_sorted(perm) ? x : add(op::Transpose, {x}, {{attr::kPerm, perm}});
 }
 
 Value* Emitter::transpose_matrices(Value* x) {
@@ -98,7 +98,7 @@ Value* Emitter::unsqueeze(Value* x, const Ints& axes) { return axes.empty() ? x 
 
 Value* Emitter::reduce(const OpDef& op, Value* x, const Ints& axes, bool keeps_axes) {
   if (axes.empty()) return x;
-  return add(op, {x, ints(x->has_shape() ? normalise_axes(axes, x->rank()) : axes)}, {{"keepdims", keeps_axes}});
+  return add(op, {x, ints(x->has_shape() ? normalise_axes(axes, x->rank()) : axes)}, {{attr::kKeepdims, keeps_axes}});
 }
 
 Value* Emitter::reverse(Value* x, const Ints& axes) {
@@ -122,7 +122,7 @@ Values Emitter::split_evenly(Value* x, int64_t axis, size_t count) {
   if (count == 1) return {x};
   const auto length = x->has_shape() ? x->dim(axis).constant() : std::nullopt;
   if (length && *length % count != 0) fail("axis {} of {} does not divide into {} pieces", axis, x->type(), count);
-  return add_node({op::Split, {x}, {{"axis", axis}}, count}).outputs();
+  return add_node({op::Split, {x}, {{attr::kAxis, axis}}, count}).outputs();
 }
 
 Value* Emitter::pad_to(Value* x, int64_t axis, Term length, double fill) {
@@ -133,7 +133,7 @@ Value* Emitter::pad_to(Value* x, int64_t axis, Term length, double fill) {
 
 Value* Emitter::filled(DType dtype, const Terms& shape, double element) {
   if (!is_numeric(dtype)) fail("it makes a tensor of {}, which is not a type of number", dtype);
-  return add(op::ConstantOfShape, {list(shape)}, {{"value", Tensor::filled(dtype, {1}, element)}});
+  return add(op::ConstantOfShape, {list(shape)}, {{attr::kValue, Tensor::filled(dtype, {1}, element)}});
 }
 
 Value* Emitter::range(Term count, DType dtype) {

@@ -31,7 +31,6 @@ class Emitter : public Builder {
   Emitter(Node& before, std::shared_ptr<const Origin> origin)
       : Builder(before.graph()), before_(before), origin_(std::move(origin)) {}
 
-  using Builder::graph;
   const std::shared_ptr<const Origin>& origin() const { return origin_; }
 
   // An operator of two operands, at least one of them a value.
@@ -64,10 +63,10 @@ class Emitter : public Builder {
   Value* reverse(Value* x, const Ints& axes);
 
   Value* slice(Value* x, int64_t axis, Term begin, Term end);
-  Value* gather(Value* x, int64_t axis, Value* indices) { return add(op::Gather, {x, indices}, {{"axis", axis}}); }
+  Value* gather(Value* x, int64_t axis, Value* indices) { return add(op::Gather, {x, indices}, {{attr::kAxis, axis}}); }
   // The element at one index, without the axis.
   Value* take(Value* x, int64_t axis, int64_t index) { return gather(x, axis, scalar(DType::kI64, index)); }
-  Value* concat(const Values& parts, int64_t axis) { return add(op::Concat, parts, {{"axis", axis}}); }
+  Value* concat(const Values& parts, int64_t axis) { return add(op::Concat, parts, {{attr::kAxis, axis}}); }
   Value* stack(Values parts, int64_t axis);
   Values split_evenly(Value* x, int64_t axis, size_t count);
   // Extends one axis at its end to `length`, which it must not pass already.

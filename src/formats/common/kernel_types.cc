@@ -44,7 +44,7 @@ bool holds(DType wide, DType narrow) {
 }
 
 bool only_moves(const Node& node) {
-  if (node.op().name.starts_with("Scatter")) return node.attributes().text("reduction") == "none";
+  if (node.op().name.starts_with("Scatter")) return node.get(attr::kReduction) == "none";
   return node.has(kReshapes) || is_among(node.op().name,
                                          "Cast Concat Gather GatherElements GatherND Identity If Loop "
                                          "Shape Size Slice Split Transpose");
@@ -104,12 +104,12 @@ Expr exponential_unit(Expr x, double alpha) { return where(x > 0, x, expm1(x) * 
 Expr formula_in_doubles(const Node& node) {
   const Expr x = node.input(0);
   const std::string_view name = node.op().name;
-  const auto setting = [&](const char* key) { return node.attributes().has(key) ? node.attributes().real(key) : 1.0; };
-  if (name == "LeakyRelu") return leaky(x, setting("alpha"));
+  const auto setting = [&](Attr<float> key) -> double { return node.get_or(key, 1); };
+  if (name == "LeakyRelu") return leaky(x, setting(attr::kAlpha));
   if (name == "PRelu") return leaky(x, node.input(1));
-  if (name == "Elu" || name == "Selu") return exponential_unit(x, setting("alpha")) * setting("gamma");
-  if (name == "Celu") return exponential_unit(x / setting("alpha"), 1) * setting("alpha");
-  if (name == "HardSigmoid") return clamp(x * setting("alpha") + setting("beta"), 0, 1);
+  if (name == "Elu" || name == "Selu") return exponential_unit(x, setting(attr::kAlpha)) * setting(attr::kGamma);
+  if (name == "Celu") return exponential_unit(x / setting(attr::kAlpha), 1) * setting(attr::kAlpha);
+  if (name == "HardSigmoid") return clamp(x * setting(attr::kAlpha) + setting(attr::kBeta), 0, 1);
   if (name == "Softplus") return maximum(x, 0) + log1p(exp(-abs(x)));
   if (name == "Softsign") return x / (abs(x) + 1);
   if (name == "Erf") return error_function(x);
@@ -130,8 +130,8 @@ Expr formula_in_doubles(const Node& node) {
 
 Exprs with_kernels(const Node& node, std::set<std::string>& narrowed) {
   if (node.is(op::ConstantOfShape) && node.output()->dtype() == kBF16) {
-    const Tensor element = Tensor::filled(kF32, {1}, node.attributes().tensor("value").to_doubles().at(0));
-    return {emit(op::ConstantOfShape, {node.input(0)}, {{"value", element}}).to(kBF16)};
+    const Tensor element = Tensor::filled(kF32, {1}, node.get(attr::kValue).to_doubles().at(0));
+    return {emit(op::ConstantOfShape, {node.input(0)}, {{attr::kValue, element}}).to(kBF16)};
   }
   const Expr data = node.input(node.is(op::Where) ? 1 : 0);
   const DType type = data.dtype();

@@ -52,7 +52,7 @@ Value* column(Call& c, Value* table, int64_t index) { return c.take(table, 2, in
 // The rows by falling key. Equal keys keep their order.
 Value* sorted_rows(Call& c, Value* table, Value* keys) {
   Value* order = c.add_node({op::TopK, {keys, c.size(table, 1)}, {}, 2}).output(1);
-  return c.add(op::GatherND, {table, c.unsqueeze(order, {2})}, {{"batch_dims", 1}});
+  return c.add(op::GatherND, {table, c.unsqueeze(order, {2})}, {{attr::kBatchDims, 1}});
 }
 
 Value* rows_before(Call& c, Value* table, Term count) { return c.apply(op::Less, c.range(c.size(table, 1)), count); }
@@ -63,12 +63,12 @@ Value* survivors(Call& c, Value* corners, Value* classes, Value* is_candidate, d
   Value* priorities = c.where(is_candidate, c.minus(c.cast(count, DType::kF32), c.range(count, DType::kF32)), 0);
   Value* scores = c.unsqueeze(priorities, {1});
   if (classes != nullptr) {
-    Value* ids = c.minus(c.as_i64(classes), c.add(op::ReduceMin, {c.as_i64(classes)}, {{"keepdims", 0}}));
-    Value* class_count = c.plus(c.add(op::ReduceMax, {ids}, {{"keepdims", 0}}), 1);
+    Value* ids = c.minus(c.as_i64(classes), c.add(op::ReduceMin, {c.as_i64(classes)}, {{attr::kKeepdims, false}}));
+    Value* class_count = c.plus(c.add(op::ReduceMax, {ids}, {{attr::kKeepdims, false}}), 1);
     scores = c.one_hot(ids, class_count, 1, scores, c.scalar(DType::kF32, 0));
   }
-  Value* found = c.add(standard_op("NonMaxSuppression"), {c.cast(corners, DType::kF32), scores, count,
-                                                          c.scalar(DType::kF32, overlap), c.scalar(DType::kF32, 0.5)});
+  Value* found = c.add(op::NonMaxSuppression, {c.cast(corners, DType::kF32), scores, count,
+                                               c.scalar(DType::kF32, overlap), c.scalar(DType::kF32, 0.5)});
   Value* places = c.gather(found, 1, c.ints({0, 2}));
   Value* marks = c.add(op::ScatterND, {c.filled(DType::kF32, {c.sizes(priorities)}, 0), places,
                                        c.filled(DType::kF32, {c.size(found, 0)}, 1)});
@@ -97,7 +97,7 @@ Values detections(Call& c) {
   Value* probabilities = c.slice(c.input(0), 1, 1, INT64_MAX);
   const DType dtype = probabilities->dtype();
   Value* scores = c.reduce(op::ReduceMax, probabilities, {1}, false);
-  Value* classes = c.cast(c.add(op::ArgMax, {probabilities}, {{"axis", 1}, {"keepdims", 0}}), dtype);
+  Value* classes = c.cast(c.add(op::ArgMax, {probabilities}, {{attr::kAxis, 1}, {attr::kKeepdims, false}}), dtype);
   Value* is_found = c.apply(op::GreaterOrEqual, scores, c.node.real("threshold", 0.01));
   Value* table = c.concat({c.stack({classes, scores}, 2), decoded_boxes(c)}, 2);
   table = sorted_rows(c, c.where(c.unsqueeze(is_found, {2}), table, -1), c.cast(is_found, DType::kF32));
@@ -148,17 +148,17 @@ Values pool_regions(Call& c) {
   const Ints size = c.node.integers("pooled_size");
   if (size.size() != 2 || c.node.flag("position_sensitive"))
     fail("it needs two sizes, and cannot be position-sensitive");
-  const Attribute scale{"spatial_scale", c.node.real("spatial_scale")};
+  const Attribute scale{attr::kSpatialScale, c.node.real("spatial_scale")};
   if (c.node.op == "ROIPooling")
-    return {c.add(standard_op("MaxRoiPool"), {c.input(0), c.input(1)}, {{"pooled_shape", size}, scale})};
+    return {c.add(standard_op("MaxRoiPool"), {c.input(0), c.input(1)}, {{attr::kPooledShape, size}, scale})};
   const Attributes attributes{
       scale,
-      {"output_height", size[0]},
-      {"output_width", size[1]},
-      {"sampling_ratio", std::max<int64_t>(c.node.integer("sample_ratio", -1), 0)},
-      {"coordinate_transformation_mode", c.node.flag("aligned") ? "half_pixel" : "output_half_pixel"}};
-  return {c.add(standard_op("RoiAlign"), {c.input(0), c.slice(c.input(1), 1, 1, 5), c.as_i64(c.take(c.input(1), 1, 0))},
-                attributes)};
+      {attr::kOutputHeight, size[0]},
+      {attr::kOutputWidth, size[1]},
+      {attr::kSamplingRatio, std::max<int64_t>(c.node.integer("sample_ratio", -1), 0)},
+      {attr::kCoordinateTransformationMode, c.node.flag("aligned") ? "half_pixel" : "output_half_pixel"}};
+  return {
+      c.add(op::RoiAlign, {c.input(0), c.slice(c.input(1), 1, 1, 5), c.as_i64(c.take(c.input(1), 1, 0))}, attributes)};
 }
 
 }  // namespace

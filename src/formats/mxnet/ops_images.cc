@@ -28,52 +28,52 @@ Attributes window_of(const Call& c) {
   if (kernel.empty() || std::ranges::min(kernel) < 1 || std::ranges::max(kernel) > INT32_MAX)
     fail("its kernel is {}", to_string(kernel));
   const Ints pads = per_axis(c, "pad", kernel.size(), 0);
-  return {{"kernel_shape", kernel},
-          {"strides", per_axis(c, "stride", kernel.size(), 1)},
-          {"dilations", per_axis(c, "dilate", kernel.size(), 1)},
-          {"pads", joined(pads, pads)}};
+  return {{attr::kKernelShape, kernel},
+          {attr::kStrides, per_axis(c, "stride", kernel.size(), 1)},
+          {attr::kDilations, per_axis(c, "dilate", kernel.size(), 1)},
+          {attr::kPads, joined(pads, pads)}};
 }
 
 Values convolution(Call& c) {
-  return {c.add(op::Conv, c.inputs, window_of(c).with({{"group", c.node.integer("num_group", 1)}}))};
+  return {c.add(op::Conv, c.inputs, window_of(c).with({{attr::kGroup, c.node.integer("num_group", 1)}}))};
 }
 
 Values deconvolution(Call& c) {
-  Attributes window = window_of(c).with({{"group", c.node.integer("num_group", 1)}});
-  const Ints kernel = window.ints("kernel_shape");
+  Attributes window = window_of(c).with({{attr::kGroup, c.node.integer("num_group", 1)}});
+  const Ints kernel = window.get(attr::kKernelShape);
   Ints extra = per_axis(c, "adj", kernel.size(), 0);
   if (const Ints target = per_axis(c, "target_shape", kernel.size(), 0); !all_equal_to(target, 0)) {
     Ints pads;
     for (int64_t i = 0; i < std::ssize(kernel); ++i) {
-      const Dim full =
-          (c.input(0)->dim(i + 2) - 1) * window.ints("strides")[i] + (kernel[i] - 1) * window.ints("dilations")[i] + 1;
+      const Dim full = (c.input(0)->dim(i + 2) - 1) * window.get(attr::kStrides)[i] +
+                       (kernel[i] - 1) * window.get(attr::kDilations)[i] + 1;
       const auto excess = (full - target[i]).constant();
       if (!excess) fail("target_shape needs fixed sizes; give them with --input");
       pads.push_back((*excess + 1) / 2);
       extra[i] = *excess % 2;
     }
-    window.set({"pads", joined(pads, pads)});
+    window.set({attr::kPads, joined(pads, pads)});
   }
   // More at the end is less taken off there, as far as that goes.
-  Ints pads = window.ints("pads");
+  Ints pads = window.get(attr::kPads);
   for (size_t i = 0; i < extra.size(); ++i) {
     const int64_t shared = std::min(extra[i], pads[extra.size() + i]);
     extra[i] -= shared;
     pads[extra.size() + i] -= shared;
   }
-  window.set({"pads", pads});
-  if (!all_equal_to(extra, 0)) window.set({"output_padding", extra});
+  window.set({attr::kPads, pads});
+  if (!all_equal_to(extra, 0)) window.set({attr::kOutputPadding, extra});
   return {c.add(op::ConvTranspose, c.inputs, window)};
 }
 
 // What the convention "full" adds at the ends, so that the last windows reach every element.
 Value* overhang(Call& c, const Attributes& window) {
   const std::string convention = c.node.text("pooling_convention", "valid");
-  const Ints& kernel = window.ints("kernel_shape");
+  const Ints& kernel = window.get(attr::kKernelShape);
   Terms extra;
   for (int64_t i = 0; i < std::ssize(kernel); ++i) {
-    const int64_t stride = window.ints("strides")[i];
-    Value* padded = c.plus(c.size(c.input(0), i + 2), 2 * window.ints("pads")[i]);
+    const int64_t stride = window.get(attr::kStrides)[i];
+    Value* padded = c.plus(c.size(c.input(0), i + 2), 2 * window.get(attr::kPads)[i]);
     if (convention == "same") {
       Value* last_start = c.times(c.over(c.minus(padded, 1), stride), stride);
       extra.emplace_back(c.apply(op::Max, c.minus(c.plus(last_start, kernel[i]), padded), 0));
@@ -87,29 +87,29 @@ Value* overhang(Call& c, const Attributes& window) {
 
 // `fill` is what lies outside the image, or empty if that does not count towards an average.
 Value* slide(Call& c, const OpDef& op, Value* x, Attributes window, Value* extra, std::optional<double> fill) {
-  const Ints kernel = window.ints("kernel_shape");
+  const Ints kernel = window.get(attr::kKernelShape);
   const auto known = known_ints(extra);
-  Ints pads = window.ints("pads");
+  Ints pads = window.get(attr::kPads);
   bool touches_image = true;
   for (size_t i = 0; i < kernel.size(); ++i) {
-    touches_image &= pads[i] + (known ? (*known)[i] : window.ints("strides")[i] - 1) < kernel[i];
+    touches_image &= pads[i] + (known ? (*known)[i] : window.get(attr::kStrides)[i] - 1) < kernel[i];
     if (known) pads[kernel.size() + i] += (*known)[i];
   }
-  if (&op == &op::AveragePool) window.set({"count_include_pad", fill.has_value()});
-  if (touches_image && known) return c.add(op, {x}, window.with({{"pads", pads}}));
+  if (&op == &op::AveragePool) window.set({attr::kCountIncludePad, fill.has_value()});
+  if (touches_image && known) return c.add(op, {x}, window.with({{attr::kPads, pads}}));
   if (touches_image && fill != 0 && c.node.text("pooling_convention") == "full")
-    return c.add(op, {x}, window.with({{"ceil_mode", 1}}));
+    return c.add(op, {x}, window.with({{attr::kCeilMode, true}}));
   if (!fill) fail("a window lies wholly outside the image");
   Value* own = c.ints({pads.begin(), pads.begin() + std::ssize(kernel)});
   x = c.add(op::Pad, {x, c.list({0, 0, own, 0, 0, c.plus(own, extra)}), c.scalar(x->dtype(), *fill)});
-  window.erase("pads");
+  window.erase(attr::kPads);
   return c.add(op, {x}, window);
 }
 
 Value* window_sums(Call& c, Value* x) {
   if (c.node.flag("global_pool")) return c.reduce(op::ReduceSum, x, iota(2, x->rank()), true);
   const Attributes window = window_of(c);
-  return c.times(slide(c, op::AveragePool, x, window, overhang(c, window), 0), product(window.ints("kernel_shape")));
+  return c.times(slide(c, op::AveragePool, x, window, overhang(c, window), 0), product(window.get(attr::kKernelShape)));
 }
 
 Values pooling(Call& c) {
@@ -133,9 +133,9 @@ Values pooling(Call& c) {
   if (!c.node.flag("count_include_pad", true)) return {slide(c, op::AveragePool, x, window, extra, std::nullopt)};
   if (is_filled_with(extra, 0)) return {slide(c, op::AveragePool, x, window, extra, 0)};
   // The padding counts, and the overhang does not.
-  const Ints& pads = window.ints("pads");
+  const Ints& pads = window.get(attr::kPads);
   x = c.add(op::Pad, {x, c.ints(pads), nullptr, c.ints(iota(2, x->rank()))});
-  return {slide(c, op::AveragePool, x, window.with({{"pads", Ints(pads.size(), 0)}}), extra, std::nullopt)};
+  return {slide(c, op::AveragePool, x, window.with({{attr::kPads, Ints(pads.size(), 0)}}), extra, std::nullopt)};
 }
 
 // [new length, length]: each row averages the elements that its share of the axis touches.
@@ -160,7 +160,7 @@ Values adaptive_average(Call& c) {
   if (least < 1 || most > kLongest) fail("it needs fixed sizes of at most {}; give them with --input", kLongest);
   if (sizes[0] % wanted[0] == 0 && sizes[1] % wanted[1] == 0) {
     const Ints kernel{sizes[0] / wanted[0], sizes[1] / wanted[1]};
-    return {c.add(op::AveragePool, {x}, {{"kernel_shape", kernel}, {"strides", kernel}})};
+    return {c.add(op::AveragePool, {x}, {{attr::kKernelShape, kernel}, {attr::kStrides, kernel}})};
   }
   Value* narrow = c.add(op::MatMul, {x, c.transpose_matrices(averaging_matrix(c, sizes[1], wanted[1]))});
   return {c.add(op::MatMul, {averaging_matrix(c, sizes[0], wanted[0]), narrow})};
@@ -170,12 +170,13 @@ Values upsampling(Call& c) {
   const int64_t scale = c.node.integer("scale");
   if (scale < 1) fail("its scale is {}", scale);
   if (c.node.text("sample_type") == "bilinear") {
-    const Attributes window{
-        {"strides", Ints(2, scale)}, {"pads", Ints(4, scale / 2)}, {"group", c.node.integer("num_filter")}};
+    const Attributes window{{attr::kStrides, Ints(2, scale)},
+                            {attr::kPads, Ints(4, scale / 2)},
+                            {attr::kGroup, c.node.integer("num_filter")}};
     return {c.add(op::ConvTranspose, {c.input(0), c.input(1)}, window)};
   }
   // Further inputs grow to the first one's new size.
-  const Attributes nearest{{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
+  const Attributes nearest{{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}};
   const auto factor = static_cast<double>(scale);
   Value* scales = c.constant(Tensor::of_doubles(DType::kF32, {4}, std::vector{1.0, 1.0, factor, factor}));
   Value* result = c.add(op::Resize, {c.input(0), nullptr, scales}, nearest);
@@ -203,7 +204,7 @@ Values resize_bilinear(Call& c) {
   Value* sizes = c.list({c.sizes(x, 0, 2), length(2, "height"), length(3, "width")});
   const char* coordinates = c.node.flag("align_corners", true) ? "align_corners" : "half_pixel";
   return {c.add(op::Resize, {x, nullptr, nullptr, sizes},
-                {{"mode", "linear"}, {"coordinate_transformation_mode", coordinates}})};
+                {{attr::kMode, "linear"}, {attr::kCoordinateTransformationMode, coordinates}})};
 }
 
 Values crop(Call& c) {
@@ -216,7 +217,7 @@ Values crop(Call& c) {
 
 template <const OpDef* kOp>
 Values move_blocks(Call& c) {
-  return {c.add(*kOp, {c.input(0)}, {{"blocksize", c.node.integer("block_size")}})};
+  return {c.add(*kOp, {c.input(0)}, {{attr::kBlocksize, c.node.integer("block_size")}})};
 }
 
 }  // namespace

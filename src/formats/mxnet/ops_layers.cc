@@ -20,7 +20,7 @@ Values batch_norm(Call& c) {
   const double epsilon = c.node.real("eps", 1e-3);
   Value* y = nullptr;
   if (axis == 1) {
-    y = c.add(op::BatchNormalization, {x, gain, c.input(2), c.input(3), c.input(4)}, {{"epsilon", epsilon}});
+    y = c.add(op::BatchNormalization, {x, gain, c.input(2), c.input(3), c.input(4)}, {{attr::kEpsilon, epsilon}});
   } else {
     const auto along_axis = [&](Value* vector) { return c.unsqueeze(vector, iota(1, x->rank() - axis)); };
     Value* scale = c.over(gain, c.add(op::Sqrt, {c.plus(c.input(4), epsilon)}));
@@ -34,12 +34,12 @@ Values layer_norm(Call& c) {
   const int64_t axis = c.axis("axis", -1);
   std::swap(perm[axis], perm.back());
   Value* y = c.add(op::LayerNormalization, {c.transpose(c.input(0), perm), c.input(1), c.input(2)},
-                   {{"epsilon", c.node.real("eps", 1e-5)}});
+                   {{attr::kEpsilon, c.node.real("eps", 1e-5)}});
   return {c.transpose(y, perm)};
 }
 
 Values instance_norm(Call& c) {
-  return {c.add(op::InstanceNormalization, c.inputs, {{"epsilon", c.node.real("eps", 1e-3)}})};
+  return {c.add(op::InstanceNormalization, c.inputs, {{attr::kEpsilon, c.node.real("eps", 1e-3)}})};
 }
 
 // Version 1 has a gain for each group, and version 2 one for each channel.
@@ -50,7 +50,7 @@ Values group_norm(Call& c) {
     return c.reshape(c.add(op::Expand, {c.unsqueeze(vector, {1}), copies}), {-1});
   };
   return {c.add(op::GroupNormalization, {c.input(0), by_channel(c.input(1)), by_channel(c.input(2))},
-                {{"num_groups", groups}, {"epsilon", c.node.real("eps", 1e-5)}})};
+                {{attr::kNumGroups, groups}, {attr::kEpsilon, c.node.real("eps", 1e-5)}})};
 }
 
 Values l2_normalisation(Call& c) {
@@ -63,29 +63,30 @@ Values l2_normalisation(Call& c) {
 }
 
 Values local_response_norm(Call& c) {
-  const Attributes attributes{{"size", c.node.integer("nsize")},
-                              {"alpha", c.node.real("alpha", 1e-4)},
-                              {"beta", c.node.real("beta", 0.75)},
-                              {"bias", c.node.real("knorm", 2)}};
-  return {c.add(standard_op("LRN"), {c.input(0)}, attributes)};
+  const Attributes attributes{{attr::kSize, c.node.integer("nsize")},
+                              {attr::kAlpha, c.node.real("alpha", 1e-4)},
+                              {attr::kBeta, c.node.real("beta", 0.75)},
+                              {attr::kBias, c.node.real("knorm", 2)}};
+  return {c.add(op::LRN, {c.input(0)}, attributes)};
 }
 
 Values softmax(Call& c) {
   const double temperature = c.node.real("temperature", 1) * (c.node.op == "softmin" ? -1 : 1);
   Value* x = c.over(c.input(0), temperature);
   const OpDef& op = c.node.op == "log_softmax" ? op::LogSoftmax : op::Softmax;
-  if (!c.node.flag("use_length")) return {c.add(op, {x}, {{"axis", c.node.integer("axis", -1)}})};
+  if (!c.node.flag("use_length")) return {c.add(op, {x}, {{attr::kAxis, c.node.integer("axis", -1)}})};
   const int64_t axis = c.axis("axis", -1);
   Value* positions = c.unsqueeze(c.range(c.size(x, axis)), iota(1, x->rank() - axis));
   Value* is_inside = c.apply(op::Less, positions, c.unsqueeze(c.as_i64(c.input(1)), {axis}));
-  return {c.where(is_inside, c.add(op, {c.where(is_inside, x, -HUGE_VAL)}, {{"axis", axis}}), 0)};
+  return {c.where(is_inside, c.add(op, {c.where(is_inside, x, -HUGE_VAL)}, {{attr::kAxis, axis}}), 0)};
 }
 
 // By default over all the axes after the batch together.
 Values softmax_layer(Call& c) {
   Value* x = c.input(0);
   const bool by_channel = c.node.flag("multi_output") || c.node.text("mode", "") == "channel" || x->has_rank(2);
-  if (by_channel || c.node.flag("preserve_shape")) return {c.add(op::Softmax, {x}, {{"axis", by_channel ? 1 : -1}})};
+  if (by_channel || c.node.flag("preserve_shape"))
+    return {c.add(op::Softmax, {x}, {{attr::kAxis, by_channel ? 1 : -1}})};
   return {c.reshape(c.add(op::Softmax, {c.add(op::Flatten, {x})}), {c.sizes(x)})};
 }
 

@@ -121,14 +121,14 @@ Values leaky_relu(Call& c) {
   Value* x = c.input(0);
   const std::string kind = c.node.text("act_type", "leaky");
   const double slope = c.node.real("slope", 0.25);
-  if (kind == "leaky") return {c.add(op::LeakyRelu, {x}, {{"alpha", slope}})};
-  if (kind == "elu") return {c.add(op::Elu, {x}, {{"alpha", slope}})};
+  if (kind == "leaky") return {c.add(op::LeakyRelu, {x}, {{attr::kAlpha, slope}})};
+  if (kind == "elu") return {c.add(op::Elu, {x}, {{attr::kAlpha, slope}})};
   if (kind == "selu") return {c.add(op::Selu, {x})};
   if (kind == "gelu" || kind == "gelu_erf") return {c.add(op::Gelu, {x})};
-  if (kind == "gelu_tanh") return {c.add(op::Gelu, {x}, {{"approximate", "tanh"}})};
+  if (kind == "gelu_tanh") return {c.add(op::Gelu, {x}, {{attr::kApproximate, "tanh"}})};
   if (kind == "rrelu")
     return {c.add(op::LeakyRelu, {x},
-                  {{"alpha", (c.node.real("lower_bound", 0.125) + c.node.real("upper_bound", 0.334)) / 2}})};
+                  {{attr::kAlpha, (c.node.real("lower_bound", 0.125) + c.node.real("upper_bound", 0.334)) / 2}})};
   if (kind != "prelu") fail("the activation \"{}\" is not supported", kind);
   // The slopes' axes are the input's from the second on.
   Value* slopes = c.input(1);
@@ -161,7 +161,7 @@ Values position(Call& c) {
   const bool keeps_axis = c.node.flag("keepdims");
   Value* x = c.input(0);
   Value* found = c.add(*kOp, {has_axis ? x : c.reshape(x, {-1})},
-                       {{"axis", has_axis ? c.axis("axis", 1) : 0}, {"keepdims", keeps_axis}});
+                       {{attr::kAxis, has_axis ? c.axis("axis", 1) : 0}, {attr::kKeepdims, keeps_axis}});
   if (!has_axis && keeps_axis) found = c.reshape(found, Terms(x->rank(), 1));
   return {c.cast(at_least_vector(c, found), x->dtype())};
 }
@@ -170,7 +170,7 @@ Values top_k(Call& c) {
   const int64_t axis = c.axis("axis", -1);
   const bool sorts = c.node.op != "topk";
   const int64_t k = sorts ? 0 : c.node.integer("k", 1);
-  const Attributes attributes{{"axis", axis}, {"largest", !c.node.flag("is_ascend", sorts)}};
+  const Attributes attributes{{attr::kAxis, axis}, {attr::kLargest, !c.node.flag("is_ascend", sorts)}};
   const Node& top = c.add_node({op::TopK, {c.input(0), k > 0 ? c.ints({k}) : c.size(c.input(0), axis)}, attributes, 2});
   const std::string wanted = c.node.text("ret_typ", c.node.op == "sort" ? "value" : "indices");
   if (wanted == "mask") fail("it cannot return a mask");

@@ -84,9 +84,11 @@ class Recurrence {
       Value* state = c_.slice(c_.input(2 + i), 0, layer * directions_, (layer + 1) * directions_);
       inputs.push_back(c_.add(op::Expand, {state, c_.list({directions_, c_.size(x, 1), hidden_})}));
     }
-    Attributes attributes{{"hidden_size", hidden_}, {"direction", directions_ == 2 ? "bidirectional" : "forward"}};
-    if (kind_.op == "GRU") attributes.set({"linear_before_reset", 1});
-    if (kind_.op == "RNN") attributes.set({"activations", std::vector<std::string>(directions_, kind_.activation)});
+    Attributes attributes{{attr::kHiddenSize, hidden_},
+                          {attr::kDirection, directions_ == 2 ? "bidirectional" : "forward"}};
+    if (kind_.op == "GRU") attributes.set({attr::kLinearBeforeReset, true});
+    if (kind_.op == "RNN")
+      attributes.set({attr::kActivations, std::vector<std::string>(directions_, kind_.activation)});
     return c_.add_node({standard_op(kind_.op), inputs, attributes, 1 + state_count});
   }
 
@@ -108,8 +110,8 @@ int64_t time_axis(const Call& c) {
 
 Values reverse_sequences(Call& c) {
   if (!c.node.flag("use_sequence_length")) return {c.reverse(c.input(0), {0})};
-  return {
-      c.add(standard_op("ReverseSequence"), {c.input(0), c.as_i64(c.input(1))}, {{"time_axis", 0}, {"batch_axis", 1}})};
+  return {c.add(standard_op("ReverseSequence"), {c.input(0), c.as_i64(c.input(1))},
+                {{attr::kTimeAxis, 0}, {attr::kBatchAxis, 1}})};
 }
 
 Values mask_sequences(Call& c) {

@@ -177,7 +177,7 @@ Values pad(Call& c) {
   const std::string mode = c.node.text("mode");
   if (!is_among(mode, "constant edge reflect")) fail("its mode is \"{}\"", mode);
   return {c.add(op::Pad, {c.input(0), c.ints(amounts), c.scalar(c.input(0)->dtype(), c.node.real("constant_value", 0))},
-                {{"mode", mode}})};
+                {{attr::kMode, mode}})};
 }
 
 // Indices are usually floats, and those out of range are clipped, or wrap around.
@@ -199,7 +199,7 @@ Values pick(Call& c) {
   const int64_t axis = c.axis("axis", -1);
   Value* indices =
       c.reshape(indices_into(c, c.input(1), c.size(x, axis)), {c.sizes(x, 0, axis), 1, c.sizes(x, axis + 1)});
-  Value* picked = c.add(op::GatherElements, {x, indices}, {{"axis", axis}});
+  Value* picked = c.add(op::GatherElements, {x, indices}, {{attr::kAxis, axis}});
   return {c.node.flag("keepdims") || x->rank() == 1 ? picked : c.squeeze(picked, {axis})};
 }
 

@@ -86,16 +86,16 @@ Attributes SymbolNode::plain_attributes() const {
     const std::vector<std::string_view> items = tuple_items(value);
     if (items.empty() ||
         !std::ranges::all_of(items, [](std::string_view item) { return to_number(item).has_value(); })) {
-      plain.set({key, value});
+      plain.set(Attribute::named(key, value));
       continue;
     }
     const std::vector<double> numbers = reals(key);
     const bool are_integers = value.find('.') == std::string::npos && std::ranges::all_of(numbers, is_integer);
     if (items.front().size() == value.size()) {
-      plain.set(are_integers ? Attribute(key, integer(key)) : Attribute(key, numbers.front()));
+      plain.set(are_integers ? Attribute::named(key, integer(key)) : Attribute::named(key, numbers.front()));
     } else {
-      plain.set(are_integers ? Attribute(key, integers(key))
-                             : Attribute(key, std::vector<float>(numbers.begin(), numbers.end())));
+      plain.set(are_integers ? Attribute::named(key, integers(key))
+                             : Attribute::named(key, std::vector<float>(numbers.begin(), numbers.end())));
     }
   }
   return plain;

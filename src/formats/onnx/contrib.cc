@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/origin_builder.h"
+#include "ops/contrib_attributes.h"
 #include "ops/ops.h"
 
 namespace cleave::onnx_format {
@@ -16,12 +17,12 @@ const Ints kToChannelsFirst{0, 3, 1, 2};
 const Ints kToChannelsLast{0, 2, 3, 1};
 
 Value* transposed(const ContribNode& node, Value* x, const Ints& perm) {
-  return node.builder.add(op::Transpose, {x}, {{"perm", perm}});
+  return node.builder.add(op::Transpose, {x}, {{attr::kPerm, perm}});
 }
 
 // Gains and biases stay float32 beside float16 data.
 Value* like_data(const ContribNode& node, size_t index) {
-  return node.builder.add(op::Cast, {node.required(index)}, {{"to", node.required(0)->dtype()}});
+  return node.builder.add(op::Cast, {node.required(index)}, {{attr::kTo, node.required(0)->dtype()}});
 }
 
 Values expand_gelu(const ContribNode& node) {
@@ -29,12 +30,12 @@ Values expand_gelu(const ContribNode& node) {
 }
 
 Values expand_fast_gelu(const ContribNode& node) {
-  return {node.builder.add(op::Gelu, {node.plus(node.required(0), node.input(1))}, {{"approximate", "tanh"}})};
+  return {node.builder.add(op::Gelu, {node.plus(node.required(0), node.input(1))}, {{attr::kApproximate, "tanh"}})};
 }
 
 Values expand_quick_gelu(const ContribNode& node) {
-  return {
-      node.builder.add(op::Swish, {node.required(0)}, {{"alpha", node.attributes({{"alpha", 1.702}}).real("alpha")}})};
+  return {node.builder.add(op::Swish, {node.required(0)},
+                           {{attr::kAlpha, node.attributes({{attr::kAlpha, 1.702}}).get(attr::kAlpha)}})};
 }
 
 Values expand_bias_add(const ContribNode& node) {
@@ -43,24 +44,27 @@ Values expand_bias_add(const ContribNode& node) {
 
 Values expand_bias_split_gelu(const ContribNode& node) {
   Value* sum = node.plus(node.required(0), node.required(1));
-  const Node& halves = node.builder.add_node({op::Split, {sum}, {{"axis", -1}}, 2});
+  const Node& halves = node.builder.add_node({op::Split, {sum}, {{attr::kAxis, -1}}, 2});
   return {node.builder.add(op::Mul, {halves.output(0), node.builder.add(op::Gelu, {halves.output(1)})})};
 }
 
 Values expand_fused_matmul(const ContribNode& node) {
-  const Attributes attributes =
-      node.attributes({{"alpha", 1.0}, {"transA", 0}, {"transB", 0}, {"transBatchA", 0}, {"transBatchB", 0}});
-  const auto operand = [&](size_t index, const std::string& side) {
+  const Attributes attributes = node.attributes({{attr::kAlpha, 1.0},
+                                                 {attr::kTransA, false},
+                                                 {attr::kTransB, false},
+                                                 {attr::contrib::kTransBatchA, false},
+                                                 {attr::contrib::kTransBatchB, false}});
+  const auto operand = [&](size_t index, Attr<bool> transposes_batch, Attr<bool> transposes) {
     Value* x = node.required(index);
     if (x->rank() < 2) return x;
     Ints perm = iota(0, x->rank());
-    if (attributes.flag("transBatch" + side)) std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
-    if (attributes.flag("trans" + side)) std::swap(perm[perm.size() - 2], perm.back());
+    if (attributes.get(transposes_batch)) std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
+    if (attributes.get(transposes)) std::swap(perm[perm.size() - 2], perm.back());
     return transposed(node, x, perm);
   };
-  Value* left = operand(0, "A");
-  Value* product = node.builder.add(op::MatMul, {left, operand(1, "B")});
-  return {node.builder.add(op::Mul, {product, node.builder.scalar(product->dtype(), attributes.real("alpha"))})};
+  Value* left = operand(0, attr::contrib::kTransBatchA, attr::kTransA);
+  Value* product = node.builder.add(op::MatMul, {left, operand(1, attr::contrib::kTransBatchB, attr::kTransB)});
+  return {node.builder.add(op::Mul, {product, node.builder.scalar(product->dtype(), attributes.get(attr::kAlpha))})};
 }
 
 // The weights are channels-last too.
@@ -71,21 +75,22 @@ Values expand_nhwc_conv(const ContribNode& node) {
 }
 
 Value* add_group_norm(const ContribNode& node, Value* x) {
-  const Attributes attributes = node.attributes({{"channels_last", 1}, {"epsilon", 1e-5}});
-  const bool is_channels_last = attributes.flag("channels_last");
+  const Attributes attributes = node.attributes({{attr::contrib::kChannelsLast, true}, {attr::kEpsilon, 1e-5}});
+  const bool is_channels_last = attributes.get(attr::contrib::kChannelsLast);
   Value* y = node.builder.add(
       op::GroupNormalization,
       {is_channels_last ? transposed(node, x, kToChannelsFirst) : x, like_data(node, 1), like_data(node, 2)},
-      {{"num_groups", attributes.integer("groups")}, {"epsilon", attributes.real("epsilon")}});
-  if (attributes.integer("activation") > 1) fail("the activation is unknown");
-  if (attributes.flag("activation")) y = node.builder.add(op::Swish, {y});
+      {{attr::kNumGroups, attributes.get(attr::contrib::kGroups)}, {attr::kEpsilon, attributes.get(attr::kEpsilon)}});
+  if (attributes.get(attr::contrib::kActivation) > 1) fail("the activation is unknown");
+  if (attributes.get(attr::contrib::kActivation) != 0) y = node.builder.add(op::Swish, {y});
   return is_channels_last ? transposed(node, y, kToChannelsLast) : y;
 }
 
 Values expand_group_norm(const ContribNode& node) { return {add_group_norm(node, node.required(0))}; }
 
 Values expand_skip_group_norm(const ContribNode& node) {
-  if (!node.attributes({{"channels_last", 1}}).flag("channels_last")) fail("it is not channels-last");
+  if (!node.attributes({{attr::contrib::kChannelsLast, true}}).get(attr::contrib::kChannelsLast))
+    fail("it is not channels-last");
   Value* skip = node.required(3);
   if (skip->rank() == 2) skip = node.builder.add(op::Unsqueeze, {skip, node.builder.ints({1, 2})});
   Value* sum = node.plus(node.plus(node.required(0), node.input(4)), skip);
@@ -95,7 +100,7 @@ Values expand_skip_group_norm(const ContribNode& node) {
 // Outputs 1 and 2 are statistics for training.
 Values expand_skip_norm(const ContribNode& node, const OpDef& norm, Value* beta, Value* bias) {
   Value* sum = node.plus(node.plus(node.required(0), bias), node.required(1));
-  const Attributes settings{{"epsilon", node.attributes({{"epsilon", 1e-12}}).real("epsilon")}};
+  const Attributes settings{{attr::kEpsilon, node.attributes({{attr::kEpsilon, 1e-12}}).get(attr::kEpsilon)}};
   return {node.builder.add(norm, {sum, node.required(2), beta}, settings), nullptr, nullptr, sum};
 }
 

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "formats/onnx/contrib.h"
 #include "ops/attention.h"
+#include "ops/contrib_attributes.h"
 #include "ops/ops.h"
 
 namespace cleave::onnx_format {
@@ -20,7 +21,10 @@ struct Operands {
 };
 
 Attributes settings_of(const ContribNode& node) {
-  return node.attributes({{"scale", 0.0}, {"mask_filter_value", -10000.0}, {"unidirectional", 0}, {"do_rotary", 0}});
+  return node.attributes({{attr::kScale, 0.0},
+                          {attr::contrib::kMaskFilterValue, -10000.0},
+                          {attr::contrib::kUnidirectional, false},
+                          {attr::contrib::kDoRotary, false}});
 }
 
 Value* add_padding_bias(const ContribNode& node, const Operands& operands, Value* key) {
@@ -30,7 +34,7 @@ Value* add_padding_bias(const ContribNode& node, const Operands& operands, Value
   if (padding->rank() == 1 && padding->dim(0) == operands.query->dim(0)) {
     Value* positions = builder.add(
         op::Range, {builder.scalar(DType::kI64, 0), add_token_count(builder, key), builder.scalar(DType::kI64, 1)});
-    Value* lengths = builder.add(op::Cast, {padding}, {{"to", DType::kI64}});
+    Value* lengths = builder.add(op::Cast, {padding}, {{attr::kTo, DType::kI64}});
     visible = builder.add(op::Less, {positions, builder.add(op::Unsqueeze, {lengths, builder.ints({1, 2, 3})})});
   } else if (padding->rank() == 2 || padding->rank() == 3) {
     Value* is_set = builder.add(op::Greater, {padding, builder.scalar(padding->dtype(), 0)});
@@ -40,25 +44,26 @@ Value* add_padding_bias(const ContribNode& node, const Operands& operands, Value
   }
   const DType dtype = operands.query->dtype();
   return builder.add(op::Where, {visible, builder.scalar(dtype, 0),
-                                 builder.scalar(dtype, settings_of(node).real("mask_filter_value"))});
+                                 builder.scalar(dtype, settings_of(node).get(attr::contrib::kMaskFilterValue))});
 }
 
 // The result, then the keys and the values with their past.
 Values add_attention(const ContribNode& node, const Operands& operands) {
   Builder& builder = node.builder;
   const Attributes settings = settings_of(node);
-  const int64_t heads = settings.integer("num_heads");
-  if (settings.flag("do_rotary")) fail("it has a rotary embedding");
+  const int64_t heads = settings.get(attr::kNumHeads);
+  if (settings.get(attr::contrib::kDoRotary)) fail("it has a rotary embedding");
   const auto with_past = [&](Value* past, Value* tensor) {
-    return past == nullptr ? tensor
-                           : builder.add(op::Concat, {past, add_heads_first(builder, tensor, heads)}, {{"axis", 2}});
+    return past == nullptr
+               ? tensor
+               : builder.add(op::Concat, {past, add_heads_first(builder, tensor, heads)}, {{attr::kAxis, 2}});
   };
   Value* key = with_past(operands.past_key, operands.key);
   Value* value = with_past(operands.past_value, operands.value);
 
   Value* bias =
       operands.padding != nullptr ? node.plus(add_padding_bias(node, operands, key), operands.bias) : operands.bias;
-  if (settings.flag("unidirectional")) {
+  if (settings.get(attr::contrib::kUnidirectional)) {
     if (token_count_of(*operands.query) != token_count_of(*operands.key))
       fail("it is causal, and may not be self-attention");
     Value* past =
@@ -67,10 +72,10 @@ Values add_attention(const ContribNode& node, const Operands& operands) {
         add_causal_mask(builder, add_token_count(builder, operands.query), add_token_count(builder, key), past);
     bias = node.plus(add_mask_bias(builder, visible, operands.query->dtype()), bias);
   }
-  const double scale =
-      settings.real("scale") != 0 ? settings.real("scale") : 1 / std::sqrt(head_size_of(*operands.query, heads));
+  const double scale = settings.get(attr::kScale) != 0 ? settings.get(attr::kScale)
+                                                       : 1 / std::sqrt(head_size_of(*operands.query, heads));
   return {builder.add(op::ScaledAttention, {operands.query, key, value, bias},
-                      {{"heads", heads}, {"kv_heads", heads}, {"scale", scale}}),
+                      {{attr::kHeads, heads}, {attr::kKvHeads, heads}, {attr::kScale, scale}}),
           add_heads_first(builder, key, heads), add_heads_first(builder, value, heads)};
 }
 
@@ -79,7 +84,7 @@ Value* add_unpacked(Builder& builder, Value* packed, int64_t index, int64_t coun
   const auto width = packed->rank() == 5 ? (packed->dim(2) * packed->dim(4)).constant() : std::nullopt;
   if (!width || packed->dim(3) != count) fail("{} does not pack {} tensors", packed->type(), count);
   Value* one =
-      builder.add(op::Gather, {packed, builder.scalar(DType::kI64, static_cast<double>(index))}, {{"axis", 3}});
+      builder.add(op::Gather, {packed, builder.scalar(DType::kI64, static_cast<double>(index))}, {{attr::kAxis, 3}});
   return builder.add(op::Reshape, {one, builder.ints({0, 0, *width})});
 }
 
@@ -101,8 +106,10 @@ Values expand_self_attention(const ContribNode& node) {
   if (node.input(4) != nullptr || node.input(6) != nullptr) fail("it has a past");
   Value* packed = node.plus(node.builder.add(op::MatMul, {node.required(0), node.required(1)}), node.input(2));
   const Attributes& attributes = node.spec.attributes;
-  Value* widths = attributes.has("qkv_hidden_sizes") ? node.builder.ints(attributes.ints("qkv_hidden_sizes")) : nullptr;
-  const Node& parts = node.builder.add_node({op::Split, {packed, widths}, {{"axis", 2}}, 3});
+  Value* widths = attributes.has(attr::contrib::kQkvHiddenSizes)
+                      ? node.builder.ints(attributes.get(attr::contrib::kQkvHiddenSizes))
+                      : nullptr;
+  const Node& parts = node.builder.add_node({op::Split, {packed, widths}, {{attr::kAxis, 2}}, 3});
   return {
       add_attention(node, {parts.output(0), parts.output(1), parts.output(2), node.input(3), node.input(5)}).front()};
 }

@@ -7,11 +7,24 @@
 #include "aten/call.h"
 #include "aten/vision.h"
 #include "base/strings.h"
+#include "formats/onnx/history.h"
 #include "formats/onnx/raising.h"
 #include "formats/onnx/signatures.h"
 
 namespace cleave::onnx_format {
 namespace {
+
+// The attributes of the custom operators that are translated here.
+constexpr Attr<bool> kAligned{"aligned"};
+constexpr Attr<int64_t> kAlignedHeight{"aligned_height"};
+constexpr Attr<int64_t> kAlignedWidth{"aligned_width"};
+constexpr Attr<std::string> kInfo{"info"};
+constexpr Attr<std::string> kName{"name"};
+constexpr Attr<std::string> kOperator{"operator"};
+constexpr Attr<int64_t> kOutputSize{"output_size"};
+constexpr Attr<std::string> kOverloadName{"overload_name"};
+constexpr Attr<std::string> kPoolMode{"pool_mode"};
+constexpr Attr<Ints> kPyramidScales{"pyramid_scales"};
 
 using aten::Argument;
 using aten::Expr;
@@ -63,15 +76,13 @@ Expr largest_roi_sample(Expr x, Expr boxes, Expr images, const aten::RoiAlignmen
 
 Exprs mmcv_roi_align(const Node& node) {
   const Attributes given =
-      Attributes{{"aligned", 1}, {"sampling_ratio", 0}, {"spatial_scale", 1.0}}.with(node.attributes());
+      Attributes{{kAligned, true}, {attr::kSamplingRatio, 0}, {attr::kSpatialScale, 1.0}}.with(node.attributes());
   // Older releases have other names for three attributes.
-  const auto spelled = [&](const char* name, const char* older) { return given.has(older) ? older : name; };
-  const aten::RoiAlignment settings{given.integer(spelled("output_height", "aligned_height")),
-                                    given.integer(spelled("output_width", "aligned_width")),
-                                    given.real("spatial_scale"), given.integer("sampling_ratio"),
-                                    given.flag("aligned")};
-  const char* mode_name = spelled("mode", "pool_mode");
-  const std::string mode = given.has(mode_name) ? given.text(mode_name) : "avg";
+  const auto spelled = [&](auto key, auto older) { return given.has(older) ? older : key; };
+  const aten::RoiAlignment settings{
+      given.get(spelled(attr::kOutputHeight, kAlignedHeight)), given.get(spelled(attr::kOutputWidth, kAlignedWidth)),
+      given.get(attr::kSpatialScale), given.get(attr::kSamplingRatio), given.get(kAligned)};
+  const std::string mode = given.get_or(spelled(attr::kMode, kPoolMode), "avg");
   if (mode != "avg" && mode != "max") fail("the mode \"{}\" is unknown", mode);
   const Expr rois = required(node, 1);
   const auto pool = mode == "avg" ? aten::roi_align : largest_roi_sample;
@@ -83,11 +94,11 @@ Exprs pyramid_roi_features(const Node& node) {
   constexpr double kCanonicalSide = 224;
   constexpr int kCanonicalLevel = 2;
   const Attributes given =
-      Attributes{{"output_size", 7}, {"sampling_ratio", 2}, {"aligned", 0}}.with(node.attributes());
-  const Ints strides = given.has("pyramid_scales") ? given.ints("pyramid_scales") : Ints{4, 8, 16, 32, 64};
+      Attributes{{kOutputSize, 7}, {attr::kSamplingRatio, 2}, {kAligned, false}}.with(node.attributes());
+  const Ints strides = given.has(kPyramidScales) ? given.get(kPyramidScales) : Ints{4, 8, 16, 32, 64};
   const auto levels = std::ssize(node.inputs()) - 1;
   if (levels > std::ssize(strides)) fail("it has {} feature maps and {} scales", levels, strides.size());
-  const int64_t side = given.integer("output_size");
+  const int64_t side = given.get(kOutputSize);
 
   const Expr rois = required(node, 0);
   const Expr extents = slice(rois, 1, 2, 4) - slice(rois, 1, 0, 2);
@@ -100,9 +111,9 @@ Exprs pyramid_roi_features(const Node& node) {
     if (level + 1 < levels) belongs = belongs & (relative_side < 2 * least);
     const Expr rows = take(aten::emit("NonZero", {belongs}), 0, 0);
     // Boxes are enlarged to one cell even when aligned, so the shift is made here.
-    const Expr boxes = take(rois, 0, rows) * (1 / Expr(strides[level])) - (given.flag("aligned") ? 0.5 : 0.0);
+    const Expr boxes = take(rois, 0, rows) * (1 / Expr(strides[level])) - (given.get(kAligned) ? 0.5 : 0.0);
     const Expr pooled = aten::roi_align(required(node, level + 1), boxes, full_like(rows, 0),
-                                        {side, side, 1, given.integer("sampling_ratio"), false});
+                                        {side, side, 1, given.get(attr::kSamplingRatio), false});
     features = aten::emit(op::ScatterND, {features, unsqueeze(rows, 1), pooled});
   }
   return {features, rois};
@@ -145,10 +156,10 @@ Exprs aten_fallback(const Node& node) {
   for (const Attribute& attribute : attributes) {
     if (attribute.name != "operator" && attribute.name != "overload_name") arguments.push_back(as_argument(attribute));
   }
-  std::string name = attributes.text("operator");
+  std::string name = attributes.get(kOperator);
   if (name.starts_with("aten::")) name.erase(0, name.find("::") + 2);
   try {
-    const std::string overload = attributes.has("overload_name") ? attributes.text("overload_name") : "";
+    const std::string overload = attributes.has(kOverloadName) ? attributes.get(kOverloadName) : "";
     return call_aten(name, overload, std::move(arguments), node.output_count());
   } catch (const Error& error) {
     fail("{}: {}", name, error.what());
@@ -176,7 +187,7 @@ Exprs numbers_after(const std::string& info, std::string_view key) {
 }
 
 Exprs bilinear_plugin(const Node& node, const Assumptions& assumptions) {
-  const std::string info = node.attributes().has("info") ? node.attributes().text("info") : "";
+  const std::string info = node.attributes().has(kInfo) ? node.get(kInfo) : "";
   const Exprs factors = numbers_after(info, "scale_factor");
   if (factors.empty()) fail("Bilinear has no scale_factor in its info");
   std::optional<bool> aligns = assumptions.align_corners;
@@ -204,9 +215,9 @@ Expr deformable_plugin(const Node& node) {
 }
 
 Exprs plugin(const Node& node, const Assumptions& assumptions) {
-  const std::string& name = node.attributes().text("name");
+  const std::string& name = node.get(kName);
   const Expr x = required(node, 0);
-  if (name == "HSigmoid") return {aten::emit(op::HardSigmoid, {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}})};
+  if (name == "HSigmoid") return {aten::emit(op::HardSigmoid, {x}, {{attr::kAlpha, 1.0 / 6}, {attr::kBeta, 0.5}})};
   if (name == "HSwish") return {aten::emit(op::HardSwish, {x})};
   if (name == "MReLU") return {aten::emit(op::Relu, {x}) + take(flatten(required(node, 1)), 0, 0).to(x.dtype())};
   if (name == "DCNv2") return {deformable_plugin(node)};
@@ -216,19 +227,20 @@ Exprs plugin(const Node& node, const Assumptions& assumptions) {
 
 // The forms that no opset from 7 on allows: scales for height and width, the mode "bilinear", or any after opset 9.
 Exprs upsample(const Node& node) {
-  const Attributes given = Attributes{{"mode", "nearest"}}.with(node.attributes());
-  const std::string& mode = given.text("mode");
+  const Attributes given = Attributes{{attr::kMode, "nearest"}}.with(node.attributes());
+  const std::string& mode = given.get(attr::kMode);
   if (mode != "nearest" && !mode.ends_with("linear")) fail("the mode \"{}\" is unknown", mode);
   Expr scales = node.input(1);
   if (!scales) {
     const std::vector<double> factors =
-        given.has("scales") ? std::vector<double>(given.reals("scales").begin(), given.reals("scales").end())
-                            : std::vector<double>{1, 1, given.real("height_scale"), given.real("width_scale")};
+        given.has(attr::legacy::kScales)
+            ? std::vector<double>(given.get(attr::legacy::kScales).begin(), given.get(attr::legacy::kScales).end())
+            : std::vector<double>{1, 1, given.get(attr::legacy::kHeightScale), given.get(attr::legacy::kWidthScale)};
     scales = aten::constant(Tensor::of_doubles(DType::kF32, {std::ssize(factors)}, factors));
   }
-  const Attributes attributes{{"mode", mode == "nearest" ? "nearest" : "linear"},
-                              {"coordinate_transformation_mode", "asymmetric"},
-                              {"nearest_mode", "floor"}};
+  const Attributes attributes{{attr::kMode, mode == "nearest" ? "nearest" : "linear"},
+                              {attr::kCoordinateTransformationMode, "asymmetric"},
+                              {attr::kNearestMode, "floor"}};
   return {aten::emit(op::Resize, {required(node, 0), Expr(), scales}, attributes)};
 }
 
@@ -255,17 +267,20 @@ Assumptions parse_assumptions(const std::map<std::string, std::string>& given) {
 // Before opset 7, a second operand was broadcast only on request, from a given axis on.
 void drop_legacy_attributes(NodeSpec& spec) {
   Attributes& attributes = spec.attributes;
-  if (attributes.has("broadcast") && attributes.has("axis") && spec.inputs.size() == 2 && spec.inputs[0] != nullptr) {
+  if (attributes.has(attr::legacy::kBroadcast) && attributes.has(attr::kAxis) && spec.inputs.size() == 2 &&
+      spec.inputs[0] != nullptr) {
     Expr second = spec.inputs[1];
-    const int64_t axis = normalise_axis(attributes.integer("axis"), spec.inputs[0]->rank());
+    const int64_t axis = normalise_axis(attributes.get(attr::kAxis), spec.inputs[0]->rank());
     while (axis + second.rank() < spec.inputs[0]->rank()) second = unsqueeze(second, -1);
     spec.inputs[1] = second.value();
-    attributes.erase("axis");
+    attributes.erase(attr::kAxis);
   }
   if (spec.op->name == "PRelu" && spec.inputs.size() == 2 && Expr(spec.inputs[1]).rank() == 1) {
     spec.inputs[1] = aten::along(spec.inputs[1], 1, Expr(spec.inputs[0]).rank()).value();
   }
-  for (const char* name : {"broadcast", "consumed_inputs", "is_test"}) attributes.erase(name);
+  attributes.erase(attr::legacy::kBroadcast);
+  attributes.erase(attr::legacy::kConsumedInputs);
+  attributes.erase(attr::legacy::kIsTest);
 }
 
 }  // namespace

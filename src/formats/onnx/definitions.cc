@@ -67,7 +67,7 @@ Attribute as_function_reads_it(const Attribute& attribute, const onnx::FunctionP
   for (const onnx::NodeProto& node : function.node()) {
     for (const onnx::AttributeProto& use : node.attribute()) {
       const bool wants_float = use.ref_attr_name() == attribute.name && use.type() == onnx::AttributeProto::FLOAT;
-      if (integer != nullptr && wants_float) return {attribute.name, static_cast<double>(*integer)};
+      if (integer != nullptr && wants_float) return Attribute::named(attribute.name, static_cast<double>(*integer));
     }
   }
   return attribute;

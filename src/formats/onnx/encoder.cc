@@ -10,6 +10,7 @@
 #include "formats/onnx/data_files.h"
 #include "formats/onnx/lowering.h"
 #include "formats/onnx/protos.h"
+#include "ops/attribute_keys.h"
 #include "ops/function_body.h"
 
 namespace cleave::onnx_format {
@@ -236,7 +237,7 @@ std::string Functions::overload_for(const Node& call) {
     onnx::NodeProto& constant = *function.add_node();
     constant.set_op_type("Constant");
     constant.add_output(weight.name);
-    write_attribute({"value", weight.tensor}, *constant.add_attribute());
+    write_attribute({attr::kValue, weight.tensor}, *constant.add_attribute());
   }
   function.mutable_node()->MergeFrom(graph.node());
 

@@ -4,6 +4,22 @@
 #include <array>
 #include <string_view>
 
+#include "ops/attribute_keys.h"
+
+// Attributes that only old opsets have.
+namespace cleave::attr::legacy {
+
+inline constexpr Attr<bool> kBroadcast{"broadcast"};
+inline constexpr Attr<Ints> kConsumedInputs{"consumed_inputs"};
+inline constexpr Attr<float> kHeightScale{"height_scale"};
+inline constexpr Attr<bool> kIsTest{"is_test"};
+inline constexpr Attr<bool> kOutputSequence{"output_sequence"};
+inline constexpr Attr<std::vector<float>> kScales{"scales"};
+inline constexpr Attr<bool> kSpatial{"spatial"};
+inline constexpr Attr<float> kWidthScale{"width_scale"};
+
+}  // namespace cleave::attr::legacy
+
 namespace cleave::onnx_format {
 
 // An attribute that became an input.

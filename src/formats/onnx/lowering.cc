@@ -38,10 +38,10 @@ class Speller {
     while (!spelling_.inputs.empty() && !spelling_.inputs.back().is_present()) spelling_.inputs.pop_back();
 
     const Signature* signature = find_signature(spelling_.name, opset_);
-    if (signature == nullptr || signature->is_deprecated) refuse("");
-    if (spelling_.inputs.size() > signature->max_inputs) refuse(format("with {} inputs", spelling_.inputs.size()));
-    if (spelling_.inputs.size() < signature->min_inputs) refuse("without its optional inputs");
-    if (node_.output_count() > signature->max_outputs) refuse(format("with {} outputs", node_.output_count()));
+    if (signature == nullptr || signature->is_deprecated) reject("");
+    if (spelling_.inputs.size() > signature->max_inputs) reject(format("with {} inputs", spelling_.inputs.size()));
+    if (spelling_.inputs.size() < signature->min_inputs) reject("without its optional inputs");
+    if (node_.output_count() > signature->max_outputs) reject(format("with {} outputs", node_.output_count()));
     Values operands;
     for (const Operand& input : spelling_.inputs) operands.push_back(input.value);
     signature->check_types_agree(operands);
@@ -50,7 +50,7 @@ class Speller {
   }
 
  private:
-  [[noreturn]] void refuse(std::string_view detail) const {
+  [[noreturn]] void reject(std::string_view detail) const {
     fail("opset {} has no {}{}{}", opset_, node_.op().name, detail.empty() ? "" : " ", detail);
   }
 
@@ -61,9 +61,9 @@ class Speller {
     return spelling_.inputs[index];
   }
 
-  void refuse_text(std::string_view attribute, std::string_view value, int since) {
-    if (opset_ < since && attributes().has(attribute) && attributes().text(attribute) == value) {
-      refuse(format("with {}=\"{}\"", attribute, value));
+  void reject_text(Attr<std::string> key, std::string_view value, int since) {
+    if (opset_ < since && attributes().has(key) && attributes().get(key) == value) {
+      reject(format("with {}=\"{}\"", key.name, value));
     }
   }
 
@@ -78,24 +78,24 @@ class Speller {
     if (node_.is(op::Gemm) && opset_ < 11 && node_.input(2) == nullptr && is_numeric(node_.input(0)->dtype())) {
       operand(2).filler = Tensor::filled(node_.input(0)->dtype(), {1}, 0);
     }
-    if (node_.is(op::GroupNormalization) && opset_ < kFirstOpsetWithChannelGroupNorm) refuse("");
+    if (node_.is(op::GroupNormalization) && opset_ < kFirstOpsetWithChannelGroupNorm) reject("");
     // ONNX Runtime runs Swish through its function body, which it finds only at the opset that introduced it.
-    if (node_.is(op::Swish) && opset_ > 24) refuse("that ONNX Runtime can run");
+    if (node_.is(op::Swish) && opset_ > 24) reject("that ONNX Runtime can run");
     if (node_.is(op::ScatterElements) && opset_ < 11) spelling_.name = "Scatter";
-    if (name == "RoiAlign" && opset_ < kFirstOpsetWithRoiAlignModes) lower_roi_align();
-    if (name == "GridSample" && opset_ < kFirstOpsetWithNewGridSampleModes) lower_grid_sample();
-    if (name == "DFT" && opset_ < 20 && node_.input(2) == nullptr) attributes().set({"axis", -2});
+    if (node_.is(op::RoiAlign) && opset_ < kFirstOpsetWithRoiAlignModes) lower_roi_align();
+    if (node_.is(op::GridSample) && opset_ < kFirstOpsetWithNewGridSampleModes) lower_grid_sample();
+    if (name == "DFT" && opset_ < 20 && node_.input(2) == nullptr) attributes().set({attr::kAxis, -2});
     if (node_.is(op::Dropout) && opset_ < kFirstOpsetWithDropoutMask && !node_.uses_only_first_output())
-      refuse("that sets its mask");
-    if (lacks_broadcasting(node_, opset_)) refuse_unequal_operands();
-    if (node_.is(op::Pad)) refuse_text("mode", "wrap", 19);
-    refuse_text("reduction", "max", 18);
-    refuse_text("reduction", "min", 18);
+      reject("that sets its mask");
+    if (lacks_broadcasting(node_, opset_)) reject_unequal_operands();
+    if (node_.is(op::Pad)) reject_text(attr::kMode, "wrap", 19);
+    reject_text(attr::kReduction, "max", 18);
+    reject_text(attr::kReduction, "min", 18);
   }
 
-  void refuse_unequal_operands() const {
+  void reject_unequal_operands() const {
     for (const Value* input : node_.inputs()) {
-      if (contradicts(input->type(), node_.output()->type())) refuse("that broadcasts");
+      if (contradicts(input->type(), node_.output()->type())) reject("that broadcasts");
     }
   }
 
@@ -109,26 +109,26 @@ class Speller {
       std::ranges::transform(axes, axes.begin(), from_front);
       return axes;
     };
-    if (attributes().has("axis")) attributes().set({"axis", from_front(attributes().integer("axis"))});
-    if (attributes().has("axes")) attributes().set({"axes", all_from_front(attributes().ints("axes"))});
+    if (attributes().has(attr::kAxis)) attributes().set({attr::kAxis, from_front(attributes().get(attr::kAxis))});
+    if (attributes().has(attr::kAxes)) attributes().set({attr::kAxes, all_from_front(attributes().get(attr::kAxes))});
     const auto sliced = node_.is(op::Slice) && operand(3).is_present() ? known_ints(node_.input(3)) : std::nullopt;
     if (sliced && *sliced != all_from_front(*sliced))
       operand(3) = {nullptr, Tensor::of_ints(node_.input(3)->dtype(), {std::ssize(*sliced)}, all_from_front(*sliced))};
   }
 
   void lower_flat_softmax() {
-    if (opset_ >= kFirstOpsetWithAxisSoftmax) refuse("");
-    spelling_.name = attributes().text("function");
-    attributes().erase("function");
+    if (opset_ >= kFirstOpsetWithAxisSoftmax) reject("");
+    spelling_.name = attributes().get(attr::kFunction);
+    attributes().erase(attr::kFunction);
   }
 
   void require_last_axis() {
-    const int64_t axis = attributes().integer("axis");
-    if (axis != -1 && !node_.input(0)->has_rank(axis + 1)) refuse("over one inner axis");
+    const int64_t axis = attributes().get(attr::kAxis);
+    if (axis != -1 && !node_.input(0)->has_rank(axis + 1)) reject("over one inner axis");
   }
 
   void lower_resize() {
-    refuse_text("coordinate_transformation_mode", "half_pixel_symmetric", 19);
+    reject_text(attr::kCoordinateTransformationMode, "half_pixel_symmetric", 19);
     if (opset_ >= 13) return;
     if (opset_ >= kFirstOpsetWithResizeModes) {
       for (const size_t index : {1, 2}) {
@@ -137,16 +137,16 @@ class Speller {
       return;
     }
     const Value* scales = node_.input(2);
-    const bool is_nearest = attributes().text("mode") == "nearest";
+    const bool is_nearest = attributes().get(attr::kMode) == "nearest";
     const bool shrinks = scales != nullptr && scales->constant() != nullptr &&
                          std::ranges::any_of(scales->constant()->to_doubles(), [](double scale) { return scale < 1; });
-    if (scales == nullptr || node_.input(3) != nullptr || attributes().text("mode") == "cubic" ||
-        attributes().text("coordinate_transformation_mode") != "asymmetric" ||
-        (is_nearest && attributes().text("nearest_mode") != "floor") || (shrinks && (is_nearest || opset_ < 10))) {
-      refuse("with these modes");
+    if (scales == nullptr || node_.input(3) != nullptr || attributes().get(attr::kMode) == "cubic" ||
+        attributes().get(attr::kCoordinateTransformationMode) != "asymmetric" ||
+        (is_nearest && attributes().get(attr::kNearestMode) != "floor") || (shrinks && (is_nearest || opset_ < 10))) {
+      reject("with these modes");
     }
-    attributes().erase("coordinate_transformation_mode");
-    attributes().erase("nearest_mode");
+    attributes().erase(attr::kCoordinateTransformationMode);
+    attributes().erase(attr::kNearestMode);
     spelling_.inputs = {{node_.input(0)}, {node_.input(2)}};
     if (opset_ < 10) spelling_.name = "Upsample";
   }
@@ -154,59 +154,59 @@ class Speller {
   void lower_split() {
     if (node_.input(1) != nullptr) return;
     if (opset_ >= 18) {
-      attributes().set_default({"num_outputs", node_.output_count()});
+      attributes().set_default({attr::kNumOutputs, node_.output_count()});
       return;
     }
-    if (!attributes().has("num_outputs")) return;
-    attributes().erase("num_outputs");
+    if (!attributes().has(attr::kNumOutputs)) return;
+    attributes().erase(attr::kNumOutputs);
     Shape sizes;
     for (const Value* piece : node_.outputs()) {
-      sizes.push_back(piece->has_shape() ? piece->dim(attributes().integer("axis")) : Dim::unknown());
+      sizes.push_back(piece->has_shape() ? piece->dim(attributes().get(attr::kAxis)) : Dim::unknown());
     }
     if (sizes.front() == sizes.back() && node_.input(0)->has_shape()) return;
     const auto fixed = to_ints(sizes);
-    if (!fixed) refuse("into pieces that may be unequal");
+    if (!fixed) reject("into pieces that may be unequal");
     operand(1).filler = Tensor::list(*fixed);
   }
 
   void drop_unit_steps() {
     const auto steps = known_ints(node_.input(4));
-    if (!steps || !all_equal_to(*steps, 1)) refuse("with steps");
+    if (!steps || !all_equal_to(*steps, 1)) reject("with steps");
     operand(4) = {};
   }
 
   void spell_out_pads() {
     const auto amounts = pad_amounts(node_);
     const auto fixed = amounts ? to_ints(*amounts) : std::nullopt;
-    if (!fixed) refuse("with axes");
+    if (!fixed) reject("with axes");
     operand(1) = {nullptr, Tensor::list(*fixed)};
     operand(3) = {};
   }
 
   void lower_roi_align() {
-    attributes().set_default({"coordinate_transformation_mode", "half_pixel"});
-    refuse_text("coordinate_transformation_mode", "half_pixel", kFirstOpsetWithRoiAlignModes);
-    attributes().erase("coordinate_transformation_mode");
+    attributes().set_default({attr::kCoordinateTransformationMode, "half_pixel"});
+    reject_text(attr::kCoordinateTransformationMode, "half_pixel", kFirstOpsetWithRoiAlignModes);
+    attributes().erase(attr::kCoordinateTransformationMode);
   }
 
   void lower_grid_sample() {
-    if (node_.input(0)->has_shape() && node_.input(0)->rank() != 4) refuse("of this rank");
-    if (attributes().has("mode") && attributes().text("mode") != "nearest") {
-      attributes().set({"mode", "bi" + attributes().text("mode")});
+    if (node_.input(0)->has_shape() && node_.input(0)->rank() != 4) reject("of this rank");
+    if (attributes().has(attr::kMode) && attributes().get(attr::kMode) != "nearest") {
+      attributes().set({attr::kMode, "bi" + attributes().get(attr::kMode)});
     }
   }
 
   static Attribute as_attribute(const MovedAttribute& moved, const Tensor& tensor) {
-    if (moved.kind == MovedAttribute::kInts) return {moved.attribute, tensor.to_ints()};
+    if (moved.kind == MovedAttribute::kInts) return Attribute::named(moved.attribute, tensor.to_ints());
     const std::vector<double> values = tensor.to_doubles();
     if (moved.kind == MovedAttribute::kFloats)
-      return {moved.attribute, std::vector<float>(values.begin(), values.end())};
+      return Attribute::named(moved.attribute, std::vector<float>(values.begin(), values.end()));
     if (values.size() != 1) fail("its {} is not one number", moved.attribute);
     if (moved.kind == MovedAttribute::kOneInt || moved.kind == MovedAttribute::kScalarInt) {
-      return {moved.attribute, tensor.to_ints().front()};
+      return Attribute::named(moved.attribute, tensor.to_ints().front());
     }
     if (static_cast<float>(values[0]) != values[0]) fail("its {} does not fit a float attribute", moved.attribute);
-    return {moved.attribute, values[0]};
+    return Attribute::named(moved.attribute, values[0]);
   }
 
   void move_inputs_to_attributes() {
@@ -214,17 +214,17 @@ class Speller {
       if (!moved.applies_to(spelling_.name, opset_) || !operand(moved.input).is_present()) continue;
       const Operand taken = std::exchange(operand(moved.input), {});
       const Tensor* tensor = taken.filler ? &*taken.filler : taken.value->constant();
-      if (tensor == nullptr) refuse(format("with computed {}", moved.attribute));
+      if (tensor == nullptr) reject(format("with computed {}", moved.attribute));
       if (tensor->count() > 0 || !node_.has(kReduces)) attributes().set(as_attribute(moved, *tensor));
     }
   }
 
   bool is_neutral_window_list(const Attribute& attribute) const {
     const Ints* list = std::get_if<Ints>(&attribute.data);
-    if (list == nullptr || !node_.attributes().has("kernel_shape")) return false;
+    if (list == nullptr || !node_.has(attr::kKernelShape)) return false;
     if (attribute.name == "pads") return all_equal_to(*list, 0);
     return (attribute.name == "strides" || attribute.name == "dilations") && all_equal_to(*list, 1) &&
-           node_.op().normalise != nullptr;
+           node_.has(kSlidesWindow);
   }
 
   // An attribute that an opset lacks can go if it has the default, which keeps the older meaning.
@@ -235,7 +235,7 @@ class Speller {
       const bool exists = signature.attribute_names.contains(attribute.name);
       const Attribute* fallback = (exists || newest == nullptr ? signature : *newest).defaults.find(attribute.name);
       if ((fallback != nullptr && *fallback == attribute) || is_neutral_window_list(attribute)) continue;
-      if (!exists) refuse(format("with this {}", attribute.name));
+      if (!exists) reject(format("with this {}", attribute.name));
       kept.set(attribute);
     }
     spelling_.attributes = std::move(kept);

@@ -92,25 +92,25 @@ Attribute read_attribute(const AttributeProto& proto, TensorReader& tensors) {
   const std::string& name = proto.name();
   switch (proto.type()) {
     case AttributeProto::INT:
-      return {name, proto.i()};
+      return Attribute::named(name, proto.i());
     case AttributeProto::FLOAT:
-      return {name, proto.f()};
+      return Attribute::named(name, proto.f());
     case AttributeProto::STRING:
-      return {name, proto.s()};
+      return Attribute::named(name, proto.s());
     case AttributeProto::INTS:
-      return {name, Ints(proto.ints().begin(), proto.ints().end())};
+      return Attribute::named(name, Ints(proto.ints().begin(), proto.ints().end()));
     case AttributeProto::FLOATS:
-      return {name, std::vector<float>(proto.floats().begin(), proto.floats().end())};
+      return Attribute::named(name, std::vector<float>(proto.floats().begin(), proto.floats().end()));
     case AttributeProto::STRINGS:
-      return {name, std::vector<std::string>(proto.strings().begin(), proto.strings().end())};
+      return Attribute::named(name, std::vector<std::string>(proto.strings().begin(), proto.strings().end()));
     case AttributeProto::TENSOR:
-      return {name, tensors.read(proto.t())};
+      return Attribute::named(name, tensors.read(proto.t()));
     case AttributeProto::GRAPHS:
       fail("the attribute \"{}\" is a list of graphs, which cleave cannot carry", name);
     case AttributeProto::UNDEFINED:
       fail("the attribute \"{}\" has no type", name);
     default:
-      return {name, OpaqueAttribute{proto.SerializeAsString()}};
+      return Attribute::named(name, OpaqueAttribute{proto.SerializeAsString()});
   }
 }
 

@@ -33,28 +33,29 @@ std::optional<Tensor> as_tensor(const MovedAttribute& moved, const Draft& draft)
   const std::string_view name = moved.attribute;
   switch (moved.kind) {
     case MovedAttribute::kInts:
-      return Tensor::list(attributes.ints(name));
+      return Tensor::list(attributes.get(Attr<Ints>{name}));
     case MovedAttribute::kOneInt:
-      return Tensor::list(Ints{attributes.integer(name)});
+      return Tensor::list(Ints{attributes.get(Attr<int64_t>{name})});
     case MovedAttribute::kScalarInt:
-      return Tensor::list(Ints{attributes.integer(name)}).reshaped({});
+      return Tensor::list(Ints{attributes.get(Attr<int64_t>{name})}).reshaped({});
     case MovedAttribute::kFloats: {
-      const std::vector<double> values(attributes.reals(name).begin(), attributes.reals(name).end());
+      const std::vector<float>& floats = attributes.get(Attr<std::vector<float>>{name});
+      const std::vector<double> values(floats.begin(), floats.end());
       return Tensor::of_doubles(DType::kF32, {std::ssize(values)}, values);
     }
     case MovedAttribute::kScalarFloat:
-      return Tensor::scalar(DType::kF32, attributes.real(name));
+      return Tensor::scalar(DType::kF32, attributes.get(Attr<float>{name}));
     case MovedAttribute::kScalarLikeData:
       if (draft.input(0) == nullptr || !is_float(draft.input(0)->dtype())) return std::nullopt;
-      return Tensor::scalar(draft.input(0)->dtype(), attributes.real(name));
+      return Tensor::scalar(draft.input(0)->dtype(), attributes.get(Attr<float>{name}));
   }
   return std::nullopt;
 }
 
 bool move_attributes_to_inputs(Draft& draft, Builder& builder) {
-  if (draft.name == "DFT" && draft.opset < 20) draft.attributes.set_default({"axis", 1});
+  if (draft.name == "DFT" && draft.opset < 20) draft.attributes.set_default({attr::kAxis, 1});
   for (const MovedAttribute& moved : kMovedAttributes) {
-    if (!moved.applies_to(draft.name, draft.opset) || !draft.attributes.has(moved.attribute)) continue;
+    if (!moved.applies_to(draft.name, draft.opset) || draft.attributes.find(moved.attribute) == nullptr) continue;
     const std::optional<Tensor> tensor = as_tensor(moved, draft);
     if (!tensor || draft.input(moved.input) != nullptr) return false;
     // An empty list of axes meant the same as none.
@@ -69,15 +70,15 @@ bool raise_resize(Draft& draft) {
   const Value* scales = draft.input(1);
   if (draft.inputs.size() != 2 || scales == nullptr) return false;
   // Shrinking by nearest neighbours rounded up at opset 10, and growing down.
-  const bool is_nearest = !draft.attributes.has("mode") || draft.attributes.text("mode") == "nearest";
+  const bool is_nearest = !draft.attributes.has(attr::kMode) || draft.attributes.get(attr::kMode) == "nearest";
   if (draft.name == "Resize" && is_nearest) {
     if (scales->constant() == nullptr || !is_float(scales->dtype())) return false;
     if (std::ranges::any_of(scales->constant()->to_doubles(), [](double scale) { return scale < 1; })) return false;
   }
   draft.name = "Resize";
   draft.inputs.insert(draft.inputs.begin() + 1, nullptr);
-  draft.attributes.set({"coordinate_transformation_mode", "asymmetric"});
-  draft.attributes.set({"nearest_mode", "floor"});
+  draft.attributes.set({attr::kCoordinateTransformationMode, "asymmetric"});
+  draft.attributes.set({attr::kNearestMode, "floor"});
   return true;
 }
 
@@ -89,11 +90,11 @@ void drop_empty_resize_inputs(Draft& draft) {
 }
 
 void raise_softmax(Draft& draft) {
-  draft.attributes.set_default({"axis", 1});
-  const int64_t axis = draft.attributes.integer("axis");
+  draft.attributes.set_default({attr::kAxis, 1});
+  const int64_t axis = draft.attributes.get(attr::kAxis);
   const Value* input = draft.input(0);
   if (axis == -1 || (input != nullptr && input->has_rank(axis + 1))) return;
-  draft.attributes.set({"function", draft.name});
+  draft.attributes.set({attr::kFunction, draft.name});
   draft.name = op::FlatSoftmax.name;
 }
 
@@ -102,7 +103,7 @@ bool raise_group_norm(Draft& draft, Builder& builder) {
   const Value* x = draft.input(0);
   if (draft.inputs.size() != 3 || x == nullptr || !x->has_shape() || !x->dim(1).is_constant()) return false;
   const int64_t channels = x->dim(1).value();
-  const int64_t groups = draft.attributes.integer("num_groups");
+  const int64_t groups = draft.attributes.get(attr::kNumGroups);
   if (groups < 1 || channels % groups != 0) return false;
   for (Value*& vector : std::span(draft.inputs).subspan(1)) {
     const Tensor* tensor = vector != nullptr ? vector->constant() : nullptr;
@@ -114,8 +115,8 @@ bool raise_group_norm(Draft& draft, Builder& builder) {
 }
 
 bool raise_batch_norm(Draft& draft) {
-  if (draft.attributes.has("spatial") && !draft.attributes.flag("spatial")) return false;
-  draft.attributes.erase("spatial");
+  if (draft.attributes.has(attr::legacy::kSpatial) && !draft.attributes.get(attr::legacy::kSpatial)) return false;
+  draft.attributes.erase(attr::legacy::kSpatial);
   return draft.opset >= 14 || draft.output_count == 1;  // More outputs meant training.
 }
 
@@ -135,18 +136,19 @@ bool align_second_operand(Draft& draft, int64_t axis, Builder& builder) {
 bool raise_to_opset_7(Draft& draft, Builder& builder) {
   Attributes& attributes = draft.attributes;
   if (draft.name == "BatchNormalization" || draft.name == "Dropout") {
-    if (!attributes.has("is_test") || !attributes.flag("is_test")) return false;
-    attributes.erase("is_test");
+    if (!attributes.has(attr::legacy::kIsTest) || !attributes.get(attr::legacy::kIsTest)) return false;
+    attributes.erase(attr::legacy::kIsTest);
   }
-  attributes.erase("output_sequence");
+  attributes.erase(attr::legacy::kOutputSequence);
   // A vector of slopes had one for each channel.
   if (draft.name == "PRelu" && draft.input(1) != nullptr && draft.input(1)->has_rank(1))
     return (draft.input(0) != nullptr && draft.input(0)->has_rank(1)) || align_second_operand(draft, 1, builder);
   if (!find_signature(draft.name, draft.opset)->attribute_names.contains("broadcast")) return true;
-  const bool is_aligned = attributes.has("broadcast") && attributes.flag("broadcast") && attributes.has("axis");
-  if (is_aligned && !align_second_operand(draft, attributes.integer("axis"), builder)) return false;
-  attributes.erase("broadcast");
-  attributes.erase("axis");
+  const bool is_aligned = attributes.has(attr::legacy::kBroadcast) && attributes.get(attr::legacy::kBroadcast) &&
+                          attributes.has(attr::kAxis);
+  if (is_aligned && !align_second_operand(draft, attributes.get(attr::kAxis), builder)) return false;
+  attributes.erase(attr::legacy::kBroadcast);
+  attributes.erase(attr::kAxis);
   return true;
 }
 
@@ -163,11 +165,11 @@ bool raise_special_cases(Draft& draft, Builder& builder) {
   if (name == "Scatter") draft.name = "ScatterElements";
   if (is_softmax(name) && opset < kFirstOpsetWithAxisSoftmax) raise_softmax(draft);
   if (name == "RoiAlign" && opset < kFirstOpsetWithRoiAlignModes) {
-    draft.attributes.set_default({"coordinate_transformation_mode", "output_half_pixel"});
+    draft.attributes.set_default({attr::kCoordinateTransformationMode, "output_half_pixel"});
   }
-  if (name == "GridSample" && opset < kFirstOpsetWithNewGridSampleModes && draft.attributes.has("mode")) {
-    const std::string& mode = draft.attributes.text("mode");
-    if (mode.starts_with("bi")) draft.attributes.set({"mode", mode.substr(2)});
+  if (name == "GridSample" && opset < kFirstOpsetWithNewGridSampleModes && draft.attributes.has(attr::kMode)) {
+    const std::string& mode = draft.attributes.get(attr::kMode);
+    if (mode.starts_with("bi")) draft.attributes.set({attr::kMode, mode.substr(2)});
   }
   return true;
 }
@@ -177,6 +179,12 @@ bool fits(const Draft& draft, const Signature* signature) {
   return std::ranges::all_of(draft.attributes, [&](const Attribute& attribute) {
     return signature->attribute_names.contains(attribute.name);
   });
+}
+
+// ONNX may have given the operator an attribute that our rules would overlook.
+bool knows_all_attributes(const OpDef& op, const Draft& draft) {
+  const auto is_declared = [&](const Attribute& attribute) { return op.attributes.declares(attribute.name); };
+  return op.has(kUndeclaredAttributes) || std::ranges::all_of(draft.attributes, is_declared);
 }
 
 }  // namespace
@@ -190,7 +198,9 @@ void raise(const std::string& name, int opset, NodeSpec& spec, Builder& builder)
 
   const bool is_flat_softmax = draft.name == op::FlatSoftmax.name;
   if (!is_flat_softmax && !fits(draft, find_signature(draft.name, kNewestOpset))) return;
-  spec.op = is_flat_softmax ? &op::FlatSoftmax : &standard_op(draft.name);
+  const OpDef& op = is_flat_softmax ? op::FlatSoftmax : standard_op(draft.name);
+  if (!knows_all_attributes(op, draft)) return;
+  spec.op = &op;
   spec.inputs = std::move(draft.inputs);
   spec.attributes = std::move(draft.attributes);
 }
@@ -205,7 +215,7 @@ std::optional<Values> expand_old_dropout(const NodeSpec& spec, int opset, Graph&
   if (x == nullptr || !is_float(x->dtype())) return std::nullopt;
   OriginBuilder builder(graph.return_node(), spec.origins);
   const Tensor zero = Tensor::filled(opset < kFirstOpsetWithBooleanMask ? x->dtype() : DType::kBool, {1}, 0);
-  Value* mask = builder.add(op::ConstantOfShape, {builder.add(op::Shape, {x})}, {{"value", zero}});
+  Value* mask = builder.add(op::ConstantOfShape, {builder.add(op::Shape, {x})}, {{attr::kValue, zero}});
   return Values{builder.add(op::Dropout, {x}), mask};
 }
 

@@ -266,7 +266,7 @@ class Reader {
         spec.subgraphs.push_back({written.name(), std::make_unique<Graph>(graph.model(), &graph)});
         read_graph(given->g(), *spec.subgraphs.back().graph, scope.nested());
       } else {
-        spec.attributes.set({written.name(), read_attribute(*given, tensors_).data});
+        spec.attributes.set(Attribute::named(written.name(), read_attribute(*given, tensors_).data));
       }
     }
     const std::string name = node.name().empty() ? "" : scope.prefix + node.name();

@@ -139,8 +139,8 @@ class GraphWriter {
         add_loop(node);
       } else {
         // A custom node may be one of OpenVINO's own layers, and then says of which opset.
-        add_node(node, node.attributes().has("version") ? node.attributes().text("version") : node.op().domain,
-                 node.inputs());
+        constexpr Attr<std::string> kVersion{"version"};
+        add_node(node, node.get_or(kVersion, std::string(node.op().domain)), node.inputs());
       }
     }
   }

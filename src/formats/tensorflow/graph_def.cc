@@ -97,12 +97,12 @@ Attributes NodeDef::plain_attributes() const {
   for (const auto& [key, value] : sorted) {
     const proto::AttrValue::List& list = value->list();
     if (key.starts_with('_')) continue;
-    if (value->has_s()) plain.set({key, value->s()});
-    if (value->has_i()) plain.set({key, value->i()});
-    if (value->has_b()) plain.set({key, value->b()});
-    if (value->has_f()) plain.set({key, value->f()});
-    if (!list.i().empty()) plain.set({key, Ints(list.i().begin(), list.i().end())});
-    if (!list.f().empty()) plain.set({key, std::vector<float>(list.f().begin(), list.f().end())});
+    if (value->has_s()) plain.set(Attribute::named(key, value->s()));
+    if (value->has_i()) plain.set(Attribute::named(key, value->i()));
+    if (value->has_b()) plain.set(Attribute::named(key, value->b()));
+    if (value->has_f()) plain.set(Attribute::named(key, value->f()));
+    if (!list.i().empty()) plain.set(Attribute::named(key, Ints(list.i().begin(), list.i().end())));
+    if (!list.f().empty()) plain.set(Attribute::named(key, std::vector<float>(list.f().begin(), list.f().end())));
   }
   return plain;
 }

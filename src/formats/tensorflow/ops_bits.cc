@@ -57,7 +57,7 @@ Expr float_of_bits(Expr bits, DType type) {
 }
 
 Expr shifted(Expr bits, Expr distance, const char* direction) {
-  return aten::emit("BitShift", {bits.to(DType::kU64), distance.to(DType::kU64)}, {{"direction", direction}})
+  return aten::emit("BitShift", {bits.to(DType::kU64), distance.to(DType::kU64)}, {{attr::kDirection, direction}})
       .to(DType::kI64);
 }
 

@@ -9,8 +9,7 @@ namespace {
 // [count, 3]: the batch, class and box of each survivor. Boxes are [batch, boxes, 4], and scores [batch, 1, boxes].
 Value* survivors(Call& c, Value* boxes, Value* scores, Value* most, Value* overlap, Value* least_score) {
   const auto real = [&](Value* value) { return value != nullptr ? c.cast(value, DType::kF32) : nullptr; };
-  return c.add(standard_op("NonMaxSuppression"),
-               {real(boxes), real(scores), c.list({most}), real(overlap), real(least_score)});
+  return c.add(op::NonMaxSuppression, {real(boxes), real(scores), c.list({most}), real(overlap), real(least_score)});
 }
 
 Operands suppress(Call& c) {
@@ -47,8 +46,8 @@ Operands suppress_by_class(Call& c) {
   const Node& best = c.add_node({op::TopK, {kept, most}, {}, 2});
   Value* is_valid = c.apply(op::Greater, best.output(0), -HUGE_VAL);
   Value* chosen = c.where(is_valid, best.output(1), 0);
-  Value* corners =
-      c.add(op::GatherND, {c.reshape(boxes, {batch, candidates, 4}), c.unsqueeze(chosen, {2})}, {{"batch_dims", 1}});
+  Value* corners = c.add(op::GatherND, {c.reshape(boxes, {batch, candidates, 4}), c.unsqueeze(chosen, {2})},
+                         {{attr::kBatchDims, 1}});
   if (c.node.flag("clip_boxes", true)) corners = c.clip(corners, 0, 1);
   return {c.where(c.unsqueeze(is_valid, {2}), corners, 0), c.where(is_valid, best.output(0), 0),
           c.cast(c.over(chosen, count), DType::kF32),

@@ -33,7 +33,7 @@ Operands resize_bilinear(Call& c) {
   Value* scales = whole_factors(c, *x);
   Value* sizes = scales == nullptr ? c.list({c.sizes(x, 0, 2), c.input(1)}) : nullptr;
   return {layout.leave(c.add(op::Resize, {x, nullptr, scales, sizes},
-                             {{"mode", "linear"}, {"coordinate_transformation_mode", coordinates}}))};
+                             {{attr::kMode, "linear"}, {attr::kCoordinateTransformationMode, coordinates}}))};
 }
 
 // Resize would round a coordinate that lies exactly between two pixels in its own way. These are TensorFlow's steps.
@@ -58,7 +58,7 @@ Operands resize_nearest(Call& c) {
   if (Value* scales = aligns_corners(c) || bit_width(x->dtype()) == 64 || x->dtype() == DType::kU32
                           ? nullptr
                           : whole_factors(c, *x)) {
-    const Attributes attributes{{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
+    const Attributes attributes{{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}};
     return {layout.leave(c.add(op::Resize, {x, nullptr, scales}, attributes))};
   }
   for (const int64_t axis : {2, 3})
@@ -112,7 +112,7 @@ Operands resize_bicubic(Call& c) {
 template <const OpDef* kOp>
 Operands move_blocks(Call& c) {
   const Layout layout(c, 4);
-  return {layout.leave(c.add(*kOp, {layout.enter(c.input(0))}, {{"blocksize", c.node.integer("block_size")}}))};
+  return {layout.leave(c.add(*kOp, {layout.enter(c.input(0))}, {{attr::kBlocksize, c.node.integer("block_size")}}))};
 }
 
 Ints block_sizes(const Call& c) {

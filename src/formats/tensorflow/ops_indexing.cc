@@ -113,12 +113,12 @@ Operands gather(Call& c) {
   const int64_t axis = normalise_axis(given_axis, x->rank());
   if (batches < 0 || batches > axis || batches > indices->rank()) fail("batch_dims is {} for axis {}", batches, axis);
   Value* paths = c.unsqueeze(c.as_i64(indices), {-1});
-  Value* found = c.add(op::GatherND, {move_axes(c, x, axis, 1, batches), paths}, {{"batch_dims", batches}});
+  Value* found = c.add(op::GatherND, {move_axes(c, x, axis, 1, batches), paths}, {{attr::kBatchDims, batches}});
   return {move_axes(c, found, batches, indices->rank() - batches, axis)};
 }
 
 Operands positions_of_true(Call& c) {
-  return {c.transpose(c.add(standard_op("NonZero"), {c.cast(c.input(0), DType::kBool)}), {1, 0})};
+  return {c.transpose(c.add(op::NonZero, {c.cast(c.input(0), DType::kBool)}), {1, 0})};
 }
 
 Operands reverse_sequences(Call& c) {
@@ -130,7 +130,7 @@ Operands reverse_sequences(Call& c) {
   std::erase_if(perm, [&](int64_t axis) { return axis == time || axis == batch; });
   perm.insert(perm.begin(), {std::min(time, batch), std::max(time, batch)});
   Value* reversed = c.add(standard_op("ReverseSequence"), {c.transpose(x, perm), c.as_i64(c.input(1))},
-                          {{"time_axis", time > batch}, {"batch_axis", batch > time}});
+                          {{attr::kTimeAxis, time > batch}, {attr::kBatchAxis, batch > time}});
   return {c.transpose(reversed, inverse_permutation(perm))};
 }
 
@@ -150,8 +150,8 @@ Operands band_part(Call& c) {
   Value* x = c.input(0);
   const int64_t lower = c.known_one(1);
   const int64_t upper = c.known_one(2);
-  if (lower >= 0) x = c.add(op::Trilu, {x, c.scalar(DType::kI64, -lower)}, {{"upper", 1}});
-  if (upper >= 0) x = c.add(op::Trilu, {x, c.scalar(DType::kI64, upper)}, {{"upper", 0}});
+  if (lower >= 0) x = c.add(op::Trilu, {x, c.scalar(DType::kI64, -lower)}, {{attr::kUpper, true}});
+  if (upper >= 0) x = c.add(op::Trilu, {x, c.scalar(DType::kI64, upper)}, {{attr::kUpper, false}});
   return {x};
 }
 

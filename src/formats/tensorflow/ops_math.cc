@@ -27,7 +27,7 @@ Operands cast(Call& c) {
 
 // What remains after a division that rounds towards zero. Mod would pass 64-bit integers through doubles.
 Value* truncated_remainder(Call& c, Value* a, Value* b) {
-  if (is_float(a->dtype())) return c.add(op::Mod, {a, b}, {{"fmod", 1}});
+  if (is_float(a->dtype())) return c.add(op::Mod, {a, b}, {{attr::kFmod, true}});
   return c.minus(a, c.times(c.over(a, b), b));
 }
 
@@ -60,7 +60,7 @@ Operands einsum(Call& c) {
   const std::string result = equation.substr(equation.find('>') + 1);
   const auto repeats = [&](char letter) { return letter != '.' && std::ranges::count(result, letter) > 1; };
   if (std::ranges::any_of(result, repeats)) fail("the result of \"{}\" repeats an axis", equation);
-  return {c.add(op::Einsum, c.inputs(), {{"equation", equation}})};
+  return {c.add(op::Einsum, c.inputs(), {{attr::kEquation, equation}})};
 }
 
 // `result`, or 0 where an input is 0.
@@ -117,7 +117,7 @@ Value* fake_quantize(Call& c, Value* low, Value* high) {
   Value* zero = c.add(op::Floor, {c.plus(c.clip(c.minus(lowest, c.over(low, step)), lowest, highest), 0.5)});
   Value* first = c.times(c.minus(lowest, zero), step);
   Value* last = c.times(c.minus(highest, zero), step);
-  return c.add(op::FakeQuantize, {c.input(0), first, last, first, last}, {{"levels", highest - lowest + 1}});
+  return c.add(op::FakeQuantize, {c.input(0), first, last, first, last}, {{attr::kLevels, highest - lowest + 1}});
 }
 
 Operands fake_quantize_by_attributes(Call& c) {
@@ -165,7 +165,9 @@ void add_math_meanings(Meanings& table) {
       {"Erfc", [](Call& c) -> Operands { return {c.plus(c.add(op::Erf, {c.add(op::Neg, c.inputs())}), 1)}; }},
       {"Relu6", [](Call& c) -> Operands { return {c.clip(c.input(0), 0, 6)}; }},
       {"LeakyRelu",
-       [](Call& c) -> Operands { return {c.add(op::LeakyRelu, c.inputs(), {{"alpha", c.node.real("alpha", 0.2F)}})}; }},
+       [](Call& c) -> Operands {
+         return {c.add(op::LeakyRelu, c.inputs(), {{attr::kAlpha, c.node.real("alpha", 0.2F)}})};
+       }},
       {"ClipByValue",
        [](Call& c) -> Operands { return {c.apply(op::Max, c.apply(op::Min, c.input(0), c.input(2)), c.input(1))}; }},
       {"FloorDiv", floor_divide},

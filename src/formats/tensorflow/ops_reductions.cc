@@ -8,7 +8,7 @@ namespace {
 Value* reduced(Call& c, const OpDef& op, Value* x) {
   const bool keeps_axes = c.node.flag("keep_dims");
   if (const auto axes = known_ints(c.input(1))) return c.reduce(op, x, *axes, keeps_axes);
-  return c.add(op, {x, c.list({c.input(1)})}, {{"keepdims", keeps_axes}, {"noop_with_empty_axes", 1}});
+  return c.add(op, {x, c.list({c.input(1)})}, {{attr::kKeepdims, keeps_axes}, {attr::kNoopWithEmptyAxes, true}});
 }
 
 template <const OpDef* kOp>
@@ -25,19 +25,19 @@ Operands euclidean_norm(Call& c) {
 }
 
 Operands half_sum_of_squares(Call& c) {
-  return {c.times(c.add(op::ReduceSum, {c.times(c.input(0), c.input(0))}, {{"keepdims", 0}}), 0.5)};
+  return {c.times(c.add(op::ReduceSum, {c.times(c.input(0), c.input(0))}, {{attr::kKeepdims, false}}), 0.5)};
 }
 
 template <const OpDef* kOp>
 Operands position(Call& c) {
   Value* x = c.input(0)->dtype() == DType::kBool ? c.cast(c.input(0), DType::kI32) : c.input(0);
-  Value* found = c.add(*kOp, {x}, {{"axis", c.known_one(1)}, {"keepdims", 0}});
+  Value* found = c.add(*kOp, {x}, {{attr::kAxis, c.known_one(1)}, {attr::kKeepdims, false}});
   return {c.cast(found, c.node.dtype("output_type", DType::kI64))};
 }
 
 Operands running_sum(Call& c) {
-  return {
-      c.add(op::CumSum, c.inputs(), {{"exclusive", c.node.flag("exclusive")}, {"reverse", c.node.flag("reverse")}})};
+  return {c.add(op::CumSum, c.inputs(),
+                {{attr::kExclusive, c.node.flag("exclusive")}, {attr::kReverse, c.node.flag("reverse")}})};
 }
 
 Operands running_product(Call& c) {
@@ -58,14 +58,14 @@ Operands top_k(Call& c) {
 }
 
 Operands unique(Call& c) {
-  const Node& found = c.add_node({standard_op("Unique"), {c.input(0)}, {{"sorted", 0}}, 4});
+  const Node& found = c.add_node({op::Unique, {c.input(0)}, {{attr::kSorted, false}}, 4});
   const DType index_type = c.node.dtype("out_idx", DType::kI32);
   return {found.output(0), c.cast(found.output(2), index_type), c.cast(found.output(3), index_type)};
 }
 
 template <const OpDef* kOp>
 Operands over_last_axis(Call& c) {
-  return {c.add(*kOp, {c.input(0)}, {{"axis", -1}})};
+  return {c.add(*kOp, {c.input(0)}, {{attr::kAxis, -1}})};
 }
 
 }  // namespace

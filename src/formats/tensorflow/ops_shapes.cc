@@ -22,7 +22,7 @@ Operands squeeze(Call& c) {
 Operands fill(Call& c) {
   Value* element = c.input(1);
   if (element->constant() == nullptr) return {c.add(op::Expand, {element, c.list({c.input(0)})})};
-  return {c.add(op::ConstantOfShape, {c.list({c.input(0)})}, {{"value", element->constant()->reshaped({1})}})};
+  return {c.add(op::ConstantOfShape, {c.list({c.input(0)})}, {{attr::kValue, element->constant()->reshaped({1})}})};
 }
 
 template <int kElement>
@@ -70,7 +70,7 @@ Operands split_by_sizes(Call& c) {
   Value* rest = c.minus(c.size(c.input(0), axis), c.plus(sum, 1));
   Value* lengths = c.list({c.where(c.apply(op::Less, given, 0), rest, given)});
   return as_operands(
-      c.add_node({op::Split, {c.input(0), lengths}, {{"axis", axis}}, static_cast<size_t>(*count)}).outputs());
+      c.add_node({op::Split, {c.input(0), lengths}, {{attr::kAxis, axis}}, static_cast<size_t>(*count)}).outputs());
 }
 
 Operands pad(Call& c) {
@@ -78,7 +78,7 @@ Operands pad(Call& c) {
   Value* pairs = c.as_i64(c.input(1));
   Values inputs{c.input(0), c.list({c.take(pairs, 1, 0), c.take(pairs, 1, 1)})};
   if (c.input_count() > 2) inputs.push_back(c.input(2));
-  return {c.add(op::Pad, inputs, {{"mode", c.node.op == "MirrorPad" ? "reflect" : "constant"}})};
+  return {c.add(op::Pad, inputs, {{attr::kMode, c.node.op == "MirrorPad" ? "reflect" : "constant"}})};
 }
 
 // ONNX cannot mirror with the edge included.

@@ -14,7 +14,9 @@ struct Window {
 
   int64_t rank() const { return std::ssize(kernel); }
   int64_t span(int64_t axis) const { return product(Ints{kernel[axis] - 1, dilations[axis]}) + 1; }
-  Attributes attributes() const { return {{"kernel_shape", kernel}, {"strides", strides}, {"dilations", dilations}}; }
+  Attributes attributes() const {
+    return {{attr::kKernelShape, kernel}, {attr::kStrides, strides}, {attr::kDilations, dilations}};
+  }
 };
 
 int64_t rank_by_name(const Call& c) { return c.node.op.find("3D") != std::string::npos ? 5 : 4; }
@@ -43,7 +45,7 @@ Value* same_padding(Call& c, Value* length, const Window& window, int64_t axis) 
 
 // The window's attributes with its padding. Where no attribute can say it, `x` is padded with `fill` instead.
 Attributes padded_window(Call& c, const Layout& layout, const Window& window, Value*& x, std::optional<double> fill) {
-  if (c.node.text("padding") != "SAME") return window.attributes().with({{"pads", stated_padding(c, layout)}});
+  if (c.node.text("padding") != "SAME") return window.attributes().with({{attr::kPads, stated_padding(c, layout)}});
   Terms before{0, 0};
   Terms after{0, 0};
   bool can_be_automatic = true;
@@ -57,8 +59,8 @@ Attributes padded_window(Call& c, const Layout& layout, const Window& window, Va
   }
   const auto known =
       known_ints(c.list({c.list({before.begin() + 2, before.end()}), c.list({after.begin() + 2, after.end()})}));
-  if (known) return window.attributes().with({{"pads", *known}});
-  if (can_be_automatic) return window.attributes().with({{"auto_pad", "SAME_UPPER"}});
+  if (known) return window.attributes().with({{attr::kPads, *known}});
+  if (can_be_automatic) return window.attributes().with({{attr::kAutoPad, "SAME_UPPER"}});
   if (!fill) fail("its padding depends on sizes that are not known; give them with --input");
   x = c.add(op::Pad, {x, c.list({c.list(before), c.list(after)}), c.scalar(x->dtype(), *fill)});
   return window.attributes();
@@ -103,7 +105,8 @@ Operands convolution(Call& c) {
   } else if (x->has_shape() && x->dim(1).is_symbol() && !x->dim(1).has_unknown_since(0) && filter->dim(-1) != 1) {
     filter = filter_for_open_groups(c, filter, c.size(x, 1));
   }
-  const Attributes attributes = padded_window(c, layout, window, x, 0).with({{"group", std::max<int64_t>(groups, 1)}});
+  const Attributes attributes =
+      padded_window(c, layout, window, x, 0).with({{attr::kGroup, std::max<int64_t>(groups, 1)}});
   return {layout.leave(c.add(op::Conv, {x, filter_for_onnx(c, filter)}, attributes))};
 }
 
@@ -134,8 +137,8 @@ Operands transposed_convolution(Call& c) {
     extra.push_back(end < 0 ? -std::max<int64_t>(end, -INT32_MAX) : 0);
     end = std::max<int64_t>(end, 0);
   }
-  Attributes attributes = window.attributes().with({{"pads", *pads}});
-  if (!all_equal_to(extra, 0)) attributes.set({"output_padding", extra});
+  Attributes attributes = window.attributes().with({{attr::kPads, *pads}});
+  if (!all_equal_to(extra, 0)) attributes.set({attr::kOutputPadding, extra});
   return {layout.leave(c.add(op::ConvTranspose, operands, attributes))};
 }
 
@@ -197,7 +200,7 @@ Operands batch_norm(Call& c) {
   Value* x = c.cast(layout.enter(c.input(0)), c.input(1)->dtype());
   if (!c.node.flag("is_training", true)) {
     Value* y =
-        c.add(op::BatchNormalization, {x, c.input(1), c.input(2), c.input(3), c.input(4)}, {{"epsilon", epsilon}});
+        c.add(op::BatchNormalization, {x, c.input(1), c.input(2), c.input(3), c.input(4)}, {{attr::kEpsilon, epsilon}});
     return {layout.leave(c.cast(y, dtype)), c.input(3), c.input(4)};
   }
   Ints axes = iota(0, layout.rank());
@@ -220,11 +223,11 @@ Operands global_normalisation(Call& c) {
 Operands local_response_norm(Call& c) {
   const Layout layout(c, 4);
   const int64_t size = 2 * std::clamp<int64_t>(c.node.integer("depth_radius", 5), 0, INT32_MAX) + 1;
-  const Attributes attributes{{"size", size},
-                              {"alpha", c.node.real("alpha", 1) * static_cast<double>(size)},
-                              {"beta", c.node.real("beta", 0.5F)},
-                              {"bias", c.node.real("bias", 1)}};
-  return {layout.leave(c.add(standard_op("LRN"), {layout.enter(c.input(0))}, attributes))};
+  const Attributes attributes{{attr::kSize, size},
+                              {attr::kAlpha, c.node.real("alpha", 1) * static_cast<double>(size)},
+                              {attr::kBeta, c.node.real("beta", 0.5F)},
+                              {attr::kBias, c.node.real("bias", 1)}};
+  return {layout.leave(c.add(op::LRN, {layout.enter(c.input(0))}, attributes))};
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ Origins origins_of(const Instruction& instruction) {
 
 // For a node that stays opaque. Empty unless the operand is literals throughout.
 std::optional<Attribute> as_attribute(const Operand& operand) {
-  if (operand.kind == Argument::Kind::kText) return Attribute(operand.name, operand.text);
+  if (operand.kind == Argument::Kind::kText) return Attribute::named(operand.name, operand.text);
   Ints integers;
   std::vector<float> reals;
   for (const Item& item : operand.items) {
@@ -33,10 +33,10 @@ std::optional<Attribute> as_attribute(const Operand& operand) {
   }
   const bool is_integral = integers.size() == reals.size();
   if (operand.kind == Argument::Kind::kList) {
-    return is_integral ? Attribute(operand.name, integers) : Attribute(operand.name, reals);
+    return is_integral ? Attribute::named(operand.name, integers) : Attribute::named(operand.name, reals);
   }
   if (reals.empty()) return std::nullopt;
-  return is_integral ? Attribute(operand.name, integers.front()) : Attribute(operand.name, reals.front());
+  return is_integral ? Attribute::named(operand.name, integers.front()) : Attribute::named(operand.name, reals.front());
 }
 
 const Operand& operand_at(const Instruction& instruction, size_t index) {

@@ -28,7 +28,7 @@ std::optional<Ints> axes_after(const Node& node, size_t index, const DoubtfulAxe
   if (index == 0 && axes.back() < last) {
     if (node.is(op::MatMul) && node.input(1)->rank() == 2) return axes;
     const bool has_axis = is_among(node.op().name, "LayerNormalization LogSoftmax RMSNormalization Softmax");
-    if (has_axis && node.attributes().integer("axis") == last) return axes;
+    if (has_axis && node.get(attr::kAxis) == last) return axes;
   }
   if (!node.has(kElementwise) && !node.is(op::Identity)) return std::nullopt;
 
@@ -63,7 +63,7 @@ Expr without_ones(Expr x, const Ints& axes) {
     const Expr size = aten::pack({x.size(axis)});
     sizes.push_back(contains(axes, axis) ? slice(size, 0, 0, (~equal(x.size(axis), 1)).to(DType::kI64)) : size);
   }
-  return aten::emit(op::Reshape, {x, concat(sizes, 0)}, {{"allowzero", 1}});
+  return aten::emit(op::Reshape, {x, concat(sizes, 0)}, {{attr::kAllowzero, true}});
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ Value* add_cast(Patch& patch, Value* value, DType type, const Node& reader) {
     const bool is_twin = use.user->is(op::Cast) && use.user->output()->dtype() == type;
     if (is_twin && use.user != &reader && Graph::is_visible_at(*use.user->output(), reader)) return use.user->output();
   }
-  return patch.add(op::Cast, {value}, {{"to", type}});
+  return patch.add(op::Cast, {value}, {{attr::kTo, type}});
 }
 
 // The same node computing in another type, between Casts.
@@ -31,10 +31,11 @@ Outcome change_type(const Node& root, Patch& patch, DType from, DType to) {
     input = casts[input];
   }
   NodeSpec spec{root.op(), inputs, root.attributes(), root.output_count()};
-  if (root.is(op::Cast) && root.output()->dtype() == from) spec.attributes.set({"to", to});
+  if (root.is(op::Cast) && root.output()->dtype() == from) spec.attributes.set({attr::kTo, to});
   if (root.is(op::ConstantOfShape) && root.output()->dtype() == from) {
-    const Tensor fill = spec.attributes.has("value") ? spec.attributes.tensor("value") : Tensor::filled(from, {1}, 0);
-    spec.attributes.set({"value", converted(fill, to)});
+    const Tensor fill =
+        spec.attributes.has(attr::kValue) ? spec.attributes.get(attr::kValue) : Tensor::filled(from, {1}, 0);
+    spec.attributes.set({attr::kValue, converted(fill, to)});
   }
   for (const Value* output : root.outputs()) {
     if (output->is_omitted()) spec.omitted_outputs.push_back(output->output_index());
@@ -44,7 +45,8 @@ Outcome change_type(const Node& root, Patch& patch, DType from, DType to) {
     Value* old_result = root.output(i);
     if (old_result->is_omitted() || old_result->uses().empty()) continue;
     const bool is_same = changed.output(i)->dtype() == old_result->dtype();
-    patch.replace(old_result, is_same ? changed.output(i) : patch.add(op::Cast, {changed.output(i)}, {{"to", from}}));
+    patch.replace(old_result,
+                  is_same ? changed.output(i) : patch.add(op::Cast, {changed.output(i)}, {{attr::kTo, from}}));
   }
   return {Outcome::kRewritten};
 }
@@ -57,7 +59,7 @@ Outcome round_after(const Node& root, Patch& patch) {
   if (root.is(op::Cast) || !root.subgraphs().empty() || !has_only_tensors || !is_half(root.output())) return no_match();
   const size_t operands = root.is(op::Resize) ? 1 : root.inputs().size();
   if (std::ranges::none_of(std::span(root.inputs()).first(operands), is_half)) return no_match();
-  if (root.attributes().has("output_dtype") || root.attributes().has("dtype")) return no_match();
+  if (root.has(attr::kOutputDtype) || root.has(attr::kDtype)) return no_match();
   return change_type(root, patch, DType::kF16, DType::kF32);
 }
 
@@ -87,11 +89,17 @@ Rule use_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
   const auto apply = [plan = std::move(plan)](const Node& root, Patch& patch) {
     return plan->nodes.erase(&root) > 0 ? change_type(root, patch, DType::kF32, DType::kF16) : no_match();
   };
-  return {"use-fp16", "with --precision fp16, a node computes in half precision", {}, apply, true};
+  return {"use-fp16",
+          "with --precision fp16, a node computes in half precision",
+          {},
+          apply,
+          RuleKind::kQuantisation,
+          /*may_grow_file=*/true};
 }
 
 void round_after_each_fp16_node(Rewriter& rewriter) {
-  rewriter.run({{"round-after", "an fp16 node computes in fp32 and rounds", {}, round_after}}, Legality::kForced);
+  rewriter.run({{"round-after", "an fp16 node computes in fp32 and rounds", {}, round_after, RuleKind::kLowering}},
+               Legality::kForced);
 }
 
 }  // namespace cleave

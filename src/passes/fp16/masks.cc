@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "ir/model.h"
 #include "ops/attention.h"
 #include "passes/fp16/ranges.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {
@@ -15,12 +15,12 @@ namespace {
 const Tensor* elements_of(const Value* value) {
   if (value == nullptr || value->dtype() != DType::kF32) return nullptr;
   const Node* fill = value->produced_by(op::ConstantOfShape);
-  return fill != nullptr && fill->attributes().has("value") ? &fill->attributes().tensor("value") : value->constant();
+  return fill != nullptr && fill->has(attr::kValue) ? &fill->get(attr::kValue) : value->constant();
 }
 
 bool ends_mask(const Use& use) {
   const Node& node = *use.user;
-  if (node.is(op::ScaledAttention) || node.op().name == "Attention") return use.index == kScoreBias;
+  if (is_one_of(node, {&op::ScaledAttention, &op::Attention})) return use.index == kScoreBias;
   return is_one_of(node, {&op::Softmax, &op::Equal, &op::Shape});
 }
 
@@ -65,9 +65,10 @@ std::optional<Tensor> clamped(const Value* value) {
 Outcome clamp_mask(const Node& root, Patch& patch) {
   if (!root.subgraphs().empty() || root.output()->dtype() == DType::kUnknown) return no_match();
   Attributes attributes = root.attributes();
-  if (root.is(op::ScaledAttention) && is_below_clamp(attributes.real("fill"))) attributes.set({"fill", kClampedMask});
+  if (root.is(op::ScaledAttention) && is_below_clamp(attributes.get(attr::kFill)))
+    attributes.set({attr::kFill, kClampedMask});
   if (root.is(op::ConstantOfShape)) {
-    if (const auto fill = clamped(root.output())) attributes.set({"value", *fill});
+    if (const auto fill = clamped(root.output())) attributes.set({attr::kValue, *fill});
   }
   Values inputs = root.inputs();
   for (Value*& input : inputs) {
@@ -81,7 +82,10 @@ Outcome clamp_mask(const Node& root, Patch& patch) {
 }  // namespace
 
 Rule clamp_mask_rule() {
-  return {"clamp-mask", "with --precision fp16, an attention mask is raised to what fp16 holds", {}, clamp_mask, true};
+  return {
+      "clamp-mask",          "with --precision fp16, an attention mask is raised to what fp16 holds", {}, clamp_mask,
+      RuleKind::kLowering,
+      /*may_grow_file=*/true};
 }
 
 std::unordered_set<const Value*> masked_values(const Model& model) {

@@ -1,12 +1,11 @@
 #include "passes/fp16/needs.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_set>
 
+#include "analysis/operands.h"
 #include "ops/attention.h"
 #include "passes/fp16/masks.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {
@@ -17,16 +16,6 @@ constexpr float kLargestSafe = 32752;
 constexpr float kSmallestSafe = 0x1p-14F;
 
 bool is_f32(const Value* value) { return value != nullptr && value->dtype() == DType::kF32 && !value->is_omitted(); }
-
-bool has_fp16_form(const Node& node) {
-  if (node.has(kOpaque) || node.has(kRandom) || !node.subgraphs().empty()) return false;
-  if (is_one_of(node, {&op::QuantizeLinear, &op::DequantizeLinear, &op::DynamicQuantizeLinear, &op::SplitToSequence,
-                       &op::SequenceAt, &op::SequenceConstruct, &op::ConcatFromSequence})) {
-    return false;
-  }
-  constexpr std::array kOthers{"Attention", "RotaryEmbedding", "LSTM", "GRU", "RNN", "LRN", "Compress"};
-  return node.op().infer != nullptr || node.has(kElementwise) || std::ranges::count(kOthers, node.op().name) > 0;
-}
 
 bool is_square(const Node& node) {
   return is_one_of(node, {&op::Pow, &op::ReduceSumSquare, &op::ReduceL2}) ||
@@ -59,11 +48,11 @@ class Analysis {
  private:
   void look_at_meaning(const Node& node) {
     const bool gives_no_float = float_results(node).empty();
-    if (is_one_of(node, {&op::Sin, &op::Cos}) || node.op().name == "Tan") {
+    if (is_one_of(node, {&op::Sin, &op::Cos, &op::Tan})) {
       keep_exact(node, node.input(0), "it leads to a sinusoid");
     } else if (node.is(op::Resize)) {
       for (const size_t input : {1, 2}) keep_chain(node.input(input), "it leads to a Resize's scales");
-    } else if (node.op().name == "GridSample" || node.op().name == "RoiAlign") {
+    } else if (is_one_of(node, {&op::GridSample, &op::RoiAlign})) {
       keep_exact(node, node.input(1), "it computes coordinates");
     } else if (is_one_of(node, {&op::Floor, &op::Ceil, &op::Round, &op::Mod, &op::Range}) ||
                (node.is(op::Cast) && gives_no_float && is_integer(node.output()->dtype()))) {
@@ -74,7 +63,7 @@ class Analysis {
       reasons.try_emplace(&node, "it is a running sum");
     }
     look_for_sizes(node);
-    if (!has_fp16_form(node)) reasons.try_emplace(&node, "it has no fp16 form");
+    if (node.has(kNoFp16Form)) reasons.try_emplace(&node, "it has no fp16 form");
   }
 
   // Sizes that were small while measuring may be large later.
@@ -185,8 +174,7 @@ bool is_layer(const Node& node) {
   const auto is_weight = [](const Value* operand) {
     return operand->constant() != nullptr && !operand->constant()->is_small();
   };
-  return (node.op().flops != nullptr && !is_outer_product) || node.op().name == "Attention" ||
-         std::ranges::any_of(float_operands(node), is_weight);
+  return (node.has(kComputeBound) && !is_outer_product) || std::ranges::any_of(float_operands(node), is_weight);
 }
 
 Reasons reasons_for_fp32(const Model& model, const RangeMeter& ranges) { return Analysis(model, ranges).reasons; }

@@ -99,7 +99,7 @@ class RangeMeter::Run {
     Executor::Kernel kernel;
     try {
       kernel = executor_.prepare(node);
-    } catch (const Error&) {
+    } catch (const Decline&) {
       return node.op().decompose != nullptr ? evaluate_body(node, inputs) : Slots{};
     }
     const std::vector<Tensor> results = kernel(present);

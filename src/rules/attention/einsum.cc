@@ -5,11 +5,11 @@
 #include <cmath>
 #include <map>
 
+#include "analysis/reshaping.h"
+#include "analysis/view.h"
 #include "base/strings.h"
 #include "rules/attention/attention.h"
 #include "rules/attention/heads.h"
-#include "rules/canonical/reshaping.h"
-#include "rules/canonical/view.h"
 
 namespace cleave {
 namespace {
@@ -39,12 +39,12 @@ std::string letters_where(const std::string& letters, const Predicate& holds) {
 
 Contraction contraction_of(const Node& einsum) {
   const auto equation = equation_of(einsum);
-  if (!equation) fail("the rank of an operand is unknown");
-  if (einsum.output()->dtype() != DType::kF32) fail("it computes in {}, not f32", einsum.output()->dtype());
+  if (!equation) throw_decline("the rank of an operand is unknown");
+  if (einsum.output()->dtype() != DType::kF32) throw_decline("it computes in {}, not f32", einsum.output()->dtype());
   Contraction contraction{.result = equation->result};
   for (size_t i = 0; i < equation->operands.size(); ++i) {
     const std::string& letters = equation->operands[i];
-    if (letters_where(letters, [](char) { return true; }) != letters) fail("it takes a diagonal");
+    if (letters_where(letters, [](char) { return true; }) != letters) throw_decline("it takes a diagonal");
     contraction.terms.push_back({einsum.input(i), letters});
   }
   return contraction;
@@ -57,7 +57,7 @@ void require_equal_sizes(const std::vector<Term>& terms, const std::string& resu
     for (const char letter : term.letters) {
       const Dim size = sizes.try_emplace(letter, term.size(letter)).first->second;
       if (size != term.size(letter) && result.find(letter) == std::string::npos) {
-        fail("the sizes of '{}' may differ: {} and {}", letter, size, term.size(letter));
+        throw_decline("the sizes of '{}' may differ: {} and {}", letter, size, term.size(letter));
       }
     }
   }
@@ -75,7 +75,7 @@ double cost_of(const Term& a, const Term& b) {
 
 Term contract(Builder& builder, const Term& a, const Term& b, const std::string& result) {
   const std::string equation = format("{},{}->{}", a.letters, b.letters, result);
-  return {builder.add(op::Einsum, {a.value, b.value}, {{"equation", equation}}), result};
+  return {builder.add(op::Einsum, {a.value, b.value}, {{attr::kEquation, equation}}), result};
 }
 
 // Contracts terms i and j, and puts the result in their place. Returns the cost.
@@ -124,7 +124,7 @@ Contraction with_inner_spread(Contraction outer, size_t index, const Contraction
       if (!renamed.contains(letter)) {
         const std::string spare = letters_where("abcdefghijklmnopqrstuvwxyz",
                                                 [&](char next) { return used.find(next) == std::string::npos; });
-        if (spare.empty()) fail("it has too many axes");
+        if (spare.empty()) throw_decline("it has too many axes");
         used += renamed[letter] = spare.front();
       }
       letter = renamed[letter];
@@ -167,7 +167,7 @@ Outcome split_einsum(const Node& root, Patch& patch) {
 Value* add_in_order(Builder& builder, const Term& term, const std::string& order) {
   Ints perm;
   for (const char letter : order) perm.push_back(static_cast<int64_t>(term.letters.find(letter)));
-  return std::ranges::is_sorted(perm) ? term.value : builder.add(op::Transpose, {term.value}, {{"perm", perm}});
+  return std::ranges::is_sorted(perm) ? term.value : builder.add(op::Transpose, {term.value}, {{attr::kPerm, perm}});
 }
 
 // Sums over the letters that occur nowhere in `needed`.
@@ -179,7 +179,7 @@ Term add_sum_of_unneeded(Builder& builder, const Term& term, const std::string& 
     if (kept.find(term.letters[axis]) == std::string::npos) axes.push_back(axis);
   }
   if (axes.empty()) return term;
-  return {builder.add(op::ReduceSum, {term.value, builder.ints(axes)}, {{"keepdims", 0}}), kept};
+  return {builder.add(op::ReduceSum, {term.value, builder.ints(axes)}, {{attr::kKeepdims, false}}), kept};
 }
 
 // One axis of a product's operand or result: the product of some letters' sizes in a term.
@@ -202,7 +202,8 @@ Value* add_grouped(Builder& builder, Value* tensor, const std::vector<Group>& gr
     Value* factors = builder.add(op::Gather, {builder.add(op::Shape, {group.term->value}), builder.ints(axes)});
     sizes.push_back(axes.empty() ? builder.ints({1}) : builder.add(op::ReduceProd, {factors}));
   }
-  return builder.add(op::Reshape, {tensor, builder.add(op::Concat, sizes, {{"axis", 0}})}, {{"allowzero", 1}});
+  return builder.add(op::Reshape, {tensor, builder.add(op::Concat, sizes, {{attr::kAxis, 0}})},
+                     {{attr::kAllowzero, true}});
 }
 
 std::vector<Group> each_alone(const Term& term, const std::string& letters) {

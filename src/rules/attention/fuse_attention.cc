@@ -1,12 +1,12 @@
 // Attention, from its two matrix products and the Softmax between them.
 #include <cmath>
 
+#include "analysis/operands.h"
+#include "analysis/reshaping.h"
 #include "ops/attention.h"
 #include "rules/attention/attention.h"
 #include "rules/attention/heads.h"
 #include "rules/attention/scores.h"
-#include "rules/canonical/operands.h"
-#include "rules/canonical/reshaping.h"
 
 namespace cleave {
 namespace {
@@ -17,19 +17,19 @@ Shape with_heads(const Value& operand, int64_t merged_heads) {
   if (shape.size() == 2) return {1, 1, shape[0], shape[1]};
   if (shape.size() == 4) return shape;
   const auto batch = exact_div(shape[0], merged_heads);
-  if (!batch) fail("{} does not hold {} heads", operand.type(), merged_heads);
+  if (!batch) throw_decline("{} does not hold {} heads", operand.type(), merged_heads);
   return {*batch, merged_heads, shape[1], shape[2]};
 }
 
 // A mask for scores of this rank, as one for [batch, heads, queries, keys].
 Value* add_mask(Patch& patch, Value* mask, int64_t rank, int64_t heads) {
   if (mask == nullptr) return nullptr;
-  if (mask->rank() > rank) fail("the mask {} has more axes than the scores", mask->type());
+  if (mask->rank() > rank) throw_decline("the mask {} has more axes than the scores", mask->type());
   if (rank == 4 && mask->rank() >= 3 && mask->dim(-3) != 1 && heads == 1)
-    fail("the mask {} has more heads than the scores", mask->type());
+    throw_decline("the mask {} has more heads than the scores", mask->type());
   if (rank != 3 || mask->rank() != 3 || mask->dim(0) == 1) return mask;
   Value* split = add_reshape(patch, mask, with_heads(*mask, heads));
-  if (split == nullptr) fail("the mask {} cannot be split into {} heads", mask->type(), heads);
+  if (split == nullptr) throw_decline("the mask {} cannot be split into {} heads", mask->type(), heads);
   return split;
 }
 
@@ -62,15 +62,19 @@ Outcome fuse_with_heads(const Node& root, Patch& patch, const Scores& scores, bo
   const Values inputs{query.tensor, key.tensor, value.tensor,
                       add_mask(patch, scores.bias, queries->rank(), query.count),
                       add_mask(patch, scores.keep, queries->rank(), query.count)};
-  const Attributes attributes{{"heads", query.count},
-                              {"kv_heads", key.count},
-                              {"scale", scale},
-                              {"fill", scores.fill},
-                              {"zero_undefined_rows", zeroes_rows}};
+  const Attributes attributes{{attr::kHeads, query.count},
+                              {attr::kKvHeads, key.count},
+                              {attr::kScale, scale},
+                              {attr::kFill, scores.fill},
+                              {attr::kZeroUndefinedRows, zeroes_rows}};
   return replace_by_heads(patch, root.output(), patch.add(op::ScaledAttention, inputs, attributes), query.count);
 }
 
 // Softmax(scale * q @ k^T + masks) @ v  =>  ScaledAttention(q, k, v, masks)
+//
+// Operands of rank 3 may have batch times heads as their first axis. Taking that apart saves the transposes, but it
+// also works as a plain batch.
+template <bool kSplitsBatch>
 Outcome fuse_attention(const Node& root, Patch& patch) {
   m::Any logits;
   m::Op softmax{op::Softmax};
@@ -79,8 +83,7 @@ Outcome fuse_attention(const Node& root, Patch& patch) {
   if ((!zeroes_rows && !patch.match(root.input(0), weights)) || !comes_from_product(logits)) return no_match();
 
   if (logits->dtype() != DType::kF32) return decline("it computes in {}, not f32", logits->dtype());
-  if (softmax->attributes().integer("axis") != logits->rank() - 1)
-    return decline("the Softmax is not over the last axis");
+  if (softmax->get(attr::kAxis) != logits->rank() - 1) return decline("the Softmax is not over the last axis");
   const Scores scores = read_scores(patch, logits);
   const int64_t rank = logits->rank();
   for (const Value* operand : {scores.product->input(0), scores.product->input(1), root.input(1)}) {
@@ -90,23 +93,20 @@ Outcome fuse_attention(const Node& root, Patch& patch) {
     }
   }
 
-  // Taking merged heads apart saves the transposes, but an axis of batch times heads also works as a plain batch.
+  if (!kSplitsBatch) return fuse_with_heads(root, patch, scores, zeroes_rows, 1);
   const int64_t merged_heads = rank == 3 ? heads_merged_into_batch(scores.product->input(0)) : 1;
-  if (merged_heads > 1) {
-    try {
-      const Outcome outcome = fuse_with_heads(root, patch, scores, zeroes_rows, merged_heads);
-      if (outcome.kind == Outcome::kRewritten) return outcome;
-    } catch (const Error&) {
-      return fuse_with_heads(root, patch, scores, zeroes_rows, 1);
-    }
-  }
-  return fuse_with_heads(root, patch, scores, zeroes_rows, 1);
+  return merged_heads > 1 ? fuse_with_heads(root, patch, scores, zeroes_rows, merged_heads) : no_match();
 }
 
 }  // namespace
 
 Rule fuse_attention_rule() {
-  return {"fuse-attention", "two products with a Softmax between them are attention", {&op::MatMul}, fuse_attention};
+  return {.name = "fuse-attention",
+          .summary = "two products with a Softmax between them are attention",
+          .roots = {&op::MatMul},
+          .apply = fuse_attention<true>,
+          .kind = RuleKind::kFusion,
+          .fallback = fuse_attention<false>};
 }
 
 Rules attention_rules() { return {fuse_rotary_rule(), fuse_attention_rule(), pack_projections_rule()}; }

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "analysis/operands.h"
+#include "analysis/reshaping.h"
+#include "analysis/view.h"
 #include "ops/attention.h"
-#include "rules/canonical/operands.h"
-#include "rules/canonical/reshaping.h"
-#include "rules/canonical/view.h"
 
 namespace cleave {
 namespace {
@@ -85,8 +85,8 @@ Heads find_heads(Builder& builder, Value* operand, const HeadSearch& search) {
   }
   // It really is stored in another order, as keys that a convolution gives are.
   Value* tensor = add_reshape(builder, operand, search.shape);
-  if (tensor == nullptr) fail("{} cannot be seen as {}", operand->type(), to_string(search.shape));
-  tensor = builder.add(op::Transpose, {tensor}, {{"perm", search.perm}});
+  if (tensor == nullptr) throw_decline("{} cannot be seen as {}", operand->type(), to_string(search.shape));
+  tensor = builder.add(op::Transpose, {tensor}, {{attr::kPerm, search.perm}});
   return {tensor, tensor->dim(1).value()};
 }
 

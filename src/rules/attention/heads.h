@@ -31,7 +31,7 @@ struct HeadSearch {
   bool passes_repeats = false;
 };
 
-// Looks back as far as the elements can be followed, and adds at most a reshape. Throws Error if it finds nothing.
+// Looks back as far as the elements can be followed, and adds at most a reshape. Throws Decline if it finds nothing.
 Heads find_heads(Builder& builder, Value* operand, const HeadSearch& search);
 
 // The axes in the order in which the elements lay before any reshapes and transposes: the order that costs no copy.

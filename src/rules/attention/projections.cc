@@ -1,9 +1,9 @@
 // Packs the projections of queries, keys and values that read one tensor into one product.
 #include <algorithm>
 
+#include "analysis/view.h"
 #include "ops/attention.h"
 #include "rules/attention/attention.h"
-#include "rules/canonical/view.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -71,7 +71,7 @@ Outcome pack_projections(const Node& root, Patch& patch) {
   if (std::ranges::any_of(group, [](const Projection& projection) { return projection.bias.has_value(); })) {
     packed = patch.add(op::Add, {packed, patch.constant(concatenated(biases, 0))});
   }
-  const Node& split = patch.add_node({op::Split, {packed, patch.ints(widths)}, {{"axis", -1}}, group.size()});
+  const Node& split = patch.add_node({op::Split, {packed, patch.ints(widths)}, {{attr::kAxis, -1}}, group.size()});
   for (size_t i = 0; i < group.size(); ++i) patch.replace(group[i].result, split.output(i));
   return {Outcome::kRewritten};
 }
@@ -80,11 +80,9 @@ Outcome pack_projections(const Node& root, Patch& patch) {
 
 Rule pack_projections_rule() {
   // A projection without a bias may gain one of zeros.
-  return {"pack-projections",
-          "the projections of queries, keys and values from one tensor are one product",
-          {&op::ScaledAttention},
-          pack_projections,
-          /*may_grow_file=*/true};
+  return {"pack-projections",        "the projections of queries, keys and values from one tensor are one product",
+          {&op::ScaledAttention},    pack_projections,
+          RuleKind::kSimplification, /*may_grow_file=*/true};
 }
 
 }  // namespace cleave

@@ -1,9 +1,9 @@
 // Rotary position embedding, in the form that pairs each element of a head's first half with one of its second.
+#include "analysis/pieces.h"
+#include "analysis/reshaping.h"
 #include "ops/attention.h"
 #include "rules/attention/attention.h"
 #include "rules/attention/heads.h"
-#include "rules/canonical/pieces.h"
-#include "rules/canonical/reshaping.h"
 
 namespace cleave {
 namespace {
@@ -18,7 +18,7 @@ bool is_half_of(const Value* part, const Value* x, int64_t which) {
 // A table's shape beside a tensor of rank 4.
 Shape padded_shape(const Value* table) {
   Shape shape = table->shape();
-  if (shape.size() > 4) fail("the table {} has more axes than the heads", table->type());
+  if (shape.size() > 4) throw_decline("the table {} has more axes than the heads", table->type());
   shape.insert(shape.begin(), 4 - shape.size(), 1);
   return shape;
 }
@@ -35,7 +35,7 @@ Outcome fuse_rotary(const Node& root, Patch& patch) {
   Value* cosines = tensor == x ? cos : x;
 
   if (!tensor->has_rank(4) || tensor->dtype() != DType::kF32) return decline("{} is not f32 of rank 4", tensor->type());
-  if (turned->attributes().integer("axis") != 3 || !is_half_of(first, tensor, 0) || !is_half_of(second, tensor, 1)) {
+  if (turned->get(attr::kAxis) != 3 || !is_half_of(first, tensor, 0) || !is_half_of(second, tensor, 1)) {
     return decline("it does not swap the halves of the last axis");
   }
   const auto is_shared_along = [&](size_t axis) {
@@ -49,11 +49,14 @@ Outcome fuse_rotary(const Node& root, Patch& patch) {
   Values inputs{heads.tensor};
   for (Value* table : Values{cosines, sin}) {
     const Shape shape = pick(padded_shape(table), perm);
+    if (shape[3] != tensor->dim(3))
+      return decline("the table {} has no entry for each element of a head", table->type());
     inputs.push_back(add_reshape(patch, table, {shape[0], shape[2], shape[3]}));
+    if (inputs.back() == nullptr) return decline("the shape of the table {} would have to be computed", table->type());
   }
-  Value* result = patch.add(op::Rotary, inputs, {{"heads", heads.count}});
+  Value* result = patch.add(op::Rotary, inputs, {{attr::kHeads, heads.count}});
   result = add_heads_first(patch, result, heads.count);
-  return patch.replace(root, is_heads_first ? result : patch.add(op::Transpose, {result}, {{"perm", perm}}));
+  return patch.replace(root, is_heads_first ? result : patch.add(op::Transpose, {result}, {{attr::kPerm, perm}}));
 }
 
 // Whether the two halves of its last axis are proved equal, as those of Cos(Concat(angles, angles)) are.
@@ -62,7 +65,7 @@ bool has_equal_halves(Value* table) {
   for (int step = 0; step < kMostSteps && table->producer() != nullptr; ++step) {
     const Node& node = *table->producer();
     if (node.is(op::Concat)) {
-      const bool joins_last_axis = node.attributes().integer("axis") == table->rank() - 1;
+      const bool joins_last_axis = node.get(attr::kAxis) == table->rank() - 1;
       return joins_last_axis && node.inputs() == Values{node.input(0), node.input(0)};
     }
     const bool keeps_rows =
@@ -89,12 +92,11 @@ Outcome write_standard_rotary(const Node& root, Patch& patch) {
     Value* half =
         patch.add(op::Slice, {table, patch.ints({0}), patch.ints({table->dim(2).value() / 2}), patch.ints({2})});
     // The standard operator does not broadcast the batch.
-    Value* batch = patch.add(op::Shape, {x}, {{"end", 1}});
-    Value* shape = patch.add(op::Concat, {batch, patch.ints({1, 1})}, {{"axis", 0}});
+    Value* batch = patch.add(op::Shape, {x}, {{attr::kEnd, 1}});
+    Value* shape = patch.add(op::Concat, {batch, patch.ints({1, 1})}, {{attr::kAxis, 0}});
     inputs.push_back(table->dim(0) == x->dim(0) ? half : patch.add(op::Expand, {half, shape}));
   }
-  return patch.replace(
-      root, patch.add(standard_op("RotaryEmbedding"), inputs, {{"num_heads", root.attributes().integer("heads")}}));
+  return patch.replace(root, patch.add(op::RotaryEmbedding, inputs, {{attr::kNumHeads, root.get(attr::kHeads)}}));
 }
 
 }  // namespace
@@ -103,11 +105,16 @@ Rule write_standard_rotary_rule() {
   return {"write-standard-rotary",
           "a rotary embedding is the standard operator, where the opset has it",
           {&op::Rotary},
-          write_standard_rotary};
+          write_standard_rotary,
+          RuleKind::kLowering};
 }
 
 Rule fuse_rotary_rule() {
-  return {"fuse-rotary", "x * cos + (x with its halves swapped) * sin is a rotary embedding", {&op::Add}, fuse_rotary};
+  return {"fuse-rotary",
+          "x * cos + (x with its halves swapped) * sin is a rotary embedding",
+          {&op::Add},
+          fuse_rotary,
+          RuleKind::kFusion};
 }
 
 }  // namespace cleave

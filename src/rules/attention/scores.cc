@@ -25,8 +25,7 @@ int steps_to_product(const Value* value, int limit) {
 
 // baddbmm with beta 0 adds a tensor that it never filled, times 0.
 bool is_zero_everywhere(Value* value) {
-  if (const Node* fill = value->produced_by(op::ConstantOfShape))
-    return fill->attributes().tensor("value").to_doubles()[0] == 0;
+  if (const Node* fill = value->produced_by(op::ConstantOfShape)) return fill->get(attr::kValue).to_doubles()[0] == 0;
   if (const Node* expand = value->produced_by(op::Expand)) return is_zero_everywhere(expand->input(0));
   m::Any operand;
   m::Scalar factor;
@@ -60,12 +59,12 @@ class ScoreReader {
     } else if (step.is(op::Where)) {
       read_choice(step);
     } else {
-      fail("the scores pass through {}", step.describe());
+      throw_decline("the scores pass through {}", step.describe());
     }
   }
 
   void read_operand(const Node& step, Value* scores) {
-    if (!comes_from_product(scores)) fail("{} does not add a mask to the scores", step.describe());
+    if (!comes_from_product(scores)) throw_decline("{} does not add a mask to the scores", step.describe());
     read_up_to(scores);
   }
 
@@ -76,7 +75,7 @@ class ScoreReader {
   void make_way_for(const Node& mask) {
     if (scores_.keep == nullptr) return;
     if (scores_.fill > kAbsorbingFill)
-      fail("another mask follows a fill of {:g}, at {}", scores_.fill, mask.describe());
+      throw_decline("another mask follows a fill of {:g}, at {}", scores_.fill, mask.describe());
     Value* bias = scores_.bias != nullptr ? scores_.bias : number(0);
     scores_.bias = patch_.add(op::Where, {std::exchange(scores_.keep, nullptr), bias, number(scores_.fill)});
     scores_.fill = 0;
@@ -100,7 +99,7 @@ class ScoreReader {
   void read_choice(const Node& where) {
     const bool fills_where_set = single_element(where.input(1)).has_value();
     const auto fill = single_element(where.input(fills_where_set ? 1 : 2));
-    if (!fill) fail("{} does not fill the scores with a constant", where.describe());
+    if (!fill) throw_decline("{} does not fill the scores with a constant", where.describe());
     read_operand(where, where.input(fills_where_set ? 2 : 1));
     make_way_for(where);
     Value* condition = where.input(0);

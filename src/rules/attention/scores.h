@@ -17,7 +17,7 @@ struct Scores {
 // Whether a MatMul lies a few elementwise steps before the value.
 bool comes_from_product(Value* value);
 
-// Consumes the nodes on the way, and adds what combines the masks. Throws Error for a step that attention does not
+// Consumes the nodes on the way, and adds what combines the masks. Throws Decline for a step that attention does not
 // have.
 Scores read_scores(Patch& patch, Value* softmax_input);
 

@@ -11,8 +11,6 @@ namespace {
 enum StandardInput : uint8_t { kMask = 3, kPastKey, kPastValue, kUnpaddedLengths };
 enum StandardOutput : uint8_t { kPresentKey = 1, kPresentValue, kScoresOutput };
 
-const OpDef& standard_attention() { return standard_op("Attention"); }
-
 // ONNX Runtime takes the lowest float in a mask to mean -inf, which matters where a whole row has it.
 Value* add_standard_bias(Patch& patch, Value* mask) {
   if (mask->dtype() == DType::kBool) return add_mask_bias(patch, mask, DType::kF32);
@@ -23,9 +21,9 @@ Value* add_standard_bias(Patch& patch, Value* mask) {
 std::string unsupported_feature(const Node& node, const Attributes& attributes) {
   if (node.input(kQuery)->dtype() != DType::kF32 || node.input(kValue)->dtype() != DType::kF32)
     return "a type other than f32";
-  if (attributes.real("softcap") != 0) return "a soft cap";
-  if (attributes.integer("left_window_size") >= 0 || attributes.integer("right_window_size") >= 0) return "a window";
-  if (attributes.integer("softmax_precision") != static_cast<int64_t>(DType::kF32)) return "a Softmax in another type";
+  if (attributes.get(attr::kSoftcap) != 0) return "a soft cap";
+  if (attributes.get(attr::kLeftWindowSize) >= 0 || attributes.get(attr::kRightWindowSize) >= 0) return "a window";
+  if (attributes.get(attr::kSoftmaxPrecision) != DType::kF32) return "a Softmax in another type";
   if (node.input(kUnpaddedLengths) != nullptr) return "unpadded lengths";
   if (node.output_count() > kScoresOutput && !node.output(kScoresOutput)->uses().empty())
     return "its scores as an output";
@@ -36,26 +34,26 @@ std::string unsupported_feature(const Node& node, const Attributes& attributes) 
 
 // Attention(q, k, v, mask, past k, past v)  =>  ScaledAttention(q, Concat(past k, k), Concat(past v, v), mask)
 Outcome read_standard_attention(const Node& root, Patch& patch) {
-  const Attributes defaults{{"is_causal", 0},
-                            {"softcap", 0.0},
-                            {"left_window_size", -1},
-                            {"right_window_size", -1},
-                            {"softmax_precision", DType::kF32}};
+  const Attributes defaults{{attr::kIsCausal, false},
+                            {attr::kSoftcap, 0.0},
+                            {attr::kLeftWindowSize, -1},
+                            {attr::kRightWindowSize, -1},
+                            {attr::kSoftmaxPrecision, DType::kF32}};
   const Attributes attributes = defaults.with(root.attributes());
-  if (root.input(kQuery) == nullptr || root.input(kKey) == nullptr || root.input(kValue) == nullptr) return no_match();
+
   if (const std::string feature = unsupported_feature(root, attributes); !feature.empty())
     return decline("it has {}", feature);
   Value* query = root.input(kQuery);
-  const auto heads_in = [&](const Value* tensor, const char* attribute) {
-    return tensor->rank() == 3 ? attributes.integer(attribute) : tensor->dim(1).constant().value_or(0);
+  const auto heads_in = [&](const Value* tensor, Attr<int64_t> key) {
+    return tensor->rank() == 3 ? attributes.get(key) : tensor->dim(1).constant().value_or(0);
   };
-  const int64_t heads = heads_in(query, "q_num_heads");
-  const int64_t kv_heads = heads_in(root.input(kKey), "kv_num_heads");
+  const int64_t heads = heads_in(query, attr::kQNumHeads);
+  const int64_t kv_heads = heads_in(root.input(kKey), attr::kKvNumHeads);
 
   const auto with_past = [&](AttentionInput input, StandardInput past) {
     if (root.input(past) == nullptr) return root.input(input);
     return patch.add(op::Concat, {root.input(past), add_heads_first(patch, root.input(input), kv_heads)},
-                     {{"axis", 2}});
+                     {{attr::kAxis, 2}});
   };
   Value* key = with_past(kKey, kPastKey);
   Value* value = with_past(kValue, kPastValue);
@@ -66,7 +64,7 @@ Outcome read_standard_attention(const Node& root, Patch& patch) {
     if (mask->dim(-1) != token_count_of(*key)) return decline("the mask {} may not cover all keys", mask->type());
     bias = add_standard_bias(patch, mask);
   }
-  if (attributes.flag("is_causal")) {
+  if (attributes.get(attr::kIsCausal)) {
     Value* past =
         root.input(kPastKey) != nullptr ? add_token_count(patch, root.input(kPastKey)) : patch.scalar(DType::kI64, 0);
     Value* visible = add_causal_mask(patch, add_token_count(patch, query), add_token_count(patch, key), past);
@@ -74,13 +72,14 @@ Outcome read_standard_attention(const Node& root, Patch& patch) {
     bias = bias != nullptr ? patch.add(op::Add, {bias, causal}) : causal;
   }
 
-  const double scale = attributes.has("scale") ? attributes.real("scale") : 1 / std::sqrt(head_size_of(*query, heads));
+  const double scale =
+      attributes.has(attr::kScale) ? attributes.get(attr::kScale) : 1 / std::sqrt(head_size_of(*query, heads));
   if (!(scale > 0)) return decline("its scale is not positive");
   Value* result = patch.add(op::ScaledAttention, {query, key, value, bias},
-                            {{"heads", heads},
-                             {"kv_heads", kv_heads},
-                             {"scale", scale},
-                             {"zero_undefined_rows", root.input(kMask) != nullptr}});
+                            {{attr::kHeads, heads},
+                             {attr::kKvHeads, kv_heads},
+                             {attr::kScale, scale},
+                             {attr::kZeroUndefinedRows, root.input(kMask) != nullptr}});
   return patch.replace(root, {query->rank() == 4 ? add_heads_first(patch, result, heads) : result,
                               add_heads_first(patch, key, kv_heads), add_heads_first(patch, value, kv_heads)});
 }
@@ -95,16 +94,16 @@ Outcome write_standard_attention(const Node& root, Patch& patch) {
     if (product(tensor->shape()).lower_bound() > 0) continue;
     return decline("{} may be empty, which ONNX Runtime's Attention refuses", tensor->type());
   }
-  if (attributes.real("scale") < 0) return decline("the scale is negative");
+  if (attributes.get(attr::kScale) < 0) return decline("the scale is negative");
 
   // Runtimes differ on rows that a float mask hides wholly, so only a boolean mask is proved to mean the same.
   if (root.inputs().size() > inputs.size()) {
     m::Any mask;
-    if (root.input(kScoreKeep) != nullptr || !attributes.flag("zero_undefined_rows") ||
+    if (root.input(kScoreKeep) != nullptr || !attributes.get(attr::kZeroUndefinedRows) ||
         !Patch::match_shared(root.input(kScoreBias), m::Where(mask, 0.0, -HUGE_VAL))) {
       return decline("the standard operator treats fully masked rows differently");
     }
-    const Shape scores{inputs[0]->dim(0), attributes.integer("heads"), token_count_of(*inputs[0]),
+    const Shape scores{inputs[0]->dim(0), attributes.get(attr::kHeads), token_count_of(*inputs[0]),
                        token_count_of(*inputs[1])};
     if (mask->rank() < 2 || mask->dim(-2) != scores[2] || mask->dim(-1) != scores[3] ||
         !broadcasts_into(mask->shape(), scores)) {
@@ -113,16 +112,17 @@ Outcome write_standard_attention(const Node& root, Patch& patch) {
     inputs.push_back(mask);
   }
 
-  Attributes settings{{"scale", attributes.real("scale")}};
+  Attributes settings{{attr::kScale, attributes.get(attr::kScale)}};
   if (inputs[0]->rank() == 3 && inputs[1]->rank() == 3 && inputs[2]->rank() == 3) {
-    settings =
-        settings.with({{"q_num_heads", attributes.integer("heads")}, {"kv_num_heads", attributes.integer("kv_heads")}});
-    return patch.replace(root, patch.add(standard_attention(), inputs, settings));
+    settings = settings.with(
+        {{attr::kQNumHeads, attributes.get(attr::kHeads)}, {attr::kKvNumHeads, attributes.get(attr::kKvHeads)}});
+    return patch.replace(root, patch.add(op::Attention, inputs, settings));
   }
   for (const AttentionInput input : {kQuery, kKey, kValue}) {
-    inputs[input] = add_heads_first(patch, inputs[input], attributes.integer(input == kQuery ? "heads" : "kv_heads"));
+    inputs[input] =
+        add_heads_first(patch, inputs[input], attributes.get(input == kQuery ? attr::kHeads : attr::kKvHeads));
   }
-  return patch.replace(root, add_tokens_first(patch, patch.add(standard_attention(), inputs, settings)));
+  return patch.replace(root, add_tokens_first(patch, patch.add(op::Attention, inputs, settings)));
 }
 
 }  // namespace
@@ -130,7 +130,7 @@ Outcome write_standard_attention(const Node& root, Patch& patch) {
 Rule read_standard_attention_rule() {
   return {"read-standard-attention",
           "the Attention operator, with its cache and causal mask spelled out, for cleave's kernel",
-          {&standard_attention()},
+          {&op::Attention},
           read_standard_attention};
 }
 
@@ -138,7 +138,8 @@ Rule write_standard_attention_rule() {
   return {"write-standard-attention",
           "attention is the standard operator, where the opset has it",
           {&op::ScaledAttention},
-          write_standard_attention};
+          write_standard_attention,
+          RuleKind::kLowering};
 }
 
 }  // namespace cleave

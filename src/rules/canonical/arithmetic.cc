@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {
@@ -132,8 +132,7 @@ Outcome merge_reductions(const Node& root, Patch& patch) {
   Value* x = inner->input(0);
   if (root.is(op::ReduceMean) && !is_float(x->dtype())) return decline("a mean of integers is rounded");
   Ints remaining = iota(0, x->rank());
-  if (!root.attributes().flag("keepdims"))
-    std::erase_if(remaining, [&](int64_t axis) { return contains(*axes, axis); });
+  if (!root.get(attr::kKeepdims)) std::erase_if(remaining, [&](int64_t axis) { return contains(*axes, axis); });
   for (const int64_t axis : *more) axes->push_back(remaining[axis]);
   patch.consume(*inner);
   return patch.replace(root, patch.add_like(root, {x, patch.ints(normalise_axes(*axes, x->rank()))}).output());

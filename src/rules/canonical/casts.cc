@@ -1,6 +1,6 @@
 // Chains of Casts.
+#include "analysis/operands.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {

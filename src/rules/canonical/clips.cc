@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "analysis/operands.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "analysis/pieces.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/pieces.h"
 
 namespace cleave {
 namespace {
@@ -18,7 +18,7 @@ Outcome replace_run(const Node& root, Patch& patch, int64_t first, int64_t count
 
 // Concat(a, nothing, b)  =>  Concat(a, b)
 Outcome drop_empty_operands(const Node& root, Patch& patch) {
-  const int64_t axis = root.attributes().integer("axis");
+  const int64_t axis = root.get(attr::kAxis);
   Values operands = root.inputs();
   std::erase_if(operands, [&](const Value* operand) { return operand->has_shape() && operand->dim(axis) == 0; });
   if (operands.empty() || operands.size() == root.inputs().size()) return no_match();
@@ -58,7 +58,7 @@ std::vector<std::optional<Piece>> pieces_among(const Values& operands, int64_t a
 
 // Concat(x[0:2], x[2:5], c)  =>  Concat(x[0:5], c), which is x itself if that is all of it
 Outcome join_adjacent_pieces(const Node& root, Patch& patch) {
-  const int64_t axis = root.attributes().integer("axis");
+  const int64_t axis = root.get(attr::kAxis);
   const std::vector<std::optional<Piece>> pieces = pieces_among(root.inputs(), axis);
   Values operands;
   for (size_t first = 0, end = 0; first < pieces.size(); first = end) {

@@ -1,8 +1,8 @@
 // Branches that are decided, and sequences that are taken apart where they are made.
 #include <algorithm>
 
+#include "analysis/pieces.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/pieces.h"
 
 namespace cleave {
 namespace {
@@ -55,10 +55,10 @@ Outcome read_split_sequence(const Node& root, Patch& patch) {
   const Node* split = root.input(0)->produced_by(op::SplitToSequence);
   if (split == nullptr) return no_match();
   Value* x = split->input(0);
-  const int64_t axis = split->attributes().integer("axis");
-  const bool keeps_axis = split->attributes().flag("keepdims");
+  const int64_t axis = split->get(attr::kAxis);
+  const bool keeps_axis = split->get(attr::kKeepdims);
   if (split->input(1) == nullptr && !keeps_axis && root.input(1)->has_rank(0)) {
-    return patch.replace(root, patch.add(op::Gather, {x, root.input(1)}, {{"axis", axis}}));
+    return patch.replace(root, patch.add(op::Gather, {x, root.input(1)}, {{attr::kAxis, axis}}));
   }
   const auto sizes = split->input(1) != nullptr ? known_ints(split->input(1)) : Ints{1};
   if (!sizes || !keeps_axis) return decline("the pieces are not known");
@@ -80,8 +80,8 @@ Outcome read_split_sequence(const Node& root, Patch& patch) {
 // ConcatFromSequence(SequenceConstruct(a, b))  =>  Concat(a, b)
 Outcome join_constructed_sequence(const Node& root, Patch& patch) {
   const Node* construct = root.input(0)->produced_by(op::SequenceConstruct);
-  if (construct == nullptr || root.attributes().flag("new_axis")) return no_match();
-  return patch.replace(root, patch.add(op::Concat, construct->inputs(), {{"axis", root.attributes().integer("axis")}}));
+  if (construct == nullptr || root.get(attr::kNewAxis)) return no_match();
+  return patch.replace(root, patch.add(op::Concat, construct->inputs(), {{attr::kAxis, root.get(attr::kAxis)}}));
 }
 
 }  // namespace

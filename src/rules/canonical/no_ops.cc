@@ -1,8 +1,8 @@
 // Operators that return their input.
 #include <algorithm>
 
+#include "analysis/reshaping.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/reshaping.h"
 
 namespace cleave {
 namespace {
@@ -32,9 +32,9 @@ Outcome remove_same_shape_reshape(const Node& root, Patch& patch) {
 
 // Transpose(x) that exchanges at most axes of size 1  =>  x
 Outcome remove_identity_transpose(const Node& root, Patch& patch) {
-  if (!root.attributes().has("perm")) return no_match();
+  if (!root.has(attr::kPerm)) return no_match();
   const bool keeps_everything = only_reshapes(root) && have_same_shape(root.input(0), root.output());
-  if (!keeps_everything && !std::ranges::is_sorted(root.attributes().ints("perm"))) return no_match();
+  if (!keeps_everything && !std::ranges::is_sorted(root.get(attr::kPerm))) return no_match();
   return patch.replace(root, root.input(0));
 }
 
@@ -76,15 +76,16 @@ Outcome remove_trivial_reduction(const Node& root, Patch& patch) {
   Value* x = root.input(0);
   const auto axes = reduced_axes(root);
   if (!axes || !std::ranges::all_of(*axes, [&](int64_t axis) { return x->dim(axis) == 1; })) return no_match();
-  if (axes->empty() || root.attributes().flag("keepdims")) return patch.replace(root, x);
+  if (axes->empty() || root.get(attr::kKeepdims)) return patch.replace(root, x);
   return patch.replace(root, patch.add(op::Squeeze, {x, patch.ints(*axes)}));
 }
 
 // A pool whose window is one element, and visits each  =>  x
 Outcome remove_unit_pool(const Node& root, Patch& patch) {
   const Attributes& window = root.attributes();
-  if (!all_equal_to(window.ints("kernel_shape"), 1) || !all_equal_to(window.ints("strides"), 1)) return no_match();
-  if (window.has("pads") && !all_equal_to(window.ints("pads"), 0)) return no_match();
+  if (!all_equal_to(window.get(attr::kKernelShape), 1) || !all_equal_to(window.get(attr::kStrides), 1))
+    return no_match();
+  if (window.has(attr::kPads) && !all_equal_to(window.get(attr::kPads), 0)) return no_match();
   if (!root.uses_only_first_output()) return decline("its indices are used");
   return patch.replace(root, root.input(0));
 }
@@ -93,7 +94,7 @@ Outcome remove_unit_pool(const Node& root, Patch& patch) {
 Outcome remove_unit_resize(const Node& root, Patch& patch) {
   if (!have_same_shape(root.input(0), root.output())) return no_match();
   if (root.input(3) == nullptr && !is_filled_with(root.input(2), 1)) return decline("its scales are not 1");
-  const std::string& mode = root.attributes().text("coordinate_transformation_mode");
+  const std::string& mode = root.get(attr::kCoordinateTransformationMode);
   if (mode.starts_with("tf_")) return decline("{} moves the samples", mode);
   return patch.replace(root, root.input(0));
 }
@@ -101,7 +102,7 @@ Outcome remove_unit_resize(const Node& root, Patch& patch) {
 // What an Expand or a ConstantOfShape repeats, or null.
 Value* repeated_in(Patch& patch, const Value* value) {
   if (const Node* fill = value->produced_by(op::ConstantOfShape)) {
-    return patch.constant(fill->attributes().tensor("value").reshaped({}));
+    return patch.constant(fill->get(attr::kValue).reshaped({}));
   }
   const Node* expand = value->produced_by(op::Expand);
   return expand != nullptr && expand->input(0)->has_shape() ? expand->input(0) : nullptr;

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/operands.h"
+#include "analysis/reshaping.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/operands.h"
-#include "rules/canonical/reshaping.h"
 
 namespace cleave {
 namespace {
@@ -19,7 +19,7 @@ Outcome use_constant_reshape_target(const Node& root, Patch& patch) {
 
 // Whether a Reshape's second input would give the same shape to `x` as to its own input.
 bool target_suits(const Node& reshape, const Value* x) {
-  if (reshape.attributes().flag("allowzero")) return true;
+  if (reshape.get(attr::kAllowzero)) return true;
   const auto entries = elements_or_unknowns(reshape.input(1));
   if (!entries) return false;
   const Value* own = reshape.input(0);
@@ -51,7 +51,7 @@ Outcome merge_reshapes(const Node& root, Patch& patch) {
     return patch.replace(root, patch.add_like(root, {x, root.input(1)}).output());
   }
   if (root.is(op::Reshape) && target_is_literal(root)) {
-    return patch.replace(root, patch.add(op::Reshape, {x, root.input(1)}, {{"allowzero", 1}}));
+    return patch.replace(root, patch.add(op::Reshape, {x, root.input(1)}, {{attr::kAllowzero, true}}));
   }
   return decline("the shape {} would have to be computed", root.output()->type());
 }
@@ -101,7 +101,7 @@ Outcome fold_reshape_into_reduction(const Node& root, Patch& patch) {
     return no_match();
   }
   patch.consume(*reduction);
-  const Attributes flipped = reduction->attributes().with({{"keepdims", !reduction->attributes().flag("keepdims")}});
+  const Attributes flipped = reduction->attributes().with({{attr::kKeepdims, !reduction->get(attr::kKeepdims)}});
   Value* result = patch.add(reduction->op(), reduction->inputs(), flipped);
   return have_same_shape(result, root.output()) ? patch.replace(root, result) : no_match();
 }

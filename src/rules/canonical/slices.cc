@@ -1,8 +1,8 @@
 // Slice, Split and Pad: chains of them, and those that undo a Concat or each other.
 #include <algorithm>
 
+#include "analysis/pieces.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/pieces.h"
 
 namespace cleave {
 namespace {
@@ -16,14 +16,14 @@ SlicedAxis compose(const SlicedAxis& first, const SlicedAxis& second, Dim size) 
     const Dim start = outer.first + inner.first * first.step;
     const Dim step = inner.count == 1 ? 1 : Dim(first.step) * second.step;
     const Dim last = start + (inner.count - 1) * step;
-    if (!last.is_constant()) fail("the bounds on axis {} are not known", first.axis);
+    if (!last.is_constant()) throw_decline("the bounds on axis {} are not known", first.axis);
     if (step.value() > 0) return {first.axis, start, last + 1, step.value()};
     return {first.axis, start, last == 0 ? -size - 1 : last - 1, step.value()};
   }
   const auto counts_from_front = [](const SlicedAxis& slice) {
     return slice.step == 1 && slice.start.value() >= 0 && slice.start.value() < INT32_MAX && slice.end.value() >= 0;
   };
-  if (!counts_from_front(first) || !counts_from_front(second)) fail("the size of axis {} varies", first.axis);
+  if (!counts_from_front(first) || !counts_from_front(second)) throw_decline("the size of axis {} varies", first.axis);
   const Dim end = second.end.value() >= INT32_MAX ? first.end : min(first.end, first.start + second.end);
   return {first.axis, first.start + second.start, end, 1};
 }
@@ -63,22 +63,23 @@ Outcome merge_slices(const Node& root, Patch& patch) {
 // Finds the operand of a Concat that a piece of its result lies in.
 class Seams {
  public:
-  explicit Seams(const Node& concat) : concat_(concat), axis_(concat.attributes().integer("axis")) {
+  explicit Seams(const Node& concat) : concat_(concat), axis_(concat.get(attr::kAxis)) {
     for (const Value* operand : concat.inputs()) seams_.push_back(seams_.back() + operand->dim(axis_));
   }
 
-  // Replaces those outputs of a Slice or Split that can be had from one operand. False if there are none.
-  bool read_through(const Node& reader, Patch& patch) const {
-    bool replaced = false;
+  // Replaces those outputs of a Slice or Split that can be had from one operand.
+  Outcome read_through(const Node& reader, Patch& patch) const {
+    Outcome outcome = no_match();
     for (const auto& [output, piece] : pieces_made_by(reader, axis_)) {
       const auto part = output->uses().empty() ? std::nullopt : within_one_operand(piece);
       if (!part) continue;
       const Dim size = part->whole->dim(axis_);
       if (!(part->begin == 0 && part->end == size) && !reader.is(op::Slice)) continue;
-      patch.replace(output, add_slice(patch, *part, axis_));
-      replaced = true;
+      if (const auto bound = computed_bound(*part, axis_))
+        return decline("the bound {} would have to be computed", *bound);
+      outcome = patch.replace(output, add_slice(patch, *part, axis_));
     }
-    return replaced;
+    return outcome;
   }
 
  private:
@@ -108,11 +109,8 @@ Outcome read_through_wide_concat(const Node& concat, Patch& patch) {
   for (const auto& [reader, index] : concat.output()->uses()) {
     const bool takes_pieces = index == 0 && (reader->is(op::Slice) || reader->is(op::Split));
     if (!takes_pieces || &reader->graph() != &concat.graph()) continue;
-    try {
-      if (seams.read_through(*reader, patch)) outcome = {Outcome::kRewritten};
-    } catch (const Error& error) {
-      if (outcome.kind != Outcome::kRewritten) outcome = decline("{}", error.what());
-    }
+    const Outcome next = seams.read_through(*reader, patch);
+    if (outcome.kind != Outcome::kRewritten && next.kind != Outcome::kNoMatch) outcome = next;
   }
   return outcome;
 }
@@ -122,14 +120,14 @@ Outcome read_through_concat(const Node& root, Patch& patch) {
   if (root.is(op::Concat)) return read_through_wide_concat(root, patch);
   const Node* concat = root.input(0)->produced_by(op::Concat);
   if (concat == nullptr || is_wide(*concat) || !have_shapes(concat->inputs())) return no_match();
-  return Seams(*concat).read_through(root, patch) ? Outcome{Outcome::kRewritten} : no_match();
+  return Seams(*concat).read_through(root, patch);
 }
 
 // A Split of which one piece is read  =>  Slice
 Outcome use_slice_for_split(const Node& root, Patch& patch) {
   Values read = root.outputs();
   std::erase_if(read, [](const Value* output) { return output->uses().empty(); });
-  const int64_t axis = root.attributes().integer("axis");
+  const int64_t axis = root.get(attr::kAxis);
   const auto piece = read.size() == 1 ? piece_of(read.front(), axis) : std::nullopt;
   if (!piece) return no_match();
   return patch.replace(read.front(), add_slice(patch, *piece, axis));
@@ -150,7 +148,7 @@ Outcome merge_pads(const Node& root, Patch& patch) {
   const auto more = added_amounts(&root);
   if (!amounts || !more) return no_match();
   const auto adds_zeros = [](const Node& pad) { return pad.input(2) == nullptr || is_filled_with(pad.input(2), 0); };
-  if (root.attributes().text("mode") != "constant" || inner->attributes().text("mode") != "constant" ||
+  if (root.get(attr::kMode) != "constant" || inner->get(attr::kMode) != "constant" ||
       (root.input(2) != inner->input(2) && !(adds_zeros(root) && adds_zeros(*inner)))) {
     return decline("they do not pad with one constant");
   }

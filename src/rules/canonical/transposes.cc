@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "analysis/element_order.h"
+#include "analysis/operands.h"
+#include "analysis/permuting.h"
+#include "analysis/reshaping.h"
 #include "rules/canonical/canonical.h"
-#include "rules/canonical/element_order.h"
-#include "rules/canonical/operands.h"
-#include "rules/canonical/permuting.h"
-#include "rules/canonical/reshaping.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -14,12 +14,12 @@ namespace {
 
 // Null unless the node is a Transpose with a known permutation.
 const Ints* permutation_of(const Node* node) {
-  const bool is_known = node != nullptr && node->is(op::Transpose) && node->attributes().has("perm");
-  return is_known ? &node->attributes().ints("perm") : nullptr;
+  const bool is_known = node != nullptr && node->is(op::Transpose) && node->has(attr::kPerm);
+  return is_known ? &node->get(attr::kPerm) : nullptr;
 }
 
 Value* add_transpose(Patch& patch, Value* x, const Ints& perm) {
-  return std::ranges::is_sorted(perm) ? x : patch.add(op::Transpose, {x}, {{"perm", perm}});
+  return std::ranges::is_sorted(perm) ? x : patch.add(op::Transpose, {x}, {{attr::kPerm, perm}});
 }
 
 // Transpose(Transpose(x))  =>  Transpose(x), or x
@@ -166,7 +166,7 @@ class Region {
     shape.insert(shape.begin(), rank() - value->rank(), 1);
     const bool is_vector = std::ranges::count(shape, Dim(1)) == rank() - 1;
     Value* reshaped = is_vector ? add_reshape(patch, value, pick(shape, inverse)) : nullptr;
-    if (reshaped == nullptr) fail("{} would need both a Reshape and a Transpose", value->type());
+    if (reshaped == nullptr) throw_decline("{} would need both a Reshape and a Transpose", value->type());
     return untransposed_[value] = reshaped;
   }
 
@@ -215,8 +215,7 @@ Outcome sink_transpose(const Node& root, Patch& patch) {
   if (!commutes_with_transpose(root, std::ssize(*perm))) return no_match();
   if (is_one_of(root, {&op::Softmax, &op::LogSoftmax}) && !leads_to_transpose(root)) {
     const int64_t last = std::ssize(*perm) - 1;
-    if (root.attributes().integer("axis") == last && perm->back() != last)
-      return decline("it is fastest on the last axis");
+    if (root.get(attr::kAxis) == last && perm->back() != last) return decline("it is fastest on the last axis");
   }
 
   if (Region region(root, *perm); region.grow() && region.saving() >= 0) return region.sink(patch);

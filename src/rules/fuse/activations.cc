@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "rules/fuse/expansion.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
@@ -64,7 +64,7 @@ Outcome fuse_gelu(const Node& root, Patch& patch) {
     const Coefficients argument =
         is_exact ? Coefficients{{kX, 1 / std::numbers::sqrt2}} : Coefficients{{kX, slope}, {kXCubed, slope * 0.044715}};
     if (formula.is(argument, gate)) {
-      return fuse(root, patch, formula, op::Gelu, {{"approximate", is_exact ? "none" : "tanh"}});
+      return fuse(root, patch, formula, op::Gelu, {{attr::kApproximate, is_exact ? "none" : "tanh"}});
     }
     outcome = decline("the argument of {} is not Gelu's", formula.curve->op().name);
   }
@@ -76,7 +76,7 @@ Outcome fuse_swish(const Node& root, Patch& patch) {
   for (const Formula& formula : formulas(root, {&op::Sigmoid})) {
     const auto alpha = formula.inner.coefficients.find(kX);
     if (alpha == formula.inner.coefficients.end() || !formula.is({*alpha}, {{kXTimesCurve, 1}})) continue;
-    return fuse(root, patch, formula, op::Swish, {{"alpha", alpha->second}});
+    return fuse(root, patch, formula, op::Swish, {{attr::kAlpha, alpha->second}});
   }
   return no_match();
 }
@@ -96,7 +96,7 @@ Outcome fuse_hard_sigmoid(const Node& root, Patch& patch) {
     const double slope = formula.inner.coefficients[kX];
     if (formula.inner.nodes.empty() || !std::ranges::all_of(formula.inner.nodes, has_one_reader)) continue;
     if (!formula.is({{kOne, shift}, {kX, slope}}, {{kCurve, 1 / *top}})) continue;
-    return fuse(root, patch, formula, op::HardSigmoid, {{"alpha", slope / *top}, {"beta", shift / *top}});
+    return fuse(root, patch, formula, op::HardSigmoid, {{attr::kAlpha, slope / *top}, {attr::kBeta, shift / *top}});
   }
   return no_match();
 }
@@ -106,8 +106,8 @@ Outcome fuse_hard_swish(const Node& root, Patch& patch) {
   m::Any x;
   m::Op gate{op::HardSigmoid};
   if (!patch.match(root, m::Mul(x, gate(x)))) return no_match();
-  const float alpha = gate->attributes().real("alpha");
-  if (std::fabs(alpha * 6.0 - 1) > epsilon_of(DType::kF32) || gate->attributes().real("beta") != 0.5F) {
+  const float alpha = gate->get(attr::kAlpha);
+  if (std::fabs(alpha * 6.0 - 1) > epsilon_of(DType::kF32) || gate->get(attr::kBeta) != 0.5F) {
     return decline("alpha and beta are not 1/6 and 1/2");
   }
   if (!is_f32_or_f16(x->dtype())) return decline("runtimes have no HardSwish for {}", x->dtype());
@@ -138,7 +138,7 @@ Outcome fuse_leaky_relu(const Node& root, Patch& patch) {
     return decline("the slope {} is not between 0 and 1", alpha.value());
   }
   if (!is_f32_or_f16(x->dtype())) return decline("runtimes have no LeakyRelu for {}", x->dtype());
-  return patch.replace(root, patch.add(op::LeakyRelu, {x}, {{"alpha", alpha.value()}}));
+  return patch.replace(root, patch.add(op::LeakyRelu, {x}, {{attr::kAlpha, alpha.value()}}));
 }
 
 // Relu(x) + slope * Min(x, 0),  Relu(x) - slope * Relu(-x)  =>  PRelu(x, slope)
@@ -178,28 +178,33 @@ Outcome fuse_softmax(const Node& root, Patch& patch) {
   if (!patch.match(root, m::Div(weights, total(weights)))) return no_match();
   const auto axes = reduced_axes(*total);
   if (!axes || axes->size() != 1 || reduced_axes(*largest) != axes) return decline("both must reduce one same axis");
-  if (!total->attributes().flag("keepdims") || !largest->attributes().flag("keepdims")) {
+  if (!total->get(attr::kKeepdims) || !largest->get(attr::kKeepdims)) {
     return decline("the reductions must keep their axis");
   }
-  return patch.replace(root, patch.add(op::Softmax, {x}, {{"axis", axes->front()}}));
+  return patch.replace(root, patch.add(op::Softmax, {x}, {{attr::kAxis, axes->front()}}));
 }
 
 }  // namespace
 
 Rules activation_rules() {
   return {
-      {"fuse-gelu", "Gelu from its Erf or Tanh formula", {&op::Mul, &op::Div, &op::Add}, fuse_gelu},
-      {"fuse-swish", "x * Sigmoid(alpha * x) is Swish", {&op::Mul}, fuse_swish},
+      {"fuse-gelu", "Gelu from its Erf or Tanh formula", {&op::Mul, &op::Div, &op::Add}, fuse_gelu, RuleKind::kFusion},
+      {"fuse-swish", "x * Sigmoid(alpha * x) is Swish", {&op::Mul}, fuse_swish, RuleKind::kFusion},
       {"fuse-hard-sigmoid",
        "HardSigmoid and HardSwish from a Clip",
        {&op::Mul, &op::Div, &op::Clip},
-       fuse_hard_sigmoid},
-      {"fuse-hard-swish", "x * HardSigmoid(x) is HardSwish", {&op::Mul}, fuse_hard_swish},
-      {"fuse-mish", "x * Tanh(Softplus(x)) is Mish", {&op::Mul}, fuse_mish},
-      {"fuse-leaky-relu", "LeakyRelu from Max, Where or PRelu", {&op::Max, &op::Where, &op::PRelu}, fuse_leaky_relu},
-      {"fuse-prelu", "PRelu from its two halves", {&op::Add, &op::Sub}, fuse_prelu},
-      {"fuse-sigmoid", "1 / (1 + Exp(-x)) is Sigmoid", {&op::Div, &op::Reciprocal}, fuse_sigmoid},
-      {"fuse-softmax", "Softmax from Exp and two reductions", {&op::Div}, fuse_softmax},
+       fuse_hard_sigmoid,
+       RuleKind::kFusion},
+      {"fuse-hard-swish", "x * HardSigmoid(x) is HardSwish", {&op::Mul}, fuse_hard_swish, RuleKind::kFusion},
+      {"fuse-mish", "x * Tanh(Softplus(x)) is Mish", {&op::Mul}, fuse_mish, RuleKind::kFusion},
+      {"fuse-leaky-relu",
+       "LeakyRelu from Max, Where or PRelu",
+       {&op::Max, &op::Where, &op::PRelu},
+       fuse_leaky_relu,
+       RuleKind::kFusion},
+      {"fuse-prelu", "PRelu from its two halves", {&op::Add, &op::Sub}, fuse_prelu, RuleKind::kFusion},
+      {"fuse-sigmoid", "1 / (1 + Exp(-x)) is Sigmoid", {&op::Div, &op::Reciprocal}, fuse_sigmoid, RuleKind::kFusion},
+      {"fuse-softmax", "Softmax from Exp and two reductions", {&op::Div}, fuse_softmax, RuleKind::kFusion},
   };
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -12,21 +12,21 @@ namespace {
 template <class Combine>
 ChannelVector combined(const ChannelVector& a, const ChannelVector& b, Combine combine) {
   const bool repeats_one = std::min(a.size(), b.size()) == 1;
-  if (a.size() != b.size() && !repeats_one) fail("{} channels meet {}", a.size(), b.size());
+  if (a.size() != b.size() && !repeats_one) throw_decline("{} channels meet {}", a.size(), b.size());
   std::vector<double> values(std::max(a.size(), b.size()));
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = combine(a[i], b[i]);
   return ChannelVector(values);
 }
 
 std::optional<Affine> from_batch_norm(const Node& node) {
-  if (node.attributes().flag("training_mode") || !node.uses_only_first_output()) return std::nullopt;
+  if (node.get(attr::kTrainingMode) || !node.uses_only_first_output()) return std::nullopt;
   std::vector<ChannelVector> parts;
   for (const Value* input : std::span(node.inputs()).subspan(1)) {
     if (input->constant() == nullptr || input->constant()->count() == 0) return std::nullopt;
     if (input->shape() != Shape{node.input(0)->dim(1)}) return std::nullopt;
     parts.emplace_back(input->constant()->to_doubles());
   }
-  const ChannelVector variance = parts[3] + node.attributes().real("epsilon");
+  const ChannelVector variance = parts[3] + node.get(attr::kEpsilon);
   const ChannelVector scale = parts[0] * variance.map([](double value) { return 1 / std::sqrt(value); });
   return Affine{node.input(0), 1 - node.input(0)->rank(), scale, parts[1] + parts[2] * scale * -1};
 }
@@ -37,10 +37,10 @@ std::optional<Affine> from_arithmetic(const Node& node) {
   Affine affine{node.input(1 - constant_at)};
   if (tensor == nullptr || tensor->count() == 0 || (node.is(op::Div) && constant_at == 0)) return std::nullopt;
   const Type& type = node.input(constant_at)->type();
-  if (!does_not_widen(node.input(constant_at), affine.x)) fail("{} may widen {}", type, affine.x->type());
+  if (!does_not_widen(node.input(constant_at), affine.x)) throw_decline("{} may widen {}", type, affine.x->type());
   if (tensor->count() > 1) {
     const auto varying = std::ranges::find(tensor->shape(), tensor->count());
-    if (varying == tensor->shape().end()) fail("{} varies along several axes", type);
+    if (varying == tensor->shape().end()) throw_decline("{} varies along several axes", type);
     affine.axis = varying - tensor->shape().end();
   }
 
@@ -51,7 +51,8 @@ std::optional<Affine> from_arithmetic(const Node& node) {
   if (node.is(op::Sub) && constant_at == 0) affine.scale = -1;
   if (node.is(op::Sub) && constant_at == 1) affine.shift = values * -1;
   // Adding and subtracting a huge number is a way to round, and adding one is a way to mask.
-  if (affine.shift.largest_magnitude() > 1 / std::sqrt(epsilon_of(type.dtype))) fail("the shift is very large");
+  if (affine.shift.largest_magnitude() > 1 / std::sqrt(epsilon_of(type.dtype)))
+    throw_decline("the shift is very large");
   return affine;
 }
 
@@ -86,7 +87,7 @@ ChannelVector ChannelVector::map(double (*function)(double)) const {
 Tensor ChannelVector::to_tensor(DType dtype, const Ints& shape) const {
   const Tensor tensor =
       size() == 1 ? Tensor::filled(dtype, shape, values_[0]) : Tensor::of_doubles(dtype, shape, values_);
-  if (!is_finite(tensor)) fail("the combined constant is not finite in {}", dtype);
+  if (!is_finite(tensor)) throw_decline("the combined constant is not finite in {}", dtype);
   return tensor;
 }
 
@@ -95,7 +96,7 @@ ChannelVector operator+(const ChannelVector& a, const ChannelVector& b) { return
 ChannelVector operator*(const ChannelVector& a, const ChannelVector& b) { return combined(a, b, std::multiplies<>()); }
 
 Affine Affine::then(const Affine& next) const {
-  if (axis && next.axis && axis != next.axis) fail("the constants vary along different axes");
+  if (axis && next.axis && axis != next.axis) throw_decline("the constants vary along different axes");
   return {x, axis ? axis : next.axis, scale * next.scale, shift * next.scale + next.shift};
 }
 
@@ -109,7 +110,7 @@ std::optional<Affine> as_affine(const Node* node) {
   // largest must be of ordinary size.
   constexpr double kWidestScale = 1e12;
   const double largest = affine ? affine->scale.largest_magnitude() : 1;
-  if (largest > kWidestScale || largest < 1 / kWidestScale) fail("the scale is extreme, or not finite");
+  if (largest > kWidestScale || largest < 1 / kWidestScale) throw_decline("the scale is extreme, or not finite");
   return affine;
 }
 

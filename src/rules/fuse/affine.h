@@ -20,7 +20,7 @@ class ChannelVector {
   double root_mean_square() const;
   ChannelVector map(double (*function)(double)) const;
 
-  // The numbers, repeated if there is one for all. Throws Error if one is not finite in this type.
+  // The numbers, repeated if there is one for all. Throws Decline if one is not finite in this type.
   Tensor to_tensor(DType dtype, const Ints& shape) const;
 
   friend ChannelVector operator+(const ChannelVector& a, const ChannelVector& b);
@@ -41,8 +41,8 @@ struct Affine {
   Affine then(const Affine& next) const;
 };
 
-// Empty unless the node is such a step on floats. Throws Error if it is one that cannot be folded safely: it may widen
-// x, varies along several axes, or has a constant of extreme size.
+// Empty unless the node is such a step on floats. Throws Decline if it is one that cannot be folded safely: it may
+// widen x, varies along several axes, or has a constant of extreme size.
 std::optional<Affine> as_affine(const Node* node);
 
 // As a Mul and an Add, of which one that would change nothing is left out.

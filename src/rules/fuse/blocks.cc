@@ -1,7 +1,7 @@
 // Reshapes and Transposes that move blocks of pixels into the channels or the batch.
 #include <algorithm>
 
-#include "rules/canonical/element_order.h"
+#include "analysis/element_order.h"
 #include "rules/fuse/fuse.h"
 
 namespace cleave {
@@ -20,8 +20,8 @@ Outcome fuse_block_move(const Node& root, Patch& patch) {
     const Dim block = growth != 0 ? growth : exact_div(x->dim(2), root.output()->dim(2)).value_or(0);
     if (block.constant().value_or(0) < 2) continue;
     for (const char* mode : {"DCR", "CRD"}) {
-      const Attribute size{"blocksize", block.value()};
-      Value* moved = growth != 0 ? patch.add(op::DepthToSpace, {x}, {size, {"mode", mode}})
+      const Attribute size{attr::kBlocksize, block.value()};
+      Value* moved = growth != 0 ? patch.add(op::DepthToSpace, {x}, {size, {attr::kMode, mode}})
                                  : patch.add(op::SpaceToDepth, {x}, {size});
       const ElementOrder order = ElementOrder(x->shape()).apply(*moved->producer());
       if (have_same_shape(moved, root.output()) && order.is_same_as(order_after(Chain(chain).first(length)))) {
@@ -80,21 +80,22 @@ Value* undealt_input(Patch& patch, const Node& convolution, const Dealing& wante
       dealing.apply(order, x->shape(), small);
       if (!dealing.matches(wanted) || !order.is_same_as(order_after(Chain(chain).first(length)))) continue;
       patch.consume(*chain.front());
-      return patch.add(op::Transpose, {x}, {{"perm", dealing.to_channels_first}});
+      return patch.add(op::Transpose, {x}, {{attr::kPerm, dealing.to_channels_first}});
     }
   }
   return nullptr;
 }
 
 Attributes dilated(const Attributes& window, const Dealing& dealing) {
-  if (!window.has("pads") || !all_equal_to(window.ints("strides"), 1))
-    fail("the convolution has a stride, or pads automatically");
+  if (!window.has(attr::kPads) || !all_equal_to(window.get(attr::kStrides), 1))
+    throw_decline("the convolution has a stride, or pads automatically");
   const auto spread = [&](Ints list) {
     for (size_t i = 0; i < list.size(); ++i)
       list[i] = product(Ints{list[i], i % 2 == 0 ? dealing.rows : dealing.columns});
     return list;
   };
-  return window.with({{"dilations", spread(window.ints("dilations"))}, {"pads", spread(window.ints("pads"))}});
+  return window.with(
+      {{attr::kDilations, spread(window.get(attr::kDilations))}, {attr::kPads, spread(window.get(attr::kPads))}});
 }
 
 // BatchToSpace(Conv(SpaceToBatch(x)))  =>  Conv<dilations>(x)
@@ -112,8 +113,8 @@ Outcome fuse_dilated_convolution(const Node& root, Patch& patch) {
     patch.consume(*convolution);
     Value* y = patch.add(op::Conv, {x, convolution->input(1), convolution->input(2)},
                          dilated(convolution->attributes(), dealing));
-    return patch.replace(root,
-                         patch.add(op::Transpose, {y}, {{"perm", inverse_permutation(dealing.to_channels_first)}}));
+    return patch.replace(
+        root, patch.add(op::Transpose, {y}, {{attr::kPerm, inverse_permutation(dealing.to_channels_first)}}));
   }
   return no_match();
 }
@@ -124,11 +125,12 @@ Rules block_rules() {
   const std::vector<const OpDef*> moves{&op::Reshape, &op::Transpose, &op::DepthToSpace};
   return {
       {"fuse-dilated-convolution", "a convolution between space-to-batch and its inverse is dilated", moves,
-       fuse_dilated_convolution},
+       fuse_dilated_convolution, RuleKind::kFusion},
       {"fuse-block-move",
        "DepthToSpace and SpaceToDepth from Reshapes and a Transpose",
        {&op::Reshape},
-       fuse_block_move},
+       fuse_block_move,
+       RuleKind::kFusion},
   };
 }
 

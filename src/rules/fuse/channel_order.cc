@@ -10,13 +10,12 @@ Outcome fold_channel_order_into_conv(const Node& root, Patch& patch) {
   m::Any x;
   m::Constant indices, weights;
   m::Op gather{op::Gather};
-  if (!patch.match(root, m::Conv(gather(x, indices), weights)) || gather->attributes().integer("axis") != 1)
-    return no_match();
+  if (!patch.match(root, m::Conv(gather(x, indices), weights)) || gather->get(attr::kAxis) != 1) return no_match();
   const Ints order = indices.tensor().to_ints();
   if (indices->rank() != 1 || x->dim(1) != std::ssize(order) || !is_permutation(order)) {
     return decline("the Gather does not take each channel once");
   }
-  if (root.attributes().integer("group") != 1) return decline("the convolution has groups");
+  if (root.get(attr::kGroup) != 1) return decline("the convolution has groups");
 
   std::vector<Tensor> channels;
   for (const int64_t channel : inverse_permutation(order))

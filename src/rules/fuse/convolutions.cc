@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "rules/canonical/operands.h"
-#include "rules/canonical/pieces.h"
+#include "analysis/operands.h"
+#include "analysis/pieces.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
 
@@ -20,7 +20,7 @@ Outcome fuse_grouped_convolution(const Node& root, Patch& patch) {
   const Node* first = root.input(0)->producer();
   if (first == nullptr || !is_one_of(*first, {&op::Conv, &op::ConvTranspose})) return no_match();
   auto channels = piece_of(first->input(0), 1);
-  if (!channels || root.attributes().integer("axis") != 1 || root.inputs().size() < 2) return no_match();
+  if (!channels || root.get(attr::kAxis) != 1 || root.inputs().size() < 2) return no_match();
   channels->end = channels->begin;
 
   std::vector<Tensor> weights, biases;
@@ -40,18 +40,18 @@ Outcome fuse_grouped_convolution(const Node& root, Patch& patch) {
     biases.push_back(part->input(2) != nullptr ? *part->input(2)->constant()
                                                : Tensor::filled(operand->dtype(), {operand->dim(1).value()}, 0));
   }
-  const int64_t groups = first->attributes().integer("group") * std::ssize(weights);
+  const int64_t groups = first->get(attr::kGroup) * std::ssize(weights);
   const Values inputs{add_slice(patch, *channels, 1), patch.constant(concatenated(weights, 0)),
                       has_bias ? patch.constant(concatenated(biases, 0)) : nullptr};
-  return patch.replace(root, patch.add(first->op(), inputs, first->attributes().with({{"group", groups}})));
+  return patch.replace(root, patch.add(first->op(), inputs, first->attributes().with({{attr::kGroup, groups}})));
 }
 
 // Null unless the node is a convolution that reads single pixels, and skips some.
 const Ints* sampling_strides(const Node& node) {
-  if (!node.is(op::Conv) || !node.attributes().has("pads")) return nullptr;
+  if (!node.is(op::Conv) || !node.has(attr::kPads)) return nullptr;
   const Attributes& window = node.attributes();
-  const bool samples = all_equal_to(window.ints("kernel_shape"), 1) && all_equal_to(window.ints("pads"), 0);
-  return samples && !all_equal_to(window.ints("strides"), 1) ? &window.ints("strides") : nullptr;
+  const bool samples = all_equal_to(window.get(attr::kKernelShape), 1) && all_equal_to(window.get(attr::kPads), 0);
+  return samples && !all_equal_to(window.get(attr::kStrides), 1) ? &window.get(attr::kStrides) : nullptr;
 }
 
 // Computes only every so many pixels of a value, by giving the convolutions behind it a stride.
@@ -64,18 +64,18 @@ class Subsampler {
     if (value == nullptr || std::ranges::all_of(pixels(*value), [](Dim size) { return size == 1; })) return value;
     if (const auto found = done_.find(value); found != done_.end()) return found->second;
     const Node* node = value->producer();
-    const bool is_convolution = node != nullptr && node->is(op::Conv) && node->attributes().has("pads");
+    const bool is_convolution = node != nullptr && node->is(op::Conv) && node->has(attr::kPads);
     if (node == nullptr || !(is_convolution || node->has(kElementwise)) || ++visited_ > kMostNodes ||
         value->rank() != image_.rank() || !std::ranges::equal(pixels(*value), pixels(image_))) {
-      fail("\"{}\" does not come from a convolution", value->label());
+      throw_decline("\"{}\" does not come from a convolution", value->label());
     }
     patch_.consume(*node);
     Values inputs = node->inputs();
     Attributes attributes = node->attributes();
     if (is_convolution) {
-      Ints strides = attributes.ints("strides");
+      Ints strides = attributes.get(attr::kStrides);
       for (size_t i = 0; i < strides.size(); ++i) strides[i] = product(Ints{strides[i], strides_.at(i)});
-      attributes.set({"strides", strides});
+      attributes.set({attr::kStrides, strides});
     } else {
       for (Value*& input : inputs) input = subsample(input);
     }
@@ -108,7 +108,7 @@ Outcome move_stride_upstream(const Node& root, Patch& patch) {
   Value* sampled = Subsampler(patch, *image, *strides).subsample(image);
   if (sampled == image) return no_match();
   for (const Node* reader : readers) {
-    const Attributes attributes = reader->attributes().with({{"strides", Ints(strides->size(), 1)}});
+    const Attributes attributes = reader->attributes().with({{attr::kStrides, Ints(strides->size(), 1)}});
     patch.replace(*reader, patch.add(op::Conv, {sampled, reader->input(1), reader->input(2)}, attributes));
   }
   return {Outcome::kRewritten};
@@ -121,7 +121,8 @@ Rules convolution_rules() {
       {"fuse-grouped-convolution",
        "like convolutions of a tensor's channels, joined again, are one with groups",
        {&op::Concat},
-       fuse_grouped_convolution},
+       fuse_grouped_convolution,
+       RuleKind::kFusion},
       {"move-stride-upstream",
        "the stride of a 1x1 convolution moves to the one before",
        {&op::Conv},

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 
 namespace cleave {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <map>
 
-#include "rules/canonical/operands.h"
-#include "rules/canonical/pieces.h"
+#include "analysis/operands.h"
+#include "analysis/pieces.h"
 #include "rules/fuse/fuse.h"
 
 namespace cleave {
@@ -32,7 +32,7 @@ Outcome use_global_pool(const Node& root, Patch& patch) {
   if (x->rank() > kHighestPooledRank) return decline("runtimes pool over at most three axes");
   if (!has_pixels(x)) return decline("the image may be empty");
   Value* pooled = patch.add(op::GlobalAveragePool, {x});
-  if (root.attributes().flag("keepdims")) return patch.replace(root, pooled);
+  if (root.get(attr::kKeepdims)) return patch.replace(root, pooled);
   const Node* reader = sole_reader(root.output());
   if (reader == nullptr || !reader->has(kReshapes)) return decline("dropping the axes would take another node");
   return patch.replace(root, patch.add(op::Flatten, {pooled}));
@@ -60,7 +60,8 @@ Outcome use_split_for_slices(const Node& root, Patch& patch) {
     pieces.push_back(by_begin.at(begin));
     sizes.push_back(pieces.back()->dim(*axis).value());
   }
-  const Node& split = patch.add_node({op::Split, {first.whole, patch.ints(sizes)}, {{"axis", *axis}}, pieces.size()});
+  const Node& split =
+      patch.add_node({op::Split, {first.whole, patch.ints(sizes)}, {{attr::kAxis, *axis}}, pieces.size()});
   for (size_t i = 0; i < pieces.size(); ++i) patch.replace(pieces[i], split.output(i));
   return {Outcome::kRewritten};
 }

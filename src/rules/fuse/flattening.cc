@@ -1,5 +1,5 @@
 // The order in which an image is flattened joins the weights of the dense layer after it.
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
 
@@ -43,10 +43,11 @@ Outcome fold_transpose_into_dense(const Node& root, Patch& patch) {
   if (transpose == nullptr || weights == nullptr || weights->rank() != 2 || !root.input(0)->has_rank(2))
     return no_match();
   const bool is_gemm = root.is(op::Gemm);
-  if (is_gemm && root.attributes().flag("transA")) return no_match();
-  const int64_t axis = is_gemm && root.attributes().flag("transB") ? 1 : 0;
+  if (is_gemm && root.get(attr::kTransA)) return no_match();
+  const int64_t axis = is_gemm && root.get(attr::kTransB) ? 1 : 0;
 
-  Ints back = inverse_permutation(transpose->attributes().ints("perm"));
+  if (!transpose->has(attr::kPerm)) return decline("the rank of the image is unknown");
+  Ints back = inverse_permutation(transpose->get(attr::kPerm));
   if (back.empty() || back.front() != 0) return decline("the Transpose moves the batch");
   const auto image = to_ints(std::span(transpose->output()->shape()).subspan(1));
   if (!image || product(*image) != weights->shape()[axis]) return decline("a row is not one whole image");

@@ -1,8 +1,8 @@
 // Gemm, from a product of matrices and the Transposes and the Add around it.
 #include <algorithm>
 
-#include "rules/canonical/operands.h"
-#include "rules/canonical/reshaping.h"
+#include "analysis/operands.h"
+#include "analysis/reshaping.h"
 #include "rules/fuse/fuse.h"
 
 namespace cleave {
@@ -15,8 +15,8 @@ bool multiplies_matrices(const Node* node) {
 
 void require_gemm_kernel(const Node& product) {
   const DType dtype = product.output()->dtype();
-  if (!is_f32_or_f16(dtype) && dtype != DType::kF64) fail("runtimes have no Gemm for {}", dtype);
-  if (is_dequantised(product.input(0)) || is_dequantised(product.input(1))) fail("the product is quantised");
+  if (!is_f32_or_f16(dtype) && dtype != DType::kF64) throw_decline("runtimes have no Gemm for {}", dtype);
+  if (is_dequantised(product.input(0)) || is_dequantised(product.input(1))) throw_decline("the product is quantised");
 }
 
 // MatMul(a, b) + c  =>  Gemm(a, b, c)
@@ -32,7 +32,7 @@ Outcome fuse_gemm_bias(const Node& root, Patch& patch) {
     } else if (!does_not_widen(bias, product->output())) {
       outcome = decline("{} may widen the product", bias->type());
     } else {
-      const Attributes attributes = product->attributes().with({{"beta", 1.0}});
+      const Attributes attributes = product->attributes().with({{attr::kBeta, 1.0}});
       return patch.replace(root, patch.add(op::Gemm, {product->input(0), product->input(1), bias}, attributes));
     }
   }
@@ -44,11 +44,11 @@ Outcome fuse_gemm_transpose(const Node& root, Patch& patch) {
   if (!multiplies_matrices(&root)) return no_match();
   for (const size_t side : {0, 1}) {
     const Node* transpose = root.input(side)->produced_by(op::Transpose);
-    if (transpose == nullptr || transpose->attributes() != Attributes{{"perm", Ints{1, 0}}}) continue;
+    if (transpose == nullptr || transpose->attributes() != Attributes{{attr::kPerm, Ints{1, 0}}}) continue;
     require_gemm_kernel(root);
     if (is_dequantised(transpose->input(0))) return decline("the product is quantised");
-    const char* flag = side == 0 ? "transA" : "transB";
-    const bool was_set = root.is(op::Gemm) && root.attributes().flag(flag);
+    const Attr<bool> flag = side == 0 ? attr::kTransA : attr::kTransB;
+    const bool was_set = root.is(op::Gemm) && root.get(flag);
     Values inputs = root.inputs();
     inputs[side] = transpose->input(0);
     return patch.replace(root, patch.add(op::Gemm, inputs, root.attributes().with({{flag, !was_set}})));
@@ -91,13 +91,21 @@ Outcome fuse_gemm_of_stack(const Node& root, Patch& patch) {
 }  // namespace
 
 Rules stacked_gemm_rules() {
-  return {{"fuse-gemm-of-stack", "MatMul and Add between reshapes are a Gemm", {&op::Add}, fuse_gemm_of_stack}};
+  return {{"fuse-gemm-of-stack",
+           "MatMul and Add between reshapes are a Gemm",
+           {&op::Add},
+           fuse_gemm_of_stack,
+           RuleKind::kFusion}};
 }
 
 Rules gemm_rules() {
   return {
-      {"fuse-gemm-bias", "a product of matrices and an Add are a Gemm", {&op::Add}, fuse_gemm_bias},
-      {"fuse-gemm-transpose", "Gemm transposes its own operands", {&op::MatMul, &op::Gemm}, fuse_gemm_transpose},
+      {"fuse-gemm-bias", "a product of matrices and an Add are a Gemm", {&op::Add}, fuse_gemm_bias, RuleKind::kFusion},
+      {"fuse-gemm-transpose",
+       "Gemm transposes its own operands",
+       {&op::MatMul, &op::Gemm},
+       fuse_gemm_transpose,
+       RuleKind::kFusion},
   };
 }
 

@@ -40,7 +40,7 @@ Outcome fuse_group_norm(const Node& root, Patch& patch) {
     return patch.constant(
         broadcast_to(tensor.reshaped({groups, 1}), {groups, *channels / groups}).reshaped({*channels}));
   };
-  const Attributes attributes{{"num_groups", groups}, {"epsilon", norm->attributes().real("epsilon")}};
+  const Attributes attributes{{attr::kNumGroups, groups}, {attr::kEpsilon, norm->get(attr::kEpsilon)}};
   return patch.replace(
       root, patch.add(op::GroupNormalization, {x, spread(scale.tensor()), spread(bias.tensor())}, attributes));
 }
@@ -70,12 +70,14 @@ Rules group_norm_rules() {
        "InstanceNormalization between reshapes is GroupNormalization",
        {&op::Reshape},
        fuse_group_norm,
-       true},
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
       {"fold-affine-into-group-norm",
        "a scale or shift by channel joins the GroupNormalization before it",
        {&op::Mul, &op::Add},
        fold_affine_into_group_norm,
-       true},
+       RuleKind::kSimplification,
+       /*may_grow_file=*/true},
   };
 }
 

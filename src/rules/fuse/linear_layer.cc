@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -30,7 +30,7 @@ void check_half_precision_range(const Tensor& weights, const ChannelVector& scal
     largest = std::max(largest, ChannelVector(std::move(values)).largest_magnitude());
   });
   if (largest * scale.largest_magnitude() > kLargest || largest * scale.smallest_magnitude() < kSmallestWithAllDigits) {
-    fail("the scaled weights would leave the range of f16");
+    throw_decline("the scaled weights would leave the range of f16");
   }
 }
 
@@ -40,7 +40,7 @@ void check_channels_are_alike(const ChannelVector& scale) {
   constexpr double kGreatestLoss = 4;
   const ChannelVector spread = scale.map([](double value) { return 1 / value; });
   if (scale.root_mean_square() * spread.root_mean_square() > kGreatestLoss)
-    fail("the channels differ too much in scale to share a narrow type");
+    throw_decline("the channels differ too much in scale to share a narrow type");
 }
 
 // Empty unless it is a constant that varies along its last axis at most.
@@ -57,10 +57,10 @@ LinearLayer::LinearLayer(const Node& node, const Tensor& weights)
     : node_(&node),
       x_(node.input(0)),
       weights_(weights),
-      outputs_first_(node.is(op::Conv) || (node.is(op::Gemm) && node.attributes().flag("transB"))) {
-  const int64_t groups = is_convolution(node) ? node.attributes().integer("group") : 1;
+      outputs_first_(node.is(op::Conv) || (node.is(op::Gemm) && node.get(attr::kTransB))) {
+  const int64_t groups = is_convolution(node) ? node.get(attr::kGroup) : 1;
   const Ints& shape = weights.shape();
-  if (shape[0] % groups != 0) fail("{} does not make {} groups", node.input(1)->type(), groups);
+  if (shape[0] % groups != 0) throw_decline("{} does not make {} groups", node.input(1)->type(), groups);
   view_ = {groups, shape[0] / groups, shape[1], product(std::span(shape).subspan(2))};
 }
 
@@ -78,14 +78,14 @@ std::optional<LinearLayer> LinearLayer::ending_in(const Value* value) {
   if (given == nullptr) return layer;
   const auto bias = as_bias(given, layer.outputs());
   if (!bias || (sum != nullptr && !does_not_widen(given, node->output()))) return std::nullopt;
-  layer.bias_ = *bias * (node->is(op::Gemm) ? node->attributes().real("beta") : 1);
+  layer.bias_ = *bias * (node->is(op::Gemm) ? node->get(attr::kBeta) : 1);
   return layer;
 }
 
 int64_t LinearLayer::output_axis() const { return is_convolution(*node_) ? 1 - weights_.rank() : -1; }
 
 int64_t LinearLayer::input_axis() const {
-  return node_->is(op::Gemm) && node_->attributes().flag("transA") ? -2 : output_axis();
+  return node_->is(op::Gemm) && node_->get(attr::kTransA) ? -2 : output_axis();
 }
 
 void LinearLayer::scale_weights(const ChannelVector& scale, size_t view_axis) {
@@ -98,7 +98,7 @@ void LinearLayer::scale_weights(const ChannelVector& scale, size_t view_axis) {
 }
 
 void LinearLayer::absorb_after(const Affine& affine) {
-  if (affine.axis && affine.axis != output_axis()) fail("the constant does not vary by channel");
+  if (affine.axis && affine.axis != output_axis()) throw_decline("the constant does not vary by channel");
   scale_weights(affine.scale, outputs_first_ ? 1 : 2);
   bias_ = bias_ * affine.scale + affine.shift;
 }
@@ -113,24 +113,24 @@ ChannelVector LinearLayer::response_to(const ChannelVector& input) const {
       response[outputs_first_ ? row : column] += values[i] * input[outputs_first_ ? column : row];
     }
   });
-  return ChannelVector(response) * (node_->is(op::Gemm) ? node_->attributes().real("alpha") : 1);
+  return ChannelVector(response) * (node_->is(op::Gemm) ? node_->get(attr::kAlpha) : 1);
 }
 
 void LinearLayer::absorb_before(const Affine& affine, Products products) {
-  if (affine.axis && affine.axis != input_axis()) fail("the constant does not vary by channel");
+  if (affine.axis && affine.axis != input_axis()) throw_decline("the constant does not vary by channel");
   if (!affine.shift.is_all(0)) {
     const Attributes& window = node_->attributes();
-    const bool pads = node_->is(op::Conv) && !(window.has("pads") && all_equal_to(window.ints("pads"), 0));
-    if (pads || node_->is(op::ConvTranspose)) fail("the shift does not reach the padding");
+    const bool pads = node_->is(op::Conv) && !(window.has(attr::kPads) && all_equal_to(window.get(attr::kPads), 0));
+    if (pads || node_->is(op::ConvTranspose)) throw_decline("the shift does not reach the padding");
     // The product of an input that is far from centred has an error that the bias cannot take away again. A layer's
     // inputs and results are about 1 in size, so what the bias cancels is bounded on both sides of the weights.
     constexpr double kLargestShift = 8;
     const double largest_response = products == Products::kNarrow ? 32 : 256;
     if (affine.shift.root_mean_square() > kLargestShift || bit_width(weights_.dtype()) == 16)
-      fail("shifting afterwards would lose precision");
+      throw_decline("shifting afterwards would lose precision");
     const ChannelVector response = response_to(affine.shift);
     if (response.largest_magnitude() > largest_response)
-      fail("cancelling the shift's share of the product would lose precision");
+      throw_decline("cancelling the shift's share of the product would lose precision");
     bias_ = bias_ + response;
   }
   if (products == Products::kNarrow) check_channels_are_alike(affine.scale);
@@ -149,7 +149,7 @@ Value* LinearLayer::add_to(Patch& patch) const {
   }
   const Attributes& attributes = node_->attributes();
   return patch.add(node_->op(), {x_, weights, bias},
-                   node_->is(op::Gemm) ? attributes.with({{"beta", 1.0}}) : attributes);
+                   node_->is(op::Gemm) ? attributes.with({{attr::kBeta, 1.0}}) : attributes);
 }
 
 }  // namespace cleave

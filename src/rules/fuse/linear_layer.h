@@ -16,7 +16,7 @@ class LinearLayer {
   int64_t input_axis() const;
   int64_t output_axis() const;
 
-  // Each throws Error where the result would differ by more than rounding.
+  // Each throws Decline where the result would differ by more than rounding.
   void absorb_after(const Affine& affine);
   void absorb_before(const Affine& affine, Products products);
 

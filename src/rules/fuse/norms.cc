@@ -1,5 +1,5 @@
 // LayerNormalization, RMSNormalization and LpNormalization in their spelled-out forms.
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
 
@@ -10,25 +10,26 @@ namespace {
 int64_t first_trailing_axis(const Node& reduction) {
   const auto axes = reduced_axes(reduction);
   if (!axes || axes->empty() || *axes != iota(axes->front(), reduction.input(0)->rank())) {
-    fail("{} must cover only the last axes", reduction.describe());
+    throw_decline("{} must cover only the last axes", reduction.describe());
   }
-  if (!reduction.attributes().flag("keepdims")) fail("{} must keep its axes", reduction.describe());
+  if (!reduction.get(attr::kKeepdims)) throw_decline("{} must keep its axes", reduction.describe());
   return axes->front();
 }
 
 int64_t first_shared_axis(const Node& mean, const Node& variance) {
   const int64_t axis = first_trailing_axis(mean);
-  if (first_trailing_axis(variance) != axis) fail("the mean and the variance cover different axes");
+  if (first_trailing_axis(variance) != axis) throw_decline("the mean and the variance cover different axes");
   return axis;
 }
 
 // The normalisation with a gain of 1, into which the model's own gain then folds.
 Value* add_norm(Patch& patch, const OpDef& op, Value* x, int64_t axis, double epsilon) {
-  if (!is_f32_or_f16(x->dtype())) fail("{} takes its statistics in f32, and the input is {}", op.name, x->dtype());
+  if (!is_f32_or_f16(x->dtype()))
+    throw_decline("{} takes its statistics in f32, and the input is {}", op.name, x->dtype());
   const auto sizes = to_ints(std::span(x->shape()).subspan(axis));
-  if (!sizes || product(*sizes) == 0) fail("the normalised sizes of {} must be fixed, and not 0", x->type());
+  if (!sizes || product(*sizes) == 0) throw_decline("the normalised sizes of {} must be fixed, and not 0", x->type());
   Value* ones = patch.constant(broadcast_to(Tensor::scalar(x->dtype(), 1), *sizes));
-  return patch.add(op, {x, ones}, {{"axis", axis}, {"epsilon", epsilon}});
+  return patch.add(op, {x, ones}, {{attr::kAxis, axis}, {attr::kEpsilon, epsilon}});
 }
 
 // Whether it normalises each channel of an image, and no gain follows that varies by pixel.
@@ -55,7 +56,7 @@ Outcome fuse_layer_norm(const Node& root, Patch& patch) {
       return patch.constant(Tensor::filled(x->dtype(), {x->dim(1).value()}, value));
     };
     return patch.replace(
-        root, patch.add(op::InstanceNormalization, {x, vector(1), vector(0)}, {{"epsilon", epsilon.value()}}));
+        root, patch.add(op::InstanceNormalization, {x, vector(1), vector(0)}, {{attr::kEpsilon, epsilon.value()}}));
   }
   return patch.replace(root, add_norm(patch, op::LayerNormalization, x, axis, epsilon.value()));
 }
@@ -99,7 +100,7 @@ Outcome drop_variance_correction(const Node& root, Patch& patch) {
   const auto axes = reduced_axes(*mean);
   if (!axes || reduced_axes(*variance) != axes || reduced_axes(*residue) != axes)
     return decline("the means cover different axes");
-  if (!mean->attributes().flag("keepdims") || variance->attributes() != residue->attributes())
+  if (!mean->get(attr::kKeepdims) || variance->attributes() != residue->attributes())
     return decline("the means do not keep their axes alike");
   return patch.replace(root, variance->output());
 }
@@ -178,12 +179,12 @@ Outcome fuse_l2_norm(const Node& root, Patch& patch) {
     return no_match();
   }
   const auto axes = reduced_axes(*length);
-  if (!axes || axes->size() != 1 || !length->attributes().flag("keepdims")) {
+  if (!axes || axes->size() != 1 || !length->get(attr::kKeepdims)) {
     return decline("the length must cover one axis, and keep it");
   }
   if (x->dtype() != DType::kF32) return decline("runtimes have no LpNormalization for {}", x->dtype());
   if (x->dim(axes->front()).lower_bound() <= 0) return decline("the axis may be empty");
-  return patch.replace(root, patch.add(op::LpNormalization, {x}, {{"axis", axes->front()}}));
+  return patch.replace(root, patch.add(op::LpNormalization, {x}, {{attr::kAxis, axes->front()}}));
 }
 
 }  // namespace
@@ -191,27 +192,44 @@ Outcome fuse_l2_norm(const Node& root, Patch& patch) {
 Rules norm_rules() {
   // The gain of ones stands beside the model's own only until that folds into it.
   return {
-      {"fuse-layer-norm", "LayerNormalization from its formula", {&op::Div}, fuse_layer_norm, true},
+      {"fuse-layer-norm",
+       "LayerNormalization from its formula",
+       {&op::Div},
+       fuse_layer_norm,
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
       {"fuse-distributed-layer-norm",
        "LayerNormalization as TensorFlow spells it",
        {&op::Add},
        fuse_distributed_layer_norm,
-       true},
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
       {"drop-variance-correction",
        "the variance of centred values needs no correction for their mean",
        {&op::Relu},
        drop_variance_correction},
-      {"fuse-scaled-layer-norm", "LayerNormalization as Keras spells it", {&op::Mul}, fuse_scaled_layer_norm, true},
-      {"fuse-rms-norm", "RMSNormalization from its formula", {&op::Div}, fuse_rms_norm, true},
+      {"fuse-scaled-layer-norm",
+       "LayerNormalization as Keras spells it",
+       {&op::Mul},
+       fuse_scaled_layer_norm,
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
+      {"fuse-rms-norm",
+       "RMSNormalization from its formula",
+       {&op::Div},
+       fuse_rms_norm,
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
       {"fold-affine-into-norm",
        "a gain or bias joins the LayerNormalization or RMSNormalization before it",
        {&op::Mul, &op::Add},
        fold_affine_into_norm},
-      {"fuse-l2-length", "the root of a sum of squares is ReduceL2", {&op::Sqrt}, fuse_l2_length},
+      {"fuse-l2-length", "the root of a sum of squares is ReduceL2", {&op::Sqrt}, fuse_l2_length, RuleKind::kFusion},
       {"fuse-l2-norm",
        "dividing by the length, where that is not 0, is LpNormalization",
        {&op::Div, &op::Where},
-       fuse_l2_norm},
+       fuse_l2_norm,
+       RuleKind::kFusion},
   };
 }
 

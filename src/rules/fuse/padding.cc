@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "rules/fuse/fuse.h"
 
 namespace cleave {
@@ -18,13 +18,13 @@ bool is_never_negative(const Value* value) {
 
 // The window's own padding with that of `amounts`, which has a beginning and an end for every axis.
 Ints joined_padding(const Node& window, const Ints& amounts) {
-  if (!window.attributes().has("pads")) fail("{} pads automatically", window.describe());
-  Ints pads = window.attributes().ints("pads");
+  if (!window.has(attr::kPads)) throw_decline("{} pads automatically", window.describe());
+  Ints pads = window.get(attr::kPads);
   const size_t rank = amounts.size() / 2;
   for (size_t i = 0; i < amounts.size(); ++i) {
     const size_t axis = i % rank;
-    if (amounts[i] < 0 || amounts[i] > INT32_MAX) fail("the Pad crops");
-    if (axis < 2 && amounts[i] != 0) fail("the Pad adds to the batch or the channels");
+    if (amounts[i] < 0 || amounts[i] > INT32_MAX) throw_decline("the Pad crops");
+    if (axis < 2 && amounts[i] != 0) throw_decline("the Pad adds to the batch or the channels");
     if (axis >= 2) pads[i / rank * (rank - 2) + axis - 2] += amounts[i];
   }
   return pads;
@@ -33,22 +33,23 @@ Ints joined_padding(const Node& window, const Ints& amounts) {
 // The attributes with which a pool does the padding itself.
 Attributes padding_pool(const Node& pool, const Value* x, double fill, const Ints& pads) {
   const Attributes& attributes = pool.attributes();
-  const Ints& kernel = attributes.ints("kernel_shape");
-  if (attributes.flag("ceil_mode") || !all_equal_to(attributes.ints("dilations"), 1)) fail("its window is irregular");
+  const Ints& kernel = attributes.get(attr::kKernelShape);
+  if (attributes.get(attr::kCeilMode) || !all_equal_to(attributes.get(attr::kDilations), 1))
+    throw_decline("its window is irregular");
   for (size_t i = 0; i < pads.size(); ++i) {
-    if (pads[i] >= kernel[i % kernel.size()]) fail("a window could lie wholly in the padding");
+    if (pads[i] >= kernel[i % kernel.size()]) throw_decline("a window could lie wholly in the padding");
   }
   if (pool.is(op::MaxPool)) {
     const bool never_wins = fill == -std::numeric_limits<double>::infinity() || (fill <= 0 && is_never_negative(x));
-    if (!never_wins) fail("the padded value could be the largest");
-    if (!pool.uses_only_first_output()) fail("its indices are used");
-    return attributes.with({{"pads", pads}});
+    if (!never_wins) throw_decline("the padded value could be the largest");
+    if (!pool.uses_only_first_output()) throw_decline("its indices are used");
+    return attributes.with({{attr::kPads, pads}});
   }
-  if (fill != 0) fail("the Pad does not add zeros");
-  if (!attributes.flag("count_include_pad") && !all_equal_to(attributes.ints("pads"), 0)) {
-    fail("the Pad's zeros count towards the average, and the pool's own do not");
+  if (fill != 0) throw_decline("the Pad does not add zeros");
+  if (!attributes.get(attr::kCountIncludePad) && !all_equal_to(attributes.get(attr::kPads), 0)) {
+    throw_decline("the Pad's zeros count towards the average, and the pool's own do not");
   }
-  return attributes.with({{"pads", pads}, {"count_include_pad", 1}});
+  return attributes.with({{attr::kPads, pads}, {attr::kCountIncludePad, true}});
 }
 
 // Conv(Pad(x))  =>  Conv<pads>(x), and so for pools, also with a Transpose between them
@@ -59,23 +60,22 @@ Outcome fold_pad_into_window(const Node& root, Patch& patch) {
   const auto given = pad_amounts(*pad);
   auto amounts = given ? to_ints(*given) : std::nullopt;
   const auto fill = pad->input(2) != nullptr ? single_element(pad->input(2)) : 0;
-  if (!amounts || !fill || pad->attributes().text("mode") != "constant")
-    return decline("it does not pad with a constant");
+  if (!amounts || !fill || pad->get(attr::kMode) != "constant") return decline("it does not pad with a constant");
   if (root.is(op::Conv) && fill != 0) return decline("the Pad does not add zeros");
 
   Values inputs = root.inputs();
   inputs[0] = pad->input(0);
   if (transpose != nullptr) {
-    Ints both_ends = transpose->attributes().ints("perm");
-    for (const int64_t axis : transpose->attributes().ints("perm")) both_ends.push_back(axis + inputs[0]->rank());
+    Ints both_ends = transpose->get(attr::kPerm);
+    for (const int64_t axis : transpose->get(attr::kPerm)) both_ends.push_back(axis + inputs[0]->rank());
     amounts = pick(*amounts, both_ends);
     patch.consume(*transpose);
     inputs[0] = patch.add_like(*transpose, {inputs[0]}).output();
   }
   const Ints pads = joined_padding(root, *amounts);
   if (product(inputs[0]->shape()) == 0) return decline("the input is empty");
-  const Attributes attributes =
-      root.is(op::Conv) ? root.attributes().with({{"pads", pads}}) : padding_pool(root, pad->input(0), *fill, pads);
+  const Attributes attributes = root.is(op::Conv) ? root.attributes().with({{attr::kPads, pads}})
+                                                  : padding_pool(root, pad->input(0), *fill, pads);
   return patch.replace(root, patch.add(root.op(), inputs, attributes));
 }
 

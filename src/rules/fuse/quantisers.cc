@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "ops/fake_quantize.h"
-#include "rules/canonical/operands.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
 
@@ -70,8 +70,7 @@ Outcome transpose_quantised_weights(const Node& root, Patch& patch) {
     if (input->constant() == nullptr) return no_match();
     const Tensor& tensor = *input->constant();
     inputs.push_back(patch.constant(
-        tensor.rank() == 0 ? tensor
-                           : transposed(with_rank(tensor, root.input(0)->rank()), root.attributes().ints("perm"))));
+        tensor.rank() == 0 ? tensor : transposed(with_rank(tensor, root.input(0)->rank()), root.get(attr::kPerm))));
   }
   patch.consume(*quantiser);
   return patch.replace(root, patch.add_like(*quantiser, inputs).output());
@@ -84,7 +83,8 @@ Rules quantiser_rules() {
            "a positive scale or a shift joins the limits of the FakeQuantize after it",
            {&op::FakeQuantize},
            fold_affine_into_quantiser,
-           true}};
+           RuleKind::kSimplification,
+           /*may_grow_file=*/true}};
 }
 
 Rules kept_quantiser_rules() {

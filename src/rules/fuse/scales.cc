@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 #include "rules/fuse/fuse.h"
 #include "rules/fuse/linear_layer.h"
 
@@ -59,29 +59,23 @@ Outcome fold_steps_into_reader(const Node& root, Patch& patch, LinearLayer layer
   return patch.replace(root, layer.add_to(patch));
 }
 
-// (x - mean) / deviation goes in as a whole, since a mean is large or small only beside its deviation.
-bool fold_standardisation(const Node& root, Patch& patch, const LinearLayer& layer, const Affine& scaling,
-                          Products products) {
-  if (!scaling.shift.is_all(0) || !scaling.x->has_one_use()) return false;
-  try {
-    const auto centring = as_affine(scaling.x->producer());
-    if (!centring || centring->shift.is_all(0)) return false;
-    return fold_steps_into_reader(root, patch, layer, centring->then(scaling), products).kind == Outcome::kRewritten;
-  } catch (const Error&) {
-    return false;  // The scale may still go in alone.
-  }
-}
-
 // Conv(x * s + t, w, b)  =>  Conv(x, w * s, b + w . t), and so for the other linear layers
-Outcome fold_affine_into_reader(const Node& root, Patch& patch, Products products) {
+//
+// With `takes_centring`, (x - mean) / deviation goes in as a whole, since a mean is large or small only beside its
+// deviation.
+Outcome fold_affine_into_reader(const Node& root, Patch& patch, Products products, bool takes_centring) {
   const auto layer = LinearLayer::ending_in(root.output());
   if (!layer) return no_match();
   const Node* step = layer->node().input(0)->producer();
   const auto affine = as_affine(step);
   if (!affine) return no_match();
   if (!step->output()->has_one_use()) return decline("the result of {} is used outside the pattern", step->describe());
-  if (fold_standardisation(root, patch, *layer, *affine, products)) return {Outcome::kRewritten};
-  return fold_steps_into_reader(root, patch, *layer, *affine, products);
+  if (!takes_centring) return fold_steps_into_reader(root, patch, *layer, *affine, products);
+
+  if (!affine->shift.is_all(0) || !affine->x->has_one_use()) return no_match();
+  const auto centring = as_affine(affine->x->producer());
+  if (!centring || centring->shift.is_all(0)) return no_match();
+  return fold_steps_into_reader(root, patch, *layer, centring->then(*affine), products);
 }
 
 // Reshape(MatMul(x, w)) * s, for a scalar s  =>  Reshape(MatMul(x, w * s))
@@ -106,7 +100,7 @@ Value* add_batch_norm(Patch& patch, const Affine& affine) {
   constexpr double kEpsilon = 0x1p-10;
   return patch.add(op::BatchNormalization,
                    {affine.x, vector(affine.scale), vector(affine.shift), vector(0), vector(1 - kEpsilon)},
-                   {{"epsilon", kEpsilon}});
+                   {{attr::kEpsilon, kEpsilon}});
 }
 
 // In (1 - x) + 1e-12 the small number matters only because it is added last.
@@ -152,16 +146,21 @@ Outcome merge_affine_steps(const Node& root, Patch& patch) {
 
 Rules scale_rules(Products products) {
   const std::vector<const OpDef*> steps{&op::Mul, &op::Div, &op::Add, &op::Sub, &op::Neg, &op::BatchNormalization};
+  const auto into_reader = [products](bool takes_centring) {
+    return
+        [=](const Node& root, Patch& patch) { return fold_affine_into_reader(root, patch, products, takes_centring); };
+  };
   return {
       {"fold-affine-into-producer", "a scale, shift or BatchNormalization joins the weights before it", steps,
        fold_affine_into_producer},
       {"fold-affine-into-instance-norm", "a scale or shift by channel joins the InstanceNormalization before it", steps,
        fold_affine_into_instance_norm},
       {"merge-affine-steps", "a chain of constant scales and shifts is one of each", steps, merge_affine_steps},
-      {"fold-affine-into-reader",
-       "a scale, shift or BatchNormalization joins the weights after it",
-       {&op::Conv, &op::ConvTranspose, &op::Gemm, &op::MatMul, &op::Add},
-       [products](const Node& root, Patch& patch) { return fold_affine_into_reader(root, patch, products); }},
+      {.name = "fold-affine-into-reader",
+       .summary = "a scale, shift or BatchNormalization joins the weights after it",
+       .roots = {&op::Conv, &op::ConvTranspose, &op::Gemm, &op::MatMul, &op::Add},
+       .apply = into_reader(/*takes_centring=*/true),
+       .fallback = into_reader(/*takes_centring=*/false)},
   };
 }
 

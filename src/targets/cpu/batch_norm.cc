@@ -38,7 +38,7 @@ Outcome lower_scale_and_shift(const Node& root, Patch& patch) {
   weights_shape.push_back(channels);
   const Values inputs{x, patch.constant(affine.scale.to_tensor(DType::kF32, weights_shape)),
                       patch.constant(affine.shift.to_tensor(DType::kF32, {channels}))};
-  return patch.replace(root, patch.add(op::DepthwiseConvolution, inputs, {{"kernel_shape", window}}));
+  return patch.replace(root, patch.add(op::DepthwiseConvolution, inputs, {{attr::kKernelShape, window}}));
 }
 
 }  // namespace
@@ -48,12 +48,14 @@ Rules batch_norm_rules() {
       {"spell-out-batch-norm",
        "a BatchNormalization joins a channels-last region as a scale and a shift",
        {&op::BatchNormalization},
-       spell_out_batch_norm},
+       spell_out_batch_norm,
+       RuleKind::kDecomposition},
       {"lower-scale-and-shift",
        "a scale and a shift by channel are one pass of the depthwise kernel",
        {&op::Add},
        lower_scale_and_shift,
-       true},
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
   };
 }
 

@@ -1,7 +1,8 @@
 // What follows one of our operators joins it, in the order in which the kernels work: bias, residual, activation.
 #include <algorithm>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/families.h"
 #include "tensor/recipes.h"
 
@@ -92,17 +93,27 @@ Values inputs_with(const Node& node, size_t index, Value* value) {
   return inputs;
 }
 
-bool has_activation(const Node& node) { return node.attributes().text("activation") != "none"; }
+bool has_activation(const Node& node) { return node.get(attr::kActivation) != "none"; }
 
 Rules epilogue_rules() {
   return {
-      {"fuse-bias", "a constant for each channel joins the kernel before it", {&op::Add}, fuse_bias, true},
-      {"fuse-residual", "a sum with a value of the same shape joins the kernel before it", {&op::Add}, fuse_residual},
+      {"fuse-bias",
+       "a constant for each channel joins the kernel before it",
+       {&op::Add},
+       fuse_bias,
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
+      {"fuse-residual",
+       "a sum with a value of the same shape joins the kernel before it",
+       {&op::Add},
+       fuse_residual,
+       RuleKind::kFusion},
       {"fuse-activation",
        "an activation joins the kernel before it",
        {&op::Relu, &op::Clip, &op::LeakyRelu, &op::Sigmoid, &op::HardSigmoid, &op::Tanh, &op::Swish, &op::HardSwish,
         &op::Gelu},
-       fuse_activation},
+       fuse_activation,
+       RuleKind::kFusion},
   };
 }
 

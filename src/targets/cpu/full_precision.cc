@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/operands.h"
 #include "ops/attention.h"
 #include "ops/cpu_ops.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave {
 namespace {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/families.h"
 
@@ -43,7 +44,7 @@ struct ColumnRanges {
   double imbalance;
 };
 
-// Throws Error for weights that are not finite.
+// Throws Decline for weights that are not finite.
 ColumnRanges column_ranges(const Tensor& packed) {
   const Bytes bytes = packed.bytes();
   const int64_t panels = packed.shape().front();
@@ -67,7 +68,7 @@ ColumnRanges column_ranges(const Tensor& packed) {
       }
     }
     for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
-      if (!std::isfinite(squares[lane])) fail("a weight is infinite or NaN");
+      if (!std::isfinite(squares[lane])) throw_decline("a weight is infinite or NaN");
       const double scale = std::max(std::sqrt(squares[lane]) / norm_before_rounding, largest[lane] / kGreatestElement);
       scales.push_back(std::max<double>(scale, std::numeric_limits<float>::min()));
       const float largest_integer = std::nearbyint(largest[lane] / static_cast<float>(scales.back()));
@@ -110,12 +111,12 @@ struct WeightSlots {
   size_t headroom;
 };
 
-// Returns the imbalance of the weights. Throws Error if it cannot.
+// Returns the imbalance of the weights. Throws Decline if it cannot.
 double narrow_input(Patch& patch, const WeightSlots& slots, Values& inputs) {
   const Tensor* packed = inputs[slots.weights]->constant();
-  if (packed == nullptr) fail("the weights are not constant");
-  if (packed->shape()[packed->rank() - 2] % 2 != 0) fail("the number of input channels is odd");
-  if (depth_of(*packed) < kLeastDepth) fail("each sum has too few terms to gain");
+  if (packed == nullptr) throw_decline("the weights are not constant");
+  if (packed->shape()[packed->rank() - 2] % 2 != 0) throw_decline("the number of input channels is odd");
+  if (depth_of(*packed) < kLeastDepth) throw_decline("each sum has too few terms to gain");
   const ColumnRanges ranges = column_ranges(*packed);
   const auto set = [&](size_t index, const Tensor& tensor) {
     inputs.resize(std::max(inputs.size(), index + 1));
@@ -129,7 +130,7 @@ double narrow_input(Patch& patch, const WeightSlots& slots, Values& inputs) {
 
 // Linear(x, weights)  =>  LinearInt16(x, integers, scales), and the same for Convolution
 Outcome narrow_product(const Node& root, Patch& patch) {
-  if (root.attributes().integer("channels") < kFewestChannels) return decline("it has too few outputs to gain");
+  if (root.get(attr::kChannels) < kFewestChannels) return decline("it has too few outputs to gain");
   Values inputs = root.inputs();
   const bool is_linear = root.is(op::Linear);
   double imbalance = narrow_input(patch, {slot::kWeights, slot::kScales, slot::kHeadroom}, inputs);
@@ -138,14 +139,15 @@ Outcome narrow_product(const Node& root, Patch& patch) {
     imbalance = std::max(imbalance, narrow_input(patch, gate, inputs));
   }
   Attributes attributes = root.attributes();
-  if (imbalance > kGreatestImbalanceOnTiles) attributes.erase("tiles");
-  if (!attributes.has("tiles")) inputs.resize(slot::kHeadroom);
+  if (imbalance > kGreatestImbalanceOnTiles) attributes.erase(attr::kTiles);
+  if (!attributes.has(attr::kTiles)) inputs.resize(slot::kHeadroom);
   return patch.replace(root, patch.add(is_linear ? op::LinearInt16 : op::ConvolutionInt16, inputs, attributes));
 }
 
 Outcome narrow_attention(const Node& root, Patch& patch) {
-  if (root.attributes().has("int16")) return no_match();
-  return patch.replace(root, patch.add(op::PackedAttention, root.inputs(), root.attributes().with({{"int16", 1}})));
+  if (root.has(attr::kInt16)) return no_match();
+  return patch.replace(root,
+                       patch.add(op::PackedAttention, root.inputs(), root.attributes().with({{attr::kInt16, true}})));
 }
 
 }  // namespace
@@ -160,11 +162,13 @@ Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32) {
            "with --precision fast, a Linear or Convolution multiplies 16-bit integers",
            {&op::Linear, &op::Convolution},
            unless_kept(narrow_product),
-           true},
+           RuleKind::kQuantisation,
+           /*may_grow_file=*/true},
           {"narrow-attention",
            "with --precision fast, attention does too",
            {&op::PackedAttention},
-           unless_kept(narrow_attention)}};
+           unless_kept(narrow_attention),
+           RuleKind::kQuantisation}};
 }
 
 }  // namespace cleave

@@ -1,8 +1,9 @@
 // Products with a constant matrix become Linear.
 #include <algorithm>
 
-#include "rules/canonical/operands.h"
-#include "rules/canonical/pieces.h"
+#include "analysis/operands.h"
+#include "analysis/pieces.h"
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/families.h"
 #include "targets/cpu/packing.h"
 #include "tensor/recipes.h"
@@ -24,7 +25,7 @@ Outcome lower_matmul(const Node& root, Patch& patch) {
   if (matrix == nullptr) return no_match();
   if (const std::string reason = why_not_linear(root); !reason.empty()) return decline("{}", reason);
   Value* weights = patch.constant(packed_matrix(*matrix, false));
-  return patch.replace(root, patch.add(op::Linear, {root.input(0), weights}, {{"channels", matrix->shape()[1]}}));
+  return patch.replace(root, patch.add(op::Linear, {root.input(0), weights}, {{attr::kChannels, matrix->shape()[1]}}));
 }
 
 // Gemm(x, constant, c)  =>  Linear(x, packed) + c, and other rules take in the sum
@@ -33,15 +34,15 @@ Outcome lower_gemm(const Node& root, Patch& patch) {
   if (matrix == nullptr) return no_match();
   if (const std::string reason = why_not_linear(root); !reason.empty()) return decline("{}", reason);
   const Attributes& attributes = root.attributes();
-  if (attributes.flag("transA")) return decline("the input is transposed");
+  if (attributes.get(attr::kTransA)) return decline("the input is transposed");
   Value* addend = root.input(2);
-  if (attributes.real("alpha") != 1 || (addend != nullptr && attributes.real("beta") != 1)) {
+  if (attributes.get(attr::kAlpha) != 1 || (addend != nullptr && attributes.get(attr::kBeta) != 1)) {
     return decline("alpha and beta must be 1");
   }
-  const bool is_transposed = attributes.flag("transB");
+  const bool is_transposed = attributes.get(attr::kTransB);
   Value* weights = patch.constant(packed_matrix(*matrix, is_transposed));
   Value* result =
-      patch.add(op::Linear, {root.input(0), weights}, {{"channels", matrix->shape()[is_transposed ? 0 : 1]}});
+      patch.add(op::Linear, {root.input(0), weights}, {{attr::kChannels, matrix->shape()[is_transposed ? 0 : 1]}});
   return patch.replace(root, addend != nullptr ? patch.add(op::Add, {result, addend}) : result);
 }
 
@@ -57,7 +58,7 @@ std::optional<Projection> match_projection(Patch& patch, const Value* value) {
   const Node* producer = value->producer();
   if (producer == nullptr) return std::nullopt;
   patch.consume(*producer);
-  if (producer->is(op::Linear)) return Projection{producer, 0, producer->attributes().integer("channels")};
+  if (producer->is(op::Linear)) return Projection{producer, 0, producer->get(attr::kChannels)};
   const auto piece = value->has_shape() ? piece_of(value, value->rank() - 1) : std::nullopt;
   const Node* linear = piece ? piece->whole->produced_by(op::Linear) : nullptr;
   if (linear == nullptr) return std::nullopt;
@@ -79,7 +80,7 @@ std::pair<Value*, Value*> add_parameters(Patch& patch, const Projection& project
   const auto& [linear, begin, end] = projection;
   Value* weights = linear->input(slot::kWeights);
   Value* bias = linear->input(slot::kBias);
-  if (end - begin == linear->attributes().integer("channels")) return {weights, bias};
+  if (end - begin == linear->get(attr::kChannels)) return {weights, bias};
   return {patch.constant(packed_columns(*weights->constant(), begin, end)),
           bias != nullptr ? patch.constant(sliced(*bias->constant(), 0, begin, end)) : nullptr};
 }
@@ -114,16 +115,31 @@ Outcome fuse_gate(const Node& root, Patch& patch) {
   const auto [weights, bias] = add_parameters(patch, *value);
   const auto [gate_weights, gate_bias] = add_parameters(patch, *gate);
   const Values inputs{value->linear->input(0), weights, bias, nullptr, gate_weights, gate_bias};
-  return patch.replace(root, patch.add(op::Linear, inputs, activation->with({{"channels", width}})));
+  return patch.replace(root, patch.add(op::Linear, inputs, activation->with({{attr::kChannels, width}})));
 }
 
 }  // namespace
 
 Rules linear_rules() {
   return {
-      {"lower-matmul", "a MatMul by a constant runs on packed weights", {&op::MatMul}, lower_matmul, true},
-      {"lower-gemm", "a Gemm by a constant runs on packed weights", {&op::Gemm}, lower_gemm, true},
-      {"fuse-gate", "a product and the activated product that gates it are one Linear", {&op::Mul}, fuse_gate, true},
+      {"lower-matmul",
+       "a MatMul by a constant runs on packed weights",
+       {&op::MatMul},
+       lower_matmul,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"lower-gemm",
+       "a Gemm by a constant runs on packed weights",
+       {&op::Gemm},
+       lower_gemm,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"fuse-gate",
+       "a product and the activated product that gates it are one Linear",
+       {&op::Mul},
+       fuse_gate,
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
   };
 }
 

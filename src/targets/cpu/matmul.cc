@@ -1,5 +1,6 @@
 // Batches of small products between Transposes, as Einsums leave them, read and write their tensors in place.
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -19,8 +20,8 @@ bool keeps_an_axis_dense(const Ints& perm) { return contains(std::span(perm).las
 
 Operand behind_transpose(Value* value) {
   const Node* transpose = value->produced_by(op::Transpose);
-  if (transpose != nullptr && value->has_one_use() && keeps_an_axis_dense(transpose->attributes().ints("perm")))
-    return {transpose->input(0), transpose->attributes().ints("perm")};
+  if (transpose != nullptr && value->has_one_use() && keeps_an_axis_dense(transpose->get(attr::kPerm)))
+    return {transpose->input(0), transpose->get(attr::kPerm)};
   return {value, iota(0, value->rank())};
 }
 
@@ -33,17 +34,18 @@ Outcome lower_transposed_matmul(const Node& root, Patch& patch) {
   const Operand right = behind_transpose(root.input(1));
   const Node* after = sole_reader(root.output());
   if (after != nullptr &&
-      (!after->is(op::Transpose) || !keeps_an_axis_dense(inverse_permutation(after->attributes().ints("perm")))))
+      (!after->is(op::Transpose) || !keeps_an_axis_dense(inverse_permutation(after->get(attr::kPerm)))))
     after = nullptr;
   if (left.stored == root.input(0) && right.stored == root.input(1) && after == nullptr) return no_match();
   if (root.output()->dtype() != DType::kF32) return decline("there is no kernel for {}", root.output()->dtype());
 
-  const Ints output_perm = after != nullptr ? after->attributes().ints("perm") : iota(0, rank);
+  const Ints output_perm = after != nullptr ? after->get(attr::kPerm) : iota(0, rank);
   const Value* packed = root.input(output_perm.back() == rank - 1 ? 1 : 0);
   const int64_t elements = (packed->dim(-1) * packed->dim(-2)).constant().value_or(0);
   if (elements == 0 || elements > kMostPackedElements)
     return decline("the matrices of {} may be large", packed->type());
-  const Attributes attributes{{"left_perm", left.perm}, {"right_perm", right.perm}, {"output_perm", output_perm}};
+  const Attributes attributes{
+      {attr::kLeftPerm, left.perm}, {attr::kRightPerm, right.perm}, {attr::kOutputPerm, output_perm}};
   return patch.replace(after != nullptr ? *after : root,
                        patch.add(op::TransposedMatMul, {left.stored, right.stored}, attributes));
 }
@@ -54,7 +56,8 @@ Rules matmul_rules() {
   return {{"lower-transposed-matmul",
            "a batch of small products takes in the Transposes around it",
            {&op::MatMul},
-           lower_transposed_matmul}};
+           lower_transposed_matmul,
+           RuleKind::kLowering}};
 }
 
 }  // namespace cleave

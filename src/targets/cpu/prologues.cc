@@ -1,4 +1,5 @@
 // What comes before one of our operators joins it, and is then applied as the kernel reads its input.
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -32,15 +33,15 @@ Outcome fuse_norm_addend(const Node& root, Patch& patch) {
 
 bool has_dense_window(const Node& convolution, const Ints& kernel_shape) {
   const Attributes& attributes = convolution.attributes();
-  return attributes.ints("kernel_shape") == kernel_shape && all_equal_to(attributes.ints("strides"), 1) &&
-         all_equal_to(attributes.ints("dilations"), 1);
+  return attributes.get(attr::kKernelShape) == kernel_shape && all_equal_to(attributes.get(attr::kStrides), 1) &&
+         all_equal_to(attributes.get(attr::kDilations), 1);
 }
 
 // Convolution(GroupNorm(x))  =>  Convolution<norm_...>(x)
 Outcome fuse_norm_into_convolution(const Node& root, Patch& patch) {
   const Node* norm = root.input(0)->produced_by(op::GroupNorm);
   if (norm == nullptr || root.input(slot::kNormGain) != nullptr) return no_match();
-  if (!has_dense_window(root, {3, 3}) && !all_equal_to(root.attributes().ints("kernel_shape"), 1)) {
+  if (!has_dense_window(root, {3, 3}) && !all_equal_to(root.get(attr::kKernelShape), 1)) {
     return decline("this window would normalise each pixel several times");
   }
   patch.consume(*norm);
@@ -49,22 +50,23 @@ Outcome fuse_norm_into_convolution(const Node& root, Patch& patch) {
   inputs[slot::kNormGain] = norm->input(1);
   inputs[slot::kNormBias] = norm->input(2);
   Attributes attributes = root.attributes();
-  for (const Attribute& attribute : norm->attributes()) attributes.set({"norm_" + attribute.name, attribute.data});
+  for (const Attribute& attribute : norm->attributes())
+    attributes.set(Attribute::named("norm_" + attribute.name, attribute.data));
   return patch.replace(root, patch.add(op::Convolution, inputs, attributes));
 }
 
 // Convolution(NearestUpsample(x))  =>  Convolution<upsample=2>(x)
 Outcome fuse_upsampling_into_convolution(const Node& root, Patch& patch) {
   const Node* upsampling = root.input(0)->produced_by(op::NearestUpsample);
-  if (upsampling == nullptr || root.attributes().integer("upsample") != 1) return no_match();
-  if (upsampling->attributes().ints("factors") != Ints{2, 2}) return decline("the factors must be 2 and 2");
+  if (upsampling == nullptr || root.get(attr::kUpsample) != 1) return no_match();
+  if (upsampling->get(attr::kFactors) != Ints{2, 2}) return decline("the factors must be 2 and 2");
   if (root.input(slot::kNormGain) != nullptr) return decline("a normalisation lies between them");
-  if (!has_dense_window(root, {3, 3}) || !all_equal_to(root.attributes().ints("pads"), 1)) {
+  if (!has_dense_window(root, {3, 3}) || !all_equal_to(root.get(attr::kPads), 1)) {
     return decline("only a 3x3 window with a padding of 1 gains from it");
   }
   patch.consume(*upsampling);
   const Values inputs = inputs_with(root, slot::kInput, upsampling->input(0));
-  return patch.replace(root, patch.add(op::Convolution, inputs, root.attributes().with({{"upsample", 2}})));
+  return patch.replace(root, patch.add(op::Convolution, inputs, root.attributes().with({{attr::kUpsample, 2}})));
 }
 
 }  // namespace
@@ -74,15 +76,18 @@ Rules prologue_rules() {
       {"fuse-norm-addend",
        "a sum with one value for each image and channel joins the GroupNorm after it",
        {&op::GroupNorm},
-       fuse_norm_addend},
+       fuse_norm_addend,
+       RuleKind::kFusion},
       {"fuse-norm-into-convolution",
        "a convolution normalises its input as it reads it",
        {&op::Convolution},
-       fuse_norm_into_convolution},
+       fuse_norm_into_convolution,
+       RuleKind::kFusion},
       {"fuse-upsampling-into-convolution",
        "a 3x3 convolution reads the image from before a 2x upsampling",
        {&op::Convolution},
-       fuse_upsampling_into_convolution},
+       fuse_upsampling_into_convolution,
+       RuleKind::kFusion},
   };
 }
 

@@ -1,6 +1,7 @@
 // Records in the file which layers may run on matrix tiles, since it is checked on one machine and run on others.
 #include <memory>
 
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -8,14 +9,15 @@ namespace cleave {
 // Linear(x)  =>  Linear<tiles=1>(x), and the same for the other products
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons) {
   const auto allow_tiles = [reasons = std::move(reasons)](const Node& root, Patch& patch) {
-    if (root.attributes().has("tiles")) return no_match();
+    if (root.has(attr::kTiles)) return no_match();
     if (const auto reason = reasons->find(&root); reason != reasons->end()) return decline("{}", reason->second);
-    return patch.replace(root, patch.add(root.op(), root.inputs(), root.attributes().with({{"tiles", 1}})));
+    return patch.replace(root, patch.add(root.op(), root.inputs(), root.attributes().with({{attr::kTiles, true}})));
   };
   return {{"allow-tiles",
            "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands",
            {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention},
-           allow_tiles}};
+           allow_tiles,
+           RuleKind::kLowering}};
 }
 
 }  // namespace cleave

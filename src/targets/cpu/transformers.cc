@@ -1,6 +1,7 @@
 // Attention, rotary embeddings and the norms of transformer blocks, onto their kernels.
+#include "analysis/pieces.h"
 #include "ops/attention.h"
-#include "rules/canonical/pieces.h"
+#include "ops/cpu_attributes.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -31,11 +32,11 @@ Outcome lower_attention(const Node& root, Patch& patch) {
   }
   Value* keep = root.input(kScoreKeep);
   inputs.push_back(root.input(kScoreBias));
-  inputs.push_back(keep != nullptr ? patch.add(op::Cast, {keep}, {{"to", DType::kF32}}) : nullptr);
-  const int64_t kv_heads = root.attributes().integer("kv_heads");
-  const Attributes layout{{"head_size", head_size_of(*root.input(kKey), kv_heads)},
-                          {"value_size", head_size_of(*root.input(kValue), kv_heads)},
-                          {"offsets", offsets}};
+  inputs.push_back(keep != nullptr ? patch.add(op::Cast, {keep}, {{attr::kTo, DType::kF32}}) : nullptr);
+  const int64_t kv_heads = root.get(attr::kKvHeads);
+  const Attributes layout{{attr::kHeadSize, head_size_of(*root.input(kKey), kv_heads)},
+                          {attr::kValueSize, head_size_of(*root.input(kValue), kv_heads)},
+                          {attr::kOffsets, offsets}};
   return patch.replace(root, patch.add(op::PackedAttention, inputs, root.attributes().with(layout)));
 }
 
@@ -43,9 +44,9 @@ Outcome lower_attention(const Node& root, Patch& patch) {
 Outcome lower_rotary(const Node& root, Patch& patch) {
   if (root.output()->dtype() != DType::kF32) return decline("it computes in {}, not f32", root.output()->dtype());
   const Columns x = in_place(root.input(0));
-  const int64_t heads = root.attributes().integer("heads");
+  const int64_t heads = root.get(attr::kHeads);
   const Attributes attributes{
-      {"heads", heads}, {"head_size", head_size_of(*root.input(0), heads)}, {"offsets", Ints{x.offset}}};
+      {attr::kHeads, heads}, {attr::kHeadSize, head_size_of(*root.input(0), heads)}, {attr::kOffsets, Ints{x.offset}}};
   return patch.replace(root, patch.add(op::PackedRotary, {x.tensor, root.input(1), root.input(2)}, attributes));
 }
 
@@ -54,14 +55,14 @@ Outcome lower_layer_norm(const Node& root, Patch& patch) {
   Value* x = root.input(0);
   if (x->dtype() != DType::kF32 || root.output()->dtype() != DType::kF32)
     return decline("it computes in {}, not f32", x->dtype());
-  if (root.attributes().integer("axis") != x->rank() - 1) return decline("it normalises more than the last axis");
+  if (root.get(attr::kAxis) != x->rank() - 1) return decline("it normalises more than the last axis");
   if (!root.uses_only_first_output()) return decline("its statistics are used");
   for (const Value* vector : {root.input(1), root.input(2)}) {
     if (vector != nullptr && vector->shape() != Shape{x->dim(-1)})
       return decline("{} is not one entry for each column", vector->type());
   }
-  const Attributes attributes{{"epsilon", root.attributes().real("epsilon")},
-                              {"centre", root.is(op::LayerNormalization)}};
+  const Attributes attributes{{attr::kEpsilon, root.get(attr::kEpsilon)},
+                              {attr::kCentre, root.is(op::LayerNormalization)}};
   return patch.replace(root, patch.add(op::LayerNorm, root.inputs(), attributes));
 }
 
@@ -73,7 +74,7 @@ Outcome fold_residual_into_layer_norm(const Node& root, Patch& patch) {
   const bool gives_sum = !sum->output()->has_one_use();
   const Node& norm = patch.add_node({op::LayerNorm,
                                      {sum->input(0), root.input(1), root.input(2), sum->input(1)},
-                                     root.attributes().with({{"output_sum", gives_sum}}),
+                                     root.attributes().with({{attr::kOutputSum, gives_sum}}),
                                      gives_sum ? 2U : 1U});
   if (gives_sum) patch.replace(sum->output(), norm.output(1));
   return patch.replace(root, norm.output());
@@ -83,12 +84,17 @@ Outcome fold_residual_into_layer_norm(const Node& root, Patch& patch) {
 
 Rules transformer_rules() {
   return {
-      {"lower-attention", "attention runs on the tiled kernel", {&op::ScaledAttention}, lower_attention},
-      {"lower-rotary", "a rotary embedding runs on its kernel", {&op::Rotary}, lower_rotary},
+      {"lower-attention",
+       "attention runs on the tiled kernel",
+       {&op::ScaledAttention},
+       lower_attention,
+       RuleKind::kLowering},
+      {"lower-rotary", "a rotary embedding runs on its kernel", {&op::Rotary}, lower_rotary, RuleKind::kLowering},
       {"lower-layer-norm",
        "LayerNorm and RMS norm run on their kernel",
        {&op::LayerNormalization, &op::RMSNormalization},
-       lower_layer_norm},
+       lower_layer_norm,
+       RuleKind::kLowering},
   };
 }
 

@@ -17,7 +17,7 @@ Tensor interleaved(const Tensor& weights, int64_t tensors, int64_t heads) {
 // If the pieces are all of Split(x @ weights + bias), in order: that product as [batch, tokens, heads, pieces, size].
 Value* add_packed_projection(Patch& patch, const Values& pieces, int64_t heads) {
   const Node* split = pieces.front()->produced_by(op::Split);
-  if (split == nullptr || split->outputs() != pieces || split->attributes().integer("axis") != 2) return nullptr;
+  if (split == nullptr || split->outputs() != pieces || split->get(attr::kAxis) != 2) return nullptr;
   for (const Value* piece : pieces) {
     if (!piece->has_one_use() || !have_same_shape(piece, pieces.front())) return nullptr;
   }
@@ -41,32 +41,32 @@ Value* add_attention_bias(Patch& patch, const Node& attention) {
   Value* bias = attention.input(kScoreBias);
   const DType dtype = attention.output()->dtype();
   if (Value* keep = attention.input(kScoreKeep)) {
-    const float fill = attention.attributes().real("fill");
+    const float fill = attention.get(attr::kFill);
     // A wholly masked row stays uniform only if the fill's rounding swallows the scores that it is added to.
     constexpr double kLeastSpacing = 32;
     if (-fill * epsilon_of(dtype) < kLeastSpacing)
-      fail("masked scores are replaced by {}, which a bias cannot do", fill);
+      throw_decline("masked scores are replaced by {}, which a bias cannot do", fill);
     bias = patch.add(op::Where, {keep, bias != nullptr ? bias : patch.scalar(dtype, 0), patch.scalar(dtype, fill)});
   }
   if (bias == nullptr) return nullptr;
-  if (attention.attributes().flag("zero_undefined_rows")) fail("the kernel does not give zeros for wholly masked rows");
+  if (attention.get(attr::kZeroUndefinedRows)) throw_decline("the kernel does not give zeros for wholly masked rows");
   Value* query = attention.input(kQuery);
   Value* key = attention.input(kKey);
   if (bias->has_rank(4) && bias->dim(2) == token_count_of(*query) && bias->dim(3) == token_count_of(*key)) return bias;
   const auto tokens = [&](Value* tensor) {
     return patch.add(op::Unsqueeze, {add_token_count(patch, tensor), patch.ints({0})});
   };
-  Value* shape = patch.add(op::Concat, {patch.ints({1, 1}), tokens(query), tokens(key)}, {{"axis", 0}});
+  Value* shape = patch.add(op::Concat, {patch.ints({1, 1}), tokens(query), tokens(key)}, {{attr::kAxis, 0}});
   return patch.add(op::Expand, {bias, shape});
 }
 
 Outcome use_multi_head_attention(const Node& root, Patch& patch) {
-  const int64_t heads = root.attributes().integer("heads");
+  const int64_t heads = root.get(attr::kHeads);
   const Value* result = root.output();
   require_kernel_type(result);
-  if (root.attributes().integer("kv_heads") != heads) return decline("the kernel does not share keys between heads");
+  if (root.get(attr::kKvHeads) != heads) return decline("the kernel does not share keys between heads");
   // 0 would stand for the usual scale.
-  if (root.attributes().real("scale") == 0) return decline("the scale is 0");
+  if (root.get(attr::kScale) == 0) return decline("the scale is 0");
   Values inputs{root.input(kQuery), root.input(kKey), root.input(kValue)};
   for (const Value* input : inputs) {
     if (input->dim(0) != result->dim(0)) return decline("{} may broadcast along the batch", input->type());
@@ -91,7 +91,7 @@ Outcome use_multi_head_attention(const Node& root, Patch& patch) {
   } else {
     inputs.insert(inputs.end(), {nullptr, nullptr, add_attention_bias(patch, root)});
   }
-  const Attributes attributes{{"num_heads", heads}, {"scale", root.attributes().real("scale")}};
+  const Attributes attributes{{attr::kNumHeads, heads}, {attr::kScale, root.get(attr::kScale)}};
   return patch.replace(root, add_contrib(patch, "MultiHeadAttention", inputs, attributes, {result->type()}).output());
 }
 
@@ -102,7 +102,8 @@ Rules attention_rules() {
            "for cuda, attention is MultiHeadAttention, with its projections packed by head",
            {&op::ScaledAttention},
            use_multi_head_attention,
-           true}};
+           RuleKind::kLowering,
+           /*may_grow_file=*/true}};
 }
 
 }  // namespace cleave::cuda

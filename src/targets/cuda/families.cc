@@ -1,6 +1,6 @@
 #include "targets/cuda/families.h"
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 
 namespace cleave::cuda {
 
@@ -14,7 +14,7 @@ Node& add_contrib(Builder& builder, std::string_view name, Values inputs, Attrib
 }
 
 void require_kernel_type(const Value* value) {
-  if (!is_f32_or_f16(value->dtype())) fail("there is no CUDA kernel for {}", value->dtype());
+  if (!is_f32_or_f16(value->dtype())) throw_decline("there is no CUDA kernel for {}", value->dtype());
 }
 
 BiasedValue take_bias(Patch& patch, Value* value) {

@@ -15,7 +15,7 @@ Rules leftover_sum_rules();
 // again.
 Node& add_contrib(Builder& builder, std::string_view name, Values inputs, Attributes attributes, const Types& outputs);
 
-// Throws Error unless the kernels take this type.
+// Throws Decline unless the kernels take this type.
 void require_kernel_type(const Value* value);
 
 // x + bias, for a constant bias with one entry for each column.

@@ -1,5 +1,5 @@
 // The sums, norms and gates between a transformer's products.
-#include "rules/canonical/pieces.h"
+#include "analysis/pieces.h"
 #include "targets/cuda/families.h"
 
 namespace cleave::cuda {
@@ -18,7 +18,7 @@ Outcome use_bias_split_gelu(const Node& root, Patch& patch) {
   require_kernel_type(whole);
   if (value->begin != 0 || !value->is_followed_by(*gate) || gate->end != whole->dim(-1) || gate->end != 2 * value->end)
     return decline("the Gelu must take the second half");
-  if (gelu->attributes().text("approximate") != "none") return decline("the kernel has only the exact Gelu");
+  if (gelu->get(attr::kApproximate) != "none") return decline("the kernel has only the exact Gelu");
   const int64_t width = whole->dim(-1).constant().value_or(0);
   if (!whole->has_rank(3) || !contains(Ints{2560, 5120, 6144, 10240, 12288}, width))
     return decline("{} is not rank 3 with a width of 2560, 5120, 6144, 10240 or 12288", whole->type());
@@ -52,8 +52,7 @@ Outcome use_skip_layer_norm(const Node& root, Patch& patch) {
   const Node* sum = total->produced_by(op::Add);
   if (sum == nullptr || &sum->graph() != &root.graph()) return no_match();
   require_kernel_type(total);
-  if (!total->has_rank(3) || root.attributes().integer("axis") != 2)
-    return decline("it must normalise the last of three axes");
+  if (!total->has_rank(3) || root.get(attr::kAxis) != 2) return decline("it must normalise the last of three axes");
   if (!have_same_shape(sum->input(0), sum->input(1))) return decline("the sum may broadcast");
   if (!root.uses_only_first_output()) return decline("its statistics are used");
   for (const Value* vector : {root.input(1), root.input(2)}) {
@@ -65,7 +64,7 @@ Outcome use_skip_layer_norm(const Node& root, Patch& patch) {
   const Types outputs = gives_sum ? Types{total->type(), {}, {}, total->type()} : Types{total->type()};
   const Node& norm =
       add_contrib(patch, "SkipLayerNormalization", {main.x, skip, root.input(1), root.input(2), main.bias},
-                  {{"epsilon", root.attributes().real("epsilon")}}, outputs);
+                  {{attr::kEpsilon, root.get(attr::kEpsilon)}}, outputs);
   if (gives_sum) patch.replace(total, norm.output(3));
   return patch.replace(root, norm.output());
 }
@@ -87,15 +86,21 @@ Rules feed_forward_rules() {
            "for cuda, a bias and the gated Gelu after it are one kernel",
            {&op::Mul},
            use_bias_split_gelu,
-           true},
+           RuleKind::kLowering,
+           /*may_grow_file=*/true},
           {"use-skip-layer-norm",
            "for cuda, a LayerNorm takes in the sum before it",
            {&op::LayerNormalization},
-           use_skip_layer_norm}};
+           use_skip_layer_norm,
+           RuleKind::kLowering}};
 }
 
 Rules leftover_sum_rules() {
-  return {{"use-bias-add", "for cuda, a bias and a residual are added by one kernel", {&op::Add}, use_bias_add}};
+  return {{"use-bias-add",
+           "for cuda, a bias and a residual are added by one kernel",
+           {&op::Add},
+           use_bias_add,
+           RuleKind::kLowering}};
 }
 
 }  // namespace cleave::cuda

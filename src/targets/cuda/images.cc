@@ -1,6 +1,7 @@
 // Convolutions and GroupNorms become their channels-last forms, between two Transposes that the layout rules remove.
+#include "analysis/operands.h"
+#include "ops/contrib_attributes.h"
 #include "ops/cpu_parts.h"
-#include "rules/canonical/operands.h"
 #include "targets/cuda/families.h"
 #include "targets/layout/layout.h"
 #include "tensor/recipes.h"
@@ -26,7 +27,7 @@ Outcome use_nhwc_conv(const Node& root, Patch& patch) {
   const Values inputs{channels_last(patch, root.input(0)),
                       patch.constant(transposed(*filters, to_channels_last(kRank))), root.input(2)};
   Attributes attributes = root.attributes();
-  if (attributes.has("pads")) attributes.erase("auto_pad");
+  if (attributes.has(attr::kPads)) attributes.erase(attr::kAutoPad);
   const Node& conv = add_contrib(patch, "NhwcConv", inputs, attributes, {channels_last_type(root.output())});
   return patch.replace(root, add_channels_first(patch, conv.output(), kRank));
 }
@@ -50,17 +51,18 @@ Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
   const Value* image = root.input(0);
   require_kernel_type(image);
   if (!image->has_rank(kRank)) return decline("the input is {}, expected rank 4", image->type());
-  const int64_t groups = root.attributes().integer("num_groups");
+  const int64_t groups = root.get(attr::kNumGroups);
   const int64_t group_size = image->dim(1).constant().value_or(0) / groups;
   if (group_size == 0 || group_size % 2 != 0 || group_size > kMostGroupChannels)
     return decline("the kernel needs a fixed, even number of channels in a group, at most {}", kMostGroupChannels);
 
   const Node* swish = sole_reader(root.output());
-  const bool activates = swish != nullptr && swish->is(op::Swish) && swish->attributes().real("alpha") == 1;
-  const Attributes attributes{
-      {"groups", groups}, {"epsilon", root.attributes().real("epsilon")}, {"activation", activates}};
+  const bool activates = swish != nullptr && swish->is(op::Swish) && swish->get(attr::kAlpha) == 1;
+  const Attributes attributes{{attr::contrib::kGroups, groups},
+                              {attr::kEpsilon, root.get(attr::kEpsilon)},
+                              {attr::contrib::kActivation, activates}};
   const auto as_fp32 = [&](Value* vector) {
-    if (vector->constant() == nullptr) return patch.add(op::Cast, {vector}, {{"to", DType::kF32}});
+    if (vector->constant() == nullptr) return patch.add(op::Cast, {vector}, {{attr::kTo, DType::kF32}});
     return patch.constant(converted(*vector->constant(), DType::kF32));
   };
   Value* source = channels_last_source(image);
@@ -85,8 +87,8 @@ Outcome resize_channels_last(const Node& root, Patch& patch) {
   Value* source = channels_last_source(root.input(0));
   if (source == nullptr || !source->has_rank(kRank)) return no_match();
   const Attributes& attributes = root.attributes();
-  if (attributes.text("mode") != "nearest") return decline("only the nearest mode is fast in this layout");
-  if (attributes.has("axes") || attributes.text("coordinate_transformation_mode") == "tf_crop_and_resize")
+  if (attributes.get(attr::kMode) != "nearest") return decline("only the nearest mode is fast in this layout");
+  if (attributes.has(attr::kAxes) || attributes.get(attr::kCoordinateTransformationMode) == "tf_crop_and_resize")
     return decline("it names axes or a region");
   const size_t slot = root.input(3) != nullptr ? 3 : 2;
   Values inputs(slot + 1);
@@ -101,16 +103,23 @@ Outcome resize_channels_last(const Node& root, Patch& patch) {
 
 Rules image_rules() {
   return {
-      {"use-nhwc-conv", "for cuda, a Conv runs channels-last", {&op::Conv}, use_nhwc_conv, true},
+      {"use-nhwc-conv",
+       "for cuda, a Conv runs channels-last",
+       {&op::Conv},
+       use_nhwc_conv,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
       {"use-cuda-group-norm",
        "for cuda, a GroupNormalization runs channels-last, with the sum before it and the Swish after it",
        {&op::GroupNormalization},
        use_cuda_group_norm,
-       true},
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
       {"resize-channels-last",
        "for cuda, a nearest Resize joins a channels-last region",
        {&op::Resize},
-       resize_channels_last},
+       resize_channels_last,
+       RuleKind::kLowering},
   };
 }
 

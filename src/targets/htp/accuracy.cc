@@ -33,7 +33,7 @@ Outcome respell_gelu(const Node& root, Patch& patch) {
   if (is_between_quantisers(root)) return decline("it is quantised");
   Value* x = root.input(0);
   Value* half = patch.add(op::Mul, {x, patch.scalar(x->dtype(), 0.5)});
-  const bool is_exact = root.attributes().text("approximate") != "tanh";
+  const bool is_exact = root.get(attr::kApproximate) != "tanh";
   Value* curve = is_exact ? add_curve(patch, half, kErfCurve) : add_curve(patch, half, kTanhCurve);
   return patch.replace(root, patch.add(op::Add, {patch.add(op::Mul, {half, curve}), half}));
 }
@@ -66,14 +66,19 @@ Outcome spell_out(const Node& root, Patch& patch) {
 
 Rules accuracy_rules() {
   return {
-      {"respell-gelu", "htp: Gelu is the Tanh of a polynomial", {&op::Gelu}, respell_gelu},
-      {"respell-erf", "htp: Erf is the Tanh of a polynomial", {&op::Erf}, respell_erf},
-      {"respell-softplus", "htp: Softplus is made of Exp and Log", {&op::Softplus}, respell_softplus},
+      {"respell-gelu", "htp: Gelu is the Tanh of a polynomial", {&op::Gelu}, respell_gelu, RuleKind::kDecomposition},
+      {"respell-erf", "htp: Erf is the Tanh of a polynomial", {&op::Erf}, respell_erf, RuleKind::kDecomposition},
+      {"respell-softplus",
+       "htp: Softplus is made of Exp and Log",
+       {&op::Softplus},
+       respell_softplus,
+       RuleKind::kDecomposition},
       {"spell-out-for-htp",
        "htp: Mish, Swish and GroupNormalization are spelled out",
        {&op::Mish, &op::Swish, &op::GroupNormalization},
        spell_out,
-       true},
+       RuleKind::kDecomposition,
+       /*may_grow_file=*/true},
   };
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "ops/ops.h"
-#include "rules/canonical/operands.h"
 
 namespace cleave::htp {
 namespace {

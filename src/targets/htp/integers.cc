@@ -4,7 +4,7 @@
 namespace cleave::htp {
 namespace {
 
-Value* cast(Patch& patch, Value* x, DType type) { return patch.add(op::Cast, {x}, {{"to", type}}); }
+Value* cast(Patch& patch, Value* x, DType type) { return patch.add(op::Cast, {x}, {{attr::kTo, type}}); }
 
 Value* narrowed(Patch& patch, Value* x) {
   const Node* widening = x->produced_by(op::Cast);
@@ -24,7 +24,11 @@ Outcome narrow_int64(const Node& root, Patch& patch) {
 }  // namespace
 
 Rules integer_rules() {
-  return {{"narrow-int64", "htp: int64 is int32 where its range allows", {&op::Cast, &op::Transpose}, narrow_int64}};
+  return {{"narrow-int64",
+           "htp: int64 is int32 where its range allows",
+           {&op::Cast, &op::Transpose},
+           narrow_int64,
+           RuleKind::kLowering}};
 }
 
 }  // namespace cleave::htp

@@ -10,7 +10,7 @@ bool is_too_high(const Value* value) { return value->has_shape() && value->rank(
 
 Ints fixed_shape(const Value* value, int64_t rank = 0) {
   auto shape = to_ints(value->shape());
-  if (!shape || contains(*shape, 0)) fail("the shape {} is not fixed", to_string(value->shape()));
+  if (!shape || contains(*shape, 0)) throw_decline("the shape {} is not fixed", to_string(value->shape()));
   shape->insert(shape->begin(), std::max<int64_t>(rank - value->rank(), 0), 1);
   return *shape;
 }
@@ -75,7 +75,7 @@ Outcome lower_broadcast(const Node& root, Patch& patch) {
 // Each step brings the next run of axes forward, past those that are not yet placed: a Transpose of rank 4.
 Outcome lower_transpose(const Node& root, Patch& patch) {
   const Ints shape = fixed_shape(root.input(0));
-  Ints wanted = root.attributes().ints("perm");
+  Ints wanted = root.get(attr::kPerm);
   std::erase_if(wanted, [&](int64_t axis) { return shape[axis] == 1; });
   Ints order = wanted;
   std::ranges::sort(order);
@@ -87,7 +87,7 @@ Outcome lower_transpose(const Node& root, Patch& patch) {
     const auto run_end = std::mismatch(run, order.end(), next, wanted.end()).first;
     const Ints blocks{size_of(order.begin(), place), size_of(place, run), size_of(run, run_end),
                       size_of(run_end, order.end())};
-    y = patch.add(op::Transpose, {viewed(patch, y, blocks)}, {{"perm", Ints{0, 2, 1, 3}}});
+    y = patch.add(op::Transpose, {viewed(patch, y, blocks)}, {{attr::kPerm, Ints{0, 2, 1, 3}}});
     std::rotate(place, run, run_end);
   }
   return patch.replace(root, viewed(patch, y, fixed_shape(root.output())));
@@ -95,7 +95,7 @@ Outcome lower_transpose(const Node& root, Patch& patch) {
 
 // The axes before the operator's own merge, and so do those after it.
 Outcome lower_along_axis(const Node& root, Patch& patch) {
-  const int64_t axis = root.attributes().integer("axis");
+  const int64_t axis = root.get(attr::kAxis);
   Values inputs = root.inputs();
   for (size_t i = 0; i < (root.is(op::Concat) ? inputs.size() : 1); ++i) {
     const Ints shape = fixed_shape(inputs[i]);
@@ -104,7 +104,7 @@ Outcome lower_along_axis(const Node& root, Patch& patch) {
     inputs[i] = viewed(patch, inputs[i], merged);
   }
   return finish(root, patch,
-                patch.add_node({root.op(), inputs, root.attributes().with({{"axis", 1}}), root.output_count()}));
+                patch.add_node({root.op(), inputs, root.attributes().with({{attr::kAxis, 1}}), root.output_count()}));
 }
 
 // Axes merge where both are reduced, or both kept.
@@ -130,7 +130,7 @@ Outcome lower_slice(const Node& root, Patch& patch) {
     if (!range.first.is_constant() || !range.count.is_constant()) return decline("its bounds are not fixed");
     Ints indices;
     for (int64_t i = 0; i < range.count.value(); ++i) indices.push_back(range.first.value() + i * slice.step);
-    y = patch.add(op::Gather, {y, patch.ints(indices)}, {{"axis", slice.axis}});
+    y = patch.add(op::Gather, {y, patch.ints(indices)}, {{attr::kAxis, slice.axis}});
   }
   return y == root.input(0) ? decline("its axes are not known") : patch.replace(root, y);
 }
@@ -149,6 +149,13 @@ Outcome lower_rank(const Node& root, Patch& patch) {
 
 }  // namespace
 
-Rules rank_rules() { return {{"lower-rank", "htp: a rank above 5 is lowered by merging axes", {}, lower_rank, true}}; }
+Rules rank_rules() {
+  return {{"lower-rank",
+           "htp: a rank above 5 is lowered by merging axes",
+           {},
+           lower_rank,
+           RuleKind::kLowering,
+           /*may_grow_file=*/true}};
+}
 
 }  // namespace cleave::htp

@@ -8,12 +8,14 @@ namespace {
 
 Ints fixed_shape(const Value* value) {
   const auto shape = to_ints(value->shape());
-  if (!shape) fail("the shape {} is not fixed", to_string(value->shape()));
+  if (!shape) throw_decline("the shape {} is not fixed", to_string(value->shape()));
   return *shape;
 }
 
 Value* reshaped(Patch& patch, Value* x, const Ints& shape) { return patch.add(op::Reshape, {x, patch.ints(shape)}); }
-Value* transposed(Patch& patch, Value* x, const Ints& perm) { return patch.add(op::Transpose, {x}, {{"perm", perm}}); }
+Value* transposed(Patch& patch, Value* x, const Ints& perm) {
+  return patch.add(op::Transpose, {x}, {{attr::kPerm, perm}});
+}
 
 // A result without elements  =>  an empty constant
 Outcome remove_empty_result(const Node& root, Patch& patch) {
@@ -30,15 +32,16 @@ Outcome remove_empty_result(const Node& root, Patch& patch) {
 Outcome flatten_conv3d(const Node& root, Patch& patch) {
   const Attributes& attributes = root.attributes();
   if (!root.input(1)->has_rank(5) || root.input(1)->dim(2) != 1) return no_match();
-  const Ints& pads = attributes.ints("pads");
-  if (attributes.ints("strides")[0] != 1 || pads[0] != 0 || pads[3] != 0)
+  if (!attributes.has(attr::kPads)) return decline("it pads automatically");
+  const Ints& pads = attributes.get(attr::kPads);
+  if (attributes.get(attr::kStrides)[0] != 1 || pads[0] != 0 || pads[3] != 0)
     return decline("it pads or strides the depth");
   const Ints in = fixed_shape(root.input(0));
   const Ints kernel = fixed_shape(root.input(1));
   const Ints out = fixed_shape(root.output());
-  Attributes planar = attributes.with({{"pads", pick(pads, Ints{1, 2, 4, 5})}});
-  for (const char* name : {"kernel_shape", "strides", "dilations"})
-    planar.set({name, pick(attributes.ints(name), Ints{1, 2})});
+  Attributes planar = attributes.with({{attr::kPads, pick(pads, Ints{1, 2, 4, 5})}});
+  for (const Attr<Ints> key : {attr::kKernelShape, attr::kStrides, attr::kDilations})
+    planar.set({key, pick(attributes.get(key), Ints{1, 2})});
   const Ints swap{0, 2, 1, 3, 4};
   Value* images = reshaped(patch, transposed(patch, root.input(0), swap), {in[0] * in[2], in[1], in[3], in[4]});
   Value* weights = reshaped(patch, root.input(1), pick(kernel, Ints{0, 1, 3, 4}));
@@ -48,7 +51,7 @@ Outcome flatten_conv3d(const Node& root, Patch& patch) {
 
 // A normalisation over several last axes, or any RMSNormalization  =>  one over the rows of a matrix, between reshapes
 Outcome flatten_norm(const Node& root, Patch& patch) {
-  const int64_t axis = root.attributes().integer("axis");
+  const int64_t axis = root.get(attr::kAxis);
   const bool is_safe = root.is(op::LayerNormalization) || root.input(0)->rank() <= 2;
   if ((is_safe && axis == root.input(0)->rank() - 1) || !root.uses_only_first_output()) return no_match();
   const Ints shape = fixed_shape(root.input(0));
@@ -59,8 +62,8 @@ Outcome flatten_norm(const Node& root, Patch& patch) {
       return decline("{} varies along other axes", parameter->type());
     inputs.push_back(reshaped(patch, patch.add(op::Expand, {parameter, patch.ints(inner)}), {-1}));
   }
-  return patch.replace(root,
-                       reshaped(patch, patch.add(root.op(), inputs, root.attributes().with({{"axis", 1}})), shape));
+  return patch.replace(
+      root, reshaped(patch, patch.add(root.op(), inputs, root.attributes().with({{attr::kAxis, 1}})), shape));
 }
 
 // x / sqrt(mean(x * x, one inner axis) + eps)  =>  Transpose(RMSNormalization(Transpose(x))), and LayerNormalization if
@@ -71,18 +74,19 @@ Outcome transpose_norm(const Node& root, Patch& patch) {
   m::Op mean{op::ReduceMean};
   if (!patch.match(root, m::Div(x, m::Sqrt(m::Add(mean(m::Mul(x, x)), epsilon))))) return no_match();
   const auto axes = reduced_axes(*mean);
-  if (!axes || axes->size() != 1 || !mean->attributes().flag("keepdims") || x->dtype() != DType::kF32) {
+  if (!axes || axes->size() != 1 || !mean->get(attr::kKeepdims) || x->dtype() != DType::kF32) {
     return decline("the mean must be of float32, keep dims, and cover one axis");
   }
   m::Any uncentred;
   m::Op centre{op::ReduceMean};
   const bool is_centred = Patch::match_shared(x, m::Sub(uncentred, centre(uncentred))) &&
-                          reduced_axes(*centre) == axes && centre->attributes().flag("keepdims");
+                          reduced_axes(*centre) == axes && centre->get(attr::kKeepdims);
   Ints perm = iota(0, x->rank());
   std::rotate(perm.begin() + axes->front(), perm.begin() + axes->front() + 1, perm.end());
   Value* gain = patch.constant(Tensor::filled(DType::kF32, {fixed_shape(x)[axes->front()]}, 1));
-  Value* y = patch.add(is_centred ? op::LayerNormalization : op::RMSNormalization,
-                       {transposed(patch, is_centred ? uncentred : x, perm), gain}, {{"epsilon", epsilon.value()}});
+  Value* y =
+      patch.add(is_centred ? op::LayerNormalization : op::RMSNormalization,
+                {transposed(patch, is_centred ? uncentred : x, perm), gain}, {{attr::kEpsilon, epsilon.value()}});
   return patch.replace(root, transposed(patch, y, inverse_permutation(perm)));
 }
 
@@ -92,7 +96,7 @@ std::vector<double> resize_weights(const Node& root, Patch& patch, Executor& exe
   const int64_t rank = root.input(0)->rank();
   const int64_t from = root.input(0)->dim(axis).value();
   const int64_t to = root.output()->dim(axis).value();
-  const Ints axes = attributes.has("axes") ? attributes.ints("axes") : iota(0, rank);
+  const Ints axes = attributes.has(attr::kAxes) ? attributes.get(attr::kAxes) : iota(0, rank);
   const auto listed = std::ranges::find_if(axes, [&](int64_t entry) { return normalise_axis(entry, rank) == axis; });
   const bool has_scale = root.input(2) != nullptr && listed != axes.end();
   const double scale = has_scale ? root.input(2)->constant()->to_doubles().at(listed - axes.begin()) : 1;
@@ -108,7 +112,7 @@ std::vector<double> resize_weights(const Node& root, Patch& patch, Executor& exe
   operands.front() = patch.constant(inputs[0]);
   operands.back() = patch.constant(inputs[1]);
   Attributes settings = attributes;
-  settings.erase("axes");
+  settings.erase(attr::kAxes);
   const std::vector<double> response =
       executor.prepare(patch.add_node({op::Resize, operands, settings}))(inputs)[0].to_doubles();
   std::vector<double> weights(to * from);
@@ -123,7 +127,7 @@ Outcome respell_resize(const Node& root, Patch& patch, Executor& executor) {
   const Ints to = fixed_shape(root.output());
   if (is_safe_resize(root)) return no_match();
   const bool has_fixed_scales = root.input(2) == nullptr || root.input(2)->constant() != nullptr;
-  if (root.attributes().text("coordinate_transformation_mode") == "tf_crop_and_resize" || !has_fixed_scales ||
+  if (root.get(attr::kCoordinateTransformationMode) == "tf_crop_and_resize" || !has_fixed_scales ||
       !is_float(root.input(0)->dtype()) || from == to) {
     return decline("it is not a plain resampling of floats");
   }
@@ -136,7 +140,7 @@ Outcome respell_resize(const Node& root, Patch& patch, Executor& executor) {
       return decline("axis {} is too long", axis);
     const std::vector<double> weights = resize_weights(root, patch, executor, axis);
     if (weights.empty()) continue;
-    if (root.attributes().text("mode") == "nearest") {
+    if (root.get(attr::kMode) == "nearest") {
       Ints sources;
       for (auto row = weights.begin(); row != weights.end(); row += from[axis]) {
         sources.push_back(std::max_element(row, row + from[axis]) - row);
@@ -144,7 +148,7 @@ Outcome respell_resize(const Node& root, Patch& patch, Executor& executor) {
             to[axis] % from[axis] == 0 && sources.back() == (std::ssize(sources) - 1) * from[axis] / to[axis];
       }
       repeats[axis] = static_cast<double>(to[axis]) / static_cast<double>(from[axis]);
-      y = patch.add(op::Gather, {y, patch.ints(sources)}, {{"axis", axis}});
+      y = patch.add(op::Gather, {y, patch.ints(sources)}, {{attr::kAxis, axis}});
       continue;
     }
     only_repeats = false;
@@ -155,20 +159,22 @@ Outcome respell_resize(const Node& root, Patch& patch, Executor& executor) {
   }
   if (!only_repeats) return patch.replace(root, y);
   Value* scales = patch.constant(Tensor::of_doubles(DType::kF32, {rank}, repeats));
-  return patch.replace(root, patch.add(op::Resize, {root.input(0), nullptr, scales},
-                                       {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}}));
+  return patch.replace(root,
+                       patch.add(op::Resize, {root.input(0), nullptr, scales},
+                                 {{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}}));
 }
 
 // AveragePool with ceil_mode  =>  one with more padding at the end, which does not count
 Outcome respell_average_pool(const Node& root, Patch& patch) {
   const Attributes& attributes = root.attributes();
-  if (!attributes.flag("ceil_mode")) return no_match();
-  if (!all_equal_to(attributes.ints("dilations"), 1)) return decline("it is dilated");
+  if (!attributes.get(attr::kCeilMode)) return no_match();
+  if (!all_equal_to(attributes.get(attr::kDilations), 1)) return decline("it is dilated");
+  if (!attributes.has(attr::kPads)) return decline("it pads automatically");
   const Ints to = fixed_shape(root.output());
   const size_t rank = to.size() - 2;
-  Ints pads = attributes.ints("pads");
+  Ints pads = attributes.get(attr::kPads);
   Value* x = root.input(0);
-  if (attributes.flag("count_include_pad") && !all_equal_to(pads, 0)) {
+  if (attributes.get(attr::kCountIncludePad) && !all_equal_to(pads, 0)) {
     Ints amounts(2 * to.size(), 0);
     for (size_t i = 0; i < pads.size(); ++i) amounts[i + 2 + i / rank * 2] = std::exchange(pads[i], 0);
     x = patch.add(op::Pad, {x, patch.ints(amounts)});
@@ -176,19 +182,20 @@ Outcome respell_average_pool(const Node& root, Patch& patch) {
   const Ints from = fixed_shape(x);
   Ints ends = from;
   for (size_t axis = 0; axis < rank; ++axis) {
-    ends[axis + 2] =
-        (to[axis + 2] - 1) * attributes.ints("strides")[axis] + attributes.ints("kernel_shape")[axis] - pads[axis];
+    ends[axis + 2] = (to[axis + 2] - 1) * attributes.get(attr::kStrides)[axis] +
+                     attributes.get(attr::kKernelShape)[axis] - pads[axis];
     pads[rank + axis] = std::max<int64_t>(ends[axis + 2] - from[axis + 2], 0);
   }
   // Explicit padding may leave room for a window that the source drops.
   x = patch.add(op::Slice, {x, patch.ints(Ints(from.size(), 0)), patch.ints(ends)});
-  const Attributes settings = attributes.with({{"ceil_mode", 0}, {"count_include_pad", 0}, {"pads", pads}});
+  const Attributes settings =
+      attributes.with({{attr::kCeilMode, false}, {attr::kCountIncludePad, false}, {attr::kPads, pads}});
   return patch.replace(root, patch.add(op::AveragePool, {x}, settings));
 }
 
 // Pad by edge or wrap  =>  a Gather for each axis. A list of axes  =>  amounts for all
 Outcome respell_pad(const Node& root, Patch& patch) {
-  const std::string& mode = root.attributes().text("mode");
+  const std::string& mode = root.get(attr::kMode);
   const bool gathers = mode == "edge" || mode == "wrap";
   if (!gathers && root.input(3) == nullptr) return no_match();
   const auto known = pad_amounts(root);
@@ -203,21 +210,22 @@ Outcome respell_pad(const Node& root, Patch& patch) {
     Ints sources = iota(-(*amounts)[axis], size + (*amounts)[from.size() + axis]);
     for (int64_t& index : sources)
       index = mode == "wrap" ? index - floor_div(index, size) * size : std::clamp<int64_t>(index, 0, size - 1);
-    if (std::ssize(sources) != size) y = patch.add(op::Gather, {y, patch.ints(sources)}, {{"axis", axis}});
+    if (std::ssize(sources) != size) y = patch.add(op::Gather, {y, patch.ints(sources)}, {{attr::kAxis, axis}});
   }
   return patch.replace(root, y);
 }
 
 // Gemm with factors  =>  Gemm and Mul
 Outcome respell_gemm(const Node& root, Patch& patch) {
-  const double alpha = root.attributes().real("alpha");
-  const double beta = root.attributes().real("beta");
+  const double alpha = root.get(attr::kAlpha);
+  const double beta = root.get(attr::kBeta);
   if (alpha == 1 && beta == 1) return no_match();
   const auto scaled = [&](Value* x, double factor) {
     return x == nullptr || factor == 1 ? x : patch.add(op::Mul, {x, patch.scalar(x->dtype(), factor)});
   };
   const Values inputs{root.input(0), scaled(root.input(1), alpha), beta == 0 ? nullptr : scaled(root.input(2), beta)};
-  return patch.replace(root, patch.add(op::Gemm, inputs, root.attributes().with({{"alpha", 1.0}, {"beta", 1.0}})));
+  return patch.replace(root,
+                       patch.add(op::Gemm, inputs, root.attributes().with({{attr::kAlpha, 1.0}, {attr::kBeta, 1.0}})));
 }
 
 // Trilu(x)  =>  Where(a fixed triangle, x, 0)
@@ -227,7 +235,7 @@ Outcome respell_triangle(const Node& root, Patch& patch) {
   if (!is_fixed(root.input(1)) || !is_float(x->dtype())) return decline("it needs floats and a fixed diagonal");
   const Ints shape = fixed_shape(x);
   Value* ones = patch.add(op::ConstantOfShape, {patch.ints({shape.end() - 2, shape.end()})},
-                          {{"value", Tensor::filled(DType::kBool, {1}, 1)}});
+                          {{attr::kValue, Tensor::filled(DType::kBool, {1}, 1)}});
   Value* triangle = patch.add_like(root, {ones, root.input(1)}).output();
   return patch.replace(root, patch.add(op::Where, {triangle, x, patch.scalar(x->dtype(), 0)}));
 }
@@ -238,22 +246,42 @@ Rules spelling_rules(Executor& executor) {
   const auto resize = [&executor](const Node& root, Patch& patch) { return respell_resize(root, patch, executor); };
   return {
       {"remove-empty-result", "htp: a result without elements is a constant", {}, remove_empty_result},
-      {"flatten-conv3d", "htp: a Conv3d of depth 1 is a Conv2d", {&op::Conv}, flatten_conv3d},
+      {"flatten-conv3d", "htp: a Conv3d of depth 1 is a Conv2d", {&op::Conv}, flatten_conv3d, RuleKind::kLowering},
       {"flatten-norm",
        "htp: a normalisation covers one axis",
        {&op::LayerNormalization, &op::RMSNormalization},
        flatten_norm,
-       true},
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
       {"transpose-norm",
        "htp: a normalisation of an inner axis goes between Transposes",
        {&op::Div},
        transpose_norm,
-       true},
-      {"respell-resize", "htp: a Resize that would come out wrong is Gathers or products", {&op::Resize}, resize, true},
-      {"respell-average-pool", "htp: ceil_mode is padding at the end", {&op::AveragePool}, respell_average_pool},
-      {"respell-pad", "htp: edge and wrap padding are Gathers", {&op::Pad}, respell_pad, true},
-      {"respell-gemm", "htp: Gemm's factors go into its operands", {&op::Gemm}, respell_gemm},
-      {"respell-triangle", "htp: Trilu is a Where with a fixed mask", {&op::Trilu}, respell_triangle},
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"respell-resize",
+       "htp: a Resize that would come out wrong is Gathers or products",
+       {&op::Resize},
+       resize,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"respell-average-pool",
+       "htp: ceil_mode is padding at the end",
+       {&op::AveragePool},
+       respell_average_pool,
+       RuleKind::kLowering},
+      {"respell-pad",
+       "htp: edge and wrap padding are Gathers",
+       {&op::Pad},
+       respell_pad,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"respell-gemm", "htp: Gemm's factors go into its operands", {&op::Gemm}, respell_gemm, RuleKind::kLowering},
+      {"respell-triangle",
+       "htp: Trilu is a Where with a fixed mask",
+       {&op::Trilu},
+       respell_triangle,
+       RuleKind::kLowering},
   };
 }
 

@@ -24,7 +24,7 @@ struct Entry {
   Limit limit = nullptr;
 };
 
-bool is_dilated(const Node& node) { return !all_equal_to(node.attributes().ints("dilations"), 1); }
+bool is_dilated(const Node& node) { return !all_equal_to(node.get(attr::kDilations), 1); }
 
 const char* convolution_limit(const Node& node) {
   // Its tiles, with their margins, no longer fit the on-chip memory.
@@ -32,18 +32,19 @@ const char* convolution_limit(const Node& node) {
   constexpr int64_t kLargeImage = int64_t{1} << 21;
   if (!is_dilated(node)) return nullptr;
   if (node.is(op::ConvTranspose)) return "it is dilated";
-  const int64_t reach = std::ranges::max(node.attributes().ints("dilations")) *
-                        (std::ranges::max(node.attributes().ints("kernel_shape")) - 1);
+  const int64_t reach =
+      std::ranges::max(node.get(attr::kDilations)) * (std::ranges::max(node.get(attr::kKernelShape)) - 1);
   const bool stalls = reach >= kWidestReach && product(node.input(0)->shape()).value() >= kLargeImage;
   return stalls ? "so wide a dilation stalls the compiler" : nullptr;
 }
 
 const char* average_limit(const Attributes& attributes) {
-  if (attributes.flag("ceil_mode")) return "ceil_mode comes out wrong";
-  if (!attributes.has("pads") || attributes.flag("count_include_pad")) return nullptr;
-  const Ints& pads = attributes.ints("pads");
+  if (attributes.get(attr::kCeilMode)) return "ceil_mode comes out wrong";
+  if (!attributes.has(attr::kPads) || attributes.get(attr::kCountIncludePad)) return nullptr;
+  const Ints& pads = attributes.get(attr::kPads);
   const bool is_even = std::equal(pads.begin() + std::ssize(pads) / 2, pads.end(), pads.begin());
-  return !is_even && contains(attributes.ints("strides"), 1) ? "uneven padding at a stride of 1 crashes it" : nullptr;
+  return !is_even && contains(attributes.get(attr::kStrides), 1) ? "uneven padding at a stride of 1 crashes it"
+                                                                 : nullptr;
 }
 
 const char* pool_limit(const Node& node) {
@@ -54,7 +55,7 @@ const char* pool_limit(const Node& node) {
 }
 
 const char* pad_limit(const Node& node) {
-  const std::string& mode = node.attributes().text("mode");
+  const std::string& mode = node.get(attr::kMode);
   if (mode == "edge") return "edge padding comes out wrong";
   if (mode == "wrap") return "it wraps";
   return node.input(3) != nullptr ? "it has a list of axes" : nullptr;
@@ -68,14 +69,13 @@ const char* cast_limit(const Node& node) {
 }
 
 const char* gemm_limit(const Node& node) {
-  return node.attributes().real("alpha") != 1 || node.attributes().real("beta") != 1 ? "it has a factor" : nullptr;
+  return node.get(attr::kAlpha) != 1 || node.get(attr::kBeta) != 1 ? "it has a factor" : nullptr;
 }
 
 const char* last_axis_limit(const Node& node) {
   if (node.output_count() > 1) return "it gives its statistics";
   if (node.is(op::RMSNormalization) && node.input(0)->rank() > 2) return "only that of a matrix always comes out right";
-  return node.attributes().integer("axis") != node.input(0)->rank() - 1 ? "it is not over the last axis alone"
-                                                                        : nullptr;
+  return node.get(attr::kAxis) != node.input(0)->rank() - 1 ? "it is not over the last axis alone" : nullptr;
 }
 
 const std::map<std::string_view, Entry>& table() {
@@ -110,8 +110,8 @@ const std::map<std::string_view, Entry>& table() {
     add({"Pad"}, {kFloats, 1, pad_limit});
     add({"InstanceNormalization"},
         {kFloats, 1, [](const Node& node) { return node.input(0)->rank() > 4 ? "its rank is 5" : nullptr; }});
-    add({"Mod"}, {kIntegers, kAllInputs,
-                  [](const Node& node) { return node.attributes().flag("fmod") ? "it has fmod" : nullptr; }});
+    add({"Mod"},
+        {kIntegers, kAllInputs, [](const Node& node) { return node.get(attr::kFmod) ? "it has fmod" : nullptr; }});
     add({"Resize"},
         {kFloats, 1, [](const Node& node) { return is_safe_resize(node) ? nullptr : "this form comes out wrong"; }});
     add({"Transpose"}, {kAnything, 1, [](const Node& node) {
@@ -153,7 +153,8 @@ bool is_safe_resize(const Node& node) {
   const auto from = to_ints(node.input(0)->shape());
   const auto to = to_ints(node.output()->shape());
   if (!from || !to || from->size() != 4 || (*from)[0] != (*to)[0] || (*from)[1] != (*to)[1]) return false;
-  if (attributes.flag("antialias") || attributes.flag("exclude_outside") || attributes.has("axes")) return false;
+  if (attributes.get(attr::kAntialias) || attributes.get(attr::kExcludeOutside) || attributes.has(attr::kAxes))
+    return false;
   if (const Value* scales = node.input(2)) {
     // It samples by the ratio of the sizes, whatever the scale.
     const std::vector<double> factors =
@@ -163,13 +164,13 @@ bool is_safe_resize(const Node& node) {
       if (axis >= factors.size() || static_cast<float>(ratio) != factors[axis]) return false;
     }
   }
-  const std::string& mode = attributes.text("coordinate_transformation_mode");
-  if (attributes.text("mode") == "nearest") {
+  const std::string& mode = attributes.get(attr::kCoordinateTransformationMode);
+  if (attributes.get(attr::kMode) == "nearest") {
     // At other ratios a coordinate can round to either side of a pixel's edge.
     const auto is_whole = [&](size_t axis) { return (*to)[axis] % (*from)[axis] == 0; };
-    return mode == "asymmetric" && attributes.text("nearest_mode") == "floor" && is_whole(2) && is_whole(3);
+    return mode == "asymmetric" && attributes.get(attr::kNearestMode) == "floor" && is_whole(2) && is_whole(3);
   }
-  if (attributes.real("cubic_coeff_a") != -0.75F) return false;
+  if (attributes.get(attr::kCubicCoeffA) != -0.75F) return false;
   if (mode == "pytorch_half_pixel") return (*to)[2] > 1 && (*to)[3] > 1;
   return mode == "half_pixel" || mode == "asymmetric" || mode == "align_corners";
 }

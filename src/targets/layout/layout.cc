@@ -6,19 +6,19 @@
 
 #include <algorithm>
 
+#include "analysis/operands.h"
+#include "analysis/permuting.h"
+#include "analysis/reshaping.h"
 #include "ops/cpu_ops.h"
 #include "ops/cpu_parts.h"
-#include "rules/canonical/operands.h"
-#include "rules/canonical/permuting.h"
-#include "rules/canonical/reshaping.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
 namespace {
 
 bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
-  if (node == nullptr || !node->is(op::Transpose) || !node->attributes().has("perm")) return false;
-  const Ints& perm = node->attributes().ints("perm");
+  if (node == nullptr || !node->is(op::Transpose) || !node->has(attr::kPerm)) return false;
+  const Ints& perm = node->get(attr::kPerm);
   return perm.size() >= 3 && perm == permutation(std::ssize(perm));
 }
 
@@ -73,7 +73,7 @@ Outcome keep_channels_last(const Node& root, Patch& patch) {
   const Ints remaining = remaining_permutation(root, to_channels_first(rank));
   Values results = moved.outputs();
   if (!std::ranges::is_sorted(remaining)) {
-    for (Value*& result : results) result = patch.add(op::Transpose, {result}, {{"perm", remaining}});
+    for (Value*& result : results) result = patch.add(op::Transpose, {result}, {{attr::kPerm, remaining}});
   }
   return patch.replace(root, results);
 }
@@ -83,8 +83,8 @@ Outcome read_channels_last_shape(const Node& root, Patch& patch) {
   Value* source = channels_last_source(root.input(0));
   if (source == nullptr) return no_match();
   const Attributes& attributes = root.attributes();
-  const int64_t end = attributes.has("end") ? attributes.integer("end") : source->rank();
-  const Ints axes = pick(to_channels_first(source->rank()), iota(attributes.integer("start"), end));
+  const int64_t end = attributes.has(attr::kEnd) ? attributes.get(attr::kEnd) : source->rank();
+  const Ints axes = pick(to_channels_first(source->rank()), iota(attributes.get(attr::kStart), end));
   return patch.replace(root, patch.add(op::Gather, {patch.add(op::Shape, {source}), patch.ints(axes)}));
 }
 
@@ -98,7 +98,7 @@ Value* add_computed_reshape(Patch& patch, const Node& reshape, Value* source) {
   Ints kept = to_channels_last(reshape.output()->rank());
   kept.pop_back();
   Value* leading = patch.add(op::Gather, {reshape.input(1), patch.ints(kept)});
-  Value* target = patch.add(op::Concat, {leading, patch.ints({*channels})}, {{"axis", 0}});
+  Value* target = patch.add(op::Concat, {leading, patch.ints({*channels})}, {{attr::kAxis, 0}});
   return patch.add_like(reshape, {source, target}).output();
 }
 
@@ -150,12 +150,18 @@ Rules layout_rules() {
        "an operator that works in any layout joins a channels-last region",
        {},
        keep_channels_last,
-       true},
-      {"read-channels-last-shape", "a Shape reads the channels-last value", {&op::Shape}, read_channels_last_shape},
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"read-channels-last-shape",
+       "a Shape reads the channels-last value",
+       {&op::Shape},
+       read_channels_last_shape,
+       RuleKind::kLowering},
       {"reshape-channels-last",
        "a reshape of the spatial axes joins a channels-last region",
        {&op::Reshape, &op::Squeeze, &op::Unsqueeze},
-       reshape_channels_last},
+       reshape_channels_last,
+       RuleKind::kLowering},
   };
 }
 

@@ -13,7 +13,8 @@ Outcome decompose(const Node& root, Patch& patch) {
 }  // namespace
 
 Step decompose_step() {
-  const Rule rule{"decompose", "an operator that the opset lacks is spelled out", {}, decompose};
+  const Rule rule{
+      "decompose", "an operator that the opset lacks is spelled out", {}, decompose, RuleKind::kDecomposition};
   return {.legality = Legality::kForced, .required = {rule}};
 }
 

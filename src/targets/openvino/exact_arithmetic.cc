@@ -40,7 +40,7 @@ Expr truncated_quotient(Expr a, Expr b) {
 Expr exact_remainder(const Node& node) {
   const Expr b = node.input(1);
   const Expr rest = node.input(0) - truncated_quotient(node.input(0), b) * b;
-  if (node.attributes().flag("fmod") || !is_signed_integer(b.dtype())) return rest;
+  if (node.get(attr::kFmod) || !is_signed_integer(b.dtype())) return rest;
   return rest + (~equal(rest, 0) & ((rest < 0) ^ (b < 0))).to(b.dtype()) * b;
 }
 
@@ -48,10 +48,11 @@ Expr exact_remainder(const Node& node) {
 Expr exact_extreme(const Node& node, const Ints& axes) {
   Expr x = node.input(0);
   for (const int64_t axis : axes) {
-    x = aten::emit_all(op::TopK, {x, aten::pack({1})}, {{"axis", axis}, {"largest", node.is(op::ReduceMax)}}, 2)
+    x = aten::emit_all(op::TopK, {x, aten::pack({1})}, {{attr::kAxis, axis}, {attr::kLargest, node.is(op::ReduceMax)}},
+                       2)
             .front();
   }
-  return node.attributes().flag("keepdims") ? x : squeeze(x, axes);
+  return node.get(attr::kKeepdims) ? x : squeeze(x, axes);
 }
 
 Exprs exact_integer_spelling(const Node& node) {
@@ -60,7 +61,7 @@ Exprs exact_integer_spelling(const Node& node) {
   if (node.is(op::Mod)) return {exact_remainder(node)};
   const Ints axes = node.has(kReduces) && node.input(0)->has_shape() ? reduced_axes(node).value_or(Ints{}) : Ints{};
   if (axes.empty()) return {};
-  if (node.is(op::ReduceSum)) return {aten::integer_sum(node.input(0), axes, node.attributes().flag("keepdims"))};
+  if (node.is(op::ReduceSum)) return {aten::integer_sum(node.input(0), axes, node.get(attr::kKeepdims))};
   if (node.is(op::ReduceMax) || node.is(op::ReduceMin)) return {exact_extreme(node, axes)};
   return {};
 }

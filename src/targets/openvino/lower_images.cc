@@ -9,33 +9,33 @@
 namespace cleave::openvino_format {
 namespace {
 
-Attributes padding(const Ints& pads, const char* mode) {
+Settings padding(const Ints& pads, const char* mode) {
   const auto middle = pads.begin() + std::ssize(pads) / 2;
   return {{"pads_begin", Ints(pads.begin(), middle)}, {"pads_end", Ints(middle, pads.end())}, {"auto_pad", mode}};
 }
 
 // An attribute with an entry for each spatial axis. It has no default yet where the kernel's sizes are open.
-Ints steps_of(const Lowering& l, std::string_view name) {
-  return l.attributes.has(name) ? l.attributes.ints(name) : Ints(l.input(0)->rank() - 2, 1);
+Ints steps_of(const Lowering& l, Attr<Ints> key) {
+  return l.attributes.has(key) ? l.attributes.get(key) : Ints(l.input(0)->rank() - 2, 1);
 }
 
 // Strides and padding.
-Attributes window_of(const Lowering& l) {
-  const Attribute strides{"strides", steps_of(l, "strides")};
-  const std::string mode = l.text("auto_pad", "NOTSET");
-  if (l.attributes.has("pads")) return padding(l.attributes.ints("pads"), "explicit").with({strides});
-  const Ints none(2 * steps_of(l, "strides").size(), 0);
+Settings window_of(const Lowering& l) {
+  const Setting strides{"strides", steps_of(l, attr::kStrides)};
+  const std::string mode = l.node.get_or(attr::kAutoPad, "NOTSET");
+  if (l.attributes.has(attr::kPads)) return padding(l.attributes.get(attr::kPads), "explicit").with({strides});
+  const Ints none(2 * steps_of(l, attr::kStrides).size(), 0);
   return padding(none, mode == "SAME_UPPER"   ? "same_upper"
                        : mode == "SAME_LOWER" ? "same_lower"
                                               : "valid")
       .with({strides});
 }
 
-Values convolve(Lowering& l, std::string_view plain, std::string_view grouped, Attributes window) {
-  const int64_t groups = l.attributes.integer("group");
+Values convolve(Lowering& l, std::string_view plain, std::string_view grouped, Settings window) {
+  const int64_t groups = l.attributes.get(attr::kGroup);
   Value* weights = l.input(1);
   if (groups > 1) weights = l.reshape(weights, {groups, l.over(l.size(weights, 0), groups), l.sizes(weights, 1)});
-  window.set({"dilations", steps_of(l, "dilations")});
+  window.set(Setting{"dilations", steps_of(l, attr::kDilations)});
   Value* y = l.layer({groups > 1 ? grouped : plain}, {l.input(0), weights}, window);
   if (l.input(2) == nullptr) return {y};
   return {l.plus(y, l.unsqueeze(l.along_channels(l.input(2), l.input(1)->rank()), {0}))};
@@ -48,14 +48,14 @@ Value* convolve_by_gathering(Lowering& l) {
   const aten::Recording recording(l);
   const Expr weights = l.input(1);
   const int64_t rank = weights.rank() - 2;
-  const std::string mode = l.text("auto_pad", "NOTSET");
-  const Ints pads = l.attributes.has("pads") ? l.attributes.ints("pads") : Ints(2 * rank, 0);
+  const std::string mode = l.node.get_or(attr::kAutoPad, "NOTSET");
+  const Ints pads = l.attributes.has(attr::kPads) ? l.attributes.get(attr::kPads) : Ints(2 * rank, 0);
   Expr x = l.input(0);
   Exprs counts(rank);
   // From the last axis back, since each becomes two: the place in the kernel, and the window.
   for (int64_t i = rank - 1; i >= 0; --i) {
-    const int64_t stride = steps_of(l, "strides").at(i);
-    const int64_t dilation = steps_of(l, "dilations").at(i);
+    const int64_t stride = steps_of(l, attr::kStrides).at(i);
+    const int64_t dilation = steps_of(l, attr::kDilations).at(i);
     const Expr size = x.size(i + 2);
     const Expr span = (weights.size(i + 2) - 1) * dilation + 1;
     Expr before = pads.at(i);
@@ -74,7 +74,7 @@ Value* convolve_by_gathering(Lowering& l) {
   for (const int64_t first : {2, 3}) {
     for (int64_t i = 0; i < rank; ++i) order.push_back(first + 2 * i);
   }
-  const int64_t groups = l.attributes.integer("group");
+  const int64_t groups = l.attributes.get(attr::kGroup);
   const Expr depth = product_of(weights.sizes(1, weights.rank()));
   const Expr windows = reshape(permute(x, order), {x.size(0), groups, depth, product_of(counts)});
   const Expr y =
@@ -88,49 +88,51 @@ Values convolution(Lowering& l) {
 }
 
 Values transposed_convolution(Lowering& l) {
-  const Ints& kernel = l.attributes.ints("kernel_shape");
-  const Ints& strides = l.attributes.ints("strides");
+  const Ints& kernel = l.attributes.get(attr::kKernelShape);
+  const Ints& strides = l.attributes.get(attr::kStrides);
   const auto rank = std::ssize(kernel);
-  Ints extra = l.attributes.has("output_padding") ? l.attributes.ints("output_padding") : Ints(rank, 0);
-  Ints pads = l.attributes.has("pads") ? l.attributes.ints("pads") : Ints(2 * rank, 0);
-  const bool has_target = l.attributes.has("output_shape");
-  for (int64_t i = 0; i < rank && (has_target || !l.attributes.has("pads")); ++i) {
+  Ints extra = l.attributes.has(attr::kOutputPadding) ? l.attributes.get(attr::kOutputPadding) : Ints(rank, 0);
+  Ints pads = l.attributes.has(attr::kPads) ? l.attributes.get(attr::kPads) : Ints(2 * rank, 0);
+  const bool has_target = l.attributes.has(attr::kOutputShape);
+  for (int64_t i = 0; i < rank && (has_target || !l.attributes.has(attr::kPads)); ++i) {
     const Dim size = l.input(0)->dim(i + 2);
-    const Ints target = has_target ? l.attributes.ints("output_shape") : Ints{};
+    const Ints target = has_target ? l.attributes.get(attr::kOutputShape) : Ints{};
     if (has_target && std::ssize(target) < rank) fail("output_shape is {}", to_string(target));
-    const Dim full = (size - 1) * strides[i] + extra[i] + Dim(kernel[i] - 1) * l.attributes.ints("dilations")[i] + 1;
+    const Dim full =
+        (size - 1) * strides[i] + extra[i] + Dim(kernel[i] - 1) * l.attributes.get(attr::kDilations)[i] + 1;
     const auto excess = (full - (has_target ? Dim(target[target.size() - rank + i]) : size * strides[i])).constant();
     if (!excess) fail("output_shape needs fixed sizes");
     const int64_t total = std::max<int64_t>(*excess, 0);
-    pads[i] = l.attributes.text("auto_pad") == "SAME_UPPER" ? total / 2 : total - total / 2;
+    pads[i] = l.attributes.get(attr::kAutoPad) == "SAME_UPPER" ? total / 2 : total - total / 2;
     pads[rank + i] = total - pads[i];
     if (has_target) extra[i] += total - *excess;
   }
-  const Attributes window = padding(pads, "explicit").with({{"strides", strides}, {"output_padding", extra}});
+  const Settings window = padding(pads, "explicit").with({{"strides", strides}, {"output_padding", extra}});
   return convolve(l, "ConvolutionBackpropData", "GroupConvolutionBackpropData", window);
 }
 
-Attributes pool_window(const Lowering& l) {
-  return window_of(l).with({{"kernel", l.attributes.ints("kernel_shape")},
-                            {"rounding_type", l.attributes.flag("ceil_mode") ? "ceil_torch" : "floor"}});
+Settings pool_window(const Lowering& l) {
+  return window_of(l).with({{"kernel", l.attributes.get(attr::kKernelShape)},
+                            {"rounding_type", l.attributes.get(attr::kCeilMode) ? "ceil_torch" : "floor"}});
 }
 
 Values max_pool(Lowering& l) {
-  if (l.attributes.flag("storage_order") && !l.node.uses_only_first_output()) fail("its indices are column-major");
-  const Attributes settings =
-      pool_window(l).with({{"dilations", l.attributes.ints("dilations")}, {"index_element_type", "i64"}, {"axis", 0}});
-  const Layer kind{"MaxPool", l.attributes.flag("ceil_mode") ? 14 : 8};
+  if (l.attributes.get(attr::kStorageOrder) != 0 && !l.node.uses_only_first_output())
+    fail("its indices are column-major");
+  const Settings settings = pool_window(l).with(
+      {{"dilations", l.attributes.get(attr::kDilations)}, {"index_element_type", "i64"}, {"axis", 0}});
+  const Layer kind{"MaxPool", l.attributes.get(attr::kCeilMode) ? 14 : 8};
   return l.layer_giving({l.result_type(), {DType::kI64, l.result_type().shape}}, kind, {l.input(0)}, settings);
 }
 
 // OpenVINO also counts the part of a last window that overhangs the padding, so the padding is made explicit.
 Value* average_over_explicit_padding(Lowering& l) {
-  const Ints& pads = l.attributes.ints("pads");
-  const Ints& strides = l.attributes.ints("strides");
+  const Ints& pads = l.attributes.get(attr::kPads);
+  const Ints& strides = l.attributes.get(attr::kStrides);
   const auto middle = pads.begin() + std::ssize(strides);
   Value* amounts = l.list({0, 0, l.ints({pads.begin(), middle}), 0, 0, l.ints({middle, pads.end()})});
   Value* y = l.add(op::AveragePool, {l.add(op::Pad, {l.input(0), amounts})},
-                   l.attributes.with({{"pads", Ints(pads.size(), 0)}, {"count_include_pad", 0}}));
+                   l.attributes.with({{attr::kPads, Ints(pads.size(), 0)}, {attr::kCountIncludePad, false}}));
   // No window starts in the padding at the end.
   for (int64_t i = 0; i < std::ssize(strides); ++i) {
     y = l.slice(y, i + 2, 0, l.over(l.plus(l.size(l.input(0), i + 2), pads[i] + strides[i] - 1), strides[i]));
@@ -139,13 +141,13 @@ Value* average_over_explicit_padding(Lowering& l) {
 }
 
 Values average_pool(Lowering& l) {
-  if (l.attributes.flag("ceil_mode") && l.attributes.flag("count_include_pad") && l.attributes.has("pads")) {
+  if (l.attributes.get(attr::kCeilMode) && l.attributes.get(attr::kCountIncludePad) && l.attributes.has(attr::kPads)) {
     return {average_over_explicit_padding(l)};
   }
-  Attributes settings = pool_window(l).with({Lowering::truth("exclude-pad", !l.attributes.flag("count_include_pad"))});
-  const Ints& dilations = l.attributes.ints("dilations");
+  Settings settings = pool_window(l).with({Lowering::truth("exclude-pad", !l.attributes.get(attr::kCountIncludePad))});
+  const Ints& dilations = l.attributes.get(attr::kDilations);
   if (all_equal_to(dilations, 1))
-    return {l.layer({"AvgPool", l.attributes.flag("ceil_mode") ? 14 : 1}, {l.input(0)}, settings)};
+    return {l.layer({"AvgPool", l.attributes.get(attr::kCeilMode) ? 14 : 1}, {l.input(0)}, settings)};
   return {l.layer({"AvgPool", 16}, {l.input(0)}, settings.with({{"dilations", dilations}}))};
 }
 
@@ -155,27 +157,27 @@ Values global_pool(Lowering& l) {
 }
 
 std::string interpolation_of(const Lowering& l, const Ints& axes) {
-  const std::string& mode = l.attributes.text("mode");
+  const std::string& mode = l.attributes.get(attr::kMode);
   if (mode == "nearest") return mode;
-  if (l.attributes.flag("antialias")) {
-    const bool is_pillows = axes.size() <= 2 && l.attributes.flag("exclude_outside") &&
-                            l.attributes.text("coordinate_transformation_mode").ends_with("half_pixel");
+  if (l.attributes.get(attr::kAntialias)) {
+    const bool is_pillows = axes.size() <= 2 && l.attributes.get(attr::kExcludeOutside) &&
+                            l.attributes.get(attr::kCoordinateTransformationMode).ends_with("half_pixel");
     if (!is_pillows) fail("OpenVINO antialiases only as Pillow does");
     return "bi" + mode + "_pillow";
   }
-  if (mode == "cubic" && l.attributes.flag("exclude_outside")) fail("OpenVINO cannot exclude what lies outside");
+  if (mode == "cubic" && l.attributes.get(attr::kExcludeOutside)) fail("OpenVINO cannot exclude what lies outside");
   return mode == "cubic" ? mode : "linear_onnx";
 }
 
 Values resize(Lowering& l) {
   Value* x = l.input(0);
-  const std::string& coordinates = l.attributes.text("coordinate_transformation_mode");
+  const std::string& coordinates = l.attributes.get(attr::kCoordinateTransformationMode);
   if (is_among(coordinates, "tf_crop_and_resize half_pixel_symmetric")) fail("OpenVINO has no {}", coordinates);
-  if (l.attributes.text("keep_aspect_ratio_policy") != "stretch") fail("OpenVINO cannot keep an aspect ratio");
+  if (l.attributes.get(attr::kKeepAspectRatioPolicy) != "stretch") fail("OpenVINO cannot keep an aspect ratio");
   const bool by_sizes = l.input(3) != nullptr;
   Value* amounts = l.input(by_sizes ? 3 : 2);
   if (amounts == nullptr) fail("it has neither scales nor sizes");
-  Ints axes = l.attributes.has("axes") ? l.attributes.ints("axes") : iota(0, x->rank());
+  Ints axes = l.attributes.has(attr::kAxes) ? l.attributes.get(attr::kAxes) : iota(0, x->rank());
   for (int64_t& axis : axes) axis = normalise_axis(axis, x->rank());
   // Its fast kernels take only the spatial axes.
   const auto is_unchanged = [&](int64_t axis) {
@@ -186,37 +188,37 @@ Values resize(Lowering& l) {
     axes = iota(2, x->rank());
     amounts = l.slice(amounts, 0, 2, INT64_MAX);
   }
-  const Attributes settings{{"mode", interpolation_of(l, axes)},
-                            {"shape_calculation_mode", by_sizes ? "sizes" : "scales"},
-                            {"coordinate_transformation_mode", coordinates},
-                            {"nearest_mode", l.attributes.text("nearest_mode")},
-                            {"antialias", "false"},
-                            {"pads_begin", Ints(x->rank(), 0)},
-                            {"pads_end", Ints(x->rank(), 0)},
-                            {"cube_coeff", l.attributes.real("cubic_coeff_a")}};
+  const Settings settings{{"mode", interpolation_of(l, axes)},
+                          {"shape_calculation_mode", by_sizes ? "sizes" : "scales"},
+                          {"coordinate_transformation_mode", coordinates},
+                          {"nearest_mode", l.attributes.get(attr::kNearestMode)},
+                          {"antialias", "false"},
+                          {"pads_begin", Ints(x->rank(), 0)},
+                          {"pads_end", Ints(x->rank(), 0)},
+                          {"cube_coeff", l.attributes.get(attr::kCubicCoeffA)}};
   return {l.layer({"Interpolate", 11}, {x, amounts, l.ints(axes)}, settings)};
 }
 
 Values move_blocks(Lowering& l) {
-  const char* mode = l.text("mode", "DCR") == "DCR" ? "blocks_first" : "depth_first";
+  const char* mode = l.node.get_or(attr::kMode, "DCR") == "DCR" ? "blocks_first" : "depth_first";
   return {
-      l.layer({l.node.op().name}, {l.input(0)}, {{"block_size", l.attributes.integer("blocksize")}, {"mode", mode}})};
+      l.layer({l.node.op().name}, {l.input(0)}, {{"block_size", l.attributes.get(attr::kBlocksize)}, {"mode", mode}})};
 }
 
 Values grid_sample(Lowering& l) {
   if (l.input(0)->rank() != 4) fail("OpenVINO samples only images of two axes");
-  const std::string mode = l.text("mode", "linear");
-  const Attributes settings{l.flag("align_corners", "align_corners"),
-                            {"mode", mode == "nearest" ? mode : "bi" + mode},
-                            {"padding_mode", l.text("padding_mode", "zeros")}};
+  const std::string mode = l.node.get_or(attr::kMode, "linear");
+  const Settings settings{l.flag("align_corners", attr::kAlignCorners),
+                          {"mode", mode == "nearest" ? mode : "bi" + mode},
+                          {"padding_mode", l.node.get_or(attr::kPaddingMode, "zeros")}};
   return {l.layer({"GridSample", 9}, l.node.inputs(), settings)};
 }
 
 Values local_response_norm(Lowering& l) {
-  const Attributes settings{{"alpha", l.real("alpha", 1e-4F)},
-                            {"beta", l.real("beta", 0.75F)},
-                            {"bias", l.real("bias", 1)},
-                            {"size", l.attributes.integer("size")}};
+  const Settings settings{{"alpha", l.node.get_or(attr::kAlpha, 1e-4F)},
+                          {"beta", l.node.get_or(attr::kBeta, 0.75F)},
+                          {"bias", l.node.get_or(attr::kBias, 1)},
+                          {"size", l.attributes.get(attr::kSize)}};
   return {l.layer({"LRN"}, {l.input(0), l.ints({1})}, settings)};
 }
 
@@ -235,34 +237,34 @@ Values suppress(Lowering& l) {
   }
   const Values inputs{l.input(0), l.input(1), scalar_or(2, DType::kI64, 0), overlap,
                       scalar_or(4, DType::kF32, std::numeric_limits<float>::lowest())};
-  const Attributes settings{{"box_encoding", l.integer("center_point_box", 0) != 0 ? "center" : "corner"},
-                            {"sort_result_descending", "false"},
-                            {"output_type", "i64"}};
+  const Settings settings{{"box_encoding", l.node.get_or(attr::kCenterPointBox, false) ? "center" : "corner"},
+                          {"sort_result_descending", "false"},
+                          {"output_type", "i64"}};
   const Types types{l.result_type(), {DType::kF32, l.result_type().shape}, {DType::kI64, Shape{1}}};
   return {l.layer_giving(types, {"NonMaxSuppression", 9}, inputs, settings).front()};
 }
 
 Values align_regions(Lowering& l) {
-  if (l.text("mode", "avg") != "avg") fail("OpenVINO takes the maximum in another way");
-  const bool has_half_pixels = l.text("coordinate_transformation_mode", "half_pixel") == "half_pixel";
-  const Attributes settings{{"pooled_h", l.integer("output_height", 1)},
-                            {"pooled_w", l.integer("output_width", 1)},
-                            {"sampling_ratio", l.integer("sampling_ratio", 0)},
-                            {"spatial_scale", l.real("spatial_scale", 1)},
-                            {"mode", "avg"},
-                            {"aligned_mode", has_half_pixels ? "half_pixel_for_nn" : "asymmetric"}};
+  if (l.node.get_or(attr::kMode, "avg") != "avg") fail("OpenVINO takes the maximum in another way");
+  const bool has_half_pixels = l.node.get_or(attr::kCoordinateTransformationMode, "half_pixel") == "half_pixel";
+  const Settings settings{{"pooled_h", l.node.get_or(attr::kOutputHeight, 1)},
+                          {"pooled_w", l.node.get_or(attr::kOutputWidth, 1)},
+                          {"sampling_ratio", l.node.get_or(attr::kSamplingRatio, 0)},
+                          {"spatial_scale", l.node.get_or(attr::kSpatialScale, 1)},
+                          {"mode", "avg"},
+                          {"aligned_mode", has_half_pixels ? "half_pixel_for_nn" : "asymmetric"}};
   Value* y = l.layer({"ROIAlign", 9}, l.node.inputs(), settings);
-  if (!has_half_pixels || l.integer("sampling_ratio", 0) != 0) return {y};
+  if (!has_half_pixels || l.node.get_or(attr::kSamplingRatio, 0) != 0) return {y};
   // An empty box then has no samples, and OpenVINO divides by their number.
   Value* sides = l.minus(l.slice(l.input(1), 1, 2, 4), l.slice(l.input(1), 1, 0, 2));
   return {l.where(l.unsqueeze(l.apply(op::Greater, l.reduce(op::ReduceMin, sides, {1}, true), 0), {2, 3}), y, 0)};
 }
 
 Values pool_regions(Lowering& l) {
-  const Attributes settings{{"output_size", l.attributes.ints("pooled_shape")},
-                            {"output_roi", l.attributes.ints("pooled_shape")},
-                            {"spatial_scale", l.real("spatial_scale", 1)},
-                            {"method", "max"}};
+  const Settings settings{{"output_size", l.attributes.get(attr::kPooledShape)},
+                          {"output_roi", l.attributes.get(attr::kPooledShape)},
+                          {"spatial_scale", l.node.get_or(attr::kSpatialScale, 1)},
+                          {"method", "max"}};
   return {l.layer({"ROIPooling", 2}, l.node.inputs(), settings)};
 }
 

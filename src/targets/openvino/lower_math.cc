@@ -39,7 +39,7 @@ Layer layer_for(const NameTable<Layer>& table, const Node& node) {
   return {found.type.empty() ? node.op().name : found.type, found.opset};
 }
 
-Value* broadcasting(Lowering& l, Layer kind, Values inputs, const Attributes& more = {}) {
+Value* broadcasting(Lowering& l, Layer kind, Values inputs, const Settings& more = {}) {
   return l.layer(kind, std::move(inputs), more.with({{"auto_broadcast", "numpy"}}));
 }
 
@@ -78,44 +78,42 @@ Values clip(Lowering& l) {
   return {l.layer({"Clamp"}, {l.input(0)}, {{"min", *low}, {"max", *high}})};
 }
 
-Value* number(Lowering& l, std::string_view attribute) {
-  return l.scalar(l.input(0)->dtype(), l.attributes.real(attribute));
-}
+Value* number(Lowering& l, Attr<float> key) { return l.scalar(l.input(0)->dtype(), l.attributes.get(key)); }
 
 // OpenVINO takes a vector of slopes to be one for each channel, where ONNX aligns it with the last axis.
 Values parametric_relu(Lowering& l) {
   Value* x = l.input(0);
-  Value* slopes = l.node.is(op::PRelu) ? l.input(1) : l.unsqueeze(number(l, "alpha"), {0});
+  Value* slopes = l.node.is(op::PRelu) ? l.input(1) : l.unsqueeze(number(l, attr::kAlpha), {0});
   if (product(slopes->shape()) != 1) slopes = l.unsqueeze(slopes, iota(0, x->rank() - slopes->rank()));
   return {l.layer({"PReLU"}, {x, x->has_rank(0) ? l.as_scalar(slopes) : slopes})};
 }
 
 Values hard_sigmoid(Lowering& l) {
-  const bool is_standard =
-      std::fabs(l.attributes.real("alpha") * 6.0 - 1) < epsilon_of(DType::kF32) && l.attributes.real("beta") == 0.5F;
+  const bool is_standard = std::fabs(l.attributes.get(attr::kAlpha) * 6.0 - 1) < epsilon_of(DType::kF32) &&
+                           l.attributes.get(attr::kBeta) == 0.5F;
   if (is_standard) return {l.layer({"HSigmoid", 5}, {l.input(0)})};
-  return {l.clip(l.plus(l.times(l.input(0), number(l, "alpha")), number(l, "beta")), 0, 1)};
+  return {l.clip(l.plus(l.times(l.input(0), number(l, attr::kAlpha)), number(l, attr::kBeta)), 0, 1)};
 }
 
 Values swish(Lowering& l) {
-  return {l.layer({"Swish", 4},
-                  l.attributes.real("alpha") == 1 ? Values{l.input(0)} : Values{l.input(0), number(l, "alpha")})};
+  return {l.layer({"Swish", 4}, l.attributes.get(attr::kAlpha) == 1 ? Values{l.input(0)}
+                                                                    : Values{l.input(0), number(l, attr::kAlpha)})};
 }
 
 Values gelu(Lowering& l) {
   return {l.layer({"Gelu", 7}, {l.input(0)},
-                  {{"approximation_mode", l.attributes.text("approximate") == "tanh" ? "TANH" : "ERF"}})};
+                  {{"approximation_mode", l.attributes.get(attr::kApproximate) == "tanh" ? "TANH" : "ERF"}})};
 }
 
 Values celu(Lowering& l) {
-  const float alpha = l.real("alpha", 1);
+  const float alpha = l.node.get_or(attr::kAlpha, 1);
   return {l.times(l.add(op::Elu, {l.over(l.input(0), alpha)}), alpha)};
 }
 
 Values shrink(Lowering& l) {
   Value* x = l.input(0);
-  Value* moved = l.minus(x, l.times(l.add(op::Sign, {x}), l.real("bias", 0)));
-  return {l.where(l.apply(op::Greater, l.add(op::Abs, {x}), l.real("lambd", 0.5F)), moved, 0)};
+  Value* moved = l.minus(x, l.times(l.add(op::Sign, {x}), l.node.get_or(attr::kBias, 0)));
+  return {l.where(l.apply(op::Greater, l.add(op::Abs, {x}), l.node.get_or(attr::kLambd, 0.5F)), moved, 0)};
 }
 
 Values dropout(Lowering& l) {
@@ -126,7 +124,7 @@ Values dropout(Lowering& l) {
 Value* reduced_axes_of(Lowering& l) {
   if (const auto axes = reduced_axes(l.node)) return l.ints(*axes);
   Value* given = l.input(1);
-  const bool means_all = given == nullptr || (given->dim(0) == 0 && !l.attributes.flag("noop_with_empty_axes"));
+  const bool means_all = given == nullptr || (given->dim(0) == 0 && !l.attributes.get(attr::kNoopWithEmptyAxes));
   return means_all ? l.range(l.size(l.sizes(l.input(0)), 0)) : given;
 }
 
@@ -136,7 +134,7 @@ Values reduction(Lowering& l) {
   Value* axes = reduced_axes_of(l);
   if (axes->dim(0) == 0) return {is_among(type, "ReduceL1 ReduceL2") ? l.add(op::Abs, {l.input(0)}) : l.input(0)};
   return {l.layer({type, is_among(type, "ReduceL1 ReduceL2") ? 4 : 1}, {l.input(0), axes},
-                  {l.flag("keep_dims", "keepdims")})};
+                  {l.flag("keep_dims", attr::kKeepdims)})};
 }
 
 Value* summed(Lowering& l, Value* x) { return l.add(op::ReduceSum, {x, l.input(1)}, l.attributes); }
@@ -147,47 +145,49 @@ Values log_sum_exp(Lowering& l) {
     Value* found = l.add(op::ReduceMax, {x, l.input(1)}, attributes);
     return l.where(l.add(op::IsInf, {found}), 0, found);
   };
-  Value* sum = summed(l, l.add(op::Exp, {l.minus(x, largest(l.attributes.with({{"keepdims", 1}})))}));
+  Value* sum = summed(l, l.add(op::Exp, {l.minus(x, largest(l.attributes.with({{attr::kKeepdims, true}})))}));
   return {l.plus(l.add(op::Log, {sum}), largest(l.attributes))};
 }
 
 Values top_k(Lowering& l) {
-  const Attributes settings{{"axis", l.attributes.integer("axis")},
-                            {"mode", l.attributes.flag("largest") ? "max" : "min"},
-                            {"sort", "value"},
-                            {"stable", "true"},
-                            {"index_element_type", "i64"}};
+  const Settings settings{{"axis", l.attributes.get(attr::kAxis)},
+                          {"mode", l.attributes.get(attr::kLargest) ? "max" : "min"},
+                          {"sort", "value"},
+                          {"stable", "true"},
+                          {"index_element_type", "i64"}};
   const Types types{l.result_type(), {DType::kI64, l.result_type().shape}};
   return l.layer_giving(types, {"TopK", 11}, {l.input(0), l.as_scalar(l.input(1))}, settings);
 }
 
 Values position(Lowering& l) {
-  const int64_t axis = l.attributes.integer("axis");
-  const bool takes_last = l.attributes.flag("select_last_index");
+  const int64_t axis = l.attributes.get(attr::kAxis);
+  const bool takes_last = l.attributes.get(attr::kSelectLastIndex);
   Value* x = takes_last ? l.reverse(l.input(0), {axis}) : l.input(0);
   Value* found =
-      l.add_node({op::TopK, {x, l.ints({1})}, {{"axis", axis}, {"largest", l.node.is(op::ArgMax)}}, 2}).output(1);
+      l.add_node({op::TopK, {x, l.ints({1})}, {{attr::kAxis, axis}, {attr::kLargest, l.node.is(op::ArgMax)}}, 2})
+          .output(1);
   if (takes_last) found = l.minus(l.minus(l.size(x, axis), 1), found);
-  return {l.attributes.flag("keepdims") ? found : l.squeeze(found, {axis})};
+  return {l.attributes.get(attr::kKeepdims) ? found : l.squeeze(found, {axis})};
 }
 
 Values hardmax(Lowering& l) {
   Value* x = l.input(0);
-  const int64_t axis = l.attributes.integer("axis");
-  Value* best = l.add(op::ArgMax, {x}, {{"axis", axis}, {"keepdims", 0}});
+  const int64_t axis = l.attributes.get(attr::kAxis);
+  Value* best = l.add(op::ArgMax, {x}, {{attr::kAxis, axis}, {attr::kKeepdims, false}});
   return {l.one_hot(best, l.size(x, axis), axis, l.scalar(x->dtype(), 1), l.scalar(x->dtype(), 0))};
 }
 
 Values matrix_product(Lowering& l) {
-  Value* y =
-      l.layer({"MatMul"}, {l.input(0), l.input(1)}, {l.flag("transpose_a", "transA"), l.flag("transpose_b", "transB")});
-  if (l.real("alpha", 1) != 1) y = l.times(y, l.real("alpha", 1));
+  Value* y = l.layer({"MatMul"}, {l.input(0), l.input(1)},
+                     {l.flag("transpose_a", attr::kTransA), l.flag("transpose_b", attr::kTransB)});
+  if (l.node.get_or(attr::kAlpha, 1) != 1) y = l.times(y, l.node.get_or(attr::kAlpha, 1));
   if (l.input(2) == nullptr) return {y};
-  return {l.plus(y, l.real("beta", 1) != 1 ? l.times(l.input(2), l.real("beta", 1)) : l.input(2))};
+  return {
+      l.plus(y, l.node.get_or(attr::kBeta, 1) != 1 ? l.times(l.input(2), l.node.get_or(attr::kBeta, 1)) : l.input(2))};
 }
 
 Values einsum(Lowering& l) {
-  std::string equation = l.attributes.text("equation");
+  std::string equation = l.attributes.get(attr::kEquation);
   std::erase(equation, ' ');
   return {l.layer({"Einsum", 7}, l.node.inputs(), {{"equation", equation}})};
 }
@@ -195,20 +195,21 @@ Values einsum(Lowering& l) {
 // In (0, 1), so that its logarithm is finite.
 Value* uniform_numbers(Lowering& l, Value* shape) {
   const Values inputs{shape, l.scalar(DType::kF32, 1e-12), l.scalar(DType::kF32, 1)};
-  const Attributes settings{{"output_type", "f32"}, {"global_seed", 0}, {"op_seed", 0}};
+  const Settings settings{{"output_type", "f32"}, {"global_seed", 0}, {"op_seed", 0}};
   return l.layer_giving({{DType::kF32, l.result_type().shape}}, {"RandomUniform", 8}, inputs, settings).front();
 }
 
 Values random_numbers(Lowering& l) {
-  Value* shape = l.input(0) != nullptr ? l.sizes(l.input(0)) : l.ints(l.attributes.ints("shape"));
+  Value* shape = l.input(0) != nullptr ? l.sizes(l.input(0)) : l.ints(l.attributes.get(attr::kShape));
   Value* y = uniform_numbers(l, shape);
   if (l.node.op().name.starts_with("RandomUniform")) {
-    y = l.plus(l.times(y, l.real("high", 1) - l.real("low", 0)), l.real("low", 0));
+    y = l.plus(l.times(y, l.node.get_or(attr::kHigh, 1) - l.node.get_or(attr::kLow, 0)), l.node.get_or(attr::kLow, 0));
   } else {
     // Box and Muller's transform.
     Value* radius = l.add(op::Sqrt, {l.times(l.add(op::Log, {y}), -2)});
     Value* angle = l.times(uniform_numbers(l, shape), 2 * std::numbers::pi);
-    y = l.plus(l.times(l.times(radius, l.add(op::Cos, {angle})), l.real("scale", 1)), l.real("mean", 0));
+    y = l.plus(l.times(l.times(radius, l.add(op::Cos, {angle})), l.node.get_or(attr::kScale, 1)),
+               l.node.get_or(attr::kMean, 0));
   }
   return {l.cast(y, l.result_type().dtype)};
 }
@@ -228,33 +229,37 @@ void add_math_lowerings(Lowerings& table) {
        }},
       {"Mod",
        [](Lowering& l) -> Values {
-         return {broadcasting(l, l.attributes.flag("fmod") ? Layer{"Mod", 2} : Layer{"FloorMod"}, l.node.inputs())};
+         return {broadcasting(l, l.attributes.get(attr::kFmod) ? Layer{"Mod", 2} : Layer{"FloorMod"}, l.node.inputs())};
        }},
       {"Pow", power},
       {"Mean", [](Lowering& l) -> Values { return {l.over(l.add(op::Sum, l.node.inputs()), l.node.inputs().size())}; }},
       {"Where", [](Lowering& l) -> Values { return {broadcasting(l, {"Select"}, l.node.inputs())}; }},
       {"BitShift",
        [](Lowering& l) -> Values {
-         return {broadcasting(l, {l.text("direction", "") == "LEFT" ? "BitwiseLeftShift" : "BitwiseRightShift", 15},
-                              l.node.inputs())};
+         return {broadcasting(
+             l, {l.node.get_or(attr::kDirection, "") == "LEFT" ? "BitwiseLeftShift" : "BitwiseRightShift", 15},
+             l.node.inputs())};
        }},
       {"Reciprocal", [](Lowering& l) -> Values { return {l.over(1, l.input(0))}; }},
       {"Round",
        [](Lowering& l) -> Values { return {l.layer({"Round", 5}, {l.input(0)}, {{"mode", "half_to_even"}})}; }},
       {"IsInf",
        [](Lowering& l) -> Values {
-         return {l.layer({"IsInf", 10}, {l.input(0)},
-                         {l.flag("detect_negative", "detect_negative"), l.flag("detect_positive", "detect_positive")})};
+         return {l.layer(
+             {"IsInf", 10}, {l.input(0)},
+             {l.flag("detect_negative", attr::kDetectNegative), l.flag("detect_positive", attr::kDetectPositive)})};
        }},
       {"Clip", clip},
       {"Elu", [](Lowering& l) -> Values { return {l.layer({"Elu"}, {l.input(0)}, l.attributes)}; }},
       {"Selu",
-       [](Lowering& l) -> Values { return {l.layer({"Selu"}, {l.input(0), number(l, "alpha"), number(l, "gamma")})}; }},
+       [](Lowering& l) -> Values {
+         return {l.layer({"Selu"}, {l.input(0), number(l, attr::kAlpha), number(l, attr::kGamma)})};
+       }},
       {"Celu", celu},
       {"LeakyRelu PRelu", parametric_relu},
       {"ThresholdedRelu",
        [](Lowering& l) -> Values {
-         return {l.where(l.apply(op::Greater, l.input(0), l.real("alpha", 1)), l.input(0), 0)};
+         return {l.where(l.apply(op::Greater, l.input(0), l.node.get_or(attr::kAlpha, 1)), l.input(0), 0)};
        }},
       {"Shrink", shrink},
       {"HardSigmoid", hard_sigmoid},
@@ -267,7 +272,7 @@ void add_math_lowerings(Lowerings& table) {
       {"CumSum",
        [](Lowering& l) -> Values {
          return {l.layer({"CumSum", 3}, {l.input(0), l.as_scalar(l.input(1))},
-                         {l.flag("exclusive", "exclusive"), l.flag("reverse", "reverse")})};
+                         {l.flag("exclusive", attr::kExclusive), l.flag("reverse", attr::kReverse)})};
        }},
       {"TopK", top_k},
       {"ArgMax ArgMin", position},

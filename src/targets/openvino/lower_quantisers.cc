@@ -18,8 +18,8 @@ Value* fake_quantize(Lowering& l, Value* x, const Values& limits, int64_t levels
 Value* spread(Lowering& l, Value* parameter) {
   Value* x = l.input(0);
   if (product(parameter->shape()) == 1) return l.as_scalar(parameter);
-  const int64_t axis = normalise_axis(l.integer("axis", 1), x->rank());
-  const int64_t block = l.integer("block_size", 0);
+  const int64_t axis = normalise_axis(l.node.get_or(attr::kAxis, 1), x->rank());
+  const int64_t block = l.node.get_or(attr::kBlockSize, 0);
   if (block > 0) return l.gather(parameter, axis, l.over(l.range(l.size(x, axis)), block));
   return l.unsqueeze(parameter, iota(1, x->rank() - axis));
 }
@@ -41,7 +41,7 @@ Values quantise(Lowering& l) {
   Value* scale = spread(l, l.input(1));
   Value* x = l.cast(l.input(0), dtype);
   // FakeQuantize wants its limits to be constant, and to vary along one axis at most.
-  if (l.input(1)->constant() == nullptr || l.integer("block_size", 0) > 0) {
+  if (l.input(1)->constant() == nullptr || l.node.get_or(attr::kBlockSize, 0) > 0) {
     return {l.cast(l.clip(l.plus(l.add(op::Round, {l.over(x, scale)}), zero), lowest, lowest + levels - 1), stored)};
   }
   Value* first = l.scalar(dtype, lowest);
@@ -53,8 +53,8 @@ Values quantise(Lowering& l) {
 Values quantise_dynamically(Lowering& l) {
   constexpr int kHighest = 255;
   Value* x = l.input(0);
-  Value* low = l.apply(op::Min, l.add(op::ReduceMin, {x}, {{"keepdims", 0}}), 0);
-  Value* high = l.apply(op::Max, l.add(op::ReduceMax, {x}, {{"keepdims", 0}}), 0);
+  Value* low = l.apply(op::Min, l.add(op::ReduceMin, {x}, {{attr::kKeepdims, false}}), 0);
+  Value* high = l.apply(op::Max, l.add(op::ReduceMax, {x}, {{attr::kKeepdims, false}}), 0);
   Value* scale = l.where(l.apply(op::Equal, low, high), 1, l.over(l.minus(high, low), kHighest));
   Value* zero = l.cast(l.add(op::Round, {l.clip(l.over(l.add(op::Neg, {low}), scale), 0, kHighest)}), DType::kU8);
   return {l.add(op::QuantizeLinear, {x, scale, zero}), scale, zero};
@@ -98,7 +98,7 @@ Values quantised_layer(Lowering& l) {
   if (l.node.inputs().size() < kBias) fail("it has only {} inputs", l.node.inputs().size());
   const bool convolves = l.node.op().name == "QLinearConv";
   const auto dequantised = [&](size_t first, int64_t axis) {
-    return l.add(op::DequantizeLinear, {l.input(first), l.input(first + 1), l.input(first + 2)}, {{"axis", axis}});
+    return l.add(op::DequantizeLinear, {l.input(first), l.input(first + 1), l.input(first + 2)}, {{attr::kAxis, axis}});
   };
   Values operands{dequantised(0, convolves ? 1 : -2), dequantised(3, convolves ? 0 : -1)};
   if (l.input(kBias) != nullptr)
@@ -109,7 +109,7 @@ Values quantised_layer(Lowering& l) {
 
 Values quantiser(Lowering& l) {
   return {fake_quantize(l, l.input(0), {l.node.inputs().begin() + 1, l.node.inputs().end()},
-                        l.attributes.integer("levels"))};
+                        l.attributes.get(attr::kLevels))};
 }
 
 }  // namespace

@@ -40,19 +40,19 @@ Value* joined_bias(Lowering& l, int64_t directions, int64_t hidden) {
                                           : l.filled(weights->dtype(), {directions, l.times(l.size(weights, 1), 2)}, 0);
   const Values halves = l.split_evenly(both, 1, 2);
   Value* sum = l.plus(halves[0], halves[1]);
-  if (l.integer("linear_before_reset", 0) == 0) return gates_for_openvino(l, sum);
+  if (l.node.get_or(attr::kLinearBeforeReset, 0) == 0) return gates_for_openvino(l, sum);
   const auto last_gate = [&](Value* bias) { return l.slice(bias, 1, 2 * hidden, INT64_MAX); };
   return l.concat({l.slice(sum, 1, 0, 2 * hidden), last_gate(halves[0]), last_gate(halves[1])}, 1);
 }
 
 Values recurrence(Lowering& l) {
-  if (l.input(kPeepholes) != nullptr || l.integer("input_forget", 0) != 0)
+  if (l.input(kPeepholes) != nullptr || l.node.get_or(attr::kInputForget, false))
     fail("OpenVINO has no peepholes or coupled gates");
   if (l.node.inputs().size() <= kStateWeights) fail("its weights are missing");
-  const std::string direction = l.text("direction", "forward");
+  const std::string direction = l.node.get_or(attr::kDirection, "forward");
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
-  const int64_t hidden = l.integer("hidden_size", l.input(kStateWeights)->dim(2).constant().value_or(0));
-  const bool is_batch_first = l.integer("layout", 0) != 0;
+  const int64_t hidden = l.node.get_or(attr::kHiddenSize, l.input(kStateWeights)->dim(2).constant().value_or(0));
+  const bool is_batch_first = l.node.get_or(attr::kLayout, 0) != 0;
   const auto swapped = [&](Value* x) { return is_batch_first ? x : l.transpose(x, {1, 0, 2}); };
 
   Value* x = swapped(l.input(kSteps));
@@ -67,10 +67,13 @@ Values recurrence(Lowering& l) {
   Value* lengths = l.input(kLengths) != nullptr ? l.input(kLengths) : l.add(op::Expand, {l.size(x, 1), l.size(x, 0)});
   inputs.insert(inputs.end(), {lengths, gates_for_openvino(l, l.input(kInputWeights)),
                                gates_for_openvino(l, l.input(kStateWeights)), joined_bias(l, directions, hidden)});
-  Attributes settings{{"hidden_size", hidden},     {"direction", direction},
-                      {"clip", l.real("clip", 0)}, {"activations", activations_of(l, directions)},
-                      {"activations_alpha", ""},   {"activations_beta", ""}};
-  if (l.node.op().name == "GRU") settings.set(l.flag("linear_before_reset", "linear_before_reset"));
+  Settings settings{{"hidden_size", hidden},
+                    {"direction", direction},
+                    {"clip", l.node.get_or(attr::kClip, 0)},
+                    {"activations", activations_of(l, directions)},
+                    {"activations_alpha", ""},
+                    {"activations_beta", ""}};
+  if (l.node.op().name == "GRU") settings.set(l.flag("linear_before_reset", attr::kLinearBeforeReset));
 
   Values results = l.layer_giving(types, {format("{}Sequence", l.node.op().name), 5}, inputs, settings);
   results.front() = l.transpose(results.front(), is_batch_first ? Ints{0, 2, 1, 3} : Ints{2, 1, 0, 3});
@@ -79,11 +82,11 @@ Values recurrence(Lowering& l) {
 }
 
 Values scan(Lowering& l) {
-  const auto setting = [&](const char* name, size_t index) {
-    return l.attributes.has(name) && index < l.attributes.ints(name).size() ? l.attributes.ints(name)[index] : 0;
+  const auto setting = [&](Attr<Ints> key, size_t index) {
+    return l.node.has(key) && index < l.node.get(key).size() ? l.node.get(key)[index] : 0;
   };
   const Values& inputs = l.node.inputs();
-  const int64_t scanned = l.attributes.integer("num_scan_inputs");
+  const int64_t scanned = l.attributes.get(attr::kNumScanInputs);
   if (scanned < 1 || scanned > std::ssize(inputs) || l.node.output_count() + scanned < inputs.size())
     fail("it scans {} inputs", scanned);
   const size_t carried = inputs.size() - scanned;
@@ -96,20 +99,20 @@ Values scan(Lowering& l) {
   for (size_t i = 0; i < carried; ++i)
     arguments.push_back(body->add_input({"state"}, {inputs[i]->dtype(), inputs[i]->type().shape}));
   for (int64_t i = 0; i < scanned; ++i) {
-    Value* index = setting("scan_input_directions", i) != 0 ? inner.minus(-1, pass) : pass;
-    arguments.push_back(inner.gather(inputs[carried + i], setting("scan_input_axes", i), index));
+    Value* index = setting(attr::kScanInputDirections, i) != 0 ? inner.minus(-1, pass) : pass;
+    arguments.push_back(inner.gather(inputs[carried + i], setting(attr::kScanInputAxes, i), index));
   }
   for (Value* result : inner.inline_graph(l.node.subgraph("body"), arguments)) body->add_output({"result"}, result);
 
-  NodeSpec loop(op::Loop, {l.as_scalar(l.size(inputs[carried], setting("scan_input_axes", 0))), nullptr}, {},
+  NodeSpec loop(op::Loop, {l.as_scalar(l.size(inputs[carried], setting(attr::kScanInputAxes, 0))), nullptr}, {},
                 l.node.output_count());
   loop.inputs.insert(loop.inputs.end(), inputs.begin(), inputs.end() - scanned);
   loop.subgraphs.push_back({"body", std::move(body)});
   Values results = l.add_node(std::move(loop)).outputs();
   for (size_t i = carried; i < results.size(); ++i) {
-    if (setting("scan_output_directions", i - carried) != 0) results[i] = l.reverse(results[i], {0});
+    if (setting(attr::kScanOutputDirections, i - carried) != 0) results[i] = l.reverse(results[i], {0});
     Ints perm = iota(1, results[i]->rank());
-    perm.insert(perm.begin() + normalise_axis(setting("scan_output_axes", i - carried), results[i]->rank()), 0);
+    perm.insert(perm.begin() + normalise_axis(setting(attr::kScanOutputAxes, i - carried), results[i]->rank()), 0);
     results[i] = l.transpose(results[i], perm);
   }
   return results;

@@ -14,23 +14,24 @@ Types output_types(const Node& node) {
   return types;
 }
 
-Value* axis_of(Lowering& l) { return l.scalar(DType::kI64, l.attributes.integer("axis")); }
+Value* axis_of(Lowering& l) { return l.scalar(DType::kI64, l.attributes.get(attr::kAxis)); }
 
 Values shape(Lowering& l) {
   Value* x = l.input(0);
-  const int64_t start = l.attributes.integer("start");
-  if (start == 0 && !l.attributes.has("end")) return {l.layer({"ShapeOf", 3}, {x}, {{"output_type", "i64"}})};
+  const int64_t start = l.attributes.get(attr::kStart);
+  if (start == 0 && !l.attributes.has(attr::kEnd)) return {l.layer({"ShapeOf", 3}, {x}, {{"output_type", "i64"}})};
   if (!x->has_shape()) return op::Shape.decompose(l.node, l);
-  return {l.gather(l.add(op::Shape, {x}), 0, l.ints(iota(start, l.integer("end", x->rank()))))};
+  return {l.gather(l.add(op::Shape, {x}), 0, l.ints(iota(start, l.node.get_or(attr::kEnd, x->rank()))))};
 }
 
 Values reshape(Lowering& l) {
-  return {l.layer({"Reshape"}, l.node.inputs(), {Lowering::truth("special_zero", !l.attributes.flag("allowzero"))})};
+  return {
+      l.layer({"Reshape"}, l.node.inputs(), {Lowering::truth("special_zero", !l.attributes.get(attr::kAllowzero))})};
 }
 
 Values flatten(Lowering& l) {
   Value* x = l.input(0);
-  const int64_t axis = l.attributes.integer("axis");
+  const int64_t axis = l.attributes.get(attr::kAxis);
   const auto width = l.result_type().shape->back().constant();
   if (axis == 1 && width != 0) return {l.add(op::Reshape, {x, l.ints({0, width.value_or(-1)})})};
   const auto product_of = [&](int64_t begin, int64_t end) {
@@ -40,7 +41,8 @@ Values flatten(Lowering& l) {
 }
 
 Values transpose(Lowering& l) {
-  return {l.layer({"Transpose"}, {l.input(0), l.ints(l.attributes.has("perm") ? l.attributes.ints("perm") : Ints{})})};
+  return {l.layer({"Transpose"},
+                  {l.input(0), l.ints(l.attributes.has(attr::kPerm) ? l.attributes.get(attr::kPerm) : Ints{})})};
 }
 
 bool provably_counts_up(const Values& bounds) {
@@ -65,7 +67,7 @@ Values split(Lowering& l) {
   Value* lengths = l.input(1);
   if (lengths == nullptr) {
     // The last piece takes the rest.
-    Terms equal(count - 1, l.over(l.plus(l.size(x, l.attributes.integer("axis")), count - 1), count));
+    Terms equal(count - 1, l.over(l.plus(l.size(x, l.attributes.get(attr::kAxis)), count - 1), count));
     equal.emplace_back(-1);
     lengths = l.list(equal);
   }
@@ -106,7 +108,7 @@ Value* pad_and_crop(Lowering& l, const Ints& amounts) {
     return x;
   };
   const auto extend = [&](Value* x) { return l.add(op::Pad, {x, l.ints(added), l.input(2)}, l.attributes); };
-  return l.attributes.text("mode") == "constant" ? crop(extend(l.input(0))) : extend(crop(l.input(0)));
+  return l.attributes.get(attr::kMode) == "constant" ? crop(extend(l.input(0))) : extend(crop(l.input(0)));
 }
 
 Value* wrap_around(Lowering& l, Value* beginnings, Value* ends) {
@@ -125,7 +127,7 @@ Values pad(Lowering& l) {
   Value* amounts = full_padding(l);
   if (const auto known = known_ints(amounts); known && !known->empty() && std::ranges::min(*known) < 0)
     return {pad_and_crop(l, *known)};
-  const std::string& mode = l.attributes.text("mode");
+  const std::string& mode = l.attributes.get(attr::kMode);
   if (mode == "constant" && l.input(2) != nullptr && l.input(2)->constant() == nullptr) {
     // The CPU plugin takes a computed value to be 0.
     Value* is_inside = l.cast(l.add(op::Pad, {l.filled(DType::kI32, {l.sizes(x)}, 1), amounts}), DType::kBool);
@@ -148,7 +150,7 @@ Values gather_elements(Lowering& l) {
 }
 
 std::string reduction_of(const Lowering& l) {
-  const std::string& name = l.attributes.text("reduction");
+  const std::string& name = l.attributes.get(attr::kReduction);
   return name == "add" ? "sum" : name == "mul" ? "prod" : name;
 }
 
@@ -170,7 +172,7 @@ Value* diagonal_numbers(Lowering& l) {
 Values triangle(Lowering& l) {
   Value* edge = l.input_or(1, l.scalar(DType::kI64, 0));
   Value* is_kept =
-      l.apply(l.attributes.flag("upper") ? op::GreaterOrEqual : op::LessOrEqual, diagonal_numbers(l), edge);
+      l.apply(l.attributes.get(attr::kUpper) ? op::GreaterOrEqual : op::LessOrEqual, diagonal_numbers(l), edge);
   return {l.add(op::Where, {is_kept, l.input(0), l.scalar(l.input(0)->dtype(), 0)})};
 }
 
@@ -178,34 +180,36 @@ Values one_hot(Lowering& l) {
   Value* depth = l.as_scalar(l.as_i64(l.input(1)));
   Value* indices = l.as_i64(l.input(0));
   indices = l.where(l.apply(op::Less, indices, 0), l.plus(indices, depth), indices);
-  return {l.one_hot(indices, depth, l.integer("axis", -1), l.take(l.input(2), 0, 1), l.take(l.input(2), 0, 0))};
+  return {
+      l.one_hot(indices, depth, l.node.get_or(attr::kAxis, -1), l.take(l.input(2), 0, 1), l.take(l.input(2), 0, 0))};
 }
 
 Values non_zero(Lowering& l) { return {l.layer({"NonZero", 3}, {l.input(0)}, {{"output_type", "i64"}})}; }
 
 Values compress(Lowering& l) {
-  Value* x = l.attributes.has("axis") ? l.input(0) : l.reshape(l.input(0), {-1});
-  return {l.gather(x, l.integer("axis", 0), l.reshape(l.add(standard_op("NonZero"), {l.input(1)}), {-1}))};
+  Value* x = l.attributes.has(attr::kAxis) ? l.input(0) : l.reshape(l.input(0), {-1});
+  return {l.gather(x, l.node.get_or(attr::kAxis, 0), l.reshape(l.add(op::NonZero, {l.input(1)}), {-1}))};
 }
 
 Values unique(Lowering& l) {
   Values inputs{l.input(0)};
-  if (l.attributes.has("axis")) inputs.push_back(axis_of(l));
+  if (l.attributes.has(attr::kAxis)) inputs.push_back(axis_of(l));
   Types types(4, Type::with_rank(DType::kI64, 1));
   types.front() = l.result_type();
-  const Attributes settings{Lowering::truth("sorted", l.integer("sorted", 1) != 0),
-                            {"index_element_type", "i64"},
-                            {"count_element_type", "i64"}};
+  const Settings settings{Lowering::truth("sorted", l.node.get_or(attr::kSorted, true)),
+                          {"index_element_type", "i64"},
+                          {"count_element_type", "i64"}};
   Values results = l.layer_giving(types, {"Unique", 10}, inputs, settings);
-  if (l.integer("sorted", 1) != 0 || l.attributes.has("axis")) return results;
+  if (l.node.get_or(attr::kSorted, true) || l.attributes.has(attr::kAxis)) return results;
   // The CPU plugin gets unsorted values wrong if nothing reads the inverse.
   results.front() = l.add(op::ScatterElements, {results[0], results[2], l.reshape(l.input(0), {-1})});
   return results;
 }
 
 Values reverse_sequences(Lowering& l) {
-  return {l.layer({"ReverseSequence"}, l.node.inputs(),
-                  {{"batch_axis", l.integer("batch_axis", 1)}, {"seq_axis", l.integer("time_axis", 0)}})};
+  return {
+      l.layer({"ReverseSequence"}, l.node.inputs(),
+              {{"batch_axis", l.node.get_or(attr::kBatchAxis, 1)}, {"seq_axis", l.node.get_or(attr::kTimeAxis, 0)}})};
 }
 
 Values same_layer(Lowering& l) { return {l.layer({l.node.op().name}, l.node.inputs(), l.attributes)}; }
@@ -245,7 +249,7 @@ void add_shape_lowerings(Lowerings& table) {
       {"Trilu", triangle},
       {"EyeLike",
        [](Lowering& l) -> Values {
-         return {l.cast(l.apply(op::Equal, diagonal_numbers(l), l.integer("k", 0)), l.result_type().dtype)};
+         return {l.cast(l.apply(op::Equal, diagonal_numbers(l), l.node.get_or(attr::kK, 0)), l.result_type().dtype)};
        }},
       {"OneHot", one_hot},
       {"NonZero", non_zero},

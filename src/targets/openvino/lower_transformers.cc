@@ -9,13 +9,13 @@ namespace cleave::openvino_format {
 namespace {
 
 Value* normalised(Lowering& l, int64_t first_axis) {
-  const Attributes settings{
-      {"eps", l.attributes.real("epsilon")}, {"normalize_variance", "true"}, {"eps_mode", "INSIDE_SQRT"}};
+  const Settings settings{
+      {"eps", l.attributes.get(attr::kEpsilon)}, {"normalize_variance", "true"}, {"eps_mode", "INSIDE_SQRT"}};
   return l.layer({"MVN", 6}, {l.input(0), l.ints(iota(first_axis - l.input(0)->rank(), 0))}, settings);
 }
 
 Values layer_norm(Lowering& l) {
-  Value* y = normalised(l, l.attributes.integer("axis"));
+  Value* y = normalised(l, l.attributes.get(attr::kAxis));
   if (!is_filled_with(l.input(1), 1)) y = l.times(y, l.input(1));
   return {l.input(2) != nullptr && !is_filled_with(l.input(2), 0) ? l.plus(y, l.input(2)) : y};
 }
@@ -26,35 +26,35 @@ Values instance_norm(Lowering& l) {
 }
 
 Values group_norm(Lowering& l) {
-  const Attributes settings{{"num_groups", l.attributes.integer("num_groups")},
-                            {"epsilon", l.attributes.real("epsilon")}};
+  const Settings settings{{"num_groups", l.attributes.get(attr::kNumGroups)},
+                          {"epsilon", l.attributes.get(attr::kEpsilon)}};
   return {l.layer({"GroupNormalization", 12}, l.node.inputs(), settings)};
 }
 
 Values batch_norm(Lowering& l) {
-  if (l.attributes.flag("training_mode")) fail("it is in training mode");
-  return {l.layer({"BatchNormInference", 5}, l.node.inputs(), {{"epsilon", l.attributes.real("epsilon")}})};
+  if (l.attributes.get(attr::kTrainingMode)) fail("it is in training mode");
+  return {l.layer({"BatchNormInference", 5}, l.node.inputs(), {{"epsilon", l.attributes.get(attr::kEpsilon)}})};
 }
 
 // No opset has it. This is the spelling that OpenVINO's plugins fuse.
 Values rms_norm(Lowering& l) {
   Value* x = bit_width(l.input(0)->dtype()) == 16 ? l.cast(l.input(0), DType::kF32) : l.input(0);
-  const Ints axes = iota(l.attributes.integer("axis") - x->rank(), 0);
+  const Ints axes = iota(l.attributes.get(attr::kAxis) - x->rank(), 0);
   Value* mean = l.add(op::ReduceMean, {l.apply(op::Pow, x, 2), l.ints(axes)});
-  Value* inverse = l.apply(op::Pow, l.add(op::Sqrt, {l.plus(mean, l.attributes.real("epsilon"))}), -1);
+  Value* inverse = l.apply(op::Pow, l.add(op::Sqrt, {l.plus(mean, l.attributes.get(attr::kEpsilon))}), -1);
   return {l.times(l.input(1), l.cast(l.times(x, inverse), l.input(1)->dtype()))};
 }
 
 Values unit_vectors(Lowering& l) {
-  Value* length = l.reduce(l.attributes.integer("p") == 1 ? op::ReduceL1 : op::ReduceL2, l.input(0),
-                           {l.attributes.integer("axis")}, true);
+  Value* length = l.reduce(l.attributes.get(attr::kP) == 1 ? op::ReduceL1 : op::ReduceL2, l.input(0),
+                           {l.attributes.get(attr::kAxis)}, true);
   return {l.over(l.input(0), l.where(l.apply(op::Equal, length, 0), 1, length))};
 }
 
 // Keys or values as [batch, heads, tokens, size], with a head for each of the query's.
 Value* repeated_heads(Lowering& l, AttentionInput input) {
-  const int64_t heads = l.attributes.integer("heads");
-  const int64_t kv_heads = l.attributes.integer("kv_heads");
+  const int64_t heads = l.attributes.get(attr::kHeads);
+  const int64_t kv_heads = l.attributes.get(attr::kKvHeads);
   Value* tensor = add_heads_first(l, l.input(input), kv_heads);
   if (kv_heads == heads) return tensor;
   Value* copies = l.add(op::Expand, {l.unsqueeze(tensor, {2}), l.ints({1, 1, heads / kv_heads, 1, 1})});
@@ -66,7 +66,7 @@ bool fits_attention_layer(const Lowering& l) {
   constexpr float kAsGoodAsInfinite = -1e30F;
   const Value* bias = l.input(kScoreBias);
   const Value* keep = l.input(kScoreKeep);
-  if (keep != nullptr && l.attributes.real("fill") > kAsGoodAsInfinite) return false;
+  if (keep != nullptr && l.attributes.get(attr::kFill) > kAsGoodAsInfinite) return false;
   const Dim batch = l.input(kQuery)->dim(0);
   const auto widens = [&](Dim size) { return batch == 1 && size != 1; };
   for (const Value* mask : {bias, keep}) {
@@ -80,15 +80,15 @@ bool fits_attention_layer(const Lowering& l) {
 
 Values attention(Lowering& l) {
   if (!fits_attention_layer(l)) return op::ScaledAttention.decompose(l.node, l);
-  Value* query = add_heads_first(l, l.input(kQuery), l.attributes.integer("heads"));
+  Value* query = add_heads_first(l, l.input(kQuery), l.attributes.get(attr::kHeads));
   Values inputs{query, repeated_heads(l, kKey), repeated_heads(l, kValue)};
   const DType dtype = query->dtype();
   Value* mask = l.input(kScoreBias);
   if (Value* keep = l.input(kScoreKeep))
-    mask = l.where(keep, mask != nullptr ? mask : l.scalar(dtype, 0), l.attributes.real("fill"));
+    mask = l.where(keep, mask != nullptr ? mask : l.scalar(dtype, 0), l.attributes.get(attr::kFill));
   if (mask != nullptr) inputs.push_back(mask = l.unsqueeze(mask, iota(0, 4 - mask->rank())));
 
-  const float scale = l.attributes.real("scale");
+  const float scale = l.attributes.get(attr::kScale);
   const bool is_usual_scale =
       std::fabs(scale * std::sqrt(static_cast<double>(query->dim(3).value())) - 1) < 2 * epsilon_of(DType::kF32);
   if (!is_usual_scale) {
@@ -97,7 +97,7 @@ Values attention(Lowering& l) {
   }
   const Type type{dtype, Shape{query->dim(0), query->dim(1), query->dim(2), inputs[kValue]->dim(3)}};
   Value* y = l.layer_giving({type}, {"ScaledDotProductAttention", 13}, inputs, {{"causal", "false"}}).front();
-  if (mask != nullptr && l.attributes.flag("zero_undefined_rows")) {
+  if (mask != nullptr && l.attributes.get(attr::kZeroUndefinedRows)) {
     y = l.where(l.reduce(op::ReduceMax, l.apply(op::Greater, mask, -HUGE_VAL), {3}, true), y, 0);
   }
   return {add_tokens_first(l, y)};
@@ -105,7 +105,7 @@ Values attention(Lowering& l) {
 
 // In the spelling that OpenVINO's plugins fuse.
 Values rotary(Lowering& l) {
-  const int64_t heads = l.attributes.integer("heads");
+  const int64_t heads = l.attributes.get(attr::kHeads);
   const int64_t half = head_size_of(*l.input(0), heads) / 2;
   Value* x = add_heads_first(l, l.input(0), heads);
   Value* turned = l.concat({l.times(l.slice(x, 3, half, INT64_MAX), -1), l.slice(x, 3, 0, half)}, -1);
@@ -117,15 +117,15 @@ Values rotary(Lowering& l) {
 Values standard_rotary(Lowering& l) {
   if (l.node.inputs().size() < 3) fail("its tables are missing");
   const bool is_flat = l.input(0)->rank() == 3;
-  Value* x = add_heads_first(l, l.input(0), l.integer("num_heads", 0));
-  const int64_t stated_width = l.integer("rotary_embedding_dim", 0);
+  Value* x = add_heads_first(l, l.input(0), l.node.get_or(attr::kNumHeads, 0));
+  const int64_t stated_width = l.node.get_or(attr::kRotaryEmbeddingDim, 0);
   const int64_t width = stated_width > 0 ? stated_width : x->dim(3).constant().value_or(0);
   if (width == 0) fail("the size of its heads is not fixed");
   const auto table = [&](size_t index) {
     Value* rows = l.input(3) != nullptr ? l.gather(l.input(index), 0, l.input(3)) : l.input(index);
     return l.unsqueeze(l.slice(rows, 2, 0, width / 2), {1});
   };
-  const bool is_interleaved = l.integer("interleaved", 0) != 0;
+  const bool is_interleaved = l.node.get_or(attr::kInterleaved, false);
   const auto half = [&](int64_t which) {
     if (!is_interleaved) return l.slice(x, 3, which * width / 2, (which + 1) * width / 2);
     return l.add(op::Slice, {x, l.ints({which}), l.ints({width}), l.ints({3}), l.ints({2})});

@@ -142,11 +142,11 @@ void separate_outputs(Graph& graph) {
                  : output->constant() == nullptr && taken.insert(output).second)
       continue;
     NodeSpec copy(opaque_op("opset1", output->dtype() == DType::kBool ? "LogicalOr" : "Maximum"), {output, output},
-                  {{"auto_broadcast", "numpy"}});
+                  Settings{{"auto_broadcast", "numpy"}});
     if (output->constant() != nullptr) {
       copy.op = &opaque_op("opset1", "Convert");
       copy.inputs = {output};
-      copy.attributes = {{"destination_type", element_type_name(output->dtype())}};
+      copy.attributes = Settings{{"destination_type", element_type_name(output->dtype())}};
     }
     copy.declared = {output->type()};
     Graph::set_input(graph.return_node(), i, GraphBuilder(graph).add_node(std::move(copy)).output());
@@ -161,23 +161,11 @@ Lowering::Lowering(Node& source)
       node(source),
       attributes(source.attributes()) {}
 
-int64_t Lowering::integer(std::string_view name, int64_t fallback) const {
-  return attributes.has(name) ? attributes.integer(name) : fallback;
-}
-
-float Lowering::real(std::string_view name, float fallback) const {
-  return attributes.has(name) ? attributes.real(name) : fallback;
-}
-
-std::string Lowering::text(std::string_view name, std::string_view fallback) const {
-  return attributes.has(name) ? attributes.text(name) : std::string(fallback);
-}
-
-Value* Lowering::layer(Layer kind, Values inputs, Attributes settings) {
+Value* Lowering::layer(Layer kind, Values inputs, Settings settings) {
   return layer_giving({result_type()}, kind, std::move(inputs), std::move(settings)).front();
 }
 
-Values Lowering::layer_giving(const Types& types, Layer kind, Values inputs, Attributes settings) {
+Values Lowering::layer_giving(const Types& types, Layer kind, Values inputs, Settings settings) {
   if (std::ranges::count(inputs, nullptr) > 0) fail("an input is missing");
   NodeSpec spec(opaque_op(format("opset{}", kind.opset), kind.type), std::move(inputs), std::move(settings),
                 types.size());

@@ -6,6 +6,7 @@
 
 #include "formats/common/emitter.h"
 #include "formats/common/names.h"
+#include "ir/named_attributes.h"
 
 namespace cleave::openvino_format {
 
@@ -13,6 +14,10 @@ struct Layer {
   std::string_view type;
   int opset = 1;
 };
+
+// A layer's attributes go by the names that they have in OpenVINO's XML.
+using Setting = NamedAttribute;
+using Settings = NamedAttributes;
 
 class Lowering final : public Emitter {
  public:
@@ -22,19 +27,13 @@ class Lowering final : public Emitter {
   Value* input(size_t index) const { return node.input(index); }
   Value* input_or(size_t index, Value* fallback) const { return input(index) != nullptr ? input(index) : fallback; }
   const Type& result_type() const { return node.output()->type(); }
-  // For operators outside our table, whose defaults are not filled in.
-  int64_t integer(std::string_view name, int64_t fallback) const;
-  float real(std::string_view name, float fallback) const;
-  std::string text(std::string_view name, std::string_view fallback) const;
   // "true" or "false".
-  Attribute flag(std::string_view key, std::string_view source_name) const {
-    return truth(key, integer(source_name, 0) != 0);
-  }
-  static Attribute truth(std::string_view key, bool value) { return {key, value ? "true" : "false"}; }
+  Setting flag(std::string_view key, Attr<bool> source) const { return truth(key, node.get_or(source, false)); }
+  static Setting truth(std::string_view key, bool value) { return {key, value ? "true" : "false"}; }
 
   // A layer whose one output has the type of the node's first.
-  Value* layer(Layer kind, Values inputs, Attributes settings = {});
-  Values layer_giving(const Types& types, Layer kind, Values inputs, Attributes settings = {});
+  Value* layer(Layer kind, Values inputs, Settings settings = {});
+  Values layer_giving(const Types& types, Layer kind, Values inputs, Settings settings = {});
 
   const Node& node;
   const Attributes& attributes;

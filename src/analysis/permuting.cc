@@ -1,8 +1,8 @@
-#include "rules/canonical/permuting.h"
+#include "analysis/permuting.h"
 
 #include <algorithm>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 
 namespace cleave {
 namespace {
@@ -12,8 +12,8 @@ bool works_along_one_axis(const Node& node) {
 }
 
 Ints dropped_axes(const Node& node) {
-  if (!node.attributes().has("keepdims") || node.attributes().flag("keepdims")) return {};
-  return node.has(kReduces) ? reduced_axes(node).value() : Ints{node.attributes().integer("axis")};
+  if (!node.has(attr::kKeepdims) || node.get(attr::kKeepdims)) return {};
+  return node.has(kReduces) ? reduced_axes(node).value() : Ints{node.get(attr::kAxis)};
 }
 
 Ints padding_before_transpose(const Node& pad, const Ints& perm) {
@@ -50,7 +50,7 @@ Node& add_before_transpose(Builder& builder, const Node& node, const Values& dat
     inputs[index] = value;
   };
   Attributes attributes = node.attributes();
-  if (works_along_one_axis(node)) attributes.set({"axis", perm[attributes.integer("axis")]});
+  if (works_along_one_axis(node)) attributes.set({attr::kAxis, perm[attributes.get(attr::kAxis)]});
   if (node.has(kReduces)) {
     set_input(1, builder.ints(normalise_axes(pick(perm, reduced_axes(node).value()), std::ssize(perm))));
   }

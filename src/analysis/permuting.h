@@ -1,7 +1,9 @@
 // Moves one operator from after a Transpose to before it.
 #pragma once
 
-#include "rewrite/rule.h"
+#include "ir/builder.h"
+#include "ops/ops.h"
+#include "ops/queries.h"
 
 namespace cleave {
 

@@ -1,7 +1,9 @@
 // Gives a value another shape with one node and constant operands.
 #pragma once
 
-#include "rewrite/rule.h"
+#include "ir/builder.h"
+#include "ops/ops.h"
+#include "ops/queries.h"
 
 namespace cleave {
 

@@ -2,8 +2,9 @@
 // orders and equal final shapes compute the same, however they are spelled.
 #pragma once
 
-#include "rewrite/rule.h"
-#include "rules/canonical/view.h"
+#include "analysis/view.h"
+#include "ops/ops.h"
+#include "ops/queries.h"
 
 namespace cleave {
 

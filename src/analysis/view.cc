@@ -1,4 +1,4 @@
-#include "rules/canonical/view.h"
+#include "analysis/view.h"
 
 #include <algorithm>
 
@@ -74,7 +74,7 @@ std::optional<View> View::expanded(const Shape& shape) const {
 
 std::optional<View> View::through(const Node& node) const {
   if (!moves_elements(node)) return std::nullopt;
-  if (node.is(op::Transpose)) return transposed(node.attributes().ints("perm"));
+  if (node.is(op::Transpose)) return transposed(node.get(attr::kPerm));
   return node.is(op::Expand) ? expanded(node.output()->shape()) : reshaped(node.output()->shape());
 }
 

@@ -1,4 +1,4 @@
-#include "rules/canonical/reshaping.h"
+#include "analysis/reshaping.h"
 
 #include <algorithm>
 
@@ -48,7 +48,7 @@ bool only_reshapes(const Node& node) {
   if (node.is(op::Expand))
     return extra_unit_axes(from, node.output()->shape()) && product(from) != 0 &&
            std::equal(from.rbegin(), from.rend(), node.output()->shape().rbegin());
-  Ints moved = node.attributes().ints("perm");
+  Ints moved = node.get(attr::kPerm);
   std::erase_if(moved, [&](int64_t axis) { return from[axis] == 1; });
   return std::ranges::is_sorted(moved);
 }
@@ -81,10 +81,10 @@ Value* add_reshape(Builder& builder, Value* x, const Shape& to, const Node* orig
   if (x->has_shape()) {
     if (const auto axes = extra_unit_axes(from, to)) return builder.add(op::Unsqueeze, {x, builder.ints(*axes)});
     if (const auto axes = extra_unit_axes(to, from)) return builder.add(op::Squeeze, {x, builder.ints(*axes)});
-    if (const auto axis = flatten_axis(from, to)) return builder.add(op::Flatten, {x}, {{"axis", *axis}});
+    if (const auto axis = flatten_axis(from, to)) return builder.add(op::Flatten, {x}, {{attr::kAxis, *axis}});
   }
   const auto sizes = to_ints(to);
-  return sizes ? builder.add(op::Reshape, {x, builder.ints(*sizes)}, {{"allowzero", 1}}) : nullptr;
+  return sizes ? builder.add(op::Reshape, {x, builder.ints(*sizes)}, {{attr::kAllowzero, true}}) : nullptr;
 }
 
 }  // namespace cleave

@@ -1,9 +1,9 @@
-#include "rules/canonical/element_order.h"
+#include "analysis/element_order.h"
 
 #include <algorithm>
 #include <ranges>
 
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 
 namespace cleave {
 
@@ -25,10 +25,10 @@ ElementOrder& ElementOrder::apply(const Node& node) {
   if (node.has(kReshapes)) return *this;
   const Shape& from = node.input(0)->shape();
   const Shape& to = node.output()->shape();
-  if (node.is(op::Transpose)) return transpose(from, node.attributes().ints("perm"));
-  const Dim block = node.attributes().integer("blocksize");
+  if (node.is(op::Transpose)) return transpose(from, node.get(attr::kPerm));
+  const Dim block = node.get(attr::kBlocksize);
   if (node.is(op::SpaceToDepth)) return transpose({from[0], from[1], to[2], block, to[3], block}, {0, 3, 5, 1, 2, 4});
-  if (node.attributes().text("mode") == "DCR") {
+  if (node.get(attr::kMode) == "DCR") {
     return transpose({from[0], block, block, to[1], from[2], from[3]}, {0, 3, 4, 1, 5, 2});
   }
   return transpose({from[0], to[1], block, block, from[2], from[3]}, {0, 1, 4, 2, 5, 3});
@@ -58,7 +58,7 @@ std::optional<Ints> ElementOrder::as_permutation(const Shape& source) const {
 bool rearranges(const Node* node) {
   if (node == nullptr) return false;
   const bool moves_blocks = is_one_of(*node, {&op::SpaceToDepth, &op::DepthToSpace}) && node->input(0)->has_rank(4) &&
-                            node->attributes().has("mode") == node->is(op::DepthToSpace);
+                            node->has(attr::kMode) == node->is(op::DepthToSpace);
   if (!moves_blocks && !node->has(kReshapes) && !node->is(op::Transpose)) return false;
   return have_shapes({node->input(0), node->output()});
 }

@@ -1,4 +1,4 @@
-#include "rules/canonical/operands.h"
+#include "analysis/operands.h"
 
 #include <algorithm>
 

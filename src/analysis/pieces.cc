@@ -1,6 +1,8 @@
-#include "rules/canonical/pieces.h"
+#include "analysis/pieces.h"
 
 #include <algorithm>
+
+#include "base/error.h"
 
 namespace cleave {
 
@@ -18,7 +20,7 @@ std::optional<int64_t> only_sliced_axis(const Node& slice) {
 std::optional<Piece> piece_of(const Value* value, int64_t axis) {
   const Node* node = value->producer();
   if (node == nullptr || !value->has_shape()) return std::nullopt;
-  if (node->is(op::Split) && node->attributes().integer("axis") == axis) {
+  if (node->is(op::Split) && node->get(attr::kAxis) == axis) {
     Dim begin = 0;
     for (size_t i = 0; i < value->output_index(); ++i) begin = begin + node->output(i)->dim(axis);
     // Without sizes of its own, a Split runs only if its pieces make up the whole.
@@ -46,14 +48,21 @@ std::vector<std::pair<Value*, Piece>> pieces_made_by(const Node& node, int64_t a
   return pieces;
 }
 
+std::optional<Dim> computed_bound(const Piece& piece, int64_t axis) {
+  for (const Dim index : {piece.begin, piece.end}) {
+    const auto from_end = (index - piece.whole->dim(axis)).constant();
+    if (!index.is_constant() && (!from_end || *from_end > 0)) return index;
+  }
+  return std::nullopt;
+}
+
 Value* add_slice(Builder& builder, const Piece& piece, int64_t axis) {
   const Dim size = piece.whole->dim(axis);
   if (piece.begin == 0 && piece.end == size) return piece.whole;
+  if (const auto index = computed_bound(piece, axis)) throw_decline("the bound {} would have to be computed", *index);
   const auto bound = [&](Dim index) {
     if (index.is_constant()) return builder.ints({index.value()});
-    const auto from_end = (index - size).constant();
-    if (!from_end || *from_end > 0) fail("the bound {} would have to be computed", index);
-    return builder.ints({*from_end == 0 ? INT64_MAX : *from_end});
+    return builder.ints({index == size ? INT64_MAX : (index - size).value()});
   };
   return builder.add(op::Slice, {piece.whole, bound(piece.begin), bound(piece.end), builder.ints({axis})});
 }

@@ -3,7 +3,8 @@
 
 #include <initializer_list>
 
-#include "rewrite/rule.h"
+#include "ops/ops.h"
+#include "ops/queries.h"
 
 namespace cleave {
 
