@@ -2,6 +2,10 @@
 cleave_sources(simd_sources src/kernels/simd)
 cleave_sources(library_sources src/kernels src/oplib)
 list(REMOVE_ITEM library_sources ${simd_sources})
+file(GLOB operator_kernels CONFIGURE_DEPENDS src/operators/*/*kernel.cc)
+file(GLOB operator_adapters CONFIGURE_DEPENDS src/operators/*/adapter.cc)
+list(APPEND simd_sources ${operator_kernels})
+list(APPEND library_sources ${operator_adapters})
 
 add_library(cleave_ops SHARED ${library_sources})
 target_link_libraries(cleave_ops PRIVATE onnxruntime_headers)
@@ -13,7 +17,7 @@ target_link_options(cleave_ops PRIVATE -static-libstdc++ -static-libgcc LINKER:-
 set_source_files_properties(src/kernels/simd/activation.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
-# Builds src/kernels/simd for one instruction set. Highway enables its instructions function by function.
+# Builds the kernels for one instruction set. Highway enables its instructions function by function.
 function(add_instruction_set name)
   add_library(kernels_${name} OBJECT ${simd_sources})
   target_include_directories(kernels_${name} SYSTEM PRIVATE ${DEPS}/include)

@@ -19,8 +19,8 @@ def arrays(path):
 
 
 def test_every_operator_of_the_library_is_stored():
-    sources = "".join(path.read_text() for path in (ROOT / "src" / "oplib").glob("*.cc"))
-    in_library = set(re.findall(r'const OperatorSpec k\w+\{\s*"(\w+)"', sources))
+    sources = "".join(path.read_text() for path in (ROOT / "src" / "operators").glob("*/*.h"))
+    in_library = set(re.findall(r'constexpr OperatorSpec k\w+\{\s*"(\w+)"', sources))
     assert len(in_library) >= 13
     assert in_library <= {name for path in STORED.glob("*.onnx") for name in operators(path)}
 

@@ -28,15 +28,25 @@ SYSTEM_HEADERS = re.compile(r"sys/.*|(dlfcn|fcntl|glob|link|malloc|poll|pthread|
 SYSTEM_FOLDERS = ("src/base/os", "src/kernels")
 
 
+def layer_of(parts: tuple[str, ...]) -> str:
+    """`parts` is a path under src/. An operator's folder has a file for each layer, and its name says which."""
+    if parts[0] != "operators":
+        return parts[0]
+    name = parts[-1]
+    if name.endswith(("kernel.h", "kernel.cc")):
+        return "kernels"
+    return {"adapter.cc": "oplib", "definition.cc": "ops", "rules.cc": "targets"}.get(name, "abi")
+
+
 def fault_in(path: Path, header: str) -> str | None:
     """`path` is relative to the root."""
     layers = LAYERS.split()
-    wanted = header.split("/")[0]
+    wanted = layer_of(tuple(header.split("/")))
     if path.parts[0] != "src":
         is_internal = wanted in layers or header.startswith(tuple(CONFINED))
         return "only the public headers are allowed here" if is_internal else None
 
-    folder = path.parts[1]
+    folder = layer_of(path.parts[1:])
     if folder not in layers:
         return f"src/{folder} is not a known layer"
     if path.name.endswith(("_test.cc", "_bench.cc")) or folder == "testing":

@@ -1,105 +1,42 @@
-// The kernels' interface: plain descriptions of work, and one table of functions for each instruction set.
+// Plain descriptions of the work of the kernels in simd/. A kernel that serves only one operator is in its folder.
 //
-// Tensors are dense float32, and images are channels-last. No pointer needs alignment, and no output may overlap an
+// Tensors are dense, and images are channels-last. No pointer needs alignment, and no output may overlap an
 // input. Sizes are trusted: the caller checks them, and does not call a kernel whose output is empty. The only
 // exception is std::bad_alloc. Kernels keep no state between calls, so any number may run at once.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
-#include "kernels/threads.h"
+#include "kernels/dispatch.h"
+#include "kernels/epilogue.h"
+#include "kernels/numbers.h"
 
 namespace cleave::kernels {
 
-// A matrix [depth, columns] is packed as [ceil(columns / kPanel), depth, kPanel], with zeros after the last column.
-inline constexpr int64_t kPanel = 16;
-
-// With 16-bit integers, two that follow each other along the depth form a pair, which takes the place of one float.
-// Packed weights are then [panels, depth / 2, kPanel] pairs, and come with a scale for each column of the panels.
-// See simd/int16.h.
-enum class Arithmetic : uint8_t { kFloat, kInt16, kInt16WithVnni };
-
-// Whether products may run on matrix tiles, which split each number into a high and a low part. See docs/amx.md.
-struct Tiles {
-  enum Unit : uint8_t { kNone, kHardware, kEmulated };
-
-  Unit unit = kNone;
-  // Otherwise the vector kernels keep the sizes at which they are faster.
-  bool at_any_size = false;
-};
-
-struct Activation {
-  enum Kind : uint8_t {
-    kNone,
-    kClip,       // To [alpha, beta].
-    kLeakyRelu,  // With slope alpha.
-    kSigmoid,
-    kHardSigmoid,  // alpha * x + beta, clipped to [0, 1].
-    kTanh,
-    kSwish,  // x * sigmoid(alpha * x)
-    kHardSwish,
-    kGelu,
-    kGeluTanh,
-  };
-
-  Kind kind = kNone;
-  float alpha = 0;
-  float beta = 0;
-  // Halves the work beside byte products. GELU then has an absolute error of 4e-5, and SiLU a relative one of 2e-4.
-  bool is_rough = false;
-};
-
-// output = activation(sum + bias + residual). The pointers may be null.
-struct Epilogue {
-  const float* bias = nullptr;      // [columns]
-  const float* residual = nullptr;  // Shaped like the output.
-  Activation activation;
-};
-
-// With a gate: output = (input @ weights + bias) * activation(input @ gate_weights + gate_bias) + residual.
+// output = epilogue(input @ weights). With a gate it is
+// (input @ weights + bias) * gate_activation(input @ gate + gate_bias) + residual, and the epilogue has no more.
 struct Linear {
+  bool is_gated() const { return gate.panels != nullptr; }
+
   int64_t rows = 0;
-  int64_t depth = 0;
+  int64_t k = 0;
   int64_t columns = 0;
-  Arithmetic arithmetic = Arithmetic::kFloat;
-  Tiles tiles;
-  const float* input = nullptr;    // [rows, depth]
-  const float* weights = nullptr;  // Packed.
-  const float* scales = nullptr;
-  // For integers on tiles: a whole number for each column of the panels, by which its integers may be multiplied
-  // without passing 32,639.
-  const float* headroom = nullptr;
-  const float* gate_weights = nullptr;
-  const float* gate_scales = nullptr;
-  const float* gate_headroom = nullptr;
+  Extensions extensions;
+  const float* input = nullptr;  // [rows, K]
+  Quantiser quantiser;
+  Weights weights;
+  Weights gate;
   const float* gate_bias = nullptr;
+  Activation gate_activation;
   Epilogue epilogue;
   float* output = nullptr;  // [rows, columns]
 };
 
-inline constexpr size_t kMostBatchAxes = 4;
-
-// Where the matrices of a tensor lie. The row stride or the column stride is 1. A batch stride of 0 broadcasts.
-struct MatrixLayout {
-  std::array<int64_t, kMostBatchAxes> batch_strides{};
-  int64_t row_stride = 0;
-  int64_t column_stride = 0;
-};
-
-// output = left @ right for each index into `batch`.
-struct MatrixProducts {
-  std::array<int64_t, kMostBatchAxes> batch{1, 1, 1, 1};
-  int64_t rows = 0;
-  int64_t depth = 0;
-  int64_t columns = 0;
-  Tiles tiles;
-  const float* left = nullptr;
-  const float* right = nullptr;
-  float* output = nullptr;
-  MatrixLayout left_layout;
-  MatrixLayout right_layout;
-  MatrixLayout output_layout;
+// Finds the least and the greatest of some floats and 0. It passes over a NaN.
+struct RangeSearch {
+  const float* input = nullptr;
+  int64_t count = 0;
+  Bounds* result = nullptr;
 };
 
 struct Images {
@@ -143,50 +80,11 @@ struct Convolution {
   Window vertical;
   Window horizontal;
   int64_t output_channels = 0;
-  Arithmetic arithmetic = Arithmetic::kFloat;
-  Tiles tiles;
-  const float* weights = nullptr;  // [taps * input channels, output channels], packed.
-  const float* scales = nullptr;
-  const float* headroom = nullptr;
+  Extensions extensions;
+  // Its rows are the patches under the window.
+  Quantiser quantiser;
+  Weights weights;  // [taps * input channels, output channels]
   Epilogue epilogue;
-  float* output = nullptr;
-};
-
-// Both counts of channels are multiples of `groups`, and above 0.
-struct GroupedConvolution {
-  Images input;
-  Window vertical;
-  Window horizontal;
-  int64_t groups = 1;
-  int64_t output_channels = 0;
-  const float* weights = nullptr;  // For each group in turn [taps * its inputs, its outputs], packed.
-  Epilogue epilogue;
-  float* output = nullptr;
-};
-
-struct DepthwiseConvolution {
-  Images input;
-  Window vertical;
-  Window horizontal;
-  const float* weights = nullptr;  // [taps, channels]
-  Epilogue epilogue;
-  float* output = nullptr;
-};
-
-struct Pooling {
-  enum Kind : uint8_t { kMax, kAverage, kAverageWithPadding };
-
-  Kind kind = kMax;
-  Images input;
-  Window vertical;
-  Window horizontal;
-  float* output = nullptr;
-};
-
-struct Upsampling {
-  Images input;
-  int64_t vertical_factor = 1;
-  int64_t horizontal_factor = 1;
   float* output = nullptr;
 };
 
@@ -240,68 +138,17 @@ struct Attention {
   float fill = 0;
   // A row whose Softmax is NaN gives zeros.
   bool zeroes_undefined_rows = false;
-  Arithmetic arithmetic = Arithmetic::kFloat;
-  Tiles tiles;
+  // That of both products' operands: floats or 16-bit integers.
+  NumberFormat format = NumberFormat::kFloat;
+  Extensions extensions;
   float* output = nullptr;  // [batch, queries, heads, value_size]
 };
 
-// x * cos + [-(second half), first half] * sin in each head.
-struct Rotation {
-  int64_t batch = 0;
-  int64_t heads = 0;
-  int64_t tokens = 0;
-  int64_t head_size = 0;
-  Heads input;
-  Heads cos;
-  Heads sin;
-  bool heads_first = false;
-  float* output = nullptr;  // [batch, heads, tokens, head_size], or with tokens before heads.
-};
-
-// Layer normalisation of each row of input + residual, or RMS normalisation if it does not centre.
-struct RowNormalisation {
-  int64_t rows = 0;
-  int64_t columns = 0;
-  bool centres = true;
-  float epsilon = 0;
-  const float* input = nullptr;
-  const float* residual = nullptr;  // May be null.
-  const float* gain = nullptr;
-  const float* bias = nullptr;  // May be null.
-  float* output = nullptr;
-  float* sum = nullptr;  // Null, or where input + residual is wanted too.
-};
-
-// Each kernel and the description that it takes.
-#define CLEAVE_KERNELS(X)                     \
-  X(attend, Attention)                        \
-  X(rotate, Rotation)                         \
-  X(normalise_rows, RowNormalisation)         \
-  X(linear, Linear)                           \
-  X(multiply_matrices, MatrixProducts)        \
-  X(convolve, Convolution)                    \
-  X(convolve_groups, GroupedConvolution)      \
-  X(convolve_depthwise, DepthwiseConvolution) \
-  X(pool, Pooling)                            \
-  X(upsample, Upsampling)                     \
-  X(find_group_statistics, GroupStatistics)   \
-  X(scale_channels, ChannelScaling)
-
-struct KernelTable {
-#define CLEAVE_MEMBER(name, Work) void (*name)(const Work&, const Threads&);  // NOLINT(bugprone-macro-parentheses)
-  CLEAVE_KERNELS(CLEAVE_MEMBER)
-#undef CLEAVE_MEMBER
-};
-
-struct InstructionSet {
-  const char* name;
-  const KernelTable* kernels;
-  Arithmetic int16;
-  Tiles::Unit tiles = Tiles::kNone;
-};
-
-// The best that the CPU has, but no better than the one that the variable CLEAVE_ISA names at the time of the call.
-// Throws std::invalid_argument if it names none.
-InstructionSet choose_instruction_set();
+CLEAVE_KERNEL(linear, Linear)
+CLEAVE_KERNEL(find_range, RangeSearch)
+CLEAVE_KERNEL(convolve, Convolution)
+CLEAVE_KERNEL(find_group_statistics, GroupStatistics)
+CLEAVE_KERNEL(scale_channels, ChannelScaling)
+CLEAVE_KERNEL(attend, Attention)
 
 }  // namespace cleave::kernels

@@ -1,6 +1,7 @@
 #include "kernels/machine.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,10 +20,9 @@ namespace {
 constexpr int64_t kKibibyte = 1024;
 
 // Some systems report nothing, and some hypervisors nonsense.
-int64_t cache_floats(int name, int64_t usual_bytes) {
+int64_t cache_bytes(int name, int64_t usual_bytes) {
   const int64_t reported = ::sysconf(name);
-  const int64_t bytes = reported > 0 ? std::clamp(reported, usual_bytes / 2, usual_bytes * 4) : usual_bytes;
-  return bytes / static_cast<int64_t>(sizeof(float));
+  return reported > 0 ? std::clamp(reported, usual_bytes / 2, usual_bytes * 4) : usual_bytes;
 }
 
 int64_t processor_count() {
@@ -50,7 +50,7 @@ bool request_tiles() { return false; }
 }  // namespace
 
 const Machine& machine() {
-  static const Machine found{cache_floats(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte), processor_count()};
+  static const Machine found{cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 * kKibibyte), processor_count()};
   return found;
 }
 
@@ -59,9 +59,16 @@ bool may_use_tiles() {
   return is_granted;
 }
 
-void prefer_huge_pages(float* data, int64_t floats) {
+#ifdef __aarch64__
+bool has_arm_dot_products() { return (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+bool has_arm_matrix_products() { return has_arm_dot_products() && (::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
+#else
+bool has_arm_dot_products() { return false; }
+bool has_arm_matrix_products() { return false; }
+#endif
+
+void prefer_huge_pages(void* data, size_t bytes) {
   void* start = data;
-  size_t bytes = static_cast<size_t>(floats) * sizeof(float);
   if (std::align(kHugePageBytes, kHugePageBytes, start, bytes) == nullptr) return;
   ::madvise(start, bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
 }

@@ -6,29 +6,28 @@
 #include <vector>
 
 #include "kernels/machine.h"
+#include "kernels/numbers.h"
 #include "kernels/threads.h"
 
 namespace cleave::kernels {
 namespace {
 
-constexpr int64_t kLineFloats = 16;
-
 struct Block {
   struct Free {
-    void operator()(float* data) const { std::free(data); }  // NOLINT(*-no-malloc): it is from aligned_alloc.
+    void operator()(std::byte* data) const { std::free(data); }  // NOLINT(*-no-malloc): it is from aligned_alloc.
   };
 
-  std::unique_ptr<float, Free> data;
-  size_t floats = 0;
+  std::unique_ptr<std::byte, Free> data;
+  size_t bytes = 0;
 };
 
 // Huge pages spare the TLB, and make a buffer's share of each cache set predictable.
-Block allocate(int64_t floats) {
-  const auto bytes = static_cast<size_t>(round_up(floats * static_cast<int64_t>(sizeof(float)), kHugePageBytes));
+Block allocate(size_t wanted) {
+  const auto bytes = static_cast<size_t>(round_up(static_cast<int64_t>(wanted), kHugePageBytes));
   void* memory = std::aligned_alloc(kHugePageBytes, bytes);
   if (memory == nullptr) throw std::bad_alloc();
-  Block block{std::unique_ptr<float, Block::Free>(static_cast<float*>(memory)), bytes / sizeof(float)};
-  prefer_huge_pages(block.data.get(), static_cast<int64_t>(block.floats));
+  Block block{std::unique_ptr<std::byte, Block::Free>(static_cast<std::byte*>(memory)), bytes};
+  prefer_huge_pages(block.data.get(), bytes);
   return block;
 }
 
@@ -42,11 +41,11 @@ struct Stack {
 
 // Work that needs more than this runs for so long that mapping the memory again costs it little.
 void trim(Stack& stack) {
-  constexpr size_t kMostKeptFloats = (64 << 20) / sizeof(float);
+  constexpr size_t kMostKeptBytes = 64 << 20;
   size_t kept = 0;
   for (Block& block : stack.blocks) {
-    if (kept + block.floats > kMostKeptFloats) block = {};
-    kept += block.floats;
+    if (kept + block.bytes > kMostKeptBytes) block = {};
+    kept += block.bytes;
   }
 }
 
@@ -57,15 +56,15 @@ Stack& this_threads_stack() {
 
 }  // namespace
 
-Scratch::Scratch(int64_t floats) {
+ScratchMemory::ScratchMemory(size_t bytes) {
   Stack& stack = this_threads_stack();
   previous_block_ = stack.current;
   previous_used_ = stack.used;
-  const auto wanted = static_cast<size_t>(round_up(floats, kLineFloats));
-  if (stack.used + wanted > stack.blocks[stack.current].floats) {
+  const auto wanted = static_cast<size_t>(round_up(static_cast<int64_t>(bytes), kLineBytes));
+  if (stack.used + wanted > stack.blocks[stack.current].bytes) {
     const size_t idle = stack.used == 0 ? stack.current : stack.current + 1;
     if (idle == stack.blocks.size()) stack.blocks.emplace_back();
-    if (stack.blocks[idle].floats < wanted) stack.blocks[idle] = allocate(floats);
+    if (stack.blocks[idle].bytes < wanted) stack.blocks[idle] = allocate(wanted);
     stack.current = idle;
     stack.used = 0;
   }
@@ -74,7 +73,7 @@ Scratch::Scratch(int64_t floats) {
   ++stack.live;
 }
 
-Scratch::~Scratch() {
+ScratchMemory::~ScratchMemory() {
   Stack& stack = this_threads_stack();
   stack.current = previous_block_;
   stack.used = previous_used_;

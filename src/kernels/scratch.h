@@ -7,23 +7,35 @@
 
 namespace cleave::kernels {
 
-// Uninitialised floats that start on a cache line. They come from a stack that belongs to the constructing thread, so
-// a Scratch must be a local variable. Other threads may use the memory while it lives.
-class Scratch {
+// Uninitialised bytes that start on a cache line. They come from a stack that belongs to the constructing thread, so
+// the object must be a local variable. Other threads may use the memory while it lives.
+class ScratchMemory {
  public:
-  explicit Scratch(int64_t floats);
-  static Scratch of_bytes(int64_t bytes) { return Scratch((bytes + 3) / 4); }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
+  explicit ScratchMemory(size_t bytes);
+  ScratchMemory(const ScratchMemory&) = delete;
+  ScratchMemory& operator=(const ScratchMemory&) = delete;
+  ~ScratchMemory();
 
-  float* data() const { return data_; }
-  std::byte* bytes() const { return reinterpret_cast<std::byte*>(data_); }
+  void* data() const { return data_; }
 
  private:
-  float* data_;
+  void* data_;
   size_t previous_block_;
   size_t previous_used_;
 };
+
+template <class Element>
+class ScratchOf {
+ public:
+  explicit ScratchOf(int64_t count) : memory_(static_cast<size_t>(count) * sizeof(Element)) {}
+
+  Element* data() const { return static_cast<Element*>(memory_.data()); }
+
+ private:
+  ScratchMemory memory_;
+};
+
+using Scratch = ScratchOf<float>;
+using ByteScratch = ScratchOf<std::byte>;
 
 }  // namespace cleave::kernels

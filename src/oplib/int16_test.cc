@@ -15,8 +15,8 @@ constexpr double kWinograd = 5e-3;
 
 // Noise whose columns have about half the greatest norm.
 Tensor integer_weights(const Ints& shape, uint32_t seed) {
-  const auto depth = static_cast<double>(product(shape)) / static_cast<double>(shape.front() * 16);
-  const auto bound = static_cast<int64_t>(std::min(32767.0, 50'000 / std::sqrt(depth)));
+  const auto k = static_cast<double>(product(shape)) / static_cast<double>(shape.front() * 16);
+  const auto bound = static_cast<int64_t>(std::min(32767.0, 50'000 / std::sqrt(k)));
   std::minstd_rand random(seed);
   Ints elements(product(shape));
   for (int64_t& element : elements) element = static_cast<int64_t>(random() % (2 * bound + 1)) - bound;
@@ -29,14 +29,14 @@ Tensor some_scales(int64_t panels) {
   return Tensor::of_doubles(DType::kF32, {panels, 16}, scales);
 }
 
-KernelCase linear(int64_t depth, int64_t columns, std::string_view operands, std::string_view activation = "none") {
+KernelCase linear(int64_t k, int64_t columns, std::string_view operands, std::string_view activation = "none") {
   const int64_t panels = (columns + 15) / 16;
-  const Ints shape{panels, depth / 2, 16, 2};
+  const Ints shape{panels, k / 2, 16, 2};
   return KernelCase(format(R"(
     g (f32[M,{0}] x, i16{2} w, f32[{1}] b, f32[M,{1}] r, i16{2} gw, f32[{1}] gb, f32[{3},16] s) => (y) {{
       y = ai.cleave.LinearInt16<channels={1}, activation="{5}">({4})
     }})",
-                           depth, columns, to_string(shape), panels, operands, activation))
+                           k, columns, to_string(shape), panels, operands, activation))
       .given({{"w", integer_weights(shape, 1)}, {"gw", integer_weights(shape, 2)}, {"s", some_scales(panels)}})
       .within(kDirect);
 }
@@ -121,23 +121,23 @@ TEST(Int16Kernels, AnInfinityReachesTheOutputsThatItDoesInFloats) {
 }
 
 // x @ w for one row, through the rule and on every instruction set. Each of the 32 columns is `column`.
-std::vector<double> narrowed_products(const std::vector<double>& row, const std::vector<double>& column) {
-  const int64_t depth = std::ssize(row);
+std::vector<double> quantised_products(const std::vector<double>& row, const std::vector<double>& column) {
+  const int64_t k = std::ssize(row);
   const ParsedModel parsed =
-      parse(format("g (f32[2,{0}] x, f32[2,{0},16] w) => (y) {{ y = ai.cleave.Linear<channels=32>(x, w) }}", depth));
+      parse(format("g (f32[2,{0}] x, f32[2,{0},16] w) => (y) {{ y = ai.cleave.Linear<channels=32>(x, w) }}", k));
   std::vector<double> weights;
-  for (int64_t i = 0; i < 2 * depth; ++i) weights.insert(weights.end(), 16, column[i % depth]);
+  for (int64_t i = 0; i < 2 * k; ++i) weights.insert(weights.end(), 16, column[i % k]);
   Graph& graph = parsed.model->graph();
   Graph::replace_uses(*graph.inputs()[1],
-                      *parsed.model->constant(Tensor::of_doubles(DType::kF32, {2, depth, 16}, weights)));
+                      *parsed.model->constant(Tensor::of_doubles(DType::kF32, {2, k, 16}, weights)));
   graph.remove_input(1);
   EXPECT_TRUE(Rewriter(*parsed.model, {}).run(int16_rules(), Legality::kDecomposable));
 
   std::vector<double> rows = row;
-  rows.insert(rows.end(), depth, 0);
+  rows.insert(rows.end(), k, 0);
   std::vector<double> products;
   for (const std::string& name : instruction_sets()) {
-    const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {2, depth}, rows)}};
+    const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {2, k}, rows)}};
     const std::vector<double> y = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed).front().to_doubles();
     EXPECT_EQ(y.back(), 0) << "a row of zeros, beside another, with " << name;
     products.push_back(y.front());
@@ -147,15 +147,15 @@ std::vector<double> narrowed_products(const std::vector<double>& row, const std:
 
 void expect_products(const std::vector<double>& row, const std::vector<double>& column, double expected,
                      double share = 1e-3) {
-  for (const double product : narrowed_products(row, column))
+  for (const double product : quantised_products(row, column))
     EXPECT_NEAR(product, expected, share * std::abs(expected));
 }
 
 // Parallel vectors make Cauchy and Schwarz's bound an equality. An overflow would flip the sign.
 TEST(Int16Kernels, NoSumOverflows) {
-  for (const int64_t depth : {48, 50, 1000, 4094, 40'000}) {
-    expect_products(std::vector(depth, 3.0), std::vector(depth, 0.5), 1.5 * static_cast<double>(depth), 5e-3);
-    expect_products(std::vector(depth, -3.0), std::vector(depth, 0.5), -1.5 * static_cast<double>(depth), 5e-3);
+  for (const int64_t k : {48, 50, 1000, 4094, 40'000}) {
+    expect_products(std::vector(k, 3.0), std::vector(k, 0.5), 1.5 * static_cast<double>(k), 5e-3);
+    expect_products(std::vector(k, -3.0), std::vector(k, 0.5), -1.5 * static_cast<double>(k), 5e-3);
   }
   std::vector spike(64, 0.0);
   spike[63] = -7;
@@ -177,7 +177,7 @@ TEST(Int16Kernels, AnInfinityOrNaNStaysWhatItIsAndInItsRow) {
   for (const double special : {HUGE_VAL, -HUGE_VAL, std::nan("")}) {
     std::vector row(64, 1.0);
     row[17] = special;
-    for (const double product : narrowed_products(row, std::vector(64, 1.0)))
+    for (const double product : quantised_products(row, std::vector(64, 1.0)))
       EXPECT_TRUE(std::isnan(special) ? std::isnan(product) : product == special) << product;
   }
 }

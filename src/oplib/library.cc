@@ -3,19 +3,24 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
+#include <deque>
 #include <exception>
 #include <functional>
+#include <map>
+#include <mutex>
 #include <numeric>
 
 #include "kernels/machine.h"
 #include "oplib/handover.h"
 #include "oplib/operator.h"
+#include "oplib/pool_size.h"
 
 namespace cleave::oplib {
 namespace {
 
-constexpr const char* kDomain = "ai.cleave";
 constexpr const char* kTilesKey = "ai.cleave.tiles";
+constexpr const char* kThreadsKey = "ai.cleave.threads";
 constexpr const char* kRegisteredKey = "ai.cleave.registered";
 // The oldest version of the API that has all that is used here.
 constexpr uint32_t kApiVersion = 17;
@@ -46,39 +51,62 @@ OrtStatus* status_of(const Action& action) noexcept {
   }
 }
 
-struct Kernel {
-  std::unique_ptr<Operator> adapter;
-  kernels::InstructionSet instruction_set;
-  kernels::Tiles tiles;
-};
-
 // The session's entry kTilesKey. A file is checked on one machine and run on others, so a check asks for both extremes.
 enum class TileUse : uint8_t { kWhereFaster, kNever, kAlways };
 
-kernels::Tiles tiles_for(const Attributes& attributes, const kernels::InstructionSet& set, TileUse use) {
-  if (attributes.integer("tiles", 0) != 1 || use == TileUse::kNever) return {};
+// What a session's config entries say.
+struct SessionSettings {
+  auto operator<=>(const SessionSettings&) const = default;
+
+  TileUse tile_use = TileUse::kWhereFaster;
+  // 0 if it does not say.
+  int64_t threads = 0;
+};
+
+kernels::Tiles tiles_for(const kernels::InstructionSet& set, TileUse use) {
+  if (use == TileUse::kNever) return {};
   if (use == TileUse::kWhereFaster) return {set.tiles};
   return {set.tiles != kernels::Tiles::kNone ? set.tiles : kernels::Tiles::kEmulated, /*at_any_size=*/true};
 }
 
+// Each session has a logger of its own, which is all that tells a kernel which session it is in.
+const void* session_of(const OrtKernelInfo* info) {
+  const OrtLogger* logger = nullptr;
+  return succeeded(api().KernelInfo_GetLogger(info, &logger)) ? logger : nullptr;
+}
+
+struct Kernel {
+  std::unique_ptr<Operator> adapter;
+  kernels::Build build;
+  kernels::Extensions extensions;
+  std::shared_ptr<PoolSize> pool;
+};
+
+ONNXTensorElementDataType type_at(std::span<const abi::Port> ports, size_t index) {
+  const abi::Port* port = abi::port_at(ports, index);
+  return static_cast<ONNXTensorElementDataType>(port != nullptr ? port->element : abi::Element::kFloat);
+}
+
+OrtCustomOpInputOutputCharacteristic characteristic_at(std::span<const abi::Port> ports, size_t index) {
+  return index < abi::port_count(ports, /*only_required=*/true) ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+}
+
 class CustomOp : public OrtCustomOp {
  public:
-  CustomOp(const OperatorSpec& spec, TileUse tile_use) : OrtCustomOp{}, spec_(&spec), tile_use_(tile_use) {
+  CustomOp(const Registration& registration, SessionSettings settings)
+      : OrtCustomOp{}, registration_(&registration), settings_(settings) {
     version = kApiVersion;
-    GetName = [](const OrtCustomOp* op) { return spec_of(op).name; };
+    GetName = [](const OrtCustomOp* op) { return spec_of(op).name.data(); };
     GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
-    GetInputTypeCount = [](const OrtCustomOp* op) { return spec_of(op).inputs; };
-    GetOutputTypeCount = [](const OrtCustomOp* op) { return spec_of(op).outputs; };
-    GetInputType = [](const OrtCustomOp* op, size_t index) {
-      const bool is_int16 = (spec_of(op).int16_inputs >> index & 1U) != 0;
-      return is_int16 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16 : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
-    };
-    GetOutputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; };
+    GetInputTypeCount = [](const OrtCustomOp* op) { return abi::port_count(spec_of(op).inputs); };
+    GetOutputTypeCount = [](const OrtCustomOp* op) { return abi::port_count(spec_of(op).outputs); };
+    GetInputType = [](const OrtCustomOp* op, size_t index) { return type_at(spec_of(op).inputs, index); };
+    GetOutputType = [](const OrtCustomOp* op, size_t index) { return type_at(spec_of(op).outputs, index); };
     GetInputCharacteristic = [](const OrtCustomOp* op, size_t index) {
-      return index < spec_of(op).required_inputs ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+      return characteristic_at(spec_of(op).inputs, index);
     };
-    GetOutputCharacteristic = [](const OrtCustomOp*, size_t index) {
-      return index == 0 ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+    GetOutputCharacteristic = [](const OrtCustomOp* op, size_t index) {
+      return characteristic_at(spec_of(op).outputs, index);
     };
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetStartVersion = [](const OrtCustomOp*) { return 1; };
@@ -89,40 +117,42 @@ class CustomOp : public OrtCustomOp {
   }
 
  private:
-  static const OperatorSpec& spec_of(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op)->spec_; }
+  static const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
+  static const abi::OperatorSpec& spec_of(const OrtCustomOp* op) { return self(op).registration_->spec; }
 
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* /*api*/, const OrtKernelInfo* info, void** kernel) {
     *kernel = nullptr;
     return status_of([&] {
-      const Attributes attributes(info);
       const kernels::InstructionSet set = kernels::choose_instruction_set();
-      const TileUse tile_use = static_cast<const CustomOp*>(op)->tile_use_;
-      *kernel = new Kernel{spec_of(op).make(attributes), set, tiles_for(attributes, set, tile_use)};
+      const SessionSettings& settings = self(op).settings_;
+      *kernel = new Kernel{.adapter = self(op).registration_->make(Attributes(info)),
+                           .build = set.build,
+                           .extensions = {set.dot_products, tiles_for(set, settings.tile_use)},
+                           .pool = PoolSize::of_session(session_of(info), settings.threads)};
     });
   }
 
   static OrtStatus* compute(void* erased, OrtKernelContext* context) {
     const Kernel& kernel = *static_cast<const Kernel*>(erased);
-    return status_of([&] { kernel.adapter->run(Call(context, kernel.instruction_set, kernel.tiles)); });
+    return status_of([&] { kernel.adapter->run(Invocation(context, kernel.build, kernel.extensions, *kernel.pool)); });
   }
 
-  const OperatorSpec* spec_;
-  TileUse tile_use_;
+  const Registration* registration_;
+  SessionSettings settings_;
 };
 
-// One domain serves every session that has the same setting, and must outlive them all.
-template <TileUse kTileUse>
-OrtCustomOpDomain* domain() {
-#define CLEAVE_CUSTOM_OP(name) CustomOp(name, kTileUse),
-  static const std::vector<CustomOp> kOps{CLEAVE_LIBRARY_OPERATORS(CLEAVE_CUSTOM_OP)};
-#undef CLEAVE_CUSTOM_OP
-  static OrtCustomOpDomain* const shared = [] {
-    OrtCustomOpDomain* made = nullptr;
-    check(api().CreateCustomOpDomain(kDomain, &made));
-    for (const CustomOp& op : kOps) check(api().CustomOpDomain_Add(made, &op));
-    return made;
-  }();
-  return shared;
+// One domain serves every session that has the same settings, and must outlive them all.
+OrtCustomOpDomain* domain_for(SessionSettings settings) {
+  static std::mutex mutex;
+  static std::deque<CustomOp> ops;
+  static std::map<SessionSettings, OrtCustomOpDomain*> domains;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = domains.find(settings); found != domains.end()) return found->second;
+  OrtCustomOpDomain* made = nullptr;
+  check(api().CreateCustomOpDomain(std::string(abi::kDomain).c_str(), &made));
+  for (const Registration* each = Registration::first(); each != nullptr; each = each->next)
+    check(api().CustomOpDomain_Add(made, &ops.emplace_back(*each, settings)));
+  return domains[settings] = made;
 }
 
 // Empty if the session has no such entry.
@@ -135,12 +165,23 @@ std::string config_entry(const OrtSessionOptions* options, const char* key) {
   return value;
 }
 
-OrtCustomOpDomain* domain_for(const OrtSessionOptions* options) {
-  const std::string wanted = config_entry(options, kTilesKey);
-  if (wanted.empty()) return domain<TileUse::kWhereFaster>();
-  if (wanted == "never") return domain<TileUse::kNever>();
-  if (wanted == "always") return domain<TileUse::kAlways>();
-  fail(std::string(kTilesKey) + " is \"" + wanted + "\", expected always or never");
+TileUse parse_tile_use(const std::string& entry) {
+  if (entry.empty()) return TileUse::kWhereFaster;
+  if (entry == "never") return TileUse::kNever;
+  if (entry == "always") return TileUse::kAlways;
+  fail(std::string(kTilesKey) + " is \"" + entry + "\", expected always or never");
+}
+
+int64_t parse_threads(const std::string& entry) {
+  int64_t threads = 0;
+  const char* end = entry.data() + entry.size();
+  if (!entry.empty() && (std::from_chars(entry.data(), end, threads).ptr != end || threads < 1))
+    fail(std::string(kThreadsKey) + " is \"" + entry + "\", expected a number from 1 on");
+  return threads;
+}
+
+SessionSettings settings_of(const OrtSessionOptions* options) {
+  return {parse_tile_use(config_entry(options, kTilesKey)), parse_threads(config_entry(options, kThreadsKey))};
 }
 
 void register_with(OrtSessionOptions* options) {
@@ -149,7 +190,7 @@ void register_with(OrtSessionOptions* options) {
   if (!config_entry(options, kRegisteredKey).empty()) return;
   // A memory pattern is one more block beside all that the first run took, which nearly doubles the peak.
   check(api().DisableMemPattern(options));
-  check(api().AddCustomOpDomain(options, domain_for(options)));
+  check(api().AddCustomOpDomain(options, domain_for(settings_of(options))));
   check(api().AddSessionConfigEntry(options, kRegisteredKey, "1"));
 }
 
@@ -165,63 +206,76 @@ Ints shape_of(const OrtValue* value) {
   return shape;
 }
 
-float* data_of(const OrtValue* value) {
+void* data_of(const OrtValue* value) {
   void* data = nullptr;
   // The getter for const values came later than kApiVersion.
   check(api().GetTensorMutableData(const_cast<OrtValue*>(value), &data));
-  return static_cast<float*>(data);
+  return data;
+}
+
+template <class T, class Getter>
+bool read_list(Getter getter, const OrtKernelInfo* info, const std::string& name, T& list) {
+  size_t size = 0;
+  if (!succeeded(getter(info, name.c_str(), nullptr, &size))) return false;
+  list.resize(size);
+  check(getter(info, name.c_str(), list.data(), &size));
+  return true;
 }
 
 }  // namespace
 
-int64_t Attributes::integer(const char* name, int64_t fallback) const {
-  int64_t value = 0;
-  return succeeded(api().KernelInfoGetAttribute_int64(info_, name, &value)) ? value : fallback;
+bool Attributes::read(const std::string& name, int64_t& value) const {
+  return succeeded(api().KernelInfoGetAttribute_int64(info_, name.c_str(), &value));
 }
 
-float Attributes::real(const char* name, float fallback) const {
-  float value = 0;
-  return succeeded(api().KernelInfoGetAttribute_float(info_, name, &value)) ? value : fallback;
+bool Attributes::read(const std::string& name, bool& value) const {
+  int64_t number = 0;
+  const bool is_found = read(name, number);
+  value = number != 0;
+  return is_found;
 }
 
-std::string Attributes::text(const char* name, const char* fallback) const {
-  size_t size_with_null = 0;
-  if (!succeeded(api().KernelInfoGetAttribute_string(info_, name, nullptr, &size_with_null))) return fallback;
-  std::string value(size_with_null, '\0');
-  check(api().KernelInfoGetAttribute_string(info_, name, value.data(), &size_with_null));
-  value.pop_back();
-  return value;
+bool Attributes::read(const std::string& name, float& value) const {
+  return succeeded(api().KernelInfoGetAttribute_float(info_, name.c_str(), &value));
 }
 
-Ints Attributes::ints(const char* name, const Ints& fallback) const {
-  size_t size = 0;
-  if (!succeeded(api().KernelInfoGetAttributeArray_int64(info_, name, nullptr, &size))) return fallback;
-  Ints values(size);
-  check(api().KernelInfoGetAttributeArray_int64(info_, name, values.data(), &size));
-  return values;
+bool Attributes::read(const std::string& name, std::string& value) const {
+  if (!read_list(api().KernelInfoGetAttribute_string, info_, name, value)) return false;
+  value.pop_back();  // The null character.
+  return true;
 }
 
-Input Call::input(size_t index, const char* name) const {
+bool Attributes::read(const std::string& name, abi::Integers& value) const {
+  return read_list(api().KernelInfoGetAttributeArray_int64, info_, name, value);
+}
+
+bool Attributes::read(const std::string& name, abi::Reals& value) const {
+  return read_list(api().KernelInfoGetAttributeArray_float, info_, name, value);
+}
+
+const void* Invocation::read_input(const abi::Port& port, AnyInput& input) const {
+  input.name = port.name;
   size_t count = 0;
   check(api().KernelContext_GetInputCount(context_, &count));
   const OrtValue* value = nullptr;
-  if (index < count) check(api().KernelContext_GetInput(context_, index, &value));
-  if (value == nullptr) return {.name = name};
-  Input found{.name = name, .is_present = true, .data = data_of(value), .shape = shape_of(value)};
-  found.check_volume();
-  return found;
+  if (port.index < count) check(api().KernelContext_GetInput(context_, port.index, &value));
+  if (value == nullptr) return nullptr;
+  input.is_present = true;
+  input.shape = shape_of(value);
+  input.check_volume();
+  return data_of(value);
 }
 
-float* Call::output(const Ints& shape, size_t index) const {
+void* Invocation::make_output(const abi::Port& port, const Ints& shape, size_t element_bytes) const {
   OrtValue* value = nullptr;
-  check(api().KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
+  check(api().KernelContext_GetOutput(context_, port.index, shape.data(), shape.size(), &value));
   if (value == nullptr || std::ranges::count(shape, 0) > 0) return nullptr;
-  float* data = data_of(value);
-  kernels::prefer_huge_pages(data, std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
+  void* data = data_of(value);
+  kernels::prefer_huge_pages(data, std::reduce(shape.begin(), shape.end(), element_bytes, std::multiplies()));
   return data;
 }
 
-void Call::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const {
+void Invocation::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const {
   if (count <= 1) {
     if (count == 1) task(0);
     return;
@@ -250,8 +304,10 @@ void Call::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task)
   if (loop.first_failure) std::rethrow_exception(loop.first_failure);
 }
 
-// ONNX Runtime does not tell the size of its pool.
-int64_t Call::width() const { return kernels::machine().processors; }
+int64_t Invocation::width() const {
+  if (width_ == 0) width_ = pool_.estimate(*this);
+  return width_;
+}
 
 }  // namespace cleave::oplib
 

@@ -96,7 +96,7 @@ TEST(KernelLibrary, ChecksLinear) {
   call.says("it ran");
   call.with({{"channels", 33}}).says("the weight tensor is [2,5,16], expected [3,5,16]");
   call.with({{"channels", -1}}).says("channels is missing or out of range");
-  call.with({{"channels", "many"}}).says("channels is missing or out of range");
+  call.with({{"channels", "many"}}).says("channels is missing");
   call.with({{"activation", "softsign"}}).says("does not know");
   call.with_input(0, {}).says("the input is []");
   call.with_input(0, {2, 6}).says("expected [2,6,16]");

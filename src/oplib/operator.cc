@@ -1,8 +1,14 @@
 #include "oplib/operator.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace cleave::oplib {
+namespace {
+
+constinit const Registration* newest_registration = nullptr;
+
+}  // namespace
 
 std::string to_string(const Ints& list) {
   std::string text = "[";
@@ -15,12 +21,11 @@ std::string to_string(const Ints& list) {
 
 void fail(const std::string& message) { throw std::invalid_argument(message); }
 
-const float* Input::with_shape(const Ints& expected) const {
+void AnyInput::check_shape(const Ints& expected) const {
   if (is_present && shape != expected) reject(to_string(expected));
-  return data;
 }
 
-void Input::check_volume() const {
+void AnyInput::check_volume() const {
   constexpr int64_t kLargestVolume = int64_t{1} << 36;
   int64_t volume = 1;
   for (const int64_t size : shape) {
@@ -29,14 +34,13 @@ void Input::check_volume() const {
   }
 }
 
-void Input::reject(const std::string& expected) const {
+void AnyInput::reject(const std::string& expected) const {
   fail(std::string(name) + " is " + to_string(shape) + ", expected " + expected);
 }
 
-Input Call::required_input(size_t index, const char* name) const {
-  Input found = input(index, name);
-  if (!found.is_present) fail(std::string(name) + " is missing");
-  return found;
-}
+Registration::Registration(const abi::OperatorSpec& operator_spec, Factory factory) noexcept
+    : spec(operator_spec), make(factory), next(std::exchange(newest_registration, this)) {}
+
+const Registration* Registration::first() { return newest_registration; }
 
 }  // namespace cleave::oplib

@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "abi/parts.h"
 #include "kernels/kernels.h"
 
 struct OrtKernelContext;
@@ -22,57 +24,109 @@ std::string to_string(const Ints& list);
 // Any exception reaches the user as a failed load or run, with its message.
 [[noreturn]] void fail(const std::string& message);
 
-// Each getter gives the fallback if the node has no attribute of that name and kind.
 class Attributes {
  public:
   explicit Attributes(const OrtKernelInfo* info) : info_(info) {}
 
-  int64_t integer(const char* name, int64_t fallback) const;
-  float real(const char* name, float fallback) const;
-  std::string text(const char* name, const char* fallback) const;
-  Ints ints(const char* name, const Ints& fallback) const;
+  // An attribute of another kind counts as left out. Fails if a required one is.
+  template <class T>
+  T get(const abi::Setting<T>& key) const {
+    T value{};
+    if (read(std::string(key.name), value)) return value;
+    if (key.is_required) fail(std::string(key.name) + " is missing");
+    if constexpr (std::is_same_v<typename abi::Setting<T>::Default, std::monostate>) {
+      return {};
+    } else {
+      return T(key.fallback);
+    }
+  }
 
  private:
+  bool read(const std::string& name, int64_t& value) const;
+  bool read(const std::string& name, bool& value) const;
+  bool read(const std::string& name, float& value) const;
+  bool read(const std::string& name, std::string& value) const;
+  bool read(const std::string& name, abi::Integers& value) const;
+  bool read(const std::string& name, abi::Reals& value) const;
+
   const OrtKernelInfo* info_;
 };
 
-struct Input {
-  // For messages.
-  const char* name;
-  // False, with null data, if the node leaves it out.
-  bool is_present = false;
-  const float* data = nullptr;
-  Ints shape;
-
-  // Returns the data, which may be absent. Fails if it has another shape.
-  const float* with_shape(const Ints& expected) const;
+// An input, whatever its elements.
+struct AnyInput {
+  // Fails if it is present and has another shape.
+  void check_shape(const Ints& expected) const;
   // An empty tensor can claim any size for its other axes. Fails if arithmetic on those could overflow.
   void check_volume() const;
   [[noreturn]] void reject(const std::string& expected) const;
+
+  // For messages.
+  std::string_view name;
+  // False if the node leaves it out.
+  bool is_present = false;
+  Ints shape;
 };
 
-// One run of one node.
-class Call final : public kernels::Threads {
- public:
-  Call(OrtKernelContext* context, const kernels::InstructionSet& set, const kernels::Tiles& tiles)
-      : context_(context), set_(set), tiles_(tiles) {}
+template <class T>
+struct InputOf : AnyInput {
+  // Returns the data, which is null if the input is absent.
+  const T* with_shape(const Ints& expected) const {
+    check_shape(expected);
+    return data;
+  }
 
-  Input input(size_t index, const char* name) const;
-  Input required_input(size_t index, const char* name) const;
+  const T* data = nullptr;
+};
+
+using Input = InputOf<float>;
+
+class PoolSize;
+
+// One run of one node.
+class Invocation final : public kernels::Threads {
+ public:
+  Invocation(OrtKernelContext* context, kernels::Build build, const kernels::Extensions& extensions, PoolSize& pool)
+      : context_(context), build_(build), extensions_(extensions), pool_(pool) {}
+
+  // Fails if it is absent, and its port or the caller requires it.
+  template <class T>
+  InputOf<T> input(const abi::PortOf<T>& port, bool is_required = false) const {
+    InputOf<T> found;
+    found.data = static_cast<const T*>(read_input(port, found));
+    if (!found.is_present && (is_required || port.is_required)) fail(std::string(port.name) + " is missing");
+    return found;
+  }
+
   // Null if it has no elements, which leaves nothing to do.
-  float* output(const Ints& shape, size_t index = 0) const;
-  const kernels::KernelTable& kernels() const { return *set_.kernels; }
-  kernels::Arithmetic arithmetic(bool is_int16) const { return is_int16 ? set_.int16 : kernels::Arithmetic::kFloat; }
-  // What the machine, the session and the node's attribute "tiles" allow together.
-  const kernels::Tiles& tiles() const { return tiles_; }
+  template <class T = float>
+  T* output(const Ints& shape, const abi::PortOf<T>& port = abi::kOutput) const {
+    return static_cast<T*>(make_output(port, shape, sizeof(T)));
+  }
+
+  // Runs the kernel that takes this kind of work.
+  template <class Work>
+  void compute(const Work& work) const {
+    run(build_, work, *this);
+  }
+
+  // What the machine and the session allow together. With `may_use_tiles` false, there are none.
+  kernels::Extensions extensions(bool may_use_tiles) const {
+    return {extensions_.dot_products, may_use_tiles ? extensions_.tiles : kernels::Tiles{}};
+  }
 
   void parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const override;
   int64_t width() const override;
 
  private:
+  const void* read_input(const abi::Port& port, AnyInput& input) const;
+  void* make_output(const abi::Port& port, const Ints& shape, size_t element_bytes) const;
+
   OrtKernelContext* context_;
-  const kernels::InstructionSet& set_;
-  kernels::Tiles tiles_;
+  kernels::Build build_;
+  kernels::Extensions extensions_;
+  PoolSize& pool_;
+  // It must not change within a run, since a kernel asks for it as it plans and again as it works.
+  mutable int64_t width_ = 0;
 };
 
 // Made from a node's attributes when the model loads. It never changes, since runs may overlap.
@@ -83,35 +137,25 @@ class Operator {
   Operator& operator=(const Operator&) = delete;
   virtual ~Operator() = default;
 
-  virtual void run(const Call& call) const = 0;
+  virtual void run(const Invocation& call) const = 0;
 };
 
-struct OperatorSpec {
-  const char* name;
-  size_t required_inputs;
-  size_t inputs;
-  std::unique_ptr<Operator> (*make)(const Attributes& attributes);
-  size_t outputs = 1;
-  // A bit for each input that is int16. All else is float32.
-  uint32_t int16_inputs = 0;
+// A constant of this type registers an adapter for a stored operator, when the library is loaded.
+class Registration {
+ public:
+  using Factory = std::unique_ptr<Operator> (*)(const Attributes& attributes);
+
+  Registration(const abi::OperatorSpec& operator_spec, Factory factory) noexcept;
+  static const Registration* first();
+
+  const abi::OperatorSpec& spec;
+  const Factory make;
+  const Registration* const next;
 };
 
-template <class Kind, auto... kSettings>
+template <class Adapter>
 std::unique_ptr<Operator> make(const Attributes& attributes) {
-  return std::make_unique<Kind>(attributes, kSettings...);
+  return std::make_unique<Adapter>(attributes);
 }
-
-#define CLEAVE_LIBRARY_OPERATORS(X) \
-  X(kLinear)                        \
-  X(kLinearInt16)                   \
-  X(kTransposedMatMul)              \
-  X(kConvolution)                   \
-  X(kConvolutionInt16)              \
-  X(kGroupedConvolution)            \
-  X(kDepthwiseConvolution) X(kGroupNorm) X(kPool) X(kNearestUpsample) X(kAttention) X(kRotary) X(kLayerNorm)
-
-#define CLEAVE_DECLARE(name) extern const OperatorSpec name;
-CLEAVE_LIBRARY_OPERATORS(CLEAVE_DECLARE)
-#undef CLEAVE_DECLARE
 
 }  // namespace cleave::oplib

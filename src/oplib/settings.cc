@@ -1,9 +1,6 @@
 #include "oplib/settings.h"
 
 #include <algorithm>
-#include <array>
-#include <limits>
-#include <string_view>
 
 namespace cleave::oplib {
 namespace {
@@ -12,40 +9,33 @@ constexpr int64_t kLargestSetting = 1 << 24;
 
 }  // namespace
 
-int64_t read_positive(const Attributes& attributes, const char* name) {
-  const int64_t value = attributes.integer(name, 0);
-  if (value < 1 || value > kLargestSetting) fail(std::string(name) + " is missing or out of range");
+int64_t read_positive(const Attributes& attributes, const abi::Setting<int64_t>& key) {
+  const int64_t value = attributes.get(key);
+  if (value < 1 || value > kLargestSetting) fail(std::string(key.name) + " is missing or out of range");
   return value;
 }
 
-void check_list(const char* name, const Ints& list, size_t length, int64_t least) {
+void check_list(std::string_view name, const Ints& list, size_t length, int64_t least) {
   const auto is_valid = [&](int64_t entry) { return entry >= least && entry <= kLargestSetting; };
   if (list.size() == length && std::ranges::all_of(list, is_valid)) return;
   fail(std::string(name) + " is " + to_string(list) + ", expected " + std::to_string(length) + " numbers from " +
        std::to_string(least) + " to " + std::to_string(kLargestSetting));
 }
 
-kernels::Activation read_activation(const Attributes& attributes, const std::string& name) {
-  using Activation = kernels::Activation;
-  constexpr auto kKinds = std::to_array<std::pair<std::string_view, Activation::Kind>>({
-      {"none", Activation::kNone},
-      {"clip", Activation::kClip},
-      {"leaky_relu", Activation::kLeakyRelu},
-      {"sigmoid", Activation::kSigmoid},
-      {"hard_sigmoid", Activation::kHardSigmoid},
-      {"tanh", Activation::kTanh},
-      {"swish", Activation::kSwish},
-      {"hard_swish", Activation::kHardSwish},
-      {"gelu", Activation::kGelu},
-      {"gelu_tanh", Activation::kGeluTanh},
-  });
-  const std::string wanted = attributes.text(name.c_str(), "none");
-  if (wanted == "relu") return {Activation::kClip, 0, std::numeric_limits<float>::infinity()};
-  for (const auto& [known, kind] : kKinds) {
-    if (known != wanted) continue;
-    return {kind, attributes.real((name + "_alpha").c_str(), 1), attributes.real((name + "_beta").c_str(), 0)};
-  }
-  fail(name + " is \"" + wanted + "\", which this version of the kernel library does not know");
+Ints read_list(const Attributes& attributes, const abi::Setting<Ints>& key, size_t length, int64_t least,
+               int64_t usual) {
+  Ints list = attributes.get(key);
+  if (list.empty()) list.assign(length, usual);
+  check_list(key.name, list, length, least);
+  return list;
+}
+
+kernels::Activation read_activation(const Attributes& attributes, const abi::ActivationKeys& keys) {
+  const std::string name = attributes.get(keys.name);
+  const abi::FunctionSpec* spec = abi::find_activation(name);
+  if (spec == nullptr)
+    fail(std::string(keys.name.name) + " is \"" + name + "\", which this version of the kernel library does not know");
+  return {{spec->function, attributes.get(keys.alpha), attributes.get(keys.beta)}};
 }
 
 kernels::Images as_images(const Input& input, size_t spatial_axes) {
@@ -58,37 +48,15 @@ kernels::Images as_images(const Input& input, size_t spatial_axes) {
           .channels = shape.back()};
 }
 
-PackedWeights read_packed(const Input& weights, const Input* scales, int64_t channels, const Ints& depth) {
-  const int64_t panels = kernels::ceil_div(channels, kernels::kPanel);
-  Ints shape = depth;
-  shape.insert(shape.begin(), panels);
-  shape.push_back(kernels::kPanel);
-  if (scales == nullptr || !weights.is_present) return {weights.with_shape(shape)};
-  if (!scales->is_present) fail(std::string(scales->name) + " is missing");
-  if (depth.back() == 0 || depth.back() % 2 != 0) fail("16-bit weights need an even number of input channels above 0");
-  shape[depth.size()] /= 2;
-  shape.push_back(2);
-  return {weights.with_shape(shape), scales->with_shape({panels, kernels::kPanel})};
-}
-
-const float* read_headroom(const Call& call, size_t index, const PackedWeights& weights, int64_t channels) {
-  if (weights.scales == nullptr || call.tiles().unit == kernels::Tiles::kNone) return nullptr;
-  const Ints shape{kernels::ceil_div(channels, kernels::kPanel), kernels::kPanel};
-  return call.required_input(index, "the headroom").with_shape(shape);
-}
-
 SlidingWindow::SlidingWindow(const Attributes& attributes, bool may_overhang)
-    : kernel_shape_(attributes.ints("kernel_shape", {})),
-      strides_(attributes.ints("strides", Ints(rank(), 1))),
-      dilations_(attributes.ints("dilations", Ints(rank(), 1))),
-      pads_(attributes.ints("pads", Ints(2 * rank(), 0))),
-      rounds_up_(attributes.integer("ceil_mode", 0) != 0),
+    : kernel_shape_(attributes.get(abi::window::kKernelShape)),
+      strides_(read_list(attributes, abi::window::kStrides, rank(), 1, 1)),
+      dilations_(read_list(attributes, abi::window::kDilations, rank(), 1, 1)),
+      pads_(read_list(attributes, abi::window::kPads, 2 * rank(), 0, 0)),
+      rounds_up_(attributes.get(abi::window::kCeilMode)),
       may_overhang_(may_overhang) {
   if (rank() < 1 || rank() > 3) fail("kernel_shape is " + to_string(kernel_shape_) + ", expected 1 to 3 sizes");
-  check_list("kernel_shape", kernel_shape_, rank(), 1);
-  check_list("strides", strides_, rank(), 1);
-  check_list("dilations", dilations_, rank(), 1);
-  check_list("pads", pads_, 2 * rank(), 0);
+  check_list(abi::window::kKernelShape.name, kernel_shape_, rank(), 1);
   if (rank() == 3 && (kernel_shape_[0] != 1 || strides_[0] != 1 || pads_[0] != 0 || pads_[3] != 0)) {
     fail("a window of three axes must have size 1, stride 1 and no padding along the first");
   }
@@ -126,32 +94,32 @@ Placement SlidingWindow::place(const Ints& input_shape, int64_t output_channels)
   return placement;
 }
 
-Normalisation::Normalisation(const Attributes& attributes, const std::string& prefix)
-    : groups_(read_positive(attributes, (prefix + "groups").c_str())),
-      epsilon_(attributes.real((prefix + "epsilon").c_str(), 1e-5F)),
-      activation_(read_activation(attributes, prefix + "activation")) {}
+Normalisation::Normalisation(const Attributes& attributes, const abi::NormalisationKeys& keys)
+    : keys_(keys),
+      groups_(read_positive(attributes, keys.groups)),
+      epsilon_(attributes.get(keys.epsilon)),
+      activation_(read_activation(attributes, keys.activation)) {}
 
-kernels::ChannelAffine Normalisation::measure(const Call& call, size_t first_input, const kernels::Images& images,
+kernels::ChannelAffine Normalisation::measure(const Invocation& call, const kernels::Images& images,
                                               std::vector<float>& storage) const {
   const int64_t channels = images.channels;
   if (channels % groups_ != 0) {
     fail(std::to_string(channels) + " channels do not make " + std::to_string(groups_) + " groups");
   }
-  const Input addend = call.input(first_input + 2, "the addend");
+  const Input addend = call.input(keys_.addend);
   const bool is_shared = addend.shape == Ints{1, channels};
-  kernels::GroupStatistics work{
-      .input = images,
-      .groups = groups_,
-      .epsilon = epsilon_,
-      .gain = call.required_input(first_input, "the gain").with_shape({channels}),
-      .bias = call.required_input(first_input + 1, "the normalisation's bias").with_shape({channels}),
-      .addend = is_shared ? addend.data : addend.with_shape({images.batch, channels}),
-      .addend_stride = is_shared ? 0 : channels};
+  kernels::GroupStatistics work{.input = images,
+                                .groups = groups_,
+                                .epsilon = epsilon_,
+                                .gain = call.input(keys_.gain, /*is_required=*/true).with_shape({channels}),
+                                .bias = call.input(keys_.bias, /*is_required=*/true).with_shape({channels}),
+                                .addend = is_shared ? addend.data : addend.with_shape({images.batch, channels}),
+                                .addend_stride = is_shared ? 0 : channels};
   if (images.batch * images.height * images.width * channels == 0) return {};
   storage.resize(2 * images.batch * channels);
   work.scale = storage.data();
   work.shift = storage.data() + images.batch * channels;
-  call.kernels().find_group_statistics(work, call);
+  call.compute(work);
   return {work.scale, work.shift, activation_};
 }
 

@@ -5,10 +5,10 @@
 #include <tuple>
 
 #include "ops/attention.h"
-#include "ops/cpu_ops.h"
 #include "ops/fake_quantize.h"
 #include "ops/foreign.h"
 #include "ops/ops.h"
+#include "ops/stored/definition.h"
 
 namespace cleave {
 namespace {
@@ -48,10 +48,11 @@ const OpDef* find_op(std::string_view domain, std::string_view name) {
     std::map<Key, const OpDef*> entries;
 #define CLEAVE_ADDRESS(Name) &op::Name,
     for (const OpDef* op : {CLEAVE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_ATTENTION_OPERATORS(CLEAVE_ADDRESS)
-                                CLEAVE_FAKE_QUANTIZE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_CPU_OPERATORS(CLEAVE_ADDRESS)}) {
+                                CLEAVE_FAKE_QUANTIZE_OPERATORS(CLEAVE_ADDRESS)}) {
       entries[{op->domain, op->name}] = op;
     }
 #undef CLEAVE_ADDRESS
+    for (const OpDef* op : StoredOperators::all()) entries[{op->domain, op->name}] = op;
     return entries;
   }();
   const auto found = table.find({domain, name});

@@ -37,7 +37,8 @@ std::vector<std::string> find_instruction_sets() {
   if (library == nullptr) bug("cannot open the kernel library: {}", ::dlerror());
   const auto chosen = reinterpret_cast<const char* (*)()>(::dlsym(library, "cleave_instruction_set"));
   std::vector<std::string> names;
-  for (const std::string name : {"amx", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "portable"}) {
+  for (const std::string name :
+       {"amx", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-i8mm", "neon-dotprod", "portable"}) {
     const InstructionSetLimit limit(name);
     if (chosen() == name) names.push_back(name);
   }
@@ -59,8 +60,8 @@ std::string without_bodies(const std::string& model) {
 void export_case(const std::string& folder, Model& model, const Feed& feed, const std::vector<Tensor>& outputs,
                  double tolerance) {
   static int count = 0;
-  const std::string stem =
-      format("{}/{}.{}", folder, ::testing::UnitTest::GetInstance()->current_test_info()->name(), ++count);
+  const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
+  const std::string stem = format("{}/{}.{}.{}", folder, test.test_suite_name(), test.name(), ++count);
   Graph& graph = model.graph();
   for (size_t i = 0; i < graph.inputs().size(); ++i)
     graph.input_port(i).default_value = feed.at(graph.input_ports()[i].name);

@@ -5,7 +5,7 @@
 #include <random>
 #include <unordered_map>
 
-#include "ops/cpu_attributes.h"
+#include "operators/attention/attention.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
 
@@ -27,11 +27,15 @@ double epsilon_in(const Value& value) {
   return epsilon_of(value.dtype() == DType::kUnknown ? DType::kF32 : value.dtype());
 }
 
+bool multiplies_integers(const Node& node) {
+  if (node.is(op::PackedAttention)) return node.get(abi::attention::kInt16);
+  return node.has(kHasEpilogue) && is_integer(node.input(abi::kWeights.values)->dtype());
+}
+
 Numerics own_numerics(const Node& node) {
-  Numerics numerics{
-      .discontinuity = jumps(node) ? &node : nullptr,
-      .is_random = is_random(node),
-      .has_int16 = node.op().domain == kCleaveDomain && (node.op().name.ends_with("Int16") || node.has(attr::kInt16))};
+  Numerics numerics{.discontinuity = jumps(node) ? &node : nullptr,
+                    .is_random = is_random(node),
+                    .has_int16 = multiplies_integers(node)};
   for (const Value* output : node.outputs()) {
     if (!output->is_omitted()) numerics.epsilon = std::max(numerics.epsilon, epsilon_in(*output));
   }

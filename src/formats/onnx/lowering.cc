@@ -30,8 +30,17 @@ class Speller {
     for (Value* input : node.inputs()) spelling_.inputs.push_back({input});
   }
 
+  // The kernel library has the same ones.
+  Spelling without_defaults() {
+    for (const Attribute& fallback : node_.op().attributes.defaults()) {
+      if (*node_.attributes().find(fallback.name) == fallback) spelling_.attributes.erase(fallback.name);
+    }
+    return spelling_;
+  }
+
   Spelling run() {
-    if (node_.has(kOpaque) || node_.op().domain == kCleaveDomain) return spelling_;
+    if (node_.has(kOpaque)) return spelling_;
+    if (node_.op().domain == kCleaveDomain) return without_defaults();
     lower_special_cases();
     move_inputs_to_attributes();
     if (opset_ < kFirstOpsetWithNegativeAxes) count_axes_from_the_front();

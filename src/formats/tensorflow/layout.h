@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/tensorflow/call.h"
-#include "ops/cpu_parts.h"
+#include "ops/stored/images.h"
 
 namespace cleave::tensorflow_format {
 

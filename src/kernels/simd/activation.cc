@@ -21,29 +21,39 @@ template <class Loop>
 HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  switch (activation.kind) {
-    case Activation::kNone:
-      return loop([=](Vector x) { return x; });
-    case Activation::kClip:
+  switch (activation.function) {
+    case Function::kRelu:
+      return loop([=](Vector x) { return at_least(x, zero()); });
+    case Function::kClip:
       return loop([=](Vector x) { return clamp(x, alpha, beta); });
-    case Activation::kLeakyRelu:
+    case Function::kLeakyRelu:
       return loop([=](Vector x) { return hn::IfThenElse(hn::Lt(x, zero()), hn::Mul(x, splat(alpha)), x); });
-    case Activation::kSigmoid:
+    case Function::kSigmoid:
       return loop([=](Vector x) { return times_sigmoid(splat(1), x); });
-    case Activation::kHardSigmoid:
+    case Function::kHardSigmoid:
       return loop([=](Vector x) { return hard_sigmoid(x, alpha, beta); });
-    case Activation::kTanh:
+    case Function::kTanh:
       return loop([=](Vector x) { return hyperbolic_tangent(x); });
-    case Activation::kSwish:
+    case Function::kSwish:
       if (activation.is_rough) return loop([=](Vector x) { return rough_times_sigmoid(x, x, alpha); });
       return loop([=](Vector x) { return times_sigmoid(x, x, alpha); });
-    case Activation::kHardSwish:
+    case Function::kHardSwish:
       return loop([=](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
-    case Activation::kGelu:
+    case Function::kGelu:
       if (activation.is_rough) return loop([=](Vector x) { return hn::Mul(x, rough_normal_distribution(x)); });
       return loop([=](Vector x) { return hn::Mul(x, normal_distribution(x)); });
-    case Activation::kGeluTanh:
+    case Function::kGeluTanh:
       return loop([=](Vector x) { return gelu_by_tanh(x); });
+    case Function::kNeg:
+      return loop([=](Vector x) { return hn::Neg(x); });
+    case Function::kAbs:
+      return loop([=](Vector x) { return hn::Abs(x); });
+    case Function::kSqrt:
+      return loop([=](Vector x) { return hn::Sqrt(x); });
+    case Function::kRound:
+      return loop([=](Vector x) { return hn::Round(x); });
+    default:
+      return loop([=](Vector x) { return x; });
   }
 }
 
@@ -63,27 +73,38 @@ HWY_INLINE void map_vectors(int64_t count, const Read& read, const Function& fun
                   [&](int64_t i, auto lanes) { lanes.store(function(read(done + i, lanes)), to + done + i); });
 }
 
-}  // namespace
-
-HWY_FLATTEN void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns) {
-  if (activation.kind == Activation::kNone) return;
+HWY_FLATTEN HWY_NOINLINE void map_rows(const Activation& activation, Rows from, int64_t rows, int64_t columns,
+                                       MutableRows to) {
   with_function(activation, [&](auto function) {
     for (int64_t row = 0; row < rows; ++row) {
-      float* values = data.row(row);
+      const float* values = from.row(row);
       const auto read = [=](int64_t i, auto lanes) { return lanes.load(values + i); };
-      map_vectors(columns, read, function, values);
+      map_vectors(columns, read, function, to.row(row));
     }
   });
 }
 
+}  // namespace
+
+void activate(const Activation& activation, const float* from, int64_t count, float* to) {
+  map_rows(activation, {from, 0}, 1, count, {to, 0});
+}
+
+void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns) {
+  if (activation.is_identity()) return;
+  // As one run, short rows go abreast too.
+  if (data.stride == columns) return activate(activation, data.data, rows * columns, data.data);
+  map_rows(activation, data, rows, columns, data);
+}
+
 float largest_output(const Activation& activation, float least, float greatest) {
   std::array ends{least, greatest};
-  activate(activation, {ends.data(), 0}, 1, 2);
+  activate(activation, ends.data(), 2, ends.data());
   // Those that are not monotonic have one shallow dip, and never pass their argument.
   float dip = 0;
-  if (activation.kind == Activation::kSwish) dip = 0.28F / std::abs(activation.alpha);
-  if (activation.kind == Activation::kHardSwish) dip = 0.375F;
-  if (activation.kind == Activation::kGelu || activation.kind == Activation::kGeluTanh) dip = 0.171F;
+  if (activation.function == Function::kSwish) dip = 0.28F / std::abs(activation.alpha);
+  if (activation.function == Function::kHardSwish) dip = 0.375F;
+  if (activation.function == Function::kGelu || activation.function == Function::kGeluTanh) dip = 0.171F;
   const float largest = std::max({std::abs(ends[0]), std::abs(ends[1]), std::min(dip, std::max(-least, greatest))});
   // A rough function need not be quite monotonic.
   return largest * 1.001F;

@@ -1,29 +1,13 @@
 // Activations, on data that another kernel has just brought into the cache.
 #pragma once
 
-#include <limits>
-
 #include "kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
-// The one activation that is cheap enough to apply to sums in registers. The default changes nothing.
-struct Bounds {
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-};
-
-// An activation as the part that a kernel applies before it stores, and the part that is left for `activate`.
-struct SplitActivation {
-  explicit SplitActivation(const Activation& whole)
-      : bounds(whole.kind == Activation::kClip ? Bounds{whole.alpha, whole.beta} : Bounds{}),
-        rest(whole.kind == Activation::kClip ? Activation{} : whole) {}
-
-  Bounds bounds;
-  Activation rest;
-};
-
+// `to` may be `from`.
+void activate(const Activation& activation, const float* from, int64_t count, float* to);
 // In place.
 void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns);
 

@@ -1,16 +1,15 @@
 // Attention in tiles with a running softmax, so that only a block of the scores ever exists.
 //
 // Keys and values are packed once for all queries. For each block of queries and each block of keys, the scores and
-// then the weighted values are one product each on the micro-kernel; between them lies one exponential for each score,
+// then the weighted values are one product each on a product kernel; between them lies one exponential for each score,
 // which costs about as much as 16 of its multiply-adds. A few queries read the keys where they lie instead.
 #include "kernels/scratch.h"
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/attention_head.h"
 #include "kernels/simd/finite_check.h"
-#include "kernels/simd/int16.h"
 #include "kernels/simd/math.h"
-#include "kernels/simd/micro_kernel.h"
 #include "kernels/simd/packed_heads.h"
+#include "kernels/simd/product_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -35,8 +34,8 @@ class RunningSoftmax {
     const Vector largest = largest_score(scores, padded);
     if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
     const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
-    const Vector sum = head.work.arithmetic == Arithmetic::kFloat ? exponentiate<false>(scores, padded, shift)
-                                                                  : exponentiate<true>(scores, padded, shift);
+    const Vector sum = head.work.format == NumberFormat::kFloat ? exponentiate<false>(scores, padded, shift)
+                                                                : exponentiate<true>(scores, padded, shift);
     const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
     store(mul_add(shrinkage, load(totals_.data()), sum), totals_.data());
     return shrinkage;
@@ -68,14 +67,15 @@ class RunningSoftmax {
 // Some queries, and the blocks of scores and sums that they pass through.
 class QueryBlock {
  public:
-  QueryBlock(const Head& head, Range queries, const PackedHeads& packed)
+  QueryBlock(const Head& head, Range queries, const ProductKernel& kernel, const PackedHeads& packed)
       : head_(head),
         work_(head.work),
         queries_(queries),
+        kernel_(kernel),
         packed_(packed),
-        query_rows_(queries.size(), work_.head_size),
+        query_rows_(kernel, queries.size(), work_.head_size),
         scores_(queries.size(), packed.block_keys()),
-        weights_(is_narrow() ? queries.size() : 0, packed.block_keys() / 2),
+        weights_(kernel, kernel.packs() ? queries.size() : 0, packed.block_keys()),
         sums_(queries.size(), round_up(work_.value_size, kPanel)) {}
 
   HWY_FLATTEN void attend(FiniteCheck& check) {
@@ -98,65 +98,69 @@ class QueryBlock {
   struct Matrix {
     Matrix(int64_t count, int64_t width)
         : memory(count * spread_stride(width)), rows{memory.data(), spread_stride(width)} {}
-    Rows view() const { return {rows.data, rows.stride}; }
 
     Scratch memory;
     MutableRows rows;
   };
 
-  bool is_narrow() const { return work_.arithmetic != Arithmetic::kFloat; }
+  struct LeftOperand {
+    LeftOperand(const ProductKernel& kernel, int64_t count, int64_t k)
+        : memory(count * spread_bytes(kernel.row_bytes(k))), rows{memory.data(), spread_bytes(kernel.row_bytes(k))} {}
+
+    ByteScratch memory;
+    MutablePackedRows rows;
+    std::array<float, kMostQueries> scales{};
+  };
+
+  void pack(Rows floats, int64_t k, LeftOperand& to) const {
+    kernel_.pack_rows({}, floats, queries_.size(), k, to.rows, {to.scales.data(), 1});
+  }
 
   void read_queries() {
     const Rows given{work_.query.row(head_.batch, head_.index, queries_.begin), work_.query.token_stride};
-    if (is_narrow()) {
-      narrow_rows(given, queries_.size(), work_.head_size, query_rows_.rows, {query_scales_.data(), 1});
-      return;
-    }
+    if (kernel_.packs()) return pack(given, work_.head_size, query_rows_);
     for (int64_t row = 0; row < queries_.size(); ++row)
-      copy_floats(given.row(row), work_.head_size, query_rows_.rows.row(row));
+      copy_floats(given.row(row), work_.head_size, as_floats(query_rows_.rows).row(row));
   }
 
   void absorb(int64_t block, Range keys, bool is_first) {
     const int64_t rows = queries_.size();
     const int64_t padded_values = round_up(work_.value_size, kPanel);
     const PackedHeads::Block operands = packed_.block(head_.batch, head_.kv_index(), block);
-    multiply_block({.arithmetic = work_.arithmetic,
-                    .rows = rows,
-                    .depth = room_for(work_.head_size, work_.arithmetic),
-                    .panels = ceil_div(keys.size(), kPanel),
-                    .left = query_rows_.view(),
-                    .right = {operands.keys.data, operands.keys.stride},
-                    .row_scales = query_scales_.data(),
-                    .column_scales = operands.key_scales,
-                    .sums = scores_.rows});
+    kernel_.multiply({.rows = rows,
+                      .k = work_.head_size,
+                      .panels = ceil_div(keys.size(), kPanel),
+                      .left = query_rows_.rows,
+                      .right = operands.keys,
+                      .row_scales = query_rows_.scales.data(),
+                      .column_scales = operands.key_scales,
+                      .sums = scores_.rows});
     for (int64_t row = 0; row < rows; ++row) {
       const float shrinkage = softmaxes_[row].absorb(head_, queries_.begin + row, keys, scores_.rows.row(row));
       if (!is_first && shrinkage != 1) multiply_by(shrinkage, sums_.rows.row(row), padded_values);
     }
-    if (is_narrow()) narrow_rows(scores_.view(), rows, keys.size(), weights_.rows, {weight_scales_.data(), 1});
-    multiply_block({.arithmetic = work_.arithmetic,
-                    .rows = rows,
-                    .depth = room_for(keys.size(), work_.arithmetic),
-                    .panels = padded_values / kPanel,
-                    .left = is_narrow() ? weights_.view() : scores_.view(),
-                    .right = {operands.values.data, operands.values.stride},
-                    .row_scales = weight_scales_.data(),
-                    .column_scales = operands.value_scales,
-                    .addend = is_first ? Rows{} : sums_.view(),
-                    .sums = sums_.rows});
+    if (kernel_.packs()) pack(scores_.rows, keys.size(), weights_);
+    kernel_.multiply({.rows = rows,
+                      .k = keys.size(),
+                      .panels = padded_values / kPanel,
+                      .left = kernel_.packs() ? weights_.rows : as_packed(scores_.rows),
+                      .right = operands.values,
+                      .row_scales = weights_.scales.data(),
+                      .column_scales = operands.value_scales,
+                      .addend = is_first ? MutableRows{} : sums_.rows,
+                      .sums = sums_.rows});
   }
 
   const Head& head_;
   const Attention& work_;
   Range queries_;
+  const ProductKernel& kernel_;
   const PackedHeads& packed_;
-  Matrix query_rows_;
+  LeftOperand query_rows_;
   Matrix scores_;
-  // The softmax's weights as pairs.
-  Matrix weights_;
+  // The softmax's weights, if the kernel packs them.
+  LeftOperand weights_;
   Matrix sums_;
-  std::array<float, kMostQueries> query_scales_{};
-  std::array<float, kMostQueries> weight_scales_{};
   std::array<RunningSoftmax, kMostQueries> softmaxes_;
 };
 
@@ -201,15 +205,16 @@ void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads&
     return;
   }
 
-  const PackedHeads packed(work);
+  const ProductKernel& kernel = product_kernel(work.format, work.extensions);
+  const PackedHeads packed(work, kernel);
   packed.fill(threads);
-  // Whole tiles of the micro-kernel, and enough blocks to keep every thread busy.
-  const int64_t most_blocks = ceil_div(work.queries, kTileRows);
+  // Whole tiles of the kernel, and enough blocks to keep every thread busy.
+  const int64_t most_blocks = ceil_div(work.queries, kernel.tile_rows);
   const int64_t blocks =
       std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
   const auto run = [&](int64_t item) {
     const Head head = head_at(item / blocks);
-    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kTileRows), packed).attend(check);
+    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kernel.tile_rows), kernel, packed).attend(check);
   };
   // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
   constexpr int64_t kCyclesOfALargeBlock = 20'000;
@@ -232,10 +237,10 @@ void attend(const Attention& work, const Threads& threads) {
     FiniteCheck check;
     attend_on_vectors(work, check, threads);
     // Integers turn an infinity into NaN.
-    if (work.arithmetic == Arithmetic::kFloat || check.holds()) return;
+    if (work.format == NumberFormat::kFloat || check.holds()) return;
   }
   Attention in_floats = work;
-  in_floats.arithmetic = Arithmetic::kFloat;
+  in_floats.format = NumberFormat::kFloat;
   FiniteCheck unused;
   attend_on_vectors(in_floats, unused, threads);
 }

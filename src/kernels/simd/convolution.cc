@@ -2,6 +2,7 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/gemm.h"
+#include "kernels/simd/int8_convolution.h"
 #include "kernels/simd/winograd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,14 +19,14 @@ class Patches {
         shift_(work.upsamples ? 1 : 0),
         taps_adjoin_(work.horizontal.dilation == 1 && !work.upsamples && work.prologue.scale == nullptr) {}
 
-  Rows operator()(Range rows, Range depths, MutableRows buffer) const {
+  Rows operator()(Range rows, Range k_range, MutableRows buffer) const {
     const int64_t width = work_.horizontal.outputs;
     const int64_t height = work_.vertical.outputs;
-    const int64_t first_tap = depths.begin / input_.channels;
+    const int64_t first_tap = k_range.begin / input_.channels;
     const Tap start{first_tap / work_.horizontal.size, first_tap % work_.horizontal.size,
-                    depths.begin % input_.channels};
+                    k_range.begin % input_.channels};
     const bool is_whole_window =
-        taps_adjoin_ && depths.size() == work_.vertical.size * work_.horizontal.size * input_.channels;
+        taps_adjoin_ && k_range.size() == work_.vertical.size * work_.horizontal.size * input_.channels;
     Pixel pixel{rows.begin / width / height, rows.begin / width % height, rows.begin % width};
     for (int64_t row = 0; row < rows.size(); ++row) {
       if (is_whole_window && is_interior(pixel)) {
@@ -33,7 +34,7 @@ class Patches {
       } else if (is_whole_window) {
         gather_at_edge(pixel, buffer.row(row));
       } else {
-        gather(pixel, start, depths.size(), buffer.row(row));
+        gather(pixel, start, k_range.size(), buffer.row(row));
       }
       if (++pixel.x < width) continue;
       pixel.x = 0;
@@ -41,7 +42,7 @@ class Patches {
       pixel.y = 0;
       ++pixel.image;
     }
-    return {buffer.data, buffer.stride};
+    return buffer;
   }
 
  private:
@@ -140,22 +141,20 @@ bool reads_each_pixel_once(const Window& window) {
 
 void convolve(const Convolution& work, const Threads& threads) {
   Linear product{.rows = work.input.batch * work.vertical.outputs * work.horizontal.outputs,
-                 .depth = work.vertical.size * work.horizontal.size * work.input.channels,
+                 .k = work.vertical.size * work.horizontal.size * work.input.channels,
                  .columns = work.output_channels,
-                 .arithmetic = work.arithmetic,
-                 .tiles = work.tiles,
+                 .extensions = work.extensions,
+                 .quantiser = work.quantiser,
                  .weights = work.weights,
-                 .scales = work.scales,
-                 .headroom = work.headroom,
                  .epilogue = work.epilogue,
                  .output = work.output};
   const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;
-  if (product.depth == 0 ||
-      (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
+  if (product.k == 0 || (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
     product.input = work.input.data;
     return linear(product, threads);
   }
 
+  if (convolve_prepared_pixels(work, product, threads) == Outcome::kDone) return;
   const bool suits_tiles = amx::suits(product);
   const Outcome outcome = suits_tiles ? amx::convolve(work, product, threads) : convolve_by_winograd(work, threads);
   if (outcome == Outcome::kDeclined) multiply(product, Patches(work), threads);

@@ -1,74 +1,88 @@
+// Cuts a product into blocks, shares them out, and decides where its rows are packed.
 #include "kernels/simd/gemm.h"
 
 #include <numeric>
-#include <utility>
+#include <optional>
 
 #include "kernels/machine.h"
-#include "kernels/scratch.h"
 #include "kernels/simd/amx/amx.h"
+#include "kernels/simd/amx/micro_kernel.h"
 #include "kernels/simd/finite_check.h"
-#include "kernels/simd/int16.h"
-#include "kernels/simd/micro_kernel.h"
+#include "kernels/simd/output_block.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-// Bounds the memory for the two sums of a gated product.
-constexpr int64_t kWidestGatedBlock = 1024;
-// Activations run on this many columns at once, while they are still in cache.
-constexpr int64_t kFinishedColumns = 64;
+// Bounds the memory for the sums that wait in a buffer between two parts of K.
+constexpr int64_t kWidestBufferedBlock = 1024;
 
 struct Blocking {
   int64_t row_blocks = 1;
   int64_t column_blocks = 1;
-  int64_t depth_blocks = 1;
+  int64_t k_blocks = 1;
+  // If the weights stay in the cache, a block's rows go past them this many at a time. Otherwise it is 0.
+  int64_t rows_per_pass = 0;
 };
 
-// Some rows of the left operand, as the micro-kernel takes them.
-struct LeftBlock {
-  Rows rows;
-  const float* scales = nullptr;
-};
-
-// The micro-kernel stores whole panels, and knows nothing of gates. From this column on it writes to a buffer.
-int64_t first_buffered_column(const Linear& work) {
-  return work.gate_weights != nullptr ? 0 : work.columns / kPanel * kPanel;
+int64_t weight_bytes(const Linear& work, const ProductKernel& kernel) {
+  return (work.is_gated() ? 2 : 1) * ceil_div(work.columns, kPanel) * kernel.panel_bytes(work.k);
 }
 
-Blocking choose_blocking(const Linear& work, const Threads& threads) {
-  // The level 2 cache holds a block of rows in one half, and this strip of weights and the next in an eighth each.
-  // Few rows may go deeper, so that the weights stream through in the order in which they are stored.
-  const int64_t left_floats = machine().level2_floats / 2;
-  const int64_t deepest =
-      std::max(machine().level2_floats / 8 / kTileColumns, work.rows <= kTileRows ? left_floats / kTileRows : 0);
-  Blocking blocking;
-  const int64_t whole_depth = room_for(work.depth, work.arithmetic);
-  blocking.depth_blocks = std::max<int64_t>(ceil_div(whole_depth, deepest), 1);
-  const int64_t depth = std::max(ceil_div(whole_depth, blocking.depth_blocks), 2 * kFinishedColumns);
-  blocking.row_blocks = ceil_div(work.rows, std::max(left_floats / depth, kTileRows));
-  if (work.gate_weights != nullptr) blocking.column_blocks = ceil_div(work.columns, kWidestGatedBlock);
+// The level 2 cache holds a block of rows in one half, and this strip of weights and the next in an eighth each.
+Blocking fit_to_cache(const Linear& work, const ProductKernel& kernel) {
+  const int64_t left_bytes = machine().level2_bytes / 2;
+  const int64_t line_of_a_row = kernel.k_per_line * kernel.left_element_bytes;
+  int64_t most_lines = machine().level2_bytes / 8 / (kernel.block.strip_panels * kLineBytes);
+  // Few rows may go further, so that the weights stream through in the order in which they are stored.
+  if (work.rows <= kernel.tile_rows) most_lines = std::max(most_lines, left_bytes / kernel.tile_rows / line_of_a_row);
 
+  Blocking blocking;
+  blocking.k_blocks = std::max<int64_t>(ceil_div(kernel.lines(work.k), most_lines), 1);
+  if (blocking.k_blocks == 1 && kernel.rows_past_cached_weights > 0 &&
+      weight_bytes(work, kernel) <= machine().level2_bytes / 3) {
+    blocking.rows_per_pass = kernel.rows_past_cached_weights;
+    return blocking;
+  }
+  // A row also has its share of the strip of the output.
+  const int64_t row_bytes = std::max(ceil_div(kernel.lines(work.k), blocking.k_blocks) * line_of_a_row,
+                                     2 * OutputBlock::kFinishedColumns * kFloatBytes);
+  blocking.row_blocks = ceil_div(work.rows, std::max(left_bytes / row_bytes, kernel.tile_rows));
+  if (blocking.k_blocks > 1 && (work.is_gated() || kernel.carries_sums))
+    blocking.column_blocks = ceil_div(work.columns, kWidestBufferedBlock);
+  return blocking;
+}
+
+int64_t wanted_tasks(const Linear& work, const ProductKernel& kernel, const Threads& threads) {
   // With few rows the time goes to reading the weights.
-  constexpr int64_t kRowsPerWeightLoad = 16;
-  const double multiply_adds = static_cast<double>(std::max(work.rows, kRowsPerWeightLoad)) *
-                               static_cast<double>(whole_depth * round_up(work.columns, kPanel));
+  constexpr double kCyclesPerWeightByte = 0.125;
+  const auto multiply_adds =
+      static_cast<double>(work.rows) * static_cast<double>(work.k * round_up(work.columns, kPanel));
+  const double cycles = std::max(multiply_adds / static_cast<double>(kernel.multiply_adds_per_cycle),
+                                 static_cast<double>(weight_bytes(work, kernel)) * kCyclesPerWeightByte);
   // A task waits for its first weights, which nobody has fetched ahead. So only long tasks are cut finer than one a
   // thread.
   constexpr double kCyclesOfALongTask = 500'000;
-  const double cycles = multiply_adds / (2 * kLanes);
-  const int64_t wanted = std::min(threads.task_count(cycles),
-                                  std::max(threads.width(), static_cast<int64_t>(cycles / kCyclesOfALongTask)));
-  const int64_t row_tiles = ceil_div(work.rows, kTileRows);
-  const int64_t column_tiles = ceil_div(work.columns, kTileColumns);
+  return std::min(threads.task_count(cycles),
+                  std::max(threads.width(), static_cast<int64_t>(cycles / kCyclesOfALongTask)));
+}
+
+Blocking choose_blocking(const Linear& work, const ProductKernel& kernel, const Threads& threads) {
+  Blocking blocking = fit_to_cache(work, kernel);
+  const int64_t wanted = wanted_tasks(work, kernel, threads);
+  const int64_t row_tiles = ceil_div(work.rows, kernel.tile_rows);
+  const int64_t strips = ceil_div(work.columns, kernel.routine_for(work.rows).strip_columns());
   const auto is_enough = [&](int64_t tasks) {
     return tasks >= wanted && (tasks <= threads.width() || tasks % threads.width() == 0 || tasks >= 4 * wanted);
   };
-  // Square blocks read the least, but a second read of the weights costs more than one of the rows.
+  // Tasks that share out the rows each read all the weights, and those that share out the columns all the rows. A
+  // second read of the weights costs more.
+  const int64_t input_bytes = work.rows * work.k * kFloatBytes / (kernel.carries_sums ? 1 : kernel.k_per_line);
   while (!is_enough(blocking.row_blocks * blocking.column_blocks)) {
     const bool can_split_rows = blocking.row_blocks < row_tiles;
-    const bool can_split_columns = blocking.column_blocks < column_tiles;
-    const bool is_tall = work.rows / blocking.row_blocks > 2 * work.columns / blocking.column_blocks;
+    const bool can_split_columns = blocking.column_blocks < strips;
+    const bool is_tall = input_bytes / blocking.row_blocks >
+                         2 * work.columns * kernel.panel_bytes(work.k) / kPanel / blocking.column_blocks;
     if (can_split_rows && (is_tall || !can_split_columns)) {
       ++blocking.row_blocks;
     } else if (can_split_columns) {
@@ -80,242 +94,131 @@ Blocking choose_blocking(const Linear& work, const Threads& threads) {
   return blocking;
 }
 
-// One task: some rows and columns of the output, over the whole depth.
-class OutputBlock {
+// Room for some rows of the left operand in one or more parts of K, each with its own scales.
+class PackedOperand {
  public:
-  OutputBlock(const Linear& work, Range rows, Range columns)
-      : work_(work),
-        rows_(rows),
-        columns_(columns),
-        activation_(work.epilogue.activation),
-        buffered_{std::clamp(first_buffered_column(work), columns.begin, columns.end), columns.end},
-        buffer_stride_(buffered_.size() > 0 ? spread_stride(buffered_.size()) : 0),
-        values_(rows.size() * buffer_stride_),
-        gates_(work.gate_weights != nullptr ? rows.size() * buffer_stride_ : 0) {}
-
-  // Adds one block of the depth. `next_depths` is empty for the last, which also applies the epilogue.
-  void accumulate(LeftBlock left, Range depths, Range next_depths) const {
-    int64_t finished = columns_.begin;
-    for (int64_t column = columns_.begin, end = 0; column < columns_.end; column = end) {
-      const bool is_buffered = column >= buffered_.begin;
-      end = std::min(column + kTileColumns, is_buffered ? columns_.end : buffered_.begin);
-      const bool is_last_strip = end == columns_.end;
-      const Lookahead next_strip =
-          is_last_strip ? lookahead(work_.weights, columns_.begin, next_depths) : lookahead(work_.weights, end, depths);
-      BlockProduct product{.arithmetic = work_.arithmetic,
-                           .rows = rows_.size(),
-                           .depth = room(depths.size()),
-                           .panels = ceil_div(end - column, kPanel),
-                           .left = left.rows,
-                           .right = panels(work_.weights, column, depths),
-                           .row_scales = left.scales,
-                           .column_scales = from_column(work_.scales, column),
-                           .lookahead = next_strip};
-      if (is_buffered) {
-        multiply_into_buffers(product, column, depths);
-      } else {
-        multiply_into_output(product, column, depths);
-      }
-      if (depths.end == work_.depth &&
-          (is_last_strip || end == buffered_.begin || end - finished >= kFinishedColumns)) {
-        finish({finished, end});
-        finished = end;
-      }
-    }
-  }
-
- private:
-  int64_t room(int64_t count) const { return room_for(count, work_.arithmetic); }
-  static const float* from_column(const float* vector, int64_t column) {
-    return vector != nullptr ? vector + column : nullptr;
-  }
-
-  Rows panels(const float* weights, int64_t column, Range depths) const {
-    return {weights + column * room(work_.depth) + room(depths.begin) * kPanel, room(work_.depth) * kPanel};
-  }
-
-  Lookahead lookahead(const float* weights, int64_t column, Range depths) const {
-    const Rows next = panels(weights, column, depths);
-    return {next.data, room(depths.size()), next.stride};
-  }
-
-  MutableRows output(int64_t column) const {
-    return MutableRows{work_.output, work_.columns}.from(rows_.begin, column);
-  }
-  Rows residual(int64_t column) const { return Rows{work_.epilogue.residual, work_.columns}.from(rows_.begin, column); }
-  MutableRows buffer(const Scratch& sums, int64_t column) const {
-    return {sums.data() + column - buffered_.begin, buffer_stride_};
-  }
-
-  void multiply_into_output(BlockProduct product, int64_t column, Range depths) const {
-    const bool is_first = depths.begin == 0;
-    product.sums = output(column);
-    product.addend = is_first ? residual(column) : Rows{product.sums.data, product.sums.stride};
-    if (is_first) product.bias = from_column(work_.epilogue.bias, column);
-    if (depths.end == work_.depth) product.bounds = activation_.bounds;
-    multiply_block(product);
-  }
-
-  void multiply_into_buffers(BlockProduct product, int64_t column, Range depths) const {
-    const auto multiply_into = [&](const Scratch& sums) {
-      product.sums = buffer(sums, column);
-      if (depths.begin > 0) product.addend = {product.sums.data, product.sums.stride};
-      multiply_block(product);
-    };
-    if (work_.gate_weights != nullptr) {
-      const Lookahead next_strip = std::exchange(product.lookahead, lookahead(work_.gate_weights, column, depths));
-      multiply_into(values_);
-      product.right = panels(work_.gate_weights, column, depths);
-      product.column_scales = from_column(work_.gate_scales, column);
-      product.lookahead = next_strip;
-    }
-    multiply_into(work_.gate_weights != nullptr ? gates_ : values_);
-  }
-
-  void add_bias(const float* bias, const Scratch& sums, Range columns) const {
-    if (bias == nullptr) return;
-    for (int64_t row = 0; row < rows_.size(); ++row) {
-      float* values = buffer(sums, columns.begin).row(row);
-      for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
-        store(hn::Add(load(values + i), lanes.load(bias + columns.begin + i)), values + i);
-      });
-    }
-  }
-
-  // output = (values + bias) * gates + residual, of those that there are.
-  void combine(Range columns) const {
-    const float* bias = from_column(work_.epilogue.bias, columns.begin);
-    const Rows values{buffer(values_, columns.begin).data, buffer_stride_};
-    const Rows gates{work_.gate_weights != nullptr ? buffer(gates_, columns.begin).data : nullptr, buffer_stride_};
-    const Rows residuals = residual(columns.begin);
-    const MutableRows results = output(columns.begin);
-    for (int64_t row = 0; row < rows_.size(); ++row) {
-      for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
-        Vector value = load(values.row(row) + i);
-        if (bias != nullptr) value = hn::Add(value, lanes.load(bias + i));
-        if (gates.data != nullptr) value = hn::Mul(value, load(gates.row(row) + i));
-        if (residuals.data != nullptr) value = hn::Add(value, lanes.load(residuals.row(row) + i));
-        lanes.store(value, results.row(row) + i);
-      });
-    }
-  }
-
-  HWY_FLATTEN void finish(Range columns) const {
-    if (work_.gate_weights != nullptr) {
-      add_bias(work_.gate_bias, gates_, columns);
-      activate(work_.epilogue.activation, buffer(gates_, columns.begin), rows_.size(), columns.size());
-      combine(columns);
-    } else if (columns.begin >= buffered_.begin) {
-      combine(columns);
-      activate(work_.epilogue.activation, output(columns.begin), rows_.size(), columns.size());
-    } else {
-      activate(activation_.rest, output(columns.begin), rows_.size(), columns.size());
-    }
-  }
-
-  const Linear& work_;
-  Range rows_;
-  Range columns_;
-  SplitActivation activation_;
-  Range buffered_;
-  int64_t buffer_stride_;
-  Scratch values_;
-  Scratch gates_;
-};
-
-// Some rows of the left operand as pairs, for one or more blocks of the depth.
-class NarrowedRows {
- public:
-  NarrowedRows(Range rows, int64_t blocks, int64_t deepest_block)
+  PackedOperand(const ProductKernel& kernel, Range rows, int64_t parts, int64_t longest_part)
       : rows_(rows),
-        stride_(spread_stride(ceil_div(deepest_block, 2))),
-        pairs_(blocks * rows.size() * stride_),
-        scales_(blocks * rows.size()) {}
+        stride_(spread_bytes(kernel.row_bytes(longest_part + (kernel.round_run != nullptr ? kernel.k_padding : 0)))),
+        bytes_((parts * rows.size() + kernel.row_unit - 1) * stride_),
+        scales_(parts * rows.size()) {}
 
-  void fill(RowSource source, Range rows, int64_t block, Range depths, FiniteCheck& check) const {
-    for_each_batch(source, rows, depths, [&](Range batch, Rows floats) {
-      const int64_t index = index_of(block, batch.begin);
-      narrow_rows(floats, batch.size(), depths.size(), {pairs_.data() + index * stride_, stride_},
-                  {scales_.data() + index, 1});
-    });
-    check.note(FiniteCheck::add(zero(), scales_.data() + index_of(block, rows.begin), rows.size()));
+  void fill(RowPacker packer, Range rows, int64_t part, Range k_range) const {
+    const int64_t index = index_of(part, rows.begin);
+    packer(rows, k_range, {bytes_.data() + index * stride_, stride_}, scales_.data() + index);
   }
 
-  LeftBlock from(int64_t block, int64_t first_row) const {
-    const int64_t index = index_of(block, first_row);
-    return {{pairs_.data() + index * stride_, stride_}, scales_.data() + index};
+  PackedBlock from(int64_t part, int64_t first_row, int64_t first_byte = 0) const {
+    const int64_t index = index_of(part, first_row);
+    return {{bytes_.data() + index * stride_ + first_byte, stride_}, scales_.data() + index};
   }
 
  private:
-  int64_t index_of(int64_t block, int64_t row) const { return block * rows_.size() + row - rows_.begin; }
+  int64_t index_of(int64_t part, int64_t row) const { return part * rows_.size() + row - rows_.begin; }
 
   Range rows_;
   int64_t stride_;
-  Scratch pairs_;
+  ByteScratch bytes_;
   Scratch scales_;
 };
 
 class Product {
  public:
-  Product(const Linear& work, RowSource source, const Threads& threads)
-      : work_(work), source_(source), threads_(threads), blocking_(choose_blocking(work, threads)) {}
+  Product(const Linear& work, const ProductKernel& kernel, const Threads& threads)
+      : work_(work), kernel_(kernel), threads_(threads), blocking_(choose_blocking(work, kernel, threads)) {}
 
-  // Returns false if integers met a number that is not finite.
-  bool run() {
-    if (work_.arithmetic == Arithmetic::kFloat) {
-      for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
-        const int64_t stride = spread_stride(depths(block).size() + kLineFloats);
-        const Scratch buffer(rows.size() * stride);
-        output.accumulate({source_(rows, depths(block), {buffer.data(), stride})}, depths(block), depths(block + 1));
-      });
-    } else if (blocking_.column_blocks > 1 && work_.rows * work_.depth <= 8 * machine().level2_floats) {
-      run_on_shared_rows();
-    } else {
-      for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
-        const NarrowedRows left(rows, 1, depths(block).size());
-        left.fill(source_, rows, 0, depths(block), check_);
-        output.accumulate(left.from(0, rows.begin), depths(block), depths(block + 1));
-      });
-    }
-    return check_.holds();
+  void run_on_floats(RowSource source) const {
+    for_each_block([&](Range rows, int64_t block, const auto& accumulate) {
+      const int64_t stride = spread_stride(k_range(block).size() + kLineFloats);
+      const Scratch buffer(rows.size() * stride);
+      accumulate({as_packed(source(rows, k_range(block), {buffer.data(), stride}))});
+    });
+  }
+
+  // With `needs_whole_rows`, the packer cannot start in the middle of one.
+  void run(RowPacker packer, bool needs_whole_rows) const {
+    constexpr int64_t kSharedCaches = 4;
+    const bool is_shared = blocking_.column_blocks > 1 &&
+                           work_.rows * kernel_.row_bytes(work_.k) <= kSharedCaches * machine().level2_bytes;
+    if (is_shared || (needs_whole_rows && blocking_.k_blocks > 1)) return run_on_shared_rows(packer);
+    for_each_block([&](Range rows, int64_t block, const auto& accumulate) {
+      const PackedOperand left(kernel_, rows, 1, k_range(block).size());
+      left.fill(packer, rows, 0, k_range(block));
+      accumulate(left.from(0, rows.begin));
+    });
   }
 
  private:
-  static constexpr int64_t kDepthUnit = 2 * kLineFloats;
-
-  Range depths(int64_t block) const {
-    return block < blocking_.depth_blocks ? part_of(work_.depth, blocking_.depth_blocks, block, kDepthUnit) : Range{};
+  Range k_range(int64_t block) const {
+    if (block == blocking_.k_blocks) return {};
+    return part_of(kernel_.padded(work_.k), blocking_.k_blocks, block, kernel_.k_unit);
   }
 
-  template <class Accumulate>
-  void for_each_block(const Accumulate& accumulate) const {
+  // Calls provide(rows, part of K, accumulate), which is to call `accumulate` with that block of the left operand.
+  template <class Provide>
+  void for_each_block(const Provide& provide) const {
     const int64_t column_blocks = blocking_.column_blocks;
+    const int64_t strip_columns = kernel_.routine_for(work_.rows).strip_columns();
     threads_.parallel_for(blocking_.row_blocks * column_blocks, [&](int64_t task) {
-      const Range rows = part_of(work_.rows, blocking_.row_blocks, task / column_blocks);
-      const OutputBlock output(work_, rows, part_of(work_.columns, column_blocks, task % column_blocks, kTileColumns));
-      for (int64_t block = 0; block < blocking_.depth_blocks; ++block) accumulate(output, rows, block);
+      const Range rows = part_of(work_.rows, blocking_.row_blocks, task / column_blocks, kernel_.row_unit);
+      const Range columns = part_of(work_.columns, column_blocks, task % column_blocks, strip_columns);
+      std::optional<amx::TileScope> tiles;
+      if (kernel_.tiles != Tiles::kNone) tiles.emplace(kernel_.tiles);
+      const int64_t height = blocking_.rows_per_pass > 0 ? blocking_.rows_per_pass : rows.size();
+      for (int64_t top = rows.begin; top < rows.end; top += height) {
+        const Range pass{top, std::min(top + height, rows.end)};
+        const OutputBlock output(work_, kernel_, pass, columns, blocking_.k_blocks > 1);
+        for (int64_t block = 0; block < blocking_.k_blocks; ++block) {
+          provide(pass, block, [&](PackedBlock left) {
+            if (top == rows.begin) return output.accumulate(left, k_range(block), k_range(block + 1));
+            output.compute_and_fetch(left, input_of({pass.end, std::min(pass.end + height, rows.end)}));
+          });
+        }
+      }
     });
   }
 
-  // Several tasks read each row, so the rows are narrowed once for all.
-  void run_on_shared_rows() {
-    const int64_t deepest = ceil_div(ceil_div(work_.depth, kDepthUnit), blocking_.depth_blocks) * kDepthUnit;
-    const NarrowedRows left({0, work_.rows}, blocking_.depth_blocks, deepest);
-    threads_.for_ranges(work_.rows, 4 * work_.depth / kLanes, [&](Range rows) {
-      for (int64_t block = 0; block < blocking_.depth_blocks; ++block)
-        left.fill(source_, rows, block, depths(block), check_);
+  std::span<const std::byte> input_of(Range rows) const {
+    if (work_.input == nullptr) return {};
+    return std::as_bytes(std::span(work_.input + rows.begin * work_.k, rows.size() * work_.k));
+  }
+
+  // Several tasks read each row, so the rows are packed once for all.
+  void run_on_shared_rows(RowPacker packer) const {
+    const bool is_whole = kernel_.carries_sums;
+    const Range whole{0, kernel_.padded(work_.k)};
+    const int64_t parts = is_whole ? 1 : blocking_.k_blocks;
+    const int64_t longest = ceil_div(ceil_div(whole.end, kernel_.k_unit), parts) * kernel_.k_unit;
+    const PackedOperand left(kernel_, {0, work_.rows}, parts, longest);
+    threads_.for_ranges(work_.rows, (is_whole ? 8 : 4) * work_.k / kLanes, [&](Range rows) {
+      for (int64_t part = 0; part < parts; ++part) left.fill(packer, rows, part, is_whole ? whole : k_range(part));
     });
-    for_each_block([&](const OutputBlock& output, Range rows, int64_t block) {
-      output.accumulate(left.from(block, rows.begin), depths(block), depths(block + 1));
+    for_each_block([&](Range rows, int64_t block, const auto& accumulate) {
+      accumulate(is_whole ? left.from(0, rows.begin, kernel_.row_bytes(k_range(block).begin))
+                          : left.from(block, rows.begin));
     });
   }
 
   const Linear& work_;
-  RowSource source_;
+  const ProductKernel& kernel_;
   const Threads& threads_;
   Blocking blocking_;
-  FiniteCheck check_;
 };
+
+// Returns false if it met a number that is not finite.
+bool pack_and_multiply(const Linear& work, const ProductKernel& kernel, RowSource source, const Threads& threads) {
+  FiniteCheck check;
+  const auto packer = [&](Range rows, Range padded, MutablePackedRows to, float* scales) {
+    const Range k_range{padded.begin, std::min(padded.end, work.k)};
+    for_each_batch(source, rows, k_range, [&](Range batch, Rows floats) {
+      const int64_t first = batch.begin - rows.begin;
+      kernel.pack_rows(work.quantiser, floats, batch.size(), k_range.size(), to.from(first, 0), {scales + first, 1});
+    });
+    check.note(FiniteCheck::add(zero(), scales, rows.size()));
+  };
+  Product(work, kernel, threads).run(packer, /*needs_whole_rows=*/kernel.carries_sums);
+  return check.holds();
+}
 
 // Whether rows this far apart would crowd into some of the caches' sets and leave the others empty.
 bool crowds_the_cache(int64_t stride, int64_t length) {
@@ -328,34 +231,43 @@ bool crowds_the_cache(int64_t stride, int64_t length) {
 void multiply(const Linear& work, RowSource source, const Threads& threads) {
   const Outcome outcome = amx::multiply_rows(work, source, threads);
   if (outcome == Outcome::kDone) return;
-  if (outcome == Outcome::kDeclined && Product(work, source, threads).run()) return;
+  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions, work.rows);
+  if (outcome == Outcome::kDeclined && kernel.packs()) {
+    const bool is_finite = pack_and_multiply(work, kernel, source, threads);
+    if (is_finite || kernel.unpack_panels == nullptr) return;
+  }
   multiply_in_floats(work, source, threads);
 }
 
 void multiply_in_floats(const Linear& work, RowSource source, const Threads& threads) {
-  const bool is_narrow = work.arithmetic != Arithmetic::kFloat;
+  const auto unpack = product_kernel(work.weights.format, work.extensions).unpack_panels;
   const int64_t panels = ceil_div(work.columns, kPanel);
-  const Scratch weights(is_narrow ? panels * work.depth * kPanel : 0);
-  const Scratch gate_weights(is_narrow && work.gate_weights != nullptr ? panels * work.depth * kPanel : 0);
-  const auto as_floats = [&](const float* stored, const float* scales, const Scratch& room) -> const float* {
-    if (!is_narrow || stored == nullptr) return stored;
-    widen_panels(stored, scales, panels, work.depth, room.data());
-    return room.data();
+  const int64_t floats = unpack != nullptr ? panels * work.k * kPanel : 0;
+  const Scratch values(floats);
+  const Scratch gate(work.is_gated() ? floats : 0);
+  const auto as_floats = [&](const Weights& stored, const Scratch& room) -> Weights {
+    if (unpack == nullptr || stored.panels == nullptr) return stored;
+    unpack(stored, panels, work.k, room.data());
+    return {.panels = reinterpret_cast<const std::byte*>(room.data())};
   };
   Linear in_floats = work;
-  in_floats.arithmetic = Arithmetic::kFloat;
-  in_floats.weights = as_floats(work.weights, work.scales, weights);
-  in_floats.gate_weights = as_floats(work.gate_weights, work.gate_scales, gate_weights);
-  Product(in_floats, source, threads).run();
+  in_floats.weights = as_floats(work.weights, values);
+  in_floats.gate = as_floats(work.gate, gate);
+  Product(in_floats, float_kernel(), threads).run_on_floats(source);
+}
+
+void multiply_packed(const Linear& work, const ProductKernel& kernel, RowPacker packer, const Threads& threads) {
+  Product(work, kernel, threads).run(packer, /*needs_whole_rows=*/false);
 }
 
 void linear(const Linear& work, const Threads& threads) {
-  const bool is_read_once = work.columns <= kTileColumns || work.arithmetic != Arithmetic::kFloat || amx::suits(work);
-  const auto source = [&](Range rows, Range depths, MutableRows buffer) -> Rows {
-    const Rows block = Rows{work.input, work.depth}.from(rows.begin, depths.begin);
-    if (is_read_once || !crowds_the_cache(work.depth, depths.size())) return block;
-    for (int64_t row = 0; row < rows.size(); ++row) copy_floats(block.row(row), depths.size(), buffer.row(row));
-    return {buffer.data, buffer.stride};
+  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions);
+  const bool is_read_once = work.columns <= kernel.block.strip_columns() || kernel.packs() || amx::suits(work);
+  const auto source = [&](Range rows, Range k_range, MutableRows buffer) -> Rows {
+    const Rows block = Rows{work.input, work.k}.from(rows.begin, k_range.begin);
+    if (is_read_once || !crowds_the_cache(work.k, k_range.size())) return block;
+    for (int64_t row = 0; row < rows.size(); ++row) copy_floats(block.row(row), k_range.size(), buffer.row(row));
+    return buffer;
   };
   multiply(work, source, threads);
 }

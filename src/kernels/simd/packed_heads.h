@@ -1,8 +1,8 @@
-// Attention's keys and values, in blocks that are right operands of the micro-kernel.
+// Attention's keys and values, in blocks that are right operands of a product kernel.
 #pragma once
 
 #include "kernels/scratch.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/product_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -11,30 +11,31 @@ class PackedHeads {
  public:
   struct Block {
     // Row p is [head size, kPanel] for the keys of panel p, times the scale of the scores.
-    MutableRows keys;
+    MutablePackedRows keys;
     // Row p is [keys, kPanel] for the value's columns of panel p.
-    MutableRows values;
-    // With 16-bit integers only.
+    MutablePackedRows values;
+    // For integers.
     float* key_scales;
     float* value_scales;
   };
 
-  explicit PackedHeads(const Attention& work);
+  PackedHeads(const Attention& work, const ProductKernel& kernel);
 
   void fill(const Threads& threads) const;
   int64_t block_keys() const { return block_keys_; }
   Block block(int64_t batch, int64_t kv_head, int64_t index) const;
 
  private:
-  int64_t floats_per_block(Arithmetic arithmetic) const;
-  Block layout_at(float* data, Arithmetic arithmetic) const;
+  int64_t bytes_per_block(const ProductKernel& kernel) const;
+  Block layout_at(std::byte* data, const ProductKernel& kernel) const;
   void pack(int64_t item) const;
 
   const Attention& work_;
+  const ProductKernel& kernel_;
   int64_t block_keys_;
   int64_t blocks_;
   int64_t batches_;
-  Scratch storage_;
+  ByteScratch storage_;
 };
 
 }  // namespace cleave::kernels::CLEAVE_ISA

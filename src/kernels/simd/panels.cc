@@ -19,9 +19,9 @@ HWY_INLINE void transpose(std::array<Vector, kLanes>& square) {
 
 }  // namespace
 
-HWY_FLATTEN void pack_rows(Rows rows, int64_t depth, int64_t columns, MutableRows panels) {
+HWY_FLATTEN void pack_rows(Rows rows, int64_t k, int64_t columns, MutableRows panels) {
   const int64_t whole = columns / kLanes * kLanes;
-  for (int64_t row = 0; row < depth; ++row) {
+  for (int64_t row = 0; row < k; ++row) {
     const float* from = rows.row(row);
     const auto place = [&](int64_t i) { return panels.row(i / kPanel) + row * kPanel + i % kPanel; };
     for (int64_t i = 0; i < whole; i += kLanes) store(load(from + i), place(i));
@@ -32,10 +32,10 @@ HWY_FLATTEN void pack_rows(Rows rows, int64_t depth, int64_t columns, MutableRow
   }
 }
 
-HWY_FLATTEN void pack_columns(Rows columns, int64_t depth, int64_t count, float factor, MutableRows panels) {
+HWY_FLATTEN void pack_columns(Rows columns, int64_t k, int64_t count, float factor, MutableRows panels) {
   for (int64_t first = 0; first < round_up(count, kPanel); first += kLanes) {
     float* to = panels.row(first / kPanel) + first % kPanel;
-    for_each_vector(depth, [&](int64_t offset, auto lanes) {
+    for_each_vector(k, [&](int64_t offset, auto lanes) {
       std::array<Vector, kLanes> square;
       CLEAVE_UNROLL
       for (int64_t i = 0; i < kLanes; ++i)
@@ -43,7 +43,7 @@ HWY_FLATTEN void pack_columns(Rows columns, int64_t depth, int64_t count, float 
       transpose(square);
       CLEAVE_UNROLL
       for (int64_t i = 0; i < kLanes; ++i) {
-        if (offset + i < depth) store(square[i], to + (offset + i) * kPanel);
+        if (offset + i < k) store(square[i], to + (offset + i) * kPanel);
       }
     });
   }

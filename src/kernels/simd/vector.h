@@ -8,6 +8,7 @@
 #include <hwy/highway.h>
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "kernels/kernels.h"
@@ -18,28 +19,41 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
-#define CLEAVE_DECLARE(name, Work) void name(const Work& work, const Threads& threads);
-CLEAVE_KERNELS(CLEAVE_DECLARE)
-#undef CLEAVE_DECLARE
-
 namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
+using Integers = hn::RebindToSigned<Floats>;
+using IntegerVector = hn::Vec<Integers>;
+using Words = hn::RebindToUnsigned<Floats>;
+using WordVector = hn::Vec<Words>;
+using Shorts = hn::Repartition<int16_t, Floats>;
 
 inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
-inline constexpr int64_t kLineFloats = 16;
+inline constexpr int64_t kFloatBytes = sizeof(float);
+inline constexpr int64_t kVectorBytes = kLanes * kFloatBytes;
+inline constexpr int64_t kLineFloats = kLineBytes / kFloatBytes;
 static_assert(kPanel % kLanes == 0);
 
 HWY_INLINE Vector zero() { return hn::Zero(Floats()); }
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+// Packed operands are bytes, whatever numbers they hold.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_as(Tag tag, const std::byte* from) {
+  return hn::BitCast(tag, hn::LoadU(hn::Repartition<uint8_t, Tag>(), reinterpret_cast<const uint8_t*>(from)));
+}
+template <class AnyVector>
+HWY_INLINE void store_bytes(AnyVector value, std::byte* to) {
+  const hn::Repartition<uint8_t, hn::DFromV<AnyVector>> bytes;
+  hn::StoreU(hn::BitCast(bytes, value), bytes, reinterpret_cast<uint8_t*>(to));
+}
 // factor * x + addend
 HWY_INLINE Vector mul_add(float factor, Vector x, Vector addend) { return hn::MulAdd(splat(factor), x, addend); }
 
 // Into the level 2 cache. The address need not be valid.
-HWY_INLINE void prefetch(const float* address) { __builtin_prefetch(address, 0, 2); }
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // These keep a NaN in `x`. On x86 the plain instructions do, given this order of operands.
 HWY_INLINE Vector at_least(Vector x, Vector low) {
@@ -87,13 +101,14 @@ HWY_INLINE void copy_floats(const float* from, int64_t count, float* to) {
   store(load(from + count - kLanes), to + count - kLanes);
 }
 
-// Rows of floats, `stride` apart.
-template <class Float>
+// Rows that lie `stride` elements apart.
+template <class Element>
 struct Strided {
-  Float* data = nullptr;
+  Element* data = nullptr;
   int64_t stride = 0;
 
-  Float* row(int64_t index) const { return data + index * stride; }
+  operator Strided<const Element>() const { return {data, stride}; }  // NOLINT(google-explicit-constructor)
+  Element* row(int64_t index) const { return data + index * stride; }
   // Null stays null.
   Strided from(int64_t first_row, int64_t first_column) const {
     return {data != nullptr ? row(first_row) + first_column : nullptr, stride};
@@ -101,9 +116,40 @@ struct Strided {
 };
 using Rows = Strided<const float>;
 using MutableRows = Strided<float>;
+using PackedRows = Strided<const std::byte>;
+using MutablePackedRows = Strided<std::byte>;
+
+// Floats are their own packed form.
+inline PackedRows as_packed(Rows rows) {
+  return {reinterpret_cast<const std::byte*>(rows.data), rows.stride * kFloatBytes};
+}
+inline MutablePackedRows as_packed(MutableRows rows) {
+  return {reinterpret_cast<std::byte*>(rows.data), rows.stride * kFloatBytes};
+}
+inline MutableRows as_floats(MutablePackedRows rows) {
+  return {reinterpret_cast<float*>(rows.data), rows.stride / kFloatBytes};
+}
 
 // A stride of an odd number of cache lines, with which consecutive rows fall into different cache sets.
 constexpr int64_t spread_stride(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+constexpr int64_t spread_bytes(int64_t bytes) { return (ceil_div(bytes, kLineBytes) | 1) * kLineBytes; }
+
+// The largest magnitude among some floats. It compares their bits, so a NaN counts as above an infinity.
+class Largest {
+ public:
+  HWY_INLINE Largest() : bits_(hn::Zero(Words())) {}
+
+  HWY_INLINE void take(Vector x) { bits_ = hn::Max(bits_, hn::BitCast(Words(), hn::Abs(x))); }
+  HWY_INLINE void take(const float* floats, int64_t count) {
+    for_each_vector(count, [&](int64_t i, auto lanes) { take(lanes.load(floats + i)); });
+  }
+  HWY_INLINE void take(const Largest& other) { bits_ = hn::Max(bits_, other.bits_); }
+  HWY_INLINE uint32_t bits() const { return hn::ReduceMax(Words(), bits_); }
+  HWY_INLINE float value() const { return std::bit_cast<float>(bits()); }
+
+ private:
+  WordVector bits_;
+};
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

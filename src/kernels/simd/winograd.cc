@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "kernels/machine.h"
-#include "kernels/simd/micro_kernel.h"
 #include "kernels/simd/winograd_transforms.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,7 +15,7 @@ namespace {
 
 struct Plan {
   int64_t tile_blocks = 0;
-  int64_t block_depth = 0;
+  int64_t block_k = 0;
   int64_t strip_width = 0;
   // Whether the weights are transformed once for the whole call, and not again for each block of tiles.
   bool transforms_weights_first = false;
@@ -28,33 +27,38 @@ struct Plan {
 
 // Transformed weights take four to seven times the room, so storing them pays only if they are used often and stay in
 // the level 3 cache.
-constexpr int64_t kMostStoredWeights = 5'000'000;
+constexpr int64_t kMostStoredBytes = 20'000'000;
 constexpr int64_t kFewestTilesForStoredWeights = 1024;
+// The tiles of a block, as tuned on Zen 4 and Zen 5. Both are whole numbers of a kernel's six rows.
+constexpr int64_t kLeastTiles = 48;
+constexpr int64_t kTilesForFreshWeights = 132;
 
-Plan choose_plan(const Convolution& work, int64_t tiles, int64_t points, const Threads& threads) {
+Plan choose_plan(const Convolution& work, const ProductKernel& kernel, int64_t tiles, int64_t points,
+                 const Threads& threads) {
   const int64_t channels = work.input.channels;
-  const int64_t weights = points * room_for(channels, work.arithmetic) * round_up(work.output_channels, kPanel);
+  const int64_t weight_bytes = points * kernel.panel_bytes(channels) * ceil_div(work.output_channels, kPanel);
+  const int64_t tile_columns = kernel.block.strip_columns();
   Plan plan;
-  plan.transforms_weights_first = tiles >= kFewestTilesForStoredWeights && weights <= kMostStoredWeights;
-  plan.strip_width = std::max(kTileColumns, (plan.transforms_weights_first ? 4 : 2) * kPanel);
+  plan.transforms_weights_first = tiles >= kFewestTilesForStoredWeights && weight_bytes <= kMostStoredBytes;
+  plan.strip_width = std::max(tile_columns, (plan.transforms_weights_first ? 4 : 2) * kPanel);
 
   // Each block reads all the weights, or transforms them, so it needs enough tiles to hide that behind its products.
-  const bool weights_are_near = weights <= 4 * machine().level2_floats;
-  const int64_t tiles_for_stored_weights = weights_are_near ? 48 : std::max<int64_t>(6 * kLanes, 48);
-  plan.tile_blocks = ceil_div(tiles, plan.transforms_weights_first ? tiles_for_stored_weights : 132);
+  const bool weights_are_near = weight_bytes <= 4 * machine().level2_bytes;
+  const int64_t tiles_for_stored_weights = weights_are_near ? kLeastTiles : std::max(6 * kLanes, kLeastTiles);
+  plan.tile_blocks = ceil_div(tiles, plan.transforms_weights_first ? tiles_for_stored_weights : kTilesForFreshWeights);
   plan.shares_blocks = plan.tile_blocks < 4 * threads.width();
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
 
   // The nine taps of a part and one row of its points fit the level 2 cache together.
-  const int64_t deepest = std::min<int64_t>(machine().level2_floats / 16 / std::max(kTileColumns, 2 * kPanel), 256);
-  const int64_t line = work.arithmetic == Arithmetic::kFloat ? kLineFloats : 2 * kLineFloats;
-  plan.block_depth = round_up(ceil_div(channels, ceil_div(channels, deepest)), line);
+  const int64_t deepest = std::min<int64_t>(machine().level2_floats() / 16 / std::max(tile_columns, 2 * kPanel), 256);
+  const int64_t line = kLineBytes / kernel.left_element_bytes;
+  plan.block_k = round_up(ceil_div(channels, ceil_div(channels, deepest)), line);
 
   constexpr int64_t kFloatsBeyondCaches = 6 << 20;
   const int64_t outputs = work.input.batch * work.vertical.outputs * work.horizontal.outputs * work.output_channels;
   const bool has_whole_lines = work.output_channels % kLineFloats == 0 &&
                                reinterpret_cast<uintptr_t>(work.output) % (kLineFloats * sizeof(float)) == 0;
-  const bool is_final = SplitActivation(work.epilogue.activation).rest.kind == Activation::kNone;
+  const bool is_final = work.epilogue.program.is_empty();
   plan.streams_output = kLanes == kLineFloats && outputs >= kFloatsBeyondCaches && has_whole_lines && is_final;
   return plan;
 }
@@ -64,17 +68,17 @@ class Winograd {
  public:
   Winograd(const Convolution& work, const Threads& threads)
       : work_(work),
+        kernel_(product_kernel(work.weights.format, work.extensions)),
         grid_(work, kTileSide),
-        plan_(choose_plan(work, grid_.count, kAllPoints, threads)),
+        plan_(choose_plan(work, kernel_, grid_.count, kAllPoints, threads)),
         strips_(ceil_div(work.output_channels, plan_.strip_width)),
-        depth_blocks_(ceil_div(work.input.channels, plan_.block_depth)),
-        weight_point_stride_(spread_stride(scales_offset() + plan_.strip_width)),
-        all_weights_(plan_.transforms_weights_first ? strips_ * depth_blocks_ * kAllPoints * weight_point_stride_ : 0) {
-  }
+        k_blocks_(ceil_div(work.input.channels, plan_.block_k)),
+        weight_point_stride_(spread_bytes(scales_offset() + plan_.strip_width * kFloatBytes)),
+        all_weights_(plan_.transforms_weights_first ? strips_ * k_blocks_ * kAllPoints * weight_point_stride_ : 0) {}
 
   Outcome run(const Threads& threads) const {
     if (plan_.transforms_weights_first) {
-      threads.parallel_for(strips_ * depth_blocks_, [&](int64_t index) {
+      threads.parallel_for(strips_ * k_blocks_, [&](int64_t index) {
         for (int64_t row = 0; row < kPoints; ++row) transform_part(part(index), row, stored_weights(index, row));
       });
     }
@@ -100,39 +104,39 @@ class Winograd {
   };
 
   Part part(int64_t index) const {
-    const int64_t input = index % depth_blocks_ * plan_.block_depth;
-    const int64_t output = index / depth_blocks_ * plan_.strip_width;
-    return {{input, std::min(input + plan_.block_depth, work_.input.channels)},
+    const int64_t input = index % k_blocks_ * plan_.block_k;
+    const int64_t output = index / k_blocks_ * plan_.strip_width;
+    return {{input, std::min(input + plan_.block_k, work_.input.channels)},
             {output, std::min(output + plan_.strip_width, work_.output_channels)}};
   }
 
-  int64_t room(int64_t count) const { return room_for(count, work_.arithmetic); }
-  // With 16-bit integers, the weights of each point are followed by their columns' scales.
-  int64_t scales_offset() const { return room(plan_.block_depth) * plan_.strip_width; }
+  // With integers, the weights of each point are followed by their columns' scales.
+  int64_t scales_offset() const { return kernel_.panel_bytes(plan_.block_k) * plan_.strip_width / kPanel; }
 
   Range tiles_of(int64_t block) const { return part_of(grid_.count, plan_.tile_blocks, block); }
 
   TransformedTiles layout_for(Range tiles) const {
-    const int64_t tile_stride = room(plan_.block_depth);
-    const int64_t scales = work_.arithmetic == Arithmetic::kFloat ? 0 : tiles.size();
-    const int64_t point_stride = spread_stride(tiles.size() * tile_stride + scales);
-    return {nullptr, plan_.block_depth, tiles.size(), tile_stride, point_stride, kAllPoints * point_stride};
+    const int64_t tile_stride = kernel_.row_bytes(plan_.block_k);
+    const int64_t scales = kernel_.packs() ? tiles.size() * kFloatBytes : 0;
+    const int64_t point_stride = spread_bytes(tiles.size() * tile_stride + scales);
+    return {nullptr, plan_.block_k, tiles.size(), tile_stride, point_stride, kAllPoints * point_stride};
   }
 
   void run_alone(Range tiles) const {
     TransformedTiles inputs = layout_for(tiles);
-    const Scratch memory(depth_blocks_ * inputs.block_stride);
+    const ByteScratch memory(k_blocks_ * inputs.block_stride);
     inputs.data = memory.data();
-    InputTransform<Scheme>(work_, inputs).run(tiles, 0);
+    InputTransform<Scheme>(work_, kernel_, inputs).run(tiles, 0);
     for (int64_t strip = 0; strip < strips_; ++strip) run_strip(tiles, inputs, strip, {0, tiles.size()});
   }
 
   void run_together(Range tiles, const Threads& threads) const {
     TransformedTiles inputs = layout_for(tiles);
-    const Scratch memory(depth_blocks_ * inputs.block_stride);
+    const ByteScratch memory(k_blocks_ * inputs.block_stride);
     inputs.data = memory.data();
     threads.for_ranges(tiles.size(), 4 * kAllPoints * work_.input.channels / kLanes, [&](Range rows) {
-      InputTransform<Scheme>(work_, inputs).run({tiles.begin + rows.begin, tiles.begin + rows.end}, rows.begin);
+      InputTransform<Scheme>(work_, kernel_, inputs)
+          .run({tiles.begin + rows.begin, tiles.begin + rows.end}, rows.begin);
     });
     // The strips that are left over when each thread has had as many are shared out by tiles. A share transforms the
     // strip's weights again, so it must not be too small.
@@ -148,40 +152,41 @@ class Winograd {
   }
 
   // Row t is tap t of one of the part's panels.
-  Rows taps_of(const Part& part, int64_t panel) const {
-    const int64_t tap_stride = room(work_.input.channels) * kPanel;
-    const int64_t first_panel = part.outputs.begin / kPanel;
-    return {work_.weights + (first_panel + panel) * kTaps * kTaps * tap_stride + room(part.inputs.begin) * kPanel,
-            tap_stride};
+  PackedRows taps_of(const Part& part, int64_t panel) const {
+    const int64_t tap_stride = kernel_.panel_bytes(work_.input.channels);
+    const int64_t first_tap = (part.outputs.begin / kPanel + panel) * kTaps * kTaps;
+    return {work_.weights.panels + first_tap * tap_stride + kernel_.panel_bytes(part.inputs.begin), tap_stride};
   }
 
-  float* stored_weights(int64_t part_index, int64_t row) const {
+  std::byte* stored_weights(int64_t part_index, int64_t row) const {
     return all_weights_.data() + (part_index * kAllPoints + row * kPoints) * weight_point_stride_;
   }
 
   // Writes [point of the row][panel][input channel][kPanel].
-  void transform_part(const Part& part, int64_t row, float* to) const {
-    const int64_t panel_floats = room(part.inputs.size()) * kPanel;
+  void transform_part(const Part& part, int64_t row, std::byte* to) const {
+    const int64_t k = part.inputs.size();
     for (int64_t panel = 0; panel < part.panels(); ++panel) {
-      const MutableRows points{to + panel * panel_floats, weight_point_stride_};
-      if (work_.arithmetic == Arithmetic::kFloat) {
-        transform_weights<Scheme>(work_.arithmetic, row, taps_of(part, panel), panel_floats, points);
+      const MutablePackedRows points{to + panel * kernel_.panel_bytes(k), weight_point_stride_};
+      if (kernel_.packs()) {
+        const MutableRows scales = as_floats({to + scales_offset(), weight_point_stride_});
+        transform_and_pack(part, panel, row, points, scales.from(0, panel * kPanel));
       } else {
-        transform_pairs(part, panel, row, points, {to + scales_offset() + panel * kPanel, weight_point_stride_});
+        transform_weights<Scheme>(work_.weights.format, row, taps_of(part, panel), k, as_floats(points));
       }
     }
   }
 
   // Each point gets scales of its own, since the points' magnitudes differ.
-  void transform_pairs(const Part& part, int64_t panel, int64_t row, MutableRows points, MutableRows scales) const {
-    const int64_t depth = part.inputs.size();
-    const Scratch memory(kPoints * spread_stride(depth * kPanel));
-    const MutableRows floats{memory.data(), spread_stride(depth * kPanel)};
-    transform_weights<Scheme>(work_.arithmetic, row, taps_of(part, panel), room(depth) * kPanel, floats);
-    const float* stored_scales = work_.scales + part.outputs.begin + panel * kPanel;
+  void transform_and_pack(const Part& part, int64_t panel, int64_t row, MutablePackedRows points,
+                          MutableRows scales) const {
+    const int64_t k = part.inputs.size();
+    const Scratch memory(kPoints * spread_stride(k * kPanel));
+    const MutableRows floats{memory.data(), spread_stride(k * kPanel)};
+    transform_weights<Scheme>(work_.weights.format, row, taps_of(part, panel), kernel_.lines(k), floats);
+    const float* stored_scales = work_.weights.scales + part.outputs.begin + panel * kPanel;
     for (int64_t point = 0; point < kPoints; ++point) {
       float* point_scales = scales.row(point);
-      narrow_panel(floats.row(point), depth, points.row(point), point_scales);
+      kernel_.pack_panel(floats.row(point), k, points.row(point), point_scales);
       for (int64_t i = 0; i < kPanel; i += kLanes)
         store(hn::Mul(hn::Mul(load(point_scales + i), splat(0x1p-16F)), load(stored_scales + i)), point_scales + i);
     }
@@ -191,10 +196,10 @@ class Winograd {
   void run_strip(Range tiles, const TransformedTiles& inputs, int64_t strip, Range rows) const {
     const int64_t sum_point_stride = spread_stride(rows.size() * plan_.strip_width);
     const Scratch sums(kAllPoints * sum_point_stride);
-    for (int64_t block = 0; block < depth_blocks_; ++block) {
-      multiply_part(rows, inputs, strip * depth_blocks_ + block, {sums.data(), sum_point_stride});
+    for (int64_t block = 0; block < k_blocks_; ++block) {
+      multiply_part(rows, inputs, strip * k_blocks_ + block, {sums.data(), sum_point_stride});
     }
-    const Range channels = part(strip * depth_blocks_).outputs;
+    const Range channels = part(strip * k_blocks_).outputs;
     for (int64_t row = 0; row < rows.size(); ++row) {
       const int64_t tile = tiles.begin + rows.begin + row;
       if (row + 1 < rows.size()) prefetch_tile(grid_.place(tile + 1), channels);
@@ -221,36 +226,37 @@ class Winograd {
   // Row p of `sums` is point p, as [tile][output channel of the strip].
   void multiply_part(Range tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
     const Part weights = part(index);
-    const int64_t block = index % depth_blocks_;
-    const Scratch fresh_row(plan_.transforms_weights_first ? 0 : kPoints * weight_point_stride_);
+    const int64_t block = index % k_blocks_;
+    const ByteScratch fresh_row(plan_.transforms_weights_first ? 0 : kPoints * weight_point_stride_);
     for (int64_t point = 0; point < kAllPoints; ++point) {
       const int64_t row = point / kPoints;
-      float* row_weights = plan_.transforms_weights_first ? stored_weights(index, row) : fresh_row.data();
+      std::byte* row_weights = plan_.transforms_weights_first ? stored_weights(index, row) : fresh_row.data();
       if (!plan_.transforms_weights_first && point % kPoints == 0) transform_part(weights, row, row_weights);
 
-      const float* right = row_weights + point % kPoints * weight_point_stride_;
-      BlockProduct product{.arithmetic = work_.arithmetic,
-                           .rows = tiles.size(),
-                           .depth = room(weights.inputs.size()),
+      const std::byte* right = row_weights + point % kPoints * weight_point_stride_;
+      BlockProduct product{.rows = tiles.size(),
+                           .k = weights.inputs.size(),
                            .panels = weights.panels(),
                            .left = {inputs.row(block, tiles.begin) + point * inputs.point_stride, inputs.tile_stride},
-                           .right = {right, room(weights.inputs.size()) * kPanel},
-                           .row_scales = inputs.scale(block, tiles.begin) + point * inputs.point_stride,
-                           .column_scales = right + scales_offset(),
+                           .right = {right, kernel_.panel_bytes(weights.inputs.size())},
+                           .row_scales = inputs.scales(block, tiles.begin).row(point),
+                           .column_scales = reinterpret_cast<const float*>(right + scales_offset()),
                            .sums = {sums.row(point), plan_.strip_width}};
-      if (block > 0) product.addend = {product.sums.data, product.sums.stride};
-      product.lookahead = Lookahead::over(product.left.data + inputs.point_stride, tiles.size() * inputs.tile_stride);
-      multiply_block(product);
+      if (block > 0) product.addend = product.sums;
+      product.lookahead =
+          kernel_.block.lookahead_over(product.left.data + inputs.point_stride, tiles.size() * inputs.tile_stride);
+      kernel_.block.multiply(product);
     }
   }
 
   const Convolution& work_;
+  const ProductKernel& kernel_;
   TileGrid grid_;
   Plan plan_;
   int64_t strips_;
-  int64_t depth_blocks_;
+  int64_t k_blocks_;
   int64_t weight_point_stride_;
-  Scratch all_weights_;
+  ByteScratch all_weights_;
   mutable FiniteCheck check_;
 };
 
@@ -265,7 +271,8 @@ struct Costs {
 Costs costs_of(const Convolution& work) {
   // The level 2 cache limits the weights' transform, so it does not gain from wider vectors as the products do.
   constexpr double kWeightsAsTiles = kLanes == 16 ? 15 : 5;
-  return work.arithmetic == Arithmetic::kFloat ? Costs{8, 12, kWeightsAsTiles} : Costs{24, 32, kWeightsAsTiles + 5};
+  return work.weights.format == NumberFormat::kFloat ? Costs{8, 12, kWeightsAsTiles}
+                                                     : Costs{24, 32, kWeightsAsTiles + 5};
 }
 
 double direct_cost(const Convolution& work) {
@@ -292,7 +299,7 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
   constexpr double kMargin = 0.9;
   constexpr int64_t kFewestChannels = 64;
   if (cost_with<Small>(work) >= direct_cost(work)) return Outcome::kDeclined;
-  const bool may_be_large = work.arithmetic == Arithmetic::kFloat && work.input.channels >= kFewestChannels;
+  const bool may_be_large = work.weights.format == NumberFormat::kFloat && work.input.channels >= kFewestChannels;
   const bool is_large = may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work);
   return is_large ? Winograd<Large>(work, threads).run(threads) : Winograd<Small>(work, threads).run(threads);
 }
@@ -305,6 +312,9 @@ bool is_dense_3x3(const Convolution& work, const Window& window) {
 }
 
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
+  // The points are packed as they are computed, which only some formats can be.
+  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions);
+  if (kernel.packs() && kernel.pack_panel == nullptr) return Outcome::kDeclined;
   if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)
     return Outcome::kDeclined;
   // With very few tiles, fewer points to transform the weights for are worth more multiplications.

@@ -6,7 +6,9 @@
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
 #include "kernels/simd/finite_check.h"
-#include "kernels/simd/int16.h"
+#include "kernels/simd/formats/int16.h"
+#include "kernels/simd/product_kernel.h"
+#include "kernels/simd/program.h"
 #include "kernels/simd/winograd_schemes.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,17 +35,20 @@ struct TileGrid {
 };
 
 // Transformed tiles as [block of channels][point][tile][channel], which is the order in which they are multiplied.
-// With 16-bit integers, the tiles of each point are followed by their scales.
+// With integers, the tiles of each point are followed by their scales. The strides are in bytes.
 struct TransformedTiles {
-  float* data;
-  int64_t block_depth;
+  std::byte* data;
+  int64_t block_k;
   int64_t tiles;
   int64_t tile_stride;
   int64_t point_stride;
   int64_t block_stride;
 
-  float* row(int64_t block, int64_t tile) const { return data + block * block_stride + tile * tile_stride; }
-  float* scale(int64_t block, int64_t tile) const { return row(block, tiles) + tile; }
+  std::byte* row(int64_t block, int64_t tile) const { return data + block * block_stride + tile * tile_stride; }
+  // Row p is for point p.
+  MutableRows scales(int64_t block, int64_t tile) const {
+    return as_floats({row(block, tiles), point_stride}).from(0, tile);
+  }
 };
 
 // Walks along a row of tiles. The pixels under the current tile wait in a ring of columns, padded and taken through
@@ -51,12 +56,13 @@ struct TransformedTiles {
 template <class Scheme>
 class InputTransform {
  public:
-  InputTransform(const Convolution& work, const TransformedTiles& result)
+  InputTransform(const Convolution& work, const ProductKernel& kernel, const TransformedTiles& result)
       : work_(work),
+        kernel_(kernel),
         result_(result),
         pixel_stride_(spread_stride(work.input.channels)),
         ring_(kSpan * kSpan * pixel_stride_),
-        points_(work.arithmetic == Arithmetic::kFloat ? 0 : kPoints * kPoints * spread_stride(result.block_depth)) {
+        points_(kernel.packs() ? kPoints * kPoints * spread_stride(result.block_k) : 0) {
     // Lanes past the last channel are transformed too, though never multiplied. Denormals there would be slow.
     for (int64_t pixel = 0; pixel < kSpan * kSpan; ++pixel) {
       std::fill_n(ring_.data() + pixel * pixel_stride_ + work.input.channels, pixel_stride_ - work.input.channels,
@@ -104,17 +110,16 @@ class InputTransform {
   }
 
   void transform(int64_t left, int64_t result_row) const {
-    for (int64_t first = 0, block = 0; first < work_.input.channels; first += result_.block_depth, ++block) {
-      const Range channels{first, std::min(first + result_.block_depth, work_.input.channels)};
-      const MutableRows result{result_.row(block, result_row), result_.point_stride};
-      if (work_.arithmetic == Arithmetic::kFloat) {
-        transform_channels(left, channels, result);
+    for (int64_t first = 0, block = 0; first < work_.input.channels; first += result_.block_k, ++block) {
+      const Range channels{first, std::min(first + result_.block_k, work_.input.channels)};
+      const MutablePackedRows result{result_.row(block, result_row), result_.point_stride};
+      if (!kernel_.packs()) {
+        transform_channels(left, channels, as_floats(result));
         continue;
       }
-      const MutableRows points{points_.data(), spread_stride(result_.block_depth)};
+      const MutableRows points{points_.data(), spread_stride(result_.block_k)};
       transform_channels(left, channels, points);
-      narrow_rows({points.data, points.stride}, kPoints * kPoints, channels.size(), result,
-                  {result_.scale(block, result_row), result_.point_stride});
+      kernel_.pack_rows({}, points, kPoints * kPoints, channels.size(), result, result_.scales(block, result_row));
     }
   }
 
@@ -139,51 +144,53 @@ class InputTransform {
   }
 
   const Convolution& work_;
+  const ProductKernel& kernel_;
   TransformedTiles result_;
   int64_t pixel_stride_;
   Scratch ring_;
-  // One block of one tile, on its way to 16 bits.
+  // One block of one tile, on its way to be packed.
   Scratch points_;
 };
 
-// One row of points for one vector of a panel. Row t of `taps` is tap t, which is read through `decode`.
-template <class Scheme, int64_t kRow, class Decode>
-HWY_INLINE Vectors<Scheme::kPoints> transform_taps(Rows taps, const Decode& decode) {
+// One row of points for one vector of a panel. Row t of `taps` is tap t, whose floats `read` gives.
+template <class Scheme, int64_t kRow, class Read>
+HWY_INLINE Vectors<Scheme::kPoints> transform_taps(PackedRows taps, const Read& read) {
   Vectors<kTaps> halfway;
   CLEAVE_UNROLL
   for (int64_t x = 0; x < kTaps; ++x) {
-    const Vectors<kTaps> column = load_vectors<kTaps>(taps.row(x), kTaps * taps.stride);
-    halfway[x] = Scheme::transform_weights({decode(column[0]), decode(column[1]), decode(column[2])})[kRow];
+    const Vectors<kTaps> column{read(taps.row(x)), read(taps.row(kTaps + x)), read(taps.row(2 * kTaps + x))};
+    halfway[x] = Scheme::transform_weights(column)[kRow];
   }
   return Scheme::transform_weights(halfway);
 }
 
-// Transforms `count` floats or pairs of a panel for one row of points. Row p of `points` is point p. Pairs become
-// twice as many floats, which are 65,536 times too large.
+// Transforms some lines of a panel for one row of points. Row p of `points` is point p. A line of pairs becomes two of
+// floats, which are 65,536 times too large. They are unpacked here, since a pass of its own would double the traffic.
 template <class Scheme, int64_t kRow>
-HWY_FLATTEN void transform_weights_row(Arithmetic arithmetic, Rows taps, int64_t count, MutableRows points) {
-  if (arithmetic == Arithmetic::kFloat) {
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const auto as_it_is = [](Vector x) { return x; };
-      store_vectors(transform_taps<Scheme, kRow>({taps.data + i, taps.stride}, as_it_is), points.data + i,
+HWY_FLATTEN void transform_weights_row(NumberFormat format, PackedRows taps, int64_t lines, MutableRows points) {
+  if (format == NumberFormat::kFloat) {
+    const auto read = [](const std::byte* from) { return load_as(Floats(), from); };
+    for (int64_t i = 0; i < lines * kPanel; i += kLanes)
+      store_vectors(transform_taps<Scheme, kRow>({taps.data + i * kFloatBytes, taps.stride}, read), points.data + i,
                     points.stride);
-    }
   } else if constexpr (Scheme::kSuitsInt16) {
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Rows pairs{taps.data + i, taps.stride};
+    const auto read_first = [](const std::byte* from) { return first_of_pairs(load_as(Integers(), from)); };
+    const auto read_second = [](const std::byte* from) { return second_of_pairs(load_as(Integers(), from)); };
+    for (int64_t i = 0; i < lines * kPanel; i += kLanes) {
+      const PackedRows pairs{taps.data + i * kFloatBytes, taps.stride};
       float* to = points.data + i + i / kPanel * kPanel;
-      store_vectors(transform_taps<Scheme, kRow>(pairs, first_of_pairs), to, points.stride);
-      store_vectors(transform_taps<Scheme, kRow>(pairs, second_of_pairs), to + kPanel, points.stride);
+      store_vectors(transform_taps<Scheme, kRow>(pairs, read_first), to, points.stride);
+      store_vectors(transform_taps<Scheme, kRow>(pairs, read_second), to + kPanel, points.stride);
     }
   }
 }
 
 template <class Scheme, int64_t kRow = 0>
-void transform_weights(Arithmetic arithmetic, int64_t row, Rows taps, int64_t count, MutableRows points) {
+void transform_weights(NumberFormat format, int64_t row, PackedRows taps, int64_t lines, MutableRows points) {
   if (row == kRow) {
-    transform_weights_row<Scheme, kRow>(arithmetic, taps, count, points);
+    transform_weights_row<Scheme, kRow>(format, taps, lines, points);
   } else if constexpr (kRow + 1 < Scheme::kPoints) {
-    transform_weights<Scheme, kRow + 1>(arithmetic, row, taps, count, points);
+    transform_weights<Scheme, kRow + 1>(format, row, taps, lines, points);
   }
 }
 
@@ -199,8 +206,7 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
   const int64_t row_stride = work.horizontal.outputs * pixel_stride;
   const int64_t corner = (place.image * work.vertical.outputs + place.y * kTileSide) * row_stride +
                          place.x * kTileSide * pixel_stride + channels.begin;
-  const SplitActivation activation(work.epilogue.activation);
-  const Bounds bounds = activation.bounds;
+  const Bounds bounds = work.epilogue.bounds;
   const float* biases = work.epilogue.bias;
   const float* residual = work.epilogue.residual;
   float* output = work.output;
@@ -233,9 +239,11 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
     }
   });
   check.note(probe);
-  if (activation.rest.kind == Activation::kNone) return;
+  if (work.epilogue.program.is_empty()) return;
   for (int64_t y = 0; y < height; ++y) {
-    activate(activation.rest, {output + corner + y * row_stride, pixel_stride}, width, channels.size());
+    const int64_t offset = corner + y * row_stride;
+    const int64_t pixel = offset / pixel_stride;
+    run_program(work.epilogue.program, {{output + offset, pixel_stride}, {pixel, pixel + width}, channels});
   }
 }
 

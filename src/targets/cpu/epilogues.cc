@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "analysis/operands.h"
-#include "ops/cpu_attributes.h"
+#include "operators/group_norm/group_norm.h"
 #include "targets/cpu/families.h"
 #include "tensor/recipes.h"
 
@@ -12,12 +12,8 @@ namespace {
 // Null unless the value comes from an operator with a bias and a residual.
 const Node* product_before(const Value* value) {
   const Node* node = value->producer();
-  const bool has_epilogue = node != nullptr && is_one_of(*node, {&op::Linear, &op::Convolution, &op::GroupedConvolution,
-                                                                 &op::DepthwiseConvolution});
-  return has_epilogue ? node : nullptr;
+  return node != nullptr && node->has(kHasEpilogue) ? node : nullptr;
 }
-
-bool is_gated(const Node& node) { return node.is(op::Linear) && node.input(slot::kGateWeights) != nullptr; }
 
 // A float32 constant that varies only along the last axis of `result` and does not widen it, as a vector.
 std::optional<Tensor> as_bias(const Value* operand, const Value* result) {
@@ -38,18 +34,19 @@ Outcome fuse_bias(const Node& root, Patch& patch) {
   auto bias = as_bias(root.input(1 - side), product->output());
   if (!bias) return no_match();
   if (has_activation(*product) || is_gated(*product)) return decline("the bias is added before the activation");
-  if (const Value* own = product->input(slot::kBias)) {
+  if (const Value* own = product->input(abi::epilogue::kBias)) {
     if (own->constant() == nullptr) return decline("the bias that is there is not constant");
     bias = added(*own->constant(), *bias);
   }
   patch.consume(*product);
-  return patch.replace(root,
-                       patch.add_like(*product, inputs_with(*product, slot::kBias, patch.constant(*bias))).output());
+  return patch.replace(
+      root,
+      patch.add_like(*product, inputs_with(product->inputs(), abi::epilogue::kBias, patch.constant(*bias))).output());
 }
 
 std::string why_no_residual(const Node& product, const Value* residual) {
   if (!product.output()->has_one_use()) return format("the result of {} is used outside the sum", product.describe());
-  if (product.input(slot::kResidual) != nullptr) return "it has a residual already";
+  if (product.input(abi::epilogue::kResidual) != nullptr) return "it has a residual already";
   if (has_activation(product) && !is_gated(product)) return "the residual is added before the activation";
   if (have_same_shape(product.output(), residual)) return "";
   return format("{} is not known to be {}", residual->type(), product.output()->type());
@@ -67,7 +64,8 @@ Outcome fuse_residual(const Node& root, Patch& patch) {
       continue;
     }
     patch.consume(*product);
-    return patch.replace(root, patch.add_like(*product, inputs_with(*product, slot::kResidual, residual)).output());
+    return patch.replace(
+        root, patch.add_like(*product, inputs_with(product->inputs(), abi::epilogue::kResidual, residual)).output());
   }
   return outcome;
 }
@@ -81,19 +79,11 @@ Outcome fuse_activation(const Node& root, Patch& patch) {
   if (!activation) return decline("its parameters are not constant");
   if (has_activation(*before) || is_gated(*before)) return decline("it has an activation already");
   patch.consume(*before);
-  return patch.replace(root, patch.add(before->op(), before->inputs(), before->attributes().with(*activation)));
+  return patch.replace(
+      root, patch.add(before->op(), before->inputs(), before->attributes().with(activation_attributes(*activation))));
 }
 
 }  // namespace
-
-Values inputs_with(const Node& node, size_t index, Value* value) {
-  Values inputs = node.inputs();
-  inputs.resize(std::max(inputs.size(), index + 1));
-  inputs[index] = value;
-  return inputs;
-}
-
-bool has_activation(const Node& node) { return node.get(attr::kActivation) != "none"; }
 
 Rules epilogue_rules() {
   return {
@@ -108,12 +98,8 @@ Rules epilogue_rules() {
        {&op::Add},
        fuse_residual,
        RuleKind::kFusion},
-      {"fuse-activation",
-       "an activation joins the kernel before it",
-       {&op::Relu, &op::Clip, &op::LeakyRelu, &op::Sigmoid, &op::HardSigmoid, &op::Tanh, &op::Swish, &op::HardSwish,
-        &op::Gelu},
-       fuse_activation,
-       RuleKind::kFusion},
+      {"fuse-activation", "an activation joins the kernel before it", function_operators(/*only_activations=*/true),
+       fuse_activation, RuleKind::kFusion},
   };
 }
 

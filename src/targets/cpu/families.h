@@ -1,28 +1,27 @@
-// The target's rules, a family to a file, and what they share.
+// The target's rules that concern several operators, a family to a file. An operator's own are in its folder.
 #pragma once
 
 #include <memory>
 
-#include "ops/cpu_ops.h"
-#include "ops/cpu_parts.h"
+#include "analysis/operands.h"
+#include "operators/convolution/convolution.h"
+#include "operators/linear/linear.h"
+#include "ops/stored/definition.h"
+#include "ops/stored/epilogue.h"
 #include "rewrite/rule.h"
 #include "targets/cpu/full_precision.h"
 #include "targets/layout/layout.h"
 
 namespace cleave {
 
-Rules linear_rules();
-Rules matmul_rules();
-Rules image_rules();
 Rules batch_norm_rules();
 Rules epilogue_rules();
 Rules prologue_rules();
-Rules transformer_rules();
-Rules residual_norm_rules();
+Rules program_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
-// The node's inputs with one set, and any gap before it left out.
-Values inputs_with(const Node& node, size_t index, Value* value);
-bool has_activation(const Node& node);
+inline bool is_gated(const Node& node) {
+  return is_one_of(node, {&op::Linear, &op::LinearInt16, &op::LinearInt8}) && node.input(abi::kGate.values) != nullptr;
+}
 
 }  // namespace cleave

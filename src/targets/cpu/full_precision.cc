@@ -4,8 +4,13 @@
 #include <unordered_set>
 
 #include "analysis/operands.h"
+#include "operators/attention/attention.h"
+#include "operators/convolution/convolution.h"
+#include "operators/group_norm/group_norm.h"
+#include "operators/layer_norm/layer_norm.h"
+#include "operators/linear/linear.h"
+#include "operators/matmul/matmul.h"
 #include "ops/attention.h"
-#include "ops/cpu_ops.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
 
@@ -47,7 +52,7 @@ class RawFeatures {
   }
 
   bool are_multiplied_by(const Node& layer) const {
-    if (layer.is(op::Convolution) && layer.input(slot::kNormGain) != nullptr) return false;
+    if (layer.is(op::Convolution) && layer.input(abi::convolution::kNorm.gain) != nullptr) return false;
     const size_t operands = layer.is(op::PackedAttention) ? 3 : layer.is(op::TransposedMatMul) ? 2 : 1;
     return std::ranges::any_of(std::span(layer.inputs()).first(operands), [&](const Value* x) { return holds(x); });
   }
@@ -64,7 +69,7 @@ class RawFeatures {
     if (node.is(op::PackedAttention)) return holds(node.input(kValue));
     if (is_one_of(node, {&op::MatMul, &op::TransposedMatMul}) && node.input(0)->produced_by(op::Softmax) != nullptr)
       return holds(node.input(1));
-    if (has_residual_slot(node)) return holds(node.input(slot::kResidual));
+    if (has_residual_slot(node)) return holds(node.input(abi::epilogue::kResidual));
     const bool is_sum_before_norm = node.is(op::LayerNorm) && output.output_index() == 1;
     if (is_product(node) || (normalises(node) && !is_sum_before_norm)) return false;
     if (is_one_of(node, {&op::Shape, &op::Size})) return false;
@@ -100,7 +105,7 @@ class Ancestors {
       if (node == nullptr || !visited_.insert(node).second) continue;
       found_.try_emplace(node, reason);
       if (stops_at_products_ && is_product(*node)) {
-        if (has_residual_slot(*node)) pending.push_back(node->input(slot::kResidual));
+        if (has_residual_slot(*node)) pending.push_back(node->input(abi::epilogue::kResidual));
         continue;
       }
       std::ranges::copy(node->inputs(), std::back_inserter(pending));

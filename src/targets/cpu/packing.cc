@@ -6,8 +6,8 @@
 #include <cstring>
 #include <limits>
 
+#include "abi/parts.h"
 #include "base/error.h"
-#include "ops/cpu_ops.h"
 
 namespace cleave {
 namespace {
@@ -21,8 +21,8 @@ struct SourceLayout {
   int64_t column_stride = 0;
   // From a column to the one 16 further on.
   int64_t panel_stride = 0;
-  int64_t depth = 0;
-  int64_t depth_stride = 0;
+  int64_t k = 0;
+  int64_t k_stride = 0;
   // Taps are adjacent.
   int64_t taps = 1;
 };
@@ -30,21 +30,21 @@ struct SourceLayout {
 // Intel's CPUs take a hundred times as long over a product with a denormal.
 float flushed(float weight) { return std::abs(weight) < std::numeric_limits<float>::min() ? 0 : weight; }
 
-int64_t panels_in_a_group(const SourceLayout& layout) { return (layout.columns + kPanelWidth - 1) / kPanelWidth; }
+int64_t panels_in_a_group(const SourceLayout& layout) { return (layout.columns + abi::kPanel - 1) / abi::kPanel; }
 
 void fill_panel(const std::byte* source, const SourceLayout& layout, int64_t panel, std::byte* out) {
   const int64_t group = panel / panels_in_a_group(layout);
-  const int64_t first_in_group = panel % panels_in_a_group(layout) * kPanelWidth;
-  const int64_t width = std::min(kPanelWidth, layout.columns - first_in_group);
-  std::array<int64_t, kPanelWidth> starts{};
+  const int64_t first_in_group = panel % panels_in_a_group(layout) * abi::kPanel;
+  const int64_t width = std::min(abi::kPanel, layout.columns - first_in_group);
+  std::array<int64_t, abi::kPanel> starts{};
   for (int64_t lane = 0; lane < width; ++lane) {
     const int64_t column = layout.first_column + group * layout.columns + first_in_group + lane;
-    starts[lane] = column / kPanelWidth * layout.panel_stride + column % kPanelWidth * layout.column_stride;
+    starts[lane] = column / abi::kPanel * layout.panel_stride + column % abi::kPanel * layout.column_stride;
   }
-  std::array<float, kPanelWidth> line{};
+  std::array<float, abi::kPanel> line{};
   for (int64_t tap = 0; tap < layout.taps; ++tap) {
-    for (int64_t row = 0; row < layout.depth; ++row, out += sizeof(line)) {
-      const std::byte* first = source + (tap + row * layout.depth_stride) * sizeof(float);
+    for (int64_t row = 0; row < layout.k; ++row, out += sizeof(line)) {
+      const std::byte* first = source + (tap + row * layout.k_stride) * sizeof(float);
       for (int64_t lane = 0; lane < width; ++lane)
         std::memcpy(&line[lane], first + starts[lane] * sizeof(float), sizeof(float));
       for (float& weight : line) weight = flushed(weight);
@@ -57,10 +57,10 @@ Tensor packed(const Tensor& source, const SourceLayout& layout, const Ints& taps
   const int64_t panels = layout.groups * panels_in_a_group(layout);
   Ints shape{panels};
   for (const int64_t size : taps) shape.push_back(size);
-  shape.push_back(layout.depth);
-  shape.push_back(kPanelWidth);
+  shape.push_back(layout.k);
+  shape.push_back(abi::kPanel);
   const std::string name = format("pack {} {} {} {} {}", layout.first_column, layout.columns, layout.column_stride,
-                                  layout.panel_stride, layout.depth_stride);
+                                  layout.panel_stride, layout.k_stride);
   return Tensor::recipe(name, DType::kF32, shape, {source}, [=](auto sources, auto out) {
     const Bytes bytes = sources[0].bytes();
     for (int64_t panel = 0; panel < panels; ++panel) {
@@ -86,22 +86,19 @@ Tensor without_denormals(const Tensor& weights) {
 Tensor packed_matrix(const Tensor& matrix, bool is_transposed) {
   if (is_transposed) return packed_filters(matrix);
   const int64_t columns = matrix.shape()[1];
-  const SourceLayout layout{.columns = columns,
-                            .column_stride = 1,
-                            .panel_stride = kPanelWidth,
-                            .depth = matrix.shape()[0],
-                            .depth_stride = columns};
+  const SourceLayout layout{
+      .columns = columns, .column_stride = 1, .panel_stride = abi::kPanel, .k = matrix.shape()[0], .k_stride = columns};
   return packed(matrix, layout, {});
 }
 
 Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end) {
-  const int64_t depth = packed_source.shape()[1];
+  const int64_t k = packed_source.shape()[1];
   const SourceLayout layout{.first_column = begin,
                             .columns = end - begin,
                             .column_stride = 1,
-                            .panel_stride = depth * kPanelWidth,
-                            .depth = depth,
-                            .depth_stride = kPanelWidth};
+                            .panel_stride = k * abi::kPanel,
+                            .k = k,
+                            .k_stride = abi::kPanel};
   return packed(packed_source, layout, {});
 }
 
@@ -111,9 +108,9 @@ Tensor packed_filters(const Tensor& filters, int64_t groups) {
   const SourceLayout layout{.groups = groups,
                             .columns = filters.shape()[0] / groups,
                             .column_stride = filter_size,
-                            .panel_stride = kPanelWidth * filter_size,
-                            .depth = filters.shape()[1],
-                            .depth_stride = product(taps),
+                            .panel_stride = abi::kPanel * filter_size,
+                            .k = filters.shape()[1],
+                            .k_stride = product(taps),
                             .taps = product(taps)};
   return packed(filters, layout, taps);
 }

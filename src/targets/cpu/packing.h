@@ -8,7 +8,7 @@ namespace cleave {
 
 // The same layout.
 Tensor without_denormals(const Tensor& weights);
-// [depth, columns], or its transpose, to [panels, depth, 16].
+// [K, columns], or its transpose, to [panels, K, 16].
 Tensor packed_matrix(const Tensor& matrix, bool is_transposed);
 // The columns from `begin` up to `end` of a packed matrix, packed.
 Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end);

@@ -1,5 +1,11 @@
 #include "targets/cpu/target.h"
 
+#include "operators/attention/attention.h"
+#include "operators/group_norm/group_norm.h"
+#include "operators/layer_norm/layer_norm.h"
+#include "operators/matmul/matmul.h"
+#include "operators/resampling/resampling.h"
+#include "operators/rotary/rotary.h"
 #include "passes/folding.h"
 #include "targets/common/stages.h"
 #include "targets/cpu/cpu.h"
@@ -28,14 +34,18 @@ Steps tile_steps(const StageContext& context) {
 // Maps a canonical, fused graph onto the float32 kernels.
 Steps kernel_steps(const StageContext& context) {
   const Steps mapping{
-      {concatenate({cleanup_rules(context), linear_rules(), image_rules(), batch_norm_rules(), layout_rules(),
-                    epilogue_rules(), prologue_rules(), transformer_rules()}),
+      {concatenate({cleanup_rules(context), linear_kernel_rules(), convolution_kernel_rules(),
+                    group_norm_kernel_rules(), resampling_kernel_rules(), batch_norm_rules(), layout_rules(),
+                    epilogue_rules(), prologue_rules(), attention_kernel_rules(), rotary_kernel_rules(),
+                    layer_norm_kernel_rules()}),
        Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
       // Last, when the Transposes that could cancel have done so.
-      {matmul_rules(), Legality::kDecomposable}};
-  return in_sequence({mapping, tile_steps(context)});
+      {matmul_kernel_rules(), Legality::kDecomposable}};
+  // The choice of layers for the tiles follows values through the graph, and does not look into programs.
+  const Step programs{program_rules(), Legality::kDecomposable};
+  return in_sequence({mapping, tile_steps(context), {programs}});
 }
 
 Stages fp32_stages(const StageContext& context) {

@@ -1,7 +1,8 @@
 // Records in the file which layers may run on matrix tiles, since it is checked on one machine and run on others.
 #include <memory>
 
-#include "ops/cpu_attributes.h"
+#include "operators/attention/attention.h"
+#include "operators/matmul/matmul.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -9,9 +10,9 @@ namespace cleave {
 // Linear(x)  =>  Linear<tiles=1>(x), and the same for the other products
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons) {
   const auto allow_tiles = [reasons = std::move(reasons)](const Node& root, Patch& patch) {
-    if (root.has(attr::kTiles)) return no_match();
+    if (root.get(abi::kTiles)) return no_match();
     if (const auto reason = reasons->find(&root); reason != reasons->end()) return decline("{}", reason->second);
-    return patch.replace(root, patch.add(root.op(), root.inputs(), root.attributes().with({{attr::kTiles, true}})));
+    return patch.replace(root, patch.add(root.op(), root.inputs(), root.attributes().with({{abi::kTiles, true}})));
   };
   return {{"allow-tiles",
            "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands",

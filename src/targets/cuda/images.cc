@@ -1,7 +1,7 @@
 // Convolutions and GroupNorms become their channels-last forms, between two Transposes that the layout rules remove.
+#include "ops/stored/images.h"
 #include "analysis/operands.h"
 #include "ops/contrib_attributes.h"
-#include "ops/cpu_parts.h"
 #include "targets/cuda/families.h"
 #include "targets/layout/layout.h"
 #include "tensor/recipes.h"

@@ -9,8 +9,7 @@
 #include "analysis/operands.h"
 #include "analysis/permuting.h"
 #include "analysis/reshaping.h"
-#include "ops/cpu_ops.h"
-#include "ops/cpu_parts.h"
+#include "ops/stored/images.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -25,8 +24,7 @@ bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
 bool is_channels_last(const Node& node) {
   const std::string_view name = node.op().name;
   if (node.op().domain == "com.microsoft") return name == "NhwcConv" || name == "GroupNorm" || name == "SkipGroupNorm";
-  return is_one_of(node, {&op::Convolution, &op::GroupedConvolution, &op::DepthwiseConvolution, &op::GroupNorm,
-                          &op::Pool, &op::NearestUpsample});
+  return node.has(kChannelsLast);
 }
 
 // A channels-last copy of the value that is already there when `reader` runs.

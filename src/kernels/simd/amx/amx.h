@@ -17,7 +17,6 @@ inline bool repays_tiles(std::initializer_list<int64_t> sizes) {
 
 // Whether a product may use the tiles, and is large enough to repay splitting its operands.
 bool suits(const Linear& work);
-bool suits(const MatrixProducts& work);
 
 Outcome multiply_rows(const Linear& work, RowSource source, const Threads& threads);
 // `product` is the convolution as a product of its patches, which this never gathers. It declines windows whose

@@ -8,6 +8,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/amx/amx.h"
+#include "kernels/simd/amx/gemm.h"
 #include "kernels/simd/amx/pace.h"
 #include "kernels/simd/attention_head.h"
 #include "kernels/simd/math.h"
@@ -33,9 +34,7 @@ class SplitHead {
   static int64_t value_strip_bytes() { return split_matrix_bytes(kBlockKeys, 1); }
   std::byte* keys(int64_t block) const { return data_ + block * block_bytes_; }
   std::byte* values(int64_t block) const { return keys(block) + split_matrix_bytes(work_.head_size, kBlockKeys); }
-  Runs runs(int64_t block) const {
-    return {reinterpret_cast<const float*>(keys(block)), 1, block_bytes_ / static_cast<int64_t>(sizeof(float))};
-  }
+  Runs runs(int64_t block) const { return {keys(block), 1, block_bytes_}; }
 
   void fill(int64_t batch, int64_t kv_head, Range blocks, RangeCheck& check) const {
     const Scratch panels(kBlockKeys * std::max(work_.head_size, round_up(work_.value_size, kPanel)));
@@ -74,10 +73,10 @@ class QueryTask {
         work_(head.work),
         queries_(queries),
         operands_(operands),
-        tiles_(work_.tiles.unit),
+        tiles_(work_.extensions.tiles.unit),
         head_steps_(ceil_div(work_.head_size, kStepWords)),
         padded_rows_(round_up(queries.size(), kAmxRows)),
-        query_rows_(Scratch::of_bytes(padded_rows_ * left_stride_for(head_steps_))),
+        query_rows_(padded_rows_ * left_stride_for(head_steps_)),
         scores_(2 * kBlockRows * kScoreStride),
         sum_memory_(padded_rows_ * spread_stride(work_.value_size)),
         sums_{sum_memory_.data(), spread_stride(work_.value_size)},
@@ -141,7 +140,7 @@ class QueryTask {
     Largest largest;
     for (int64_t row = 0; row < queries_.size(); ++row) {
       split_row(work_.query.row(head_.batch, head_.index, queries_.begin + row), work_.head_size,
-                query_rows_.bytes() + row * left_stride_for(head_steps_), largest);
+                query_rows_.data() + row * left_stride_for(head_steps_), largest);
       store(zero(), totals_.data() + row * kLanes);
       // It must be finite, since a hidden score may be -inf, and -inf minus -inf is NaN.
       references_.data()[row] = std::numeric_limits<float>::lowest();
@@ -155,7 +154,7 @@ class QueryTask {
 
   void score(const Piece& piece, MutableRows scores, FunctionRef<void()> meanwhile) const {
     const int64_t stride = left_stride_for(head_steps_);
-    const std::byte* rows = query_rows_.bytes() + piece.rows.begin * stride;
+    const std::byte* rows = query_rows_.data() + piece.rows.begin * stride;
     TileProduct product{.row_tiles = piece.row_tiles(),
                         .steps = head_steps_,
                         .left = {rows, rows + kAmxRows * stride},
@@ -163,7 +162,7 @@ class QueryTask {
     for (int64_t strip = 0; strip < piece.steps(); ++strip) {
       product.panels = strip * kStripColumns + kPanel < piece.keys.size() ? 2 : 1;
       product.right = operands_.keys(piece.block) + (piece.first_step() + strip) * operands_.key_strip_bytes();
-      product.sums = scores.from(0, strip * kStripColumns);
+      product.sums = as_packed(scores.from(0, strip * kStripColumns));
       tiles_.multiply(product, meanwhile);
     }
   }
@@ -178,7 +177,7 @@ class QueryTask {
                         .right = operands_.values(piece.block) + piece.first_step() * kRightStepBytes};
     for (int64_t column = 0; column < work_.value_size; column += kStripColumns) {
       product.panels = column + kPanel < work_.value_size ? 2 : 1;
-      product.sums = sums_.from(piece.rows.begin, column);
+      product.sums = as_packed(sums_.from(piece.rows.begin, column));
       product.addend = piece.is_first ? nullptr : product.sums.data;
       tiles_.multiply(product, meanwhile);
       product.right += SplitHead::value_strip_bytes();
@@ -301,7 +300,7 @@ class QueryTask {
   TileScope tiles_;
   int64_t head_steps_;
   int64_t padded_rows_;
-  Scratch query_rows_;
+  ByteScratch query_rows_;
   Scratch scores_;
   Scratch sum_memory_;
   MutableRows sums_;
@@ -321,7 +320,7 @@ class QueryTask {
 };
 
 void attend_queries(const Head& head, Range queries, const SplitHead& operands, RangeCheck& check) {
-  if (head.work.arithmetic == Arithmetic::kFloat) return QueryTask<Format::kBf16x3>(head, queries, operands).run(check);
+  if (head.work.format == NumberFormat::kFloat) return QueryTask<Format::kBf16x3>(head, queries, operands).run(check);
   QueryTask<Format::kBf16x2>(head, queries, operands).run(check);
 }
 
@@ -331,8 +330,8 @@ void attend_by_heads(const Attention& work, RangeCheck& check, const Threads& th
   const int64_t blocks = ceil_div(work.queries, kMostQueries);
   const int64_t cycles = group * work.queries * work.keys * (work.head_size + work.value_size) / 128;
   threads.for_ranges(work.batch * work.kv_heads, cycles, [&](Range items) {
-    const Scratch memory = Scratch::of_bytes(SplitHead::bytes_for(work));
-    const SplitHead operands(work, memory.bytes());
+    const ByteScratch memory(SplitHead::bytes_for(work));
+    const SplitHead operands(work, memory.data());
     for (int64_t item = items.begin; item < items.end; ++item) {
       const int64_t batch = item / work.kv_heads;
       const int64_t kv_head = item % work.kv_heads;
@@ -349,8 +348,8 @@ void attend_by_heads(const Attention& work, RangeCheck& check, const Threads& th
 void attend_by_queries(const Attention& work, RangeCheck& check, const Threads& threads) {
   const int64_t head_bytes = SplitHead::bytes_for(work);
   const int64_t key_blocks = ceil_div(work.keys, kBlockKeys);
-  const Scratch memory = Scratch::of_bytes(work.batch * work.kv_heads * head_bytes);
-  const auto operands_of = [&](int64_t index) { return SplitHead(work, memory.bytes() + index * head_bytes); };
+  const ByteScratch memory(work.batch * work.kv_heads * head_bytes);
+  const auto operands_of = [&](int64_t index) { return SplitHead(work, memory.data() + index * head_bytes); };
   threads.for_ranges(work.batch * work.kv_heads * key_blocks, head_bytes / key_blocks / 4, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) {
       const int64_t index = item / key_blocks;
@@ -375,7 +374,8 @@ Outcome attend(const Attention& work, const Threads& threads) {
   const bool is_large =
       std::min({work.queries, work.keys, work.head_size}) >= kAmxRows &&
       repays_tiles({work.batch, work.heads, work.queries, work.keys, work.head_size + work.value_size});
-  if (work.tiles.unit == Tiles::kNone || !(is_large || work.tiles.at_any_size)) return Outcome::kDeclined;
+  if (work.extensions.tiles.unit == Tiles::kNone || !(is_large || work.extensions.tiles.at_any_size))
+    return Outcome::kDeclined;
   RangeCheck check;
   const bool has_many_heads = work.batch * work.kv_heads >= 4 * threads.width();
   if (has_many_heads && SplitHead::bytes_for(work) <= left_block_budget()) {

@@ -11,9 +11,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-using Integers = hn::RebindToSigned<Floats>;
-using Shorts = hn::Repartition<int16_t, Floats>;
-
 constexpr int64_t kRowWords = kLineBytes / sizeof(int32_t);
 constexpr int64_t kTileWords = kAmxRows * kRowWords;
 // Rows that are multiplied together, to hide the latency of their sums.

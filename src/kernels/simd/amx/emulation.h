@@ -22,6 +22,10 @@ class EmulatedTiles {
     load_tile(kTile, static_cast<const std::byte*>(from), stride);
   }
   template <int kTile>
+  static void load_and_keep(const void* from, int64_t stride) {
+    load<kTile>(from, stride);
+  }
+  template <int kTile>
   static void store(void* to, int64_t stride) {
     store_tile(kTile, static_cast<std::byte*>(to), stride);
   }
@@ -41,6 +45,13 @@ class EmulatedTiles {
   static void multiply_bf16(int sums, int left, int right);
   static void multiply_int8(int sums, int left, int right);
 };
+
+// Every CPU with AMX has AVX-512, so the other builds are never asked for the hardware.
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
+using NativeTiles = HardwareTiles;
+#else
+using NativeTiles = EmulatedTiles;
+#endif
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

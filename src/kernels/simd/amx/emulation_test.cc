@@ -18,13 +18,13 @@ namespace {
 
 using Tile = std::array<uint32_t, 256>;
 
-// Sums [rows, columns] in tile 0, and the operands in tiles 1 and 2. `depth` counts words.
-TileConfig config_for(int rows, int depth, int columns) {
+// Sums [rows, columns] in tile 0, and the operands in tiles 1 and 2. `words` is the length of a left row.
+TileConfig config_for(int rows, int words, int columns) {
   const auto bytes = [](int words) { return static_cast<uint16_t>(4 * words); };
   const auto count = [](int number) { return static_cast<uint8_t>(number); };
   return {.palette = 1,
-          .row_bytes = {bytes(columns), bytes(depth), bytes(columns)},
-          .rows = {count(rows), count(rows), count(depth)}};
+          .row_bytes = {bytes(columns), bytes(words), bytes(columns)},
+          .rows = {count(rows), count(rows), count(words)}};
 }
 
 template <class Unit>
@@ -82,19 +82,19 @@ TEST(EmulatedTiles, RoundAsTheHardwareDoes) {
 
 TEST(EmulatedTiles, MultiplySignedBytesAndWrapAround) {
   std::mt19937 random(1);
-  for (const auto& [rows, depth, columns] : {std::array{16, 16, 16}, {3, 7, 5}}) {
+  for (const auto& [rows, words, columns] : {std::array{16, 16, 16}, {3, 7, 5}}) {
     std::array<Tile, 3> tiles;
     for (Tile& tile : tiles) std::ranges::generate(tile, random);
     const auto& [sums, left, right] = tiles;
     Tile expected = sums;
     for (int i = 0; i < rows * columns; ++i) {
-      for (int k = 0; k < 4 * depth; ++k) {
+      for (int k = 0; k < 4 * words; ++k) {
         const auto byte = [&](uint32_t word) { return static_cast<int8_t>(word >> (k % 4 * 8)); };
         expected[i / columns * 16 + i % columns] +=
             byte(left[i / columns * 16 + k / 4]) * byte(right[k / 4 * 16 + i % columns]);
       }
     }
-    EXPECT_EQ(product(config_for(rows, depth, columns), false, sums, left, right), expected);
+    EXPECT_EQ(product(config_for(rows, words, columns), false, sums, left, right), expected);
   }
 }
 

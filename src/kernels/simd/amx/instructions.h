@@ -5,12 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/numbers.h"
+
 namespace cleave::kernels {
 
 inline constexpr int kTileRegisters = 8;
 // A tile register at its largest. It holds 16 x 16 sums, 16 x 32 bfloat16 or 16 x 64 bytes.
 inline constexpr int64_t kAmxRows = 16;
-inline constexpr int64_t kLineBytes = 64;
 inline constexpr int64_t kTileBytes = kAmxRows * kLineBytes;
 
 // The operand of LDTILECFG. With palette 0 the tiles are released.
@@ -55,6 +56,12 @@ struct HardwareTiles {
   template <int kTile>
   static void load(const void* from, int64_t stride) {
     asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
+  }
+
+  // For lines that will be loaded again from the level 1 cache.
+  template <int kTile>
+  static void load_and_keep(const void* from, int64_t stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTile) : "memory");
   }
 
   template <int kTile>

@@ -6,13 +6,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
 namespace {
 
-// Every CPU with AMX has AVX-512, so the other builds are never asked for the hardware.
-#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
-using NativeTiles = HardwareTiles;
-#else
-using NativeTiles = EmulatedTiles;
-#endif
-
 // Tiles 0 to 3 hold sums, 4 and 5 the left operand, and 6 and 7 the right one. The registers are not renamed, so each
 // load comes as long after the last use of its tile as it can.
 template <class Unit, bool kTwoRowTiles, bool kTwoPanels>
@@ -53,7 +46,7 @@ class Kernel {
   void multiply_int8x3(int64_t row_tile) const {
     static_assert(kTwoRowTiles);
     const int64_t first = row_tile * kAmxRows * product_.sums.stride;
-    start_sums(kPlaneFloats, first);
+    start_sums(kPlaneBytes, first);
     for (int64_t step = 0; step < product_.steps; ++step) {
       const std::byte* row = left(row_tile, step);
       const std::byte* right = product_.right + step * kRightStepBytes;
@@ -75,7 +68,7 @@ class Kernel {
       }
       meanwhile_();
     }
-    store_sums(kPlaneFloats, first);
+    store_sums(kPlaneBytes, first);
   }
 
  private:
@@ -117,28 +110,27 @@ class Kernel {
   HWY_INLINE void start_tile(int64_t offset) const {
     if constexpr (!kIsUsed<kSums>) return;
     if (product_.addend == nullptr) return Unit::template zero<kSums>();
-    Unit::template load<kSums>(product_.addend + offset, product_.sums.stride * sizeof(float));
+    Unit::template load<kSums>(product_.addend + offset, product_.sums.stride);
   }
 
   template <int kSums>
   HWY_INLINE void store_tile(int64_t offset) const {
-    if constexpr (kIsUsed<kSums>)
-      Unit::template store<kSums>(product_.sums.data + offset, product_.sums.stride * sizeof(float));
+    if constexpr (kIsUsed<kSums>) Unit::template store<kSums>(product_.sums.data + offset, product_.sums.stride);
   }
 
   // Tiles 0 and 1 lie at `first`, and tiles 2 and 3 `distance` further on.
   HWY_INLINE void start_sums(int64_t distance, int64_t first) const {
     start_tile<0>(first);
-    start_tile<1>(first + kPanel);
+    start_tile<1>(first + kLineBytes);
     start_tile<2>(first + distance);
-    start_tile<3>(first + distance + kPanel);
+    start_tile<3>(first + distance + kLineBytes);
   }
 
   HWY_INLINE void store_sums(int64_t distance, int64_t first) const {
     store_tile<0>(first);
-    store_tile<1>(first + kPanel);
+    store_tile<1>(first + kLineBytes);
     store_tile<2>(first + distance);
-    store_tile<3>(first + distance + kPanel);
+    store_tile<3>(first + distance + kLineBytes);
   }
 
   // A copy would be read in wide loads, which wait until the stores of the product before have left the core.

@@ -2,7 +2,7 @@
 //
 // Each number is split into a high and a low part, and three of the four products of the parts are taken: low times low
 // is left out. A step of K is what one tile row holds, so in every format a step costs each 16 x 16 sums three
-// instructions of 16 cycles. Only micro_kernel.cc knows whether the tiles are real or emulated.
+// instructions of 16 cycles. Its callers do not know whether the tiles are real or emulated.
 #pragma once
 
 #include "kernels/simd/amx/instructions.h"
@@ -20,12 +20,15 @@ enum class Format : uint8_t {
   kInt8x3,
 };
 
-constexpr int64_t step_depth(Format format) { return format == Format::kInt8x3 ? 64 : 32; }
+constexpr int64_t step_k(Format format) { return format == Format::kInt8x3 ? 64 : 32; }
+// The lines of a stored panel that a part of K takes.
+constexpr int64_t lines_of(int64_t k, Format format) { return format == Format::kInt8x3 ? ceil_div(k, 2) : k; }
 
 // The block of sums.
 inline constexpr int64_t kBlockRows = 2 * kAmxRows;
 inline constexpr int64_t kStripColumns = 2 * kPanel;
-inline constexpr int64_t kPlaneFloats = kBlockRows * kStripColumns;
+inline constexpr int64_t kPlaneSums = kBlockRows * kStripColumns;
+inline constexpr int64_t kPlaneBytes = kPlaneSums * kFloatBytes;
 
 // A step of one left row is a line of high parts and then one of low parts.
 inline constexpr int64_t kLeftStepBytes = 2 * kLineBytes;
@@ -45,9 +48,9 @@ struct TileProduct {
   const int64_t* left_offsets = nullptr;
   const std::byte* right = nullptr;
   // What the sums start from: null for zeros. It has the layout of `sums`, and may be the same.
-  const float* addend = nullptr;
-  // A second plane lies kPlaneFloats further on.
-  MutableRows sums;
+  const std::byte* addend = nullptr;
+  // Floats or integers. A second plane lies kPlaneBytes further on.
+  MutablePackedRows sums;
 };
 
 // Gives the thread's tiles our configuration while it lives, and then puts back the one that it found. Other libraries

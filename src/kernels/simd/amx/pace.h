@@ -1,7 +1,7 @@
 // Spreads work evenly over the gaps between tile instructions.
 #pragma once
 
-#include "kernels/simd/amx/gemm.h"
+#include "kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
@@ -26,18 +26,31 @@ class Pace {
   int64_t credit_ = 0;
 };
 
+// Memory that will be read soon: `count` runs of `bytes`, `stride` apart.
+struct Runs {
+  static Runs of_floats(Rows rows, int64_t count, int64_t floats) {
+    const PackedRows packed = as_packed(rows);
+    return {packed.data, count, floats * kFloatBytes, packed.stride};
+  }
+
+  const std::byte* data = nullptr;
+  int64_t count = 0;
+  int64_t bytes = 0;
+  int64_t stride = 0;
+};
+
 // Brings some runs into the level 2 cache in the course of `gaps` calls.
 class RunPrefetcher {
  public:
   RunPrefetcher() = default;
   RunPrefetcher(const Runs& runs, int64_t gaps)
-      : runs_(runs), lines_per_gap_(ceil_div(runs.count * ceil_div(runs.floats, kLineFloats), gaps)) {}
+      : runs_(runs), lines_per_gap_(ceil_div(runs.count * ceil_div(runs.bytes, kLineBytes), gaps)) {}
 
   HWY_INLINE void advance() {
     for (int64_t line = 0; line < lines_per_gap_ && runs_.count > 0; ++line) {
       prefetch(runs_.data + done_);
-      done_ += kLineFloats;
-      if (done_ < runs_.floats) continue;
+      done_ += kLineBytes;
+      if (done_ < runs_.bytes) continue;
       done_ = 0;
       runs_.data += runs_.stride;
       --runs_.count;

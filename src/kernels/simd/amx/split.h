@@ -8,13 +8,11 @@
 #include <bit>
 
 #include "kernels/simd/amx/micro_kernel.h"
-#include "kernels/simd/int16.h"
+#include "kernels/simd/formats/int16.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
 
-using Words = hn::RebindToUnsigned<Floats>;
-using WordVector = hn::Vec<Words>;
 using Halves = hn::Repartition<uint16_t, Floats>;
 
 inline constexpr int64_t kStepWords = 32;
@@ -24,7 +22,24 @@ inline constexpr float kLargestOfTwoBytes = 32639;
 
 HWY_INLINE WordVector bits_of(Vector x) { return hn::BitCast(Words(), x); }
 HWY_INLINE void store_words(WordVector words, std::byte* line, int64_t lane) {
-  hn::StoreU(words, Words(), reinterpret_cast<uint32_t*>(line) + lane);
+  store_bytes(words, line + lane * kFloatBytes);
+}
+
+// Whether the tiles take these weights in two parts. Bytes go whole, through a ProductKernel.
+inline bool is_split(const Weights& weights) {
+  return weights.format == NumberFormat::kFloat || weights.format == NumberFormat::kInt16;
+}
+
+// For weights that are split.
+inline Format format_of(const Weights& weights) {
+  return weights.format == NumberFormat::kFloat ? Format::kBf16x3 : Format::kInt8x3;
+}
+
+// An Activation or a Program, which need be no more exact than the products beside it.
+template <class Functions>
+Functions as_exact_as(const Weights& weights, Functions functions) {
+  functions.is_rough = format_of(weights) == Format::kInt8x3;
+  return functions;
 }
 
 struct Parts {
@@ -56,23 +71,6 @@ HWY_INLINE Parts split_pairs(hn::Vec<Halves> first, hn::Vec<Halves> second) {
   const auto low = hn::OrAnd(hn::ShiftLeft<8>(second), first, hn::Set(Halves(), 0x00FF));
   return {hn::BitCast(Words(), high), hn::BitCast(Words(), low)};
 }
-
-// The largest magnitude among some floats. It compares their bits, so a NaN counts as above an infinity.
-class Largest {
- public:
-  HWY_INLINE Largest() : bits_(hn::Zero(Words())) {}
-
-  HWY_INLINE void take(Vector x) { bits_ = hn::Max(bits_, bits_of(hn::Abs(x))); }
-  HWY_INLINE void take(const float* floats, int64_t count) {
-    for_each_vector(count, [&](int64_t i, auto lanes) { take(lanes.load(floats + i)); });
-  }
-  HWY_INLINE void take(const Largest& other) { bits_ = hn::Max(bits_, other.bits_); }
-  HWY_INLINE uint32_t bits() const { return hn::ReduceMax(Words(), bits_); }
-  HWY_INLINE float value() const { return std::bit_cast<float>(bits()); }
-
- private:
-  WordVector bits_;
-};
 
 // Finds out whether one call's numbers stay where split products are as good as stated. The tiles read a denormal part
 // as 0, and an infinity has no parts. The tasks of a call share it.
@@ -107,9 +105,9 @@ class RangeCheck {
 
 // Calls body(to, read) for each step of a left row. read(i) gives the floats from i on within the
 // step, with zeros past the row's end, and `to` is where that step goes.
-template <int64_t kDepth, class Body>
+template <int64_t kStepK, class Body>
 HWY_INLINE void for_each_step(const float* row, int64_t count, std::byte* to, const Body& body) {
-  for (; count >= kDepth; count -= kDepth, row += kDepth, to += kLeftStepBytes) {
+  for (; count >= kStepK; count -= kStepK, row += kStepK, to += kLeftStepBytes) {
     body(to, [row](int64_t i) { return load(row + i); });
   }
   if (count > 0) body(to, [row, count](int64_t i) { return load_until(row, i, count); });
@@ -122,7 +120,7 @@ HWY_INLINE void store_left(const Parts& parts, std::byte* step, int64_t lane) {
 
 // Writes `count` floats as whole steps of a left row in the bfloat16 formats.
 HWY_INLINE void split_row(const float* row, int64_t count, std::byte* to, Largest& largest) {
-  for_each_step<step_depth(Format::kBf16x3)>(row, count, to, [&](std::byte* step, const auto& read) {
+  for_each_step<step_k(Format::kBf16x3)>(row, count, to, [&](std::byte* step, const auto& read) {
     CLEAVE_UNROLL
     for (int64_t lane = 0; lane < kHalfStep; lane += kLanes) {
       const Vector first = read(lane);
@@ -136,7 +134,7 @@ HWY_INLINE void split_row(const float* row, int64_t count, std::byte* to, Larges
 
 // The same in bytes, times `factor`. No product may pass kLargestOfTwoBytes.
 HWY_INLINE void quantise_row(const float* row, int64_t count, Vector factor, std::byte* to) {
-  for_each_step<step_depth(Format::kInt8x3)>(row, count, to, [&](std::byte* step, const auto& read) {
+  for_each_step<step_k(Format::kInt8x3)>(row, count, to, [&](std::byte* step, const auto& read) {
     const auto pairs_at = [&](int64_t word) {
       return hn::BitCast(Halves(), to_pairs(read(2 * word), read(2 * word + kLanes), factor));
     };
@@ -153,12 +151,12 @@ HWY_INLINE float quantisation_step(float largest) { return std::max(largest, 1e-
 constexpr int64_t left_stride_for(int64_t steps) { return steps * kLeftStepBytes + kLineBytes; }
 
 // A right operand that is known only while running: [strips of 32 columns][steps][kRightStepBytes].
-constexpr int64_t split_matrix_bytes(int64_t depth, int64_t columns) {
-  return ceil_div(columns, kStripColumns) * ceil_div(depth, kStepWords) * kRightStepBytes;
+constexpr int64_t split_matrix_bytes(int64_t k, int64_t columns) {
+  return ceil_div(columns, kStripColumns) * ceil_div(k, kStepWords) * kRightStepBytes;
 }
 
-// Writes one from float panels, of which row p is [depth, kPanel]. Its strips lie `strip_bytes` apart.
-void split_panels(Rows panels, int64_t depth, int64_t columns, std::byte* to, int64_t strip_bytes, Largest& largest);
+// Writes one from float panels, of which row p is [K, kPanel]. Its strips lie `strip_bytes` apart.
+void split_panels(Rows panels, int64_t k, int64_t columns, std::byte* to, int64_t strip_bytes, Largest& largest);
 
 }  // namespace cleave::kernels::CLEAVE_ISA::amx
 HWY_AFTER_NAMESPACE();

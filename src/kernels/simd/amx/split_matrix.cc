@@ -1,31 +1,23 @@
 #include "kernels/simd/amx/split_matrix.h"
 
-#include "kernels/simd/amx/amx.h"
-
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
 
-// Both operands are split, so each must meet enough of the other.
-bool suits(const MatrixProducts& work) {
-  if (work.tiles.unit == Tiles::kNone) return false;
-  return work.tiles.at_any_size || std::min({work.rows, work.depth, work.columns}) >= kBlockRows;
-}
-
-SplitMatrix::SplitMatrix(Tiles::Unit unit, Rows panels, int64_t depth, int64_t columns)
+SplitMatrix::SplitMatrix(Tiles::Unit unit, Rows panels, int64_t k, int64_t columns)
     : tiles_(unit),
-      depth_(depth),
+      k_(k),
       columns_(columns),
-      steps_(ceil_div(depth, kStepWords)),
-      right_(Scratch::of_bytes(split_matrix_bytes(depth, columns))),
-      left_(Scratch::of_bytes(kBlockRows * left_stride_for(steps_))),
+      steps_(ceil_div(k, kStepWords)),
+      right_(split_matrix_bytes(k, columns)),
+      left_(kBlockRows * left_stride_for(steps_)),
       block_(kBlockRows * spread_stride(columns)) {
-  split_panels(panels, depth, columns, right_.bytes(), steps_ * kRightStepBytes, right_operands_);
+  split_panels(panels, k, columns, right_.data(), steps_ * kRightStepBytes, right_operands_);
 }
 
 HWY_FLATTEN void SplitMatrix::multiply(Rows left, int64_t rows, MutableRows output) {
   const int64_t stride = left_stride_for(steps_);
   Largest operands;
-  for (int64_t row = 0; row < rows; ++row) split_row(left.row(row), depth_, left_.bytes() + row * stride, operands);
+  for (int64_t row = 0; row < rows; ++row) split_row(left.row(row), k_, left_.data() + row * stride, operands);
   operands_.take(operands);
 
   const MutableRows block{block_.data(), spread_stride(columns_)};
@@ -33,10 +25,10 @@ HWY_FLATTEN void SplitMatrix::multiply(Rows left, int64_t rows, MutableRows outp
     tiles_.multiply({.row_tiles = ceil_div(rows, kAmxRows),
                      .panels = column + kPanel < columns_ ? 2 : 1,
                      .steps = steps_,
-                     .left = {left_.bytes(), left_.bytes() + kAmxRows * stride},
+                     .left = {left_.data(), left_.data() + kAmxRows * stride},
                      .left_stride = stride,
-                     .right = right_.bytes() + column / kStripColumns * steps_ * kRightStepBytes,
-                     .sums = block.from(0, column)},
+                     .right = right_.data() + column / kStripColumns * steps_ * kRightStepBytes,
+                     .sums = as_packed(block.from(0, column))},
                     [] {});
   }
 

@@ -10,8 +10,8 @@ namespace cleave::kernels::CLEAVE_ISA::amx {
 // It holds the thread's tiles and scratch memory, so it must be a local variable.
 class SplitMatrix {
  public:
-  // Row p of `panels` is [depth, kPanel].
-  SplitMatrix(Tiles::Unit unit, Rows panels, int64_t depth, int64_t columns);
+  // Row p of `panels` is [K, kPanel].
+  SplitMatrix(Tiles::Unit unit, Rows panels, int64_t k, int64_t columns);
 
   // output = left @ this, for up to kBlockRows rows.
   void multiply(Rows left, int64_t rows, MutableRows output);
@@ -22,11 +22,11 @@ class SplitMatrix {
   Largest right_operands_;
   Largest sums_;
   TileScope tiles_;
-  int64_t depth_;
+  int64_t k_;
   int64_t columns_;
   int64_t steps_;
-  Scratch right_;
-  Scratch left_;
+  ByteScratch right_;
+  ByteScratch left_;
   Scratch block_;
 };
 

@@ -1,8 +1,7 @@
 // A strip is the two panels of weights that a block of sums takes.
 #pragma once
 
-#include "kernels/simd/amx/micro_kernel.h"
-#include "kernels/simd/int16.h"
+#include "kernels/simd/amx/split.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA::amx {
@@ -12,7 +11,7 @@ namespace cleave::kernels::CLEAVE_ISA::amx {
 class Strips {
  public:
   struct Panel {
-    const float* lines;
+    const std::byte* lines;
     const float* scales;
     const float* headroom;
     const float* bias;
@@ -22,7 +21,7 @@ class Strips {
 
   explicit Strips(const Linear& work) : work_(work) {}
 
-  bool is_gated() const { return work_.gate_weights != nullptr; }
+  bool is_gated() const { return work_.is_gated(); }
   // The output's columns for each strip.
   int64_t width() const { return is_gated() ? kPanel : kStripColumns; }
   int64_t count() const { return ceil_div(work_.columns, width()); }
@@ -33,9 +32,10 @@ class Strips {
     const bool is_gate = is_gated() && index == 1;
     const int64_t column = strip * width() + (is_gated() || index == panels(strip) ? 0 : index * kPanel);
     const auto from_column = [&](const float* vector) { return vector != nullptr ? vector + column : nullptr; };
-    return {.lines = (is_gate ? work_.gate_weights : work_.weights) + column * room_for(work_.depth, work_.arithmetic),
-            .scales = from_column(is_gate ? work_.gate_scales : work_.scales),
-            .headroom = from_column(is_gate ? work_.gate_headroom : work_.headroom),
+    const Weights& weights = is_gate ? work_.gate : work_.weights;
+    return {.lines = weights.panels + column / kPanel * lines_of(work_.k, format_of(weights)) * kLineBytes,
+            .scales = from_column(weights.scales),
+            .headroom = from_column(weights.headroom),
             .bias = from_column(is_gate ? work_.gate_bias : work_.epilogue.bias),
             .columns = std::min(kPanel, work_.columns - column)};
   }

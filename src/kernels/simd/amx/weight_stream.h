@@ -1,7 +1,7 @@
 // Splits the stored weights just ahead of the products that read them, and fetches them further ahead still.
 #pragma once
 
-#include "kernels/simd/amx/gemm.h"
+#include "kernels/simd/amx/left_operand.h"
 #include "kernels/simd/amx/strips.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,13 +48,16 @@ class WeightStream {
 
  private:
   static constexpr int64_t kStepsAhead = 4;
+  static constexpr bool kIsInteger = kFormat == Format::kInt8x3;
+  using Lanes = std::conditional_t<kIsInteger, Shorts, Floats>;
+  using Numbers = hn::Vec<Lanes>;
 
   struct Cursor {
     int64_t strip;
     int64_t step = 0;
-    std::array<const float*, 2> panels{};
+    std::array<const std::byte*, 2> panels{};
     // Of this step.
-    std::array<const float*, 2> first_lines{};
+    std::array<const std::byte*, 2> first_lines{};
     WeightLines lines;
   };
 
@@ -66,7 +69,7 @@ class WeightStream {
 
   HWY_INLINE void enter_step(Cursor& cursor) const {
     cursor.lines = left_.weight_lines[cursor.step];
-    const int64_t offset = cursor.lines.first * kPanel;
+    const int64_t offset = cursor.lines.first * kLineBytes;
     cursor.first_lines = {cursor.panels[0] + offset, cursor.panels[1] + offset};
   }
 
@@ -86,30 +89,41 @@ class WeightStream {
   }
 
   void read_headroom() {
-    if constexpr (kFormat != Format::kInt8x3) return;
+    if constexpr (!kIsInteger) return;
     for (int64_t index = 0; index < 2; ++index) {
       const float* headroom = strips_.panel(std::min(here_.strip, last_strip_), index).headroom;
       for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
-        const auto factors = hn::BitCast(Halves(), hn::ConvertTo(hn::RebindToSigned<Floats>(), load(headroom + lane)));
-        hn::StoreU(hn::DupEven(factors), Halves(), factors_[index].data() + 2 * lane);
+        const auto factors = hn::BitCast(Shorts(), hn::ConvertTo(Integers(), load(headroom + lane)));
+        hn::StoreU(hn::DupEven(factors), Shorts(), factors_[index].data() + 2 * lane);
       }
     }
   }
 
   HWY_INLINE void fetch(int64_t row, int64_t tap_offset) const {
     CLEAVE_UNROLL
-    for (const float* lines : ahead_.first_lines) {
-      prefetch(lines + tap_offset + 2 * row * kPanel);
-      prefetch(lines + tap_offset + (2 * row + 1) * kPanel);
+    for (const std::byte* lines : ahead_.first_lines) {
+      prefetch(lines + tap_offset + 2 * row * kLineBytes);
+      prefetch(lines + tap_offset + (2 * row + 1) * kLineBytes);
     }
   }
 
   // Stored integers are scaled by their norm, and most are small. The product that is left out costs the least when the
   // high bytes are full.
-  HWY_INLINE Vector read(const float* line, int64_t panel, int64_t lane) const {
-    if constexpr (kFormat != Format::kInt8x3) return load(line + lane);
-    const auto headroom = hn::LoadU(Halves(), factors_[panel].data() + 2 * lane);
-    return hn::BitCast(Floats(), hn::Mul(hn::BitCast(Halves(), load(line + lane)), headroom));
+  HWY_INLINE Numbers read(const std::byte* line, int64_t panel, int64_t lane) const {
+    const Numbers stored = load_as(Lanes(), line + lane * kFloatBytes);
+    if constexpr (kIsInteger) {
+      return hn::Mul(stored, hn::LoadU(Shorts(), factors_[panel].data() + 2 * lane));
+    } else {
+      return stored;
+    }
+  }
+
+  static HWY_INLINE Parts split(Numbers first, Numbers second) {
+    if constexpr (kIsInteger) {
+      return split_pairs(hn::BitCast(Halves(), first), hn::BitCast(Halves(), second));
+    } else {
+      return split_floats(first, second);
+    }
   }
 
   // read_line(panel, line, lane) gives the words of the step.
@@ -119,11 +133,7 @@ class WeightStream {
     for (int64_t panel = 0; panel < 2; ++panel) {
       CLEAVE_UNROLL
       for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
-        const Vector first = read_line(panel, row, lane);
-        const Vector second = read_line(panel, kHalfStep + row, lane);
-        const Parts parts = kFormat == Format::kInt8x3
-                                ? split_pairs(hn::BitCast(Halves(), first), hn::BitCast(Halves(), second))
-                                : split_floats(first, second);
+        const Parts parts = split(read_line(panel, row, lane), read_line(panel, kHalfStep + row, lane));
         std::byte* line = step + panel * kRightPanelBytes + row * kLineBytes;
         store_words(parts.high, line, lane);
         store_words(parts.low, line + kTileBytes, lane);
@@ -133,39 +143,41 @@ class WeightStream {
 
   template <bool kIsWhole>
   HWY_INLINE void split_rows(int64_t end) const {
-    const std::array<const float*, 2> first_lines = here_.first_lines;
+    const std::array<const std::byte*, 2> first_lines = here_.first_lines;
     const int64_t count = here_.lines.count;
     std::byte* const to = to_;
     for (int64_t row = row_; row < end; ++row) {
       fetch(row, 0);
       split_row(row, to, [&](int64_t panel, int64_t line, int64_t lane) {
-        return kIsWhole || line < count ? read(first_lines[panel] + line * kPanel, panel, lane) : zero();
+        return kIsWhole || line < count ? read(first_lines[panel] + line * kLineBytes, panel, lane) : hn::Zero(Lanes());
       });
     }
   }
 
-  static HWY_INLINE Vector add_tap(Vector sum, Vector weights, const TapMix& mix, int64_t tap) {
-    if constexpr (kFormat != Format::kInt8x3) return mul_add(mix.factors[tap], weights, sum);
-    const auto share = hn::MulFixedPoint15(hn::BitCast(Shorts(), weights), hn::Set(Shorts(), mix.shares[tap]));
-    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Shorts(), sum), share));
+  static HWY_INLINE Numbers add_tap(Numbers sum, Numbers weights, const TapMix& mix, int64_t tap) {
+    if constexpr (kIsInteger) {
+      return hn::Add(sum, hn::MulFixedPoint15(weights, hn::Set(Shorts(), mix.shares[tap])));
+    } else {
+      return mul_add(mix.factors[tap], weights, sum);
+    }
   }
 
   template <int64_t kCount>
   HWY_INLINE void split_mix_of(int64_t end) const {
     const TapMix& mix = *here_.lines.mix;
     const TapMix& next_mix = *ahead_.lines.mix;
-    const std::array<const float*, 2> first_lines = here_.first_lines;
+    const std::array<const std::byte*, 2> first_lines = here_.first_lines;
     const int64_t count = here_.lines.count;
     std::byte* const to = to_;
     for (int64_t row = row_; row < end; ++row) {
       for (int64_t tap = 0; tap < next_mix.count && !next_mix.is_in_cache; ++tap)
-        fetch(row, next_mix.lines[tap] * kPanel);
+        fetch(row, next_mix.lines[tap] * kLineBytes);
       split_row(row, to, [&](int64_t panel, int64_t line, int64_t lane) {
-        Vector sum = zero();
+        Numbers sum = hn::Zero(Lanes());
         if (line >= count) return sum;
         CLEAVE_UNROLL
         for (int64_t tap = 0; tap < kCount; ++tap)
-          sum = add_tap(sum, read(first_lines[panel] + (mix.lines[tap] + line) * kPanel, panel, lane), mix, tap);
+          sum = add_tap(sum, read(first_lines[panel] + (mix.lines[tap] + line) * kLineBytes, panel, lane), mix, tap);
         return sum;
       });
     }
@@ -184,7 +196,7 @@ class WeightStream {
     }
   }
 
-  alignas(kLineBytes) std::array<std::array<uint16_t, 2 * kPanel>, 2> factors_{};
+  alignas(kLineBytes) std::array<std::array<int16_t, 2 * kPanel>, 2> factors_{};
   Strips strips_;
   const LeftBlock& left_;
   int64_t last_strip_;

@@ -80,9 +80,9 @@ class WindowOperand final : public LeftOperand {
         grid_(grid),
         check_(check),
         phases_(has_phases ? 2 : 1),
-        format_(format_of(work.arithmetic)),
+        format_(format_of(work.weights)),
         shift_(work.upsamples ? 1 : 0) {
-    const int64_t channel_steps = ceil_div(work.input.channels, step_depth(format_));
+    const int64_t channel_steps = ceil_div(work.input.channels, step_k(format_));
     const int64_t taps = work.vertical.size * work.horizontal.size;
     const int64_t pixels = pixels_under(work, grid);
     // The byte products of this many steps cannot overflow their sums.
@@ -90,8 +90,8 @@ class WindowOperand final : public LeftOperand {
     const int64_t fitting = std::min(left_block_budget() / pixels / kLeftStepBytes, kMostSteps / taps);
     plan_.row_blocks = grid.image_groups * grid.down * grid.across * phases_ * phases_;
     plan_.shares_weights = !has_phases;
-    plan_.depth_blocks = ceil_div(channel_steps, std::max<int64_t>(fitting, 1));
-    const int64_t block_steps = ceil_div(channel_steps, plan_.depth_blocks);
+    plan_.k_blocks = ceil_div(channel_steps, std::max<int64_t>(fitting, 1));
+    const int64_t block_steps = ceil_div(channel_steps, plan_.k_blocks);
     pixel_bytes_ = left_stride_for(block_steps);
     plan_.most_tiles = grid.images * grid.height * ceil_div(grid.width, kAmxRows);
     plan_.most_steps = taps * block_steps;
@@ -102,9 +102,9 @@ class WindowOperand final : public LeftOperand {
 
   Plan plan() const override { return plan_; }
 
-  void pack(int64_t row_block, int64_t depth_block, std::byte* room, LeftBlock& left) const override {
+  void pack(int64_t row_block, int64_t k_block, std::byte* room, LeftBlock& left) const override {
     const Block block = block_at(row_block);
-    const Range channels = channels_of(depth_block);
+    const Range channels = channels_of(k_block);
     std::vector<float> scales;
     for (int64_t image = 0; image < block.images.size(); ++image)
       scales.push_back(split_image(block, image, channels, room));
@@ -112,18 +112,19 @@ class WindowOperand final : public LeftOperand {
     list_steps(block, channels, left);
   }
 
-  Runs input_of(int64_t row_block, int64_t depth_block) const override {
+  Runs input_of(int64_t row_block, int64_t k_block) const override {
     const Block block = block_at(row_block);
     const auto [rows, columns] = inside(block);
     // Only whole pixels make runs.
-    if (channels_of(depth_block).size() != work_.input.channels || columns.size() <= 0) return {};
-    return {work_.input.pixel(block.images.begin, rows.begin, columns.begin), rows.size(),
-            columns.size() * work_.input.channels, work_.input.width * work_.input.channels};
+    if (channels_of(k_block).size() != work_.input.channels || columns.size() <= 0) return {};
+    const Rows pixels{work_.input.pixel(block.images.begin, rows.begin, columns.begin),
+                      work_.input.width * work_.input.channels};
+    return Runs::of_floats(pixels, rows.size(), columns.size() * work_.input.channels);
   }
 
  private:
   void mix_taps() {
-    const int64_t tap_lines = room_for(work_.input.channels, work_.arithmetic);
+    const int64_t tap_lines = lines_of(work_.input.channels, format_);
     for (int64_t index = 0; index < 4; ++index) {
       // They meet in one sum, so all have the scale of the largest.
       TapMix& mix = mixes_[index / 2][index % 2] = TapMix{.total = 4};
@@ -148,8 +149,8 @@ class WindowOperand final : public LeftOperand {
             .phase_x = row_block % phases_};
   }
 
-  Range channels_of(int64_t depth_block) const {
-    return part_of(work_.input.channels, plan_.depth_blocks, depth_block, step_depth(format_));
+  Range channels_of(int64_t k_block) const {
+    return part_of(work_.input.channels, plan_.k_blocks, k_block, step_k(format_));
   }
 
   // The rows and columns of the stored input that lie under a block. Either may be empty.
@@ -201,7 +202,7 @@ class WindowOperand final : public LeftOperand {
     const Vector factor = splat(1 / scale);
     const int64_t top = work_.vertical.position(block.rows.begin, 0);
     const int64_t left = work_.horizontal.position(block.columns.begin, 0);
-    const int64_t bytes = ceil_div(channels.size(), step_depth(format_)) * kLeftStepBytes;
+    const int64_t bytes = ceil_div(channels.size(), step_k(format_)) * kLeftStepBytes;
     const Scratch normalised(work_.prologue.scale != nullptr ? channels.size() : 0);
     Largest largest;
     for (int64_t y = top; y < top + block.input_rows; ++y) {
@@ -265,8 +266,8 @@ class WindowOperand final : public LeftOperand {
   }
 
   void list_steps(const Block& block, Range channels, LeftBlock& left) const {
-    const int64_t tap_lines = room_for(work_.input.channels, work_.arithmetic);
-    const Range lines{room_for(channels.begin, work_.arithmetic), room_for(channels.end, work_.arithmetic)};
+    const int64_t tap_lines = lines_of(work_.input.channels, format_);
+    const Range lines{lines_of(channels.begin, format_), lines_of(channels.end, format_)};
     const int64_t height = phases_ > 1 ? 2 : work_.vertical.size;
     const int64_t width = phases_ > 1 ? 2 : work_.horizontal.size;
     left.step_offsets.clear();
@@ -300,7 +301,7 @@ bool beats_gathering(const Convolution& work, const Grid& grid) {
   const int64_t taps = work.vertical.size * work.horizontal.size;
   const auto spans = static_cast<double>(span_of(work.vertical, grid.height)) *
                      static_cast<double>(span_of(work.horizontal, grid.width));
-  const int64_t padded_channels = round_up(work.input.channels, step_depth(format_of(work.arithmetic)));
+  const int64_t padded_channels = round_up(work.input.channels, step_k(format_of(work.weights)));
   return taps <= kMostTaps && 2 * work.input.channels >= padded_channels &&
          spans < 0.75 * static_cast<double>(taps * grid.height * grid.width);
 }
@@ -330,7 +331,7 @@ Outcome convolve(const Convolution& work, const Linear& product, const Threads& 
     return outcome;
   const bool has_phases = gains_from_phases(work);
   Convolution windows = has_phases ? without_upsampling(work) : work;
-  windows.prologue.activation = as_exact_as(work.arithmetic, work.prologue.activation);
+  windows.prologue.activation = as_exact_as(work.weights, work.prologue.activation);
   const Grid grid = choose_grid(windows);
   if (!beats_gathering(windows, grid)) return Outcome::kDeclined;
   RangeCheck check;

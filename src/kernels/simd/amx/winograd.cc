@@ -21,15 +21,15 @@ class WinogradOperand final : public LeftOperand {
   WinogradOperand(const Convolution& work, RangeCheck& check)
       : work_(work),
         check_(check),
-        format_(format_of(work.arithmetic)),
+        format_(format_of(work.weights)),
         groups_(ceil_div(work.vertical.outputs, kSide)),
         down_(ceil_div(groups_, kGroups)),
         across_(ceil_div(work.horizontal.outputs, kBlockRows)) {
     constexpr int64_t kPixels = kPoints * kGroups * kSpanAcross;
-    const int64_t channel_steps = ceil_div(work.input.channels, step_depth(format_));
+    const int64_t channel_steps = ceil_div(work.input.channels, step_k(format_));
     plan_.row_blocks = work.input.batch * down_ * across_;
-    plan_.depth_blocks = ceil_div(channel_steps, ceil_div(left_block_budget(), kPixels * kLeftStepBytes));
-    const int64_t block_steps = ceil_div(channel_steps, plan_.depth_blocks);
+    plan_.k_blocks = ceil_div(channel_steps, ceil_div(left_block_budget(), kPixels * kLeftStepBytes));
+    const int64_t block_steps = ceil_div(channel_steps, plan_.k_blocks);
     pixel_bytes_ = left_stride_for(block_steps);
     plan_.most_tiles = 2 * kGroups;
     plan_.most_steps = kPoints * kTaps * block_steps;
@@ -40,18 +40,18 @@ class WinogradOperand final : public LeftOperand {
 
   Plan plan() const override { return plan_; }
 
-  void pack(int64_t row_block, int64_t depth_block, std::byte* room, LeftBlock& left) const override {
+  void pack(int64_t row_block, int64_t k_block, std::byte* room, LeftBlock& left) const override {
     const Block block{.image = row_block / across_ / down_,
                       .groups = part_of(groups_, down_, row_block / across_ % down_),
                       .first_column = row_block % across_ * kBlockRows,
-                      .channels = part_of(work_.input.channels, plan_.depth_blocks, depth_block, step_depth(format_))};
+                      .channels = part_of(work_.input.channels, plan_.k_blocks, k_block, step_k(format_))};
     list_tiles(block, room, left);
     list_steps(block.channels, left);
     split(block, room, left);
   }
 
   // The level 2 cache has no room for it beside the points.
-  Runs input_of(int64_t /*row_block*/, int64_t /*depth_block*/) const override { return {}; }
+  Runs input_of(int64_t /*row_block*/, int64_t /*k_block*/) const override { return {}; }
 
  private:
   static constexpr int64_t kSide = Scheme::kTileSide;
@@ -64,7 +64,7 @@ class WinogradOperand final : public LeftOperand {
     Range channels;
   };
 
-  int64_t tap_lines() const { return room_for(work_.input.channels, work_.arithmetic); }
+  int64_t tap_lines() const { return lines_of(work_.input.channels, format_); }
   int64_t offset_of(int64_t point, int64_t group, int64_t x) const {
     return ((point * kGroups + group) * kSpanAcross + x) * pixel_bytes_;
   }
@@ -94,7 +94,6 @@ class WinogradOperand final : public LeftOperand {
     const int64_t height = work_.vertical.outputs;
     const int64_t width = work_.horizontal.outputs;
     left.stride = pixel_bytes_;
-    left.points = kPoints;
     left.tile_starts.clear();
     left.output_rows.clear();
     for (int64_t group = 0; group < block.groups.size(); ++group) {
@@ -109,7 +108,7 @@ class WinogradOperand final : public LeftOperand {
   }
 
   void list_steps(Range channels, LeftBlock& left) const {
-    const Range lines{room_for(channels.begin, work_.arithmetic), room_for(channels.end, work_.arithmetic)};
+    const Range lines{lines_of(channels.begin, format_), lines_of(channels.end, format_)};
     left.step_offsets.clear();
     left.weight_lines.clear();
     for (int64_t point = 0; point < kPoints; ++point) {
@@ -225,7 +224,7 @@ bool gains_from_winograd(const Convolution& work) {
   }
   const int64_t width = work.horizontal.outputs;
   const bool fills_its_blocks = work.vertical.outputs >= kFewestRows && 5 * round_up(width, kBlockRows) <= 6 * width;
-  return fills_its_blocks || work.tiles.at_any_size;
+  return fills_its_blocks || work.extensions.tiles.at_any_size;
 }
 
 }  // namespace
@@ -233,7 +232,7 @@ bool gains_from_winograd(const Convolution& work) {
 Outcome convolve_by_winograd(const Convolution& given, const Linear& product, const Threads& threads) {
   if (!gains_from_winograd(given)) return Outcome::kDeclined;
   Convolution work = given;
-  work.prologue.activation = as_exact_as(work.arithmetic, work.prologue.activation);
+  work.prologue.activation = as_exact_as(work.weights, work.prologue.activation);
   RangeCheck check;
   multiply(product, WinogradOperand(work, check), check, threads);
   return check.holds() ? Outcome::kDone : Outcome::kOutOfRange;

@@ -1,0 +1,75 @@
+// What a kernel does to its sums on their way to the output.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "abi/program.h"
+
+namespace cleave::kernels {
+
+using abi::Function;
+
+struct Activation : abi::Operation {
+  bool is_identity() const { return function == Function::kIdentity; }
+
+  // Halves the work beside byte products. GELU then has an absolute error of 4e-5, and SiLU a relative one of 2e-4.
+  bool is_rough = false;
+};
+
+// A step of a program, with registers in place of values. Register 0 starts as the sums, and those after it as the
+// operands.
+struct Instruction {
+  abi::Operation operation;
+  // Each is a register or abi::kAlpha.
+  int64_t first = 0;
+  int64_t second = 0;
+  int64_t result = 0;
+};
+
+// Gives the steps as few registers as it can, so that they stay in the level 1 cache.
+std::vector<Instruction> allocate_registers(std::span<const abi::Step> steps);
+
+// A tensor that broadcasts to the output, which is seen as [rows, columns].
+struct Operand {
+  const float* row(int64_t output_row) const { return data + output_row / repeats % rows * columns; }
+
+  // Null if the program does not read it.
+  const float* data = nullptr;
+  // Each of its rows serves this many of the output in turn, and after the last they start again.
+  int64_t repeats = 1;
+  int64_t rows = 1;
+  // 1, or as many as the output has.
+  int64_t columns = 1;
+};
+
+struct Program {
+  bool is_empty() const { return instructions.empty(); }
+
+  std::span<const Instruction> instructions;
+  std::array<Operand, abi::kMostOperands> operands{};
+  // As for an Activation.
+  bool is_rough = false;
+};
+
+// The default changes nothing.
+struct Bounds {
+  bool operator==(const Bounds&) const = default;
+
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+// output = program(clamp(sum + bias + residual)). A kernel takes the steps before the program while the sums are in
+// its registers, and runs the program on each piece of the output while that is in the cache.
+struct Epilogue {
+  const float* bias = nullptr;      // Null, or [columns].
+  const float* residual = nullptr;  // Null, or shaped like the output.
+  Bounds bounds;
+  Program program;
+};
+
+}  // namespace cleave::kernels

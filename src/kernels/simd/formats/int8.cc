@@ -1,0 +1,167 @@
+// The product kernels for bytes. All read the same weights, and each wants its rows in a form of its own.
+#include "kernels/simd/formats/int8.h"
+
+#include "kernels/scratch.h"
+#include "kernels/simd/amx/instructions.h"
+#include "kernels/simd/formats/register_tile.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+enum class RowForm : uint8_t {
+  kSigned,
+  // Plus 128, since VNNI multiplies an unsigned byte by a signed one.
+  kUnsigned,
+  // As 16-bit integers, of each four the even ones first.
+  kWide,
+};
+
+template <RowForm kForm>
+HWY_INLINE void round_run(const float* from, int64_t count, float factor, std::byte* to) {
+  const hn::Repartition<int8_t, Floats> bytes;
+  const auto integers_at = [&](int64_t i) {
+    const IntegerVector whole = hn::NearestInt(hn::Mul(load(from + i), splat(factor)));
+    return kForm == RowForm::kWide ? hn::Per4LaneBlockShuffle<3, 1, 2, 0>(whole) : whole;
+  };
+  const auto shorts_at = [&](int64_t i) {
+    return hn::OrderedDemote2To(Shorts(), integers_at(i), integers_at(i + kLanes));
+  };
+  for (int64_t i = 0; i < round_up(count, abi::int8::kPaddedTo); i += 4 * kLanes) {
+    if constexpr (kForm == RowForm::kWide) {
+      store_bytes(shorts_at(i), to + 2 * i);
+      store_bytes(shorts_at(i + 2 * kLanes), to + 2 * i + kVectorBytes);
+    } else {
+      const auto all = hn::OrderedDemote2To(bytes, shorts_at(i), shorts_at(i + 2 * kLanes));
+      store_bytes(kForm == RowForm::kUnsigned ? hn::Xor(all, hn::Set(bytes, -128)) : all, to + i);
+    }
+  }
+}
+
+// Short rows go in batches, so that none waits for its own scale.
+template <RowForm kForm>
+HWY_FLATTEN void quantise_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
+                               MutableRows scales) {
+  constexpr int64_t kMostRows = 16;
+  constexpr int64_t kBatchFloats = 2048;
+  const int64_t stride = round_up(k, abi::int8::kRotations.front());
+  const int64_t batch = std::clamp<int64_t>(kBatchFloats / stride, 1, kMostRows);
+  const Scratch memory(batch * stride);
+  const MutableRows prepared{memory.data(), stride};
+  std::array<uint32_t, kMostRows> magnitudes{};
+  for (int64_t first = 0; first < rows; first += batch) {
+    const int64_t count = std::min(batch, rows - first);
+    prepare_rows(quantiser, from.from(first, 0), count, k, prepared, magnitudes.data());
+    for (int64_t i = 0; i < count; ++i) {
+      const auto [factor, scale] = scale_for(quantiser, magnitudes[i]);
+      round_run<kForm>(prepared.row(i), k, factor, to.row(first + i));
+      *scales.row(first + i) = scale;
+    }
+  }
+}
+
+template <RowForm kForm>
+HWY_FLATTEN void round_one_run(const float* from, int64_t count, float factor, std::byte* to) {
+  round_run<kForm>(from, count, factor, to);
+}
+
+template <RowForm kForm>
+constexpr ProductKernel with_rows() {
+  return {.k_per_line = 4,
+          .k_padding = abi::int8::kPaddedTo,
+          .left_element_bytes = 1,
+          .k_unit = abi::int8::kPaddedTo,
+          .carries_sums = true,
+          .zero_point = kForm == RowForm::kUnsigned ? 128 : 0,
+          .rows_past_cached_weights = 96,
+          .pack_rows = quantise_rows<kForm>,
+          .round_run = round_one_run<kForm>};
+}
+
+// Without an instruction for bytes, the weights are widened once for all the rows of a tile. AVX2's vpmaddubsw would
+// saturate, and the ways around that take as many instructions as this.
+struct WideningMultiplier {
+  using Lanes = Integers;
+  static constexpr int64_t kKPerLine = 4;
+  static constexpr int64_t kLeftBytesPerLine = 8;
+  static constexpr bool kCarriesSums = true;
+
+  template <class AnyTile>
+  static HWY_INLINE void add_line(AnyTile& tile, PackedRows left, PackedRows right) {
+    const auto odd = [](IntegerVector x) {
+      return hn::BitCast(Integers(), hn::ShiftRight<8>(hn::BitCast(Shorts(), x)));
+    };
+    const auto even = [&](IntegerVector x) { return odd(hn::ShiftLeft<8>(x)); };
+    const auto accumulate = [](IntegerVector& sum, IntegerVector a, IntegerVector b) { add_pair_products(sum, a, b); };
+    tile.add_outer_product(left, right, even, accumulate);
+    // There are no registers to keep the weights in, so the compiler must read them again.
+    asm volatile("" : "+r"(right.data));
+    tile.add_outer_product({left.data + 4, left.stride}, right, odd, accumulate);
+  }
+};
+
+#if CLEAVE_X86_ASSEMBLY
+HWY_INLINE void add_byte_products(IntegerVector& sum, IntegerVector row, IntegerVector weights) {
+  if constexpr (HWY_TARGET == HWY_AVX2) {
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
+  } else {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
+  }
+}
+
+constexpr ProductKernel kDotProductKernel =
+    on_vectors<WordMultiplier<Integers, 4, add_byte_products, true>>(8, with_rows<RowForm::kUnsigned>());
+#elif HWY_ARCH_ARM_A64
+HWY_INLINE void add_byte_products(IntegerVector& sum, IntegerVector row, IntegerVector weights) {
+  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(row.raw), "w"(weights.raw));
+}
+
+constexpr ProductKernel kDotProductKernel =
+    on_vectors<WordMultiplier<Integers, 4, add_byte_products, true>>(8, with_rows<RowForm::kSigned>());
+
+// smmla gains nothing for a single row.
+ProductKernel smmla_kernel() {
+  ProductKernel kernel = kDotProductKernel;
+  kernel.block = smmla_routine();
+  kernel.row_unit = 2;
+  kernel.multiply_adds_per_cycle *= 2;
+  return kernel;
+}
+#endif
+
+ProductKernel tile_kernel(Tiles::Unit unit) {
+  ProductKernel kernel = with_rows<RowForm::kSigned>();
+  kernel.tile_rows = 2 * kAmxRows;
+  kernel.row_unit = kAmxRows;
+  kernel.rows_past_cached_weights = 64;
+  // What is left of the tiles' 1,024 when the rows and the sums have been converted.
+  kernel.multiply_adds_per_cycle = 512;
+  kernel.tiles = unit;
+  kernel.block = kernel.row = amx::int8_routine(unit);
+  return kernel;
+}
+
+}  // namespace
+
+const ProductKernel& int8_kernel(const Extensions& extensions, int64_t rows) {
+  // With fewer rows the vectors keep up with the memory too, and need no configuration.
+  constexpr int64_t kFewestRowsOnTiles = 8;
+  const Tiles& tiles = extensions.tiles;
+  if (tiles.unit != Tiles::kNone && rows >= (tiles.at_any_size ? 1 : kFewestRowsOnTiles)) {
+    static const ProductKernel hardware = tile_kernel(Tiles::kHardware);
+    static const ProductKernel emulated = tile_kernel(Tiles::kEmulated);
+    return tiles.unit == Tiles::kHardware ? hardware : emulated;
+  }
+#if HWY_ARCH_ARM_A64
+  static const ProductKernel matrices = smmla_kernel();
+  if (extensions.dot_products == DotProducts::kSmmla) return matrices;
+#endif
+#if CLEAVE_X86_ASSEMBLY || HWY_ARCH_ARM_A64
+  if (extensions.dot_products != DotProducts::kNone) return kDotProductKernel;
+#endif
+  static constexpr ProductKernel kWidening = on_vectors<WideningMultiplier>(2, with_rows<RowForm::kWide>());
+  return kWidening;
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

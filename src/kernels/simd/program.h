@@ -1,0 +1,24 @@
+// Runs an epilogue's program on a piece of the output that is still in the cache.
+#pragma once
+
+#include "kernels/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+
+// Some rows and columns of the output, in their place or in a buffer.
+struct OutputPiece {
+  int64_t output_row(int64_t row) const { return output_rows != nullptr ? output_rows[row] : rows.begin + row; }
+
+  MutableRows values;
+  Range rows;
+  Range columns;
+  // For rows that do not follow one another in the output, the place of each. `rows` then only counts them.
+  const int64_t* output_rows = nullptr;
+};
+
+// In place. Each step passes over a few hundred elements at a time, so interpreting it costs little.
+void run_program(const Program& program, const OutputPiece& piece);
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

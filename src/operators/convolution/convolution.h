@@ -1,0 +1,55 @@
+// Convolution in each number format, GroupedConvolution and DepthwiseConvolution.
+#pragma once
+
+#include "abi/parts.h"
+
+namespace cleave {
+namespace abi {
+
+namespace convolution {
+inline constexpr Setting<int64_t> kUpsample{"upsample", 1};
+inline constexpr NormalisationKeys kNorm{
+    .gain = optional(4, "the gain"),
+    .bias = optional(5, "the normalisation's bias"),
+    .addend = optional(6, "the addend"),
+    .groups = {"norm_groups", 0},
+    .epsilon = {"norm_epsilon", 1e-5F},
+    .activation = {{"norm_activation", "none"}, {"norm_activation_alpha", 1}, {"norm_activation_beta", 0}}};
+
+inline constexpr auto kCommonInputs = list_of<Port>(kInput, kNorm.inputs(), epilogue::kInputs);
+inline constexpr auto kInputs = list_of<Port>(kCommonInputs, kWeights.all());
+inline constexpr auto kInt16Inputs = list_of<Port>(kCommonInputs, int16::kWeights.all());
+inline constexpr auto kInt8Inputs = list_of<Port>(kCommonInputs, int8::kInputs);
+inline constexpr auto kDepthwiseInputs = list_of<Port>(kInput, kWeights.all(), epilogue::kInputs);
+
+inline constexpr auto kDepthwiseAttributes = list_of<AnySetting>(window::kAttributes, epilogue::kAttributes);
+inline constexpr auto kGroupedAttributes = list_of<AnySetting>(kDepthwiseAttributes, kChannels, kGroups);
+inline constexpr auto kDenseAttributes =
+    list_of<AnySetting>(kDepthwiseAttributes, kChannels, kUpsample, kNorm.attributes());
+inline constexpr auto kAttributes = list_of<AnySetting>(kDenseAttributes, kTiles);
+inline constexpr auto kInt8Attributes = list_of<AnySetting>(kDenseAttributes, int8::kAttributes);
+}  // namespace convolution
+
+inline constexpr OperatorSpec kConvolution{"Convolution", convolution::kInputs, kOneOutput, convolution::kAttributes};
+inline constexpr OperatorSpec kConvolutionInt16{"ConvolutionInt16", convolution::kInt16Inputs, kOneOutput,
+                                                convolution::kAttributes};
+inline constexpr OperatorSpec kConvolutionInt8{"ConvolutionInt8", convolution::kInt8Inputs, kOneOutput,
+                                               convolution::kInt8Attributes};
+inline constexpr OperatorSpec kGroupedConvolution{"GroupedConvolution", convolution::kDepthwiseInputs, kOneOutput,
+                                                  convolution::kGroupedAttributes};
+inline constexpr OperatorSpec kDepthwiseConvolution{"DepthwiseConvolution", convolution::kDepthwiseInputs, kOneOutput,
+                                                    convolution::kDepthwiseAttributes};
+
+}  // namespace abi
+
+namespace op {
+extern const OpDef Convolution;
+extern const OpDef ConvolutionInt16;
+extern const OpDef ConvolutionInt8;
+extern const OpDef GroupedConvolution;
+extern const OpDef DepthwiseConvolution;
+}  // namespace op
+
+std::vector<Rule> convolution_kernel_rules();
+
+}  // namespace cleave

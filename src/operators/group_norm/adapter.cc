@@ -1,0 +1,28 @@
+#include "operators/group_norm/group_norm.h"
+#include "oplib/settings.h"
+
+namespace cleave::oplib {
+namespace {
+
+class GroupNorm final : public Operator {
+ public:
+  explicit GroupNorm(const Attributes& attributes) : normalisation_(attributes, abi::group_norm::kNorm) {}
+
+  void run(const Invocation& call) const override {
+    const Input x = call.input(abi::kInput);
+    if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
+    const kernels::Images images = as_images(x, x.shape.size() - 2);
+    std::vector<float> statistics;
+    const kernels::ChannelScaling work{
+        .input = images, .affine = normalisation_.measure(call, images, statistics), .output = call.output(x.shape)};
+    if (work.output != nullptr) call.compute(work);
+  }
+
+ private:
+  Normalisation normalisation_;
+};
+
+const Registration kGroupNorm(abi::kGroupNorm, make<GroupNorm>);
+
+}  // namespace
+}  // namespace cleave::oplib

@@ -1,0 +1,27 @@
+#include "ops/stored/definition.h"
+#include "operators/layer_norm/layer_norm.h"
+#include "ops/stored/epilogue.h"
+
+namespace cleave {
+namespace {
+
+namespace stored = abi::layer_norm;
+
+Types infer_layer_norm(const Node& node) { return Types(2, infer_like_input(node)[0]); }
+
+Values decompose_layer_norm(const Node& node, Builder& builder) {
+  const Attributes settings{{attr::kEpsilon, node.get(stored::kEpsilon)}};
+  const Expr sum = plus_input({builder, node.input(abi::kInput)}, node, stored::kResidual);
+  Value* gain = node.input(stored::kGain);
+  if (node.get(stored::kCentre))
+    return {emit(builder, op::LayerNormalization, {sum, gain, node.input(stored::kBias)}, settings), sum};
+  return {plus_input(emit(builder, op::RMSNormalization, {sum, gain}, settings), node, stored::kBias), sum};
+}
+
+const StoredOperators kRegistered{&op::LayerNorm};
+
+}  // namespace
+
+const OpDef op::LayerNorm = stored_operator<abi::kLayerNorm, infer_layer_norm>({.decompose = decompose_layer_norm});
+
+}  // namespace cleave

@@ -1,0 +1,66 @@
+#include "ops/stored/definition.h"
+#include "operators/linear/linear.h"
+#include "ops/expr/tensors.h"
+#include "ops/stored/epilogue.h"
+#include "ops/stored/int8.h"
+#include "ops/stored/weights.h"
+
+namespace cleave {
+namespace {
+
+Types infer_linear(const Node& node) {
+  std::optional<Shape> shape = node.input(0)->type().shape;
+  if (shape && shape->empty()) fail("the input is a scalar");
+  if (shape) shape->back() = node.get(abi::kChannels);
+  return with_shape(node, shape);
+}
+
+Dim linear_flops(const Node& node) {
+  const int64_t products = node.input(abi::kGate.values) != nullptr ? 2 : 1;
+  return 2 * products * product(node.output()->shape()) * node.input(0)->dim(-1);
+}
+
+// `gate` is null if there is none.
+Expr finish(const Node& node, Expr sum, Expr gate) {
+  const Expr value = plus_input(sum, node, abi::epilogue::kBias);
+  if (gate == nullptr) return apply_program(node, plus_input(value, node, abi::epilogue::kResidual));
+  const Expr gated = value * apply_operation(activation_of(node), plus_input(gate, node, abi::kGateBias));
+  return plus_input(gated, node, abi::epilogue::kResidual);
+}
+
+Values decompose_linear(const Node& node, Builder& builder) {
+  const auto product_with = [&](const abi::FloatWeights& ports) -> Expr {
+    if (node.input(ports.values) == nullptr) return nullptr;
+    const Expr matrix = apply(op::Flatten, transpose({builder, node.input(ports.values)}, {1, 0, 2}));
+    return matmul({builder, node.input(abi::kInput)}, without_padding(matrix, 1, node.get(abi::kChannels)));
+  };
+  const Expr sum = product_with(abi::kWeights);
+  return {finish(node, sum, product_with(abi::kGate))};
+}
+
+Values decompose_linear_int16(const Node& node, Builder& builder) {
+  const Values inputs = with_float_weights(builder, node, {abi::int16::kWeights, abi::int16::kGate});
+  return {builder.add(op::Linear, inputs, node.attributes())};
+}
+
+Values decompose_linear_int8(const Node& node, Builder& builder) {
+  const QuantisedRows rows = quantise_rows(node, {builder, node.input(abi::kInput)});
+  const Expr sum = multiply_quantised(node, rows, abi::int8::kWeights);
+  const bool is_gated = node.input(abi::int8::kGate.values) != nullptr;
+  return {finish(node, sum, is_gated ? multiply_quantised(node, rows, abi::int8::kGate) : nullptr)};
+}
+
+const StoredOperators kRegistered{&op::Linear, &op::LinearInt16, &op::LinearInt8};
+
+}  // namespace
+
+const OpDef op::Linear = stored_operator<abi::kLinear, infer_linear>(
+    {.traits = kComputeBound | kHasEpilogue, .flops = linear_flops, .decompose = decompose_linear});
+
+const OpDef op::LinearInt16 = stored_operator<abi::kLinearInt16, infer_linear>(
+    {.traits = kComputeBound | kHasEpilogue, .flops = linear_flops, .decompose = decompose_linear_int16});
+
+const OpDef op::LinearInt8 = stored_operator<abi::kLinearInt8, infer_linear>(
+    {.traits = kComputeBound | kHasEpilogue, .flops = linear_flops, .decompose = decompose_linear_int8});
+
+}  // namespace cleave

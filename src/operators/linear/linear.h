@@ -1,0 +1,32 @@
+// Linear: a product with constant weights, in each number format.
+#pragma once
+
+#include "abi/parts.h"
+
+namespace cleave {
+namespace abi {
+
+namespace linear {
+inline constexpr auto kCommonInputs = list_of<Port>(kInput, kGateBias, epilogue::kInputs);
+inline constexpr auto kInputs = list_of<Port>(kCommonInputs, kWeights.all(), kGate.all());
+inline constexpr auto kInt16Inputs = list_of<Port>(kCommonInputs, int16::kWeights.all(), int16::kGate.all());
+inline constexpr auto kInt8Inputs = list_of<Port>(kCommonInputs, int8::kInputs, int8::kGate.all());
+inline constexpr auto kAttributes = list_of<AnySetting>(kChannels, kTiles, epilogue::kAttributes);
+inline constexpr auto kInt8Attributes = list_of<AnySetting>(kChannels, epilogue::kAttributes, int8::kAttributes);
+}  // namespace linear
+
+inline constexpr OperatorSpec kLinear{"Linear", linear::kInputs, kOneOutput, linear::kAttributes};
+inline constexpr OperatorSpec kLinearInt16{"LinearInt16", linear::kInt16Inputs, kOneOutput, linear::kAttributes};
+inline constexpr OperatorSpec kLinearInt8{"LinearInt8", linear::kInt8Inputs, kOneOutput, linear::kInt8Attributes};
+
+}  // namespace abi
+
+namespace op {
+extern const OpDef Linear;
+extern const OpDef LinearInt16;
+extern const OpDef LinearInt8;
+}  // namespace op
+
+std::vector<Rule> linear_kernel_rules();
+
+}  // namespace cleave

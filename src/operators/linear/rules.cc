@@ -1,0 +1,148 @@
+// Products with a constant matrix become Linear.
+#include <algorithm>
+
+#include "analysis/operands.h"
+#include "analysis/pieces.h"
+#include "operators/linear/linear.h"
+#include "ops/stored/epilogue.h"
+#include "rewrite/rule.h"
+#include "targets/cpu/packing.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+std::string why_not_linear(const Node& product) {
+  const Tensor& matrix = *product.input(1)->constant();
+  if (matrix.dtype() != DType::kF32) return format("there is no kernel for {}", matrix.dtype());
+  if (matrix.rank() != 2 || matrix.count() == 0)
+    return format("{} is not a matrix with elements", product.input(1)->type());
+  return "";
+}
+
+// MatMul(x, constant)  =>  Linear(x, packed)
+Outcome lower_matmul(const Node& root, Patch& patch) {
+  const Tensor* matrix = root.input(1)->constant();
+  if (matrix == nullptr) return no_match();
+  if (const std::string reason = why_not_linear(root); !reason.empty()) return decline("{}", reason);
+  Value* weights = patch.constant(packed_matrix(*matrix, false));
+  return patch.replace(root, patch.add(op::Linear, {root.input(0), weights}, {{abi::kChannels, matrix->shape()[1]}}));
+}
+
+// Gemm(x, constant, c)  =>  Linear(x, packed) + c, and other rules take in the sum
+Outcome lower_gemm(const Node& root, Patch& patch) {
+  const Tensor* matrix = root.input(1)->constant();
+  if (matrix == nullptr) return no_match();
+  if (const std::string reason = why_not_linear(root); !reason.empty()) return decline("{}", reason);
+  const Attributes& attributes = root.attributes();
+  if (attributes.get(attr::kTransA)) return decline("the input is transposed");
+  Value* addend = root.input(2);
+  if (attributes.get(attr::kAlpha) != 1 || (addend != nullptr && attributes.get(attr::kBeta) != 1)) {
+    return decline("alpha and beta must be 1");
+  }
+  const bool is_transposed = attributes.get(attr::kTransB);
+  Value* weights = patch.constant(packed_matrix(*matrix, is_transposed));
+  Value* result =
+      patch.add(op::Linear, {root.input(0), weights}, {{abi::kChannels, matrix->shape()[is_transposed ? 0 : 1]}});
+  return patch.replace(root, addend != nullptr ? patch.add(op::Add, {result, addend}) : result);
+}
+
+// Some columns of a Linear.
+struct Projection {
+  const Node* linear;
+  int64_t begin;
+  int64_t end;
+};
+
+// Consumes the Linear, and the Split or Slice of it if there is one.
+std::optional<Projection> match_projection(Patch& patch, const Value* value) {
+  const Node* producer = value->producer();
+  if (producer == nullptr) return std::nullopt;
+  patch.consume(*producer);
+  if (producer->is(op::Linear)) return Projection{producer, 0, producer->get(abi::kChannels)};
+  const auto piece = value->has_shape() ? piece_of(value, value->rank() - 1) : std::nullopt;
+  const Node* linear = piece ? piece->whole->produced_by(op::Linear) : nullptr;
+  if (linear == nullptr) return std::nullopt;
+  const auto begin = piece->begin.constant();
+  const auto end = piece->end.constant();
+  if (!begin || !end || begin == end) return std::nullopt;
+  patch.consume(*linear);
+  return Projection{linear, *begin, *end};
+}
+
+bool has_only_constant_weights_and_bias(const Node& linear) {
+  const auto is_constant = [](const Value* input) { return input != nullptr && input->constant() != nullptr; };
+  return linear.inputs().size() <= abi::epilogue::kResidual &&
+         std::ranges::all_of(std::span(linear.inputs()).subspan(1), is_constant);
+}
+
+// The weights and the bias, which may be null.
+std::pair<Value*, Value*> add_parameters(Patch& patch, const Projection& projection) {
+  const auto& [linear, begin, end] = projection;
+  Value* weights = linear->input(abi::kWeights.values);
+  Value* bias = linear->input(abi::epilogue::kBias);
+  if (end - begin == linear->get(abi::kChannels)) return {weights, bias};
+  return {patch.constant(packed_columns(*weights->constant(), begin, end)),
+          bias != nullptr ? patch.constant(sliced(*bias->constant(), 0, begin, end)) : nullptr};
+}
+
+// The activation that ends a gate, on its own or inside a Linear.
+std::optional<abi::Operation> activation_ending(const Value* gate) {
+  const Node* last = gate->producer();
+  if (last == nullptr) return std::nullopt;
+  if (!last->is(op::Linear)) return as_activation(*last);
+  return has_activation(*last) && !has_program(*last) ? std::optional(activation_of(*last)) : std::nullopt;
+}
+
+// (x @ A + a) * activation(x @ B + b)  =>  Linear(x, A, a, gate = B, b), where A and B may be halves of one matrix
+Outcome fuse_gate(const Node& root, Patch& patch) {
+  const size_t side = activation_ending(root.input(0)) ? 0 : 1;
+  const auto activation = activation_ending(root.input(side));
+  if (!activation) return no_match();
+  const Node& last = *root.input(side)->producer();
+  patch.consume(last);
+  const bool is_inside = last.is(op::Linear);
+  const auto gate = match_projection(patch, is_inside ? last.output() : last.input(0));
+  const auto value = match_projection(patch, root.input(1 - side));
+  if (!gate || !value) return no_match();
+
+  if (gate->linear->input(0) != value->linear->input(0)) return decline("the two products have different inputs");
+  const int64_t width = value->end - value->begin;
+  if (gate->end - gate->begin != width) return decline("the two products have different widths");
+  if (has_activation(*value->linear) || (!is_inside && has_activation(*gate->linear)) ||
+      !has_only_constant_weights_and_bias(*value->linear) || !has_only_constant_weights_and_bias(*gate->linear)) {
+    return decline("a product has more than a bias after it");
+  }
+  const auto [weights, bias] = add_parameters(patch, *value);
+  const auto [gate_weights, gate_bias] = add_parameters(patch, *gate);
+  const Values inputs{value->linear->input(0), weights, bias, nullptr, gate_weights, gate_bias};
+  return patch.replace(
+      root, patch.add(op::Linear, inputs, activation_attributes(*activation).with({{abi::kChannels, width}})));
+}
+
+}  // namespace
+
+Rules linear_kernel_rules() {
+  return {
+      {"lower-matmul",
+       "a MatMul by a constant runs on packed weights",
+       {&op::MatMul},
+       lower_matmul,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"lower-gemm",
+       "a Gemm by a constant runs on packed weights",
+       {&op::Gemm},
+       lower_gemm,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true},
+      {"fuse-gate",
+       "a product and the activated product that gates it are one Linear",
+       {&op::Mul},
+       fuse_gate,
+       RuleKind::kFusion,
+       /*may_grow_file=*/true},
+  };
+}
+
+}  // namespace cleave

@@ -1,0 +1,23 @@
+// The work of a Rotary.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace cleave::kernels {
+
+// x * cos + [-(second half), first half] * sin in each head.
+struct Rotation {
+  int64_t batch = 0;
+  int64_t heads = 0;
+  int64_t tokens = 0;
+  int64_t head_size = 0;
+  Heads input;
+  Heads cos;
+  Heads sin;
+  bool heads_first = false;
+  float* output = nullptr;  // [batch, heads, tokens, head_size], or with tokens before heads.
+};
+
+CLEAVE_KERNEL(rotate, Rotation)
+
+}  // namespace cleave::kernels

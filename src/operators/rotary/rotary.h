@@ -1,0 +1,26 @@
+// Rotary: a rotary embedding of heads that may lie in a packed projection.
+#pragma once
+
+#include "abi/parts.h"
+
+namespace cleave {
+namespace abi {
+
+namespace rotary {
+inline constexpr auto kCos = required(1, "the cosines");
+inline constexpr auto kSin = required(2, "the sines");
+inline constexpr auto kInputs = list_of<Port>(kInput, kCos, kSin);
+inline constexpr auto kAttributes = list_of<AnySetting>(kHeads, kHeadSize, kOffsets);
+}  // namespace rotary
+
+inline constexpr OperatorSpec kRotary{"Rotary", rotary::kInputs, kOneOutput, rotary::kAttributes};
+
+}  // namespace abi
+
+namespace op {
+extern const OpDef PackedRotary;
+}  // namespace op
+
+std::vector<Rule> rotary_kernel_rules();
+
+}  // namespace cleave

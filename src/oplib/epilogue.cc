@@ -1,0 +1,96 @@
+#include "oplib/epilogue.h"
+
+#include <algorithm>
+
+#include "oplib/settings.h"
+
+namespace cleave::oplib {
+namespace {
+
+using abi::Function;
+
+abi::Program read_program(const Attributes& attributes) {
+  const auto program =
+      abi::decode({attributes.get(abi::epilogue::kProgram), attributes.get(abi::epilogue::kProgramParameters)});
+  if (!program) fail("program is damaged, or has a step that this version of the kernel library does not know");
+  return *program;
+}
+
+// Empty unless the first step clamps the sums, and no other step reads them.
+std::optional<kernels::Bounds> leading_clamp(const abi::Program& steps) {
+  const auto reads_sums = [](const abi::Step& step) { return step.reads(abi::kKernelResult); };
+  if (!reads_sums(steps.front()) || std::ranges::count_if(steps, reads_sums) > 1) return std::nullopt;
+  const abi::Operation& operation = steps.front().operation;
+  if (operation.function == Function::kIdentity) return kernels::Bounds{};
+  if (operation.function == Function::kRelu) return kernels::Bounds{.low = 0};
+  if (operation.function == Function::kClip) return kernels::Bounds{operation.alpha, operation.beta};
+  return std::nullopt;
+}
+
+// The sums take the place of the first step's result.
+abi::Program without_first_step(abi::Program steps) {
+  steps.erase(steps.begin());
+  for (abi::Step& step : steps) {
+    for (int64_t* value : {&step.first, &step.second}) {
+      if (*value >= abi::kFirstStep) *value = *value == abi::kFirstStep ? abi::kKernelResult : *value - 1;
+    }
+  }
+  return steps;
+}
+
+// The axes along which an operand varies, but for the last, must lie together.
+kernels::Operand as_operand(const Input& input, const Ints& output_shape) {
+  if (input.shape.size() > output_shape.size()) input.reject("at most the output's axes");
+  Ints shape = input.shape;
+  shape.insert(shape.begin(), output_shape.size() - shape.size(), 1);
+  kernels::Operand operand{.data = input.data, .columns = shape.back()};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool is_broadcast = shape[axis] != output_shape[axis];
+    if (is_broadcast && shape[axis] != 1) input.reject("a shape that broadcasts to " + to_string(output_shape));
+    if (axis + 1 == shape.size() || output_shape[axis] == 1) continue;
+    if (!is_broadcast && operand.repeats > 1) input.reject("no broadcast axis between two others");
+    if (is_broadcast && operand.rows > 1) operand.repeats *= output_shape[axis];
+    operand.rows *= shape[axis];
+  }
+  return operand;
+}
+
+kernels::Epilogue read_addends(const Invocation& call, const Ints& output_shape) {
+  return {.bias = call.input(abi::epilogue::kBias).with_shape({output_shape.back()}),
+          .residual = call.input(abi::epilogue::kResidual).with_shape(output_shape)};
+}
+
+}  // namespace
+
+EpilogueSettings::EpilogueSettings(const Attributes& attributes) {
+  if (attributes.get(abi::kActivation.name) == abi::epilogue::kIsProgram) {
+    steps_ = read_program(attributes);
+  } else {
+    activation_ = read_activation(attributes, abi::kActivation);
+    steps_ = {{*activation_}};
+  }
+  const std::optional<kernels::Bounds> clamp = leading_clamp(steps_);
+  bounds_ = clamp.value_or(kernels::Bounds{});
+  instructions_ = kernels::allocate_registers(clamp ? without_first_step(steps_) : steps_);
+}
+
+kernels::Epilogue EpilogueSettings::bind(const Invocation& call, const Ints& output_shape) const {
+  kernels::Epilogue epilogue = read_addends(call, output_shape);
+  epilogue.bounds = bounds_;
+  epilogue.program.instructions = instructions_;
+  for (int64_t index = 0; index < abi::kMostOperands; ++index) {
+    if (std::ranges::none_of(steps_, [&](const abi::Step& step) { return step.reads(abi::kFirstOperand + index); }))
+      continue;
+    const Input operand = call.input(abi::epilogue::kOperands[index], /*is_required=*/true);
+    epilogue.program.operands[index] = as_operand(operand, output_shape);
+  }
+  return epilogue;
+}
+
+void EpilogueSettings::bind_gated(const Invocation& call, const Ints& output_shape, kernels::Linear& work) const {
+  if (!activation_) fail("a gate cannot have a program");
+  work.epilogue = read_addends(call, output_shape);
+  work.gate_activation = *activation_;
+}
+
+}  // namespace cleave::oplib

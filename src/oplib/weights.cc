@@ -1,0 +1,134 @@
+#include "oplib/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+namespace cleave::oplib {
+namespace {
+
+using kernels::kPanel;
+using kernels::NumberFormat;
+
+int64_t product(const Ints& sizes) { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
+
+// [panels, lines..., 16], and then `per_line` if a column has several numbers in each line.
+Ints packed_shape(int64_t columns, Ints lines, int64_t per_line = 1) {
+  lines.insert(lines.begin(), kernels::ceil_div(columns, kPanel));
+  lines.push_back(kPanel);
+  if (per_line > 1) lines.push_back(per_line);
+  return lines;
+}
+
+const std::byte* as_bytes(const void* data) { return static_cast<const std::byte*>(data); }
+
+template <class T>
+const T* read_by_column(const Invocation& call, const abi::PortOf<T>& port, int64_t columns) {
+  return call.input(port, /*is_required=*/true).with_shape(packed_shape(columns, {}));
+}
+
+kernels::Weights read_int8(const Invocation& call, const abi::Int8Weights& ports, int64_t columns, const Ints& k) {
+  const InputOf<int8_t> values = call.input(ports.values);
+  if (!values.is_present) return {};
+  const double length = std::reduce(k.begin(), k.end(), 1.0, std::multiplies<double>());
+  if (length < 1 || length > abi::int8::kLargestK)
+    fail("a sum of 8-bit products must have 1 to " + std::to_string(abi::int8::kLargestK) + " terms");
+  const int64_t lines = kernels::round_up(product(k), abi::int8::kPaddedTo) / 4;
+  return {.format = NumberFormat::kInt8,
+          .panels = as_bytes(values.with_shape(packed_shape(columns, {lines}, 4))),
+          .scales = read_by_column(call, ports.scales, columns),
+          .column_sums = read_by_column(call, ports.column_sums, columns)};
+}
+
+// As DynamicQuantizeLinear finds them.
+kernels::Quantiser quantiser_for(kernels::Bounds range) {
+  const float scale = range.high == range.low ? 1 : (range.high - range.low) / 255;
+  const float zero_point = std::nearbyint(-range.low / scale);
+  return {.kind = kernels::Quantiser::kStatic,
+          .scale = scale,
+          .zero_point = std::isnan(zero_point) ? 0 : static_cast<int32_t>(std::clamp(zero_point, 0.0F, 255.0F))};
+}
+
+}  // namespace
+
+const float* float_panels(const Input& weights, int64_t columns, const Ints& k) {
+  return weights.with_shape(packed_shape(columns, k));
+}
+
+kernels::Weights FloatFormat::weights(const Invocation& call, int64_t columns, const Ints& k) {
+  return {.panels = as_bytes(float_panels(call.input(abi::kWeights.values), columns, k))};
+}
+
+kernels::Weights FloatFormat::gate(const Invocation& call, int64_t columns, const Ints& k) {
+  return {.panels = as_bytes(float_panels(call.input(abi::kGate.values), columns, k))};
+}
+
+kernels::Weights Int16Format::weights(const Invocation& call, int64_t columns, const Ints& k) const {
+  return read(call, abi::int16::kWeights, columns, k);
+}
+
+kernels::Weights Int16Format::gate(const Invocation& call, int64_t columns, const Ints& k) const {
+  return read(call, abi::int16::kGate, columns, k);
+}
+
+kernels::Weights Int16Format::read(const Invocation& call, const abi::Int16Weights& ports, int64_t columns,
+                                   const Ints& k) const {
+  const InputOf<int16_t> values = call.input(ports.values);
+  if (!values.is_present) return {};
+  const float* scales = read_by_column(call, ports.scales, columns);
+  if (k.back() == 0 || k.back() % 2 != 0) fail("16-bit weights need an even number of input channels above 0");
+  Ints lines = k;
+  lines.back() /= 2;
+  // Only the tiles read the headroom.
+  const bool has_tiles = call.extensions(may_use_tiles()).tiles.unit != kernels::Tiles::kNone;
+  return {.format = NumberFormat::kInt16,
+          .panels = as_bytes(values.with_shape(packed_shape(columns, lines, 2))),
+          .scales = scales,
+          .headroom = has_tiles ? read_by_column(call, ports.headroom, columns) : nullptr};
+}
+
+Int8Format::Int8Format(const Attributes& attributes) {
+  const std::string kind = attributes.get(abi::int8::kQuantiser);
+  if (kind == abi::int8::kRotatedRows) {
+    settings_.rotation = attributes.get(abi::int8::kRotation);
+    if (std::ranges::count(abi::int8::kRotations, settings_.rotation) == 0) fail("rotation must be 32, 64 or 128");
+  } else if (kind == abi::int8::kStatic) {
+    const float scale = attributes.get(abi::int8::kInputScale);
+    const int64_t zero_point = attributes.get(abi::int8::kInputZeroPoint);
+    if (!std::isnormal(scale) || zero_point < 0 || zero_point > 255)
+      fail("input_scale must be a normal number, and input_zero_point one from 0 to 255");
+    settings_ = {.kind = kernels::Quantiser::kStatic, .scale = scale, .zero_point = static_cast<int32_t>(zero_point)};
+  } else if (kind == abi::int8::kDynamic) {
+    is_dynamic_ = true;
+  } else {
+    fail("quantiser is \"" + kind + "\", which this version of the kernel library does not know");
+  }
+}
+
+kernels::Weights Int8Format::weights(const Invocation& call, int64_t columns, const Ints& k) {
+  return read_int8(call, abi::int8::kWeights, columns, k);
+}
+
+kernels::Weights Int8Format::gate(const Invocation& call, int64_t columns, const Ints& k) {
+  return read_int8(call, abi::int8::kGate, columns, k);
+}
+
+kernels::Quantiser Int8Format::quantiser(const Invocation& call, const Input& input, const Ints& k) const {
+  if (is_dynamic_) {
+    kernels::Bounds range{0, 0};
+    const int64_t count = product(input.shape);
+    if (count > 0) call.compute(kernels::RangeSearch{input.data, count, &range});
+    return quantiser_for(range);
+  }
+  kernels::Quantiser quantiser = settings_;
+  if (quantiser.kind == kernels::Quantiser::kStatic) return quantiser;
+  quantiser.period = abi::int8::rotated_length(quantiser.rotation, k.back(), product(k) / k.back());
+  if (quantiser.period > kernels::round_up(product(k), abi::int8::kPaddedTo))
+    fail("the rotation's last block passes the end of the weights");
+  quantiser.centre = call.input(abi::int8::kCentre, /*is_required=*/true).with_shape({quantiser.period});
+  quantiser.smoothing = call.input(abi::int8::kSmoothing, /*is_required=*/true).with_shape({quantiser.period});
+  return quantiser;
+}
+
+}  // namespace cleave::oplib

@@ -1,0 +1,68 @@
+// Reads a product's weights, with a class for each number format. The adapters of Linear and Convolution take one.
+//
+// `k` lists the axes that a sum runs over: a window's, and then the input channels. A format has
+//
+//   may_use_tiles()                    whether the node allows them, or they would change nothing
+//   kAllowsRoughActivations            as kernels::Activation::is_rough
+//   measures_input()                   whether the quantiser depends on the input as it is stored
+//   weights(call, columns, k)          the matrix
+//   gate(call, columns, k)             the gate's, whose panels are null if there is none
+//   quantiser(call, input, k)          how the other operand is rounded
+#pragma once
+
+#include "oplib/operator.h"
+
+namespace cleave::oplib {
+
+// Checks that they are [panels, k..., 16]. Null if they are absent.
+const float* float_panels(const Input& weights, int64_t columns, const Ints& k);
+
+class FloatFormat {
+ public:
+  static constexpr bool kAllowsRoughActivations = false;
+
+  explicit FloatFormat(const Attributes& attributes) : may_use_tiles_(attributes.get(abi::kTiles)) {}
+
+  bool may_use_tiles() const { return may_use_tiles_; }
+  static bool measures_input() { return false; }
+  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
+  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
+  static kernels::Quantiser quantiser(const Invocation& /*call*/, const Input& /*input*/, const Ints& /*k*/) {
+    return {};
+  }
+
+ private:
+  bool may_use_tiles_;
+};
+
+// The kernels round the other operand in a way of their own.
+class Int16Format : public FloatFormat {
+ public:
+  using FloatFormat::FloatFormat;
+
+  kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
+  kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k) const;
+
+ private:
+  kernels::Weights read(const Invocation& call, const abi::Int16Weights& ports, int64_t columns, const Ints& k) const;
+};
+
+class Int8Format {
+ public:
+  static constexpr bool kAllowsRoughActivations = true;
+
+  explicit Int8Format(const Attributes& attributes);
+
+  static bool may_use_tiles() { return true; }
+  bool measures_input() const { return is_dynamic_; }
+  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
+  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
+  kernels::Quantiser quantiser(const Invocation& call, const Input& input, const Ints& k) const;
+
+ private:
+  kernels::Quantiser settings_;
+  // Whether the scale and the zero point follow from each input's range.
+  bool is_dynamic_ = false;
+};
+
+}  // namespace cleave::oplib

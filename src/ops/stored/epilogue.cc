@@ -1,0 +1,119 @@
+#include "ops/stored/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+
+namespace cleave {
+namespace {
+
+using abi::Function;
+
+const OpDef& operator_of(Function function) { return standard_op(abi::spec_of(function).op); }
+
+std::optional<abi::Operation> as_clip(const Node& clip) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const auto low = clip.input(1) != nullptr ? single_element(clip.input(1)) : -kLargest;
+  const auto high = clip.input(2) != nullptr ? single_element(clip.input(2)) : kLargest;
+  if (!low || !high || std::isnan(*low) || std::isnan(*high)) return std::nullopt;
+  return abi::Operation{Function::kClip, static_cast<float>(*low), static_cast<float>(*high)};
+}
+
+}  // namespace
+
+std::vector<const OpDef*> function_operators(bool only_activations) {
+  std::vector<const OpDef*> operators;
+  for (const abi::FunctionSpec& spec : abi::kFunctions) {
+    const bool is_wanted = spec.function != Function::kIdentity && (!only_activations || !spec.activation.empty());
+    const OpDef* op = &operator_of(spec.function);
+    if (is_wanted && std::ranges::count(operators, op) == 0) operators.push_back(op);
+  }
+  return operators;
+}
+
+std::optional<abi::Operation> as_operation(const Node& node) {
+  if (node.is(op::Clip)) return as_clip(node);
+  if (node.is(op::Gelu))
+    return abi::Operation{node.get(attr::kApproximate) == "tanh" ? Function::kGeluTanh : Function::kGelu};
+  for (const abi::FunctionSpec& spec : abi::kFunctions) {
+    if (spec.op != node.op().name || !node.is(operator_of(spec.function))) continue;
+    if (spec.function == Function::kIdentity || std::ssize(node.inputs()) != spec.arguments) return std::nullopt;
+    const abi::Operation plain{spec.function};
+    return abi::Operation{spec.function, node.get_or(attr::kAlpha, plain.alpha), node.get_or(attr::kBeta, plain.beta)};
+  }
+  return std::nullopt;
+}
+
+std::optional<abi::Operation> as_activation(const Node& node) {
+  const std::optional<abi::Operation> operation = as_operation(node);
+  return operation && !abi::spec_of(operation->function).activation.empty() ? operation : std::nullopt;
+}
+
+bool has_activation(const Node& node) { return node.get(abi::kActivation.name) != abi::kActivation.name.fallback; }
+
+bool has_program(const Node& node) { return node.get(abi::kActivation.name) == abi::epilogue::kIsProgram; }
+
+abi::Operation activation_of(const Node& node, const abi::ActivationKeys& keys) {
+  const abi::FunctionSpec* spec = abi::find_activation(node.get(keys.name));
+  if (spec == nullptr) fail("{} is \"{}\"", keys.name.name, node.get(keys.name));
+  return {spec->function, node.get(keys.alpha), node.get(keys.beta)};
+}
+
+Attributes activation_attributes(const abi::Operation& activation, const abi::ActivationKeys& keys) {
+  return {{keys.name, std::string(abi::spec_of(activation.function).activation)},
+          {keys.alpha, activation.alpha},
+          {keys.beta, activation.beta}};
+}
+
+abi::Program program_of(const Node& node) {
+  if (!has_program(node)) return has_activation(node) ? abi::Program{{activation_of(node)}} : abi::Program{};
+  const auto program =
+      abi::decode({node.get_or(abi::epilogue::kProgram, {}), node.get_or(abi::epilogue::kProgramParameters, {})});
+  if (!program) fail("its program is damaged");
+  return *program;
+}
+
+Attributes program_attributes(const abi::Program& program) {
+  const abi::StoredProgram stored = abi::encode(program);
+  return activation_attributes({}).with({{abi::kActivation.name, std::string(abi::epilogue::kIsProgram)},
+                                         {abi::epilogue::kProgram, stored.codes},
+                                         {abi::epilogue::kProgramParameters, stored.parameters}});
+}
+
+Expr apply_operation(const abi::Operation& operation, Expr first, Expr second) {
+  const auto [function, alpha, beta] = operation;
+  const OpDef& op = operator_of(function);
+  if (function == Function::kIdentity) return first;
+  if (function == Function::kClip) return clip(first, alpha, beta);
+  if (function == Function::kGeluTanh) return emit(first.builder(), op, {first}, {{attr::kApproximate, "tanh"}});
+  if (abi::spec_of(function).arguments == 2) return apply(op, first, second);
+  Attributes parameters;
+  if (op.attributes.declares(attr::kAlpha.name)) parameters.set({attr::kAlpha, alpha});
+  if (op.attributes.declares(attr::kBeta.name)) parameters.set({attr::kBeta, beta});
+  return emit(first.builder(), op, {first}, parameters);
+}
+
+Expr apply_program(const Node& node, Expr sum) {
+  Builder& builder = sum.builder();
+  Exprs values{sum};
+  for (const abi::Port& operand : abi::epilogue::kOperands) values.emplace_back(builder, node.input(operand));
+  Expr result = sum;
+  for (const abi::Step& step : program_of(node)) {
+    const auto argument = [&](int64_t value) {
+      if (value == abi::kAlpha) return scalar(builder, DType::kF32, step.operation.alpha);
+      if (values[value] == nullptr) fail("its program reads operand {}, which is missing", value - abi::kFirstOperand);
+      return values[value];
+    };
+    result = apply_operation(step.operation, argument(step.first), step.is_binary() ? argument(step.second) : nullptr);
+    values.push_back(result);
+  }
+  return result;
+}
+
+Expr plus_input(Expr sum, const Node& node, const abi::Port& port) {
+  return node.input(port) != nullptr ? sum + node.input(port) : sum;
+}
+
+}  // namespace cleave

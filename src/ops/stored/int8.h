@@ -1,0 +1,29 @@
+// The bodies of the 8-bit products. They hold whole numbers in floats, which any runtime multiplies without saturating,
+// and round where the kernels do, so that both get the same integers.
+#pragma once
+
+#include <functional>
+
+#include "abi/parts.h"
+#include "ops/expr/expr.h"
+
+namespace cleave {
+
+// The left operand, as one or more runs of K.
+struct QuantisedRows {
+  // Whole numbers, without a zero point.
+  Exprs parts;
+  // For each row, or for all.
+  Expr scale;
+};
+
+// Gives what lies under each tap of a window, of a tensor that has its padding already.
+using TapReader = std::function<Exprs(Expr padded)>;
+
+// Quantises rows as the node's attributes say. A row is the last axis of `x`, under each of the taps in turn.
+QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of = [](Expr all) { return Exprs{all}; });
+
+// The product of the rows and one of the node's matrices.
+Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int8Weights& ports);
+
+}  // namespace cleave

@@ -1,0 +1,71 @@
+#include "targets/cpu/regions.h"
+
+#include <algorithm>
+
+#include "ops/stored/images.h"
+#include "targets/layout/layout.h"
+
+namespace cleave {
+namespace {
+
+// Whether a convolution reads the value, at once or through one elementwise operator.
+bool feeds_convolution(const Value* value, bool may_go_further = true) {
+  return std::ranges::any_of(value->uses(), [&](const Use& use) {
+    if (use.user->is(op::Conv)) return use.index == 0 && has_kernel_for_groups(*use.user);
+    return may_go_further && use.user->has(kElementwise) && feeds_convolution(use.user->output(), false);
+  });
+}
+
+}  // namespace
+
+Outcome replace_in_region(const Node& root, Patch& patch, const OpDef& op, Values operands,
+                          const Attributes& attributes) {
+  const int64_t rank = root.output()->rank();
+  Value* source = channels_last_source(root.input(0));
+  operands.insert(operands.begin(), source != nullptr ? source : add_channels_last(patch, root.input(0), rank));
+  return patch.replace(root, add_channels_first(patch, patch.add(op, operands, attributes), rank));
+}
+
+std::string why_not_join_region(const Node& node) {
+  const Value* x = node.input(0);
+  if (x->dtype() != DType::kF32) return format("there is no kernel for {}", x->dtype());
+  if (!x->has_rank(3) && !x->has_rank(4)) return format("the input is {}, expected rank 3 or 4", x->type());
+  if (channels_last_source(x) != nullptr || feeds_convolution(node.output())) return "";
+  return "it is not next to a channels-last operator";
+}
+
+Attributes explicit_window(const Node& node) {
+  Attributes window = window_of(node.attributes());
+  if (window.has(attr::kPads)) return window;
+  const std::string& mode = node.get(attr::kAutoPad);
+  if (!mode.starts_with("SAME") || !all_equal_to(window.get(attr::kDilations), 1)) {
+    throw_decline("runtimes disagree on this automatic padding");
+  }
+  const Ints kernel = window.get(attr::kKernelShape);
+  Ints pads(2 * kernel.size());
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    const int64_t stride = window.get(attr::kStrides)[axis];
+    const auto size = stride == 1 ? 1 : node.input(0)->dim(static_cast<int64_t>(axis) + 2).constant();
+    if (!size || *size == 0) throw_decline("the automatic padding depends on the input's size");
+    const int64_t total = kernel[axis] - 1 - (*size - 1) % stride;
+    if (total < 0) throw_decline("runtimes disagree on this automatic padding");
+    pads[axis] = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
+    pads[kernel.size() + axis] = total - pads[axis];
+  }
+  window.set({attr::kPads, pads});
+  return window;
+}
+
+bool is_depthwise(const Node& conv) {
+  const Value* filters = conv.input(1);
+  return filters->dim(0) == conv.get(attr::kGroup) && filters->dim(1) == 1;
+}
+
+bool has_kernel_for_groups(const Node& conv) {
+  const int64_t groups = conv.get(attr::kGroup);
+  if (groups == 1 || is_depthwise(conv)) return true;
+  const int64_t outputs = conv.input(1)->dim(0).constant().value_or(0);
+  return groups > 1 && outputs % groups == 0 && outputs / groups >= kFewestOutputsInAGroup;
+}
+
+}  // namespace cleave

@@ -1,0 +1,23 @@
+// For the rules that put operators on images into channels-last regions, each between two Transposes. The layout rules
+// remove most of those. Convolutions start a region, and the other operators are lowered only to join one.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave {
+
+// Replaces the root by a channels-last operator. `operands` follow the image.
+Outcome replace_in_region(const Node& root, Patch& patch, const OpDef& op, Values operands,
+                          const Attributes& attributes);
+// Empty if the node should be lowered.
+std::string why_not_join_region(const Node& node);
+// The window with explicit padding. Throws Decline if automatic padding depends on a size that varies.
+Attributes explicit_window(const Node& node);
+
+// Each group is padded to whole panels, which multiplies the work and the weights of a narrow one.
+inline constexpr int64_t kFewestOutputsInAGroup = 4;
+
+bool is_depthwise(const Node& conv);
+bool has_kernel_for_groups(const Node& conv);
+
+}  // namespace cleave
