@@ -36,7 +36,7 @@ std::string output_path(const std::string& model, const CompileOptions& options,
 std::vector<std::string> fusion_names(const Rules& rules) {
   std::vector<std::string> names;
   for (const Rule& rule : rules) {
-    if (rule.name.starts_with("fuse-")) names.emplace_back(rule.name);
+    if (rule.kind == RuleKind::kFusion) names.emplace_back(rule.name);
   }
   return names;
 }
@@ -102,14 +102,16 @@ class Compilation {
   void optimise_into(const ModelOutput& output) {
     announce("optimising");
     const Rules rules = all_rules(registry_);
-    const std::unique_ptr<Model> model = source_->fresh_model();
+    const std::unique_ptr<Model> model = source_->model().clone();
     Explainer explainer(options_.explain, rules, model->graph());
     PipelineOptions options = pipeline_options_;
     Explainer fusions(options_.report.empty() ? std::vector<std::string>{} : fusion_names(rules), rules,
                       model->graph());
     FusionTally tally;
+    bool is_quantised = false;
     options.rewrite.observe = [&](const RewriteEvent& event) {
       tally.observe(event);
+      is_quantised |= event.patch_number > 0 && event.rule.kind == RuleKind::kQuantisation;
       if (!options_.explain.empty()) explainer.observe(event);
       if (!options_.report.empty()) fusions.observe(event);
     };
@@ -118,7 +120,7 @@ class Compilation {
       if (wants_printed(stage)) print(stage, staged);
     };
     PipelineResult result = run_pipeline(*model, registry_, options);
-    warn_about_precision(*model, result.warnings);
+    warn_about_precision(is_quantised, result.warnings);
     lower_for_file(*model, registry_, options, result);
     patch_count_ = result.patch_count;
     report_.rewrites = result.fired;
@@ -140,19 +142,18 @@ class Compilation {
     } catch (const Error& error) {
       bug("the written model cannot be read back: {}", error.what());
     }
-    report_.fusions = names_an_ir(path) ? tally.counts_in_ir(report_.after.operators) : tally.counts();
+    report_.fusions = tally.counts();
     if (options_.verify && target_.checking.validate != nullptr) target_.checking.validate(*model);
   }
 
-  void warn_about_precision(const Model& model, std::vector<std::string>& warnings) const {
+  void warn_about_precision(bool is_quantised, std::vector<std::string>& warnings) const {
     const PrecisionDef& precision = precision_def(target_, options_.precision);
     // With a check, its verdict says so.
     if (precision.calibrates && options_.data.empty() && !options_.verify) {
       warnings.push_back(
           format("the ranges for {} were measured on made-up inputs; give real ones with --data", precision.name));
     }
-    if (precision.scope.empty()) return;
-    if (std::ranges::none_of(numerics_of(model.graph()), [](const auto& output) { return output.second.has_int16; }))
+    if (!precision.scope.empty() && !is_quantised)
       warnings.push_back(format("--precision {} narrowed no layer: it applies to {}", precision.name, precision.scope));
   }
 
@@ -175,7 +176,7 @@ class Compilation {
 
   // Where the result cannot be run, all that can be checked is the graph that it was written from.
   Verification check_graph_instead(Checker& checker, const std::string& folder) {
-    const std::unique_ptr<Model> model = source_->fresh_model();
+    const std::unique_ptr<Model> model = source_->model().clone();
     run_pipeline(*model, registry_, pipeline_options_);
     Verification verdict = checker.check_as_onnx(*model, folder);
     if (verdict.status == Status::kDiffers) return verdict;

@@ -36,7 +36,7 @@ std::string changed_branch_left(const Source& result, const std::vector<const Su
 TraceBranches tracer_of(const Source& source, const SessionOptions& session) {
   return [&source, session](const std::vector<Feed>& feeds) {
     try {
-      return trace_branches(*source.fresh_model(), unoptimised_session(source, session), feeds);
+      return trace_branches(*source.model().clone(), unoptimised_session(source, session), feeds);
     } catch (const Error& error) {
       throw_if_environmental(error);
       return std::vector<BranchSet>(feeds.size());

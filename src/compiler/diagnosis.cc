@@ -7,7 +7,6 @@
 #include "base/strings.h"
 #include "compiler/bisect.h"
 #include "compiler/writers.h"
-#include "passes/size_names.h"
 #include "runtime/environment.h"
 
 namespace cleave {
@@ -29,8 +28,8 @@ std::string name_of(const Node& node) {
 }
 
 Rewrite rewrite_of(const RewriteEvent& event) {
-  return {std::string(event.rule.name), event.rule.name.starts_with("narrow-") || event.rule.name == "use-fp16",
-          event.root.describe(), name_of(event.root)};
+  return {std::string(event.rule.name), event.rule.kind == RuleKind::kQuantisation, event.root.describe(),
+          name_of(event.root)};
 }
 
 std::vector<const Node*> nodes_of(const Graph& graph) {
@@ -162,9 +161,9 @@ class Diagnosis {
 
   Verification check_lowering_of_prefix(const Model& model, int64_t count) const {
     const TemporaryFolder scratch(mismatch_.folder);
-    const std::unique_ptr<Model> prefix = copy_of(model);
+    const std::unique_ptr<Model> prefix = model.clone();
     cut_after(prefix->graph(), count);
-    write_as_onnx(*copy_of(*prefix), scratch.file("reference.onnx"));
+    write_as_onnx(*prefix->clone(), scratch.file("reference.onnx"));
     Source reference(scratch.file("reference.onnx"));
     CompileOptions options = mismatch_.options;
     options.expect.clear();
@@ -201,7 +200,7 @@ class Diagnosis {
   }
 
   std::unique_ptr<Model> replay(int64_t patch_limit, std::function<void(const RewriteEvent&)> observe = nullptr) {
-    std::unique_ptr<Model> model = mismatch_.source.fresh_model();
+    std::unique_ptr<Model> model = mismatch_.source.model().clone();
     PipelineOptions options = mismatch_.pipeline;
     options.rewrite.patch_limit = patch_limit;
     options.rewrite.observe = std::move(observe);

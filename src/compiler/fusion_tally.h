@@ -12,10 +12,8 @@ class FusionTally {
  public:
   void observe(const RewriteEvent& event);
 
-  // By the names of the rules, without "fuse-".
+  // By the names of the rules, without their verb: "fuse-gelu" counts as "gelu".
   std::map<std::string, int64_t> counts() const;
-  // The IR's writer spells out what OpenVINO has no layer for. `layers` counts those that it wrote, by type.
-  std::map<std::string, int64_t> counts_in_ir(const std::map<std::string, int64_t>& layers) const;
 
  private:
   // Empty for one that was undone.

@@ -74,8 +74,8 @@ bool gains_by_size_names(const Model& model, Executor& executor, const PipelineO
       .opset = options.opset,
       .rewrite = {options.rewrite.disabled, options.rewrite.is_kept, options.rewrite.pinned_device},
       .has_exact_readers = options.has_exact_readers};
-  const std::unique_ptr<Model> separate = copy_of(model);
-  const std::unique_ptr<Model> checked = copy_of(model);
+  const std::unique_ptr<Model> separate = model.clone();
+  const std::unique_ptr<Model> checked = model.clone();
   try {
     separate_sizes(separate->graph());
     run_target(*separate, executor, trial);

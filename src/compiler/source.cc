@@ -24,20 +24,17 @@ ModelSize size_of(const ReadResult& file) {
   return size;
 }
 
-Source::Source(std::string path, Edits edits, SourceOptions options)
+Source::Source(std::string path, const Edits& edits, const SourceOptions& options)
     : path_(std::move(path)),
-      edits_(std::move(edits)),
-      options_(std::move(options)),
-      read_(read_model(path_, options_, edits_)),
+      is_edited_(edits != Edits{}),
+      read_(read_model(path_, options, edits)),
       size_(size_of(read_)) {}
-
-std::unique_ptr<Model> Source::fresh_model() const { return read_model(path_, options_, edits_).model; }
 
 RuntimeSession Source::open(const SessionOptions& options) {
   if (is_manifest(path_))
-    return options.substitutes ? open_manifest(path_, options) : open_rewritten(*fresh_model(), options);
+    return options.substitutes ? open_manifest(path_, options) : open_rewritten(*model().clone(), options);
   if (framework() == openvino_format::kFramework) return open_ir(path_, options);
-  if (!framework().empty() || edits_ != Edits{}) return open_rewritten(*fresh_model(), options);
+  if (!framework().empty() || is_edited_) return open_rewritten(*model().clone(), options);
   try {
     return RuntimeSession::open_file(path_, options);
   } catch (const UsageError&) {
@@ -48,7 +45,7 @@ RuntimeSession Source::open(const SessionOptions& options) {
     // It refuses some harmless things, such as two nodes with one name, and has no CPU kernel for some fused operators.
     if (refusal_.empty() && !options.optimise) refusal_ = refusal.what();
     try {
-      return open_rewritten(*fresh_model(), options);
+      return open_rewritten(*model().clone(), options);
     } catch (const Error& error) {
       throw_if_environmental(error);
       fail("ONNX Runtime cannot load {}: {}", path_, refusal.what());
@@ -59,7 +56,7 @@ RuntimeSession Source::open(const SessionOptions& options) {
 std::string Source::lower_precision() const { return recorded_precision(model()); }
 
 RuntimeSession Source::open_as_on_a_gpu(const SessionOptions& options) {
-  const std::unique_ptr<Model> model = fresh_model();
+  const std::unique_ptr<Model> model = read_.model->clone();
   OperatorRegistry registry;
   Rewriter rewriter(*model, {});
   // Weights that were transposed while running would all be in memory at once.
@@ -69,7 +66,7 @@ RuntimeSession Source::open_as_on_a_gpu(const SessionOptions& options) {
 }
 
 RuntimeSession Source::open_perturbed(const SessionOptions& options, double relative) {
-  const std::unique_ptr<Model> model = fresh_model();
+  const std::unique_ptr<Model> model = read_.model->clone();
   perturb_weights(*model, relative);
   return open_rewritten(*model, options);
 }

@@ -1,4 +1,4 @@
-// A model as the user gave it, with their edits. Reading is cheap, so each stage that changes a model takes its own.
+// A model as the user gave it, with their edits. It is read once, and whatever changes it takes a clone.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ namespace cleave {
 
 class Source {
  public:
-  explicit Source(std::string path, Edits edits = {}, SourceOptions options = {});
+  explicit Source(std::string path, const Edits& edits = {}, const SourceOptions& options = {});
 
   const std::string& path() const { return path_; }
   // As read and edited, and otherwise untouched.
@@ -25,8 +25,6 @@ class Source {
   // What --precision it was compiled with, unless that was fp32.
   std::string lower_precision() const;
   bool uses_kernels() const { return model().domains.contains(std::string(kCleaveDomain)); }
-
-  std::unique_ptr<Model> fresh_model() const;
 
   // The file itself, or our unoptimised rewriting of it if it is not ONNX, has edits, or ONNX Runtime refuses it.
   RuntimeSession open(const SessionOptions& options);
@@ -41,8 +39,7 @@ class Source {
   RuntimeSession open_rewritten(Model& model, const SessionOptions& options);
 
   std::string path_;
-  Edits edits_;
-  SourceOptions options_;
+  bool is_edited_;
   ReadResult read_;
   ModelSize size_;
   std::string refusal_;

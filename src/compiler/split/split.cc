@@ -83,7 +83,7 @@ class Splitter {
 
   SplitReport run() {
     if (!has_extension(report_.output, ".json")) fail_usage("the manifest's name must end in .json");
-    const std::unique_ptr<Model> model = source_.fresh_model();
+    const std::unique_ptr<Model> model = source_.model().clone();
     const Pins pins(options_.places, model->graph());
     for (const Pin& pin : pins.all()) {
       if (!has_device(pin.device)) fail_usage("--place names the device \"{}\", which --devices lacks", pin.device);

@@ -39,6 +39,8 @@ const Spelling& spelling_of(DType dtype) {
 
 }  // namespace
 
+bool has_element_type(DType dtype) { return std::ranges::count(kSpellings, dtype, &Spelling::dtype) > 0; }
+
 std::string element_type_name(DType dtype) { return std::string(spelling_of(dtype).element_type); }
 
 std::string precision_name(DType dtype) { return std::string(spelling_of(dtype).precision); }

@@ -5,6 +5,7 @@
 
 namespace cleave::openvino_format {
 
+bool has_element_type(DType dtype);
 // "f32", for attributes. These two throw Error for a type that OpenVINO lacks.
 std::string element_type_name(DType dtype);
 // "FP32", for ports.

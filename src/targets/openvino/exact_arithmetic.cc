@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "aten/layout.h"
 #include "aten/numerics.h"
-#include "formats/common/respelling.h"
 #include "ops/queries.h"
 #include "targets/openvino/narrowing.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 using aten::emit;
@@ -102,18 +102,51 @@ bool is_power_of_two(const Value* value) {
   return std::fabs(std::frexp(single_element(value).value_or(0), &exponent)) == 0.5;
 }
 
-}  // namespace
+// Each rule takes its nodes out, so that it never sees what it has made itself.
+struct InexactNodes {
+  std::unordered_set<const Node*> integers;
+  std::unordered_set<const Node*> quotients;
+};
 
-void make_arithmetic_exact(Graph& graph) {
-  const std::unordered_set<const Node*> inexact = guard_narrowed_integers(graph);
-  respell(graph, [&](const Node& node) -> Exprs {
-    const DType type = node.input(0)->dtype();
-    if (node.is(op::Div) && (type == DType::kF32 || type == DType::kF64)) {
-      if (is_power_of_two(node.input(1)) || !is_rounded_to_whole(*node.output())) return {};
-      return {rounded_quotient(node.input(0), node.input(1))};
-    }
-    return inexact.contains(&node) ? exact_integer_spelling(node) : Exprs{};
+InexactNodes guard_and_find_inexact_nodes(Graph& graph) {
+  InexactNodes found{.integers = guard_narrowed_integers(graph)};
+  std::erase_if(found.integers, [](const Node* node) { return node->has(kOpaque); });
+  for_each_node(graph, [&](const Node& node) {
+    const DType type = node.output()->dtype();
+    if (!node.is(op::Div) || (type != DType::kF32 && type != DType::kF64)) return;
+    found.integers.erase(&node);
+    if (!is_power_of_two(node.input(1)) && is_rounded_to_whole(*node.output())) found.quotients.insert(&node);
   });
+  return found;
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace
+
+Steps exact_arithmetic_steps() {
+  const auto inexact = std::make_shared<InexactNodes>();
+  const auto integers = [inexact](const Node& root, Patch& patch) {
+    if (inexact->integers.erase(&root) == 0) return no_match();
+    const aten::Recording recording(patch);
+    const Exprs spelling = exact_integer_spelling(root);
+    return spelling.empty() ? no_match() : patch.replace(root, spelling.front().value());
+  };
+  const auto quotients = [inexact](const Node& root, Patch& patch) {
+    if (inexact->quotients.erase(&root) == 0) return no_match();
+    const aten::Recording recording(patch);
+    return patch.replace(root, rounded_quotient(root.input(0), root.input(1)).value());
+  };
+  const Rules rules{{"make-integers-exact",
+                     "openvino: integers divide, reduce and are selected without passing through float32",
+                     {},
+                     integers,
+                     RuleKind::kLowering},
+                    {"make-quotient-exact",
+                     "openvino: a float quotient that is rounded to a whole number is right to the last bit",
+                     {&op::Div},
+                     quotients,
+                     RuleKind::kLowering}};
+  return {{.action = [inexact](Model& model) { *inexact = guard_and_find_inexact_nodes(model.graph()); }},
+          {rules, Legality::kForced}};
+}
+
+}  // namespace cleave::openvino

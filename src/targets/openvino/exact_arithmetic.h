@@ -2,11 +2,11 @@
 // multiplying with the reciprocal. This makes up for each where it could change a result.
 #pragma once
 
-#include "ir/graph.h"
+#include "targets/stage.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 
-// Throws Error where a model evidently means to compute with more than 32 bits.
-void make_arithmetic_exact(Graph& graph);
+// They throw Error where a model evidently means to compute with more than 32 bits.
+Steps exact_arithmetic_steps();
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

@@ -6,7 +6,7 @@
 #include "aten/layout.h"
 #include "targets/openvino/lowering.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 Settings padding(const Ints& pads, const char* mode) {
@@ -97,11 +97,11 @@ Values transposed_convolution(Lowering& l) {
   for (int64_t i = 0; i < rank && (has_target || !l.attributes.has(attr::kPads)); ++i) {
     const Dim size = l.input(0)->dim(i + 2);
     const Ints target = has_target ? l.attributes.get(attr::kOutputShape) : Ints{};
-    if (has_target && std::ssize(target) < rank) fail("output_shape is {}", to_string(target));
+    if (has_target && std::ssize(target) < rank) throw_decline("output_shape is {}", to_string(target));
     const Dim full =
         (size - 1) * strides[i] + extra[i] + Dim(kernel[i] - 1) * l.attributes.get(attr::kDilations)[i] + 1;
     const auto excess = (full - (has_target ? Dim(target[target.size() - rank + i]) : size * strides[i])).constant();
-    if (!excess) fail("output_shape needs fixed sizes");
+    if (!excess) throw_decline("output_shape needs fixed sizes");
     const int64_t total = std::max<int64_t>(*excess, 0);
     pads[i] = l.attributes.get(attr::kAutoPad) == "SAME_UPPER" ? total / 2 : total - total / 2;
     pads[rank + i] = total - pads[i];
@@ -118,7 +118,7 @@ Settings pool_window(const Lowering& l) {
 
 Values max_pool(Lowering& l) {
   if (l.attributes.get(attr::kStorageOrder) != 0 && !l.node.uses_only_first_output())
-    fail("its indices are column-major");
+    throw_decline("its indices are column-major");
   const Settings settings = pool_window(l).with(
       {{"dilations", l.attributes.get(attr::kDilations)}, {"index_element_type", "i64"}, {"axis", 0}});
   const Layer kind{"MaxPool", l.attributes.get(attr::kCeilMode) ? 14 : 8};
@@ -162,21 +162,24 @@ std::string interpolation_of(const Lowering& l, const Ints& axes) {
   if (l.attributes.get(attr::kAntialias)) {
     const bool is_pillows = axes.size() <= 2 && l.attributes.get(attr::kExcludeOutside) &&
                             l.attributes.get(attr::kCoordinateTransformationMode).ends_with("half_pixel");
-    if (!is_pillows) fail("OpenVINO antialiases only as Pillow does");
+    if (!is_pillows) throw_decline("OpenVINO antialiases only as Pillow does");
     return "bi" + mode + "_pillow";
   }
-  if (mode == "cubic" && l.attributes.get(attr::kExcludeOutside)) fail("OpenVINO cannot exclude what lies outside");
+  if (mode == "cubic" && l.attributes.get(attr::kExcludeOutside))
+    throw_decline("OpenVINO cannot exclude what lies outside");
   return mode == "cubic" ? mode : "linear_onnx";
 }
 
 Values resize(Lowering& l) {
   Value* x = l.input(0);
   const std::string& coordinates = l.attributes.get(attr::kCoordinateTransformationMode);
-  if (is_among(coordinates, "tf_crop_and_resize half_pixel_symmetric")) fail("OpenVINO has no {}", coordinates);
-  if (l.attributes.get(attr::kKeepAspectRatioPolicy) != "stretch") fail("OpenVINO cannot keep an aspect ratio");
+  if (is_among(coordinates, "tf_crop_and_resize half_pixel_symmetric"))
+    throw_decline("OpenVINO has no {}", coordinates);
+  if (l.attributes.get(attr::kKeepAspectRatioPolicy) != "stretch")
+    throw_decline("OpenVINO cannot keep an aspect ratio");
   const bool by_sizes = l.input(3) != nullptr;
   Value* amounts = l.input(by_sizes ? 3 : 2);
-  if (amounts == nullptr) fail("it has neither scales nor sizes");
+  if (amounts == nullptr) throw_decline("it has neither scales nor sizes");
   Ints axes = l.attributes.has(attr::kAxes) ? l.attributes.get(attr::kAxes) : iota(0, x->rank());
   for (int64_t& axis : axes) axis = normalise_axis(axis, x->rank());
   // Its fast kernels take only the spatial axes.
@@ -206,7 +209,7 @@ Values move_blocks(Lowering& l) {
 }
 
 Values grid_sample(Lowering& l) {
-  if (l.input(0)->rank() != 4) fail("OpenVINO samples only images of two axes");
+  if (l.input(0)->rank() != 4) throw_decline("OpenVINO samples only images of two axes");
   const std::string mode = l.node.get_or(attr::kMode, "linear");
   const Settings settings{l.flag("align_corners", attr::kAlignCorners),
                           {"mode", mode == "nearest" ? mode : "bi" + mode},
@@ -245,7 +248,7 @@ Values suppress(Lowering& l) {
 }
 
 Values align_regions(Lowering& l) {
-  if (l.node.get_or(attr::kMode, "avg") != "avg") fail("OpenVINO takes the maximum in another way");
+  if (l.node.get_or(attr::kMode, "avg") != "avg") throw_decline("OpenVINO takes the maximum in another way");
   const bool has_half_pixels = l.node.get_or(attr::kCoordinateTransformationMode, "half_pixel") == "half_pixel";
   const Settings settings{{"pooled_h", l.node.get_or(attr::kOutputHeight, 1)},
                           {"pooled_w", l.node.get_or(attr::kOutputWidth, 1)},
@@ -288,4 +291,4 @@ void add_image_lowerings(Lowerings& table) {
   });
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

@@ -5,7 +5,7 @@
 #include "formats/openvino/types.h"
 #include "targets/openvino/lowering.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 // The operators that only change their name. An empty one stays as it is.
@@ -67,14 +67,15 @@ Values cast(Lowering& l) {
   // OpenVINO's CPU plugin holds booleans as bytes, and would cast 0.5 or 256 to false.
   if (dtype == DType::kBool && x->dtype() != dtype)
     return {broadcasting(l, {"NotEqual"}, {x, l.scalar(x->dtype(), 0)})};
-  return {l.layer({"Convert"}, {x}, {{"destination_type", element_type_name(dtype)}})};
+  return {l.layer({"Convert"}, {x}, {{"destination_type", openvino_format::element_type_name(dtype)}})};
 }
 
 Values clip(Lowering& l) {
   const auto low = single_element(l.input(1));
   const auto high = single_element(l.input(2));
   const bool is_fixed = low && high && std::isfinite(*low) && std::isfinite(*high) && *low <= *high;
-  if (!is_fixed || l.input(0)->dtype() != DType::kF32) return op::Clip.decompose(l.node, l);
+  if (!is_fixed || l.input(0)->dtype() != DType::kF32)
+    throw_decline("Clamp takes only float32, between finite constants");
   return {l.layer({"Clamp"}, {l.input(0)}, {{"min", *low}, {"max", *high}})};
 }
 
@@ -117,7 +118,7 @@ Values shrink(Lowering& l) {
 }
 
 Values dropout(Lowering& l) {
-  if (is_random(l.node)) fail("it is in training mode");
+  if (is_random(l.node)) throw_decline("it is in training mode");
   return {l.input(0), l.filled(DType::kBool, {l.sizes(l.input(0))}, 1)};
 }
 
@@ -285,4 +286,4 @@ void add_math_lowerings(Lowerings& table) {
   });
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

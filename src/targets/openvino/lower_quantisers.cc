@@ -1,7 +1,7 @@
 // Quantisers, in the forms from which OpenVINO's plugins choose integer kernels.
 #include "targets/openvino/lowering.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 Value* fake_quantize(Lowering& l, Value* x, const Values& limits, int64_t levels) {
@@ -33,7 +33,7 @@ Values dequantise(Lowering& l) {
 
 Values quantise(Lowering& l) {
   const DType stored = l.result_type().dtype;
-  if (!is_integer(stored) || bit_width(stored) > 16) fail("it quantises to {}", stored);
+  if (!is_integer(stored) || bit_width(stored) > 16) throw_decline("it quantises to {}", stored);
   const int64_t levels = int64_t{1} << bit_width(stored);
   const int64_t lowest = is_signed_integer(stored) ? -levels / 2 : 0;
   const DType dtype = l.input(1)->dtype();
@@ -95,7 +95,7 @@ Values integer_convolution(Lowering& l) {
 // The float operator between quantisers, which OpenVINO turns back into an integer kernel.
 Values quantised_layer(Lowering& l) {
   constexpr size_t kBias = 8;
-  if (l.node.inputs().size() < kBias) fail("it has only {} inputs", l.node.inputs().size());
+  if (l.node.inputs().size() < kBias) throw_decline("it has only {} inputs", l.node.inputs().size());
   const bool convolves = l.node.op().name == "QLinearConv";
   const auto dequantised = [&](size_t first, int64_t axis) {
     return l.add(op::DequantizeLinear, {l.input(first), l.input(first + 1), l.input(first + 2)}, {{attr::kAxis, axis}});
@@ -126,4 +126,4 @@ void add_quantiser_lowerings(Lowerings& table) {
   });
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

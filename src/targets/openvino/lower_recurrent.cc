@@ -4,7 +4,7 @@
 #include "ir/model.h"
 #include "targets/openvino/lowering.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 enum Input : uint8_t { kSteps, kInputWeights, kStateWeights, kBias, kLengths, kFirstState, kFirstCell, kPeepholes };
@@ -19,9 +19,10 @@ std::vector<std::string> activations_of(const Lowering& l, int64_t directions) {
   const auto* given = attribute != nullptr ? std::get_if<std::vector<std::string>>(&attribute->data) : nullptr;
   for (size_t i = 0; given != nullptr && i < std::min(given->size(), directions * names.size()); ++i) {
     std::string name = (*given)[i];
-    if (!is_among(name, "Sigmoid Tanh Relu")) fail("OpenVINO has no recurrent activation {}", name);
+    if (!is_among(name, "Sigmoid Tanh Relu")) throw_decline("OpenVINO has no recurrent activation {}", name);
     name.front() = static_cast<char>(std::tolower(name.front()));
-    if (i >= names.size() && name != names[i % names.size()]) fail("its two directions have different activations");
+    if (i >= names.size() && name != names[i % names.size()])
+      throw_decline("its two directions have different activations");
     names[i % names.size()] = name;
   }
   return names;
@@ -47,8 +48,8 @@ Value* joined_bias(Lowering& l, int64_t directions, int64_t hidden) {
 
 Values recurrence(Lowering& l) {
   if (l.input(kPeepholes) != nullptr || l.node.get_or(attr::kInputForget, false))
-    fail("OpenVINO has no peepholes or coupled gates");
-  if (l.node.inputs().size() <= kStateWeights) fail("its weights are missing");
+    throw_decline("OpenVINO has no peepholes or coupled gates");
+  if (l.node.inputs().size() <= kStateWeights) throw_decline("its weights are missing");
   const std::string direction = l.node.get_or(attr::kDirection, "forward");
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
   const int64_t hidden = l.node.get_or(attr::kHiddenSize, l.input(kStateWeights)->dim(2).constant().value_or(0));
@@ -88,7 +89,7 @@ Values scan(Lowering& l) {
   const Values& inputs = l.node.inputs();
   const int64_t scanned = l.attributes.get(attr::kNumScanInputs);
   if (scanned < 1 || scanned > std::ssize(inputs) || l.node.output_count() + scanned < inputs.size())
-    fail("it scans {} inputs", scanned);
+    throw_decline("it scans {} inputs", scanned);
   const size_t carried = inputs.size() - scanned;
 
   auto body = std::make_unique<Graph>(l.graph().model(), &l.graph());
@@ -108,7 +109,7 @@ Values scan(Lowering& l) {
                 l.node.output_count());
   loop.inputs.insert(loop.inputs.end(), inputs.begin(), inputs.end() - scanned);
   loop.subgraphs.push_back({"body", std::move(body)});
-  Values results = l.add_node(std::move(loop)).outputs();
+  Values results = l.patch.add_node(std::move(loop)).outputs();
   for (size_t i = carried; i < results.size(); ++i) {
     if (setting(attr::kScanOutputDirections, i - carried) != 0) results[i] = l.reverse(results[i], {0});
     Ints perm = iota(1, results[i]->rank());
@@ -122,4 +123,4 @@ Values scan(Lowering& l) {
 
 void add_recurrent_lowerings(Lowerings& table) { table.add({{"LSTM GRU RNN", recurrence}, {"Scan", scan}}); }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

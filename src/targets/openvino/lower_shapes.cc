@@ -5,7 +5,7 @@
 #include "formats/openvino/types.h"
 #include "targets/openvino/lowering.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 Types output_types(const Node& node) {
@@ -20,7 +20,7 @@ Values shape(Lowering& l) {
   Value* x = l.input(0);
   const int64_t start = l.attributes.get(attr::kStart);
   if (start == 0 && !l.attributes.has(attr::kEnd)) return {l.layer({"ShapeOf", 3}, {x}, {{"output_type", "i64"}})};
-  if (!x->has_shape()) return op::Shape.decompose(l.node, l);
+  if (!x->has_shape()) throw_decline("its input's rank is not known");
   return {l.gather(l.add(op::Shape, {x}), 0, l.ints(iota(start, l.node.get_or(attr::kEnd, x->rank()))))};
 }
 
@@ -58,7 +58,7 @@ Values range(Lowering& l) {
     bounds[1] = l.where(l.apply(op::Greater, bounds[2], 0), l.apply(op::Max, bounds[0], bounds[1]),
                         l.apply(op::Min, bounds[0], bounds[1]));
   }
-  return {l.layer({"Range", 4}, bounds, {{"output_type", element_type_name(l.result_type().dtype)}})};
+  return {l.layer({"Range", 4}, bounds, {{"output_type", openvino_format::element_type_name(l.result_type().dtype)}})};
 }
 
 Values split(Lowering& l) {
@@ -86,7 +86,7 @@ Value* full_padding(Lowering& l) {
   if (l.input(3) == nullptr) return l.input(1);
   const int64_t rank = l.input(0)->rank();
   const auto axes = known_ints(l.input(3));
-  if (!axes) fail("its axes are computed");
+  if (!axes) throw_decline("its axes are computed");
   Terms amounts(2 * rank, 0);
   for (int64_t i = 0; i < 2 * std::ssize(*axes); ++i) {
     amounts[i / std::ssize(*axes) * rank + normalise_axis((*axes)[i % axes->size()], rank)] =
@@ -259,4 +259,4 @@ void add_shape_lowerings(Lowerings& table) {
   });
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

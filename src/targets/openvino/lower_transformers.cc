@@ -5,7 +5,7 @@
 #include "ops/attention.h"
 #include "targets/openvino/lowering.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 Value* normalised(Lowering& l, int64_t first_axis) {
@@ -32,7 +32,7 @@ Values group_norm(Lowering& l) {
 }
 
 Values batch_norm(Lowering& l) {
-  if (l.attributes.get(attr::kTrainingMode)) fail("it is in training mode");
+  if (l.attributes.get(attr::kTrainingMode)) throw_decline("it is in training mode");
   return {l.layer({"BatchNormInference", 5}, l.node.inputs(), {{"epsilon", l.attributes.get(attr::kEpsilon)}})};
 }
 
@@ -61,25 +61,26 @@ Value* repeated_heads(Lowering& l, AttentionInput input) {
   return l.add(op::Reshape, {copies, l.ints({0, heads, -1, head_size_of(*tensor, kv_heads)})});
 }
 
-// Whether the layer can stand for the node: it only adds to the scores, and gives the query's batch.
-bool fits_attention_layer(const Lowering& l) {
+// The layer only adds to the scores, and gives the query's batch.
+void require_fit_with_attention_layer(const Lowering& l) {
   constexpr float kAsGoodAsInfinite = -1e30F;
   const Value* bias = l.input(kScoreBias);
   const Value* keep = l.input(kScoreKeep);
-  if (keep != nullptr && l.attributes.get(attr::kFill) > kAsGoodAsInfinite) return false;
+  if (keep != nullptr && l.attributes.get(attr::kFill) > kAsGoodAsInfinite)
+    throw_decline("its mask fills with a finite value");
   const Dim batch = l.input(kQuery)->dim(0);
   const auto widens = [&](Dim size) { return batch == 1 && size != 1; };
   for (const Value* mask : {bias, keep}) {
-    if (mask != nullptr && mask->rank() == 4 && widens(mask->dim(0))) return false;
+    if (mask != nullptr && mask->rank() == 4 && widens(mask->dim(0))) throw_decline("its mask widens the batch");
   }
   const auto is_broadcast = [&](const Value* other) {
     return widens(other->dim(0)) || (batch != 1 && other->dim(0) == 1);
   };
-  return !is_broadcast(l.input(kKey)) && !is_broadcast(l.input(kValue));
+  if (is_broadcast(l.input(kKey)) || is_broadcast(l.input(kValue))) throw_decline("its batch broadcasts");
 }
 
 Values attention(Lowering& l) {
-  if (!fits_attention_layer(l)) return op::ScaledAttention.decompose(l.node, l);
+  require_fit_with_attention_layer(l);
   Value* query = add_heads_first(l, l.input(kQuery), l.attributes.get(attr::kHeads));
   Values inputs{query, repeated_heads(l, kKey), repeated_heads(l, kValue)};
   const DType dtype = query->dtype();
@@ -115,12 +116,12 @@ Values rotary(Lowering& l) {
 
 // ONNX's own operator, whose tables have an entry for each pair.
 Values standard_rotary(Lowering& l) {
-  if (l.node.inputs().size() < 3) fail("its tables are missing");
+  if (l.node.inputs().size() < 3) throw_decline("its tables are missing");
   const bool is_flat = l.input(0)->rank() == 3;
   Value* x = add_heads_first(l, l.input(0), l.node.get_or(attr::kNumHeads, 0));
   const int64_t stated_width = l.node.get_or(attr::kRotaryEmbeddingDim, 0);
   const int64_t width = stated_width > 0 ? stated_width : x->dim(3).constant().value_or(0);
-  if (width == 0) fail("the size of its heads is not fixed");
+  if (width == 0) throw_decline("the size of its heads is not fixed");
   const auto table = [&](size_t index) {
     Value* rows = l.input(3) != nullptr ? l.gather(l.input(index), 0, l.input(3)) : l.input(index);
     return l.unsqueeze(l.slice(rows, 2, 0, width / 2), {1});
@@ -155,4 +156,4 @@ void add_transformer_lowerings(Lowerings& table) {
   });
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

@@ -7,13 +7,16 @@
 #include "formats/common/emitter.h"
 #include "formats/common/names.h"
 #include "ir/named_attributes.h"
+#include "rewrite/patch.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 
 struct Layer {
   std::string_view type;
   int opset = 1;
 };
+
+const OpDef& layer_op(Layer kind);
 
 // A layer's attributes go by the names that they have in OpenVINO's XML.
 using Setting = NamedAttribute;
@@ -21,7 +24,10 @@ using Settings = NamedAttributes;
 
 class Lowering final : public Emitter {
  public:
-  explicit Lowering(Node& source);
+  // All that it adds goes into the patch.
+  Lowering(const Node& root, Patch& into);
+
+  Value* constant(const Tensor& tensor) override { return patch.constant(tensor); }
 
   // Null if it is omitted.
   Value* input(size_t index) const { return node.input(index); }
@@ -37,9 +43,15 @@ class Lowering final : public Emitter {
 
   const Node& node;
   const Attributes& attributes;
+  // A node with a subgraph must be added to this directly.
+  Patch& patch;
+
+ private:
+  Node& place(std::unique_ptr<Node> made) override;
+  Node& named_after_root(Node& added) const;
 };
 
-// Gives the node's outputs, or the first few of them. Throws Error for a form that OpenVINO lacks.
+// Gives the node's outputs, or the first few of them. Declines a form that OpenVINO lacks.
 using Lower = Values (*)(Lowering& lowering);
 using Lowerings = NameTable<Lower>;
 
@@ -51,4 +63,4 @@ void add_transformer_lowerings(Lowerings& table);
 void add_recurrent_lowerings(Lowerings& table);
 void add_quantiser_lowerings(Lowerings& table);
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

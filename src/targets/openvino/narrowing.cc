@@ -8,7 +8,7 @@
 #include "formats/common/names.h"
 #include "targets/htp/integer_ranges.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 namespace {
 
 constexpr double kLargestExactInFloat = 0x1p24;
@@ -168,4 +168,4 @@ std::unordered_set<const Node*> guard_narrowed_integers(Graph& graph) {
   return std::move(narrowing.inexact_in_floats);
 }
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino

@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 
-namespace cleave::openvino_format {
+namespace cleave::openvino {
 
 // A 64-bit integer that comes from the inputs is proved to fit, or else gets a check that fails the run. Hashing and
 // dividing are for large numbers, so there, as for a constant that does not fit, it throws Error instead.
@@ -13,4 +13,4 @@ namespace cleave::openvino_format {
 // Returns the nodes whose integer operands may be too large for a float32 to hold exactly.
 std::unordered_set<const Node*> guard_narrowed_integers(Graph& graph);
 
-}  // namespace cleave::openvino_format
+}  // namespace cleave::openvino
