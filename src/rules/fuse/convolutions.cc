@@ -48,7 +48,7 @@ Outcome fuse_grouped_convolution(const Node& root, Patch& patch) {
 
 // Null unless the node is a convolution that reads single pixels, and skips some.
 const Ints* sampling_strides(const Node& node) {
-  if (!node.is(op::Conv) || !node.has(attr::kPads)) return nullptr;
+  if (!node.is(op::Conv) || !node.has(attr::kPads) || !node.has(attr::kKernelShape)) return nullptr;
   const Attributes& window = node.attributes();
   const bool samples = all_equal_to(window.get(attr::kKernelShape), 1) && all_equal_to(window.get(attr::kPads), 0);
   return samples && !all_equal_to(window.get(attr::kStrides), 1) ? &window.get(attr::kStrides) : nullptr;
@@ -64,7 +64,8 @@ class Subsampler {
     if (value == nullptr || std::ranges::all_of(pixels(*value), [](Dim size) { return size == 1; })) return value;
     if (const auto found = done_.find(value); found != done_.end()) return found->second;
     const Node* node = value->producer();
-    const bool is_convolution = node != nullptr && node->is(op::Conv) && node->has(attr::kPads);
+    const bool is_convolution =
+        node != nullptr && node->is(op::Conv) && node->has(attr::kPads) && node->has(attr::kKernelShape);
     if (node == nullptr || !(is_convolution || node->has(kElementwise)) || ++visited_ > kMostNodes ||
         value->rank() != image_.rank() || !std::ranges::equal(pixels(*value), pixels(image_))) {
       throw_decline("\"{}\" does not come from a convolution", value->label());
