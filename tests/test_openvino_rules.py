@@ -59,7 +59,8 @@ def test_the_layers_are_a_stage_of_this_target_alone(tmp_path):
 
 def test_bisection_finds_the_node_that_openvino_computes_otherwise(tmp_path):
     text = """(int32[64] a, int32[64] b) => (int32[64] y) {
-      sum = Add(a, b)  larger = Add(sum, b)  [inexact] quotient = Div(larger, b)  moved = Sub(quotient, a)  y = Neg(moved)
+      sum = Add(a, b)  larger = Add(sum, b)  [inexact] quotient = Div(larger, b)
+      moved = Sub(quotient, a)  y = Neg(moved)
     }"""
     source = save(make_model(text), tmp_path / "model.onnx")
     np.savez(tmp_path / "in.npz", a=np.arange(2**30, 2**30 + 64, dtype=np.int32), b=np.full(64, 3, np.int32))
