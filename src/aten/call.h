@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "aten/layout.h"
+#include "aten/tensors.h"
 #include "base/error.h"
 
 namespace cleave::aten {

@@ -41,8 +41,9 @@ bool is_among(const OpDef& op, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, op.name) != names.end();
 }
 
-// The type in which ONNX Runtime's CPU provider can run `op` on elements of `type`.
-DType working_type(const OpDef& op, const Attributes& attributes, DType type) {
+}  // namespace
+
+DType working_type(const OpDef& op, DType type, const Attributes& attributes) {
   const bool accumulates = attributes.has(attr::kReduction);
   if (type == DType::kF16) return accumulates ? DType::kF32 : type;
   const bool is_small_integer = is_integer(type) && bit_width(type) < 32;
@@ -57,14 +58,11 @@ DType working_type(const OpDef& op, const Attributes& attributes, DType type) {
   return DType::kI32;
 }
 
-// Shape arithmetic on fixed sizes leaves no nodes, so that later lowerings see constants.
 Expr folded(Value* value) {
   const auto elements = value->type().contents ? to_ints(*value->type().contents) : std::nullopt;
   if (!elements) return value;
   return constant(Tensor::of_ints(value->dtype(), to_ints(value->shape()).value(), *elements));
 }
-
-}  // namespace
 
 Recording::Recording(Builder& builder) : outer_(std::exchange(current_builder, &builder)) {}
 Recording::~Recording() { current_builder = outer_; }
@@ -105,6 +103,8 @@ Value* Expr::value() const {
   if (!*this) fail("a tensor is needed where it has None");
   return is_literal() ? to(literal_type_).value_ : value_;
 }
+
+cleave::Expr Expr::plain() const { return {Recording::builder(), value()}; }
 
 DType Expr::dtype() const { return is_literal() ? literal_type_ : value()->dtype(); }
 
@@ -148,7 +148,7 @@ Exprs emit_all(const OpDef& op, const Exprs& inputs, const Attributes& attribute
   const auto data = std::find_if(inputs.begin() + std::min(first_data, inputs.size()), inputs.end(),
                                  [](Expr input) { return input && !input.is_number(); });
   const DType stated = data != inputs.end() ? data->dtype() : DType::kUnknown;
-  const DType working = working_type(op, attributes, stated);
+  const DType working = working_type(op, stated, attributes);
 
   Values values;
   for (Expr input : inputs) {
@@ -175,21 +175,12 @@ Expr emit(std::string_view op, const Exprs& inputs, const Attributes& attributes
 Expr constant(const Tensor& tensor) { return Recording::builder().constant(tensor); }
 
 Expr pack(const Exprs& numbers) {
-  Exprs pieces;
-  Ints run;
-  const auto end_run = [&] {
-    if (!run.empty() || numbers.empty()) pieces.push_back(constant(Tensor::list(std::exchange(run, {}))));
-  };
+  ExprLikes parts;
   for (const Expr number : numbers) {
-    if (const auto integer = number.known_integer()) {
-      run.push_back(*integer);
-      continue;
-    }
-    end_run();
-    pieces.push_back(emit(op::Unsqueeze, {Expr::item(number).to(DType::kI64), pack({0})}));
+    const auto integer = number.known_integer();
+    parts.push_back(integer ? ExprLike(*integer) : Expr::item(number).value());
   }
-  end_run();
-  return pieces.size() == 1 ? pieces.front() : emit(op::Concat, pieces, {{attr::kAxis, 0}});
+  return cleave::pack(Recording::builder(), parts);
 }
 
 Exprs literals(const Ints& integers) { return {integers.begin(), integers.end()}; }

@@ -1,4 +1,5 @@
-// Tensors and Python numbers with PyTorch's arithmetic. Each operation adds nodes to the graph being recorded.
+// Tensors and Python numbers with PyTorch's arithmetic: type promotion and None, on top of the formulas of ops/expr.
+// Each operation adds nodes to the graph being recorded.
 #pragma once
 
 #include <concepts>
@@ -6,8 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/builder.h"
-#include "ops/ops.h"
+#include "ops/expr/expr.h"
 
 namespace cleave::aten {
 
@@ -35,6 +35,7 @@ class Expr {
   Expr() = default;
   // NOLINTBEGIN(google-explicit-constructor): lowerings read as formulas.
   Expr(Value* tensor) : value_(tensor) {}
+  Expr(cleave::Expr tensor) : value_(tensor) {}
   Expr(double literal) : real_(literal), literal_type_(DType::kF64), is_number_(true) {}
   template <std::integral T>
   Expr(T literal)
@@ -74,6 +75,8 @@ class Expr {
 
   // Always a tensor.
   Expr to(DType type) const;
+  // For the functions of ops/expr, which promote nothing. Throws Error for None.
+  cleave::Expr plain() const;
 
  private:
   Value* value_ = nullptr;
@@ -88,6 +91,10 @@ class Expr {
 Exprs emit_all(const OpDef& op, const Exprs& inputs, const Attributes& attributes, size_t output_count);
 Expr emit(const OpDef& op, const Exprs& inputs, const Attributes& attributes = {});
 Expr emit(std::string_view op, const Exprs& inputs, const Attributes& attributes = {});
+// The type in which runtimes can apply `op` to elements of `type`.
+DType working_type(const OpDef& op, DType type, const Attributes& attributes = {});
+// A constant in place of an integer tensor whose elements are all known, so that later lowerings can read them.
+Expr folded(Value* value);
 Expr constant(const Tensor& tensor);
 // Integers as a rank-1 tensor of int64.
 Expr pack(const Exprs& numbers);

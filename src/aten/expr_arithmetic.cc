@@ -4,6 +4,7 @@
 
 #include "aten/expr.h"
 #include "base/error.h"
+#include "ops/expr/division.h"
 
 namespace cleave::aten {
 namespace {
@@ -25,15 +26,15 @@ bool may_leave_half_range(Expr x) {
   return std::isnormal(*known) && (std::fabs(*known) < 0x1p-14 || std::fabs(*known) > 65504);
 }
 
-Expr binary(const OpDef& op, Expr a, Expr b, const Attributes& attributes = {}) {
+Expr binary(const OpDef& op, Expr a, Expr b) {
   // PyTorch multiplies and divides float16 by a number in float32.
   const bool scales = &op == &op::Mul || &op == &op::Div;
   if (scales && result_type({a, b}) == DType::kF16 && (may_leave_half_range(a) || may_leave_half_range(b))) {
     return emit(op, {a.to(DType::kF32), b.to(DType::kF32)}).to(DType::kF16);
   }
-  if (!are_numbers(a, b)) return emit(op, promoted({a, b}), attributes);
+  if (!are_numbers(a, b)) return emit(op, promoted({a, b}));
   const DType type = any_float(a, b) ? DType::kF64 : DType::kI64;
-  return Expr::item(emit(op, {a.to(type), b.to(type)}, attributes));
+  return Expr::item(emit(op, {a.to(type), b.to(type)}));
 }
 
 Expr comparison(const OpDef& op, Expr a, Expr b) {
@@ -50,6 +51,16 @@ Expr logic(const OpDef& logical, std::string_view bitwise, Expr a, Expr b) {
 Expr unary(const OpDef& op, Expr x) {
   const Expr result = emit(op, {x.value()});
   return x.is_number() ? Expr::item(result) : result;
+}
+
+// A formula of ops/expr, on operands that are promoted and then widened as `op` needs them.
+Expr promoting(cleave::Expr (*formula)(cleave::Expr, cleave::Expr), const OpDef& op, Expr a, Expr b) {
+  const DType of_numbers = any_float(a, b) ? DType::kF64 : DType::kI64;
+  const DType type = are_numbers(a, b) ? of_numbers : result_type({a, b});
+  const auto operand = [&](Expr x) { return x.to(type).to(working_type(op, type)).plain(); };
+  const cleave::Expr first = operand(a);
+  const Expr result = folded(formula(first, operand(b))).to(type);
+  return are_numbers(a, b) ? Expr::item(result) : result;
 }
 
 Expr integer_power(Expr base, int64_t exponent) {
@@ -94,18 +105,15 @@ Expr floor_divide(Expr a, Expr b) {
   }
   if (b.is(0)) fail("it divides an integer by 0");
   if (leaves_alone(a, b, 1)) return a;
-  const bool truncation_is_floor =
-      are_numbers(a, b) && a.symbolic().lower_bound() >= 0 && b.symbolic().lower_bound() >= 0;
+  if (!are_numbers(a, b)) return promoting(floored_quotient, op::Div, a, b);
+  // Shape inference can follow these forms, which matters for sizes.
+  const bool truncation_is_floor = a.symbolic().lower_bound() >= 0 && b.symbolic().lower_bound() >= 0;
   return binary(op::Div, truncation_is_floor ? a : a - remainder(a, b), b);
 }
 
 Expr remainder(Expr a, Expr b) {
-  if (!any_float(a, b)) {
-    if (b.is(0)) fail("it divides an integer by 0");
-    return binary(op::Mod, a, b);
-  }
-  const Expr rest = binary(op::Mod, a, b, {{attr::kFmod, true}});
-  return where(~equal(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest);
+  if (!any_float(a, b) && b.is(0)) fail("it divides an integer by 0");
+  return promoting(floored_remainder, op::Mod, a, b);
 }
 
 Expr power(Expr base, Expr exponent) {

@@ -1,7 +1,7 @@
 // Functions whose obvious spelling goes wrong at the edges: in the tails, at NaN, or for large integers.
 #pragma once
 
-#include "aten/layout.h"
+#include "aten/tensors.h"
 
 namespace cleave::aten {
 

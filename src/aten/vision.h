@@ -1,7 +1,7 @@
 // Sampling operators that torchvision and exporters' custom nodes share.
 #pragma once
 
-#include "aten/layout.h"
+#include "aten/tensors.h"
 
 namespace cleave::aten {
 

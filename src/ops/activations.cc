@@ -2,41 +2,34 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/expr/expr.h"
 #include "ops/inference.h"
 
 namespace cleave {
 namespace {
 
 Values decompose_gelu(const Node& node, Builder& builder) {
-  Value* x = node.input(0);
-  const auto number = [&](double value) { return builder.scalar(x->dtype(), value); };
+  const Expr x(builder, node.input(0));
   // Each form is spelled as ONNX Runtime's optimiser expects it, so that it fuses them again.
-  if (node.get(attr::kApproximate) == "tanh") {
-    Value* cubic = builder.add(op::Mul, {builder.add(op::Pow, {x, number(3)}), number(0.044715)});
-    Value* argument = builder.add(op::Mul, {builder.add(op::Add, {x, cubic}), number(std::sqrt(2 / std::numbers::pi))});
-    Value* gate = builder.add(op::Add, {builder.add(op::Tanh, {argument}), number(1)});
-    return {builder.add(op::Mul, {builder.add(op::Mul, {x, number(0.5)}), gate})};
-  }
-  Value* curve = builder.add(op::Erf, {builder.add(op::Div, {x, number(std::numbers::sqrt2)})});
-  Value* gated = builder.add(op::Mul, {x, builder.add(op::Add, {curve, number(1)})});
-  return {builder.add(op::Mul, {gated, number(0.5)})};
+  if (node.get(attr::kApproximate) != "tanh") return {x * (apply(op::Erf, x / std::numbers::sqrt2) + 1) * 0.5};
+  const Expr gate = tanh((x + power(x, 3) * 0.044715) * std::sqrt(2 / std::numbers::pi)) + 1;
+  return {x * 0.5 * gate};
 }
 
 Values decompose_hard_swish(const Node& node, Builder& builder) {
-  Value* gate = builder.add(op::HardSigmoid, {node.input(0)}, {{attr::kAlpha, 1.0 / 6}, {attr::kBeta, 0.5}});
-  return {builder.add(op::Mul, {node.input(0), gate})};
+  const Expr x(builder, node.input(0));
+  return {x * emit(builder, op::HardSigmoid, {x}, {{attr::kAlpha, 1.0 / 6}, {attr::kBeta, 0.5}})};
 }
 
 Values decompose_mish(const Node& node, Builder& builder) {
-  Value* gate = builder.add(op::Tanh, {builder.add(op::Softplus, {node.input(0)})});
-  return {builder.add(op::Mul, {node.input(0), gate})};
+  const Expr x(builder, node.input(0));
+  return {x * tanh(apply(op::Softplus, x))};
 }
 
 Values decompose_swish(const Node& node, Builder& builder) {
-  Value* x = node.input(0);
+  const Expr x(builder, node.input(0));
   const float alpha = node.get(attr::kAlpha);
-  Value* scaled = alpha == 1 ? x : builder.add(op::Mul, {x, builder.scalar(x->dtype(), alpha)});
-  return {builder.add(op::Mul, {x, builder.add(op::Sigmoid, {scaled})})};
+  return {x * sigmoid(alpha == 1 ? x : x * alpha)};
 }
 
 OpDef activation(std::string_view name, Values (*decompose)(const Node&, Builder&), AttributeSchema attributes = {}) {

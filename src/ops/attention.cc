@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/expr/tensors.h"
 #include "ops/inference.h"
 
 namespace cleave {
@@ -38,32 +39,27 @@ Dim attention_flops(const Node& node) {
 }
 
 // Keys or values with one head for each of the query's.
-Value* add_shared_heads(Builder& builder, const Node& node, AttentionInput input) {
+Expr add_shared_heads(Builder& builder, const Node& node, AttentionInput input) {
   const int64_t heads = node.get(attr::kHeads);
   const int64_t kv_heads = node.get(attr::kKvHeads);
-  Value* tensor = add_heads_first(builder, node.input(input), kv_heads);
+  const Expr tensor = add_heads_first(builder, node.input(input), kv_heads);
   if (kv_heads == heads || kv_heads == 1) return tensor;
   Ints sources;
   for (int64_t head = 0; head < heads; ++head) sources.push_back(head / (heads / kv_heads));
-  return builder.add(op::Gather, {tensor, builder.ints(sources)}, {{attr::kAxis, 1}});
+  return gather(tensor, 1, sources);
 }
 
 Values decompose_attention(const Node& node, Builder& builder) {
-  const Attributes& attributes = node.attributes();
-  const auto number = [&](double value) { return builder.scalar(node.input(kQuery)->dtype(), value); };
-  Value* query = node.input(kQuery);
-  if (attributes.get(attr::kScale) != 1) query = builder.add(op::Mul, {query, number(attributes.get(attr::kScale))});
-  Value* keys = builder.add(op::Transpose, {add_shared_heads(builder, node, kKey)}, {{attr::kPerm, Ints{0, 1, 3, 2}}});
-  Value* scores = builder.add(op::MatMul, {add_heads_first(builder, query, attributes.get(attr::kHeads)), keys});
-  if (Value* bias = node.input(kScoreBias)) scores = builder.add(op::Add, {scores, bias});
-  if (Value* keep = node.input(kScoreKeep))
-    scores = builder.add(op::Where, {keep, scores, number(attributes.get(attr::kFill))});
+  Expr query(builder, node.input(kQuery));
+  if (node.get(attr::kScale) != 1) query = query * node.get(attr::kScale);
+  const Expr keys = transpose(add_shared_heads(builder, node, kKey), {0, 1, 3, 2});
+  Expr scores = matmul(add_heads_first(builder, query, node.get(attr::kHeads)), keys);
+  if (Value* bias = node.input(kScoreBias)) scores = scores + bias;
+  if (Value* keep = node.input(kScoreKeep)) scores = where({builder, keep}, scores, node.get(attr::kFill));
 
-  Value* weights = builder.add(op::Softmax, {scores});
-  if (attributes.get(attr::kZeroUndefinedRows)) {
-    weights = builder.add(op::Where, {builder.add(op::IsNaN, {weights}), number(0), weights});
-  }
-  return {add_tokens_first(builder, builder.add(op::MatMul, {weights, add_shared_heads(builder, node, kValue)}))};
+  Expr weights = apply(op::Softmax, scores);
+  if (node.get(attr::kZeroUndefinedRows)) weights = where(apply(op::IsNaN, weights), 0, weights);
+  return {add_tokens_first(builder, matmul(weights, add_shared_heads(builder, node, kValue)))};
 }
 
 Types infer_rotary(const Node& node) {
@@ -81,14 +77,11 @@ Types infer_rotary(const Node& node) {
 Values decompose_rotary(const Node& node, Builder& builder) {
   const int64_t heads = node.get(attr::kHeads);
   const int64_t half = head_size_of(*node.input(0), heads) / 2;
-  Value* x = add_heads_first(builder, node.input(0), heads);
-  const auto times_table = [&](Value* tensor, size_t table) {
-    return builder.add(op::Mul, {tensor, builder.add(op::Unsqueeze, {node.input(table), builder.ints({1})})});
-  };
-  const Node& halves = builder.add_node({op::Split, {x, builder.ints({half, half})}, {{attr::kAxis, 3}}, 2});
-  Value* turned =
-      builder.add(op::Concat, {builder.add(op::Neg, {halves.output(1)}), halves.output(0)}, {{attr::kAxis, 3}});
-  Value* y = builder.add(op::Add, {times_table(x, 1), times_table(turned, 2)});
+  const Expr x = add_heads_first(builder, node.input(0), heads);
+  const Expr cos = unsqueeze({builder, node.input(1)}, {1});
+  const Expr sin = unsqueeze({builder, node.input(2)}, {1});
+  const Exprs halves = split(x, 3, {half, half});
+  const Expr y = x * cos + concat({-halves[1], halves[0]}, 3) * sin;
   return {node.input(0)->rank() == 3 ? add_tokens_first(builder, y) : y};
 }
 
@@ -103,32 +96,25 @@ int64_t head_size_of(const Value& tensor, int64_t heads) {
 
 Dim token_count_of(const Value& tensor) { return tensor.dim(-2); }
 
-Value* add_heads_first(Builder& builder, Value* tensor, int64_t heads) {
-  if (tensor->rank() == 4) return tensor;
-  Value* split = builder.add(op::Reshape, {tensor, builder.ints({0, 0, heads, head_size_of(*tensor, heads)})});
-  return builder.add(op::Transpose, {split}, {{attr::kPerm, kSwapHeadsAndTokens}});
+Expr add_heads_first(Builder& builder, Value* tensor, int64_t heads) {
+  if (tensor->rank() == 4) return {builder, tensor};
+  const Expr by_head = emit(builder, op::Reshape, {tensor, Ints{0, 0, heads, head_size_of(*tensor, heads)}});
+  return transpose(by_head, kSwapHeadsAndTokens);
 }
 
-Value* add_tokens_first(Builder& builder, Value* tensor) {
-  Value* swapped = builder.add(op::Transpose, {tensor}, {{attr::kPerm, kSwapHeadsAndTokens}});
-  return builder.add(op::Reshape,
-                     {swapped, builder.ints({0, 0, (tensor->dim(1) * tensor->dim(3)).constant().value_or(-1)})});
+Expr add_tokens_first(Builder& builder, Value* tensor) {
+  const int64_t width = (tensor->dim(1) * tensor->dim(3)).constant().value_or(-1);
+  return apply(op::Reshape, transpose({builder, tensor}, kSwapHeadsAndTokens), Ints{0, 0, width});
 }
 
-Value* add_mask_bias(Builder& builder, Value* keep, DType dtype) {
-  return builder.add(op::Where, {keep, builder.scalar(dtype, 0), builder.scalar(dtype, -HUGE_VAL)});
+Expr add_mask_bias(Expr keep, DType dtype) { return where(keep, scalar(keep.builder(), dtype, 0), -HUGE_VAL); }
+
+Expr add_causal_mask(Expr queries, Expr keys, Expr offset) {
+  const Expr limits = apply(op::Range, offset, queries + offset, 1);
+  return arange(keys.builder(), keys) <= unsqueeze(limits, {1});
 }
 
-Value* add_causal_mask(Builder& builder, Value* queries, Value* keys, Value* offset) {
-  Value* one = builder.scalar(DType::kI64, 1);
-  Value* limits = builder.add(op::Range, {offset, builder.add(op::Add, {queries, offset}), one});
-  Value* positions = builder.add(op::Range, {builder.scalar(DType::kI64, 0), keys, one});
-  return builder.add(op::LessOrEqual, {positions, builder.add(op::Unsqueeze, {limits, builder.ints({1})})});
-}
-
-Value* add_token_count(Builder& builder, Value* tensor) {
-  return builder.add(op::Gather, {builder.add(op::Shape, {tensor}), builder.scalar(DType::kI64, -2)});
-}
+Expr add_token_count(Builder& builder, Value* tensor) { return gather(emit(builder, op::Shape, {tensor}), 0, -2); }
 
 const OpDef op::ScaledAttention{.name = "ScaledAttention",
                                 .domain = kNeutralDomain,

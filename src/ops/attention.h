@@ -4,7 +4,7 @@
 // as a cache holds it. Its rank tells which. The head size is always a constant.
 #pragma once
 
-#include "ir/builder.h"
+#include "ops/expr/expr.h"
 
 #define CLEAVE_ATTENTION_OPERATORS(X) X(ScaledAttention) X(Rotary)
 
@@ -35,15 +35,15 @@ int64_t head_size_of(const Value& tensor, int64_t heads);
 Dim token_count_of(const Value& tensor);
 
 // [batch, tokens, heads * size] as [batch, heads, tokens, size]. A tensor of rank 4 is returned as it is.
-Value* add_heads_first(Builder& builder, Value* tensor, int64_t heads);
+Expr add_heads_first(Builder& builder, Value* tensor, int64_t heads);
 // The reverse.
-Value* add_tokens_first(Builder& builder, Value* tensor);
+Expr add_tokens_first(Builder& builder, Value* tensor);
 
 // Where(keep, 0, -inf): a boolean mask as a bias.
-Value* add_mask_bias(Builder& builder, Value* keep, DType dtype);
+Expr add_mask_bias(Expr keep, DType dtype);
 // bool [queries, keys], set where key <= query + offset. The counts and the offset are int64 scalars.
-Value* add_causal_mask(Builder& builder, Value* queries, Value* keys, Value* offset);
+Expr add_causal_mask(Expr queries, Expr keys, Expr offset);
 // The number of tokens, as an int64 scalar.
-Value* add_token_count(Builder& builder, Value* tensor);
+Expr add_token_count(Builder& builder, Value* tensor);
 
 }  // namespace cleave

@@ -1,18 +1,13 @@
 // Normalisations, Softmax among them.
 #include "ir/model.h"
+#include "ops/expr/tensors.h"
 #include "ops/inference.h"
 
 namespace cleave {
 namespace {
 
 // Statistics of 16-bit floats are taken in float32, as `stash_type` asks.
-Value* widened(Builder& builder, Value* x) {
-  return bit_width(x->dtype()) == 16 ? builder.add(op::Cast, {x}, {{attr::kTo, DType::kF32}}) : x;
-}
-
-Value* cast(Builder& builder, Value* x, DType dtype) {
-  return x->dtype() == dtype ? x : builder.add(op::Cast, {x}, {{attr::kTo, dtype}});
-}
+Expr widened(Expr x) { return bit_width(x->dtype()) == 16 ? x.to(DType::kF32) : x; }
 
 // The axes from "axis" to the last, counted from the end so that they need no rank.
 std::optional<Ints> normalised_axes(const Node& node) {
@@ -22,26 +17,23 @@ std::optional<Ints> normalised_axes(const Node& node) {
 }
 
 // x / sqrt(mean(x * x) + epsilon) * scale
-Value* scale_by_root_mean_square(const Node& node, Builder& builder, Value* x, Value* axes) {
-  Value* mean_square = builder.add(op::ReduceMean, {builder.add(op::Mul, {x, x}), axes});
-  Value* epsilon = builder.scalar(x->dtype(), node.get(attr::kEpsilon));
-  Value* unit = builder.add(op::Div, {x, builder.add(op::Sqrt, {builder.add(op::Add, {mean_square, epsilon})})});
-  return builder.add(op::Mul, {cast(builder, unit, node.input(1)->dtype()), node.input(1)});
+Expr scale_by_root_mean_square(const Node& node, Expr x, const Ints& axes) {
+  const Expr unit = x / sqrt(apply(op::ReduceMean, x * x, axes) + node.get(attr::kEpsilon));
+  return unit.to(node.input(1)->dtype()) * node.input(1);
 }
 
 Values decompose_layer_norm(const Node& node, Builder& builder) {
   const auto axes = normalised_axes(node);
   if (!axes || !node.uses_only_first_output()) return {};
-  Value* x = widened(builder, node.input(0));
-  Value* centred = builder.add(op::Sub, {x, builder.add(op::ReduceMean, {x, builder.ints(*axes)})});
-  Value* scaled = scale_by_root_mean_square(node, builder, centred, builder.ints(*axes));
-  return {node.input(2) != nullptr ? builder.add(op::Add, {scaled, node.input(2)}) : scaled};
+  const Expr x = widened({builder, node.input(0)});
+  const Expr scaled = scale_by_root_mean_square(node, x - apply(op::ReduceMean, x, *axes), *axes);
+  return {node.input(2) != nullptr ? scaled + node.input(2) : scaled};
 }
 
 Values decompose_rms_norm(const Node& node, Builder& builder) {
   const auto axes = normalised_axes(node);
   if (!axes) return {};
-  return {scale_by_root_mean_square(node, builder, widened(builder, node.input(0)), builder.ints(*axes))};
+  return {scale_by_root_mean_square(node, widened({builder, node.input(0)}), *axes)};
 }
 
 Types infer_layer_norm(const Node& node) {
@@ -64,17 +56,17 @@ Value* along_channels(Builder& builder, Value* vector, int64_t rank) {
 }
 
 Values decompose_group_norm(const Node& node, Builder& builder) {
-  Value* x = node.input(0);
+  const Expr x(builder, node.input(0));
   if (!x->has_shape() || x->rank() < 2) return {};
   const int64_t groups = node.get(attr::kNumGroups);
-  Value* ones = builder.constant(Tensor::filled(x->dtype(), {groups}, 1));
-  Value* zeros = builder.constant(Tensor::filled(x->dtype(), {groups}, 0));
-  Value* grouped = builder.add(op::Reshape, {x, builder.ints({0, groups, -1})});
-  Value* normed =
-      builder.add(op::InstanceNormalization, {grouped, ones, zeros}, {{attr::kEpsilon, node.get(attr::kEpsilon)}});
-  Value* restored = builder.add(op::Reshape, {normed, builder.add(op::Shape, {x})});
-  Value* scaled = builder.add(op::Mul, {restored, along_channels(builder, node.input(1), x->rank())});
-  return {builder.add(op::Add, {scaled, along_channels(builder, node.input(2), x->rank())})};
+  const Expr ones = constant(builder, Tensor::filled(x->dtype(), {groups}, 1));
+  const Expr zeros = constant(builder, Tensor::filled(x->dtype(), {groups}, 0));
+  const Expr grouped = apply(op::Reshape, x, Ints{0, groups, -1});
+  const Expr normed =
+      emit(builder, op::InstanceNormalization, {grouped, ones, zeros}, {{attr::kEpsilon, node.get(attr::kEpsilon)}});
+  const Expr restored = apply(op::Reshape, normed, apply(op::Shape, x));
+  const Expr scaled = restored * along_channels(builder, node.input(1), x->rank());
+  return {scaled + along_channels(builder, node.input(2), x->rank())};
 }
 
 Types infer_group_norm(const Node& node) {
@@ -98,8 +90,7 @@ Values decompose_softmax(const Node& node, Builder& builder) {
   const int64_t axis = node.get(attr::kAxis);
   if (axis == swap.back()) return {};
   std::swap(swap[axis], swap.back());
-  Value* last = builder.add(op::Transpose, {node.input(0)}, {{attr::kPerm, swap}});
-  return {builder.add(op::Transpose, {builder.add(node.op(), {last})}, {{attr::kPerm, swap}})};
+  return {transpose(apply(node.op(), transpose({builder, node.input(0)}, swap)), swap)};
 }
 
 Values decompose_flat_softmax(const Node& node, Builder& builder) {

@@ -109,8 +109,9 @@ void add_preprocessing(Graph& graph, const Edits& edits) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Steps& steps = all[i];
     const int64_t axis = channel_axis(edits, *inputs[i], steps.channel_count()).value_or(0);
-    // Mean and scale are in the model's own channel order. Reversing last, with both reversed, means the same, and
-    // puts the reversal next to the first layer, into which it always folds; a mean does not where that layer pads.
+    // Mean and scale are in the model's own channel order. It means the same to reverse both, and to reverse the
+    // channels last. The reversal is then next to the first layer and folds into it, even if padding keeps the mean
+    // out.
     insert_after_input(*inputs[i], [&](Builder& builder) {
       Value* x = apply_per_channel(builder, op::Sub, inputs[i], axis, steps.mean, steps.reverse);
       x = apply_per_channel(builder, op::Div, x, axis, steps.scale, steps.reverse);

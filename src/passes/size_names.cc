@@ -29,7 +29,8 @@ std::map<std::string, Places> shared_names(const Graph& graph) {
   return names;
 }
 
-// Only a mask has reason to repeat a name: on its last two axes, for a length that another input has once.
+// Whether an exporter gave one name to sizes that may differ. Only a square mask has reason to repeat a name: on its
+// last two axes, for a length that another input has once.
 bool is_placeholder(const Places& places) {
   size_t repeats = 0;
   for (size_t i = 1; i < places.size(); ++i) {
@@ -83,7 +84,8 @@ bool is_only_broadcast(const Value& input) {
   return other != nullptr && other->produced_by(op::ConstantOfShape) != nullptr && other->type().shape == input.shape();
 }
 
-// The rules saw no need to broadcast these. Doing it first lets them have one element, and the check is of the result.
+// The source only broadcast these vectors to their named size, and the rules dropped that as a no-op. It is restored,
+// so that a caller may still feed one element. The check then reads the broadcast vector.
 void restore_broadcasts(Graph& graph, const Values& broadcast, std::map<std::string, Places>& names) {
   constexpr int kFirstOpsetWithExpand = 8;
   if (graph.model().opset < kFirstOpsetWithExpand) return;

@@ -23,13 +23,13 @@ double typical_count(const Value* value) {
 void Checks::require(Value* condition, const std::string& message) {
   if (const auto known = known_ints(condition); known && !contains(*known, 0)) return;
   Emitter e(graph_, std::make_shared<Origin>(Origin{"check: " + message, "Assert"}));
-  Value* fails = e.add(op::Not, {condition});
+  Expr fails = ~Expr(e, condition);
   if (typical_count(fails) != 1) {
-    fails = e.apply(op::Greater, e.add(op::ReduceSum, {e.cast(fails, DType::kF32)}, {{attr::kKeepdims, false}}), 0);
+    fails = emit(e, op::ReduceSum, {fails.to(DType::kF32)}, {{attr::kKeepdims, false}}) > 0;
   }
-  Value* table = e.constant(Tensor::filled(DType::kF32, {1}, 1));
-  Value* one = e.add(op::GatherElements, {table, e.reshape(e.as_i64(fails), {1})});
-  one_ = one_ == nullptr ? one : e.apply(op::Min, one_, one);
+  const Expr table = constant(e, Tensor::filled(DType::kF32, {1}, 1));
+  const Expr one = apply(op::GatherElements, table, reshape(fails.to(DType::kI64), {1}));
+  one_ = one_ == nullptr ? one : minimum(one_, one);
 }
 
 bool is_check(const Node& node) {
@@ -50,7 +50,8 @@ void Checks::attach() {
   if (smallest == outputs.end() || !is_numeric((*smallest)->dtype())) fail("it has checks, but no numeric output");
   Emitter e(graph_, std::make_shared<Origin>(Origin{"checks", "Assert"}));
   const DType dtype = (*smallest)->dtype();
-  Value* checked = e.apply(dtype == DType::kBool ? op::And : op::Mul, *smallest, e.cast(e.as_scalar(one_), dtype));
+  const Expr one = as_scalar(Expr(e, one_)).to(dtype);
+  const Expr checked = apply(dtype == DType::kBool ? op::And : op::Mul, *smallest, one);
   Graph::set_input(graph_.return_node(), smallest - outputs.begin(), checked);
   one_ = nullptr;
 }

@@ -5,7 +5,7 @@
 #include <functional>
 #include <set>
 
-#include "aten/layout.h"
+#include "aten/tensors.h"
 #include "formats/common/read_result.h"
 
 namespace cleave {

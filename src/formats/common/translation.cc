@@ -37,7 +37,8 @@ Translation::Translation(std::string framework, TranslationRequest& request)
   }
 }
 
-// Sizes with one name are taken to be equal, and these frameworks promise that of none. So only one is "batch".
+// Sizes with one name are taken to be equal. These frameworks never promise that two free sizes are, so only one size
+// is named "batch".
 Dim Translation::named_size(const std::string& input, size_t axis) {
   if (axis == 0 && std::ranges::count(size_names_, "batch") == 0) return Dim::symbol("batch");
   return Dim::symbol(format("{}_{}", input, axis));

@@ -1,142 +1,104 @@
 // The fused RNN, and operators on sequences of different lengths.
-#include "formats/mxnet/call.h"
+#include "formats/mxnet/node_context.h"
+#include "ops/expr/recurrent.h"
 
 namespace cleave::mxnet_format {
 namespace {
 
-struct CellKind {
-  std::string_view op;
-  // MXNet's gates in ONNX's order.
-  Ints gates;
-  std::string activation;
-};
-
-const CellKind& cell_kind(const std::string& mode) {
-  static const NameTable<CellKind> kinds{{"lstm", {"LSTM", {0, 3, 1, 2}}},
-                                         {"gru", {"GRU", {1, 0, 2}}},
-                                         {"rnn_tanh", {"RNN", {0}, "Tanh"}},
-                                         {"rnn_relu", {"RNN", {0}, "Relu"}}};
-  if (kinds.find(mode) == nullptr) fail("its mode is \"{}\"", mode);
-  return *kinds.find(mode);
+RecurrentCell cell_of(const std::string& mode) {
+  static const NameTable<RecurrentCell> cells{{"lstm", RecurrentCell::kLstm},
+                                              {"gru", RecurrentCell::kGru},
+                                              {"rnn_tanh", RecurrentCell::kTanh},
+                                              {"rnn_relu", RecurrentCell::kRelu}};
+  if (cells.find(mode) == nullptr) fail("its mode is \"{}\"", mode);
+  return *cells.find(mode);
 }
 
 // One vector has all weights, layer by layer and direction by direction, and then all biases in the same order.
-class Recurrence {
- public:
-  explicit Recurrence(Call& call)
-      : c_(call),
-        kind_(cell_kind(call.node.text("mode"))),
-        layers_(call.node.integer("num_layers")),
-        hidden_(call.node.integer("state_size")),
-        directions_(call.node.flag("bidirectional") ? 2 : 1) {
-    constexpr int64_t kMostLayers = 1024;
-    if (layers_ < 1 || layers_ > kMostLayers || hidden_ < 1) fail("it has {} layers of {}", layers_, hidden_);
-    if (call.node.has("projection_size") || call.node.has("lstm_state_clip_max"))
-      fail("projections and clipped states are not supported");
-    const auto total = call.input(1)->dim(0).constant();
-    if (!total || call.input(1)->rank() != 1) fail("its weights are {}, expected a vector", call.input(1)->type());
-    // The weights tell the first layer's width, which the input's type may not.
-    const int64_t rows = product(Ints{directions_, std::ssize(kind_.gates), hidden_});
-    const int64_t other_columns = layers_ * (hidden_ + 2) + (layers_ - 1) * directions_ * hidden_;
-    width_ = *total / rows - other_columns;
-    if (*total % rows != 0 || width_ < 1) fail("{} weights do not fit its sizes", *total);
-    next_bias_ = *total - 2 * layers_ * rows;
-  }
+std::vector<RecurrentLayer> unpack_layers(Expr packed, RecurrentCell cell, int64_t count, int64_t directions,
+                                          int64_t hidden) {
+  const auto total = packed->dim(0).constant();
+  if (!total || packed->rank() != 1) fail("its weights are {}, expected a vector", packed->type());
+  // The weights tell the first layer's width, which the input's type may not.
+  const int64_t all_rows = product(Ints{directions, gate_count(cell), hidden});
+  const int64_t other_columns = count * (hidden + 2) + (count - 1) * directions * hidden;
+  int64_t width = *total / all_rows - other_columns;
+  if (*total % all_rows != 0 || width < 1) fail("{} weights do not fit its sizes", *total);
 
-  Values results() {
-    Value* x = c_.input(0);
-    std::vector<Values> states(kind_.op == "LSTM" ? 2 : 1);
-    for (int64_t layer = 0; layer < layers_; ++layer) {
-      const Node& node = add_layer(x, layer, states.size());
-      x = c_.add(op::Reshape, {c_.transpose(node.output(0), {0, 2, 1, 3}), c_.ints({0, 0, directions_ * hidden_})});
-      for (size_t i = 0; i < states.size(); ++i) states[i].push_back(node.output(i + 1));
-      width_ = directions_ * hidden_;
+  const int64_t rows = gate_count(cell) * hidden;
+  int64_t next_matrix = 0;
+  int64_t next_bias = *total - 2 * count * all_rows;
+  const auto take = [&](int64_t& offset, int64_t length) {
+    offset += length;
+    return slice(packed, 0, offset - length, offset);
+  };
+  const auto matrix = [&](int64_t columns) { return reshape(take(next_matrix, rows * columns), {rows, columns}); };
+  std::vector<RecurrentLayer> layers(count);
+  for (RecurrentLayer& layer : layers) {
+    for (int64_t direction = 0; direction < directions; ++direction) {
+      layer.push_back({matrix(width), matrix(hidden), take(next_bias, rows), take(next_bias, rows)});
     }
-    Values outputs{x};
-    for (const Values& by_layer : states) outputs.push_back(c_.concat(by_layer, 0));
-    return outputs;
+    width = directions * hidden;
   }
+  return layers;
+}
 
- private:
-  // The next block of the weights, as [gates * hidden, columns].
-  Value* take(int64_t& offset, int64_t columns) {
-    const int64_t gate_size = hidden_ * columns;
-    Values gates;
-    for (const int64_t gate : kind_.gates)
-      gates.push_back(c_.slice(c_.input(1), 0, offset + gate * gate_size, offset + (gate + 1) * gate_size));
-    offset += gate_size * std::ssize(gates);
-    return c_.reshape(c_.concat(gates, 0), {-1, columns});
+Exprs recurrence(NodeContext& c) {
+  constexpr int64_t kMostLayers = 1024;
+  const RecurrentCell cell = cell_of(c.node.text("mode"));
+  const int64_t count = c.node.integer("num_layers");
+  const int64_t hidden = c.node.integer("state_size");
+  const int64_t directions = c.node.flag("bidirectional") ? 2 : 1;
+  if (count < 1 || count > kMostLayers || hidden < 1 || hidden > INT32_MAX)
+    fail("it has {} layers of {}", count, hidden);
+  if (c.node.has("projection_size") || c.node.has("lstm_state_clip_max")) {
+    fail("projections and clipped states are not supported");
   }
-
-  const Node& add_layer(Value* x, int64_t layer, size_t state_count) {
-    Values input_weights;
-    Values state_weights;
-    Values biases;
-    for (int64_t direction = 0; direction < directions_; ++direction) {
-      input_weights.push_back(take(next_weight_, width_));
-      state_weights.push_back(take(next_weight_, hidden_));
-      for (int half = 0; half < 2; ++half) biases.push_back(take(next_bias_, 1));
-    }
-    Value* lengths = c_.node.flag("use_sequence_length") ? c_.cast(c_.input(2 + state_count), DType::kI32) : nullptr;
-    Values inputs{x, c_.stack(input_weights, 0), c_.stack(state_weights, 0),
-                  c_.reshape(c_.concat(biases, 0), {directions_, -1}), lengths};
-    for (size_t i = 0; i < state_count; ++i) {
-      Value* state = c_.slice(c_.input(2 + i), 0, layer * directions_, (layer + 1) * directions_);
-      inputs.push_back(c_.add(op::Expand, {state, c_.list({directions_, c_.size(x, 1), hidden_})}));
-    }
-    Attributes attributes{{attr::kHiddenSize, hidden_},
-                          {attr::kDirection, directions_ == 2 ? "bidirectional" : "forward"}};
-    if (kind_.op == "GRU") attributes.set({attr::kLinearBeforeReset, true});
-    if (kind_.op == "RNN")
-      attributes.set({attr::kActivations, std::vector<std::string>(directions_, kind_.activation)});
-    return c_.add_node({standard_op(kind_.op), inputs, attributes, 1 + state_count});
-  }
-
-  Call& c_;
-  const CellKind& kind_;
-  int64_t layers_;
-  int64_t hidden_;
-  int64_t directions_;
-  int64_t width_ = 0;
-  int64_t next_weight_ = 0;
-  int64_t next_bias_ = 0;
-};
+  const std::vector<RecurrentLayer> layers = unpack_layers(c.input(1), cell, count, directions, hidden);
+  const Expr x = c.input(0);
+  Exprs states;
+  for (int64_t i = 0; i < state_count(cell); ++i)
+    states.push_back(expand(c.input(2 + i), {count * directions, x.size(1), hidden}));
+  const Expr lengths = c.node.flag("use_sequence_length") ? c.input(2 + states.size()) : nullptr;
+  RecurrentResult result = recurrent_layers(cell, x, layers, states, lengths);
+  result.states.insert(result.states.begin(), result.sequence);
+  return result.states;
+}
 
 // Time is axis 0 or 1, and the batch is the other.
-int64_t time_axis(const Call& c) {
+int64_t time_axis(const NodeContext& c) {
   if (c.axis("axis", 0) > 1) fail("its axis must be 0 or 1");
   return c.axis("axis", 0);
 }
 
-Values reverse_sequences(Call& c) {
-  if (!c.node.flag("use_sequence_length")) return {c.reverse(c.input(0), {0})};
-  return {c.add(standard_op("ReverseSequence"), {c.input(0), c.as_i64(c.input(1))},
-                {{attr::kTimeAxis, 0}, {attr::kBatchAxis, 1}})};
+Exprs reverse_sequences(NodeContext& c) {
+  if (!c.node.flag("use_sequence_length")) return {reverse(c.input(0), {0})};
+  return {emit(c, standard_op("ReverseSequence"), {c.input(0), c.input(1).to(DType::kI64)},
+               {{attr::kTimeAxis, 0}, {attr::kBatchAxis, 1}})};
 }
 
-Values mask_sequences(Call& c) {
-  Value* x = c.input(0);
+Exprs mask_sequences(NodeContext& c) {
+  const Expr x = c.input(0);
   if (!c.node.flag("use_sequence_length")) return {x};
   const int64_t time = time_axis(c);
-  Value* is_inside =
-      c.apply(op::Less, c.unsqueeze(c.range(c.size(x, time)), {1 - time}), c.unsqueeze(c.as_i64(c.input(1)), {time}));
-  return {c.where(c.unsqueeze(is_inside, iota(2, x->rank())), x, c.node.real("value", 0))};
+  const Expr is_inside = unsqueeze(arange(c, x.size(time)), {1 - time}) < unsqueeze(c.input(1).to(DType::kI64), {time});
+  return {where(unsqueeze(is_inside, iota(2, x->rank())), x, c.node.real("value", 0))};
 }
 
-Values last_steps(Call& c) {
-  Value* x = c.input(0);
+Exprs last_steps(NodeContext& c) {
+  const Expr x = c.input(0);
   const int64_t time = time_axis(c);
-  if (!c.node.flag("use_sequence_length")) return {c.take(x, time, -1)};
-  Values coordinates(2, c.range(c.size(x, 1 - time)));
-  coordinates[time] = c.minus(c.as_i64(c.input(1)), 1);
-  return {c.add(op::GatherND, {x, c.stack(coordinates, 1)})};
+  if (!c.node.flag("use_sequence_length")) return {gather(x, time, -1)};
+  Exprs coordinates(2, arange(c, x.size(1 - time)));
+  coordinates[time] = c.input(1).to(DType::kI64) - 1;
+  return {apply(op::GatherND, x, stack(coordinates, 1))};
 }
 
 }  // namespace
 
-void add_sequence_meanings(Meanings& table) {
+void add_sequence_converters(Converters& table) {
   table.add({
-      {"RNN", [](Call& c) { return Recurrence(c).results(); }},
+      {"RNN", recurrence},
       {"SequenceReverse", reverse_sequences},
       {"SequenceMask", mask_sequences},
       {"SequenceLast", last_steps},

@@ -6,8 +6,8 @@
 #include "base/unique_names.h"
 #include "formats/common/file_kind.h"
 #include "formats/common/respelling.h"
-#include "formats/mxnet/call.h"
 #include "formats/mxnet/mxnet.h"
+#include "formats/mxnet/node_context.h"
 #include "formats/mxnet/params.h"
 
 namespace cleave::mxnet_format {
@@ -17,11 +17,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSymbolEnding = "-symbol.json";
 
-const Meaning* meaning_of(std::string_view op) {
-  static const Meanings table = [] {
-    Meanings all;
-    for (const auto add : {add_math_meanings, add_shape_meanings, add_layer_meanings, add_image_meanings,
-                           add_sequence_meanings, add_detection_meanings}) {
+const Converter* converter_for(std::string_view op) {
+  static const Converters table = [] {
+    Converters all;
+    for (const auto add : {add_math_converters, add_shape_converters, add_layer_converters, add_image_converters,
+                           add_sequence_converters, add_detection_converters}) {
       add(all);
     }
     return all;
@@ -226,19 +226,19 @@ class Reader {
       Value* value = values_[edge.node][edge.port];
       inputs.push_back(edit != edited_inputs_.end() ? cut(*value, *edit->second) : value);
     }
-    Call call(translation_.graph(), node, inputs);
+    NodeContext context(translation_.graph(), node, inputs);
     const DType dtype = inputs.empty() ? DType::kF32 : inputs.front()->dtype();
     Untranslated fallback{.inputs = inputs, .outputs = Types(port_counts_[index], Type{dtype})};
-    const Meaning* meaning = meaning_of(node.op);
+    const Converter* converter = converter_for(node.op);
     fallback.attributes = node.plain_attributes();
-    if (meaning == nullptr) return translation_.stand_in(call, fallback);
+    if (converter == nullptr) return translation_.stand_in(context, fallback);
     try {
-      Values outputs = (*meaning)(call);
+      Values outputs = values_of((*converter)(context));
       if (outputs.size() < port_counts_[index]) fail("its output {} is not supported", port_counts_[index] - 1);
       return outputs;
     } catch (const Error& error) {
       fallback.reason = error.what();
-      return translation_.stand_in(call, fallback);
+      return translation_.stand_in(context, fallback);
     }
   }
 

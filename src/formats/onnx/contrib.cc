@@ -16,36 +16,28 @@ using Expansion = Values (*)(const ContribNode&);
 const Ints kToChannelsFirst{0, 3, 1, 2};
 const Ints kToChannelsLast{0, 2, 3, 1};
 
-Value* transposed(const ContribNode& node, Value* x, const Ints& perm) {
-  return node.builder.add(op::Transpose, {x}, {{attr::kPerm, perm}});
-}
-
 // Gains and biases stay float32 beside float16 data.
-Value* like_data(const ContribNode& node, size_t index) {
-  return node.builder.add(op::Cast, {node.required(index)}, {{attr::kTo, node.required(0)->dtype()}});
-}
+Expr like_data(const ContribNode& node, size_t index) { return node.required(index).to(node.required(0)->dtype()); }
 
-Values expand_gelu(const ContribNode& node) {
-  return {node.builder.add(op::Gelu, {node.plus(node.required(0), node.input(1))})};
-}
+Values expand_gelu(const ContribNode& node) { return {apply(op::Gelu, plus(node.required(0), node.input(1)))}; }
 
 Values expand_fast_gelu(const ContribNode& node) {
-  return {node.builder.add(op::Gelu, {node.plus(node.required(0), node.input(1))}, {{attr::kApproximate, "tanh"}})};
+  return {emit(node.builder, op::Gelu, {plus(node.required(0), node.input(1))}, {{attr::kApproximate, "tanh"}})};
 }
 
 Values expand_quick_gelu(const ContribNode& node) {
-  return {node.builder.add(op::Swish, {node.required(0)},
-                           {{attr::kAlpha, node.attributes({{attr::kAlpha, 1.702}}).get(attr::kAlpha)}})};
+  return {emit(node.builder, op::Swish, {node.required(0)},
+               {{attr::kAlpha, node.spec.attributes.get_or(attr::kAlpha, 1.702F)}})};
 }
 
 Values expand_bias_add(const ContribNode& node) {
-  return {node.plus(node.plus(node.required(0), node.required(1)), node.required(2))};
+  return {plus(plus(node.required(0), node.required(1)), node.required(2))};
 }
 
 Values expand_bias_split_gelu(const ContribNode& node) {
-  Value* sum = node.plus(node.required(0), node.required(1));
-  const Node& halves = node.builder.add_node({op::Split, {sum}, {{attr::kAxis, -1}}, 2});
-  return {node.builder.add(op::Mul, {halves.output(0), node.builder.add(op::Gelu, {halves.output(1)})})};
+  const Expr sum = plus(node.required(0), node.required(1));
+  const Exprs halves = emit_all(node.builder, op::Split, {sum}, {{attr::kAxis, -1}}, 2);
+  return {halves[0] * apply(op::Gelu, halves[1])};
 }
 
 Values expand_fused_matmul(const ContribNode& node) {
@@ -55,53 +47,52 @@ Values expand_fused_matmul(const ContribNode& node) {
                                                  {attr::contrib::kTransBatchA, false},
                                                  {attr::contrib::kTransBatchB, false}});
   const auto operand = [&](size_t index, Attr<bool> transposes_batch, Attr<bool> transposes) {
-    Value* x = node.required(index);
+    const Expr x = node.required(index);
     if (x->rank() < 2) return x;
     Ints perm = iota(0, x->rank());
     if (attributes.get(transposes_batch)) std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
     if (attributes.get(transposes)) std::swap(perm[perm.size() - 2], perm.back());
-    return transposed(node, x, perm);
+    return transpose(x, perm);
   };
-  Value* left = operand(0, attr::contrib::kTransBatchA, attr::kTransA);
-  Value* product = node.builder.add(op::MatMul, {left, operand(1, attr::contrib::kTransBatchB, attr::kTransB)});
-  return {node.builder.add(op::Mul, {product, node.builder.scalar(product->dtype(), attributes.get(attr::kAlpha))})};
+  const Expr left = operand(0, attr::contrib::kTransBatchA, attr::kTransA);
+  const Expr product = matmul(left, operand(1, attr::contrib::kTransBatchB, attr::kTransB));
+  return {product * attributes.get(attr::kAlpha)};
 }
 
 // The weights are channels-last too.
 Values expand_nhwc_conv(const ContribNode& node) {
-  const Values inputs{transposed(node, node.required(0), kToChannelsFirst),
-                      transposed(node, node.required(1), kToChannelsFirst), node.input(2)};
-  return {transposed(node, node.builder.add(op::Conv, inputs, node.spec.attributes), kToChannelsLast)};
+  const Values inputs{transpose(node.required(0), kToChannelsFirst), transpose(node.required(1), kToChannelsFirst),
+                      node.input(2)};
+  return {transpose(emit(node.builder, op::Conv, inputs, node.spec.attributes), kToChannelsLast)};
 }
 
-Value* add_group_norm(const ContribNode& node, Value* x) {
+Expr add_group_norm(const ContribNode& node, Expr x) {
   const Attributes attributes = node.attributes({{attr::contrib::kChannelsLast, true}, {attr::kEpsilon, 1e-5}});
   const bool is_channels_last = attributes.get(attr::contrib::kChannelsLast);
-  Value* y = node.builder.add(
-      op::GroupNormalization,
-      {is_channels_last ? transposed(node, x, kToChannelsFirst) : x, like_data(node, 1), like_data(node, 2)},
+  Expr y = emit(
+      node.builder, op::GroupNormalization,
+      {is_channels_last ? transpose(x, kToChannelsFirst) : x, like_data(node, 1), like_data(node, 2)},
       {{attr::kNumGroups, attributes.get(attr::contrib::kGroups)}, {attr::kEpsilon, attributes.get(attr::kEpsilon)}});
   if (attributes.get(attr::contrib::kActivation) > 1) fail("the activation is unknown");
-  if (attributes.get(attr::contrib::kActivation) != 0) y = node.builder.add(op::Swish, {y});
-  return is_channels_last ? transposed(node, y, kToChannelsLast) : y;
+  if (attributes.get(attr::contrib::kActivation) != 0) y = apply(op::Swish, y);
+  return is_channels_last ? transpose(y, kToChannelsLast) : y;
 }
 
 Values expand_group_norm(const ContribNode& node) { return {add_group_norm(node, node.required(0))}; }
 
 Values expand_skip_group_norm(const ContribNode& node) {
-  if (!node.attributes({{attr::contrib::kChannelsLast, true}}).get(attr::contrib::kChannelsLast))
-    fail("it is not channels-last");
-  Value* skip = node.required(3);
-  if (skip->rank() == 2) skip = node.builder.add(op::Unsqueeze, {skip, node.builder.ints({1, 2})});
-  Value* sum = node.plus(node.plus(node.required(0), node.input(4)), skip);
+  if (!node.spec.attributes.get_or(attr::contrib::kChannelsLast, true)) fail("it is not channels-last");
+  Expr skip = node.required(3);
+  if (skip->rank() == 2) skip = unsqueeze(skip, {1, 2});
+  const Expr sum = plus(plus(node.required(0), node.input(4)), skip);
   return {add_group_norm(node, sum), sum};
 }
 
 // Outputs 1 and 2 are statistics for training.
-Values expand_skip_norm(const ContribNode& node, const OpDef& norm, Value* beta, Value* bias) {
-  Value* sum = node.plus(node.plus(node.required(0), bias), node.required(1));
-  const Attributes settings{{attr::kEpsilon, node.attributes({{attr::kEpsilon, 1e-12}}).get(attr::kEpsilon)}};
-  return {node.builder.add(norm, {sum, node.required(2), beta}, settings), nullptr, nullptr, sum};
+Values expand_skip_norm(const ContribNode& node, const OpDef& norm, Expr beta, Expr bias) {
+  const Expr sum = plus(plus(node.required(0), bias), node.required(1));
+  const Attributes settings{{attr::kEpsilon, node.spec.attributes.get_or(attr::kEpsilon, 1e-12F)}};
+  return {emit(node.builder, norm, {sum, node.required(2), beta}, settings), nullptr, nullptr, sum};
 }
 
 Values expand_skip_layer_norm(const ContribNode& node) {
@@ -114,7 +105,7 @@ Values expand_skip_rms_norm(const ContribNode& node) {
 
 template <const OpDef* kNorm>
 Values expand_plain_norm(const ContribNode& node) {
-  return {node.builder.add(*kNorm, node.spec.inputs, node.spec.attributes)};
+  return {emit(node.builder, *kNorm, node.spec.inputs, node.spec.attributes)};
 }
 
 Expansion expansion_for(const OpDef& op, int opset) {
@@ -146,13 +137,9 @@ Expansion expansion_for(const OpDef& op, int opset) {
 
 }  // namespace
 
-Value* ContribNode::required(size_t index) const {
+Expr ContribNode::required(size_t index) const {
   if (input(index) == nullptr) fail("its input {} is missing", index);
   return input(index);
-}
-
-Value* ContribNode::plus(Value* x, Value* addend) const {
-  return addend != nullptr ? builder.add(op::Add, {x, addend}) : x;
 }
 
 std::optional<Values> expand_contrib_op(const NodeSpec& spec, int opset, Graph& graph) {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ir/builder.h"
+#include "ops/expr/tensors.h"
 
 namespace cleave::onnx_format {
 
@@ -17,12 +17,13 @@ struct ContribNode {
   Builder& builder;
 
   // Null if it is omitted.
-  Value* input(size_t index) const { return index < spec.inputs.size() ? spec.inputs[index] : nullptr; }
-  Value* required(size_t index) const;
+  Expr input(size_t index) const { return {builder, index < spec.inputs.size() ? spec.inputs[index] : nullptr}; }
+  Expr required(size_t index) const;
   Attributes attributes(const Attributes& defaults) const { return defaults.with(spec.attributes); }
-  // x + addend, or x if that is null.
-  Value* plus(Value* x, Value* addend) const;
 };
+
+// x + addend, or x if that is null.
+inline Expr plus(Expr x, Expr addend) { return addend != nullptr ? x + addend : x; }
 
 // com.microsoft's Attention and MultiHeadAttention.
 Values expand_self_attention(const ContribNode& node);

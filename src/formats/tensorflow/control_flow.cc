@@ -7,7 +7,7 @@
 namespace cleave::tensorflow_format {
 namespace {
 
-Value* as_condition(Emitter& emitter, Value* value) { return emitter.as_scalar(emitter.cast(value, DType::kBool)); }
+Value* as_condition(Emitter& emitter, Value* value) { return as_scalar(Expr(emitter, value).to(DType::kBool)); }
 
 std::optional<int64_t> item_rank_of(const Operand& operand) {
   if (!operand.list || operand.list->items == nullptr || !operand.list->items->has_shape()) return std::nullopt;
@@ -140,19 +140,19 @@ class LoopBuilder {
   }
 
   // The number of passes, if the test only compares counters with limits from outside. Null otherwise.
-  Value* trip_count(const Value* test, int depth = 0) {
+  Expr trip_count(const Value* test, int depth = 0) {
     constexpr int kDeepestTest = 4;
     if (const Node* both = test->produced_by(op::And); both != nullptr && depth < kDeepestTest) {
-      Value* first = trip_count(both->input(0), depth + 1);
-      Value* second = trip_count(both->input(1), depth + 1);
-      return first != nullptr && second != nullptr ? outer_.apply(op::Min, first, second) : nullptr;
+      const Expr first = trip_count(both->input(0), depth + 1);
+      const Expr second = trip_count(both->input(1), depth + 1);
+      return first != nullptr && second != nullptr ? minimum(first, second) : nullptr;
     }
     const Node* less = test->produced_by(op::Less);
     if (less == nullptr || less->input(1)->graph() == body_.get() || !less->input(1)->has_rank(0)) return nullptr;
     const auto is_compared = [&](const Variable& variable) {
       return variable.next.value == less->input(0) && counts_passes(variable.current.value);
     };
-    return std::ranges::any_of(variables_, is_compared) ? outer_.apply(op::Max, outer_.as_i64(less->input(1)), 0)
+    return std::ranges::any_of(variables_, is_compared) ? maximum(Expr(outer_, less->input(1)).to(DType::kI64), 0)
                                                         : nullptr;
   }
 
@@ -175,16 +175,16 @@ class LoopBuilder {
   }
 
   // A Loop forgets the sizes of what it stacks. This states those that are known.
-  List collected(const Variable& variable, Value* items) {
+  List collected(const Variable& variable, Expr items) {
     const Value& item = *variable.current.list->trace->writes.front().item;
-    Terms shape{trips_ != nullptr ? trips_ : outer_.size(items, 0)};
+    ExprLikes shape{trips_ != nullptr ? trips_ : items.size(0)};
     for (int64_t axis = 0; axis < item.rank(); ++axis) {
-      shape.push_back(item.dim(axis).is_constant() ? Term(item.dim(axis).value()) : outer_.size(items, axis + 1));
+      shape.push_back(item.dim(axis).is_constant() ? ExprLike(item.dim(axis).value()) : items.size(axis + 1));
     }
-    items = outer_.reshape(items, shape);
+    items = reshape(items, shape);
     const List& blank = *variable.initial.list;
     if (known_ints(blank.count) != Ints{0}) {
-      items = outer_.pad_to(items, 0, outer_.apply(op::Max, blank.count, outer_.size(items, 0)), 0);
+      items = pad_to(items, 0, maximum(blank.count, items.size(0)), 0);
     }
     return *arrived(variable.initial, items).list;
   }
@@ -195,7 +195,7 @@ class LoopBuilder {
     Operands results;
     for (const Variable& variable : variables_) {
       results.push_back(variable.start != nullptr ? arrived(variable.initial, loop.output(carried++))
-                                                  : collected(variable, loop.output(stacked++)));
+                                                  : collected(variable, {outer_, loop.output(stacked++)}));
     }
     return results;
   }

@@ -6,12 +6,12 @@ void List::note_read() const {
   if (trace != nullptr) trace->is_read = true;
 }
 
-Value* List::stacked(Emitter& emitter, std::optional<int64_t> item_rank) const {
+Expr List::stacked(Builder& builder, std::optional<int64_t> item_rank) const {
   if (is_ragged) fail("the items of its list differ in shape");
-  if (items != nullptr) return items;
+  if (items != nullptr) return {builder, items};
   if (item_shape == nullptr && !item_rank) fail("it reads a list whose items have no known shape");
-  Value* sizes = item_shape != nullptr ? emitter.apply(op::Max, item_shape, 0) : emitter.ints(Ints(*item_rank, 0));
-  return emitter.filled(dtype, {count, sizes}, 0);
+  const ExprLike sizes = item_shape != nullptr ? ExprLike(maximum(Expr(builder, item_shape), 0)) : Ints(*item_rank, 0);
+  return full(builder, dtype, {count, sizes}, 0);
 }
 
 List List::holding(Value* new_items) const {

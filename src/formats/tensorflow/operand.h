@@ -37,7 +37,7 @@ struct List {
 
   void note_read() const;
   // All items, with zeros for those never written. `item_rank` serves a blank list that does not know it.
-  Value* stacked(Emitter& emitter, std::optional<int64_t> item_rank = std::nullopt) const;
+  Expr stacked(Builder& builder, std::optional<int64_t> item_rank = std::nullopt) const;
   // The same list with other items.
   List holding(Value* new_items) const;
 };
@@ -45,6 +45,7 @@ struct List {
 struct Operand {
   // NOLINTBEGIN(google-explicit-constructor): either is an operand.
   Operand(Value* tensor = nullptr) : value(tensor) {}
+  Operand(Expr tensor) : value(tensor) {}
   Operand(List items) : list(std::move(items)) {}
   // NOLINTEND(google-explicit-constructor)
 

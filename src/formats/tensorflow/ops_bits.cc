@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "aten/numerics.h"
-#include "formats/tensorflow/call.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -64,7 +64,7 @@ Expr shifted(Expr bits, Expr distance, const char* direction) {
 Expr low_bits(Expr bits, int width) { return width == 64 ? bits : bits & ((int64_t{1} << width) - 1); }
 
 // A wide element becomes a last axis of narrow ones, the lowest bits first.
-Operands bitcast(Call& c) {
+Operands bitcast(NodeContext& c) {
   const Expr x = c.input(0);
   const DType type = c.node.dtype("type");
   if (!is_numeric(x.dtype()) || !is_numeric(type)) fail("it casts between types that are not supported");
@@ -88,7 +88,7 @@ Operands bitcast(Call& c) {
 }
 
 // TensorFlow clamps the distance to the type's width. A negative number shifts right as the complement of its own.
-Operands shift(Call& c) {
+Operands shift(NodeContext& c) {
   const DType type = c.input(0)->dtype();
   const Expr x = Expr(c.input(0)).to(DType::kI64);
   const Expr distance = aten::clamp(c.input(1), 0, bit_width(type) - 1);
@@ -100,6 +100,6 @@ Operands shift(Call& c) {
 
 }  // namespace
 
-void add_bit_meanings(Meanings& table) { table.add({{"Bitcast", bitcast}, {"LeftShift RightShift", shift}}); }
+void add_bit_converters(Converters& table) { table.add({{"Bitcast", bitcast}, {"LeftShift RightShift", shift}}); }
 
 }  // namespace cleave::tensorflow_format

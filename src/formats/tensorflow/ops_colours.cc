@@ -1,6 +1,6 @@
 // The colour spaces and adjustments of tf.image. Channels come last.
-#include "aten/layout.h"
-#include "formats/tensorflow/call.h"
+#include "aten/tensors.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -39,29 +39,29 @@ Expr pure_colour(Expr hue) {
 
 Expr to_rgb(const Hsv& hsv) { return (1 - hsv.saturation + hsv.saturation * pure_colour(hsv.hue)) * hsv.value; }
 
-Operands rgb_to_hsv(Call& c) {
+Operands rgb_to_hsv(NodeContext& c) {
   const Hsv hsv = to_hsv(c.input(0));
   return {aten::concat({hsv.hue, hsv.saturation, hsv.value}, -1).value()};
 }
 
-Operands hsv_to_rgb(Call& c) {
+Operands hsv_to_rgb(NodeContext& c) {
   return {to_rgb({channel(c.input(0), 0), channel(c.input(0), 1), channel(c.input(0), 2)}).value()};
 }
 
 // A pixel keeps its highest and its lowest channel, even where those are negative.
-Operands adjust_hue(Call& c) {
+Operands adjust_hue(NodeContext& c) {
   const Expr rgb = c.input(0);
   const Expr colour = pure_colour(fractional_part(to_hsv(rgb).hue + c.input(1)));
   return {(lowest_channel(rgb) + (highest_channel(rgb) - lowest_channel(rgb)) * colour).value()};
 }
 
-Operands adjust_saturation(Call& c) {
+Operands adjust_saturation(NodeContext& c) {
   Hsv hsv = to_hsv(c.input(0));
   hsv.saturation = clamp(hsv.saturation * c.input(1), 0, 1);
   return {to_rgb(hsv).value()};
 }
 
-Operands adjust_contrast(Call& c) {
+Operands adjust_contrast(NodeContext& c) {
   const Expr image = c.input(0);
   const Expr average = mean(image, {-3, -2}, true);
   return {((image - average) * c.input(1) + average).value()};
@@ -69,7 +69,7 @@ Operands adjust_contrast(Call& c) {
 
 }  // namespace
 
-void add_colour_meanings(Meanings& table) {
+void add_colour_converters(Converters& table) {
   table.add({
       {"RGBToHSV", rgb_to_hsv},
       {"HSVToRGB", hsv_to_rgb},

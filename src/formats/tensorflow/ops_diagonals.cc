@@ -1,6 +1,6 @@
 // Operators that read or set the diagonals of matrices.
-#include "aten/layout.h"
-#include "formats/tensorflow/call.h"
+#include "aten/tensors.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -12,7 +12,7 @@ using aten::Exprs;
 class Band {
  public:
   // The first version of each operator lacks the input `k`.
-  Band(const Call& c, size_t k) {
+  Band(const NodeContext& c, size_t k) {
     const Ints offsets = c.input_count() > k ? c.known(k) : Ints{0};
     if (offsets.empty() || offsets.size() > 2 || offsets.front() > offsets.back()) fail("k is {}", to_string(offsets));
     lowest = offsets.front();
@@ -53,12 +53,12 @@ Expr unpacked(const Band& band, Expr packed, Expr rows, Expr columns, Expr other
   return where(is_inside, take(band.is_single() ? packed : flatten(packed, -2, -1), -1, places), others);
 }
 
-Expr padding_at(const Call& c, size_t input) {
-  return c.input_count() > input ? c.input(input) : Expr(0).to(c.input(0)->dtype());
+Expr padding_at(NodeContext& c, size_t input) {
+  return c.input_count() > input ? Expr(c.input(input)) : Expr(0).to(c.input(0)->dtype());
 }
 
 // A size of -1 is the least that holds the diagonals, and if both are -1 the matrix is square.
-Operands matrix_from_diagonals(Call& c) {
+Operands matrix_from_diagonals(NodeContext& c) {
   const Band band(c, 1);
   const Expr packed = c.input(0);
   const auto stated = [&](size_t input) { return c.input_count() > input ? Expr::item(c.input(input)) : -1; };
@@ -76,12 +76,12 @@ Operands matrix_from_diagonals(Call& c) {
   return {unpacked(band, packed, rows, columns, padding_at(c, 4)).value()};
 }
 
-Operands set_diagonals(Call& c) {
+Operands set_diagonals(NodeContext& c) {
   const Expr x = c.input(0);
   return {unpacked(Band(c, 2), c.input(1), x.size(-2), x.size(-1), x).value()};
 }
 
-Operands read_diagonals(Call& c) {
+Operands read_diagonals(NodeContext& c) {
   const Band band(c, 1);
   const Expr x = c.input(0);
   const Expr rows = x.size(-2);
@@ -96,13 +96,13 @@ Operands read_diagonals(Call& c) {
 }
 
 // Diag and DiagPart take a whole tensor for one diagonal.
-Operands tensor_from_diagonal(Call& c) {
+Operands tensor_from_diagonal(NodeContext& c) {
   const Expr x = c.input(0);
   const Expr places = arange(x.count());
   return {reshape(where(equal(unsqueeze(places, 1), places), flatten(x), 0), x.sizes() + x.sizes()).value()};
 }
 
-Operands diagonal_of_tensor(Call& c) {
+Operands diagonal_of_tensor(NodeContext& c) {
   const Expr x = c.input(0);
   const Exprs sizes = x.sizes(0, x.rank() / 2);
   const Expr count = product_of(sizes);
@@ -111,7 +111,7 @@ Operands diagonal_of_tensor(Call& c) {
 
 }  // namespace
 
-void add_diagonal_meanings(Meanings& table) {
+void add_diagonal_converters(Converters& table) {
   table.add({
       {"MatrixDiag MatrixDiagV2 MatrixDiagV3", matrix_from_diagonals},
       {"MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3", set_diagonals},

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "aten/layout.h"
-#include "formats/tensorflow/call.h"
+#include "aten/tensors.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -11,16 +11,16 @@ namespace {
 using aten::Expr;
 
 // The new size along a spatial axis.
-Expr new_size(const Call& c, int64_t axis) { return Expr::item(aten::take(c.input(1), 0, axis)); }
+Expr new_size(NodeContext& c, int64_t axis) { return Expr::item(aten::take(c.input(1), 0, axis)); }
 
-Operands resized(const Call& c, Expr (*weights)(const Call&, Expr old_size, int64_t axis)) {
+Operands resized(NodeContext& c, Expr (*weights)(NodeContext&, Expr old_size, int64_t axis)) {
   Expr image = Expr(c.input(0)).to(DType::kF32);
   for (const int64_t axis : {0, 1}) image = mix_axis(image, axis + 1, weights(c, image.size(axis + 1), axis));
   return {image.value()};
 }
 
 // Each pixel counts by how much of it the new one covers. What lies beyond the edge repeats the last.
-Expr area_weights(const Call& c, Expr old_size, int64_t axis) {
+Expr area_weights(NodeContext& c, Expr old_size, int64_t axis) {
   const Expr count = new_size(c, axis);
   const Expr shortening = c.node.flag("align_corners") ? minimum(count - 1, 1) : 0;
   const Expr step = (old_size - shortening).to(DType::kF32) / (count - shortening).to(DType::kF32);
@@ -56,7 +56,7 @@ Expr filter(const std::string& name, Expr distance) {
 }
 
 // When shrinking with antialiasing, the filter widens by the step. A sample from outside the image is 0.
-Expr filter_weights(const Call& c, Expr old_size, int64_t axis) {
+Expr filter_weights(NodeContext& c, Expr old_size, int64_t axis) {
   const Expr step = 1 / aten::take(c.input(2), 0, axis);
   const Expr centre = (arange(new_size(c, axis)).to(DType::kF32) + 0.5) * step - step * aten::take(c.input(3), 0, axis);
   const Expr gap = unsqueeze(arange(old_size).to(DType::kF32) + 0.5, 1) - centre;
@@ -68,10 +68,10 @@ Expr filter_weights(const Call& c, Expr old_size, int64_t axis) {
 
 }  // namespace
 
-void add_filter_meanings(Meanings& table) {
+void add_filter_converters(Converters& table) {
   table.add({
-      {"ResizeArea", [](Call& c) { return resized(c, area_weights); }},
-      {"ScaleAndTranslate", [](Call& c) { return resized(c, filter_weights); }},
+      {"ResizeArea", [](NodeContext& c) { return resized(c, area_weights); }},
+      {"ScaleAndTranslate", [](NodeContext& c) { return resized(c, filter_weights); }},
   });
 }
 

@@ -2,16 +2,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/tensorflow/layout.h"
+#include "formats/tensorflow/data_format.h"
 
 namespace cleave::tensorflow_format {
 namespace {
 
-bool aligns_corners(const Call& c) { return c.node.flag("align_corners"); }
-bool has_half_pixels(const Call& c) { return c.node.flag("half_pixel_centers"); }
+bool aligns_corners(const NodeContext& c) { return c.node.flag("align_corners"); }
+bool has_half_pixels(const NodeContext& c) { return c.node.flag("half_pixel_centers"); }
 
 // Float scales for Resize, if both sizes are whole multiples of the image's. Null otherwise.
-Value* whole_factors(Call& c, const Value& x) {
+Expr whole_factors(NodeContext& c, const Value& x) {
   const auto sizes = elements_or_unknowns(c.input(1));
   if (!sizes || sizes->size() != 2) fail("its size is {}, expected 2 integers", c.input(1)->type());
   std::vector<double> scales{1, 1};
@@ -23,51 +23,49 @@ Value* whole_factors(Call& c, const Value& x) {
     if (!is_exact) return nullptr;
     scales.push_back(static_cast<double>(factor));
   }
-  return c.constant(Tensor::of_doubles(DType::kF32, {4}, scales));
+  return constant(c, Tensor::of_doubles(DType::kF32, {4}, scales));
 }
 
-Operands resize_bilinear(Call& c) {
-  const Layout layout(c, 4);
-  Value* x = layout.enter(c.cast(c.input(0), DType::kF32));
+Operands resize_bilinear(NodeContext& c) {
+  const DataFormat data_format(c, 4);
+  const Expr x = data_format.enter(c.input(0).to(DType::kF32));
   const char* coordinates = aligns_corners(c) ? "align_corners" : has_half_pixels(c) ? "half_pixel" : "asymmetric";
-  Value* scales = whole_factors(c, *x);
-  Value* sizes = scales == nullptr ? c.list({c.sizes(x, 0, 2), c.input(1)}) : nullptr;
-  return {layout.leave(c.add(op::Resize, {x, nullptr, scales, sizes},
-                             {{attr::kMode, "linear"}, {attr::kCoordinateTransformationMode, coordinates}}))};
+  const Expr scales = whole_factors(c, *x);
+  const Expr sizes = scales == nullptr ? pack(c, {x.sizes(0, 2), c.input(1)}) : nullptr;
+  return {data_format.leave(emit(c, op::Resize, {x, nullptr, scales, sizes},
+                                 {{attr::kMode, "linear"}, {attr::kCoordinateTransformationMode, coordinates}}))};
 }
 
 // Resize would round a coordinate that lies exactly between two pixels in its own way. These are TensorFlow's steps.
-Value* nearest_pixels(Call& c, Value* length, Value* new_length) {
-  const auto measure = [&](Value* size) {
-    return c.cast(aligns_corners(c) ? c.apply(op::Max, c.minus(size, 1), 1) : size, DType::kF32);
-  };
-  Value* positions = c.range(new_length, DType::kF32);
-  if (has_half_pixels(c)) positions = c.plus(positions, 0.5);
-  positions = c.times(positions, c.over(measure(length), measure(new_length)));
-  Value* pixels = c.add(op::Floor, {positions});
+Expr nearest_pixels(NodeContext& c, Expr length, Expr new_length) {
+  const auto measure = [&](Expr size) { return (aligns_corners(c) ? maximum(size - 1, 1) : size).to(DType::kF32); };
+  Expr positions = arange(c, new_length, DType::kF32);
+  if (has_half_pixels(c)) positions = positions + 0.5;
+  positions = positions * (measure(length) / measure(new_length));
+  Expr pixels = floor(positions);
   if (aligns_corners(c)) {
-    pixels = c.plus(pixels, c.cast(c.apply(op::GreaterOrEqual, c.minus(positions, pixels), 0.5), DType::kF32));
+    pixels = pixels + (positions - pixels >= 0.5).to(DType::kF32);
   }
-  return c.apply(op::Min, c.as_i64(pixels), c.minus(length, 1));
+  return minimum(pixels.to(DType::kI64), length - 1);
 }
 
-Operands resize_nearest(Call& c) {
-  const Layout layout(c, 4);
-  Value* x = layout.enter(c.input(0));
+Operands resize_nearest(NodeContext& c) {
+  const DataFormat data_format(c, 4);
+  Expr x = data_format.enter(c.input(0));
   // Resize has no kernels for 64 bits.
-  if (Value* scales = aligns_corners(c) || bit_width(x->dtype()) == 64 || x->dtype() == DType::kU32
-                          ? nullptr
-                          : whole_factors(c, *x)) {
+  if (Expr scales = aligns_corners(c) || bit_width(x->dtype()) == 64 || x->dtype() == DType::kU32
+                        ? nullptr
+                        : whole_factors(c, *x)) {
     const Attributes attributes{{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}};
-    return {layout.leave(c.add(op::Resize, {x, nullptr, scales}, attributes))};
+    return {data_format.leave(emit(c, op::Resize, {x, nullptr, scales}, attributes))};
   }
   for (const int64_t axis : {2, 3})
-    x = c.gather(x, axis, nearest_pixels(c, c.size(x, axis), c.element(c.input(1), axis - 2)));
-  return {layout.leave(x)};
+    x = gather(x, axis, nearest_pixels(c, x.size(axis), c.element(c.input(1), axis - 2)));
+  return {data_format.leave(x)};
 }
 
 // [new length, length]. TensorFlow looks its cubic up in a table of 1024 steps, which no Resize does.
-Tensor bicubic_weights(const Call& c, int64_t length, int64_t new_length) {
+Tensor bicubic_weights(const NodeContext& c, int64_t length, int64_t new_length) {
   constexpr float kSteps = 1024;
   const bool is_keys = has_half_pixels(c);
   const double a = is_keys ? -0.5 : -0.75;
@@ -94,28 +92,29 @@ Tensor bicubic_weights(const Call& c, int64_t length, int64_t new_length) {
   return Tensor::of_doubles(DType::kF32, {new_length, length}, weights);
 }
 
-Operands resize_bicubic(Call& c) {
+Operands resize_bicubic(NodeContext& c) {
   constexpr int64_t kLongest = 8192;
-  const Layout layout(c, 4);
-  Value* x = layout.enter(c.cast(c.input(0), DType::kF32));
+  const DataFormat data_format(c, 4);
+  const Expr x = data_format.enter(c.input(0).to(DType::kF32));
   const Ints sizes = c.known(1);
   const auto weights = [&](int64_t axis) {
     const int64_t length = x->dim(axis + 2).constant().value_or(0);
     if (sizes.size() != 2 || std::min(length, sizes[axis]) < 1 || std::max(length, sizes[axis]) > kLongest) {
       fail("it needs fixed sizes of at most {}; give them with --input", kLongest);
     }
-    return c.constant(bicubic_weights(c, length, sizes[axis]));
+    return constant(c, bicubic_weights(c, length, sizes[axis]));
   };
-  return {layout.leave(c.add(op::MatMul, {weights(0), c.add(op::MatMul, {x, c.transpose(weights(1), {1, 0})})}))};
+  return {data_format.leave(matmul(weights(0), matmul(x, transpose(weights(1), {1, 0}))))};
 }
 
 template <const OpDef* kOp>
-Operands move_blocks(Call& c) {
-  const Layout layout(c, 4);
-  return {layout.leave(c.add(*kOp, {layout.enter(c.input(0))}, {{attr::kBlocksize, c.node.integer("block_size")}}))};
+Operands move_blocks(NodeContext& c) {
+  const DataFormat data_format(c, 4);
+  return {data_format.leave(
+      emit(c, *kOp, {data_format.enter(c.input(0))}, {{attr::kBlocksize, c.node.integer("block_size")}}))};
 }
 
-Ints block_sizes(const Call& c) {
+Ints block_sizes(NodeContext& c) {
   Ints blocks = c.known(1);
   if (std::ssize(blocks) >= c.input(0)->rank() || std::ranges::any_of(blocks, [](int64_t size) { return size < 1; })) {
     fail("the blocks {} do not fit {}", to_string(blocks), c.input(0)->type());
@@ -133,41 +132,39 @@ Ints blocks_before_batch(int64_t count, int64_t rank) {
   return perm;
 }
 
-Operands space_to_batch(Call& c) {
+Operands space_to_batch(NodeContext& c) {
   const Ints blocks = block_sizes(c);
   const auto count = std::ssize(blocks);
-  Value* pairs = c.as_i64(c.input(2));
-  Value* untouched = c.ints(Ints(c.input(0)->rank() - count - 1, 0));
-  Value* x =
-      c.add(op::Pad, {c.input(0), c.list({0, c.take(pairs, 1, 0), untouched, 0, c.take(pairs, 1, 1), untouched})});
-  Terms split{c.size(x, 0)};
-  Terms joined{c.times(c.size(x, 0), product(blocks))};
+  const Expr pairs = c.input(2).to(DType::kI64);
+  const Expr untouched = pack(c, {Ints(c.input(0)->rank() - count - 1, 0)});
+  const Expr x = pad(c.input(0), {0, gather(pairs, 1, 0), untouched, 0, gather(pairs, 1, 1), untouched});
+  ExprLikes split{x.size(0)};
+  ExprLikes joined{x.size(0) * product(blocks)};
   for (int64_t i = 0; i < count; ++i) {
-    joined.emplace_back(c.over(c.size(x, i + 1), blocks[i]));
+    joined.emplace_back(x.size(i + 1) / blocks[i]);
     split.insert(split.end(), {joined.back(), blocks[i]});
   }
-  split.emplace_back(c.sizes(x, count + 1));
+  split.emplace_back(x.sizes(count + 1));
   joined.push_back(split.back());
-  return {c.reshape(c.transpose(c.reshape(x, split), blocks_before_batch(count, x->rank())), joined)};
+  return {reshape(transpose(reshape(x, split), blocks_before_batch(count, x->rank())), joined)};
 }
 
-Operands batch_to_space(Call& c) {
+Operands batch_to_space(NodeContext& c) {
   const Ints blocks = block_sizes(c);
   const auto count = std::ssize(blocks);
-  Value* x = c.input(0);
-  Value* batch = c.over(c.size(x, 0), product(blocks));
-  Value* lengths = c.times(c.sizes(x, 1, count + 1), c.ints(blocks));
-  Value* split = c.reshape(x, {c.ints(blocks), batch, c.sizes(x, 1)});
-  Value* moved = c.transpose(split, inverse_permutation(blocks_before_batch(count, x->rank())));
-  Value* whole = c.reshape(moved, {batch, lengths, c.sizes(x, count + 1)});
-  Value* crops = c.as_i64(c.input(2));
-  return {c.add(op::Slice,
-                {whole, c.take(crops, 1, 0), c.minus(lengths, c.take(crops, 1, 1)), c.ints(iota(1, count + 1))})};
+  const Expr x = c.input(0);
+  const Expr batch = x.size(0) / product(blocks);
+  const Expr lengths = x.sizes(1, count + 1) * pack(c, {blocks});
+  const Expr split = reshape(x, {blocks, batch, x.sizes(1)});
+  const Expr moved = transpose(split, inverse_permutation(blocks_before_batch(count, x->rank())));
+  const Expr whole = reshape(moved, {batch, lengths, x.sizes(count + 1)});
+  const Expr crops = c.input(2).to(DType::kI64);
+  return {apply(op::Slice, whole, gather(crops, 1, 0), lengths - gather(crops, 1, 1), iota(1, count + 1))};
 }
 
 }  // namespace
 
-void add_image_meanings(Meanings& table) {
+void add_image_converters(Converters& table) {
   table.add({
       {"ResizeBilinear", resize_bilinear},
       {"ResizeNearestNeighbor", resize_nearest},

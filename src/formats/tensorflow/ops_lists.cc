@@ -1,28 +1,28 @@
 // TensorList and TensorArray. An array's state travels with its "flow" input, which orders the accesses to it.
 #include <algorithm>
 
-#include "formats/tensorflow/call.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
 
 // A shape is a vector with -1 for unknown sizes, or the scalar -1 for an unknown rank.
-List blank_list(Call& c, Term count, Value* item_shape) {
+List blank_list(NodeContext& c, const ExprLike& count, Expr item_shape) {
   const bool has_rank = item_shape != nullptr && item_shape->has_rank(1) && item_shape->dim(0).is_constant();
   return {.dtype = c.node.dtype("element_dtype", c.node.dtype("dtype")),
-          .count = c.list({count}),
-          .item_shape = has_rank ? c.list({item_shape}) : nullptr};
+          .count = pack(c, {count}),
+          .item_shape = has_rank ? pack(c, {item_shape}) : nullptr};
 }
 
-List list_of(Value* items) { return {.dtype = items->dtype(), .items = items}; }
+List list_of(Expr items) { return {.dtype = items->dtype(), .items = items}; }
 
-Value* items_of(Call& c, size_t input) {
+Expr items_of(NodeContext& c, size_t input) {
   c.list_input(input).note_read();
   return c.list_input(input).stacked(c);
 }
 
-Value* length_of(Emitter& emitter, const List& list) {
-  return list.items != nullptr ? emitter.size(list.items, 0) : list.count;
+Expr length_of(Builder& builder, const List& list) {
+  return list.items != nullptr ? Expr(builder, list.items).size(0) : Expr(builder, list.count);
 }
 
 // A size of 0 may only mean that nothing has been written yet.
@@ -35,25 +35,28 @@ bool differs_from_items(const List& list, const Value& rows) {
 }
 
 // The items, made large enough for `rows`, which are stacked like them.
-Value* room_for(Emitter& emitter, const List& list, Value* rows, Value* length) {
-  if (list.items == nullptr) return emitter.filled(rows->dtype(), {length, emitter.sizes(rows, 1)}, 0);
+Expr room_for(const List& list, Expr rows, Expr length) {
+  Builder& builder = rows.builder();
+  const Expr items(builder, list.items);
+  if (list.items == nullptr) return full(builder, rows->dtype(), {length, rows.sizes(1)}, 0);
   if (list.is_ragged || differs_from_items(list, *rows)) fail("the items of its list differ in shape");
-  if (!list.may_be_unsized && !list.grows) return list.items;
+  if (!list.may_be_unsized && !list.grows) return items;
   // Only sizes that are still 0 may grow. Where another differs, the write fails.
-  Value* sizes = emitter.sizes(list.items, 1);
-  Value* widening = emitter.where(emitter.apply(op::Equal, sizes, 0), emitter.sizes(rows, 1), 0);
-  Value* growth = emitter.list({emitter.minus(length, emitter.size(list.items, 0)), widening});
-  return emitter.add(op::Pad, {list.items, emitter.list({emitter.ints(Ints(rows->rank(), 0)), growth})});
+  const Expr sizes = items.sizes(1);
+  const Expr widening = where(equal(sizes, 0), rows.sizes(1), 0);
+  const Expr growth = pack(builder, {length - items.size(0), widening});
+  return pad(items, {Ints(rows->rank(), 0), growth});
 }
 
-List with_rows(Emitter& emitter, const List& list, Value* indices, Value* rows) {
-  Value* length = length_of(emitter, list);
+List with_rows(const List& list, Expr indices, Expr rows) {
+  Builder& builder = rows.builder();
+  Expr length = length_of(builder, list);
   if (list.grows) {
-    Value* ends = emitter.list({length, emitter.plus(indices, 1)});
-    length = emitter.reduce(op::ReduceMax, ends, {0}, true);
+    const Expr ends = pack(builder, {length, indices + 1});
+    length = reduce(op::ReduceMax, ends, {0}, true);
   }
-  Value* room = room_for(emitter, list, rows, length);
-  return list.holding(emitter.add(op::ScatterND, {room, emitter.unsqueeze(indices, {1}), rows}));
+  const Expr room = room_for(list, rows, length);
+  return list.holding(apply(op::ScatterND, room, unsqueeze(indices, {1}), rows));
 }
 
 // Unstacking a tensor into a blank list is written as a scatter to 0, 1, 2...
@@ -64,79 +67,80 @@ bool counts_from_zero(const Value* indices) {
   return known && *known == iota(0, std::ssize(*known));
 }
 
-List scattered(Call& c, const List& list, Value* indices, Value* rows) {
+List scattered(const List& list, Expr indices, Expr rows) {
   list.note_read();
-  if (list.items != nullptr || !counts_from_zero(indices)) return with_rows(c, list, c.as_i64(indices), rows);
-  List filled = list.holding(c.pad_to(rows, 0, c.apply(op::Max, list.count, c.size(rows, 0)), 0));
+  if (list.items != nullptr || !counts_from_zero(indices)) return with_rows(list, indices.to(DType::kI64), rows);
+  List filled = list.holding(pad_to(rows, 0, maximum(list.count, rows.size(0)), 0));
   filled.may_be_unsized = false;
   return filled;
 }
 
-Operands scatter_into_new_list(Call& c) {
-  List list = blank_list(c, c.input_count() > 3 ? c.apply(op::Max, c.input(3), 0) : Term(0), nullptr);
+Operands scatter_into_new_list(NodeContext& c) {
+  List list = blank_list(c, c.input_count() > 3 ? maximum(c.input(3), 0) : ExprLike(0), nullptr);
   list.grows = true;
-  return {scattered(c, list, c.input(1), c.input(0))};
+  return {scattered(list, c.input(1), c.input(0))};
 }
 
-Operands set_item(Call& c) {
+Operands set_item(NodeContext& c) {
   List list = c.list_input(0);
   list.grows |= c.node.flag("resize_if_index_out_of_bounds");
-  return {with_item(c, list, c.input(1), c.input(2))};
+  return {with_item(list, c.input(1), c.input(2))};
 }
 
-Operands pop_back(Call& c) {
-  Value* items = items_of(c, 0);
-  return {c.list_input(0).holding(c.slice(items, 0, 0, -1)), c.take(items, 0, -1)};
+Operands pop_back(NodeContext& c) {
+  const Expr items = items_of(c, 0);
+  return {c.list_input(0).holding(slice(items, 0, 0, -1)), gather(items, 0, -1)};
 }
 
 template <size_t kList>
-Operands length(Call& c) {
+Operands length(NodeContext& c) {
   c.list_input(kList).note_read();
-  return {c.cast(c.as_scalar(length_of(c, c.list_input(kList))), DType::kI32)};
+  return {as_scalar(length_of(c, c.list_input(kList))).to(DType::kI32)};
 }
 
-Operands item_shape(Call& c) { return {c.cast(c.sizes(items_of(c, 0), 1), c.node.dtype("shape_type", DType::kI32))}; }
+Operands item_shape(NodeContext& c) { return {items_of(c, 0).sizes(1).to(c.node.dtype("shape_type", DType::kI32))}; }
 
 template <size_t kList>
-Operands gather(Call& c) {
-  Value* indices = c.input(1);
+Operands gather(NodeContext& c) {
+  const Expr indices = c.input(1);
   const std::map<int64_t, Value*>& known = c.list_input(kList).known_items;
   if (const auto index = known_ints(indices); index && indices->has_rank(0) && known.contains(index->front())) {
     return {known.at(index->front())};
   }
-  Value* items = items_of(c, kList);
+  const Expr items = items_of(c, kList);
   const bool is_prefix = indices->has_rank(1) && counts_from_zero(indices);
-  return {is_prefix ? c.slice(items, 0, 0, c.size(indices, 0)) : c.gather(items, 0, indices)};
+  return {is_prefix ? slice(items, 0, 0, indices.size(0)) : gather(items, 0, indices)};
 }
 
 template <size_t kList>
-Operands concatenate(Call& c) {
+Operands concatenate(NodeContext& c) {
   const List& list = c.list_input(kList);
   if (!list.known_items.empty() && known_ints(length_of(c, list)) == Ints{std::ssize(list.known_items)}) {
-    Values parts;
-    for (const auto& [index, item] : list.known_items) parts.push_back(item);
-    return {c.concat(parts, 0)};
+    Exprs parts;
+    for (const auto& [index, item] : list.known_items) parts.emplace_back(c, item);
+    return {concat(parts, 0)};
   }
-  Value* items = items_of(c, kList);
-  return {c.reshape(items, {c.times(c.size(items, 0), c.size(items, 1)), c.sizes(items, 2)})};
+  const Expr items = items_of(c, kList);
+  return {reshape(items, {items.size(0) * items.size(1), items.sizes(2)})};
 }
 
-Operands new_array(Call& c) {
+Operands new_array(NodeContext& c) {
   const auto shape = c.node.shape("element_shape");
   Ints sizes;
   for (const Dim size : shape.value_or(Shape{})) sizes.push_back(size.constant().value_or(-1));
-  List array = blank_list(c, c.input(0), shape ? c.ints(sizes) : nullptr);
+  List array = blank_list(c, c.input(0), shape ? pack(c, {sizes}) : nullptr);
   array.grows = c.node.flag("dynamic_size");
   return {array, array};
 }
 
 }  // namespace
 
-List with_item(Emitter& emitter, const List& list, Value* index, Value* item) {
+List with_item(const List& list, Expr index, Expr item) {
+  Builder& builder = item.builder();
   if (list.trace != nullptr) list.trace->writes.push_back({index, item});
-  Value* row = emitter.unsqueeze(item, {0});
-  Value* length = length_of(emitter, list);
-  if (index == nullptr) return list.holding(emitter.concat({room_for(emitter, list, row, length), row}, 0));
+  const Expr row = unsqueeze(item, {0});
+  const Expr length = length_of(builder, list);
+  if (index == nullptr) return list.holding(concat({room_for(list, row, length), row}, 0));
   if (!list.grows && known_ints(length) == Ints{1}) return list.holding(row);
   const auto place = list.trace == nullptr ? known_ints(index) : std::nullopt;
   const bool knows_all_writes = place && place->size() == 1 && (list.items == nullptr || !list.known_items.empty());
@@ -144,7 +148,7 @@ List with_item(Emitter& emitter, const List& list, Value* index, Value* item) {
   if (knows_all_writes && !list.grows && (list.is_ragged || differs_from_items(list, *row))) {
     result.is_ragged = true;
   } else {
-    result = with_rows(emitter, list, emitter.list({index}), row);
+    result = with_rows(list, pack(builder, {index}), row);
   }
   if (!knows_all_writes) return result;
   result.known_items = list.known_items;
@@ -152,27 +156,28 @@ List with_item(Emitter& emitter, const List& list, Value* index, Value* item) {
   return result;
 }
 
-void add_list_meanings(Meanings& table) {
+void add_list_converters(Converters& table) {
   table.add({
-      {"TensorListReserve", [](Call& c) -> Operands { return {blank_list(c, c.input(1), c.input(0))}; }},
-      {"EmptyTensorList", [](Call& c) -> Operands { return {blank_list(c, 0, c.input(0))}; }},
-      {"TensorListFromTensor", [](Call& c) -> Operands { return {list_of(c.input(0))}; }},
+      {"TensorListReserve", [](NodeContext& c) -> Operands { return {blank_list(c, c.input(1), c.input(0))}; }},
+      {"EmptyTensorList", [](NodeContext& c) -> Operands { return {blank_list(c, 0, c.input(0))}; }},
+      {"TensorListFromTensor", [](NodeContext& c) -> Operands { return {list_of(c.input(0))}; }},
       {"TensorListScatter TensorListScatterV2", scatter_into_new_list},
       {"TensorListScatterIntoExistingList",
-       [](Call& c) -> Operands { return {scattered(c, c.list_input(0), c.input(2), c.input(1))}; }},
+       [](NodeContext& c) -> Operands { return {scattered(c.list_input(0), c.input(2), c.input(1))}; }},
       {"TensorListSetItem", set_item},
-      {"TensorListPushBack", [](Call& c) -> Operands { return {with_item(c, c.list_input(0), nullptr, c.input(1))}; }},
+      {"TensorListPushBack",
+       [](NodeContext& c) -> Operands { return {with_item(c.list_input(0), nullptr, c.input(1))}; }},
       {"TensorListPopBack", pop_back},
       {"TensorListGetItem TensorListGather", gather<0>},
-      {"TensorListStack", [](Call& c) -> Operands { return {items_of(c, 0)}; }},
+      {"TensorListStack", [](NodeContext& c) -> Operands { return {items_of(c, 0)}; }},
       {"TensorListConcat TensorListConcatV2", concatenate<0>},
       {"TensorListLength", length<0>},
       {"TensorListElementShape", item_shape},
       {"TensorArrayV3", new_array},
       {"TensorArrayWriteV3",
-       [](Call& c) -> Operands { return {with_item(c, c.list_input(3), c.input(1), c.input(2))}; }},
+       [](NodeContext& c) -> Operands { return {with_item(c.list_input(3), c.input(1), c.input(2))}; }},
       {"TensorArrayScatterV3",
-       [](Call& c) -> Operands { return {scattered(c, c.list_input(3), c.input(1), c.input(2))}; }},
+       [](NodeContext& c) -> Operands { return {scattered(c.list_input(3), c.input(1), c.input(2))}; }},
       {"TensorArrayReadV3 TensorArrayGatherV3", gather<2>},
       {"TensorArrayConcatV3", concatenate<1>},
       {"TensorArraySizeV3", length<1>},

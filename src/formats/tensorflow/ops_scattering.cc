@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "aten/layout.h"
-#include "formats/tensorflow/call.h"
+#include "aten/tensors.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -35,14 +35,14 @@ Expr scatter_at_paths(std::string_view op, Expr into, Expr paths, Expr updates) 
   return reshape_like(scatter_rows(op, rows, places, updates), into);
 }
 
-Operands scatter_into_zeros(Call& c) {
-  Value* zeros = c.filled(c.input(1)->dtype(), {c.input(2)}, 0);
+Operands scatter_into_zeros(NodeContext& c) {
+  Value* zeros = full(c, c.input(1)->dtype(), {c.input(2)}, 0);
   return {scatter_at_paths("Add", zeros, c.input(0), c.input(1)).value()};
 }
 
 enum class Reduction : uint8_t { kSum, kMean, kSqrtN, kProd, kMax, kMin };
 
-Reduction reduction_of(const Call& c) {
+Reduction reduction_of(const NodeContext& c) {
   const auto names = [&](std::string_view word) { return c.node.op.find(word) != std::string::npos; };
   if (names("Mean")) return Reduction::kMean;
   if (names("SqrtN")) return Reduction::kSqrtN;
@@ -87,31 +87,35 @@ Expr reduce_segments(Reduction reduction, Expr x, Expr segments, Expr count, boo
 // One more than the last of the sorted segments, or 0 if there are none.
 Expr count_of_segments(Expr segments) { return Expr::item(take(pad(segments, {1}, {0}, -1), 0, -1)) + 1; }
 
-Operands dense_segments(Call& c) {
+Operands dense_segments(NodeContext& c) {
   const bool has_count = c.input_count() > 2;
   const Expr count = has_count ? Expr::item(c.input(2)) : count_of_segments(c.input(1));
   return {reduce_segments(reduction_of(c), c.input(0), c.input(1), count, !has_count).value()};
 }
 
-Operands sparse_segments(Call& c) {
+Operands sparse_segments(NodeContext& c) {
   const Expr count = c.input_count() > 3 ? Expr::item(c.input(3)) : count_of_segments(c.input(2));
   return {reduce_segments(reduction_of(c), aten::take(c.input(0), 0, c.input(1)), c.input(2), count, true).value()};
 }
 
 }  // namespace
 
-void add_scattering_meanings(Meanings& table) {
+void add_scattering_converters(Converters& table) {
   table.add({
-      {"Assign AssignVariableOp", [](Call& c) -> Operands { return {c.input(1)}; }},
-      {"AssignAdd AssignAddVariableOp", [](Call& c) -> Operands { return {c.plus(c.input(0), c.input(1))}; }},
-      {"AssignSub AssignSubVariableOp", [](Call& c) -> Operands { return {c.minus(c.input(0), c.input(1))}; }},
+      {"Assign AssignVariableOp", [](NodeContext& c) -> Operands { return {c.input(1)}; }},
+      {"AssignAdd AssignAddVariableOp", [](NodeContext& c) -> Operands { return {c.input(0) + c.input(1)}; }},
+      {"AssignSub AssignSubVariableOp", [](NodeContext& c) -> Operands { return {c.input(0) - c.input(1)}; }},
       {"ScatterUpdate ScatterAdd ScatterSub ScatterMul ScatterMax ScatterMin ResourceScatterUpdate ResourceScatterAdd "
        "ResourceScatterSub ResourceScatterMul ResourceScatterMax ResourceScatterMin",
-       [](Call& c) -> Operands { return {scatter_rows(c.node.op, c.input(0), c.input(1), c.input(2)).value()}; }},
+       [](NodeContext& c) -> Operands {
+         return {scatter_rows(c.node.op, c.input(0), c.input(1), c.input(2)).value()};
+       }},
       {"TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin ScatterNdUpdate "
        "ScatterNdAdd ScatterNdSub ResourceScatterNdUpdate ResourceScatterNdAdd ResourceScatterNdSub "
        "ResourceScatterNdMax ResourceScatterNdMin",
-       [](Call& c) -> Operands { return {scatter_at_paths(c.node.op, c.input(0), c.input(1), c.input(2)).value()}; }},
+       [](NodeContext& c) -> Operands {
+         return {scatter_at_paths(c.node.op, c.input(0), c.input(1), c.input(2)).value()};
+       }},
       {"ScatterNd", scatter_into_zeros},
       {"UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin SegmentSum SegmentMean "
        "SegmentProd "

@@ -20,6 +20,11 @@ Regions::Regions(const FlatGraph& graph, const Edges& roots) : graph_(graph), po
   find_frames();
 }
 
+bool Regions::is_sole_output(Edge edge) const {
+  const auto found = ports_.find(edge.node);
+  return found != ports_.end() && std::ranges::count(found->second, edge.port) == std::ssize(found->second);
+}
+
 const Conditional* Regions::conditional_of(int merge) const {
   const auto found = leaders_.find(merge);
   return found == leaders_.end() ? nullptr : &merges_.at(found->second);

@@ -47,6 +47,8 @@ class Regions {
   const Frame* frame_of(int exit) const;
   // The outputs of a node that are needed.
   const std::vector<int>& ports_of(int node) const { return ports_.at(node); }
+  // Whether no other output of its node is needed.
+  bool is_sole_output(Edge edge) const;
 
  private:
   // The predicates, each with its value, under which a node runs.

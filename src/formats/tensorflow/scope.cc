@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "formats/tensorflow/call.h"
 #include "formats/tensorflow/collapsing.h"
+#include "formats/tensorflow/node_context.h"
 
 namespace cleave::tensorflow_format {
 namespace {
@@ -41,7 +41,7 @@ Type stated_type(const NodeDef& node, size_t port, const Values& inputs) {
 }  // namespace
 
 bool is_translatable(std::string_view op) {
-  return op == "IdentityN" || is_identity(op) || role_of(op) != nullptr || meaning_of(op) != nullptr;
+  return op == "IdentityN" || is_identity(op) || role_of(op) != nullptr || converter_for(op) != nullptr;
 }
 
 Scope::Scope(Context& context, const FlatGraph& source, const Regions& regions, Graph& target, const Scope* parent)
@@ -122,9 +122,10 @@ void Scope::translate_or_throw(Edge edge, Emitter& emitter) {
   if (const auto refusal = context_.refusals.find(&operation); refusal != context_.refusals.end()) {
     fail("{}", refusal->second);
   }
-  if (const Meaning meaning = meaning_of(operation.op)) {
-    Call call(target_, emitter.origin(), *operation.definition, operands_at(operation.inputs));
-    const Operands results = meaning(call);
+  if (const Converter converter = converter_for(operation.op)) {
+    NodeContext context(target_, emitter.origin(), *operation.definition, operands_at(operation.inputs));
+    if (regions_.is_sole_output(edge)) context.sole_output = edge.port;
+    const Operands results = converter(context);
     for (int port = 0; port < std::ssize(results); ++port) {
       Value* value = results[port].value;
       if (value != nullptr && value->producer() != nullptr && value->producer()->name() == operation.name) {

@@ -56,7 +56,7 @@ class Scope {
   std::map<Edge, Operand> known_;
 };
 
-// Whether the operator has a translation, here or in the table of meanings.
+// Whether the operator has a translation, here or in the table of converters.
 bool is_translatable(std::string_view op);
 
 // The operator of a node that stands where the user cut the graph.

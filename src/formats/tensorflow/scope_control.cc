@@ -64,7 +64,7 @@ void Scope::translate_conditional(const Conditional& conditional, Emitter& emitt
   for (size_t i = 0; i < results.size(); ++i) {
     const auto [merge, true_input] = conditional.results[i];
     bind({merge, 0}, results[i]);
-    bind({merge, 1}, emitter.cast(true_input == 1 ? predicate : emitter.add(op::Not, {predicate}), DType::kI32));
+    bind({merge, 1}, (true_input == 1 ? Expr(emitter, predicate) : ~Expr(emitter, predicate)).to(DType::kI32));
   }
 }
 
@@ -115,7 +115,7 @@ void Scope::translate_branching_call(int node, Emitter& emitter) {
     for (size_t index = cases.size() - 1; index-- > 0;) {
       rest = [&, index, others = std::move(rest)](Graph& graph) {
         Emitter inner(graph, emitter.origin());
-        return add_conditional(inner, inner.apply(op::Equal, selector, index), branch(cases[index]), others);
+        return add_conditional(inner, equal(Expr(inner, selector), index), branch(cases[index]), others);
       };
     }
     results = rest(target_);

@@ -123,7 +123,11 @@ Expr pack(Builder& builder, const ExprLikes& parts) {
     if (part.value() == nullptr) bug("only integers can be packed");
     if (!run.empty()) vectors.emplace_back(std::exchange(run, {}));
     const Expr wide = Expr(builder, part.value()).to(DType::kI64);
-    vectors.emplace_back(wide->has_rank(1) ? wide : apply(op::Reshape, wide, Ints{-1}));
+    if (wide->has_rank(0)) {
+      vectors.emplace_back(apply(op::Unsqueeze, wide, Ints{0}));
+    } else {
+      vectors.emplace_back(wide->has_rank(1) ? wide : apply(op::Reshape, wide, Ints{-1}));
+    }
   }
   if (!run.empty() || vectors.empty()) vectors.emplace_back(run);
   if (vectors.size() == 1) return vectors.front().in(builder, DType::kI64);

@@ -2,6 +2,7 @@
 #include "analysis/pieces.h"
 #include "analysis/reshaping.h"
 #include "ops/attention.h"
+#include "ops/expr/tensors.h"
 #include "rules/attention/attention.h"
 #include "rules/attention/heads.h"
 
@@ -89,12 +90,9 @@ Outcome write_standard_rotary(const Node& root, Patch& patch) {
   for (Value* table : {root.input(1), root.input(2)}) {
     if (!has_equal_halves(table)) return decline("the halves of a table may differ");
     if (table->dim(1) != token_count_of(*x)) return decline("the table {} has no row for each token", table->type());
-    Value* half =
-        patch.add(op::Slice, {table, patch.ints({0}), patch.ints({table->dim(2).value() / 2}), patch.ints({2})});
+    const Expr half = slice({patch, table}, 2, 0, table->dim(2).value() / 2);
     // The standard operator does not broadcast the batch.
-    Value* batch = patch.add(op::Shape, {x}, {{attr::kEnd, 1}});
-    Value* shape = patch.add(op::Concat, {batch, patch.ints({1, 1})}, {{attr::kAxis, 0}});
-    inputs.push_back(table->dim(0) == x->dim(0) ? half : patch.add(op::Expand, {half, shape}));
+    inputs.push_back(table->dim(0) == x->dim(0) ? half : expand(half, {Expr(patch, x).size(0), 1, 1}));
   }
   return patch.replace(root, patch.add(op::RotaryEmbedding, inputs, {{attr::kNumHeads, root.get(attr::kHeads)}}));
 }

@@ -12,10 +12,9 @@ enum StandardInput : uint8_t { kMask = 3, kPastKey, kPastValue, kUnpaddedLengths
 enum StandardOutput : uint8_t { kPresentKey = 1, kPresentValue, kScoresOutput };
 
 // ONNX Runtime takes the lowest float in a mask to mean -inf, which matters where a whole row has it.
-Value* add_standard_bias(Patch& patch, Value* mask) {
-  if (mask->dtype() == DType::kBool) return add_mask_bias(patch, mask, DType::kF32);
-  Value* is_lowest = patch.add(op::Equal, {mask, patch.scalar(DType::kF32, std::numeric_limits<float>::lowest())});
-  return patch.add(op::Where, {is_lowest, patch.scalar(DType::kF32, -HUGE_VAL), mask});
+Expr add_standard_bias(Expr mask) {
+  if (mask->dtype() == DType::kBool) return add_mask_bias(mask, DType::kF32);
+  return where(equal(mask, std::numeric_limits<float>::lowest()), -HUGE_VAL, mask);
 }
 
 std::string unsupported_feature(const Node& node, const Attributes& attributes) {
@@ -58,18 +57,18 @@ Outcome read_standard_attention(const Node& root, Patch& patch) {
   Value* key = with_past(kKey, kPastKey);
   Value* value = with_past(kValue, kPastValue);
 
-  Value* bias = nullptr;
+  Expr bias;
   if (Value* mask = root.input(kMask)) {
     // A shorter mask is padded, where ours would be broadcast or refused.
     if (mask->dim(-1) != token_count_of(*key)) return decline("the mask {} may not cover all keys", mask->type());
-    bias = add_standard_bias(patch, mask);
+    bias = add_standard_bias({patch, mask});
   }
   if (attributes.get(attr::kIsCausal)) {
-    Value* past =
-        root.input(kPastKey) != nullptr ? add_token_count(patch, root.input(kPastKey)) : patch.scalar(DType::kI64, 0);
-    Value* visible = add_causal_mask(patch, add_token_count(patch, query), add_token_count(patch, key), past);
-    Value* causal = add_mask_bias(patch, visible, DType::kF32);
-    bias = bias != nullptr ? patch.add(op::Add, {bias, causal}) : causal;
+    const Expr past =
+        root.input(kPastKey) != nullptr ? add_token_count(patch, root.input(kPastKey)) : scalar(patch, DType::kI64, 0);
+    const Expr visible = add_causal_mask(add_token_count(patch, query), add_token_count(patch, key), past);
+    const Expr causal = add_mask_bias(visible, DType::kF32);
+    bias = bias != nullptr ? bias + causal : causal;
   }
 
   const double scale =

@@ -6,6 +6,7 @@
 #include "analysis/operands.h"
 #include "analysis/permuting.h"
 #include "analysis/reshaping.h"
+#include "ops/expr/tensors.h"
 #include "rules/canonical/canonical.h"
 #include "tensor/recipes.h"
 
@@ -18,17 +19,13 @@ const Ints* permutation_of(const Node* node) {
   return is_known ? &node->get(attr::kPerm) : nullptr;
 }
 
-Value* add_transpose(Patch& patch, Value* x, const Ints& perm) {
-  return std::ranges::is_sorted(perm) ? x : patch.add(op::Transpose, {x}, {{attr::kPerm, perm}});
-}
-
 // Transpose(Transpose(x))  =>  Transpose(x), or x
 Outcome merge_transposes(const Node& root, Patch& patch) {
   const Node* inner = root.input(0)->producer();
   const Ints* first = permutation_of(inner);
   const Ints* second = permutation_of(&root);
   if (first == nullptr || second == nullptr || first->size() != second->size()) return no_match();
-  return patch.replace(root, add_transpose(patch, inner->input(0), pick(*first, *second)));
+  return patch.replace(root, transpose({patch, inner->input(0)}, pick(*first, *second)));
 }
 
 // Reshape(Transpose(Reshape(x))) and longer chains, where they move whole axes of x  =>  Transpose(x), reshaped
@@ -40,7 +37,7 @@ Outcome merge_rearrangements(const Node& root, Patch& patch) {
     if (!perm) continue;
     const bool takes_two = !std::ranges::is_sorted(*perm) && pick(x->shape(), *perm) != root.output()->shape();
     if (takes_two && length == 2) continue;
-    Value* result = add_reshape(patch, add_transpose(patch, x, *perm), root.output()->shape(), &root);
+    Value* result = add_reshape(patch, transpose({patch, x}, *perm), root.output()->shape(), &root);
     if (result != nullptr) return patch.replace(root, result);
   }
   return no_match();
@@ -111,7 +108,7 @@ class Region {
       for (const Use& use : output->uses()) {
         if (undoes(*use.user, remaining)) patch.replace(*use.user, untransposed_[output]);
       }
-      patch.replace(output, add_transpose(patch, untransposed_[output], remaining));
+      patch.replace(output, transpose({patch, untransposed_[output]}, remaining));
     }
     return {Outcome::kRewritten};
   }
@@ -160,7 +157,7 @@ class Region {
     if (is_one_element(value)) return value;
     const Ints inverse = inverse_permutation(perm_);
     if (is_free(value)) return patch.constant(transposed(with_rank(*value->constant(), rank()), inverse));
-    if (value->rank() == rank()) return untransposed_[value] = add_transpose(patch, value, inverse);
+    if (value->rank() == rank()) return untransposed_[value] = transpose({patch, value}, inverse);
 
     Shape shape = value->shape();
     shape.insert(shape.begin(), rank() - value->rank(), 1);

@@ -87,6 +87,7 @@ Value* undealt_input(Patch& patch, const Node& convolution, const Dealing& wante
 }
 
 Attributes dilated(const Attributes& window, const Dealing& dealing) {
+  if (!window.has(attr::kKernelShape)) throw_decline("the sizes of the kernel are not fixed");
   if (!window.has(attr::kPads) || !all_equal_to(window.get(attr::kStrides), 1))
     throw_decline("the convolution has a stride, or pads automatically");
   const auto spread = [&](Ints list) {

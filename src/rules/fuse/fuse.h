@@ -5,8 +5,8 @@
 
 namespace cleave {
 
-// How the products of the finished model will hold their inputs.
-enum class Products : uint8_t { kFullWidth, kNarrow };
+// Whether the finished model's matrix products and convolutions compute in a lower precision, as --precision asks.
+enum class Products : uint8_t { kFullWidth, kQuantised };
 
 // All families, in the order in which they are tried.
 Rules fusion_rules(Products products = Products::kFullWidth);

@@ -34,13 +34,13 @@ void check_half_precision_range(const Tensor& weights, const ChannelVector& scal
   }
 }
 
-// Narrow inputs share one range, so a channel that is small before its scale loses its digits to those that are large.
-// The product below is the factor by which the error grows.
+// The channels of a quantised input share one range. If their scales move into the weights, the small channels lose
+// digits to the large ones. The product below is the factor by which the error grows.
 void check_channels_are_alike(const ChannelVector& scale) {
   constexpr double kGreatestLoss = 4;
   const ChannelVector spread = scale.map([](double value) { return 1 / value; });
   if (scale.root_mean_square() * spread.root_mean_square() > kGreatestLoss)
-    throw_decline("the channels differ too much in scale to share a narrow type");
+    throw_decline("the channels differ too much in scale to be quantised together");
 }
 
 // Empty unless it is a constant that varies along its last axis at most.
@@ -125,7 +125,7 @@ void LinearLayer::absorb_before(const Affine& affine, Products products) {
     // The product of an input that is far from centred has an error that the bias cannot take away again. A layer's
     // inputs and results are about 1 in size, so what the bias cancels is bounded on both sides of the weights.
     constexpr double kLargestShift = 8;
-    const double largest_response = products == Products::kNarrow ? 32 : 256;
+    const double largest_response = products == Products::kQuantised ? 32 : 256;
     if (affine.shift.root_mean_square() > kLargestShift || bit_width(weights_.dtype()) == 16)
       throw_decline("shifting afterwards would lose precision");
     const ChannelVector response = response_to(affine.shift);
@@ -133,7 +133,7 @@ void LinearLayer::absorb_before(const Affine& affine, Products products) {
       throw_decline("cancelling the shift's share of the product would lose precision");
     bias_ = bias_ + response;
   }
-  if (products == Products::kNarrow) check_channels_are_alike(affine.scale);
+  if (products == Products::kQuantised) check_channels_are_alike(affine.scale);
   scale_weights(affine.scale, outputs_first_ ? 2 : 1);
   x_ = affine.x;
 }

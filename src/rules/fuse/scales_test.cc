@@ -69,13 +69,13 @@ TEST(FoldAffineIntoReader, BoundsWhatTheBiasCancels) {
   only_shift.with("120,104", "1,2").with("[2,4]{...}", "[2,4]{1000}").declines("share of the product");
 }
 
-TEST(FoldAffineIntoReader, KeepsUnlikeChannelsOutOfANarrowProduct) {
+TEST(FoldAffineIntoReader, KeepsUnlikeChannelsOutOfAQuantisedProduct) {
   const std::string graph = "g (f32[N,2] x) => (y) { s = Mul(x, f32[2]{0.001,5})  y = Gemm(s, f32[2,4]{...}) }";
   RuleCase(scale_rules(Products::kFullWidth), graph).becomes("y = Gemm(x, f32[2,4]{...})");
-  const RuleCase narrow{scale_rules(Products::kNarrow), graph};
-  narrow.declines("differ too much");
-  narrow.with("0.001", "0").declines("differ too much");
-  narrow.with("0.001", "4").becomes("y = Gemm(x, f32[2,4]{...})");
+  const RuleCase quantised{scale_rules(Products::kQuantised), graph};
+  quantised.declines("differ too much");
+  quantised.with("0.001", "0").declines("differ too much");
+  quantised.with("0.001", "4").becomes("y = Gemm(x, f32[2,4]{...})");
 }
 
 TEST(FoldAffineIntoReader, FollowsGemmsFlags) {

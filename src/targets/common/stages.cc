@@ -63,7 +63,7 @@ Stage canonicalise_stage(const StageContext& context, const Rules& first) {
 
 Stage fuse_stage(const StageContext& context, const Fusions& fusions) {
   const Rules cleanup = cleanup_rules(context);
-  const Products products = context.options.precision == Precision::kFp32 ? Products::kFullWidth : Products::kNarrow;
+  const Products products = context.options.precision == Precision::kFp32 ? Products::kFullWidth : Products::kQuantised;
   const Step fuse{concatenate({cleanup, fusions.quantisers, fusion_rules(products)}), fusions.legality};
   const Step attention{concatenate({einsum_order_rules(), fusions.attention}), Legality::kDecomposable};
   const Steps after_attention = fusions.after_attention.value_or(attention_for_kernels(cleanup, fusions.attention));
@@ -90,9 +90,12 @@ Steps spell_out_steps(const StageContext& context) { return {decompose_step(), {
 
 Rules only_where(const std::function<bool(const Node&)>& applies, Rules rules) {
   for (Rule& rule : rules) {
-    rule.apply = [applies, apply = rule.apply](const Node& root, Patch& patch) {
-      return applies(root) ? apply(root, patch) : no_match();
-    };
+    for (Rule::Apply* way : {&rule.apply, &rule.fallback}) {
+      if (!*way) continue;
+      *way = [applies, apply = *way](const Node& root, Patch& patch) {
+        return applies(root) ? apply(root, patch) : no_match();
+      };
+    }
   }
   return rules;
 }

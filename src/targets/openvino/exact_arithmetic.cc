@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "aten/layout.h"
 #include "aten/numerics.h"
+#include "aten/tensors.h"
 #include "ops/queries.h"
 #include "targets/openvino/narrowing.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "aten/layout.h"
+#include "aten/tensors.h"
 #include "targets/openvino/lowering.h"
 
 namespace cleave::openvino {
@@ -16,7 +16,7 @@ Settings padding(const Ints& pads, const char* mode) {
 
 // An attribute with an entry for each spatial axis. It has no default yet where the kernel's sizes are open.
 Ints steps_of(const Lowering& l, Attr<Ints> key) {
-  return l.attributes.has(key) ? l.attributes.get(key) : Ints(l.input(0)->rank() - 2, 1);
+  return l.attributes.has(key) ? l.attributes.get(key) : Ints(l.node.input(0)->rank() - 2, 1);
 }
 
 // Strides and padding.
@@ -31,18 +31,18 @@ Settings window_of(const Lowering& l) {
       .with({strides});
 }
 
-Values convolve(Lowering& l, std::string_view plain, std::string_view grouped, Settings window) {
+Exprs convolve(Lowering& l, std::string_view plain, std::string_view grouped, Settings window) {
   const int64_t groups = l.attributes.get(attr::kGroup);
-  Value* weights = l.input(1);
-  if (groups > 1) weights = l.reshape(weights, {groups, l.over(l.size(weights, 0), groups), l.sizes(weights, 1)});
+  Expr weights = l.input(1);
+  if (groups > 1) weights = reshape(weights, {groups, weights.size(0) / groups, weights.sizes(1)});
   window.set(Setting{"dilations", steps_of(l, attr::kDilations)});
-  Value* y = l.layer({groups > 1 ? grouped : plain}, {l.input(0), weights}, window);
+  const Expr y = l.layer({groups > 1 ? grouped : plain}, {l.input(0), weights}, window);
   if (l.input(2) == nullptr) return {y};
-  return {l.plus(y, l.unsqueeze(l.along_channels(l.input(2), l.input(1)->rank()), {0}))};
+  return {y + unsqueeze(along_axis(l.input(2), 1, l.input(1)->rank()), {0})};
 }
 
 // The CPU plugin needs a kernel of fixed sizes. For any other, the windows are gathered and multiplied as matrices.
-Value* convolve_by_gathering(Lowering& l) {
+Expr convolve_by_gathering(Lowering& l) {
   using aten::Expr;
   using aten::Exprs;
   const aten::Recording recording(l);
@@ -79,15 +79,15 @@ Value* convolve_by_gathering(Lowering& l) {
   const Expr windows = reshape(permute(x, order), {x.size(0), groups, depth, product_of(counts)});
   const Expr y =
       reshape(matmul(reshape(weights, {groups, -1, depth}), windows), Exprs{x.size(0), weights.size(0)} + counts);
-  return (l.input(2) != nullptr ? y + aten::along(l.input(2), 1, y.rank()) : y).value();
+  return (l.input(2) != nullptr ? y + aten::along(l.input(2), 1, y.rank()) : y).plain();
 }
 
-Values convolution(Lowering& l) {
+Exprs convolution(Lowering& l) {
   if (l.input(1)->has_shape() && !to_ints(l.input(1)->shape())) return {convolve_by_gathering(l)};
   return convolve(l, "Convolution", "GroupConvolution", window_of(l));
 }
 
-Values transposed_convolution(Lowering& l) {
+Exprs transposed_convolution(Lowering& l) {
   const Ints& kernel = l.attributes.get(attr::kKernelShape);
   const Ints& strides = l.attributes.get(attr::kStrides);
   const auto rank = std::ssize(kernel);
@@ -116,7 +116,7 @@ Settings pool_window(const Lowering& l) {
                             {"rounding_type", l.attributes.get(attr::kCeilMode) ? "ceil_torch" : "floor"}});
 }
 
-Values max_pool(Lowering& l) {
+Exprs max_pool(Lowering& l) {
   if (l.attributes.get(attr::kStorageOrder) != 0 && !l.node.uses_only_first_output())
     throw_decline("its indices are column-major");
   const Settings settings = pool_window(l).with(
@@ -126,21 +126,21 @@ Values max_pool(Lowering& l) {
 }
 
 // OpenVINO also counts the part of a last window that overhangs the padding, so the padding is made explicit.
-Value* average_over_explicit_padding(Lowering& l) {
+Expr average_over_explicit_padding(Lowering& l) {
   const Ints& pads = l.attributes.get(attr::kPads);
   const Ints& strides = l.attributes.get(attr::kStrides);
   const auto middle = pads.begin() + std::ssize(strides);
-  Value* amounts = l.list({0, 0, l.ints({pads.begin(), middle}), 0, 0, l.ints({middle, pads.end()})});
-  Value* y = l.add(op::AveragePool, {l.add(op::Pad, {l.input(0), amounts})},
-                   l.attributes.with({{attr::kPads, Ints(pads.size(), 0)}, {attr::kCountIncludePad, false}}));
+  const Expr amounts = pack(l, {0, 0, Ints{pads.begin(), middle}, 0, 0, Ints{middle, pads.end()}});
+  Expr y = emit(l, op::AveragePool, {apply(op::Pad, l.input(0), amounts)},
+                l.attributes.with({{attr::kPads, Ints(pads.size(), 0)}, {attr::kCountIncludePad, false}}));
   // No window starts in the padding at the end.
   for (int64_t i = 0; i < std::ssize(strides); ++i) {
-    y = l.slice(y, i + 2, 0, l.over(l.plus(l.size(l.input(0), i + 2), pads[i] + strides[i] - 1), strides[i]));
+    y = slice(y, i + 2, 0, (l.input(0).size(i + 2) + (pads[i] + strides[i] - 1)) / strides[i]);
   }
   return y;
 }
 
-Values average_pool(Lowering& l) {
+Exprs average_pool(Lowering& l) {
   if (l.attributes.get(attr::kCeilMode) && l.attributes.get(attr::kCountIncludePad) && l.attributes.has(attr::kPads)) {
     return {average_over_explicit_padding(l)};
   }
@@ -152,8 +152,8 @@ Values average_pool(Lowering& l) {
 }
 
 template <const OpDef* kReduction>
-Values global_pool(Lowering& l) {
-  return {l.reduce(*kReduction, l.input(0), iota(2, l.input(0)->rank()), true)};
+Exprs global_pool(Lowering& l) {
+  return {reduce(*kReduction, l.input(0), iota(2, l.input(0)->rank()), true)};
 }
 
 std::string interpolation_of(const Lowering& l, const Ints& axes) {
@@ -170,15 +170,15 @@ std::string interpolation_of(const Lowering& l, const Ints& axes) {
   return mode == "cubic" ? mode : "linear_onnx";
 }
 
-Values resize(Lowering& l) {
-  Value* x = l.input(0);
+Exprs resize(Lowering& l) {
+  const Expr x = l.input(0);
   const std::string& coordinates = l.attributes.get(attr::kCoordinateTransformationMode);
   if (is_among(coordinates, "tf_crop_and_resize half_pixel_symmetric"))
     throw_decline("OpenVINO has no {}", coordinates);
   if (l.attributes.get(attr::kKeepAspectRatioPolicy) != "stretch")
     throw_decline("OpenVINO cannot keep an aspect ratio");
   const bool by_sizes = l.input(3) != nullptr;
-  Value* amounts = l.input(by_sizes ? 3 : 2);
+  Expr amounts = l.input(by_sizes ? 3 : 2);
   if (amounts == nullptr) throw_decline("it has neither scales nor sizes");
   Ints axes = l.attributes.has(attr::kAxes) ? l.attributes.get(attr::kAxes) : iota(0, x->rank());
   for (int64_t& axis : axes) axis = normalise_axis(axis, x->rank());
@@ -189,7 +189,7 @@ Values resize(Lowering& l) {
   };
   if (x->rank() > 2 && axes == iota(0, x->rank()) && is_unchanged(0) && is_unchanged(1)) {
     axes = iota(2, x->rank());
-    amounts = l.slice(amounts, 0, 2, INT64_MAX);
+    amounts = slice(amounts, 0, 2, INT64_MAX);
   }
   const Settings settings{{"mode", interpolation_of(l, axes)},
                           {"shape_calculation_mode", by_sizes ? "sizes" : "scales"},
@@ -199,47 +199,47 @@ Values resize(Lowering& l) {
                           {"pads_begin", Ints(x->rank(), 0)},
                           {"pads_end", Ints(x->rank(), 0)},
                           {"cube_coeff", l.attributes.get(attr::kCubicCoeffA)}};
-  return {l.layer({"Interpolate", 11}, {x, amounts, l.ints(axes)}, settings)};
+  return {l.layer({"Interpolate", 11}, {x, amounts, pack(l, {axes})}, settings)};
 }
 
-Values move_blocks(Lowering& l) {
+Exprs move_blocks(Lowering& l) {
   const char* mode = l.node.get_or(attr::kMode, "DCR") == "DCR" ? "blocks_first" : "depth_first";
   return {
       l.layer({l.node.op().name}, {l.input(0)}, {{"block_size", l.attributes.get(attr::kBlocksize)}, {"mode", mode}})};
 }
 
-Values grid_sample(Lowering& l) {
+Exprs grid_sample(Lowering& l) {
   if (l.input(0)->rank() != 4) throw_decline("OpenVINO samples only images of two axes");
   const std::string mode = l.node.get_or(attr::kMode, "linear");
   const Settings settings{l.flag("align_corners", attr::kAlignCorners),
                           {"mode", mode == "nearest" ? mode : "bi" + mode},
                           {"padding_mode", l.node.get_or(attr::kPaddingMode, "zeros")}};
-  return {l.layer({"GridSample", 9}, l.node.inputs(), settings)};
+  return {l.layer({"GridSample", 9}, l.inputs(), settings)};
 }
 
-Values local_response_norm(Lowering& l) {
+Exprs local_response_norm(Lowering& l) {
   const Settings settings{{"alpha", l.node.get_or(attr::kAlpha, 1e-4F)},
                           {"beta", l.node.get_or(attr::kBeta, 0.75F)},
                           {"bias", l.node.get_or(attr::kBias, 1)},
                           {"size", l.attributes.get(attr::kSize)}};
-  return {l.layer({"LRN"}, {l.input(0), l.ints({1})}, settings)};
+  return {l.layer({"LRN"}, {l.input(0), pack(l, {1})}, settings)};
 }
 
-Values suppress(Lowering& l) {
+Exprs suppress(Lowering& l) {
   const auto scalar_or = [&](size_t index, DType dtype, double fallback) {
-    return l.as_scalar(l.input_or(index, l.scalar(dtype, fallback)));
+    return as_scalar(l.input_or(index, scalar(l, dtype, fallback)));
   };
   // OpenVINO also suppresses at an overlap that equals the threshold.
-  Value* overlap = scalar_or(3, DType::kF32, 0);
+  Expr overlap = scalar_or(3, DType::kF32, 0);
   if (const auto known = single_element(l.input_or(3, overlap))) {
-    overlap = l.scalar(DType::kF32,
-                       std::max(std::nextafter(static_cast<float>(*known), 2.0F), std::numeric_limits<float>::min()));
+    overlap = scalar(l, DType::kF32,
+                     std::max(std::nextafter(static_cast<float>(*known), 2.0F), std::numeric_limits<float>::min()));
   } else {
     // A little over half a unit in the last place rounds up to the next float.
-    overlap = l.apply(op::Max, l.plus(overlap, l.times(overlap, 0x1.01p-24)), std::numeric_limits<float>::min());
+    overlap = maximum(overlap + overlap * 0x1.01p-24, std::numeric_limits<float>::min());
   }
-  const Values inputs{l.input(0), l.input(1), scalar_or(2, DType::kI64, 0), overlap,
-                      scalar_or(4, DType::kF32, std::numeric_limits<float>::lowest())};
+  const Exprs inputs{l.input(0), l.input(1), scalar_or(2, DType::kI64, 0), overlap,
+                     scalar_or(4, DType::kF32, std::numeric_limits<float>::lowest())};
   const Settings settings{{"box_encoding", l.node.get_or(attr::kCenterPointBox, false) ? "center" : "corner"},
                           {"sort_result_descending", "false"},
                           {"output_type", "i64"}};
@@ -247,7 +247,7 @@ Values suppress(Lowering& l) {
   return {l.layer_giving(types, {"NonMaxSuppression", 9}, inputs, settings).front()};
 }
 
-Values align_regions(Lowering& l) {
+Exprs align_regions(Lowering& l) {
   if (l.node.get_or(attr::kMode, "avg") != "avg") throw_decline("OpenVINO takes the maximum in another way");
   const bool has_half_pixels = l.node.get_or(attr::kCoordinateTransformationMode, "half_pixel") == "half_pixel";
   const Settings settings{{"pooled_h", l.node.get_or(attr::kOutputHeight, 1)},
@@ -256,19 +256,19 @@ Values align_regions(Lowering& l) {
                           {"spatial_scale", l.node.get_or(attr::kSpatialScale, 1)},
                           {"mode", "avg"},
                           {"aligned_mode", has_half_pixels ? "half_pixel_for_nn" : "asymmetric"}};
-  Value* y = l.layer({"ROIAlign", 9}, l.node.inputs(), settings);
+  const Expr y = l.layer({"ROIAlign", 9}, l.inputs(), settings);
   if (!has_half_pixels || l.node.get_or(attr::kSamplingRatio, 0) != 0) return {y};
   // An empty box then has no samples, and OpenVINO divides by their number.
-  Value* sides = l.minus(l.slice(l.input(1), 1, 2, 4), l.slice(l.input(1), 1, 0, 2));
-  return {l.where(l.unsqueeze(l.apply(op::Greater, l.reduce(op::ReduceMin, sides, {1}, true), 0), {2, 3}), y, 0)};
+  const Expr sides = slice(l.input(1), 1, 2, 4) - slice(l.input(1), 1, 0, 2);
+  return {where(unsqueeze(reduce(op::ReduceMin, sides, {1}, true) > 0, {2, 3}), y, 0)};
 }
 
-Values pool_regions(Lowering& l) {
+Exprs pool_regions(Lowering& l) {
   const Settings settings{{"output_size", l.attributes.get(attr::kPooledShape)},
                           {"output_roi", l.attributes.get(attr::kPooledShape)},
                           {"spatial_scale", l.node.get_or(attr::kSpatialScale, 1)},
                           {"method", "max"}};
-  return {l.layer({"ROIPooling", 2}, l.node.inputs(), settings)};
+  return {l.layer({"ROIPooling", 2}, l.inputs(), settings)};
 }
 
 }  // namespace

@@ -29,24 +29,24 @@ std::vector<std::string> activations_of(const Lowering& l, int64_t directions) {
 }
 
 // ONNX has an LSTM's gates in the order i, o, f, c, and OpenVINO in f, i, c, o.
-Value* gates_for_openvino(Lowering& l, Value* stacked) {
+Expr gates_for_openvino(Lowering& l, Expr stacked) {
   if (l.node.op().name != "LSTM") return stacked;
-  return l.concat(pick(l.split_evenly(stacked, 1, 4), Ints{2, 0, 3, 1}), 1);
+  return concat(pick(split_evenly(stacked, 1, 4), Ints{2, 0, 3, 1}), 1);
 }
 
 // ONNX has one bias for the input and one for the state. They add up, except in a GRU that resets after the product.
-Value* joined_bias(Lowering& l, int64_t directions, int64_t hidden) {
-  Value* weights = l.input(kInputWeights);
-  Value* both = l.input(kBias) != nullptr ? l.input(kBias)
-                                          : l.filled(weights->dtype(), {directions, l.times(l.size(weights, 1), 2)}, 0);
-  const Values halves = l.split_evenly(both, 1, 2);
-  Value* sum = l.plus(halves[0], halves[1]);
+Expr joined_bias(Lowering& l, int64_t directions, int64_t hidden) {
+  const Expr weights = l.input(kInputWeights);
+  const Expr both =
+      l.input(kBias) != nullptr ? l.input(kBias) : full(l, weights->dtype(), {directions, weights.size(1) * 2}, 0);
+  const Exprs halves = split_evenly(both, 1, 2);
+  const Expr sum = halves[0] + halves[1];
   if (l.node.get_or(attr::kLinearBeforeReset, 0) == 0) return gates_for_openvino(l, sum);
-  const auto last_gate = [&](Value* bias) { return l.slice(bias, 1, 2 * hidden, INT64_MAX); };
-  return l.concat({l.slice(sum, 1, 0, 2 * hidden), last_gate(halves[0]), last_gate(halves[1])}, 1);
+  const auto last_gate = [&](Expr bias) { return slice(bias, 1, 2 * hidden, INT64_MAX); };
+  return concat({slice(sum, 1, 0, 2 * hidden), last_gate(halves[0]), last_gate(halves[1])}, 1);
 }
 
-Values recurrence(Lowering& l) {
+Exprs recurrence(Lowering& l) {
   if (l.input(kPeepholes) != nullptr || l.node.get_or(attr::kInputForget, false))
     throw_decline("OpenVINO has no peepholes or coupled gates");
   if (l.node.inputs().size() <= kStateWeights) throw_decline("its weights are missing");
@@ -54,18 +54,18 @@ Values recurrence(Lowering& l) {
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
   const int64_t hidden = l.node.get_or(attr::kHiddenSize, l.input(kStateWeights)->dim(2).constant().value_or(0));
   const bool is_batch_first = l.node.get_or(attr::kLayout, 0) != 0;
-  const auto swapped = [&](Value* x) { return is_batch_first ? x : l.transpose(x, {1, 0, 2}); };
+  const auto swapped = [&](Expr x) { return is_batch_first ? x : transpose(x, {1, 0, 2}); };
 
-  Value* x = swapped(l.input(kSteps));
-  Values inputs{x};
+  const Expr x = swapped(l.input(kSteps));
+  Exprs inputs{x};
   Types types{{x->dtype(), Shape{x->dim(0), directions, x->dim(1), hidden}}};
   for (const Input state : {kFirstState, kFirstCell}) {
     if (state == kFirstCell && l.node.op().name != "LSTM") break;
     inputs.push_back(l.input(state) != nullptr ? swapped(l.input(state))
-                                               : l.filled(x->dtype(), {l.size(x, 0), directions, hidden}, 0));
+                                               : full(l, x->dtype(), {x.size(0), directions, hidden}, 0));
     types.push_back({x->dtype(), Shape{x->dim(0), directions, hidden}});
   }
-  Value* lengths = l.input(kLengths) != nullptr ? l.input(kLengths) : l.add(op::Expand, {l.size(x, 1), l.size(x, 0)});
+  const Expr lengths = l.input(kLengths) != nullptr ? l.input(kLengths) : apply(op::Expand, x.size(1), x.size(0));
   inputs.insert(inputs.end(), {lengths, gates_for_openvino(l, l.input(kInputWeights)),
                                gates_for_openvino(l, l.input(kStateWeights)), joined_bias(l, directions, hidden)});
   Settings settings{{"hidden_size", hidden},
@@ -76,13 +76,13 @@ Values recurrence(Lowering& l) {
                     {"activations_beta", ""}};
   if (l.node.op().name == "GRU") settings.set(l.flag("linear_before_reset", attr::kLinearBeforeReset));
 
-  Values results = l.layer_giving(types, {format("{}Sequence", l.node.op().name), 5}, inputs, settings);
-  results.front() = l.transpose(results.front(), is_batch_first ? Ints{0, 2, 1, 3} : Ints{2, 1, 0, 3});
-  for (Value*& state : std::span(results).subspan(1)) state = swapped(state);
+  Exprs results = l.layer_giving(types, {format("{}Sequence", l.node.op().name), 5}, inputs, settings);
+  results.front() = transpose(results.front(), is_batch_first ? Ints{0, 2, 1, 3} : Ints{2, 1, 0, 3});
+  for (Expr& state : std::span(results).subspan(1)) state = swapped(state);
   return results;
 }
 
-Values scan(Lowering& l) {
+Exprs scan(Lowering& l) {
   const auto setting = [&](Attr<Ints> key, size_t index) {
     return l.node.has(key) && index < l.node.get(key).size() ? l.node.get(key)[index] : 0;
   };
@@ -94,27 +94,27 @@ Values scan(Lowering& l) {
 
   auto body = std::make_unique<Graph>(l.graph().model(), &l.graph());
   Emitter inner(*body, l.origin());
-  Value* pass = body->add_input({"iteration"}, {DType::kI64, Shape{}});
+  const Expr pass(inner, body->add_input({"iteration"}, {DType::kI64, Shape{}}));
   body->add_output({"proceeds"}, body->add_input({"proceeds"}, {DType::kBool, Shape{}}));
   Values arguments;
   for (size_t i = 0; i < carried; ++i)
     arguments.push_back(body->add_input({"state"}, {inputs[i]->dtype(), inputs[i]->type().shape}));
   for (int64_t i = 0; i < scanned; ++i) {
-    Value* index = setting(attr::kScanInputDirections, i) != 0 ? inner.minus(-1, pass) : pass;
-    arguments.push_back(inner.gather(inputs[carried + i], setting(attr::kScanInputAxes, i), index));
+    const Expr index = setting(attr::kScanInputDirections, i) != 0 ? -1 - pass : pass;
+    arguments.push_back(gather({inner, inputs[carried + i]}, setting(attr::kScanInputAxes, i), index));
   }
   for (Value* result : inner.inline_graph(l.node.subgraph("body"), arguments)) body->add_output({"result"}, result);
 
-  NodeSpec loop(op::Loop, {l.as_scalar(l.size(inputs[carried], setting(attr::kScanInputAxes, 0))), nullptr}, {},
+  NodeSpec loop(op::Loop, {as_scalar(l.input(carried).size(setting(attr::kScanInputAxes, 0))), nullptr}, {},
                 l.node.output_count());
   loop.inputs.insert(loop.inputs.end(), inputs.begin(), inputs.end() - scanned);
   loop.subgraphs.push_back({"body", std::move(body)});
-  Values results = l.patch.add_node(std::move(loop)).outputs();
+  Exprs results = exprs_of(l, l.patch.add_node(std::move(loop)).outputs());
   for (size_t i = carried; i < results.size(); ++i) {
-    if (setting(attr::kScanOutputDirections, i - carried) != 0) results[i] = l.reverse(results[i], {0});
+    if (setting(attr::kScanOutputDirections, i - carried) != 0) results[i] = reverse(results[i], {0});
     Ints perm = iota(1, results[i]->rank());
     perm.insert(perm.begin() + normalise_axis(setting(attr::kScanOutputAxes, i - carried), results[i]->rank()), 0);
-    results[i] = l.transpose(results[i], perm);
+    results[i] = transpose(results[i], perm);
   }
   return results;
 }

@@ -11,21 +11,21 @@ Lowering::Lowering(const Node& root, Patch& into)
       attributes(root.attributes()),
       patch(into) {}
 
-Value* Lowering::layer(Layer kind, Values inputs, Settings settings) {
-  return layer_giving({result_type()}, kind, std::move(inputs), std::move(settings)).front();
+Expr Lowering::layer(Layer kind, const Exprs& operands, Settings settings) {
+  return layer_giving({result_type()}, kind, operands, std::move(settings)).front();
 }
 
-Values Lowering::layer_giving(const Types& types, Layer kind, Values inputs, Settings settings) {
-  if (std::ranges::count(inputs, nullptr) > 0) throw_decline("an input is missing");
+Exprs Lowering::layer_giving(const Types& types, Layer kind, const Exprs& operands, Settings settings) {
+  const Values values = values_of(operands);
+  if (std::ranges::count(values, nullptr) > 0) throw_decline("an input is missing");
   const Values outputs =
-      named_after_root(patch.add_node({layer_op(kind), std::move(inputs), std::move(settings), types.size()}))
-          .outputs();
+      named_after_root(patch.add_node({layer_op(kind), values, std::move(settings), types.size()})).outputs();
   // With their contents, which later lowerings may ask for.
   for (size_t i = 0; i < types.size(); ++i) Graph::set_type(*outputs[i], types[i]);
-  return outputs;
+  return exprs_of(*this, outputs);
 }
 
-// The shorthand of Emitter makes nodes for the graph. Their copies go into the patch instead.
+// A builder makes nodes for the graph. Their copies go into the patch instead.
 Node& Lowering::place(std::unique_ptr<Node> made) { return named_after_root(patch.add_like(*made, made->inputs())); }
 
 Node& Lowering::named_after_root(Node& added) const {

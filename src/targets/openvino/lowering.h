@@ -30,16 +30,17 @@ class Lowering final : public Emitter {
   Value* constant(const Tensor& tensor) override { return patch.constant(tensor); }
 
   // Null if it is omitted.
-  Value* input(size_t index) const { return node.input(index); }
-  Value* input_or(size_t index, Value* fallback) const { return input(index) != nullptr ? input(index) : fallback; }
+  Expr input(size_t index) { return {*this, node.input(index)}; }
+  Exprs inputs() { return exprs_of(*this, node.inputs()); }
+  Expr input_or(size_t index, Expr fallback) { return input(index) != nullptr ? input(index) : fallback; }
   const Type& result_type() const { return node.output()->type(); }
   // "true" or "false".
   Setting flag(std::string_view key, Attr<bool> source) const { return truth(key, node.get_or(source, false)); }
   static Setting truth(std::string_view key, bool value) { return {key, value ? "true" : "false"}; }
 
   // A layer whose one output has the type of the node's first.
-  Value* layer(Layer kind, Values inputs, Settings settings = {});
-  Values layer_giving(const Types& types, Layer kind, Values inputs, Settings settings = {});
+  Expr layer(Layer kind, const Exprs& operands, Settings settings = {});
+  Exprs layer_giving(const Types& types, Layer kind, const Exprs& operands, Settings settings = {});
 
   const Node& node;
   const Attributes& attributes;
@@ -52,7 +53,7 @@ class Lowering final : public Emitter {
 };
 
 // Gives the node's outputs, or the first few of them. Declines a form that OpenVINO lacks.
-using Lower = Values (*)(Lowering& lowering);
+using Lower = Exprs (*)(Lowering& lowering);
 using Lowerings = NameTable<Lower>;
 
 // A file to a family.

@@ -65,18 +65,18 @@ class Narrowing {
   // The plugin converts an input to float32 before it narrows it, so a check sees the true value.
   void add_checks(Graph& graph) const {
     Checks checks(graph);
-    const auto require_fit = [&](Emitter& e, Value* as_float, const std::string& name) {
-      checks.require(e.apply(op::Less, e.add(op::Abs, {as_float}), kBeyondInt32), name + " must fit in 32 bits");
+    const auto require_fit = [&](Expr as_float, const std::string& name) {
+      checks.require(abs(as_float) < kBeyondInt32, name + " must fit in 32 bits");
     };
     Emitter e(graph, std::make_shared<Origin>(Origin{"narrowing"}));
     for (Value* input : graph.inputs()) {
-      if (std::ranges::count(wide_inputs_, input) > 0) require_fit(e, e.cast(input, DType::kF32), input->label());
+      if (std::ranges::count(wide_inputs_, input) > 0) require_fit(Expr(e, input).to(DType::kF32), input->label());
     }
     for (const Node* node : overflowing_) {
       if (&node->graph() != &graph) continue;
       Values operands = node->inputs();
-      for (size_t i = 0; i < data_inputs(*node).size(); ++i) operands[i] = e.cast(operands[i], DType::kF32);
-      require_fit(e, e.add_like(*node, operands).output(), node->describe());
+      for (size_t i = 0; i < data_inputs(*node).size(); ++i) operands[i] = Expr(e, operands[i]).to(DType::kF32);
+      require_fit({e, e.add_like(*node, operands).output()}, node->describe());
     }
     checks.attach();
     for (const Node& node : graph) {

@@ -83,7 +83,7 @@ Outcome lower_with(Lower lower, const Node& root, Patch& patch) {
   if (lower == nullptr || known_result(root)) return no_match();
   require_writable_types(root);
   Lowering lowering(root, patch);
-  const Values results = lower(lowering);
+  const Values results = values_of(lower(lowering));
   for (Value* output : root.outputs()) {
     if (output->uses().empty()) continue;
     const size_t index = output->output_index();
@@ -96,10 +96,10 @@ Outcome lower_with(Lower lower, const Node& root, Patch& patch) {
   return {Outcome::kRewritten};
 }
 
-Values spelled_out(Lowering& lowering) {
-  Values results = lowering.node.op().decompose(lowering.node, lowering);
+Exprs spelled_out(Lowering& lowering) {
+  const Values results = lowering.node.op().decompose(lowering.node, lowering);
   if (results.empty()) throw_decline("this form of it has no plainer spelling");
-  return results;
+  return exprs_of(lowering, results);
 }
 
 Outcome spell_out(const Node& root, Patch& patch) {

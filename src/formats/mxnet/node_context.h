@@ -1,4 +1,4 @@
-// One MXNet node while it is translated, and the table of translations.
+// One MXNet node while it is translated, and the table of converters.
 #pragma once
 
 #include "aten/expr.h"
@@ -8,15 +8,15 @@
 
 namespace cleave::mxnet_format {
 
-class Call final : public Emitter {
+class NodeContext final : public Emitter {
  public:
-  Call(Graph& graph, const SymbolNode& source, Values operands)
+  NodeContext(Graph& graph, const SymbolNode& source, const Values& operands)
       : Emitter(graph, std::make_shared<Origin>(Origin{source.name, source.op})),
         node(source),
-        inputs(std::move(operands)) {}
+        inputs(exprs_of(*this, operands)) {}
 
   // Throws Error if the node has no such input.
-  Value* input(size_t index) const {
+  Expr input(size_t index) const {
     if (index >= inputs.size()) fail("it has only {} inputs", inputs.size());
     return inputs[index];
   }
@@ -26,23 +26,23 @@ class Call final : public Emitter {
   }
 
   const SymbolNode& node;
-  const Values inputs;
+  const Exprs inputs;
 
  private:
-  // Formulas in Exprs add their nodes to this call.
+  // While this exists, aten's functions add their nodes to it.
   aten::Recording recording_{*this};
 };
 
 // Gives the node's outputs, or the first few of them.
-using Meaning = Values (*)(Call& call);
-using Meanings = NameTable<Meaning>;
+using Converter = Exprs (*)(NodeContext& context);
+using Converters = NameTable<Converter>;
 
-// A file to a family.
-void add_math_meanings(Meanings& table);
-void add_shape_meanings(Meanings& table);
-void add_layer_meanings(Meanings& table);
-void add_image_meanings(Meanings& table);
-void add_sequence_meanings(Meanings& table);
-void add_detection_meanings(Meanings& table);
+// Each family is in a file of its own.
+void add_math_converters(Converters& table);
+void add_shape_converters(Converters& table);
+void add_layer_converters(Converters& table);
+void add_image_converters(Converters& table);
+void add_sequence_converters(Converters& table);
+void add_detection_converters(Converters& table);
 
 }  // namespace cleave::mxnet_format

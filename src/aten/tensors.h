@@ -1,4 +1,5 @@
-// Moving and combining the elements of Exprs. Axes may be negative, and sizes may be computed.
+// The functions of ops/expr/tensors.h with Python's conventions, and others that only PyTorch's operators need. Axes
+// may be negative, and sizes may be computed.
 #pragma once
 
 #include <functional>

@@ -1,8 +1,9 @@
-#include "aten/layout.h"
+#include "aten/tensors.h"
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/expr/tensors.h"
 #include "ops/queries.h"
 
 namespace cleave::aten {
@@ -13,8 +14,7 @@ Expr shape_of(Expr x) { return emit(op::Shape, {x.value()}); }
 Expr reshape_to(Expr x, Expr shape) {
   const auto fixed = known_ints(shape.value());
   if (fixed && x.value()->type().shape == to_shape(*fixed)) return x.value();
-  // Without this, ONNX reads a size of 0 as "copy".
-  return emit(op::Reshape, {x.value(), shape}, {{attr::kAllowzero, !fixed || contains(*fixed, 0)}});
+  return folded(cleave::reshape(x.plain(), {shape.value()}));
 }
 
 }  // namespace
@@ -54,16 +54,16 @@ Expr flatten(Expr x, int64_t first, int64_t last) {
 }
 
 Expr unsqueeze(Expr x, int64_t axis) {
-  return emit(op::Unsqueeze, {x.value(), pack({normalise_axis(axis, x.rank() + 1)})});
+  return folded(cleave::unsqueeze(x.plain(), {normalise_axis(axis, x.rank() + 1)}));
 }
 
 Expr squeeze(Expr x, const Ints& axes) {
-  return axes.empty() ? x : emit(op::Squeeze, {x, pack(literals(normalise_axes(axes, x.rank())))});
+  return axes.empty() ? x : folded(cleave::squeeze(x.plain(), normalise_axes(axes, x.rank())));
 }
 
 Expr along(Expr vector, int64_t axis, int64_t rank) {
-  const int64_t trailing = rank - 1 - normalise_axis(axis, rank);
-  return trailing == 0 ? vector : emit(op::Unsqueeze, {vector, pack(literals(iota(1, trailing + 1)))});
+  axis = normalise_axis(axis, rank);
+  return axis == rank - 1 ? vector : folded(cleave::along_axis(vector.plain(), axis, rank));
 }
 
 Expr permute(Expr x, const Ints& order) {
@@ -72,7 +72,7 @@ Expr permute(Expr x, const Ints& order) {
   if (std::ssize(perm) != x.rank() || !is_permutation(perm)) {
     fail("{} does not permute the axes of {}", to_string(order), x.value()->type());
   }
-  return std::ranges::is_sorted(perm) ? x : emit(op::Transpose, {x}, {{attr::kPerm, perm}});
+  return std::ranges::is_sorted(perm) ? x : folded(cleave::transpose(x.plain(), perm));
 }
 
 Expr transpose(Expr x, int64_t a, int64_t b) {
@@ -97,8 +97,8 @@ Expr expand_like(Expr x, Expr model) {
 
 Exprs broadcast_together(Exprs tensors) {
   if (tensors.empty()) fail("it has no tensors");
-  for (const Expr tensor : Exprs(tensors)) tensors.front() = expand_like(tensors.front(), tensor);
-  for (Expr& tensor : tensors) tensor = expand_like(tensor, tensors.front());
+  for (const Expr other : Exprs(tensors)) tensors.front() = expand_like(tensors.front(), other);
+  for (Expr& each : tensors) each = expand_like(each, tensors.front());
   return tensors;
 }
 
@@ -107,11 +107,13 @@ Expr slice(Expr x, int64_t axis, Expr start, Expr end, Expr step) {
   if (!start) start = 0;
   if (!end) end = INT64_MAX;
   if (start.is(0) && step.is(1) && (end.known_integer() == INT64_MAX || end.symbolic() == x.dim(axis))) return x;
-  return emit(op::Slice, {x, pack({start}), pack({end}), pack({axis}), step.is(1) ? Expr() : pack({step})});
+  const auto bound = [](Expr number) { return pack({number}).value(); };
+  return folded(cleave::slice(x.plain(), axis, bound(start), bound(end), bound(step)));
 }
 
 Expr take(Expr x, int64_t axis, Expr index) {
-  return emit(op::Gather, {x, index.dtype() == DType::kI32 ? index : index.to(DType::kI64)}, {{attr::kAxis, axis}});
+  return folded(
+      cleave::gather(x.plain(), axis, index.to(index.dtype() == DType::kI32 ? DType::kI32 : DType::kI64).value()));
 }
 
 Expr take_along(Expr x, int64_t axis, Expr index) {
@@ -126,12 +128,16 @@ Expr wrapped(Expr index, Expr size) {
 
 Exprs split(Expr x, int64_t axis, const Exprs& sizes) {
   if (sizes.size() <= 1) return Exprs(sizes.size(), x);
-  return emit_all(op::Split, {x, pack(sizes)}, {{attr::kAxis, axis}}, sizes.size());
+  Exprs pieces;
+  for (Value* piece : cleave::split(x.plain(), axis, {pack(sizes).value()})) pieces.push_back(folded(piece));
+  return pieces;
 }
 
 Expr concat(const Exprs& parts, int64_t axis) {
-  if (parts.empty()) fail("it has no tensors");
-  return parts.size() == 1 ? parts.front() : emit(op::Concat, promoted(parts), {{attr::kAxis, axis}});
+  if (parts.size() == 1) return parts.front();
+  cleave::Exprs tensors;
+  for (const Expr part : promoted(parts)) tensors.push_back(part.plain());
+  return folded(cleave::concat(tensors, axis));
 }
 
 Expr stack(const Exprs& parts, int64_t axis) {
@@ -144,7 +150,10 @@ Expr pad(Expr x, const Exprs& before, const Exprs& after, Expr fill) {
   if (std::ssize(before) > x.rank()) fail("it pads {} axes of {}", before.size(), x.value()->type());
   if (std::ranges::all_of(before + after, [](Expr amount) { return amount.is(0); })) return x;
   const Exprs untouched(x.rank() - before.size(), 0);
-  return emit(op::Pad, {x, pack(untouched + before + untouched + after), fill.is(0) ? Expr() : fill.to(x.dtype())});
+  const DType working = working_type(op::Pad, x.dtype());
+  Value* amounts = pack(untouched + before + untouched + after).value();
+  Value* element = fill.is(0) ? nullptr : fill.to(x.dtype()).to(working).value();
+  return folded(cleave::pad(x.to(working).plain(), {amounts}, element)).to(x.dtype());
 }
 
 // ScatterND would do for some callers, but ONNX Runtime shares its updates among threads, and loses repeated indices.
@@ -168,7 +177,7 @@ Expr full(const Exprs& sizes, Expr fill, DType type) {
 
 Expr full_like(Expr x, Expr fill) { return full(x.sizes(), fill, x.dtype()); }
 
-Expr arange(Expr count) { return emit(op::Range, {Expr(0).value(), count.to(DType::kI64), Expr(1).value()}); }
+Expr arange(Expr count) { return folded(cleave::arange(Recording::builder(), count.to(DType::kI64).value())); }
 
 Expr positions_like(Expr x) { return reshape_like(arange(x.count()), x); }
 

@@ -1,20 +1,20 @@
 // ONNX's image operators are channels-first. Each is put between two Transposes, which the shared rules then cancel.
 #pragma once
 
-#include "formats/tensorflow/call.h"
+#include "formats/tensorflow/node_context.h"
 #include "ops/stored/images.h"
 
 namespace cleave::tensorflow_format {
 
-class Layout {
+class DataFormat {
  public:
-  Layout(Call& call, int64_t rank)
-      : call_(call), perm_(call.node.text("data_format").starts_with("NC") ? iota(0, rank) : to_channels_first(rank)) {
-    if (call.node.text("data_format").ends_with("VECT_C")) fail("the layout NCHW_VECT_C is not supported");
+  DataFormat(const NodeContext& context, int64_t rank)
+      : perm_(context.node.text("data_format").starts_with("NC") ? iota(0, rank) : to_channels_first(rank)) {
+    if (context.node.text("data_format").ends_with("VECT_C")) fail("the layout NCHW_VECT_C is not supported");
   }
 
-  Value* enter(Value* x) const { return call_.transpose(x, perm_); }
-  Value* leave(Value* x) const { return call_.transpose(x, inverse_permutation(perm_)); }
+  Expr enter(Expr x) const { return transpose(x, perm_); }
+  Expr leave(Expr x) const { return transpose(x, inverse_permutation(perm_)); }
   int64_t rank() const { return std::ssize(perm_); }
   // Where TensorFlow has this spatial axis.
   int64_t source_axis(int64_t spatial_axis) const { return perm_[spatial_axis + 2]; }
@@ -32,7 +32,6 @@ class Layout {
   }
 
  private:
-  Call& call_;
   Ints perm_;
 };
 
