@@ -197,7 +197,7 @@ std::string describe(const Bytes& contents) {
     case kMarkup: return "an HTML or XML page (did a download fail?)";
     case kOtherJson: return "JSON, but neither a manifest (with \"segments\") nor an MXNet graph (with \"nodes\")";
     case kDamagedJson: return "JSON with a mistake: " + json_error(contents.text());
-    case kText: return "text";
+    case kText: return format("text that starts with {:?}", contents.text().substr(0, 24));
     case kUnknown: break;
   }
   // clang-format on
