@@ -1,6 +1,6 @@
 """Embeds sentences with MiniLM, and prints how alike each is to the first.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub 'tokenizers<1'
 python embed.py "A cat sits on the mat" "A kitten rests on a rug" "Interest rates rose"
 """
 
