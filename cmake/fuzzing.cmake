@@ -1,7 +1,13 @@
+add_library(fuzz_cases OBJECT EXCLUDE_FROM_ALL tests/fuzz/fuzzer.cc tests/fuzz/mutator.cc src/testing/sanitizer_options.cc)
+target_link_libraries(fuzz_cases PRIVATE cleave_core)
+
+# The same damaged inputs on every run, for CI.
+add_executable(replay EXCLUDE_FROM_ALL tests/fuzz/replay.cc)
+target_link_libraries(replay PRIVATE fuzz_cases cleave_core)
+
 # The fuzzer, on GCC's instrumentation and libFuzzer's engine. In other builds the target is there for clang-tidy.
-add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/fuzzer.cc tests/fuzz/mutator.cc tests/fuzz/coverage.cc
-                                       src/testing/sanitizer_options.cc)
-target_link_libraries(fuzzer PRIVATE cleave_core)
+add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/coverage.cc)
+target_link_libraries(fuzzer PRIVATE fuzz_cases cleave_core)
 if(NOT CLEAVE_FUZZ)
   return()
 endif()

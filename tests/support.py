@@ -13,7 +13,10 @@ import onnx
 import onnxruntime
 
 ROOT = Path(__file__).resolve().parent.parent
-CLEAVE = ROOT / "build" / "bin" / "cleave"
+PLAIN_BUILD = ROOT / "build"
+# `./dev test address` sets this.
+SANITIZED_BUILD = os.environ.get("CLEAVE_SANITIZED_BUILD")
+CLEAVE = Path(SANITIZED_BUILD or PLAIN_BUILD) / "bin" / "cleave"
 DECODER = ROOT / "examples" / "decoder" / "decoder.onnx"
 
 
@@ -31,7 +34,8 @@ def cleave_json(*arguments, status=0):
 
 @cache
 def kernels_path():
-    return cleave("info", "--kernels").stdout.strip()
+    """Never that of a sanitized build, which Python could not load."""
+    return subprocess.check_output([PLAIN_BUILD / "bin" / "cleave", "info", "--kernels"], text=True).strip()
 
 
 def make_model(text, opset=18, imports="", **constants):

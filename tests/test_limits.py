@@ -6,14 +6,17 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, assert_close, cleave, make_model, noise, operators, run_model, save
+from support import ROOT, SANITIZED_BUILD, assert_close, cleave, make_model, noise, operators, run_model, save
 
 HUGE = 2**40
 
 
 def limit_resources():
-    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+    # The sanitizer reserves terabytes of addresses, so ./dev limits its memory through ASAN_OPTIONS. It is also slower.
+    if not SANITIZED_BUILD:
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+    seconds = 300 if SANITIZED_BUILD else 30
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
 
 
 def compile_frugally(source, tmp_path, *flags, status):

@@ -1,5 +1,6 @@
 """In old releases of ONNX Runtime a compiled model is right with the library, and right or refused without it."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -22,9 +23,11 @@ numpy.save("y.npy", onnxruntime.InferenceSession("c.onnx", options).run(None, {"
 def run_in_old_release(request):
     version = request.param
     site = ROOT / "build" / f"onnxruntime-{version}"
-    if not (site / "onnxruntime").exists():
-        install = ["pip", "install", "--quiet", "--no-deps", "--target", site, f"onnxruntime=={version}"]
-        subprocess.run([sys.executable, "-m", *install], check=True)
+    with (ROOT / "build" / "onnxruntime.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests run in several processes.
+        if not (site / "onnxruntime").exists():
+            install = ["pip", "install", "--quiet", "--no-deps", "--target", site, f"onnxruntime=={version}"]
+            subprocess.run([sys.executable, "-m", *install], check=True)
 
     def run(folder, *libraries):
         command = [sys.executable, "-c", SCRIPT, version, *libraries]

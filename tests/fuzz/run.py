@@ -4,9 +4,13 @@
 
 It needs libFuzzer's archive, as from Debian's libclang-rt-14-dev. Corpora and findings stay in build-fuzz/fuzzing.
 To see a finding again, run `../../bin/fuzzer FILE` in its parser's folder there.
+
+With --replay BUILD it only tries a few seeds, and the same damaged copies of them on every run. `./dev test address`
+does that.
 """
 
 import argparse
+import math
 import os
 import re
 import shutil
@@ -29,6 +33,8 @@ from support import ROOT, make_model, noise, save  # noqa: E402
 BUILD = ROOT / "build-fuzz"
 LARGEST_SEED = 60_000
 MOST_CASES = 256
+REPLAYED_SEEDS = 10
+REPLAYED_INPUTS = 200
 
 
 def unpacked(framework):
@@ -49,7 +55,7 @@ def onnx_cases():
     for case in operators[::2]:
         yield "model", "model.onnx", "model.onnx", case.model.SerializeToString()
     Path("model.onnx").touch()
-    for path in Path(shutil.copytree(TESTS / "stored", "stored", dirs_exist_ok=True)).glob("*.onnx"):
+    for path in sorted(Path(shutil.copytree(TESTS / "stored", "stored", dirs_exist_ok=True)).glob("*.onnx")):
         yield whole("model", path)
 
 
@@ -76,7 +82,7 @@ def checkpoint_cases():
 
 def mxnet_cases():
     for graph in sorted(unpacked("mxnet").rglob("*-symbol.json")):
-        yield from (whole("model", graph, path) for path in [graph, *graph.parent.glob("*.params")])
+        yield from (whole("model", graph, path) for path in [graph, *sorted(graph.parent.glob("*.params"))])
 
 
 def array_cases():
@@ -141,10 +147,29 @@ def prepare(parser):
             Path("corpus", f"seed-{index}").write_bytes(bytes([cases.index(tuple(case))]) + contents)
 
 
-def finds_nothing(parser, seconds):
-    folder = BUILD / "fuzzing" / parser
+def enter(folder):
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
+
+
+def replay_finds_nothing(parser, build):
+    folder, program = build / "replay" / parser, build / "bin" / "replay"
+    shutil.rmtree(folder, ignore_errors=True)
+    enter(folder)
+    prepare(parser)
+    seeds = sorted(Path("corpus").iterdir())
+    chosen = seeds[:: math.ceil(len(seeds) / REPLAYED_SEEDS)]
+    command = [program, str(REPLAYED_INPUTS // len(chosen) - 1), *chosen]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=600, check=False)
+    if done.returncode != 0:
+        print(f"{parser}: a finding. To see it again: cd {folder} && {program} 0 last-input", flush=True)
+        return False
+    print(f"{parser}: {done.stdout.strip()} inputs, no findings", flush=True)
+    return True
+
+
+def finds_nothing(parser, seconds):
+    enter(BUILD / "fuzzing" / parser)
     prepare(parser)
     for earlier in Path().glob("finding-*"):
         earlier.unlink()
@@ -162,6 +187,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parsers", nargs="*", default=list(PARSERS), help="of " + ", ".join(PARSERS))
     parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--replay", type=lambda path: Path(path).resolve(), metavar="BUILD")
     arguments = parser.parse_args()
-    verdicts = [finds_nothing(name, arguments.seconds) for name in arguments.parsers]
+    if arguments.replay:
+        verdicts = [replay_finds_nothing(name, arguments.replay) for name in arguments.parsers]
+    else:
+        verdicts = [finds_nothing(name, arguments.seconds) for name in arguments.parsers]
     sys.exit(0 if all(verdicts) else 1)

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import cleave
@@ -45,7 +44,6 @@ def offloaded(root, tmp_path):
     return tmp_path / "out" / "model.json", case
 
 
-@pytest.mark.skipif(not find_spec("tensorflow"), reason="it needs TensorFlow")
 def test_tensorflow_runs_its_segments(offloaded):
     manifest, case = offloaded
     results = cleave.Session(manifest).run(dict(np.load(case / "inputs_0.npz")))
@@ -55,7 +53,7 @@ def test_tensorflow_runs_its_segments(offloaded):
         np.testing.assert_allclose(result, expected[name], atol=1e-5)
 
 
-@pytest.mark.skipif(find_spec("tensorflow") is not None, reason="TensorFlow is installed")
-def test_a_missing_tensorflow_is_named(offloaded):
+def test_a_missing_tensorflow_is_named(offloaded, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(cleave.Error, match="TensorFlow, which is not installed"):
         cleave.Session(offloaded[0])
