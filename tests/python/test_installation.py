@@ -22,7 +22,8 @@ def run(*command, **options):
 def test_it_needs_nothing_of_the_build():
     assert cleave.__version__ == version("cleave-ml")
     assert Path(cleave.kernels_path()).is_relative_to(PACKAGE.resolve())
-    libraries = run("ldd", PACKAGE / "bin" / "cleave")
+    libraries = run("ldd", PACKAGE / "bin" / "cleave", PACKAGE / "libexec" / "cleave-worker")
+    assert os.access(PACKAGE / "libexec" / "cleave-worker", os.X_OK)
     assert "not found" not in libraries
     for path in re.findall(r"=> (\S+)", libraries):
         assert Path(path).resolve().is_relative_to(PACKAGE.resolve()) or path.startswith(("/lib", "/usr/lib"))

@@ -14,11 +14,13 @@ void append_varint(std::string& out, uint64_t value) {
 
 }  // namespace
 
-void WireReader::fail_as_damaged(const char* place) const { fail("it is damaged near byte {}", place - file_.data()); }
+void WireReader::fail_as_damaged(std::string_view place) const {
+  fail("it is damaged near byte {}", place.data() - file_.data());
+}
 
 std::string_view WireReader::take_bytes(uint64_t size) {
   if (size > rest_.size()) {
-    if (rest_.data() + rest_.size() != file_.data() + file_.size()) fail_as_damaged(rest_.data());
+    if (rest_.data() + rest_.size() != file_.data() + file_.size()) fail_as_damaged(rest_);
     fail("it is truncated: it ends after {} bytes, at least {} short", file_.size(), size - rest_.size());
   }
   const std::string_view taken = rest_.substr(0, size);
@@ -33,11 +35,11 @@ uint64_t WireReader::take_varint() {
     value |= static_cast<uint64_t>(byte & 0x7F) << shift;
     if (byte < 0x80) return value;
   }
-  fail_as_damaged(rest_.data());
+  fail_as_damaged(rest_);
 }
 
 WireField WireReader::take_field() {
-  const char* start = rest_.data();
+  const std::string_view start = rest_;
   const uint64_t tag = take_varint();
   const uint64_t type = tag & 7;
   if (tag < 8 || tag > UINT32_MAX) fail_as_damaged(start);
@@ -51,7 +53,7 @@ WireField WireReader::take_field() {
   } else {
     fail_as_damaged(start);
   }
-  return {static_cast<int>(tag >> 3), type == kDelimited, {start, rest_.data()}, payload};
+  return {static_cast<int>(tag >> 3), type == kDelimited, start.substr(0, start.size() - rest_.size()), payload};
 }
 
 std::string field_header(int number, uint64_t length) {

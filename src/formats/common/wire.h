@@ -31,7 +31,7 @@ class WireReader {
   WireField take_field();
 
  private:
-  [[noreturn]] void fail_as_damaged(const char* place) const;
+  [[noreturn]] void fail_as_damaged(std::string_view place) const;
 
   std::string_view file_;
   std::string_view rest_;
