@@ -50,7 +50,7 @@ set_source_files_properties(${tensor_sources} PROPERTIES COMPILE_OPTIONS -O2 SKI
 set_source_files_properties(src/targets/cpu/int8_layers.cc PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 add_library(cleave_core OBJECT ${core_sources})
 target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf fmt::fmt miniz::miniz pugixml::pugixml
-                                         nlohmann_json::nlohmann_json onnxruntime_headers ${png_library} ${jpeg_library}
+                                         nlohmann_json::nlohmann_json onnxruntime_headers ${plain_libraries}
                                          ${CMAKE_DL_LIBS})
 # Parsing these is half the cost of a typical file.
 set(common_headers <algorithm> <cmath> <functional> <map> <memory> <optional> <set> <span> <string> <unordered_map>

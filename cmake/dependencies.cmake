@@ -8,8 +8,11 @@ foreach(package Protobuf ONNX fmt miniz pugixml nlohmann_json CLI11 indicators)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 
-find_library(png_library png16 PATHS ${DEPS}/lib NO_DEFAULT_PATH REQUIRED)
-find_library(jpeg_library turbojpeg PATHS ${DEPS}/lib NO_DEFAULT_PATH REQUIRED)
+# These are linked by their files alone. Their headers are in the folder that all share.
+foreach(name exif png16 re2 snappy turbojpeg)
+  find_library(${name}_library ${name} PATHS ${DEPS}/lib NO_DEFAULT_PATH REQUIRED)
+  list(APPEND plain_libraries ${${name}_library})
+endforeach()
 
 add_library(onnxruntime_headers INTERFACE)
 target_include_directories(onnxruntime_headers SYSTEM INTERFACE ${DEPS}/include ${DEPS}/include/onnxruntime/core/session)

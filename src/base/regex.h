@@ -1,4 +1,4 @@
-// Regular expressions from the command line, without <regex> in every file.
+// Regular expressions from the command line, in RE2's syntax.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,7 @@
 
 namespace cleave {
 
-// Tells whether any of the ECMAScript patterns occurs in a text. Throws UsageError for a malformed one.
+// Tells whether any of the patterns occurs in a text. Throws UsageError for a malformed one.
 std::function<bool(const std::string&)> any_pattern_occurs(const std::vector<std::string>& patterns);
 
 // A pattern that matches this text, and can stand between single quotes in a shell.

@@ -1,5 +1,6 @@
 #include "tensor/image.h"
 
+#include <libexif/exif-loader.h>
 #include <png.h>
 #include <turbojpeg.h>
 
@@ -37,45 +38,16 @@ Tensor decode_png(const Bytes& file, int64_t channels) {
   });
 }
 
-// What follows the signature in the EXIF segment. Empty if there is none.
-std::string_view exif_of(std::string_view jpeg) {
-  constexpr std::string_view kExif("Exif\0\0", 6);
-  constexpr char kExifMarker = '\xE1';
-  constexpr char kScanMarker = '\xDA';
-  constexpr size_t kHeaderBytes = 4;
-  std::string_view rest = jpeg.substr(2);
-  while (rest.size() >= kHeaderBytes && rest[0] == '\xFF' && rest[1] != kScanMarker) {
-    if (rest[1] == '\xFF') {  // A marker may be padded.
-      rest.remove_prefix(1);
-      continue;
-    }
-    const size_t length =
-        2 + (static_cast<size_t>(static_cast<uint8_t>(rest[2])) << 8U) + static_cast<uint8_t>(rest[3]);
-    if (length < kHeaderBytes || length > rest.size()) break;
-    const std::string_view contents = rest.substr(kHeaderBytes, length - kHeaderBytes);
-    if (rest[1] == kExifMarker && contents.starts_with(kExif)) return contents.substr(kExif.size());
-    rest.remove_prefix(length);
-  }
-  return {};
-}
-
 // From 1 to 8, where 1 is upright.
-int exif_orientation(std::string_view jpeg) {
-  constexpr uint32_t kOrientationTag = 0x0112;
-  constexpr size_t kEntryBytes = 12;
-  const std::string_view tiff = exif_of(jpeg);
-  const auto number = [&](size_t offset, size_t bytes) {
-    uint32_t value = 0;
-    for (size_t i = 0; i < bytes && offset + bytes <= tiff.size(); ++i)
-      value = value << 8U | static_cast<uint8_t>(tiff[offset + (tiff.starts_with("II") ? bytes - 1 - i : i)]);
-    return value;
-  };
-  const size_t directory = number(4, 4);
-  for (size_t i = 0; i < number(directory, 2); ++i) {
-    const size_t entry = directory + 2 + i * kEntryBytes;
-    if (number(entry, 2) == kOrientationTag) return static_cast<int>(number(entry + 8, 2));
-  }
-  return 1;
+int exif_orientation(const Bytes& jpeg) {
+  const std::unique_ptr<ExifLoader, void (*)(ExifLoader*)> loader(exif_loader_new(), exif_loader_unref);
+  // The loader only reads the bytes, and stops when it has found the EXIF segment.
+  auto* bytes = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(jpeg.data()));
+  exif_loader_write(loader.get(), bytes, std::min<size_t>(jpeg.size(), INT32_MAX));
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(exif_loader_get_data(loader.get()), exif_data_unref);
+  const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < sizeof(ExifShort)) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
 }
 
 Tensor upright(const Tensor& stored, int orientation) {
@@ -116,7 +88,7 @@ Tensor decode_jpeg(const Bytes& file, int64_t channels) {
   };
   const int height = tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT);
   const int width = tj3Get(decoder.get(), TJPARAM_JPEGWIDTH);
-  return upright(make_pixels(height, width, channels, decode), exif_orientation(file.text()));
+  return upright(make_pixels(height, width, channels, decode), exif_orientation(file));
 }
 
 }  // namespace

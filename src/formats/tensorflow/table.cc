@@ -1,6 +1,7 @@
 #include "formats/tensorflow/table.h"
 
 #include <absl/crc/crc32c.h>
+#include <snappy.h>
 
 #include <bit>
 #include <cstring>
@@ -22,36 +23,14 @@ uint32_t take_uint32(WireReader& reader) {
   return number;
 }
 
-uint32_t take_number(WireReader& rest, size_t width) {
-  uint32_t number = 0;
-  const std::string_view bytes = rest.take_bytes(width);
-  for (size_t i = 0; i < width; ++i) number |= uint32_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
-  return number;
-}
-
-// Snappy is a sequence of literals and of copies from the output so far.
 Bytes uncompressed(std::string_view block) {
-  WireReader rest(block);
-  const uint64_t size = rest.take_varint();
-  std::string out;
-  while (!rest.is_done()) {
-    const uint32_t tag = take_number(rest, 1);
-    const uint32_t kind = tag & 3;
-    const uint32_t code = tag >> 2;
-    if (kind == 0) {
-      constexpr uint32_t kLongestShortLiteral = 59;
-      out += rest.take_bytes(
-          uint64_t{code <= kLongestShortLiteral ? code : take_number(rest, code - kLongestShortLiteral)} + 1);
-      continue;
-    }
-    const size_t length = kind == 1 ? (code & 7) + 4 : code + 1;
-    const size_t distance =
-        kind == 1 ? ((code >> 3) << 8) | take_number(rest, 1) : take_number(rest, kind == 2 ? 2 : 4);
-    if (distance == 0 || distance > out.size()) fail("it is damaged: a compressed block refers outside itself");
-    for (size_t i = 0; i < length; ++i) out.push_back(out[out.size() - distance]);
+  // Checking first, since the block states its own size, and that much would be allocated.
+  std::string contents;
+  if (!snappy::IsValidCompressedBuffer(block.data(), block.size()) ||
+      !snappy::Uncompress(block.data(), block.size(), &contents)) {
+    fail("it is damaged: a compressed block does not decompress");
   }
-  if (out.size() != size) fail("it is damaged: a compressed block has the wrong size");
-  return Bytes::copy_of(out.data(), out.size());
+  return Bytes::copy_of(contents.data(), contents.size());
 }
 
 class TableReader {
