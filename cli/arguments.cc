@@ -232,7 +232,7 @@ class Parser {
     add_repeatable(command, "--note", notes_, "KEY=VALUE", "Record this in the result's metadata");
     command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
 
-    add_data_and_threads(command, "Real inputs to verify with too");
+    add_data_and_threads(command, "Real inputs to verify and calibrate with: a file, or a folder of samples");
     command.add_option("--expect", options.expect, "The outputs that --data must give")->type_name("OUT.npz");
     command.add_flag("!--no-verify", options.verify, "Skip the check. The file is the same");
     command.add_flag("--strict", options.strict, "If the check is inconclusive, write nothing and exit with 4");
@@ -254,6 +254,10 @@ class Parser {
     command.add_option("--target", target_, targets_.help)->check(CLI::IsMember(targets_.by_name).description(""));
     command.add_option("--precision", precision_, precisions_.help)
         ->check(CLI::IsMember(precisions_.by_name).description(""));
+    command
+        .add_option("--max-error", options.max_error,
+                    "For int8: the relative error allowed on --data; default 0.02. Layers stay wider until it holds")
+        ->type_name("E");
     add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
                    "Exempt the nodes whose names match from --precision");
     add_optimising_options(command);

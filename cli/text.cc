@@ -72,6 +72,21 @@ std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
   return text;
 }
 
+// How many layers have each precision, and why the wider ones do.
+std::string precision_lines(const std::vector<LayerPrecision>& layers) {
+  std::string text =
+      fmt::format("layers at 8 bits: {} of {}\n", std::ranges::count(layers, 8, &LayerPrecision::bits), layers.size());
+  std::map<std::pair<int, std::string>, std::vector<std::string>> by_cause;
+  for (const LayerPrecision& layer : layers) {
+    if (layer.bits != 8) by_cause[{layer.bits, layer.reason}].push_back(layer.node);
+  }
+  for (const auto& [cause, nodes] : by_cause) {
+    text += fmt::format("at {} bits because {}: {}{}\n", cause.first, printable(cause.second), printable(nodes.front()),
+                        nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "");
+  }
+  return text;
+}
+
 std::string kernel_advice() {
   return fmt::format(
       "\nFor this speed in your own program, add one line before you create the ONNX Runtime session:\n"
@@ -158,6 +173,21 @@ std::string requested_details(const CompileReport& report) {
   return report.explanations.empty() ? text : text + "\n";
 }
 
+// The verdict on the float graph, and then those on quantising it.
+static std::string quantised_verdict_lines(const CompileReport& report) {
+  const Quantisation& quantisation = report.quantisation;
+  Verification before = report.verification;
+  before.outputs = {{.relative_l2 = quantisation.float_error}};
+  std::string text = verdict_line(before) + "\n";
+  if (before.status != Status::kSkipped) {
+    text = fmt::format("before quantising, {}exactness: the kernels of {} layers are within {:.1e} of their bodies\n",
+                       text, quantisation.exact_layers, quantisation.exactness_error);
+  }
+  return text + fmt::format("quality: relative error {:.2e}, of {:g} allowed; {} of the {} samples did not calibrate",
+                            quantisation.error, quantisation.max_error, quantisation.held_out_samples,
+                            quantisation.held_out_samples + quantisation.calibrating_samples);
+}
+
 static std::string summary_of(const CompileReport& report) {
   std::vector<Row> rows{{"", "before", "after"}};
   add_operator_rows(rows, {report.before.operators, report.after.operators}, kMostOperatorRows);
@@ -168,8 +198,10 @@ static std::string summary_of(const CompileReport& report) {
   if (!report.fusions.empty()) text += "fused: " + counted_list(report.fusions) + "\n";
   if (!report.fused.empty()) text += "on cleave's kernels: " + counted_list(report.fused) + "\n";
   text += kept_fp32_lines(report.kept_fp32);
-  return text + fmt::format("{}\nwrote {} in {:.1f} s\n", verdict_line(report.verification), printable(report.output),
-                            report.seconds);
+  const bool is_quantised = report.quantisation.max_error > 0;
+  if (is_quantised) text += precision_lines(report.quantisation.layers);
+  text += is_quantised ? quantised_verdict_lines(report) : verdict_line(report.verification);
+  return text + fmt::format("\nwrote {} in {:.1f} s\n", printable(report.output), report.seconds);
 }
 
 std::string as_text(const CompileReport& report) { return as_text(std::vector{report}); }

@@ -17,6 +17,9 @@ target_link_options(cleave_ops PRIVATE -static-libstdc++ -static-libgcc LINKER:-
 set_source_files_properties(src/kernels/simd/activation.cc PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
+# Its sums must round as the operator's body does, which a fused multiply-add would not.
+set_source_files_properties(src/kernels/simd/byte_grid.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 # Builds the kernels for one instruction set. Highway enables its instructions function by function.
 function(add_instruction_set name)
   add_library(kernels_${name} OBJECT ${simd_sources})

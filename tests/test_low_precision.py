@@ -1,12 +1,13 @@
-"""Quantised and float16 models pass through both targets, and keep what a runtime needs to run them fast."""
+"""Quantised and 16-bit models keep what a runtime needs to run them fast, and 16-bit ones reach our kernels."""
 
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
-from support import assert_close, cleave, make_model, noise, operators, run_model, save
+from support import assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 FEED = {"x": noise(2, 3, 8, 8)}
 
@@ -39,8 +40,8 @@ def classifier(dtype=np.float32):
 
 
 class Samples(quantization.CalibrationDataReader):
-    def __init__(self):
-        self.feeds = iter([FEED])
+    def __init__(self, feed=FEED):
+        self.feeds = iter([feed])
 
     def get_next(self):
         return next(self.feeds, None)
@@ -73,25 +74,54 @@ def integer_operators(path):
     return Counter(name for name in operators(path) if name.startswith("QLinear") or name.endswith("Integer"))
 
 
-@pytest.mark.parametrize("target", ["onnx", "cpu"])
 @pytest.mark.parametrize("form", ["qdq", "operators", "dynamic"])
-def test_quantised_models_keep_their_integer_work(tmp_path, form, target):
+def test_quantised_models_keep_their_integer_work(tmp_path, form):
     source = quantise(form, save(classifier(), tmp_path / "float.onnx"), tmp_path / "source.onnx")
     result = tmp_path / "result.onnx"
-    cleave("compile", source, "-o", result, "--target", target, "--no-verify")
+    cleave("compile", source, "-o", result, "--target", "onnx", "--no-verify")
     assert (quantised_groups(source) + integer_operators(source)).total() >= 3
     assert quantised_groups(result) == quantised_groups(source)
     assert integer_operators(result) == integer_operators(source)
-    assert_close(run_model(result, FEED, kernels=target == "cpu"), run_model(source, FEED))
+    assert_close(run_model(result, FEED), run_model(source, FEED))
 
 
-@pytest.mark.parametrize("target", ["onnx", "cpu"])
-def test_float16_models_stay_float16(tmp_path, target):
+def test_float16_models_stay_float16_for_onnx(tmp_path):
     source, result = save(classifier(np.float16), tmp_path / "source.onnx"), tmp_path / "result.onnx"
-    cleave("compile", source, "-o", result, "--target", target, "--no-verify")
+    cleave("compile", source, "-o", result, "--target", "onnx", "--no-verify")
     assert not {"BatchNormalization", "Pad", "Cast"} & set(operators(result))
     feed = {"x": FEED["x"].astype(np.float16)}
-    assert_close(run_model(result, feed, kernels=target == "cpu"), run_model(source, feed), tolerance=2e-3)
+    assert_close(run_model(result, feed), run_model(source, feed), tolerance=2e-3)
+
+
+def test_float16_models_reach_the_kernels(tmp_path):
+    source, result = save(classifier(np.float16), tmp_path / "source.onnx"), tmp_path / "result.onnx"
+    report = cleave_json("compile", source, "-o", result)
+    assert report["verification"]["status"] == "verified"
+    assert report["fused"] == {"Convolution": 2, "Linear": 1}
+    assert operators(result).count("Cast") == 2
+    feed = {"x": FEED["x"].astype(np.float16)}
+    assert_close(run_model(result, feed, kernels=True), run_model(source, feed), tolerance=2e-3)
+
+
+def test_bfloat16_models_reach_the_kernels(tmp_path):
+    w = noise(32, 16).astype(ml_dtypes.bfloat16)
+    text = """(float[N,32] x) => (float[N,16] y) {
+        h = Cast<to=16>(x)  p = MatMul(h, w)  r = Relu(p)  y = Cast<to=1>(r) }"""
+    source, result = save(make_model(text, w=w), tmp_path / "source.onnx"), tmp_path / "result.onnx"
+    report = cleave_json("compile", source, "-o", result)
+    assert (report["verification"]["status"], report["fused"]) == ("verified", {"Linear": 1})
+    x = noise(5, 32)
+    expected = np.maximum(x.astype(ml_dtypes.bfloat16).astype(np.float32) @ w.astype(np.float32), 0)
+    assert_close(run_model(result, {"x": x}, kernels=True), [expected], tolerance=4e-3)
+
+
+def test_a_float16_models_own_rounding_stays(tmp_path):
+    text = """(float[N,32] x) => (float[N,16] y) {
+        h = Cast<to=10>(x)  p = MatMul(h, w)  y = Cast<to=1>(p) }"""
+    source = save(make_model(text, w=np.ones((32, 16), np.float16) / 8), tmp_path / "source.onnx")
+    cleave("compile", source, "-o", tmp_path / "result.onnx")
+    (y,) = run_model(tmp_path / "result.onnx", {"x": np.full((1, 32), 1 + 2**-12, np.float32)}, kernels=True)
+    assert (y == 4).all()
 
 
 def test_a_scale_that_would_overflow_float16_weights_stays_apart(tmp_path):

@@ -42,6 +42,15 @@ def test_a_stored_file_that_allows_tiles_gives_its_answers(name, tolerance, tile
     assert_close(onnxruntime.InferenceSession(STORED / name, options).run(None, {"x": x}), [y], tolerance)
 
 
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("name", ["int8", "int8_dynamic", "int8_static"])
+def test_a_stored_file_that_multiplies_bytes_gives_its_answers(name, kernels):
+    """On another CPU a rounding error may move a few bytes by one."""
+    (actual,) = run_model(STORED / f"{name}.onnx", dict(np.load(STORED / "int8_inputs.npz")), kernels=kernels)
+    expected = np.load(STORED / "int8_expected.npz")[name]
+    assert np.linalg.norm(actual - expected) < 3e-3 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("name", ["fp32.onnx", "fast.onnx"])
 def test_a_stored_model_compiles_again(tmp_path, name):
     cleave("compile", STORED / name, "-o", tmp_path / "again.onnx", "--target", "onnx")

@@ -11,7 +11,7 @@ INCLUDE = re.compile(r'^\s*#\s*include ["<]([^">]+)[">]', re.MULTILINE)
 # A folder of src/ may include itself and those before it.
 LAYERS = (
     "abi base tensor sym kernels ir ops analysis text rewrite rules passes aten partition formats runtime oplib "
-    "targets verify compiler api testing"
+    "quantise targets verify compiler api testing"
 )
 # The kernel library links none of the others, and none of them links it. They share only the headers of abi.
 SELF_CONTAINED = {"kernels": {"abi", "kernels"}, "oplib": {"abi", "kernels", "oplib"}}

@@ -33,6 +33,8 @@ enum class Precision : uint8_t {
   kFast,
   // Half precision wherever the measured ranges allow it.
   kFp16,
+  // For `cpu`: 8-bit weights and activations, as far as `max_error` allows. It needs `data`.
+  kInt8,
 };
 
 // Changes to the model's interface, made before anything is optimised. The strings are as on the command line.
@@ -75,7 +77,8 @@ struct CompileOptions {
   bool verify = true;
   // An inconclusive check writes nothing, and throws InconclusiveError.
   bool strict = false;
-  // An .npz file of real inputs to verify with, and one of the outputs that they must give.
+  // Real inputs to verify and calibrate with: an .npz file or a picture, or a folder of them. For one such file,
+  // `expect` may name an .npz file of the outputs that it must give.
   std::string data;
   std::string expect;
   // 0 for one on each core.
@@ -87,12 +90,15 @@ struct CompileOptions {
   std::vector<std::string> keep;
   // Rule or node names to report on.
   std::vector<std::string> explain;
-  // Stages after which the graph is printed into the report: read, edit, canonicalise, fuse, lower.
+  // Stages after which the graph is printed into the report: read, edit, canonicalise, fuse, lower, quantise.
   std::vector<std::string> print_after;
   // Where to write a web page about the compile. Both models are timed for it.
   std::string report;
 
   Progress progress;
+
+  // For Precision::kInt8: the relative error that is allowed on `data`. The default is 0.02.
+  std::optional<double> max_error;
 };
 
 struct OutputError {
@@ -161,6 +167,43 @@ struct KeptInFp32 {
   std::string reason;
 };
 
+struct LayerPrecision {
+  std::string node;
+  // 8, 16 or 32.
+  int bits = 32;
+  // Why it is not narrower; empty at 8 bits.
+  std::string reason;
+  // How far the outputs move if it alone has 8 bits. It is 0 if that was not measured.
+  double sensitivity = 0;
+};
+
+// One mix of precisions whose error was measured.
+struct TradeOff {
+  // How many layers have 8 bits.
+  int64_t layers = 0;
+  // Of the estimated time that all of them would save, from 0 to 1.
+  double share_of_gain = 0;
+  double error = 0;
+};
+
+// What Precision::kInt8 chose, and what was measured of it. With another precision `max_error` is 0.
+struct Quantisation {
+  double max_error = 0;
+  // The worst output's relative L2 error: on the samples that did not calibrate or on those that did, whichever is
+  // larger.
+  double error = 0;
+  int64_t calibrating_samples = 0;
+  int64_t held_out_samples = 0;
+  std::vector<LayerPrecision> layers;
+  std::vector<TradeOff> trade_off;
+
+  // From verification: the error of the graph before it was quantised.
+  double float_error = 0;
+  // From verification: how many layers' kernels were held against their bodies, and their largest relative error.
+  int64_t exact_layers = 0;
+  double exactness_error = 0;
+};
+
 struct OperatorTime {
   std::string name;
   int64_t count = 0;
@@ -190,6 +233,7 @@ struct CompileReport {
   std::vector<std::pair<std::string, std::string>> graphs;
   std::vector<std::string> warnings;
   double seconds = 0;
+  Quantisation quantisation;
 };
 
 // Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source, and
@@ -199,7 +243,7 @@ CLEAVE_API CompileReport compile(const std::string& model, const CompileOptions&
 // Whether it is the folder of a diffusers pipeline.
 CLEAVE_API bool is_pipeline(const std::string& path);
 // Compiles each .onnx file of one into the new folder `options.output`, and copies the other files. `data` and `expect`
-// are folders here, with files such as unet.npz.
+// are folders here, with files such as unet.npz, or folders of samples such as unet/.
 CLEAVE_API std::vector<CompileReport> compile_pipeline(const std::string& folder, const CompileOptions& options = {});
 
 // Writes a compiled model and its weights under another name, all or nothing. It changes no operator.

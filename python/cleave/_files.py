@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -74,7 +74,22 @@ class Scratch:
             if isinstance(arrays := options.get(name), Mapping):
                 result[name] = path = self.new_file(f"{name}.npz")
                 save_arrays(arrays, path)
+        samples = options.get("data")
+        if isinstance(samples, Iterable) and not isinstance(samples, str | bytes | Mapping):
+            result["data"] = self.folder_of([samples] if hasattr(samples, "shape") else samples)
         return result
+
+    def folder_of(self, samples: Iterable[object]) -> Path:
+        """Holds one sample at a time, so a generator may give any number."""
+        folder = self.new_file("samples")
+        folder.mkdir()
+        for index, sample in enumerate(samples):
+            path = folder / f"{index:08}"
+            if isinstance(sample, str | os.PathLike):
+                path.with_suffix(Path(sample).suffix).symlink_to(Path(sample).resolve(strict=True))
+            else:
+                save_arrays(sample if isinstance(sample, Mapping) else {"arr_0": sample}, path.with_suffix(".npz"))
+        return folder
 
 
 def save_arrays(arrays: Mapping[str, Any], path: Path) -> None:

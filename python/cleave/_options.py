@@ -1,7 +1,7 @@
 """Keyword options, and the command line's words for them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, TypedDict
 
 from ._core import UsageError
@@ -10,6 +10,8 @@ PathLike = str | os.PathLike[str]
 Strings = str | Sequence[str]
 # An .npz file, or arrays by name.
 Data = PathLike | Mapping[str, object]
+# The same, a folder of such files, or any number of samples. For a model with one input, a sample may be a bare array.
+Samples = Data | Iterable[object]
 
 
 class SourceOptions(TypedDict, total=False):
@@ -34,7 +36,7 @@ class SessionOptions(SourceOptions, total=False):
 
 
 class CompareOptions(SessionOptions, InspectOptions, total=False):
-    data: Data
+    data: Samples
     tolerance: float
 
 
@@ -55,7 +57,7 @@ class OptimiseOptions(InspectOptions, total=False):
     fp16_io: bool
     note: Mapping[str, str]
     opset: int
-    data: Data
+    data: Samples
     expect: Data
     verify: bool
     strict: bool
@@ -68,7 +70,8 @@ class OptimiseOptions(InspectOptions, total=False):
 
 class CompileOptions(OptimiseOptions, total=False):
     target: Literal["cpu", "onnx", "cuda", "htp", "openvino"]
-    precision: Literal["fp32", "fast", "fp16"]
+    precision: Literal["fp32", "fast", "fp16", "int8"]
+    max_error: float
     keep_fp32: Strings
     print_after: Strings
     save_params: PathLike

@@ -71,7 +71,7 @@ class Bench {
   }
 
   void warm_up(const RuntimeSession& session, const Graph& graph) {
-    if (!feed_ && !options_.run.data.empty()) feed_ = read_feed(options_.run.data, graph);
+    if (!feed_ && !options_.run.data.empty()) feed_ = read_samples(options_.run.data, graph).read(0).feed;
     if (feed_) {
       session.run_values(*feed_);
     } else {

@@ -26,10 +26,6 @@ SessionOptions checking_session(const Source& source, const CompileOptions& opti
   return {.threads = options.threads, .seconds_per_run = time_limit_for(source.model().graph())};
 }
 
-std::optional<Feed> given_data(const Source& source, const CompileOptions& options) {
-  return options.data.empty() ? std::nullopt : std::optional(read_feed(options.data, source.model().graph()));
-}
-
 void add_note(Verification& verdict, const std::string& note) {
   verdict.reason += verdict.reason.empty() ? note : "\n" + note;
 }
@@ -128,7 +124,7 @@ Checker::Checker(Source& source, const CompileOptions& options, const TargetDef&
       options_(options),
       target_(target),
       session_(checking_session(source, options)),
-      data_(given_data(source, options)),
+      data_(read_samples(options.data, source.model().graph())),
       judge_(judge_for(
           source, session_,
           {.data = data_, .wide_integers = target.checking.tries_wide_integers, .progress = options.progress})) {
@@ -167,7 +163,7 @@ Verification Checker::check(const std::string& path, bool uses_kernels, const Ch
 
 void Checker::check_expected_outputs(const Way& way, Verification& verdict) const {
   const Graph& graph = source_.model().graph();
-  Reference expected = read_expected(options_.expect, data_.value(), graph);
+  Reference expected = read_expected(options_.expect, data_.read(0).feed, graph);
   const std::vector<std::string> names = expected.output_names;
   const OutputNumerics numerics = numerics_of(graph);
   Judge judge(std::move(expected), numerics, {});
@@ -200,7 +196,8 @@ void Checker::check_expected_outputs(const Way& way, Verification& verdict) cons
 
 void Checker::state_limits(Verification& verdict) const {
   if (verdict.status > Status::kTranslationUnchecked) return;
-  if (const PrecisionDef& precision = precision_def(target_, options_.precision); precision.calibrates && !data_) {
+  if (const PrecisionDef& precision = precision_def(target_, options_.precision);
+      precision.calibrates && data_.count == 0) {
     verdict.status = Status::kInconclusive;
     verdict.reason = format(
         "the result agrees on made-up inputs, but those are also all that the ranges for {} were measured on, and "
@@ -234,11 +231,16 @@ void refuse_if_unproved(const Verification& verdict, const Source& source, const
 }
 
 void run_on_samples(const RunSample& run, const Source& source, const CompileOptions& options) {
-  const ReferenceOptions inputs{.data = given_data(source, options),
+  const ReferenceOptions inputs{.data = read_samples(options.data, source.model().graph()),
                                 .file_bytes = source.size().file_bytes,
                                 .trace = tracer_of(source, checking_session(source, options)),
                                 .progress = options.progress};
   const Reference runs = record_reference(run, source.model().graph(), inputs);
+  // The reference has only a few of the samples.
+  for (size_t index = 0; inputs.data.count > 1 && index < inputs.data.count; ++index) {
+    const Sample sample = inputs.data.read(index);
+    if (std::ranges::count(runs.trials, sample.description, &Trial::description) == 0) run(sample.feed);
+  }
   os::release_free_memory();  // Or verification's own peak would come on top of what the runs have freed.
   if (runs.trials.empty()) fail("cannot measure the ranges for --precision: {}", runs.obstacle);
 }

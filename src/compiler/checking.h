@@ -38,7 +38,7 @@ class Checker {
   const CompileOptions& options_;
   const TargetDef& target_;
   SessionOptions session_;
-  std::optional<Feed> data_;
+  Samples data_;
   Judge judge_;
 };
 

@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "compiler/checking.h"
 #include "compiler/coverage.h"
+#include "compiler/quantised_check.h"
 #include "compiler/running.h"
 #include "compiler/ways.h"
 #include "compiler/writers.h"
@@ -118,13 +119,17 @@ Verification compare(const std::string& reference, const std::string& candidate,
   Source second(candidate, {}, options.source);
   require_same_inputs(first, second);
   check_dims(first, options);
+  if (const auto promised = recorded_max_error(second.model());
+      promised && !tolerance && !recorded_max_error(first.model())) {
+    return compare_quantised(first, second, *promised, options);
+  }
   const Graph& graph = first.model().graph();
   ReferenceOptions inputs{.synthesise = options.data.empty(),
                           .fixed_sizes = options.dims,
                           .wide_integers = names_an_ir(reference) != names_an_ir(candidate),
                           .progress = options.progress};
   inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
-  if (!options.data.empty()) inputs.data = read_feed(options.data, graph);
+  inputs.data = read_samples(options.data, graph);
   SessionOptions on_the_cpu = session_of(first, options);
   on_the_cpu.device = {};
   Judge judge = judge_for(first, on_the_cpu, inputs);

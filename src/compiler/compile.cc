@@ -12,6 +12,7 @@
 #include "compiler/fusion_tally.h"
 #include "compiler/model_output.h"
 #include "compiler/options.h"
+#include "compiler/quantised_check.h"
 #include "compiler/readers.h"
 #include "compiler/report_page.h"
 #include "compiler/running.h"
@@ -21,6 +22,7 @@
 #include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
 #include "text/text.h"
+#include "verify/data.h"
 
 namespace cleave {
 namespace {
@@ -68,8 +70,13 @@ class Compilation {
     ModelOutput output(report_.output, source_files);
     const std::unique_ptr<StagedOutput> page = stage_page(options_.report, source_->files(), report_.output);
     const std::unique_ptr<StagedOutput> params = stage_params();
+    if (is_lossy()) {
+      laboratory_ = {read_samples(options_.data, source_->model().graph()), folder_of(output.staged_path()),
+                     options_.threads, options_.progress};
+    }
     optimise_into(output);
-    if (options_.verify) verify(output.staged_path());
+    if (options_.verify && is_lossy()) check_quantised(*source_, output.staged_path(), laboratory_, report_);
+    if (options_.verify && !is_lossy()) verify(output.staged_path(), options_);
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
     output.commit();
@@ -82,6 +89,9 @@ class Compilation {
   void announce(std::string_view activity, double share = -1) const {
     if (options_.progress) options_.progress(activity, share);
   }
+
+  const PrecisionDef& precision() const { return precision_def(target_, options_.precision); }
+  bool is_lossy() const { return precision().quantisation != nullptr; }
 
   bool wants_printed(std::string_view stage) const { return std::ranges::count(options_.print_after, stage) > 0; }
   void print(std::string_view stage, const Model& model) {
@@ -96,7 +106,9 @@ class Compilation {
             .opset = options_.opset,
             .rewrite = rewrite_options(options_),
             .keeps_fp32 = matches_any(exempt),
-            .for_each_sample = [this](const RunSample& run) { run_on_samples(run, source_.value(), options_); }};
+            .for_each_sample = [this](const RunSample& run) { run_on_samples(run, source_.value(), options_); },
+            .laboratory = &laboratory_,
+            .max_error = options_.max_error.value_or(precision().default_max_error)};
   }
 
   void optimise_into(const ModelOutput& output) {
@@ -120,9 +132,14 @@ class Compilation {
       if (wants_printed(stage)) print(stage, staged);
     };
     PipelineResult result = run_pipeline(*model, registry_, options);
+    patch_count_ = result.patch_count;
+    if (is_lossy()) {
+      if (options_.verify) verify_before_quantising(*model);
+      quantise(*model, registry_, options, result);
+    }
     warn_about_precision(is_quantised, result.warnings);
     lower_for_file(*model, registry_, options, result);
-    patch_count_ = result.patch_count;
+    report_.quantisation = result.quantisation;
     report_.rewrites = result.fired;
     report_.warnings = source_->warnings();
     report_.warnings.insert(report_.warnings.end(), result.warnings.begin(), result.warnings.end());
@@ -147,7 +164,10 @@ class Compilation {
   }
 
   void warn_about_precision(bool is_quantised, std::vector<std::string>& warnings) const {
-    const PrecisionDef& precision = precision_def(target_, options_.precision);
+    const PrecisionDef& precision = this->precision();
+    if (is_lossy() && laboratory_.samples.count == 1)
+      warnings.emplace_back(
+          "the error was measured on the one sample that calibrated; give --data a folder of several");
     // With a check, its verdict says so.
     if (precision.calibrates && options_.data.empty() && !options_.verify) {
       warnings.push_back(
@@ -188,15 +208,27 @@ class Compilation {
     return verdict;
   }
 
-  void verify(const std::string& path) {
-    Checker checker(*source_, options_, target_);
+  // Under the loss from quantising, a small fault of another rewrite would not show.
+  void verify_before_quantising(const Model& model) {
+    announce("writing the float graph to check it");
+    const TemporaryFolder scratch(laboratory_.folder);
+    const std::string path = scratch.file("floats.onnx");
+    write_as_onnx(*model.clone(), path);
+    report_.fused = kernel_operators(model);
+    CompileOptions in_floats = options_;
+    in_floats.precision = Precision::kFp32;
+    verify(path, in_floats);
+  }
+
+  void verify(const std::string& path, const CompileOptions& options) {
+    Checker checker(*source_, options, target_);
     const bool can_run = why_not_run(target_).empty();
     report_.verification =
         can_run ? checker.check(path, !report_.fused.empty()) : check_graph_instead(checker, folder_of(path));
     refuse_if_unproved(report_.verification, *source_, report_.output, options_);
     if (report_.verification.status != Status::kDiffers) return;
     const std::string cause =
-        diagnose({*source_, options_, pipeline_options_, patch_count_, registry_, checker, folder_of(path)});
+        diagnose({*source_, options, pipeline_options_, patch_count_, registry_, checker, folder_of(path)});
     throw MismatchError(format("the result differs from the source, so nothing was written\n  {}\n  {}",
                                report_.verification.reason, cause));
   }
@@ -221,6 +253,7 @@ class Compilation {
   OperatorRegistry registry_;
   PipelineOptions pipeline_options_;
   std::optional<Source> source_;
+  Laboratory laboratory_;
   int64_t patch_count_ = 0;
   CompileReport report_;
 };

@@ -2,13 +2,15 @@
 
 namespace cleave {
 
+std::string_view fusion_name(const Rule& rule) { return rule.name.substr(rule.name.find('-') + 1); }
+
 void FusionTally::observe(const RewriteEvent& event) {
   if (event.patch_number == 0) return;
   const Rule& rule = event.rule;
   const Origins& origins = event.root.origins();
   if (rule.kind == RuleKind::kFusion) {
     if (!origins.empty()) latest_[origins.front()] = fusions_.size();
-    fusions_.emplace_back(rule.name.substr(rule.name.find('-') + 1));
+    fusions_.emplace_back(fusion_name(rule));
   } else if (rule.kind == RuleKind::kDecomposition && !origins.empty() && latest_.contains(origins.front())) {
     fusions_[latest_.at(origins.front())].clear();
   }

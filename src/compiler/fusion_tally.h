@@ -8,11 +8,13 @@
 
 namespace cleave {
 
+// The rule's name without its verb: "fuse-gelu" counts as "gelu".
+std::string_view fusion_name(const Rule& rule);
+
 class FusionTally {
  public:
   void observe(const RewriteEvent& event);
 
-  // By the names of the rules, without their verb: "fuse-gelu" counts as "gelu".
   std::map<std::string, int64_t> counts() const;
 
  private:

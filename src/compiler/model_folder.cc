@@ -8,6 +8,7 @@
 #include "cleave/compile.h"
 #include "compiler/files.h"
 #include "compiler/source.h"
+#include "targets/registry.h"
 #include "verify/feeds.h"
 
 namespace cleave {
@@ -68,7 +69,7 @@ void refuse_unused_arrays(const std::string& folder, const std::vector<Part>& pa
   std::ranges::transform(parts, names.begin(), [](const Part& part) { return part_name(part.file) + ".npz"; });
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
-    if (!is_hidden(name) && std::ranges::count(names, name) == 0)
+    if (!is_hidden(name) && std::ranges::count(names, entry.is_directory() ? name + ".npz" : name) == 0)
       fail("{} is for no part of the pipeline{}", entry.path().string(), suggest(name, names));
   }
 }
@@ -79,9 +80,12 @@ Part plan_part(const Source& source, const fs::path& file, const CompileOptions&
   std::erase_if(part.options.edits.dims, [&](const auto& dim) { return std::ranges::count(names, dim.first) == 0; });
   const std::string name = part_name(file);
   for (std::string* folder : {&part.options.data, &part.options.expect}) {
-    const fs::path arrays = fs::path(*folder) / (name + ".npz");
+    fs::path arrays = fs::path(*folder) / name;
+    if (!fs::is_directory(arrays)) arrays += ".npz";
     *folder = !folder->empty() && fs::exists(arrays) ? arrays.string() : "";
   }
+  if (part.options.data.empty() && precision_def(target_def(shared.target), shared.precision).quantisation != nullptr)
+    fail_usage("--data needs samples for each part, and has neither {0}.npz nor a folder {0}", name);
   if (shared.progress) {
     part.options.progress = [&shared, name](std::string_view activity, double share) {
       shared.progress(format("{}: {}", name, activity), share);

@@ -1,6 +1,8 @@
 #include "compiler/options.h"
 
 #include <algorithm>
+#include <cmath>
+#include <filesystem>
 
 #include "base/strings.h"
 #include "compiler/pipeline.h"
@@ -44,6 +46,22 @@ void check_format(const CompileOptions& options, const TargetDef& target) {
   if (options.opset && !is_onnx) fail_usage("--opset is for ONNX, not for {}", target.format->name);
 }
 
+void check_quantisation(const CompileOptions& options, const PrecisionDef& precision) {
+  if (precision.quantisation == nullptr) {
+    if (options.max_error)
+      fail_usage("--max-error is not for --precision {}, which has a fixed tolerance", precision.name);
+    return;
+  }
+  if (options.data.empty()) {
+    fail_usage(
+        "--precision {} needs real inputs, since noise cannot show what it loses. Give a folder of them with --data, "
+        "or use --precision fast, which needs none",
+        precision.name);
+  }
+  if (options.max_error && !(std::isfinite(*options.max_error) && *options.max_error > 0))
+    fail_usage("--max-error must be a number above 0");
+}
+
 }  // namespace
 
 void check_compile_options(const CompileOptions& options, const TargetDef& target) {
@@ -55,7 +73,11 @@ void check_compile_options(const CompileOptions& options, const TargetDef& targe
   if (options.precision == Precision::kFp32 && !options.keep_fp32.empty())
     fail_usage("--keep-fp32 needs a lower --precision");
   if (!options.expect.empty() && options.data.empty()) fail_usage("--expect needs the inputs too, as --data");
-  const bool has_use_for_data = options.verify || (precision.calibrates && options.expect.empty());
+  if (std::error_code missing; !options.expect.empty() && std::filesystem::is_directory(options.data, missing))
+    fail_usage("--expect belongs to one sample, so --data cannot be a folder");
+  check_quantisation(options, precision);
+  const bool measures = precision.calibrates || precision.quantisation != nullptr;
+  const bool has_use_for_data = options.verify || (measures && options.expect.empty());
   if (!has_use_for_data && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");
   if (options.threads < 0) fail_usage("the number of threads is negative");
   if (options.strict && !options.verify) fail_usage("--strict is for verification, which --no-verify turns off");

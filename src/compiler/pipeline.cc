@@ -109,6 +109,12 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   return result;
 }
 
+void quantise(Model& model, Executor& executor, const PipelineOptions& options, PipelineResult& result) {
+  const StageContext context{executor, options, result};
+  run_stages({precision_def(*options.target, options.precision).quantisation(context)}, model, context);
+  record_max_error(model, options.max_error);
+}
+
 void lower_for_file(Model& model, Executor& executor, const PipelineOptions& options, PipelineResult& result) {
   const FileFormat& file_format = *options.target->format;
   if (file_format.lowering == nullptr) return;

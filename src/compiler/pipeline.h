@@ -10,7 +10,10 @@ inline constexpr int kOldestWritableOpset = 7;
 // Leaves the finished graph, in ONNX's terms. Throws Error if it cannot be expressed at the opset asked for.
 PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOptions& options);
 
-// Turns that graph into the operators of the target's file format, if that is not ONNX, and adds to `result`.
+// Runs the precision's `quantisation` stage on that graph, and adds to `result`.
+void quantise(Model& model, Executor& executor, const PipelineOptions& options, PipelineResult& result);
+
+// Turns the graph into the operators of the target's file format, if that is not ONNX, and adds to `result`.
 void lower_for_file(Model& model, Executor& executor, const PipelineOptions& options, PipelineResult& result);
 
 // The `ai.cleave` operators in a result.

@@ -5,6 +5,9 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "compiler/fusion_tally.h"
+#include "runtime/registry.h"
+#include "targets/registry.h"
 
 namespace cleave {
 namespace {
@@ -72,11 +75,11 @@ class NodesByCause {
 void add_rewrites(html::Page& page, const CompileReport& report) {
   std::vector<html::Row> fusions;
   std::vector<html::Row> others;
-  for (const RuleInfo& rule : rules()) {
-    constexpr std::string_view kPrefix = "fuse-";
-    const bool is_fusion = rule.name.starts_with(kPrefix);
+  OperatorRegistry registry;
+  for (const Rule& rule : all_rules(registry)) {
+    const bool is_fusion = rule.kind == RuleKind::kFusion;
     const auto& counts = is_fusion ? report.fusions : report.rewrites;
-    const auto fired = counts.find(is_fusion ? rule.name.substr(kPrefix.size()) : rule.name);
+    const auto fired = counts.find(std::string(is_fusion ? fusion_name(rule) : rule.name));
     if (fired == counts.end()) continue;
     const html::Row row{html::number(rule.name), html::number(std::to_string(fired->second)), html::text(rule.summary)};
     (is_fusion ? fusions : others).push_back(row);
@@ -97,6 +100,55 @@ void add_rewrites(html::Page& page, const CompileReport& report) {
   }
   page.add_heading("Other rewrites");
   page.add_table({"Rule", "Times", "What it does"}, others);
+}
+
+// The measured mixes, as error against gain.
+std::string trade_off_chart(const Quantisation& quantisation) {
+  constexpr double kLeft = 70;
+  constexpr double kWidth = 540;
+  constexpr double kBottom = 190;
+  constexpr double kHeight = 170;
+  double top = quantisation.max_error;
+  for (const TradeOff& point : quantisation.trade_off) top = std::max(top, point.error);
+  const auto y_of = [&](double error) { return kBottom - kHeight * error / top; };
+  std::string marks;
+  std::string line;
+  for (const TradeOff& point : quantisation.trade_off) {
+    const double x = kLeft + kWidth * point.share_of_gain;
+    line += format("{:.1f},{:.1f} ", x, y_of(point.error));
+    marks += format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="4"/>)", x, y_of(point.error));
+  }
+  return format(R"(<svg viewBox="0 0 640 225" role="img" aria-label="Error against time saved">
+<path d="M{0} 10V{1}h{2}" fill="none" stroke="gray"/><path d="M{0} {3:.1f}h{2}" stroke="gray" stroke-dasharray="4"/>
+<text x="5" y="{3:.1f}">{4:g}</text><text x="5" y="{1}">error 0</text>
+<text x="{0}" y="210">all at 16 bits</text><text x="{5}" y="210" text-anchor="end">all at 8 bits</text>
+<polyline points="{6}" fill="none" stroke="#2a9d8f" stroke-width="2"/>{7}</svg>)",
+                kLeft, kBottom, kWidth, y_of(quantisation.max_error), quantisation.max_error, kLeft + kWidth, line,
+                marks);
+}
+
+void add_quantisation(html::Page& page, const Quantisation& quantisation) {
+  page.add_heading("Error against time saved");
+  page.add_paragraph(format("The error is {:.1e}, and {:g} was allowed. {} samples calibrated, and {} were held out.",
+                            quantisation.error, quantisation.max_error, quantisation.calibrating_samples,
+                            quantisation.held_out_samples));
+  page.add_markup(trade_off_chart(quantisation));
+  std::vector<html::Row> mixes;
+  for (const TradeOff& point : quantisation.trade_off) {
+    mixes.push_back({html::number(std::to_string(point.layers)),
+                     html::bar(format("{:.0f}%", 100 * point.share_of_gain), point.share_of_gain, true),
+                     html::number(format("{:.2e}", point.error))});
+  }
+  page.add_table({"Layers at 8 bits", "Share of the estimated gain", "Error"}, mixes);
+
+  page.add_heading("Precision of each layer");
+  std::vector<html::Row> layers;
+  for (const LayerPrecision& layer : quantisation.layers) {
+    layers.push_back({html::name(layer.node), html::number(std::to_string(layer.bits)),
+                      html::number(layer.sensitivity > 0 ? format("{:.1e}", layer.sensitivity) : ""),
+                      html::text(layer.reason)});
+  }
+  page.add_table({"Layer", "Bits", "Its own error at 8 bits", "Why not fewer"}, layers);
 }
 
 std::string_view name_of(Verification::Status status) {
@@ -151,6 +203,7 @@ html::Page report_page(const std::string& model, const CompileReport& report) {
   });
   for (const std::string& warning : report.warnings) page.add_paragraph("Warning: " + warning + ".");
   add_verification(page, report.verification);
+  if (report.quantisation.max_error > 0) add_quantisation(page, report.quantisation);
   page.add_heading("Operators");
   add_comparison(page, counts, 0);
   if (!times.empty()) {

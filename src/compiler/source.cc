@@ -45,7 +45,11 @@ RuntimeSession Source::open(const SessionOptions& options) {
     // It refuses some harmless things, such as two nodes with one name, and has no CPU kernel for some fused operators.
     if (refusal_.empty() && !options.optimise) refusal_ = refusal.what();
     try {
-      return open_rewritten(*model().clone(), options);
+      const std::unique_ptr<Model> copy = model().clone();
+      Rewriter rewriter(*copy, {});
+      // It has hardly any CPU kernels for bfloat16.
+      round_after_each_node(rewriter, DType::kBF16);
+      return open_rewritten(*copy, options);
     } catch (const Error& error) {
       throw_if_environmental(error);
       fail("ONNX Runtime cannot load {}: {}", path_, refusal.what());
@@ -61,7 +65,7 @@ RuntimeSession Source::open_as_on_a_gpu(const SessionOptions& options) {
   Rewriter rewriter(*model, {});
   // Weights that were transposed while running would all be in memory at once.
   rewriter.run(folding_rules(registry));
-  round_after_each_fp16_node(rewriter);
+  round_after_each_node(rewriter, DType::kF16);
   return open_rewritten(*model, options);
 }
 

@@ -72,4 +72,23 @@ struct Epilogue {
   Program program;
 };
 
+// A byte stands for (byte - zero_point) * scale.
+struct ByteGrid {
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
+// The sums and their bias are rounded to `product`. If there is a residual, it is added to those numbers, and the
+// result is rounded to `sum`.
+struct ByteOutput {
+  uint8_t* data = nullptr;
+  ByteGrid product;
+  const uint8_t* residual = nullptr;  // Null, or shaped like the output.
+  ByteGrid residual_grid;
+  ByteGrid sum;
+  // Of the bytes that are stored.
+  int32_t least = 0;
+  int32_t greatest = 255;
+};
+
 }  // namespace cleave::kernels

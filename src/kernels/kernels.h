@@ -1,8 +1,9 @@
 // Plain descriptions of the work of the kernels in simd/. A kernel that serves only one operator is in its folder.
 //
 // Tensors are dense, and images are channels-last. No pointer needs alignment, and no output may overlap an
-// input. Sizes are trusted: the caller checks them, and does not call a kernel whose output is empty. The only
-// exception is std::bad_alloc. Kernels keep no state between calls, so any number may run at once.
+// input, though that of an 8-bit product may be its residual. Sizes are trusted: the caller checks them, and does not
+// call a kernel whose output is empty. The only exception is std::bad_alloc. Kernels keep no state between calls, so
+// any number may run at once.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +31,8 @@ struct Linear {
   Activation gate_activation;
   Epilogue epilogue;
   float* output = nullptr;  // [rows, columns]
+  // If its data is not null, it takes the place of `output`. There is then no gate, and the epilogue has only a bias.
+  ByteOutput bytes;
 };
 
 // Finds the least and the greatest of some floats and 0. It passes over a NaN.
@@ -62,6 +65,13 @@ struct Window {
 
   // Where a tap reads. It is outside the input for padding.
   int64_t position(int64_t output, int64_t tap) const { return output * stride - pad_before + tap * dilation; }
+  // The taps whose positions lie from `low` up to `high`.
+  Range taps_within(int64_t output, int64_t low, int64_t high) const {
+    const auto taps_below = [&](int64_t limit) {
+      return std::min(ceil_div(std::max<int64_t>(limit - position(output, 0), 0), dilation), size);
+    };
+    return {taps_below(low), taps_below(high)};
+  }
 };
 
 // activation(x * scale + shift), with a scale and a shift for each image and channel. Nothing, if they are null.

@@ -23,7 +23,7 @@ constexpr const char* kTilesKey = "ai.cleave.tiles";
 constexpr const char* kThreadsKey = "ai.cleave.threads";
 constexpr const char* kRegisteredKey = "ai.cleave.registered";
 // The oldest version of the API that has all that is used here.
-constexpr uint32_t kApiVersion = 17;
+constexpr uint32_t kApiVersion = 18;
 
 std::atomic<const OrtApi*> registered_api;
 const OrtApi& api() { return *registered_api.load(std::memory_order_relaxed); }
@@ -111,6 +111,7 @@ class CustomOp : public OrtCustomOp {
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetStartVersion = [](const OrtCustomOp*) { return 1; };
     GetEndVersion = [](const OrtCustomOp*) { return INT32_MAX; };
+    if (registration.spec.may_overwrite_residual) allow_overwriting();
     CreateKernelV2 = create;
     KernelComputeV2 = compute;
     KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
@@ -119,6 +120,17 @@ class CustomOp : public OrtCustomOp {
  private:
   static const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
   static const abi::OperatorSpec& spec_of(const OrtCustomOp* op) { return self(op).registration_->spec; }
+
+  void allow_overwriting() {
+    GetMayInplace = [](int** inputs, int** outputs) -> size_t {
+      static int residual = abi::epilogue::kResidual.index;
+      static int first = 0;
+      *inputs = &residual;
+      *outputs = &first;
+      return 1;
+    };
+    ReleaseMayInplace = [](int* /*inputs*/, int* /*outputs*/) {};
+  }
 
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* /*api*/, const OrtKernelInfo* info, void** kernel) {
     *kernel = nullptr;

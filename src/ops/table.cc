@@ -8,6 +8,7 @@
 #include "ops/fake_quantize.h"
 #include "ops/foreign.h"
 #include "ops/ops.h"
+#include "ops/quantised.h"
 #include "ops/stored/definition.h"
 
 namespace cleave {
@@ -47,8 +48,9 @@ const OpDef* find_op(std::string_view domain, std::string_view name) {
   static const std::map<Key, const OpDef*> table = [] {
     std::map<Key, const OpDef*> entries;
 #define CLEAVE_ADDRESS(Name) &op::Name,
-    for (const OpDef* op : {CLEAVE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_ATTENTION_OPERATORS(CLEAVE_ADDRESS)
-                                CLEAVE_FAKE_QUANTIZE_OPERATORS(CLEAVE_ADDRESS)}) {
+    for (const OpDef* op :
+         {CLEAVE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_ATTENTION_OPERATORS(CLEAVE_ADDRESS)
+              CLEAVE_FAKE_QUANTIZE_OPERATORS(CLEAVE_ADDRESS) CLEAVE_QUANTISED_OPERATORS(CLEAVE_ADDRESS)}) {
       entries[{op->domain, op->name}] = op;
     }
 #undef CLEAVE_ADDRESS

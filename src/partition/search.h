@@ -30,7 +30,7 @@ class TestBench {
 };
 
 // One plan that was measured.
-struct TradeOff {
+struct TriedPlan {
   double share = 0;
   size_t segments = 0;
   double db = 0;
@@ -40,7 +40,7 @@ struct SearchResult {
   // The first that was accurate enough, or else the last that was kept.
   Plan plan;
   Measurement measurement;
-  std::vector<TradeOff> tried;
+  std::vector<TriedPlan> tried;
 };
 
 // Moves tasks from `device` to the CPU, but never more than half the work for accuracy's sake. Throws Error if the

@@ -83,7 +83,7 @@ TEST_F(Searching, NeverGivesUpMostOfTheWork) {
   EXPECT_EQ(layout(90), "npu:abcdefy");
   EXPECT_LT(result.measurement.db, 90);
   EXPECT_GT(result.tried.size(), 1);
-  for (const TradeOff& tried : result.tried) EXPECT_GE(tried.share, 0.5);
+  for (const TriedPlan& tried : result.tried) EXPECT_GE(tried.share, 0.5);
 }
 
 TEST_F(Searching, BisectsToTheNodeThatFails) {

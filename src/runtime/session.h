@@ -14,6 +14,8 @@
 namespace cleave {
 
 using Feed = std::map<std::string, Tensor>;
+// Each output's tensors.
+using Outputs = std::vector<std::vector<Tensor>>;
 
 class TimeoutError : public Error {
  public:
@@ -74,7 +76,7 @@ class RuntimeSession {
 
   const std::vector<std::string>& output_names() const;
   // One result for each output. A sequence gives its tensors, and an empty optional none. Safe from several threads.
-  std::vector<std::vector<Tensor>> run_values(const Feed& feed) const;
+  Outputs run_values(const Feed& feed) const;
   // For models whose outputs are all tensors.
   std::vector<Tensor> run(const Feed& feed) const;
   // Each tensor under a name of its own: a sequence's as NAME.0, NAME.1, and a map's as NAME.keys and NAME.values.

@@ -27,6 +27,7 @@ struct Listing {
       : options{.target = &target, .precision = precision.id},
         context{executor, options, result},
         stages(precision.stages(context)) {
+    if (precision.quantisation != nullptr) stages.push_back(precision.quantisation(context));
     if (target.format->lowering != nullptr) stages.push_back(target.format->lowering(context));
   }
 

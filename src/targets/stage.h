@@ -13,6 +13,7 @@
 
 namespace cleave {
 
+struct Laboratory;
 struct TargetDef;
 const TargetDef& default_target();
 
@@ -28,6 +29,9 @@ struct PipelineOptions {
   std::function<bool(const Node&)> keeps_fp32;
   // Hands each calibration sample to its argument in turn. Only a precision that calibrates may call it.
   std::function<void(const RunSample&)> for_each_sample;
+  // For a precision's `quantisation` stage.
+  const Laboratory* laboratory = nullptr;
+  double max_error = 0;
   // The model is one segment of a split, and a later segment may need every bit of its results.
   bool has_exact_readers = false;
   std::function<void(std::string_view stage, const Model& model)> after_stage;
@@ -40,6 +44,7 @@ struct PipelineResult {
   int64_t patch_count = 0;
   std::vector<std::string> warnings;
   std::vector<KeptInFp32> kept_fp32;
+  Quantisation quantisation;
 };
 
 // What stages are made from. It outlives them, so their rules and actions may refer to it.

@@ -19,11 +19,18 @@ struct PrecisionDef {
   bool calibrates = false;
   // The layers that it applies to. If this is given, a model in which it changes none gets a warning.
   std::string_view scope;
+  // For a precision that loses more than rounding: a last stage, which needs the user's data and keeps to --max-error.
+  // `stages` then leave a float32 graph, which is verified before it.
+  Stage (*quantisation)(const StageContext& context) = nullptr;
+  double default_max_error = 0;
 };
 
 // A result records any precision but fp32 in its metadata. The name is empty for a model that has none.
 std::string recorded_precision(const Model& model);
 void record_precision(Model& model, const PrecisionDef& precision);
+// The same for the --max-error that a result was held to.
+std::optional<double> recorded_max_error(const Model& model);
+void record_max_error(Model& model, double max_error);
 
 struct WriteRequest {
   std::string path;

@@ -1,16 +1,19 @@
 #include "verify/data.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "tensor/image.h"
 #include "tensor/recipes.h"
 #include "verify/image_input.h"
+#include "verify/state.h"
 
 namespace cleave {
 namespace {
@@ -91,6 +94,24 @@ NamedTensors read_arrays(const std::string& path, const std::string& name, const
   }
 }
 
+// In the order of their names. Labels, notes and hidden files that lie among them are passed over.
+std::vector<std::filesystem::path> sample_files(const std::string& folder) {
+  namespace fs = std::filesystem;
+  const std::set<std::string> endings{".npz", ".npy", ".png", ".jpg", ".jpeg"};
+  std::vector<fs::path> files;
+  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
+    const fs::path& path = entry->path();
+    if (path.filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (endings.contains(absl::AsciiStrToLower(path.extension().string())) && !entry->is_directory()) {
+      files.push_back(path);
+    }
+  }
+  if (files.empty()) fail("{} holds no samples: they are .npz, .npy, PNG or JPEG files", folder);
+  std::ranges::sort(files);
+  return files;
+}
+
 }  // namespace
 
 void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names) {
@@ -142,6 +163,26 @@ Feed read_feed(const std::string& data, const Graph& graph) {
     arrays.emplace_back(name, found.front().second);
   }
   return fit_feed(std::move(arrays), graph, "--data");
+}
+
+Samples read_samples(const std::string& data, const Graph& graph) {
+  if (data.empty()) return {};
+  if (std::error_code unreachable; !std::filesystem::is_directory(data, unreachable)) {
+    return {1, [feed = read_feed(data, graph)](size_t /*index*/) { return Sample{"the given data", feed}; }};
+  }
+  const std::vector<std::filesystem::path> files = sample_files(data);
+  const auto read = [files, data, &graph](size_t index) {
+    const std::string path = files.at(index).string();
+    NamedTensors arrays = read_arrays(path, "", graph);
+    add_first_step_inputs(arrays, graph);
+    const std::string name = files[index].lexically_relative(data).string();
+    try {
+      return Sample{"the sample " + name, fit_feed(std::move(arrays), graph, "it")};
+    } catch (const Error& error) {
+      fail("cannot use the sample {}: {}", path, error.what());
+    }
+  };
+  return {files.size(), read};
 }
 
 }  // namespace cleave

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "ir/graph.h"
-#include "runtime/session.h"
+#include "quantise/samples.h"
 #include "tensor/npy.h"
 
 namespace cleave {
@@ -20,5 +20,9 @@ Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin);
 // The same from an .npz file; from an .npy, PNG or JPEG file for a model with one input; or from several of those, as
 // "NAME=FILE,NAME=FILE".
 Feed read_feed(const std::string& data, const Graph& graph);
+
+// The same as one sample, or one for each such file in a folder and its subfolders. None if `data` is empty. A
+// decoder's samples need only `input_ids`: its caches then start empty. The graph must outlive the result.
+Samples read_samples(const std::string& data, const Graph& graph);
 
 }  // namespace cleave

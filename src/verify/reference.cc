@@ -14,6 +14,8 @@
 namespace cleave {
 namespace {
 
+// Each trial's outputs are held until the end.
+constexpr size_t kMostGivenTrials = 4;
 constexpr size_t kSizesWanted = 2;
 constexpr int kSteps = 3;
 // As deep as branches are steered into, beyond those that the first trials take.
@@ -98,7 +100,7 @@ class Recorder {
   }
 
   Reference record() {
-    if (options_.data) record_data(*options_.data);
+    for (const size_t index : evenly_spread(options_.data.count, kMostGivenTrials)) record_data(index);
     try {
       if (options_.synthesise) record_made_up_inputs();
     } catch (const TimeoutError& error) {
@@ -128,14 +130,15 @@ class Recorder {
     return trial;
   }
 
-  void record_data(const Feed& feed) {
+  void record_data(size_t index) {
+    const Sample sample = options_.data.read(index);
     try {
-      trials().push_back(run("the given data", feed));
+      trials().push_back(run(sample.description, sample.feed));
     } catch (const Error& error) {
-      fail("the model does not run on the given data: {}", error.what());
+      fail("the model does not run on {}: {}", sample.description, error.what());
     }
     trials().back().is_given = true;
-    if (options_.synthesise) record_later_steps(feed);
+    if (options_.synthesise && index == 0) record_later_steps(sample.feed);
   }
 
   // Empty if the model refuses these inputs. `state` takes the place of those that it names.

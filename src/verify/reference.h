@@ -6,15 +6,13 @@
 
 #include "cleave/progress.h"
 #include "ir/graph.h"
+#include "quantise/samples.h"
 #include "runtime/session.h"
 #include "verify/branches.h"
 #include "verify/feeds.h"
 #include "verify/state.h"
 
 namespace cleave {
-
-// Each output's tensors.
-using Outputs = std::vector<std::vector<Tensor>>;
 
 // One set of inputs, and what the source gives for it.
 struct Trial {
@@ -42,8 +40,8 @@ struct Reference {
 };
 
 struct ReferenceOptions {
-  // Real inputs. They come first, and it is an Error if the model refuses them.
-  std::optional<Feed> data;
+  // Real inputs. A few of them come first, and it is an Error if the model refuses one.
+  Samples data;
   // Whether to make up inputs too.
   bool synthesise = true;
   Sizes fixed_sizes;

@@ -27,11 +27,6 @@ double epsilon_in(const Value& value) {
   return epsilon_of(value.dtype() == DType::kUnknown ? DType::kF32 : value.dtype());
 }
 
-bool multiplies_integers(const Node& node) {
-  if (node.is(op::PackedAttention)) return node.get(abi::attention::kInt16);
-  return node.has(kHasEpilogue) && is_integer(node.input(abi::kWeights.values)->dtype());
-}
-
 Numerics own_numerics(const Node& node) {
   Numerics numerics{.discontinuity = jumps(node) ? &node : nullptr,
                     .is_random = is_random(node),
@@ -91,6 +86,14 @@ class Ancestry {
   std::unordered_map<const Value*, Numerics> known_;
 };
 
+// Such a scale is all that can move between two of a quantised model's roundings.
+bool scales_weights(const Use& use) {
+  constexpr size_t kScalesOfQLinearOperators = 4;
+  const Node& node = *use.user;
+  if (node.is(op::DequantizeLinear)) return node.input(0)->constant() != nullptr;
+  return node.op().name.starts_with("QLinear") && use.index == kScalesOfQLinearOperators;
+}
+
 Tensor perturbed(const Tensor& tensor, double relative) {
   const auto fill = [relative](std::span<const Tensor> sources, std::span<std::byte> out) {
     std::vector<double> values = sources[0].to_doubles();
@@ -106,6 +109,11 @@ Tensor perturbed(const Tensor& tensor, double relative) {
 }
 
 }  // namespace
+
+bool multiplies_integers(const Node& node) {
+  if (node.is(op::PackedAttention)) return node.get(abi::attention::kInt16);
+  return node.has(kHasEpilogue) && is_integer(node.input(abi::kWeights.values)->dtype());
+}
 
 void Numerics::include(const Numerics& other) {
   epsilon = std::max(epsilon, other.epsilon);
@@ -146,7 +154,8 @@ OutputNumerics numerics_of(const Graph& graph) {
 
 void perturb_weights(Model& model, double relative) {
   for (Value* weight : constants_of(model.graph())) {
-    if (!is_float(weight->dtype()) || weight->constant()->count() < kFewestPerturbedWeights) continue;
+    const bool is_short = weight->constant()->count() < kFewestPerturbedWeights;
+    if (!is_float(weight->dtype()) || (is_short && !std::ranges::all_of(weight->uses(), scales_weights))) continue;
     Graph::replace_uses(*weight, *model.constant(perturbed(*weight->constant(), relative)));
   }
 }

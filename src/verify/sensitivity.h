@@ -36,6 +36,9 @@ using OutputNumerics = std::map<std::string, Numerics>;
 
 OutputNumerics numerics_of(const Graph& graph);
 
+// Whether it is one of our operators, in 8 or 16 bits.
+bool multiplies_integers(const Node& node);
+
 // How far one layer of a result may round from the source's, in steps of `epsilon`: for a reordered sum, and for
 // Winograd's transforms in the kernel library.
 inline constexpr double kPlainRoundingSteps = 2;

@@ -132,3 +132,17 @@ def test_ctrl_c_ends_a_compile_and_leaves_nothing(decoder, tmp_path):
         cleave.compile(decoder, tmp_path / "out.onnx", dim={"batch": 1, "height": 64, "width": 64})
     thread.join()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_int8_calibrates_on_any_iterable(dense, x, tmp_path):
+    model, expected = dense
+    np.savez(tmp_path / "x.npz", x=x)
+    for samples in (({"x": x * gain} for gain in (1, 2, 3, 4)), [x, -x, tmp_path / "x.npz", str(tmp_path / "x.npz")]):
+        result = cleave.compile(model, precision="int8", data=samples, max_error=0.05)
+        quantisation = result.report["quantisation"]
+        assert (quantisation["calibrating_samples"], quantisation["held_out_samples"]) == (3, 1)
+        assert "LinearInt8" in result.report["fused"]
+        y = cleave.Session(result).run({"x": x})["y"]
+        assert np.linalg.norm(y - expected(x)) < 0.05 * np.linalg.norm(expected(x))
+    with pytest.raises(cleave.Error, match="no samples"):
+        cleave.compile(model, precision="int8", data=[])

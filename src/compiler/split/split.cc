@@ -63,9 +63,9 @@ void freeze_defaults(Model& model, std::vector<std::string>& warnings) {
   }
 }
 
-std::string trade_off_table(const std::vector<TradeOff>& tried) {
+std::string trade_off_table(const std::vector<TriedPlan>& tried) {
   std::string table = "  work on the HTP  segments     dB";
-  for (const TradeOff& plan : tried)
+  for (const TriedPlan& plan : tried)
     table += format("\n  {:14.0f}%  {:8}  {:5.1f}", 100 * plan.share, plan.segments, plan.db);
   return table;
 }

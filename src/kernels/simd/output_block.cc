@@ -1,6 +1,7 @@
 #include "kernels/simd/output_block.h"
 
 #include "kernels/simd/activation.h"
+#include "kernels/simd/byte_grid.h"
 #include "kernels/simd/formats/int8.h"
 #include "kernels/simd/program.h"
 
@@ -14,7 +15,7 @@ const Element* from_column(const Element* vector, int64_t column) {
 }
 
 Range buffered_columns(const Linear& work, Range columns) {
-  const int64_t first = work.is_gated() ? 0 : work.columns / kPanel * kPanel;
+  const int64_t first = work.is_gated() || work.bytes.data != nullptr ? 0 : work.columns / kPanel * kPanel;
   return {std::clamp(first, columns.begin, columns.end), columns.end};
 }
 
@@ -111,6 +112,7 @@ HWY_INLINE void OutputBlock::combine(Range columns) const {
 }
 
 HWY_FLATTEN void OutputBlock::finish(Range columns) const {
+  if (work_.bytes.data != nullptr) return store_as_bytes(work_, buffer(values_, columns.begin), rows_, columns);
   if (work_.is_gated()) {
     const MutableRows gates = buffer(gates_, columns.begin);
     const float* bias = from_column(work_.gate_bias, columns.begin);

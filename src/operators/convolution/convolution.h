@@ -34,7 +34,7 @@ inline constexpr OperatorSpec kConvolution{"Convolution", convolution::kInputs, 
 inline constexpr OperatorSpec kConvolutionInt16{"ConvolutionInt16", convolution::kInt16Inputs, kOneOutput,
                                                 convolution::kAttributes};
 inline constexpr OperatorSpec kConvolutionInt8{"ConvolutionInt8", convolution::kInt8Inputs, kOneOutput,
-                                               convolution::kInt8Attributes};
+                                               convolution::kInt8Attributes, /*may_overwrite_residual=*/true};
 inline constexpr OperatorSpec kGroupedConvolution{"GroupedConvolution", convolution::kDepthwiseInputs, kOneOutput,
                                                   convolution::kGroupedAttributes};
 inline constexpr OperatorSpec kDepthwiseConvolution{"DepthwiseConvolution", convolution::kDepthwiseInputs, kOneOutput,

@@ -101,33 +101,11 @@ Values decompose_convolution_int16(const Node& node, Builder& builder) {
   return {builder.add(op::Convolution, with_float_weights(builder, node, {abi::int16::kWeights}), node.attributes())};
 }
 
-// Of a channels-last image, in the order of the weights.
-Exprs pixels_under_taps(const Node& node, Expr padded) {
-  Exprs taps{padded};
-  for (int64_t axis = 0; axis + 2 < rank_of_images(node); ++axis) {
-    const int64_t size = node.get(attr::kKernelShape)[axis];
-    const int64_t stride = node.get(attr::kStrides)[axis];
-    const int64_t dilation = node.get(attr::kDilations)[axis];
-    if (size == 1 && stride == 1) continue;
-    for (const Expr image : std::exchange(taps, {})) {
-      for (int64_t tap = 0; tap < size; ++tap) {
-        const int64_t end = tap + 1 < size ? (tap + 1 - size) * dilation : INT64_MAX;
-        taps.push_back(slice(image, axis + 1, tap * dilation, end, stride));
-      }
-    }
-  }
-  return taps;
-}
-
 // Each patch has a scale of its own, so this is a product for each tap and no Conv.
 Values decompose_convolution_int8(const Node& node, Builder& builder) {
   Expr x(builder, node.input(abi::kInput));
   if (has_prologue(node)) x = channels_last(node, input_after_prologue(builder, node));
-  const Ints& pads = node.get(attr::kPads);
-  if (!all_equal_to(pads, 0)) {
-    const auto middle = pads.begin() + std::ssize(pads) / 2;
-    x = pad(x, {0, Ints(pads.begin(), middle), 0, 0, Ints(middle, pads.end()), 0});
-  }
+  x = with_padding(node, x);
   const QuantisedRows patches = quantise_rows(node, x, [&](Expr padded) { return pixels_under_taps(node, padded); });
   const Expr sum = plus_input(multiply_quantised(node, patches, abi::int8::kWeights), node, abi::epilogue::kBias);
   return {apply_program(node, plus_input(sum, node, abi::epilogue::kResidual))};

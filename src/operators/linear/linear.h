@@ -17,7 +17,8 @@ inline constexpr auto kInt8Attributes = list_of<AnySetting>(kChannels, epilogue:
 
 inline constexpr OperatorSpec kLinear{"Linear", linear::kInputs, kOneOutput, linear::kAttributes};
 inline constexpr OperatorSpec kLinearInt16{"LinearInt16", linear::kInt16Inputs, kOneOutput, linear::kAttributes};
-inline constexpr OperatorSpec kLinearInt8{"LinearInt8", linear::kInt8Inputs, kOneOutput, linear::kInt8Attributes};
+inline constexpr OperatorSpec kLinearInt8{"LinearInt8", linear::kInt8Inputs, kOneOutput, linear::kInt8Attributes,
+                                          /*may_overwrite_residual=*/true};
 
 }  // namespace abi
 

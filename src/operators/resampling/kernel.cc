@@ -11,17 +11,8 @@ namespace {
 // Channels are split too, so that a global pool has work for several threads.
 constexpr int64_t kChannelsPerItem = 256;
 
-// The taps of a window whose positions lie from `low` up to `high`.
-Range taps_within(const Window& window, int64_t output, int64_t low, int64_t high) {
-  const int64_t start = window.position(output, 0);
-  const auto taps_below = [&](int64_t limit) {
-    return std::min(ceil_div(std::max<int64_t>(limit - start, 0), window.dilation), window.size);
-  };
-  return {taps_below(low), taps_below(high)};
-}
-
 int64_t padded_tap_count(const Window& window, int64_t output, int64_t input_size) {
-  return taps_within(window, output, -window.pad_before, input_size + window.pad_after).size();
+  return window.taps_within(output, -window.pad_before, input_size + window.pad_after).size();
 }
 
 // Taps outside the input are skipped.
@@ -30,8 +21,8 @@ HWY_FLATTEN void pool_pixel(const Pooling& work, int64_t pixel, Range channels) 
   const int64_t x = pixel % work.horizontal.outputs;
   const int64_t y = pixel / work.horizontal.outputs % work.vertical.outputs;
   const int64_t image = pixel / work.horizontal.outputs / work.vertical.outputs;
-  const Range rows = taps_within(work.vertical, y, 0, input.height);
-  const Range columns = taps_within(work.horizontal, x, 0, input.width);
+  const Range rows = work.vertical.taps_within(y, 0, input.height);
+  const Range columns = work.horizontal.taps_within(x, 0, input.width);
   const int64_t step = work.horizontal.dilation * input.channels;
   float* output = work.output + pixel * input.channels + channels.begin;
 

@@ -42,6 +42,30 @@ Expr repeat_pixels(Expr image, const Ints& factors) {
               {{attr::kCoordinateTransformationMode, "asymmetric"}, {attr::kNearestMode, "floor"}});
 }
 
+Expr with_padding(const Node& node, Expr image) {
+  const Ints& pads = node.get(attr::kPads);
+  if (all_equal_to(pads, 0)) return image;
+  const auto middle = pads.begin() + std::ssize(pads) / 2;
+  return pad(image, {0, Ints(pads.begin(), middle), 0, 0, Ints(middle, pads.end()), 0});
+}
+
+Exprs pixels_under_taps(const Node& node, Expr padded) {
+  Exprs taps{padded};
+  for (int64_t axis = 0; axis < std::ssize(node.get(attr::kKernelShape)); ++axis) {
+    const int64_t size = node.get(attr::kKernelShape)[axis];
+    const int64_t stride = node.get(attr::kStrides)[axis];
+    const int64_t dilation = node.get(attr::kDilations)[axis];
+    if (size == 1 && stride == 1) continue;
+    for (const Expr image : std::exchange(taps, {})) {
+      for (int64_t tap = 0; tap < size; ++tap) {
+        const int64_t end = tap + 1 < size ? (tap + 1 - size) * dilation : INT64_MAX;
+        taps.push_back(slice(image, axis + 1, tap * dilation, end, stride));
+      }
+    }
+  }
+  return taps;
+}
+
 Shape input_shape_of_rank(const Node& node, int64_t rank) {
   const Value& input = *node.input(0);
   if (input.has_shape() && input.rank() != rank) fail("the input is {}, expected rank {}", input.type(), rank);

@@ -16,6 +16,10 @@ Value* add_channels_last(Builder& builder, Value* x, int64_t rank);
 Expr normalise_groups(Expr image, const Node& node, const abi::NormalisationKeys& keys);
 Expr repeat_pixels(Expr image, const Ints& factors);
 
+// For bodies, with the node's window. The images are channels-last, and the taps come in the order of the weights.
+Expr with_padding(const Node& node, Expr image);
+Exprs pixels_under_taps(const Node& node, Expr padded);
+
 // The first input's shape, with unknown sizes if it has none. Throws Error if its rank is another.
 Shape input_shape_of_rank(const Node& node, int64_t rank);
 // A channels-last shape after the window that the attributes describe.

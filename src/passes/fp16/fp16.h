@@ -24,8 +24,8 @@ Fp16Plan plan_fp16(const Model& model, const RangeMeter& meter, const std::funct
 // Converts the plan's nodes. Inputs and outputs keep their types.
 Rule use_fp16_rule(std::shared_ptr<Fp16Plan> plan);
 
-// Makes each fp16 node compute in fp32 and round its results, as a GPU's kernels do. ONNX Runtime's CPU provider would
-// widen whole chains, and so hide an overflow.
-void round_after_each_fp16_node(Rewriter& rewriter);
+// Makes each node of this type compute in fp32 and round its results, as a GPU's kernels do. ONNX Runtime's CPU
+// provider would widen whole chains, and so hide an overflow.
+void round_after_each_node(Rewriter& rewriter, DType type);
 
 }  // namespace cleave

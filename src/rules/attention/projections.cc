@@ -3,6 +3,7 @@
 
 #include "analysis/view.h"
 #include "ops/attention.h"
+#include "ops/quantised.h"
 #include "rules/attention/attention.h"
 #include "tensor/recipes.h"
 
@@ -19,16 +20,27 @@ struct Projection {
 };
 
 std::optional<Projection> as_projection(Value* value) {
-  m::Any input;
-  m::Constant weights, bias;
-  m::Op product{op::MatMul};
-  const bool has_bias = Patch::match_shared(value, m::Add(product(input, weights), bias));
-  if (!has_bias && !Patch::match_shared(value, product(input, weights))) return std::nullopt;
-  if (weights->rank() != 2 || !input->has_shape() || (has_bias && bias->shape() != Shape{weights->dim(1)}))
+  m::Any sum;
+  m::Constant bias;
+  const bool has_bias = Patch::match_shared(value, m::Add(sum, bias));
+  const Node* product = (has_bias ? static_cast<Value*>(sum) : value)->producer();
+  if (product == nullptr) return std::nullopt;
+  const bool is_quantised = product->is(op::QuantisedMatMul) && product->input(kQuantisedBias) == nullptr &&
+                            product->input(kQuantisedScales)->constant() != nullptr;
+  if (!product->is(op::MatMul) && !is_quantised) return std::nullopt;
+  Value* input = product->input(0);
+  const Tensor* weights = product->input(1)->constant();
+  if (weights == nullptr || weights->rank() != 2 || !input->has_shape()) return std::nullopt;
+  if (has_bias && (bias->shape() != Shape{weights->shape()[1]} || !product->output()->has_one_use()))
     return std::nullopt;
-  if (has_bias && !product->output()->has_one_use()) return std::nullopt;
-  return Projection{input, product->output(), value, weights.tensor(),
-                    has_bias ? std::optional(bias.tensor()) : std::nullopt};
+  return Projection{input, product->output(), value, *weights, has_bias ? std::optional(bias.tensor()) : std::nullopt};
+}
+
+// Quantised products must also round their input alike.
+bool read_the_same(const Projection& a, const Projection& b) {
+  const Node& first = *a.product->producer();
+  const Node& second = *b.product->producer();
+  return a.input == b.input && first.is(second.op()) && first.attributes() == second.attributes();
 }
 
 // Looks back through what lies between a projection and attention: a rotation, a rearrangement, joining a cache.
@@ -50,24 +62,29 @@ Outcome pack_projections(const Node& root, Patch& patch) {
   for (const AttentionInput input : {kQuery, kKey, kValue}) {
     const auto found = projection_behind(root.input(input));
     const bool is_new = found && std::ranges::count(group, found->result, &Projection::result) == 0;
-    if (is_new && found->input == key->input) group.push_back(*found);
+    if (is_new && read_the_same(*found, *key)) group.push_back(*found);
   }
   if (group.size() < 2) return no_match();
 
   std::vector<Tensor> weights;
   std::vector<Tensor> biases;
+  std::vector<Tensor> scales;
   Ints widths;
   for (const Projection& projection : group) {
     patch.consume(*projection.product->producer());
     weights.push_back(projection.weights);
     widths.push_back(projection.weights.shape()[1]);
-    biases.push_back(projection.bias.value_or(Tensor::filled(projection.weights.dtype(), {widths.back()}, 0)));
+    biases.push_back(projection.bias.value_or(Tensor::filled(projection.product->dtype(), {widths.back()}, 0)));
+    if (const Value* by_channel = projection.product->producer()->input(kQuantisedScales))
+      scales.push_back(*by_channel->constant());
     // A weight that is also read elsewhere would be stored twice.
     if (!projection.weights.is_small() && !projection.product->producer()->input(1)->has_one_use()) {
       return decline("the weights of {} are shared", projection.product->producer()->describe());
     }
   }
-  Value* packed = patch.add(op::MatMul, {key->input, patch.constant(concatenated(weights, 1))});
+  const Values operands{key->input, patch.constant(concatenated(weights, 1)), nullptr,
+                        scales.empty() ? nullptr : patch.constant(concatenated(scales, 0))};
+  Value* packed = patch.add_like(*key->product->producer(), operands).output();
   if (std::ranges::any_of(group, [](const Projection& projection) { return projection.bias.has_value(); })) {
     packed = patch.add(op::Add, {packed, patch.constant(concatenated(biases, 0))});
   }

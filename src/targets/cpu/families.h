@@ -18,6 +18,7 @@ Rules batch_norm_rules();
 Rules epilogue_rules();
 Rules prologue_rules();
 Rules program_rules();
+Rules quantised_kernel_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
 inline bool is_gated(const Node& node) {

@@ -21,15 +21,23 @@ bool is_computed_float(const Value* value) {
   return value != nullptr && value->constant() == nullptr && is_float(value->dtype());
 }
 
+// A tensor's own sizes do not depend on its elements.
+bool has_computed_elements(const Value* value) {
+  if (value == nullptr || value->constant() != nullptr) return false;
+  return value->producer() == nullptr || !is_one_of(*value->producer(), {&op::Shape, &op::Size});
+}
+
 bool is_standard(const Node& node, std::string_view name) { return node.op().domain.empty() && node.op().name == name; }
 
 bool is_product(const Node& node) {
   return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::TransposedMatMul,
-                          &op::PackedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv, &op::ConvTranspose});
+                          &op::PackedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv, &op::ConvTranspose,
+                          &op::LinearInt8, &op::ConvolutionInt8});
 }
 
 bool has_residual_slot(const Node& node) {
-  return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution});
+  return is_one_of(node,
+                   {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::LinearInt8, &op::ConvolutionInt8});
 }
 
 // Its result has a scale of its own, whatever that of its input.
@@ -93,13 +101,14 @@ class RawFeatures {
 // Marks the nodes that a value is computed from.
 class Ancestors {
  public:
-  Ancestors(FullPrecision& found, bool stops_at_products) : found_(found), stops_at_products_(stops_at_products) {}
+  Ancestors(FullPrecision& found, bool stops_at_products, bool follows_integers = false)
+      : found_(found), stops_at_products_(stops_at_products), follows_integers_(follows_integers) {}
 
   void mark(Values pending, std::string_view reason) {
     while (!pending.empty()) {
       const Value* value = pending.back();
       pending.pop_back();
-      if (!is_computed_float(value)) continue;
+      if (follows_integers_ ? !has_computed_elements(value) : !is_computed_float(value)) continue;
       // The input of a subgraph comes from its node's inputs, or from the turn before.
       const Node* node = value->producer() != nullptr ? value->producer() : value->graph()->owner();
       if (node == nullptr || !visited_.insert(node).second) continue;
@@ -117,6 +126,7 @@ class Ancestors {
  private:
   FullPrecision& found_;
   bool stops_at_products_;
+  bool follows_integers_;
   std::unordered_set<const Node*> visited_;
 };
 
@@ -130,6 +140,14 @@ bool rounds(const Node& node) {
 bool decides_by_a_threshold(const Node& node) {
   return is_one_of(node, {&op::Less, &op::LessOrEqual, &op::Greater, &op::GreaterOrEqual}) &&
          !std::ranges::all_of(node.output()->uses(), [](const Use& use) { return use.user->is(op::Where); });
+}
+
+// The inputs whose elements are sizes or bounds.
+Values size_operands(const Node& node) {
+  if (is_one_of(node, {&op::Range, &op::ConstantOfShape})) return node.inputs();
+  if (is_one_of(node, {&op::Reshape, &op::Expand, &op::Tile, &op::Pad})) return {node.input(1)};
+  if (node.is(op::Slice)) return {node.input(1), node.input(2)};
+  return node.is(op::Resize) ? Values{node.input(2), node.input(3)} : Values{};
 }
 
 constexpr std::string_view kReadsRawFeatures = "it reads raw features, whose mean may dwarf their spread";
@@ -161,6 +179,23 @@ FullPrecision find_full_precision_layers(const Graph& graph) {
       nearest.mark({node.input(1)}, "it computes coordinates");
     }
   });
+  return found;
+}
+
+FullPrecision find_raw_feature_layers(const Graph& graph) {
+  FullPrecision found;
+  const RawFeatures raw_features(graph);
+  for_each_node(graph, [&](const Node& node) {
+    if (is_product(node) && raw_features.are_multiplied_by(node)) found.emplace(&node, kReadsRawFeatures);
+  });
+  return found;
+}
+
+FullPrecision find_size_deciding_nodes(const Graph& graph) {
+  FullPrecision found;
+  Ancestors ancestors(found, /*stops_at_products=*/false, /*follows_integers=*/true);
+  for_each_node(graph,
+                [&](const Node& node) { ancestors.mark(size_operands(node), "it decides the size of a tensor"); });
   return found;
 }
 

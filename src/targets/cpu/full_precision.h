@@ -12,6 +12,11 @@ namespace cleave {
 using FullPrecision = std::unordered_map<const Node*, std::string_view>;
 FullPrecision find_full_precision_layers(const Graph& graph);
 
+// Those of them that 16-bit integers cannot serve either, whatever the data is.
+FullPrecision find_raw_feature_layers(const Graph& graph);
+// The nodes that the size of some tensor is computed from. Any error there may give an output of another shape.
+FullPrecision find_size_deciding_nodes(const Graph& graph);
+
 // If so, a part of the graph cannot tell by itself which of its layers those are.
 bool has_layers_whose_readers_need_full_precision(const Graph& graph);
 

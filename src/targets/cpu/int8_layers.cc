@@ -5,7 +5,9 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <random>
 
+#include "operators/group_norm/group_norm.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -127,6 +129,7 @@ std::vector<double> with_floor(std::vector<double> sizes) {
 std::vector<double> smoothing_for(const ChannelStatistics& statistics, std::vector<double> squared_weights) {
   for (double& square : squared_weights) square = std::sqrt(square);
   std::vector<double> factors = with_floor(std::move(squared_weights));
+  if (statistics.deviation.empty()) return std::vector(factors.size(), 1.0);
   const std::vector<double> deviations = with_floor(statistics.deviation);
   for (size_t channel = 0; channel < factors.size(); ++channel)
     factors[channel] = std::sqrt(factors[channel] / deviations[channel]);
@@ -134,10 +137,19 @@ std::vector<double> smoothing_for(const ChannelStatistics& statistics, std::vect
 }
 
 // One entry for each channel, over the quantiser's period. The padding gets zeros.
-Tensor over_period(const std::vector<double>& by_channel, const Geometry& geometry) {
+std::vector<double> over_period(const std::vector<double>& by_channel, const Geometry& geometry) {
   std::vector<double> entries(geometry.period);
-  for (int64_t i = 0; i < std::min(geometry.period, geometry.k); ++i) entries[i] = by_channel[i % geometry.channels];
-  return Tensor::of_doubles(DType::kF32, {geometry.period}, entries);
+  const int64_t filled = by_channel.empty() ? 0 : std::min(geometry.period, geometry.k);
+  for (int64_t i = 0; i < filled; ++i) entries[i] = by_channel[i % geometry.channels];
+  return entries;
+}
+
+// The transform would gather a smooth row, such as a patch of sky, into one huge number. With random signs no row is
+// smooth.
+std::vector<double> with_random_signs(std::vector<double> factors) {
+  std::mt19937 random;
+  for (double& factor : factors) factor *= random() % 2 == 0 ? 1 : -1;
+  return factors;
 }
 
 struct Matrix {
@@ -214,7 +226,19 @@ std::string why_no_int8(const Node& layer) {
   return geometry.k / geometry.channels > kMostTaps ? "the window is too large" : "";
 }
 
-Value* add_int8_layer(Builder& builder, const Node& layer, const ChannelStatistics& statistics) {
+Value* add_operand_of(Builder& builder, const Node& layer) {
+  constexpr const abi::NormalisationKeys& kFused = abi::convolution::kNorm;
+  constexpr const abi::NormalisationKeys& kAlone = abi::group_norm::kNorm;
+  if (!layer.is(op::Convolution) || layer.input(kFused.gain) == nullptr) return layer.input(abi::kInput);
+  const Values inputs{layer.input(abi::kInput), layer.input(kFused.gain), layer.input(kFused.bias),
+                      layer.input(kFused.addend)};
+  return builder.add(
+      op::GroupNorm, inputs,
+      activation_attributes(activation_of(layer, kFused.activation))
+          .with({{kAlone.groups, layer.get(kFused.groups)}, {kAlone.epsilon, layer.get(kFused.epsilon)}}));
+}
+
+Experiment::Form int8_form(const Node& layer, const ChannelStatistics& statistics) {
   std::vector<Matrix> matrices;
   const auto add_matrix = [&](const abi::Int8Weights& ports, const abi::Port& bias) {
     const Tensor& packed = *layer.input(ports.values)->constant();
@@ -226,25 +250,31 @@ Value* add_int8_layer(Builder& builder, const Node& layer, const ChannelStatisti
   const Geometry geometry(matrices.front().packed);
   std::vector<double> squares(geometry.channels);
   for (const Matrix& matrix : matrices) add_squares(matrix.weights, geometry, squares);
-  const Tensor centre = over_period(statistics.mean, geometry);
-  const Tensor smoothing = over_period(smoothing_for(statistics, squares), geometry);
+  const Tensor centre = Tensor::of_doubles(DType::kF32, {geometry.period}, over_period(statistics.mean, geometry));
+  const Tensor smoothing = Tensor::of_doubles(
+      DType::kF32, {geometry.period}, with_random_signs(over_period(smoothing_for(statistics, squares), geometry)));
 
-  Values inputs = layer.inputs();
-  const auto set = [&](size_t port, Value* value) { inputs = inputs_with(inputs, port, value); };
-  set(stored::kCentre, builder.constant(centre));
-  set(stored::kSmoothing, builder.constant(smoothing));
+  // Both by the input's place.
+  std::map<size_t, Tensor> constants{{stored::kCentre, centre}, {stored::kSmoothing, smoothing}};
+  std::map<size_t, std::vector<double>> shifts;
   for (const Matrix& matrix : matrices) {
     const Columns columns = describe_columns(matrix, centre, smoothing);
     const Ints by_column{geometry.panels, kPanel};
-    set(matrix.ports.values, builder.constant(quantised(matrix.packed, smoothing)));
-    set(matrix.ports.scales, builder.constant(Tensor::of_doubles(DType::kF32, by_column, columns.scales)));
-    set(matrix.ports.column_sums, builder.constant(Tensor::of_ints(DType::kI32, by_column, columns.sums)));
-    set(matrix.bias, add_shifted_bias(builder, layer.input(matrix.bias), columns.shifts, layer.get(abi::kChannels)));
+    constants.emplace(matrix.ports.values, quantised(matrix.packed, smoothing));
+    constants.emplace(matrix.ports.scales, Tensor::of_doubles(DType::kF32, by_column, columns.scales));
+    constants.emplace(matrix.ports.column_sums, Tensor::of_ints(DType::kI32, by_column, columns.sums));
+    shifts.emplace(matrix.bias, columns.shifts);
   }
-  Attributes attributes = layer.attributes().with(
-      {{stored::kQuantiser, std::string(stored::kRotatedRows)}, {stored::kRotation, geometry.rotation}});
-  attributes.erase(abi::kTiles.name);
-  return builder.add(layer.is(op::Linear) ? op::LinearInt8 : op::ConvolutionInt8, inputs, attributes);
+  return [constants, shifts, rotation = geometry.rotation](Builder& builder, const Node& node) {
+    Values inputs = node.inputs();
+    for (const auto& [place, tensor] : constants) inputs = inputs_with(inputs, place, builder.constant(tensor));
+    for (const auto& [place, shift] : shifts)
+      inputs[place] = add_shifted_bias(builder, node.input(place), shift, node.get(abi::kChannels));
+    Attributes attributes = node.attributes().with(
+        {{stored::kQuantiser, std::string(stored::kRotatedRows)}, {stored::kRotation, rotation}});
+    attributes.erase(abi::kTiles.name);
+    return builder.add(node.is(op::Linear) ? op::LinearInt8 : op::ConvolutionInt8, inputs, attributes);
+  };
 }
 
 }  // namespace cleave

@@ -5,24 +5,18 @@
 // None of that changes the product. Only the rounding that follows does.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "ir/builder.h"
+#include "quantise/calibration.h"
 
 namespace cleave {
 
-// For each input channel of a layer. Those of a convolution are taken after its normalisation, if it has one.
-struct ChannelStatistics {
-  std::vector<double> mean;
-  std::vector<double> deviation;
-};
-
-// Empty if the layer has an 8-bit form that is faster than it.
+// Empty if the layer has an 8-bit form that can be faster than it.
 std::string why_no_int8(const Node& layer);
 
-// Adds the 8-bit form of such a layer, on the same inputs. It reads the weights once, and they are read again when the
-// result is written. Throws Decline if a weight or a statistic is not finite.
-Value* add_int8_layer(Builder& builder, const Node& layer, const ChannelStatistics& statistics);
+// What the layer multiplies: its input, after a convolution's normalisation.
+Value* add_operand_of(Builder& builder, const Node& layer);
+
+// Makes the 8-bit form of such a layer, or of a copy of it. This reads the weights once, and they are read again when
+// a model is written. Throws Decline if a weight or a statistic is not finite.
+Experiment::Form int8_form(const Node& layer, const ChannelStatistics& statistics);
 
 }  // namespace cleave

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/quantised.h"
 #include "ops/stored/images.h"
 #include "targets/layout/layout.h"
 
@@ -12,6 +13,7 @@ namespace {
 bool feeds_convolution(const Value* value, bool may_go_further = true) {
   return std::ranges::any_of(value->uses(), [&](const Use& use) {
     if (use.user->is(op::Conv)) return use.index == 0 && has_kernel_for_groups(*use.user);
+    if (use.user->is(op::QuantisedConv)) return use.index == kQuantisedData;
     return may_go_further && use.user->has(kElementwise) && feeds_convolution(use.user->output(), false);
   });
 }

@@ -1,26 +1,41 @@
 #include "targets/cpu/target.h"
 
 #include "operators/attention/attention.h"
+#include "operators/byte_pool/byte_pool.h"
+#include "operators/byte_product/byte_product.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
 #include "operators/matmul/matmul.h"
 #include "operators/resampling/resampling.h"
 #include "operators/rotary/rotary.h"
 #include "passes/folding.h"
+#include "rules/quantised/quantised.h"
 #include "targets/common/stages.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/families.h"
+#include "targets/cpu/int8.h"
+#include "targets/cpu/widening.h"
 #include "targets/onnx/target.h"
 
 namespace cleave {
 namespace {
 
 constexpr std::string_view kFast = "fast";
+constexpr std::string_view kInt8 = "int8";
+
+// Its rotations and roundings would be spelled out, which is many times slower than the file itself.
+void refuse_int8_result(const Model& model) {
+  if (recorded_precision(model) == kInt8)
+    fail("the model was compiled with --precision int8 already; compile the model that it came from");
+}
 
 // A result of --precision fast that is compiled again gets its float weights back first.
 Stage canonicalise(const StageContext& context) {
   const auto was_fast = [](const Node& node) { return recorded_precision(node.graph().model()) == kFast; };
-  return canonicalise_stage(context, only_where(was_fast, weight_widening_rules()));
+  Stage stage = canonicalise_stage(context, only_where(was_fast, weight_widening_rules()));
+  const Step raise{concatenate({cleanup_rules(context), quantised_product_rules()}), Legality::kDecomposable};
+  stage.steps = in_sequence({{{.action = refuse_int8_result}}, stage.steps, widening_steps(context), {raise}});
+  return stage;
 }
 
 Steps tile_steps(const StageContext& context) {
@@ -34,10 +49,10 @@ Steps tile_steps(const StageContext& context) {
 // Maps a canonical, fused graph onto the float32 kernels.
 Steps kernel_steps(const StageContext& context) {
   const Steps mapping{
-      {concatenate({cleanup_rules(context), linear_kernel_rules(), convolution_kernel_rules(),
-                    group_norm_kernel_rules(), resampling_kernel_rules(), batch_norm_rules(), layout_rules(),
-                    epilogue_rules(), prologue_rules(), attention_kernel_rules(), rotary_kernel_rules(),
-                    layer_norm_kernel_rules()}),
+      {concatenate({cleanup_rules(context), linear_kernel_rules(), convolution_kernel_rules(), byte_product_rules(),
+                    byte_pool_rules(), quantised_kernel_rules(), group_norm_kernel_rules(), resampling_kernel_rules(),
+                    batch_norm_rules(), layout_rules(), epilogue_rules(), prologue_rules(), attention_kernel_rules(),
+                    rotary_kernel_rules(), layer_norm_kernel_rules()}),
        Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
@@ -73,7 +88,14 @@ const TargetDef& cpu_target() {
                       .name = kFast,
                       .summary = "products of 16-bit integers",
                       .stages = fast_stages,
-                      .scope = "the float32 products, convolutions and attention that run on cleave's kernels"}},
+                      .scope = "the float32 products, convolutions and attention that run on cleave's kernels"},
+                     {.id = Precision::kInt8,
+                      .name = kInt8,
+                      .summary = "8-bit weights and activations, within --max-error on --data",
+                      .stages = fp32_stages,
+                      .scope = "the float32 products, convolutions and embeddings that are large enough to gain",
+                      .quantisation = int8_stage,
+                      .default_max_error = 0.02}},
       .oldest_opset = 18,
       .device = Device::Kind::kCpu,
       .format = &kOnnxFile};

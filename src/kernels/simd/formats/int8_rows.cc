@@ -1,4 +1,5 @@
 // Centres, smooths and rotates rows. It takes about half a cycle for each element with AVX-512.
+#include "kernels/simd/byte_grid.h"
 #include "kernels/simd/formats/int8.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,6 +47,8 @@ template <int64_t kBlock>
 HWY_FLATTEN void rotate_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t count, MutableRows to,
                              uint32_t* magnitudes) {
   constexpr int64_t kVectors = kBlock / kLanes;
+  // The rows usually follow each other, and come from another core's cache.
+  constexpr int64_t kFloatsAhead = 512;
   const float* centre = quantiser.centre;
   const float* smoothing = quantiser.smoothing;
   const int64_t period = quantiser.period;
@@ -58,6 +61,7 @@ HWY_FLATTEN void rotate_rows(const Quantiser& quantiser, Rows from, int64_t rows
       std::array<Vector, kVectors> block;
       _Pragma("GCC unroll 32") for (int64_t v = 0; v < kVectors; ++v) {
         const int64_t i = entry + v * kLanes;
+        if (v * kLanes % kLineFloats == 0) __builtin_prefetch(x + first + v * kLanes + kFloatsAhead);
         block[v] = hn::Mul(hn::Sub(read(first + v * kLanes), load(centre + i)), load(smoothing + i));
       }
       hadamard(block);
@@ -78,14 +82,16 @@ HWY_FLATTEN void rotate_rows(const Quantiser& quantiser, Rows from, int64_t rows
 // The results are whole numbers from -128 to 127, or NaN.
 HWY_FLATTEN void divide_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t count, MutableRows to,
                              uint32_t* magnitudes) {
-  const Vector scale = splat(quantiser.scale);
+  const float scale = quantiser.scale;
+  const float inverse = 1 / scale;
   const Vector zero_point = splat(static_cast<float>(zero_point_of(quantiser)));
   for (int64_t row = 0; row < rows; ++row) {
     const float* x = from.row(row);
     float* y = to.row(row);
     Largest largest;
     for_each_vector(count, [&](int64_t i, auto lanes) {
-      const Vector whole = clamp(hn::Add(hn::Round(hn::Div(lanes.load(x + i), scale)), zero_point), -128, 127);
+      const Vector steps = hn::Round(in_steps_of(lanes.load(x + i), scale, inverse));
+      const Vector whole = clamp(hn::Add(steps, zero_point), -128, 127);
       largest.take(whole);
       store(whole, y + i);
     });

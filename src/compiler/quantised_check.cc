@@ -1,0 +1,166 @@
+#include "compiler/quantised_check.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "compiler/exactness.h"
+#include "compiler/running.h"
+#include "compiler/ways.h"
+#include "quantise/quality.h"
+#include "runtime/libraries.h"
+#include "targets/onnx/lowering.h"
+#include "verify/data.h"
+
+namespace cleave {
+namespace {
+
+using Status = Verification::Status;
+
+// Opens a model as it is, or a copy with fixed noise if it draws any.
+class Repeatable {
+ public:
+  Repeatable(Source& source, bool keeps_kernels, const std::string& folder) : source_(source) {
+    if (!draws_noise(source.model().graph())) return;
+    const ReadResult stored =
+        keeps_kernels ? onnx_format::read_file(source.path(), {.keep_cleave_operators = true}) : ReadResult{};
+    Rewriter rewriter(copy_.emplace(keeps_kernels ? *stored.model : source.model(), folder).model(), {});
+    decompose_unwritable_nodes(rewriter);
+  }
+
+  RuntimeSession open(const SessionOptions& options) { return copy_ ? copy_->open(options) : source_.open(options); }
+
+ private:
+  Source& source_;
+  std::optional<Experiment> copy_;
+};
+
+class QualityCheck {
+ public:
+  QualityCheck(Source& source, Source& result, const Laboratory& laboratory)
+      : laboratory_(laboratory),
+        original_(source, false, laboratory.folder),
+        result_(result, true, laboratory.folder),
+        reference_(original_.open(
+            unoptimised_session(source, {.kernels = source.uses_kernels(), .threads = laboratory.threads}))) {}
+
+  const std::vector<std::string>& output_names() const { return reference_.output_names(); }
+
+  // One result for each group of samples.
+  std::vector<OutputErrors> measure(const SessionOptions& options, const std::vector<std::vector<size_t>>& groups) {
+    const RuntimeSession session = result_.open(options);
+    if (session.output_names() != output_names()) fail("the models have different outputs");
+    std::vector<OutputErrors> errors;
+    for (const std::vector<size_t>& group : groups) {
+      errors.emplace_back();
+      for (size_t place = 0; place < group.size(); ++place) {
+        laboratory_.announce("comparing the result with the source", place, group.size());
+        const Sample sample = laboratory_.samples.read(group[place]);
+        errors.back().add(run_sample(reference_, sample), run_sample(session, sample));
+      }
+    }
+    return errors;
+  }
+
+ private:
+  const Laboratory& laboratory_;
+  Repeatable original_;
+  Repeatable result_;
+  RuntimeSession reference_;
+};
+
+// For each output, the worst of the groups.
+std::vector<OutputError> worst_of(const std::vector<OutputErrors>& groups, const std::vector<std::string>& names,
+                                  double max_error) {
+  std::vector<OutputError> outputs;
+  for (size_t i = 0; i < names.size(); ++i) {
+    OutputError& output = outputs.emplace_back(OutputError{.name = names[i], .tolerance = max_error});
+    for (const OutputErrors& group : groups) {
+      if (group.outputs.empty()) continue;
+      output.relative_l2 = std::max(output.relative_l2, group.outputs[i].relative_l2());
+      output.relative_max = std::max(output.relative_max, group.outputs[i].relative_max());
+    }
+  }
+  return outputs;
+}
+
+// Empty if all keep to their tolerance.
+std::string excess_in(const std::vector<OutputError>& outputs) {
+  for (const OutputError& output : outputs) {
+    if (output.relative_l2 <= output.tolerance) continue;
+    return format("output \"{}\" has a relative L2 error of {:.2e}, and {:g} is allowed", output.name,
+                  output.relative_l2, output.tolerance);
+  }
+  return "";
+}
+
+[[noreturn]] void refuse(const std::string& reason) {
+  throw MismatchError(format("the quantised result fails its check, so nothing was written\n  {}", reason));
+}
+
+// The other ways in which the file may come to run.
+std::vector<std::pair<std::string, SessionOptions>> other_ways(int threads) {
+  const auto with_tiles = [&](const char* when) {
+    return SessionOptions{.kernels = true, .threads = threads, .config = {{"ai.cleave.tiles", when}}};
+  };
+  const bool has_tiles = kernel_instruction_set().starts_with("amx");
+  return {{"without the kernel library", {.optimise = false, .frugal = true, .threads = threads}},
+          {has_tiles ? "without matrix tiles" : "with matrix tiles", with_tiles(has_tiles ? "never" : "always")}};
+}
+
+// They are slow, so they get one sample. They round other numbers up and down, so their error is only alike in size.
+void check_other_ways(QualityCheck& check, const OutputErrors& usual, double max_error, int threads) {
+  constexpr double kSpreadOfOneSample = 4;
+  for (const auto& [name, options] : other_ways(threads)) {
+    const OutputErrors errors = check.measure(options, {{0}}).front();
+    for (size_t i = 0; i < errors.outputs.size(); ++i) {
+      const double error = errors.outputs[i].relative_to(usual.outputs[i]);
+      if (error > kSpreadOfOneSample * max_error)
+        refuse(format("{}, output \"{}\" has a relative L2 error of {:.1e}", name, check.output_names()[i], error));
+    }
+  }
+}
+
+}  // namespace
+
+void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory, CompileReport& report) {
+  Quantisation& quantisation = report.quantisation;
+  Verification& verdict = report.verification;
+  for (const OutputError& output : verdict.outputs)
+    quantisation.float_error = std::max({quantisation.float_error, output.relative_l2, output.relative_max});
+
+  if (laboratory.progress) laboratory.progress("holding each kernel against its body", -1);
+  const ReadResult stored = onnx_format::read_file(path, {.keep_cleave_operators = true});
+  const Exactness exactness = measure_exactness(*stored.model, laboratory.samples.read(0), laboratory);
+  if (!exactness.fault.empty()) refuse(exactness.fault + "\n  Exempt it with --keep-fp32, and please report this.");
+  quantisation.exact_layers = exactness.layers;
+  quantisation.exactness_error = exactness.error;
+
+  Source result(path);
+  QualityCheck check(source, result, laboratory);
+  const MeasuredSamples measured(laboratory.samples.count);
+  const std::vector<OutputErrors> groups =
+      check.measure({.kernels = true, .threads = laboratory.threads}, {measured.held_out, measured.calibrating});
+  verdict.outputs = worst_of(groups, check.output_names(), quantisation.max_error);
+  if (const std::string excess = excess_in(verdict.outputs); !excess.empty()) refuse(excess);
+  quantisation.error = std::max(groups.front().worst(), groups.back().worst());
+  check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
+}
+
+Verification compare_quantised(Source& source, Source& result, double max_error, const RunOptions& options) {
+  if (options.data.empty()) {
+    return {Status::kInconclusive,
+            format("{} is quantised, and made-up inputs cannot show what that loses; give real ones with --data",
+                   result.path())};
+  }
+  const Laboratory laboratory{read_samples(options.data, source.model().graph()),
+                              std::filesystem::temp_directory_path().string(), options.threads, options.progress};
+  const size_t count = laboratory.samples.count;
+  QualityCheck check(source, result, laboratory);
+  const std::vector<OutputError> outputs = worst_of(
+      check.measure(session_for(result, options), {evenly_spread(count, count)}), check.output_names(), max_error);
+  const std::string excess = excess_in(outputs);
+  const Status status = excess.empty() ? Status::kVerified : Status::kDiffers;
+  return {status, excess, static_cast<int>(count), outputs, {{"the given data", true, status, excess}}};
+}
+
+}  // namespace cleave

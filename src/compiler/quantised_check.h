@@ -1,0 +1,18 @@
+// The two verdicts on a quantised file. Exactness, the kernels against their bodies, is a gate. Quality, the file
+// against its source on the user's samples, is a figure that must keep to --max-error.
+#pragma once
+
+#include "cleave/run.h"
+#include "compiler/source.h"
+#include "quantise/calibration.h"
+
+namespace cleave {
+
+// `report.verification` comes with the verdict on the graph before it was quantised. This adds to it and to
+// `report.quantisation`, and throws MismatchError if either check fails.
+void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory, CompileReport& report);
+
+// `cleave compare`, for a result that was held to `max_error`.
+Verification compare_quantised(Source& source, Source& result, double max_error, const RunOptions& options);
+
+}  // namespace cleave

@@ -1,0 +1,58 @@
+#include "targets/cpu/int8_gain.h"
+
+#include "targets/cpu/families.h"
+
+namespace cleave {
+namespace {
+
+constexpr double kInt16MultiplyAddsPerCycle = 64;
+constexpr double kInt8MultiplyAddsPerCycle = 128;
+// To fetch it from memory. An embedding is hardly read, but this gives its bytes a worth beside those of the weights.
+constexpr double kCyclesPerWeightByte = 0.125;
+// Beyond what packing it in 16 bits takes.
+constexpr double kCyclesToRotateAnElement = 0.2;
+constexpr double kCyclesToGatherAnElement = 0.25;
+
+double weights_in(const Node& layer) {
+  const Tensor& weights = *layer.input(layer.is(op::Gather) ? 0 : abi::kWeights.values.index)->constant();
+  return static_cast<double>(weights.count()) * (is_gated(layer) ? 2 : 1);
+}
+
+double rows_of(const Node& layer, double output_elements) {
+  return output_elements / static_cast<double>(layer.get(abi::kChannels));
+}
+
+// In 16 bits these use Winograd's method, which bytes have too few digits for.
+bool has_winograd_form(const Node& layer) {
+  return layer.is(op::Convolution) && layer.get(attr::kKernelShape) == Ints{3, 3} &&
+         all_equal_to(layer.get(attr::kStrides), 1) && all_equal_to(layer.get(attr::kDilations), 1);
+}
+
+// The time of such a convolution over that of a direct one. Its transforms of the weights weigh on small images, and
+// those of the pixels on few channels. The numbers fit the layers of ResNet-50 on an Ice Lake Xeon.
+double winograd_share(const Node& layer, double rows) {
+  const auto channels = static_cast<double>(layer.get(abi::kChannels));
+  const double products = layer.get(abi::convolution::kUpsample) == 2 ? 0.2 : 0.3;
+  return std::min(products + 100 / rows + 35 / channels, 1.0);
+}
+
+}  // namespace
+
+double multiply_adds_of(const Node& layer, double output_elements) {
+  return rows_of(layer, output_elements) * weights_in(layer);
+}
+
+double int8_gain(const Node& layer, double output_elements) {
+  const double fetching = weights_in(layer) * kCyclesPerWeightByte;
+  if (layer.is(op::Gather)) return fetching;
+  const double rows = rows_of(layer, output_elements);
+  const double work = multiply_adds_of(layer, output_elements);
+  const auto inputs = static_cast<double>(layer.input(abi::kInput)->dim(-1).value());
+  const double narrow = work / kInt8MultiplyAddsPerCycle + rows * inputs * kCyclesToRotateAnElement;
+  const double wide = work / kInt16MultiplyAddsPerCycle;
+  if (!has_winograd_form(layer)) return fetching + wide - narrow;
+  // Both direct forms gather patches, but Winograd's does not.
+  return fetching + wide * winograd_share(layer, rows) - narrow - rows * 9 * inputs * kCyclesToGatherAnElement;
+}
+
+}  // namespace cleave

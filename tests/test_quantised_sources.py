@@ -1,0 +1,118 @@
+"""Models that ONNX Runtime's quantiser has written run on our 8-bit kernels, with their own integers."""
+
+import numpy as np
+import pytest
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+from support import cleave, cleave_json, make_model, noise, operators, run_model, save
+from test_low_precision import Samples
+
+IMAGES = {"x": noise(2, 3, 12, 12)}
+TOKENS = {"x": noise(2, 9, 64)}
+
+
+def residual_network():
+    text = """(float[N,3,12,12] x) => (float[N,10] y) {
+        a = Conv<pads=[1,1,1,1]>(x, first, b)  ra = Relu(a)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(ra)
+        c = Conv<pads=[1,1,1,1]>(p, second, b)  rc = Relu(c)  d = Conv(rc, third)  s = Add(d, p)  rs = Relu(s)
+        e = Conv<pads=[1,1,1,1], group=24>(rs, depthwise)  g = GlobalAveragePool(e)  f = Flatten(g)
+        y = Gemm<transB=1>(f, head, head_bias) }"""
+    shapes = {"first": (24, 3, 3, 3), "second": (24, 24, 3, 3), "third": (24, 24, 1, 1), "depthwise": (24, 1, 3, 3)}
+    shapes |= {"b": (24,), "head": (10, 24), "head_bias": (10,)}
+    return make_model(text, **{name: noise(*shape) / 4 for name, shape in shapes.items()})
+
+
+def transformer():
+    text = """(float[B,T,64] x) => (float[B,T,64] y) <int64[4] heads = {0, 0, 4, 16}, int64[3] merged = {0, 0, 64}> {
+        q = MatMul(x, wq)  qb = Add(q, bias)  q4 = Reshape(qb, heads)  qt = Transpose<perm=[0,2,1,3]>(q4)
+        k = MatMul(x, wk)  k4 = Reshape(k, heads)  kt = Transpose<perm=[0,2,3,1]>(k4)
+        v = MatMul(x, wv)  v4 = Reshape(v, heads)  vt = Transpose<perm=[0,2,1,3]>(v4)
+        scores = MatMul(qt, kt)  shares = Softmax(scores)  mixed = MatMul(shares, vt)
+        back = Transpose<perm=[0,2,1,3]>(mixed)  m = Reshape(back, merged)
+        up = MatMul(m, wu)  gate = MatMul(m, wg)  open = Sigmoid(gate)  both = Mul(up, open)
+        down = MatMul(both, wd)  y = Add(down, x) }"""
+    names = ("wq", "wk", "wv", "wu", "wg", "wd")
+    return make_model(text, bias=noise(64), **{name: noise(64, 64, seed=i) / 12 for i, name in enumerate(names)})
+
+
+def compiled(folder, feed, *options):
+    """The source is `quantised.onnx`. A rounding error may move a few bytes by one, which is far below their own error."""
+    source, result = folder / "quantised.onnx", folder / "result.onnx"
+    report = cleave_json("compile", source, "-o", result, *options)
+    (expected,), (floats,) = run_model(source, feed), run_model(folder / "float.onnx", feed)
+    for kernels in (True, False):
+        (actual,) = run_model(result, feed, optimise=kernels, kernels=kernels)
+        assert np.linalg.norm(actual - expected) < np.linalg.norm(floats - expected) / 3
+    return report["fused"], operators(result)
+
+
+def quantise_static(folder, model, feed, **options):
+    # With 7 bits the reference does not saturate on a CPU without VNNI.
+    source = save(model, folder / "float.onnx")
+    quantization.quantize_static(source, folder / "quantised.onnx", Samples(feed), reduce_range=True, **options)
+
+
+def quantise_dynamic(folder, model, **options):
+    source = save(model, folder / "float.onnx")
+    quantization.quantize_dynamic(source, folder / "quantised.onnx", **{"reduce_range": True} | options)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", [QuantType.QUInt8, QuantType.QInt8])
+def test_qdq_keeps_its_tensors_in_bytes(tmp_path, activations, per_channel):
+    quantise_static(tmp_path, residual_network(), IMAGES, activation_type=activations, per_channel=per_channel)
+    fused, names = compiled(tmp_path, IMAGES)
+    assert fused == {"ByteProduct": 4, "ByteMaxPool": 1}
+    assert "Add" not in names
+    assert names.count("Conv") == 1
+
+
+def test_symmetric_activations_keep_their_relus(tmp_path):
+    quantise_static(tmp_path, residual_network(), IMAGES, extra_options={"ActivationSymmetric": True})
+    assert compiled(tmp_path, IMAGES)[0] == {"ByteProduct": 4, "ByteMaxPool": 1}
+
+
+def test_qoperator_keeps_its_tensors_in_bytes(tmp_path):
+    options = {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8, "per_channel": True}
+    quantise_static(tmp_path, residual_network(), IMAGES, **options)
+    fused, names = compiled(tmp_path, IMAGES)
+    assert fused == {"ByteProduct": 3, "ByteMaxPool": 1}
+    assert names.count("QLinearConv") == 1
+
+
+def test_qdq_with_float_results_gets_the_fusions(tmp_path):
+    extra = {"OpTypesToExcludeOutputQuantization": ["MatMul"], "MatMulConstBOnly": True}
+    quantise_static(tmp_path, transformer(), TOKENS, op_types_to_quantize=["MatMul"], extra_options=extra)
+    assert compiled(tmp_path, TOKENS)[0]["LinearInt8"] >= 3
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("weights", [QuantType.QInt8, QuantType.QUInt8])
+def test_dynamic_quantisation_gets_the_fusions(tmp_path, weights, per_channel):
+    quantise_dynamic(tmp_path, transformer(), weight_type=weights, per_channel=per_channel)
+    assert compiled(tmp_path, TOKENS)[1] == ["LinearInt8", "Attention", "LinearInt8", "LinearInt8"]
+
+
+def test_dynamic_convolutions(tmp_path):
+    quantise_dynamic(tmp_path, residual_network(), weight_type=QuantType.QUInt8)
+    fused, names = compiled(tmp_path, IMAGES)
+    assert fused["ConvolutionInt8"] == 3
+    assert names.count("ConvInteger") == 1
+
+
+def test_weights_that_need_nine_bits_stay_with_the_runtime(tmp_path):
+    model = make_model("(float[B,T,64] x) => (float[B,T,32] y) { y = MatMul(x, w) }", w=noise(64, 32) + 2)
+    quantise_dynamic(tmp_path, model, weight_type=QuantType.QUInt8, reduce_range=False)
+    result = cleave("compile", tmp_path / "quantised.onnx", "--explain", "raise-dynamic-product", "--quiet")
+    assert "not symmetric" in result.stdout
+    assert "MatMulInteger" in operators(tmp_path / "quantised.cleave.onnx")
+
+
+@pytest.mark.parametrize("form", ["static", "dynamic"])
+def test_a_raised_product_can_be_spelled_out_again(tmp_path, form):
+    if form == "static":
+        quantise_static(tmp_path, residual_network(), IMAGES, per_channel=True)
+    else:
+        quantise_dynamic(tmp_path, residual_network(), weight_type=QuantType.QUInt8)
+    fused, _ = compiled(tmp_path, IMAGES, "--disable", "lower-byte-product,lower-quantised-product")
+    assert not {"ByteProduct", "LinearInt8", "ConvolutionInt8"} & fused.keys()
