@@ -9,6 +9,7 @@ namespace cleave {
 namespace {
 
 void run_step(const Step& step, Rewriter& rewriter, const RewriteOptions& options) {
+  if (step.is_needed && !step.is_needed()) return;
   if (step.action) return step.action(rewriter.model());
   if (step.legality != Legality::kForced) {
     rewriter.run(step.rules, step.legality);

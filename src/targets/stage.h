@@ -63,6 +63,8 @@ struct Step {
   Rules required;
   // Work on the model as a whole: a check, or an analysis or a measurement that later rules read.
   std::function<void(Model&)> action;
+  // If this is set, the step runs only where it says so.
+  std::function<bool()> is_needed;
 };
 using Steps = std::vector<Step>;
 

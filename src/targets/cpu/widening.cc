@@ -26,7 +26,7 @@ DType type_of_half_products(const Graph& graph) {
 }
 
 Outcome widen(const Node& root, Patch& patch, Widening& widening) {
-  if (widening.type == DType::kUnknown || !computes_in(root, widening.type)) return no_match();
+  if (!computes_in(root, widening.type)) return no_match();
   if (root.is(op::Gather) && root.input(0)->constant() != nullptr) return decline("its table would be twice the size");
   if (root.is(op::DequantizeLinear)) return decline("it marks a quantised weight");
   const auto before_rounding = [&](const Value& operand) -> Value* {
@@ -42,7 +42,7 @@ Outcome widen(const Node& root, Patch& patch, Widening& widening) {
 
 Steps widening_steps(const StageContext& context) {
   const auto widening = std::make_shared<Widening>();
-  const auto applies = [widening](const Node& /*node*/) { return widening->type != DType::kUnknown; };
+  const auto is_needed = [widening] { return widening->type != DType::kUnknown; };
   const Rule rule{"widen-half-precision",
                   "a node of a float16 or bfloat16 model computes in float32, for the kernels",
                   {},
@@ -52,8 +52,8 @@ Steps widening_steps(const StageContext& context) {
   // A formula's constants were rounded to 16 bits, so it is recognised while it still has that type.
   const Rules formulas = concatenate({cleanup_rules(context), activation_rules(), norm_rules(), group_norm_rules()});
   return {{.action = [widening](Model& model) { widening->type = type_of_half_products(model.graph()); }},
-          {only_where(applies, formulas), Legality::kDecomposable},
-          {{rule}, Legality::kDecomposable}};
+          {.rules = formulas, .legality = Legality::kDecomposable, .is_needed = is_needed},
+          {.rules = {rule}, .legality = Legality::kDecomposable, .is_needed = is_needed}};
 }
 
 }  // namespace cleave
