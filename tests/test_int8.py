@@ -129,8 +129,11 @@ def test_a_smooth_picture_costs_no_more_than_noise(tmp_path):
     model = make_model("(float[1,3,64,64] x) => (float[1,32,8,8] y) { y = Conv<strides=[8,8]>(x, w) }", w=filters)
     shades = [noise(1, 1, 8, 8, seed=seed).repeat(8, 2).repeat(8, 3) for seed in range(4)]
     feeds = [{"x": shade + noise(1, 3, 64, 64, seed=seed) / 2} for seed, shade in enumerate(shades)]
-    report, *_ = compile_int8(tmp_path, model, feeds)
+    report, *_ = compile_int8(tmp_path, model, feeds, "--max-error", "1")
     assert report["fused"] == {"ConvolutionInt8": 1}
+    # Both operands are then like noise that peaks at three deviations, and the filters see only the picture's grain.
+    rounding = 3 / 127 / np.sqrt(12)
+    assert report["quantisation"]["error"] < np.sqrt(2) * rounding * np.hypot(1, 0.5) / 0.5
 
 
 def test_convolutions_with_norms_and_attention(tmp_path):

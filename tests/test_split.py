@@ -67,7 +67,8 @@ def names_by_segment(path, manifest):
 def test_memory_cuts_balanced_stages_that_use_the_kernels(chain):
     path, manifest = split(chain, "--devices", "cpu", "--memory", "50KB")
     report = cleave_json("split", chain, "-o", path, "--devices", "cpu", "--memory", "50KB")
-    assert [segment["weight_bytes"] for segment in report["segments"]] == [2 * 64 * 64 * 4] * 2
+    # The check that both inputs have one N adds a few small constants.
+    assert [segment["weight_bytes"] // (64 * 64 * 4) for segment in report["segments"]] == [2, 2]
     assert report["verification"]["status"] == "verified"
     assert manifest["tensors"]["x"] == {"type": "f32", "shape": ["N", 64]}
     assert "Linear" in cleave_json("inspect", path)["models"][0]["size"]["operators"]
@@ -103,7 +104,8 @@ def test_without_verifying_the_table_plans_and_says_so(chain):
 def test_work_on_a_constant_input_runs_once(chain):
     path, manifest = split(chain, "--devices", "cpu", "--constant", "context")
     assert [segment["once"] for segment in manifest["segments"]] == [True, False]
-    assert names_by_segment(path, manifest)[0] == ["keys", "key_gate"]
+    # The node without a name reads the context's N, which is checked against that of x.
+    assert names_by_segment(path, manifest)[0] == ["keys", "key_gate", ""]
     once, always = sorted(
         cleave_json("bench", path, "--seconds", 0.01)["models"][0]["operators"], key=lambda row: row["name"]
     )

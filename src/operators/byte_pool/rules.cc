@@ -26,7 +26,6 @@ Outcome lower_byte_pool(const Node& root, Patch& patch) {
   if (!root.uses_only_first_output()) return decline("the indices are used");
   const Node* last = dequantiser != nullptr ? requantiser_of(root, *dequantiser) : &root;
   if (last == nullptr) return decline("its result is not only quantised to the grid of its input");
-  if (dequantiser != nullptr && grid_of(*dequantiser).scale < 0) return decline("the scale reverses the bytes' order");
   const bool rounds_up = root.get(attr::kCeilMode);
   if (rounds_up && !root.has(attr::kPads)) return decline("runtimes disagree on this use of ceil_mode");
   Value* pooled = patch.add(op::ByteMaxPool, {source}, explicit_window(root).with({{attr::kCeilMode, rounds_up}}));

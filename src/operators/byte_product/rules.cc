@@ -78,6 +78,36 @@ Outcome lower_byte_product(const Node& root, Patch& patch) {
   return patch.replace(*rounding->quantiser, is_conv ? add_channels_first(patch, result, bytes->rank()) : result);
 }
 
+// Null unless the bytes come from a ByteProduct, at once or through the Transpose that ends a region.
+const Node* product_behind(const Value* bytes) {
+  const Value* channels_last = channels_last_source(bytes);
+  return (channels_last != nullptr ? channels_last : bytes)->produced_by(op::ByteProduct);
+}
+
+bool is_read_only_through(const Node& product, const Node& dequantiser) {
+  return product.output()->has_one_use() && dequantiser.input(0)->has_one_use() && dequantiser.output()->has_one_use();
+}
+
+// QuantizeLinear(Relu(DequantizeLinear(ByteProduct(q))))  =>  ByteProduct<least>(q) on one grid, and the same for Clip
+Outcome fuse_byte_clip(const Node& root, Patch& patch) {
+  const Node* dequantiser = dequantiser_of(root.input(0));
+  const Node* product = dequantiser != nullptr ? product_behind(dequantiser->input(0)) : nullptr;
+  if (product == nullptr) return no_match();
+  if (!is_read_only_through(*product, *dequantiser)) return decline("the unclipped bytes are read too");
+  const stored::GridKeys& keys = product->input(stored::kResidual) != nullptr ? stored::kSumGrid : stored::kProductGrid;
+  const std::optional<Rounding> rounding = rounding_of(dequantiser->output(), keys);
+  if (!rounding || grid_of(*rounding->quantiser) != grid_of(*dequantiser))
+    return decline("its result is not only quantised to the grid of its input");
+  const int64_t least = rounding->attributes.get(stored::kLeast);
+  const int64_t greatest = rounding->attributes.get(stored::kGreatest);
+  const auto clipped = [&](int64_t byte) { return std::min(std::max(byte, least), greatest); };
+  const Attributes bounds{{stored::kLeast, clipped(product->get(stored::kLeast))},
+                          {stored::kGreatest, clipped(product->get(stored::kGreatest))}};
+  Value* bytes = patch.add(op::ByteProduct, product->inputs(), product->attributes().with(bounds));
+  const bool ends_a_region = dequantiser->input(0) != product->output();
+  return patch.replace(*rounding->quantiser, ends_a_region ? add_channels_first(patch, bytes, bytes->rank()) : bytes);
+}
+
 // QuantizeLinear(DequantizeLinear(ByteProduct(q)) + DequantizeLinear(r))  =>  ByteProduct(q, residual = r)
 Outcome fuse_byte_residual(const Node& root, Patch& patch) {
   Outcome outcome = no_match();
@@ -86,7 +116,7 @@ Outcome fuse_byte_residual(const Node& root, Patch& patch) {
     const Node* other = dequantiser_of(root.input(1 - side));
     if (own == nullptr || other == nullptr) break;
     const Value* channels_last = channels_last_source(own->input(0));
-    const Node* product = (channels_last != nullptr ? channels_last : own->input(0))->produced_by(op::ByteProduct);
+    const Node* product = product_behind(own->input(0));
     if (product == nullptr) continue;
     const std::optional<Rounding> rounding = rounding_of(root.output(), stored::kSumGrid);
     const Grid grid{product->get(stored::kProductGrid.scale), product->get(stored::kProductGrid.zero_point)};
@@ -97,7 +127,7 @@ Outcome fuse_byte_residual(const Node& root, Patch& patch) {
       outcome = decline("more than a rounding lies between the product and the sum");
     } else if (!have_same_shape(own->output(), other->output())) {
       outcome = decline("{} is not known to be {}", other->output()->type(), own->output()->type());
-    } else if (!product->output()->has_one_use() || !own->input(0)->has_one_use() || !own->output()->has_one_use()) {
+    } else if (!is_read_only_through(*product, *own)) {
       outcome = decline("the result of {} is used outside the sum", product->describe());
     } else {
       Value* residual = channels_last != nullptr ? add_in_region(patch, other->input(0)) : other->input(0);
@@ -120,6 +150,11 @@ Rules byte_product_rules() {
            lower_byte_product,
            RuleKind::kLowering,
            /*may_grow_file=*/true},
+          {"fuse-byte-clip",
+           "a Relu or a Clip that keeps its grid joins the product of bytes before it",
+           {&op::Relu, &op::Clip},
+           fuse_byte_clip,
+           RuleKind::kFusion},
           {"fuse-byte-residual",
            "a quantised sum joins the product of bytes before it",
            {&op::Add},
