@@ -231,6 +231,7 @@ class Parser {
                    "'x(nhwc)' names an input's or output's axes, and 'x(nhwc->nchw)' reorders them");
     add_repeatable(command, "--note", notes_, "KEY=VALUE", "Record this in the result's metadata");
     command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
+    command.add_flag("--last-logits", edits.last_logits, "Make a language model give only its last token's logits");
 
     add_data_and_threads(command, "Real inputs to verify and calibrate with: a file, or a folder of samples");
     command.add_option("--expect", options.expect, "The outputs that --data must give")->type_name("OUT.npz");
@@ -256,7 +257,7 @@ class Parser {
         ->check(CLI::IsMember(precisions_.by_name).description(""));
     command
         .add_option("--max-error", options.max_error,
-                    "For int8: the relative error allowed on --data; default 0.02. Layers stay wider until it holds")
+                    "The error allowed on --data: 0.02 for int8, 0.1 for int4. Layers stay wider until it holds")
         ->type_name("E");
     add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
                    "Exempt the nodes whose names match from --precision");

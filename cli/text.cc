@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "printable.h"
 #include "reports.h"
@@ -73,12 +74,14 @@ std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
 }
 
 // How many layers have each precision, and why the wider ones do.
-std::string precision_lines(const std::vector<LayerPrecision>& layers) {
-  std::string text =
-      fmt::format("layers at 8 bits: {} of {}\n", std::ranges::count(layers, 8, &LayerPrecision::bits), layers.size());
+std::string precision_lines(const Quantisation& quantisation) {
+  const std::vector<LayerPrecision>& layers = quantisation.layers;
+  const int bits = quantisation.bits;
+  std::string text = fmt::format("layers at {} bits: {} of {}\n", bits,
+                                 std::ranges::count(layers, bits, &LayerPrecision::bits), layers.size());
   std::map<std::pair<int, std::string>, std::vector<std::string>> by_cause;
   for (const LayerPrecision& layer : layers) {
-    if (layer.bits != 8) by_cause[{layer.bits, layer.reason}].push_back(layer.node);
+    if (layer.bits != bits) by_cause[{layer.bits, layer.reason}].push_back(layer.node);
   }
   for (const auto& [cause, nodes] : by_cause) {
     text += fmt::format("at {} bits because {}: {}{}\n", cause.first, printable(cause.second), printable(nodes.front()),
@@ -96,9 +99,25 @@ std::string kernel_advice() {
       kernels_path());
 }
 
+// A decoder has caches for each layer, whose names differ in a number. This is the name with N in place of that.
+std::string family_of(const TensorInfo& tensor) {
+  constexpr std::string_view kDigits = "0123456789";
+  const std::string& name = tensor.name;
+  const size_t first = name.find_first_of(kDigits);
+  if (first == std::string::npos || !(name.starts_with("past") || name.starts_with("present"))) return name;
+  return name.substr(0, first) + "N" + name.substr(std::min(name.find_first_not_of(kDigits, first), name.size()));
+}
+
 std::string tensor_lines(std::string_view label, const std::vector<TensorInfo>& tensors) {
+  std::map<std::pair<std::string, std::string>, int> counts;
+  for (const TensorInfo& tensor : tensors) ++counts[{family_of(tensor), tensor.type}];
   std::vector<Row> rows;
-  for (const TensorInfo& tensor : tensors) rows.push_back({std::string(label), tensor.name, tensor.type});
+  for (const TensorInfo& tensor : tensors) {
+    const int count = std::exchange(counts[{family_of(tensor), tensor.type}], 0);
+    if (count == 0) continue;
+    const std::string name = count == 1 ? tensor.name : fmt::format("{} ({} of them)", family_of(tensor), count);
+    rows.push_back({std::string(label), name, tensor.type});
+  }
   return table(rows, 3);
 }
 
@@ -123,13 +142,18 @@ std::string operator_times(const Timing& timing) {
 // "3 input sets, the given data first: relative error at most 1.8e-06"
 std::string evidence_of(const Verification& verification) {
   double error = 0;
-  for (const OutputError& output : verification.outputs)
+  double divergence = 0;
+  for (const OutputError& output : verification.outputs) {
     error = std::max({error, output.relative_l2, output.relative_max});
+    divergence = std::max(divergence, output.divergence);
+  }
   const auto& sets = verification.input_sets;
   const auto agreed = std::ranges::count(sets, Status::kVerified, &Verification::InputSet::status);
   const bool has_data = !sets.empty() && sets.front().given;
-  std::string text = fmt::format("{} input set{}, {}: relative error at most {:.1e}", agreed, agreed == 1 ? "" : "s",
-                                 has_data ? "the given data first" : "all made up", error);
+  std::string text =
+      fmt::format("{} input set{}, {}: {} at most {:.1e}", agreed, agreed == 1 ? "" : "s",
+                  has_data ? "the given data first" : "all made up",
+                  divergence > 0 ? "KL divergence" : "relative error", divergence > 0 ? divergence : error);
   const auto doubtful = std::ranges::find(sets, Status::kInconclusive, &Verification::InputSet::status);
   if (doubtful != sets.end())
     text += fmt::format("\n{} more showed nothing either way: {}", std::ssize(sets) - agreed, doubtful->reason);
@@ -176,16 +200,18 @@ std::string requested_details(const CompileReport& report) {
 // The verdict on the float graph, and then those on quantising it.
 static std::string quantised_verdict_lines(const CompileReport& report) {
   const Quantisation& quantisation = report.quantisation;
+  const int64_t samples = quantisation.held_out_samples + quantisation.calibrating_samples;
+  const std::string exactness = fmt::format("exactness: the kernels of {} layers are within {:.1e} of their bodies\n",
+                                            quantisation.exact_layers, quantisation.exactness_error);
+  const bool is_checked = report.verification.status != Status::kSkipped;
+  if (samples == 0) return (is_checked ? exactness : "") + verdict_line(report.verification);
   Verification before = report.verification;
   before.outputs = {{.relative_l2 = quantisation.float_error}};
-  std::string text = verdict_line(before) + "\n";
-  if (before.status != Status::kSkipped) {
-    text = fmt::format("before quantising, {}exactness: the kernels of {} layers are within {:.1e} of their bodies\n",
-                       text, quantisation.exact_layers, quantisation.exactness_error);
-  }
-  return text + fmt::format("quality: relative error {:.2e}, of {:g} allowed; {} of the {} samples did not calibrate",
-                            quantisation.error, quantisation.max_error, quantisation.held_out_samples,
-                            quantisation.held_out_samples + quantisation.calibrating_samples);
+  const std::string checks = is_checked ? fmt::format("before quantising, {}\n{}", verdict_line(before), exactness)
+                                        : verdict_line(before) + "\n";
+  return checks + fmt::format("quality: {} {:.2e}, of {:g} allowed; {} of the {} samples did not calibrate",
+                              quantisation.is_divergence ? "KL divergence" : "relative error", quantisation.error,
+                              quantisation.max_error, quantisation.held_out_samples, samples);
 }
 
 static std::string summary_of(const CompileReport& report) {
@@ -199,7 +225,7 @@ static std::string summary_of(const CompileReport& report) {
   if (!report.fused.empty()) text += "on cleave's kernels: " + counted_list(report.fused) + "\n";
   text += kept_fp32_lines(report.kept_fp32);
   const bool is_quantised = report.quantisation.max_error > 0;
-  if (is_quantised) text += precision_lines(report.quantisation.layers);
+  if (is_quantised) text += precision_lines(report.quantisation);
   text += is_quantised ? quantised_verdict_lines(report) : verdict_line(report.verification);
   return text + fmt::format("\nwrote {} in {:.1f} s\n", printable(report.output), report.seconds);
 }
@@ -209,7 +235,9 @@ std::string as_text(const CompileReport& report) { return as_text(std::vector{re
 std::string as_text(const std::vector<CompileReport>& reports) {
   std::string text;
   for (const CompileReport& report : reports) text += (text.empty() ? "" : "\n") + summary_of(report);
-  const auto needs_kernels = [](const CompileReport& report) { return !report.fused.empty(); };
+  const auto needs_kernels = [](const CompileReport& report) {
+    return !report.fused.empty() && !report.brings_kernels;
+  };
   return std::ranges::any_of(reports, needs_kernels) ? text + kernel_advice() : text;
 }
 
@@ -217,8 +245,9 @@ std::string as_text(const Verification& verification) {
   std::vector<Row> rows{{"output", "L2 error", "largest error", "tolerance"}};
   for (const OutputError& output : verification.outputs) {
     const auto measured = [&](double error) { return output.fault.empty() ? fmt::format("{:.1e}", error) : "unequal"; };
-    rows.push_back({output.name, measured(output.relative_l2), measured(output.relative_max),
-                    fmt::format("{:.1e}", output.tolerance)});
+    const bool is_predictions = output.divergence > 0;
+    rows.push_back({output.name, is_predictions ? "KL " + measured(output.divergence) : measured(output.relative_l2),
+                    is_predictions ? "-" : measured(output.relative_max), fmt::format("{:.1e}", output.tolerance)});
   }
   return (verification.outputs.empty() ? "" : table(rows) + "\n") + verdict_line(verification) + "\n";
 }
@@ -231,6 +260,11 @@ std::string as_text(const BenchReport& report) {
         {timing.model, milliseconds_text(timing.median_ms), milliseconds_text(timing.min_ms),
          milliseconds_text(timing.p90_ms), std::to_string(timing.runs), fmt::format("{:.2f} s", timing.load_seconds),
          timing.peak_bytes == 0 ? "unknown" : bytes_text(timing.peak_bytes), fmt::format("{:.2f}x", timing.speedup)});
+    if (timing.prompt_tokens_per_second > 0) {
+      if (rows.size() == 2) rows.front().insert(rows.front().end(), {"prompt tokens/s", "generated tokens/s"});
+      rows.back().push_back(fmt::format("{:.0f}", timing.prompt_tokens_per_second));
+      rows.back().push_back(fmt::format("{:.1f}", timing.generated_tokens_per_second));
+    }
     profiles += operator_times(timing);
   }
   return tensor_lines("input", report.inputs) + profiles + "\n" + table(rows);

@@ -280,6 +280,7 @@ def test_each_part_of_a_pipeline_has_its_own_samples(tmp_path):
         (("--max-error", "0.1"), "--max-error is not for"),
         ((*INT8, "--data", ".", "--max-error", "0"), "above 0"),
         ((*INT8, "--data", ".", "--max-error", "nan"), "above 0"),
+        (("--precision", "int4", "--max-error", "1"), "measured on --data"),
         ((*INT8, "--data", ".", "--target", "onnx"), "int8 is for cpu"),
         ((*INT8, "--data", ".", "--expect", "y.npz"), "one sample"),
     ],

@@ -35,6 +35,8 @@ enum class Precision : uint8_t {
   kFp16,
   // For `cpu`: 8-bit weights and activations, as far as `max_error` allows. It needs `data`.
   kInt8,
+  // For `cpu`: 4-bit weights and 8-bit activations. With `data` it rounds better, and keeps to `max_error`.
+  kInt4,
 };
 
 // Changes to the model's interface, made before anything is optimised. The strings are as on the command line.
@@ -55,6 +57,8 @@ struct Edits {
   std::vector<std::string> layouts;
   // Every float32 input and output becomes float16.
   bool fp16_io = false;
+  // A language model's output "logits" has only the last token's.
+  bool last_logits = false;
 
   bool operator==(const Edits&) const = default;
 };
@@ -97,7 +101,7 @@ struct CompileOptions {
 
   Progress progress;
 
-  // For Precision::kInt8: the relative error that is allowed on `data`. The default is 0.02.
+  // For Precision::kInt8 and kInt4: the error that is allowed on `data`. The defaults are 0.02 and 0.1.
   std::optional<double> max_error;
 };
 
@@ -110,6 +114,8 @@ struct OutputError {
   double tolerance = 0;
   // Set where the outputs are unequal at any tolerance: in shape, in an integer, or in a NaN.
   std::string fault;
+  // For a quantised decoder's logits: the mean KL divergence of the predictions, which is then what `tolerance` limits.
+  double divergence = 0;
 };
 
 struct Verification {
@@ -169,28 +175,31 @@ struct KeptInFp32 {
 
 struct LayerPrecision {
   std::string node;
-  // 8, 16 or 32.
+  // 4, 8, 16 or 32.
   int bits = 32;
-  // Why it is not narrower; empty at 8 bits.
+  // Why it is not narrower; empty if it has the fewest bits that were asked for.
   std::string reason;
-  // How far the outputs move if it alone has 8 bits. It is 0 if that was not measured.
+  // How far the outputs move if it alone is narrow. It is 0 if that was not measured.
   double sensitivity = 0;
 };
 
 // One mix of precisions whose error was measured.
 struct TradeOff {
-  // How many layers have 8 bits.
+  // How many layers are narrow.
   int64_t layers = 0;
   // Of the estimated time that all of them would save, from 0 to 1.
   double share_of_gain = 0;
   double error = 0;
 };
 
-// What Precision::kInt8 chose, and what was measured of it. With another precision `max_error` is 0.
+// What Precision::kInt8 or kInt4 chose, and what was measured of it. With another precision `max_error` is 0.
 struct Quantisation {
   double max_error = 0;
-  // The worst output's relative L2 error: on the samples that did not calibrate or on those that did, whichever is
-  // larger.
+  // Those of a narrow layer: 8 or 4.
+  int bits = 0;
+  // Whether errors are the KL divergence of a decoder's predictions. Otherwise they are relative L2 distances.
+  bool is_divergence = false;
+  // The worst output's: on the samples that did not calibrate or on those that did, whichever is larger.
   double error = 0;
   int64_t calibrating_samples = 0;
   int64_t held_out_samples = 0;
@@ -234,16 +243,19 @@ struct CompileReport {
   std::vector<std::string> warnings;
   double seconds = 0;
   Quantisation quantisation;
+  // Whether its folder has the kernel library, and a config that loads it.
+  bool brings_kernels = false;
 };
 
 // Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source, and
 // InconclusiveError if that is unknown and the result would replace the source.
 CLEAVE_API CompileReport compile(const std::string& model, const CompileOptions& options = {});
 
-// Whether it is the folder of a diffusers pipeline.
+// Whether it is the folder of a diffusers pipeline, or of a model for onnxruntime-genai.
 CLEAVE_API bool is_pipeline(const std::string& path);
-// Compiles each .onnx file of one into the new folder `options.output`, and copies the other files. `data` and `expect`
-// are folders here, with files such as unet.npz, or folders of samples such as unet/.
+// Compiles each .onnx file of one into the new folder `options.output`, and copies the other files. For diffusers,
+// `data` and `expect` are folders with files such as unet.npz, or folders of samples such as unet/. For
+// onnxruntime-genai they are the decoder's, and the kernel library is copied in.
 CLEAVE_API std::vector<CompileReport> compile_pipeline(const std::string& folder, const CompileOptions& options = {});
 
 // Writes a compiled model and its weights under another name, all or nothing. It changes no operator.

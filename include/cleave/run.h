@@ -59,6 +59,9 @@ struct Timing {
   double speedup = 1;
   // Slowest first.
   std::vector<OperatorTime> operators;
+  // For a decoder that is given neither data nor sizes, and otherwise 0. The times above are then those of one token.
+  double prompt_tokens_per_second = 0;
+  double generated_tokens_per_second = 0;
 };
 
 struct BenchReport {

@@ -55,6 +55,7 @@ class OptimiseOptions(InspectOptions, total=False):
     reverse_channels: bool
     layout: Strings
     fp16_io: bool
+    last_logits: bool
     note: Mapping[str, str]
     opset: int
     data: Samples
@@ -70,7 +71,7 @@ class OptimiseOptions(InspectOptions, total=False):
 
 class CompileOptions(OptimiseOptions, total=False):
     target: Literal["cpu", "onnx", "cuda", "htp", "openvino"]
-    precision: Literal["fp32", "fast", "fp16", "int8"]
+    precision: Literal["fp32", "fast", "fp16", "int8", "int4"]
     max_error: float
     keep_fp32: Strings
     print_after: Strings

@@ -97,6 +97,15 @@ struct Int8Weights {
   PortOf<int32_t> column_sums;
 };
 
+struct Int4Weights {
+  constexpr auto all() const { return std::array<Port, 4>{values, scales, column_sums, blocks}; }
+
+  PortOf<uint8_t> values;
+  PortOf<float> scales;
+  PortOf<int32_t> column_sums;
+  PortOf<uint8_t> blocks;
+};
+
 inline constexpr FloatWeights kWeights{required(1, "the weight tensor")};
 inline constexpr FloatWeights kGate{optional(4, "the gate's weight tensor")};
 inline constexpr auto kGateBias = optional(5, "the gate's bias");
@@ -145,5 +154,16 @@ constexpr int64_t rotated_length(int64_t rotation, int64_t channels, int64_t tap
 inline constexpr auto kInputs = list_of<Port>(kWeights.all(), kCentre, kSmoothing);
 inline constexpr auto kAttributes = list_of<AnySetting>(kQuantiser, kRotation, kInputScale, kInputZeroPoint);
 }  // namespace int8
+
+// 8-bit weights, of which each is (code - zero point) * step. A code has four bits. A block of a column shares one
+// byte, with the zero point in its high half and the step in its low half.
+namespace int4 {
+inline constexpr int64_t kBlock = 32;
+inline constexpr Int4Weights kWeights{required<uint8_t>(1, "the weight tensor"), int8::kWeights.scales,
+                                      int8::kWeights.column_sums, optional<uint8_t>(16, "the blocks")};
+inline constexpr Int4Weights kGate{optional<uint8_t>(4, "the gate's weight tensor"), int8::kGate.scales,
+                                   int8::kGate.column_sums, optional<uint8_t>(17, "the gate's blocks")};
+inline constexpr auto kInputs = list_of<Port>(kWeights.all(), int8::kCentre, int8::kSmoothing);
+}  // namespace int4
 
 }  // namespace cleave::abi

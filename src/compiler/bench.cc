@@ -4,8 +4,11 @@
 #include "base/os/memory.h"
 #include "cleave/run.h"
 #include "compiler/running.h"
+#include "compiler/text_samples.h"
 #include "runtime/profile.h"
 #include "verify/data.h"
+#include "verify/decoder.h"
+#include "verify/demands.h"
 #include "verify/feeds.h"
 #include "verify/free_axes.h"
 #include "verify/reference.h"
@@ -15,6 +18,7 @@ namespace {
 
 constexpr size_t kFewestRuns = 3;
 constexpr double kProgressStep = 0.05;
+constexpr int64_t kPromptTokens = 128;
 
 template <class Action>
 double seconds_for(const Action& action) {
@@ -28,6 +32,7 @@ std::vector<Sizes> sizes_to_time(const Graph& graph, const Sizes& fixed) {
   std::vector<Sizes> candidates;
   for (const int64_t side : {64, 224}) {
     Sizes& sizes = candidates.emplace_back(fixed);
+    sizes.merge(sizes_implied_by_caches(graph));
     for (const FreeAxis& axis : free_axes(graph)) {
       if (axis.is_batch) sizes.try_emplace(axis.name, 1);
     }
@@ -52,6 +57,34 @@ Feed first_accepted_feed(const RuntimeSession& session, const Graph& graph, cons
   fail("it does not run on made-up inputs, so give --dim or --data: {}", refusal);
 }
 
+struct DecoderSteps {
+  Feed prompt;
+  // The step after it, with one new token.
+  Feed token;
+};
+
+// Empty unless the model is a decoder that runs on nothing but tokens.
+std::optional<DecoderSteps> decoder_steps(const RuntimeSession& session, const Graph& graph) try {
+  if (!is_decoder(graph)) return std::nullopt;
+  const size_t input = std::ranges::find(graph.input_ports(), kTokensInput, &Port::name) - graph.input_ports().begin();
+  const int64_t vocabulary = std::max<int64_t>(demands_on(*graph.inputs()[input]).index_limit.value_or(1), 1);
+  Ints tokens = iota(0, kPromptTokens);
+  for (int64_t& token : tokens) token %= vocabulary;
+  NamedTensors arrays{{kTokensInput, Tensor::of_ints(DType::kI64, {1, kPromptTokens}, tokens)}};
+  add_first_step_inputs(arrays, graph);
+  const Feed prompt = fit_feed(std::move(arrays), graph, "a prompt");
+
+  const std::vector<Tensor> outputs = session.run(prompt);
+  Feed caches;
+  for (const auto& [name, output] : feedback_in(graph)) caches.emplace(name, outputs[output]);
+  const std::optional<Feed> token = next_step(prompt, caches, 1);
+  if (!token) return std::nullopt;
+  session.run_values(*token);
+  return DecoderSteps{prompt, *token};
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 class Bench {
  public:
   explicit Bench(const BenchOptions& options) : options_(options) {}
@@ -70,8 +103,13 @@ class Bench {
     if (options_.run.progress) options_.run.progress(format("{} {}", verb, source.path()), share);
   }
 
-  void warm_up(const RuntimeSession& session, const Graph& graph) {
-    if (!feed_ && !options_.run.data.empty()) feed_ = read_samples(options_.run.data, graph).read(0).feed;
+  void warm_up(const RuntimeSession& session, const Source& source) {
+    const Graph& graph = source.model().graph();
+    if (!feed_ && !options_.run.data.empty()) feed_ = samples_for(source, options_.run.data).read(0).feed;
+    if (const auto steps = !feed_ && options_.run.dims.empty() ? decoder_steps(session, graph) : std::nullopt) {
+      prompt_ = steps->prompt;
+      feed_ = steps->token;
+    }
     if (feed_) {
       session.run_values(*feed_);
     } else {
@@ -79,16 +117,8 @@ class Bench {
     }
   }
 
-  void time(Source& source, Timing& timing) {
-    announce("loading", source);
-    const bool knows_peak = os::restart_peak_memory();
-    SessionOptions options = session_for(source, options_.run);
-    if (options_.run.data.empty()) options.seconds_per_run = time_limit_for(source.model().graph());
-    std::optional<RuntimeSession> session;
-    timing.load_seconds = seconds_for([&] { session.emplace(source.open(options)); });
-    warm_up(*session, source.model().graph());
-
-    const std::function<void()> run = session->bind(feed());
+  // The seconds of each run, the fastest first.
+  std::vector<double> times_of(const std::function<void()>& run, const Source& source) const {
     std::vector<double> times;
     double total = 0;
     double announced = -1;
@@ -101,10 +131,28 @@ class Bench {
       total += times.emplace_back(seconds_for(run));
     }
     std::ranges::sort(times);
+    return times;
+  }
+
+  void time(Source& source, Timing& timing) {
+    announce("loading", source);
+    const bool knows_peak = os::restart_peak_memory();
+    SessionOptions options = session_for(source, options_.run);
+    if (options_.run.data.empty()) options.seconds_per_run = time_limit_for(source.model().graph());
+    std::optional<RuntimeSession> session;
+    timing.load_seconds = seconds_for([&] { session.emplace(source.open(options)); });
+    warm_up(*session, source);
+
+    const std::vector<double> times = times_of(session->bind(feed()), source);
     timing.runs = static_cast<int>(times.size());
     timing.min_ms = 1000 * times.front();
     timing.median_ms = 1000 * times[times.size() / 2];
     timing.p90_ms = 1000 * times[times.size() * 9 / 10];
+    if (prompt_) {
+      const std::vector<double> prompt_times = times_of(session->bind(*prompt_), source);
+      timing.prompt_tokens_per_second = kPromptTokens / prompt_times[prompt_times.size() / 2];
+      timing.generated_tokens_per_second = 1000 / timing.median_ms;
+    }
     timing.peak_bytes = knows_peak ? os::peak_memory() : 0;
   }
 
@@ -125,6 +173,8 @@ class Bench {
 
   const BenchOptions& options_;
   std::optional<Feed> feed_;
+  // For a decoder, whose `feed_` is then the token after this.
+  std::optional<Feed> prompt_;
 };
 
 }  // namespace

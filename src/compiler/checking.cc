@@ -6,6 +6,7 @@
 #include "base/os/memory.h"
 #include "base/strings.h"
 #include "compiler/coverage.h"
+#include "compiler/text_samples.h"
 #include "compiler/ways.h"
 #include "compiler/writers.h"
 #include "formats/common/file_kind.h"
@@ -124,7 +125,7 @@ Checker::Checker(Source& source, const CompileOptions& options, const TargetDef&
       options_(options),
       target_(target),
       session_(checking_session(source, options)),
-      data_(read_samples(options.data, source.model().graph())),
+      data_(samples_for(source, options.data)),
       judge_(judge_for(
           source, session_,
           {.data = data_, .wide_integers = target.checking.tries_wide_integers, .progress = options.progress})) {
@@ -231,7 +232,7 @@ void refuse_if_unproved(const Verification& verdict, const Source& source, const
 }
 
 void run_on_samples(const RunSample& run, const Source& source, const CompileOptions& options) {
-  const ReferenceOptions inputs{.data = read_samples(options.data, source.model().graph()),
+  const ReferenceOptions inputs{.data = samples_for(source, options.data),
                                 .file_bytes = source.size().file_bytes,
                                 .trace = tracer_of(source, checking_session(source, options)),
                                 .progress = options.progress};

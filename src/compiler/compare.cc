@@ -8,6 +8,7 @@
 #include "compiler/coverage.h"
 #include "compiler/quantised_check.h"
 #include "compiler/running.h"
+#include "compiler/text_samples.h"
 #include "compiler/ways.h"
 #include "compiler/writers.h"
 #include "formats/common/file_kind.h"
@@ -129,7 +130,7 @@ Verification compare(const std::string& reference, const std::string& candidate,
                           .wide_integers = names_an_ir(reference) != names_an_ir(candidate),
                           .progress = options.progress};
   inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
-  inputs.data = read_samples(options.data, graph);
+  inputs.data = samples_for(first, options.data);
   SessionOptions on_the_cpu = session_of(first, options);
   on_the_cpu.device = {};
   Judge judge = judge_for(first, on_the_cpu, inputs);

@@ -16,13 +16,14 @@
 #include "compiler/readers.h"
 #include "compiler/report_page.h"
 #include "compiler/running.h"
+#include "compiler/text_samples.h"
 #include "compiler/writers.h"
 #include "formats/mxnet/mxnet.h"
 #include "formats/onnx/data_files.h"
 #include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
 #include "text/text.h"
-#include "verify/data.h"
+#include "verify/decoder.h"
 
 namespace cleave {
 namespace {
@@ -71,11 +72,14 @@ class Compilation {
     const std::unique_ptr<StagedOutput> page = stage_page(options_.report, source_->files(), report_.output);
     const std::unique_ptr<StagedOutput> params = stage_params();
     if (is_lossy()) {
-      laboratory_ = {read_samples(options_.data, source_->model().graph()), folder_of(output.staged_path()),
-                     options_.threads, options_.progress};
+      laboratory_ = {samples_for(*source_, options_.data), folder_of(output.staged_path()), options_.threads,
+                     options_.progress, measures_for(source_->model().graph())};
     }
     optimise_into(output);
-    if (options_.verify && is_lossy()) check_quantised(*source_, output.staged_path(), laboratory_, report_);
+    if (options_.verify && is_lossy()) {
+      check_quantised(*source_, output.staged_path(), laboratory_, first_trial_, report_);
+      refuse_if_unproved(report_.verification, *source_, report_.output, options_);
+    }
     if (options_.verify && !is_lossy()) verify(output.staged_path(), options_);
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
@@ -169,6 +173,7 @@ class Compilation {
       warnings.emplace_back(
           "the error was measured on the one sample that calibrated; give --data a folder of several");
     // With a check, its verdict says so.
+    if (is_lossy() && laboratory_.samples.count == 0 && !options_.verify) warnings.emplace_back(kLossUnmeasured);
     if (precision.calibrates && options_.data.empty() && !options_.verify) {
       warnings.push_back(
           format("the ranges for {} were measured on made-up inputs; give real ones with --data", precision.name));
@@ -226,6 +231,8 @@ class Compilation {
     report_.verification =
         can_run ? checker.check(path, !report_.fused.empty()) : check_graph_instead(checker, folder_of(path));
     refuse_if_unproved(report_.verification, *source_, report_.output, options_);
+    if (const std::vector<Trial>& trials = checker.reference().trials; !trials.empty())
+      first_trial_ = {trials.front().description, trials.front().feed};
     if (report_.verification.status != Status::kDiffers) return;
     const std::string cause =
         diagnose({*source_, options, pipeline_options_, patch_count_, registry_, checker, folder_of(path)});
@@ -254,6 +261,7 @@ class Compilation {
   PipelineOptions pipeline_options_;
   std::optional<Source> source_;
   Laboratory laboratory_;
+  std::optional<Sample> first_trial_;
   int64_t patch_count_ = 0;
   CompileReport report_;
 };

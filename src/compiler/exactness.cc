@@ -16,7 +16,7 @@ constexpr double kInt8Tolerance = 2e-3;
 constexpr double kInt16Tolerance = 1e-2;
 
 double tolerance_of(const Node& layer) {
-  return layer.has(kHasEpilogue) && layer.input(1)->dtype() == DType::kI8 ? kInt8Tolerance : kInt16Tolerance;
+  return layer.has(kHasEpilogue) && bit_width(layer.input(1)->dtype()) == 8 ? kInt8Tolerance : kInt16Tolerance;
 }
 
 // The squares of the distance and of the body's norm, over the elements that are not NaN in both.

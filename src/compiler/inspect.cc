@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cleave/version.h"
+#include "compiler/genai_folder.h"
 #include "compiler/readers.h"
 #include "compiler/running.h"
 #include "ops/queries.h"
@@ -48,7 +49,7 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& v
 }
 
 ModelInfo inspect(const std::string& model, const std::map<std::string, int64_t>& dims, const SourceOptions& source) {
-  const ReadResult file = read_model_as_stored(model, source);
+  const ReadResult file = read_model_as_stored(model_file_of(model), source);
   apply_edits(*file.model, {.dims = dims});
   const Graph& graph = file.model->graph();
   ModelInfo info{.model = model,

@@ -1,4 +1,4 @@
-// Compiles every model of an exported diffusers pipeline, and copies the rest.
+// Compiles every model in the folder of a diffusers pipeline or for onnxruntime-genai, and copies the rest.
 #include <algorithm>
 #include <filesystem>
 #include <set>
@@ -7,7 +7,9 @@
 #include "base/strings.h"
 #include "cleave/compile.h"
 #include "compiler/files.h"
+#include "compiler/genai_folder.h"
 #include "compiler/source.h"
+#include "runtime/libraries.h"
 #include "targets/registry.h"
 #include "verify/feeds.h"
 
@@ -43,7 +45,7 @@ std::set<fs::path> files_in(const fs::path& folder) {
   return files;
 }
 
-void check_options(const CompileOptions& options, const fs::path& destination) {
+void check_diffusers_options(const CompileOptions& options) {
   if (options.edits != Edits{.dims = options.edits.dims, .fp16_io = options.edits.fp16_io})
     fail_usage("the inputs and outputs of a pipeline's models differ, so edit each model by itself");
   if (!options.report.empty()) fail_usage("a report is about one model, so compile that by itself");
@@ -51,8 +53,13 @@ void check_options(const CompileOptions& options, const fs::path& destination) {
     if (!folder.empty() && !fs::is_directory(folder))
       fail_usage("for a pipeline, {} must be a folder with a file for each part, such as unet.npz", folder);
   }
-  if (fs::exists(destination) && !(fs::is_directory(destination) && fs::is_empty(destination)))
-    fail("{} exists already; remove it or choose another name", destination.string());
+}
+
+void check_genai_options(const CompileOptions& options) {
+  if (options.edits != Edits{.last_logits = options.edits.last_logits})
+    fail_usage(
+        "onnxruntime-genai needs the decoder's inputs and outputs as they are; only --last-logits may change them");
+  if (options.target == Target::kOpenVino) fail_usage("onnxruntime-genai does not open OpenVINO IR");
 }
 
 struct Part {
@@ -74,7 +81,20 @@ void refuse_unused_arrays(const std::string& folder, const std::vector<Part>& pa
   }
 }
 
-Part plan_part(const Source& source, const fs::path& file, const CompileOptions& shared) {
+// The precision, the data and the report are the decoder's. Any other part, such as one for pictures, stays float32.
+Part plan_genai_part(const fs::path& file, bool is_decoder, const CompileOptions& shared) {
+  if (is_decoder) return {file, shared};
+  return {file,
+          {.target = shared.target,
+           .source = shared.source,
+           .verify = shared.verify,
+           .strict = shared.strict,
+           .threads = shared.threads,
+           .disable = shared.disable,
+           .progress = shared.progress}};
+}
+
+Part plan_diffusers_part(const Source& source, const fs::path& file, const CompileOptions& shared) {
   Part part{file, shared};
   const std::vector<std::string> names = free_dimensions(source.model().graph());
   std::erase_if(part.options.edits.dims, [&](const auto& dim) { return std::ranges::count(names, dim.first) == 0; });
@@ -84,7 +104,7 @@ Part plan_part(const Source& source, const fs::path& file, const CompileOptions&
     if (!fs::is_directory(arrays)) arrays += ".npz";
     *folder = !folder->empty() && fs::exists(arrays) ? arrays.string() : "";
   }
-  if (part.options.data.empty() && precision_def(target_def(shared.target), shared.precision).quantisation != nullptr)
+  if (part.options.data.empty() && precision_def(target_def(shared.target), shared.precision).needs_data)
     fail_usage("--data needs samples for each part, and has neither {0}.npz nor a folder {0}", name);
   if (shared.progress) {
     part.options.progress = [&shared, name](std::string_view activity, double share) {
@@ -96,16 +116,21 @@ Part plan_part(const Source& source, const fs::path& file, const CompileOptions&
 
 // Leaves in `files` those that are no part of a model.
 std::vector<Part> plan_parts(const fs::path& folder, std::set<fs::path>& files, const CompileOptions& options) {
+  const std::optional<fs::path> decoder = is_genai_folder(folder) ? std::optional(decoder_in(folder)) : std::nullopt;
+  if (decoder && !files.contains(*decoder))
+    fail("{} has no {}, which {} names", folder.string(), decoder->string(), kGenaiConfig);
   std::vector<Part> parts;
   for (const fs::path& file : std::set(files)) {
     if (!has_extension(file.string(), ".onnx")) continue;
     const Source source((folder / file).string(), {}, options.source);
-    parts.push_back(plan_part(source, file, options));
+    parts.push_back(decoder ? plan_genai_part(file, file == *decoder, options)
+                            : plan_diffusers_part(source, file, options));
     for (const std::string& read : source.files())
       files.erase(fs::path(read).lexically_normal().lexically_relative(folder));
   }
   if (parts.empty())
     fail("{} holds no .onnx file; export the pipeline first, as with `optimum-cli export onnx`", folder.string());
+  if (decoder) return parts;
   for (const auto& [name, size] : options.edits.dims) {
     const auto has_it = [&name = name](const Part& part) { return part.options.edits.dims.contains(name); };
     if (std::ranges::none_of(parts, has_it)) fail("no model of the pipeline has a dimension \"{}\"", name);
@@ -119,15 +144,22 @@ std::vector<Part> plan_parts(const fs::path& folder, std::set<fs::path>& files, 
 
 bool is_pipeline(const std::string& path) {
   std::error_code unreadable;
-  return fs::exists(fs::path(path) / "model_index.json", unreadable);
+  return fs::exists(fs::path(path) / "model_index.json", unreadable) || is_genai_folder(path);
 }
 
 std::vector<CompileReport> compile_pipeline(const std::string& folder, const CompileOptions& options) {
-  if (!is_pipeline(folder)) fail("{} is not a diffusers pipeline: it has no model_index.json", folder);
+  if (!is_pipeline(folder)) fail("{} is not a pipeline: it has neither model_index.json nor {}", folder, kGenaiConfig);
   const fs::path source = without_final_slash(folder);
   const fs::path destination =
       without_final_slash(options.output.empty() ? source.string() + ".cleave" : options.output);
-  check_options(options, destination);
+  const bool is_genai = is_genai_folder(source);
+  is_genai ? check_genai_options(options) : check_diffusers_options(options);
+  if (fs::exists(destination) && !(fs::is_directory(destination) && fs::is_empty(destination)))
+    fail("{} exists already; remove it or choose another name", destination.string());
+  // Before the long work, since it may refuse the config.
+  const bool has_kernels = is_genai && &target_def(options.target) == &default_target();
+  const std::string library = has_kernels ? file_name_of(kernel_library_path()) : "";
+  const std::string config = has_kernels ? config_with_library(source, library) : "";
   std::set<fs::path> others = files_in(source);
   std::vector<Part> parts = plan_parts(source, others, options);
 
@@ -146,6 +178,12 @@ std::vector<CompileReport> compile_pipeline(const std::string& folder, const Com
       throw MismatchError(format("{}: {}", part.file.string(), error.what()));
     }
     reports.back().output = (destination / part.file).string();
+    reports.back().brings_kernels = has_kernels;
+  }
+  if (has_kernels) {
+    // onnxruntime-genai refuses a library that lies, or leads, outside the folder.
+    copy_contents(kernel_library_path(), staged(library));
+    write_text(staged(kGenaiConfig), config);
   }
   for (const fs::path& file : others) fs::copy_file(source / file, staged(file), fs::copy_options::skip_existing);
   // The destination is absent or empty, unless another compile has filled it meanwhile.

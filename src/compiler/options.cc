@@ -52,12 +52,13 @@ void check_quantisation(const CompileOptions& options, const PrecisionDef& preci
       fail_usage("--max-error is not for --precision {}, which has a fixed tolerance", precision.name);
     return;
   }
-  if (options.data.empty()) {
+  if (options.data.empty() && precision.needs_data) {
     fail_usage(
         "--precision {} needs real inputs, since noise cannot show what it loses. Give a folder of them with --data, "
         "or use --precision fast, which needs none",
         precision.name);
   }
+  if (options.data.empty() && options.max_error) fail_usage("--max-error is measured on --data, so it needs that");
   if (options.max_error && !(std::isfinite(*options.max_error) && *options.max_error > 0))
     fail_usage("--max-error must be a number above 0");
 }

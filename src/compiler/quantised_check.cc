@@ -5,11 +5,12 @@
 
 #include "compiler/exactness.h"
 #include "compiler/running.h"
+#include "compiler/text_samples.h"
 #include "compiler/ways.h"
 #include "quantise/quality.h"
 #include "runtime/libraries.h"
 #include "targets/onnx/lowering.h"
-#include "verify/data.h"
+#include "verify/decoder.h"
 
 namespace cleave {
 namespace {
@@ -55,7 +56,7 @@ class QualityCheck {
       for (size_t place = 0; place < group.size(); ++place) {
         laboratory_.announce("comparing the result with the source", place, group.size());
         const Sample sample = laboratory_.samples.read(group[place]);
-        errors.back().add(run_sample(reference_, sample), run_sample(session, sample));
+        errors.back().add(run_sample(reference_, sample), run_sample(session, sample), laboratory_.measures);
       }
     }
     return errors;
@@ -70,14 +71,16 @@ class QualityCheck {
 
 // For each output, the worst of the groups.
 std::vector<OutputError> worst_of(const std::vector<OutputErrors>& groups, const std::vector<std::string>& names,
-                                  double max_error) {
+                                  const Measures& measures, double max_error) {
   std::vector<OutputError> outputs;
   for (size_t i = 0; i < names.size(); ++i) {
+    if (i < measures.size() && measures[i] == Measure::kNone) continue;
     OutputError& output = outputs.emplace_back(OutputError{.name = names[i], .tolerance = max_error});
     for (const OutputErrors& group : groups) {
       if (group.outputs.empty()) continue;
       output.relative_l2 = std::max(output.relative_l2, group.outputs[i].relative_l2());
       output.relative_max = std::max(output.relative_max, group.outputs[i].relative_max());
+      output.divergence = std::max(output.divergence, group.outputs[i].divergence());
     }
   }
   return outputs;
@@ -86,9 +89,10 @@ std::vector<OutputError> worst_of(const std::vector<OutputErrors>& groups, const
 // Empty if all keep to their tolerance.
 std::string excess_in(const std::vector<OutputError>& outputs) {
   for (const OutputError& output : outputs) {
-    if (output.relative_l2 <= output.tolerance) continue;
-    return format("output \"{}\" has a relative L2 error of {:.2e}, and {:g} is allowed", output.name,
-                  output.relative_l2, output.tolerance);
+    const double error = std::max(output.relative_l2, output.divergence);
+    if (error <= output.tolerance) continue;
+    return format("output \"{}\" has a {} of {:.2e}, and {:g} is allowed", output.name,
+                  output.divergence > 0 ? "KL divergence" : "relative L2 error", error, output.tolerance);
   }
   return "";
 }
@@ -115,14 +119,15 @@ void check_other_ways(QualityCheck& check, const OutputErrors& usual, double max
     for (size_t i = 0; i < errors.outputs.size(); ++i) {
       const double error = errors.outputs[i].relative_to(usual.outputs[i]);
       if (error > kSpreadOfOneSample * max_error)
-        refuse(format("{}, output \"{}\" has a relative L2 error of {:.1e}", name, check.output_names()[i], error));
+        refuse(format("{}, output \"{}\" has an error of {:.1e}", name, check.output_names()[i], error));
     }
   }
 }
 
 }  // namespace
 
-void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory, CompileReport& report) {
+void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory,
+                     const std::optional<Sample>& trial, CompileReport& report) {
   Quantisation& quantisation = report.quantisation;
   Verification& verdict = report.verification;
   for (const OutputError& output : verdict.outputs)
@@ -130,17 +135,22 @@ void check_quantised(Source& source, const std::string& path, const Laboratory& 
 
   if (laboratory.progress) laboratory.progress("holding each kernel against its body", -1);
   const ReadResult stored = onnx_format::read_file(path, {.keep_cleave_operators = true});
-  const Exactness exactness = measure_exactness(*stored.model, laboratory.samples.read(0), laboratory);
+  const Exactness exactness = trial ? measure_exactness(*stored.model, *trial, laboratory) : Exactness{};
   if (!exactness.fault.empty()) refuse(exactness.fault + "\n  Exempt it with --keep-fp32, and please report this.");
   quantisation.exact_layers = exactness.layers;
   quantisation.exactness_error = exactness.error;
 
+  if (laboratory.samples.count == 0) {
+    if (verdict.status != Status::kInconclusive) verdict.reason = kLossUnmeasured;
+    verdict.status = Status::kInconclusive;
+    return;
+  }
   Source result(path);
   QualityCheck check(source, result, laboratory);
   const MeasuredSamples measured(laboratory.samples.count);
   const std::vector<OutputErrors> groups =
       check.measure({.kernels = true, .threads = laboratory.threads}, {measured.held_out, measured.calibrating});
-  verdict.outputs = worst_of(groups, check.output_names(), quantisation.max_error);
+  verdict.outputs = worst_of(groups, check.output_names(), laboratory.measures, quantisation.max_error);
   if (const std::string excess = excess_in(verdict.outputs); !excess.empty()) refuse(excess);
   quantisation.error = std::max(groups.front().worst(), groups.back().worst());
   check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
@@ -152,12 +162,13 @@ Verification compare_quantised(Source& source, Source& result, double max_error,
             format("{} is quantised, and made-up inputs cannot show what that loses; give real ones with --data",
                    result.path())};
   }
-  const Laboratory laboratory{read_samples(options.data, source.model().graph()),
-                              std::filesystem::temp_directory_path().string(), options.threads, options.progress};
+  const Laboratory laboratory{samples_for(source, options.data), std::filesystem::temp_directory_path().string(),
+                              options.threads, options.progress, measures_for(source.model().graph())};
   const size_t count = laboratory.samples.count;
   QualityCheck check(source, result, laboratory);
-  const std::vector<OutputError> outputs = worst_of(
-      check.measure(session_for(result, options), {evenly_spread(count, count)}), check.output_names(), max_error);
+  const std::vector<OutputError> outputs =
+      worst_of(check.measure(session_for(result, options), {evenly_spread(count, count)}), check.output_names(),
+               laboratory.measures, max_error);
   const std::string excess = excess_in(outputs);
   const Status status = excess.empty() ? Status::kVerified : Status::kDiffers;
   return {status, excess, static_cast<int>(count), outputs, {{"the given data", true, status, excess}}};

@@ -8,9 +8,13 @@
 
 namespace cleave {
 
+inline constexpr std::string_view kLossUnmeasured =
+    "what quantising loses was not measured; give real inputs with --data, which also makes it lose less";
+
 // `report.verification` comes with the verdict on the graph before it was quantised. This adds to it and to
-// `report.quantisation`, and throws MismatchError if either check fails.
-void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory, CompileReport& report);
+// `report.quantisation`, and throws MismatchError if either check fails. The kernels are checked on `trial`.
+void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory,
+                     const std::optional<Sample>& trial, CompileReport& report);
 
 // `cleave compare`, for a result that was held to `max_error`.
 Verification compare_quantised(Source& source, Source& result, double max_error, const RunOptions& options);

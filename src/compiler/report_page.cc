@@ -121,17 +121,17 @@ std::string trade_off_chart(const Quantisation& quantisation) {
   return format(R"(<svg viewBox="0 0 640 225" role="img" aria-label="Error against time saved">
 <path d="M{0} 10V{1}h{2}" fill="none" stroke="gray"/><path d="M{0} {3:.1f}h{2}" stroke="gray" stroke-dasharray="4"/>
 <text x="5" y="{3:.1f}">{4:g}</text><text x="5" y="{1}">error 0</text>
-<text x="{0}" y="210">all at 16 bits</text><text x="{5}" y="210" text-anchor="end">all at 8 bits</text>
+<text x="{0}" y="210">all wide</text><text x="{5}" y="210" text-anchor="end">all narrow</text>
 <polyline points="{6}" fill="none" stroke="#2a9d8f" stroke-width="2"/>{7}</svg>)",
                 kLeft, kBottom, kWidth, y_of(quantisation.max_error), quantisation.max_error, kLeft + kWidth, line,
                 marks);
 }
 
-void add_quantisation(html::Page& page, const Quantisation& quantisation) {
+void add_trade_off(html::Page& page, const Quantisation& quantisation) {
   page.add_heading("Error against time saved");
-  page.add_paragraph(format("The error is {:.1e}, and {:g} was allowed. {} samples calibrated, and {} were held out.",
-                            quantisation.error, quantisation.max_error, quantisation.calibrating_samples,
-                            quantisation.held_out_samples));
+  page.add_paragraph(format("The {} is {:.1e}, and {:g} was allowed. {} samples calibrated, and {} were held out.",
+                            quantisation.is_divergence ? "KL divergence" : "error", quantisation.error,
+                            quantisation.max_error, quantisation.calibrating_samples, quantisation.held_out_samples));
   page.add_markup(trade_off_chart(quantisation));
   std::vector<html::Row> mixes;
   for (const TradeOff& point : quantisation.trade_off) {
@@ -139,8 +139,11 @@ void add_quantisation(html::Page& page, const Quantisation& quantisation) {
                      html::bar(format("{:.0f}%", 100 * point.share_of_gain), point.share_of_gain, true),
                      html::number(format("{:.2e}", point.error))});
   }
-  page.add_table({"Layers at 8 bits", "Share of the estimated gain", "Error"}, mixes);
+  page.add_table({"Narrow layers", "Share of the estimated gain", "Error"}, mixes);
+}
 
+void add_quantisation(html::Page& page, const Quantisation& quantisation) {
+  if (!quantisation.trade_off.empty()) add_trade_off(page, quantisation);
   page.add_heading("Precision of each layer");
   std::vector<html::Row> layers;
   for (const LayerPrecision& layer : quantisation.layers) {
@@ -148,7 +151,7 @@ void add_quantisation(html::Page& page, const Quantisation& quantisation) {
                       html::number(layer.sensitivity > 0 ? format("{:.1e}", layer.sensitivity) : ""),
                       html::text(layer.reason)});
   }
-  page.add_table({"Layer", "Bits", "Its own error at 8 bits", "Why not fewer"}, layers);
+  page.add_table({"Layer", "Bits", "Its own error when narrow", "Why not fewer"}, layers);
 }
 
 std::string_view name_of(Verification::Status status) {

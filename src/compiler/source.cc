@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "compiler/genai_folder.h"
 #include "compiler/readers.h"
 #include "compiler/writers.h"
 #include "formats/common/file_kind.h"
@@ -24,8 +25,8 @@ ModelSize size_of(const ReadResult& file) {
   return size;
 }
 
-Source::Source(std::string path, const Edits& edits, const SourceOptions& options)
-    : path_(std::move(path)),
+Source::Source(const std::string& path, const Edits& edits, const SourceOptions& options)
+    : path_(model_file_of(path)),
       is_edited_(edits != Edits{}),
       read_(read_model(path_, options, edits)),
       size_(size_of(read_)) {}

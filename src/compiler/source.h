@@ -12,7 +12,8 @@ namespace cleave {
 
 class Source {
  public:
-  explicit Source(std::string path, const Edits& edits = {}, const SourceOptions& options = {});
+  // A folder for onnxruntime-genai stands for its decoder.
+  explicit Source(const std::string& path, const Edits& edits = {}, const SourceOptions& options = {});
 
   const std::string& path() const { return path_; }
   // As read and edited, and otherwise untouched.

@@ -20,7 +20,7 @@ using Values = std::vector<Value*>;
 inline constexpr std::string_view kCleaveDomain = "ai.cleave";
 
 enum Trait : uint32_t {
-  // Nothing is known of it: never folded, merged or rewritten.
+  // Nothing is known of it: never folded or merged, and rewritten only by a rule that names it.
   kOpaque = 1 << 0,
   // May give another result on each run.
   kRandom = 1 << 1,

@@ -129,6 +129,19 @@ struct Heads {
   }
 };
 
+// Query q sees the keys up to number past + q. If `window` is above 0, it sees only that many of them, the latest.
+struct Causality {
+  Range keys_of(Range queries, int64_t keys) const {
+    if (!applies) return {0, keys};
+    return {window > 0 ? std::max<int64_t>(past + queries.begin + 1 - window, 0) : 0,
+            std::min(past + queries.end, keys)};
+  }
+
+  bool applies = false;
+  int64_t past = 0;
+  int64_t window = 0;
+};
+
 // Softmax(Where(keep, scale * query @ key^T + bias, fill)) @ value. There is at least one key.
 struct Attention {
   int64_t batch = 0;
@@ -144,7 +157,13 @@ struct Attention {
   // Each may be null, and has a row of `keys` for each query. `keep` is set where it is not 0.
   Heads bias;
   Heads keep;
+  // It must leave each query a key.
+  Causality causality;
   float scale = 1;
+  // If it is above 0, the scaled scores first go through soft_cap * tanh(x / soft_cap).
+  float soft_cap = 0;
+  // Null, or for each head one more score, whose value is 0.
+  const float* sinks = nullptr;
   float fill = 0;
   // A row whose Softmax is NaN gives zeros.
   bool zeroes_undefined_rows = false;

@@ -28,7 +28,8 @@ ChannelStatistics uneven_statistics(int64_t channels) {
 Rules quantising(const std::function<ChannelStatistics(int64_t channels)>& statistics = uneven_statistics) {
   const auto quantise = [=](const Node& root, Patch& patch) {
     if (const std::string reason = why_no_int8(root); !reason.empty()) return decline("{}", reason);
-    return patch.replace(root, int8_form(root, statistics(root.input(0)->dim(-1).value()))(patch, root));
+    const RotatedLayer layer(root, statistics(root.input(0)->dim(-1).value()));
+    return patch.replace(root, add_rotated_layer(patch, root, int8_weights(layer)));
   };
   return {{"quantise", "", {&op::Linear, &op::Convolution}, quantise, RuleKind::kQuantisation, /*may_grow_file=*/true}};
 }

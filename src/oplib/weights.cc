@@ -28,17 +28,32 @@ const T* read_by_column(const Invocation& call, const abi::PortOf<T>& port, int6
   return call.input(port, /*is_required=*/true).with_shape(packed_shape(columns, {}));
 }
 
-kernels::Weights read_int8(const Invocation& call, const abi::Int8Weights& ports, int64_t columns, const Ints& k) {
-  const InputOf<int8_t> values = call.input(ports.values);
-  if (!values.is_present) return {};
+int64_t padded_for_bytes(const Ints& k) {
   const double length = std::reduce(k.begin(), k.end(), 1.0, std::multiplies<double>());
   if (length < 1 || length > abi::int8::kLargestK)
     fail("a sum of 8-bit products must have 1 to " + std::to_string(abi::int8::kLargestK) + " terms");
-  const int64_t lines = kernels::round_up(product(k), abi::int8::kPaddedTo) / 4;
+  return kernels::round_up(product(k), abi::int8::kPaddedTo);
+}
+
+kernels::Weights read_int8(const Invocation& call, const abi::Int8Weights& ports, int64_t columns, const Ints& k) {
+  const InputOf<int8_t> values = call.input(ports.values);
+  if (!values.is_present) return {};
   return {.format = NumberFormat::kInt8,
-          .panels = as_bytes(values.with_shape(packed_shape(columns, {lines}, 4))),
+          .panels = as_bytes(values.with_shape(packed_shape(columns, {padded_for_bytes(k) / 4}, 4))),
           .scales = read_by_column(call, ports.scales, columns),
           .column_sums = read_by_column(call, ports.column_sums, columns)};
+}
+
+kernels::Weights read_int4(const Invocation& call, const abi::Int4Weights& ports, int64_t columns, const Ints& k) {
+  const InputOf<uint8_t> values = call.input(ports.values);
+  if (!values.is_present) return {};
+  const int64_t padded = padded_for_bytes(k);
+  const InputOf<uint8_t> blocks = call.input(ports.blocks, /*is_required=*/true);
+  return {.format = NumberFormat::kInt4,
+          .panels = as_bytes(values.with_shape(packed_shape(columns, {padded / 8}, 4))),
+          .scales = read_by_column(call, ports.scales, columns),
+          .column_sums = read_by_column(call, ports.column_sums, columns),
+          .blocks = as_bytes(blocks.with_shape(packed_shape(columns, {padded / abi::int4::kBlock})))};
 }
 
 // As DynamicQuantizeLinear finds them.
@@ -112,6 +127,14 @@ kernels::Weights Int8Format::weights(const Invocation& call, int64_t columns, co
 
 kernels::Weights Int8Format::gate(const Invocation& call, int64_t columns, const Ints& k) {
   return read_int8(call, abi::int8::kGate, columns, k);
+}
+
+kernels::Weights Int4Format::weights(const Invocation& call, int64_t columns, const Ints& k) {
+  return read_int4(call, abi::int4::kWeights, columns, k);
+}
+
+kernels::Weights Int4Format::gate(const Invocation& call, int64_t columns, const Ints& k) {
+  return read_int4(call, abi::int4::kGate, columns, k);
 }
 
 kernels::Quantiser Int8Format::quantiser(const Invocation& call, const Input& input, const Ints& k) const {

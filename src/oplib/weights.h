@@ -65,4 +65,12 @@ class Int8Format {
   bool is_dynamic_ = false;
 };
 
+class Int4Format : public Int8Format {
+ public:
+  using Int8Format::Int8Format;
+
+  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
+  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
+};
+
 }  // namespace cleave::oplib

@@ -130,7 +130,8 @@ Types infer_group_query_attention(const Node& node) {
     if (all_heads.lower_bound() < 1) return {};
     shape.back() = floor_div(shape.back(), all_heads) * heads;
   }
-  return {{operand(node, 0).dtype(), shape}};
+  const Type cache{operand(node, node.input(3) != nullptr ? 3 : 0).dtype()};
+  return {{operand(node, 0).dtype(), shape}, cache, cache};
 }
 
 template <const Attr<int64_t>& kTargets>

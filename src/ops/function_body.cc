@@ -15,7 +15,7 @@ void add_outputs(Graph& graph, const Node& node) {
 void decompose_unwritable_nodes(Model& model) {
   for (Node* node = model.graph().first(); node != nullptr;) {
     const bool is_standard = node->op().domain != kCleaveDomain;
-    if (is_standard && model.schemas->why_unwritable(*node, model.opset).empty()) {
+    if (is_standard && (node->has(kOpaque) || model.schemas->why_unwritable(*node, model.opset).empty())) {
       node = node->next();
       continue;
     }

@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ops/ops.h"
 #include "passes/edit_syntax.h"
+#include "passes/last_logits.h"
 #include "passes/layouts.h"
 #include "passes/preprocessing.h"
 #include "tensor/recipes.h"
@@ -209,6 +210,7 @@ void apply_edits(Model& model, const Edits& edits) {
   add_preprocessing(graph, edits);
   for (const auto& [input, dtype] : named_inputs) change_input_type(graph, *input, dtype.value_or(input->dtype()));
   change_layouts(graph, edits);
+  if (edits.last_logits) keep_last_logits(graph);
   if (edits.fp16_io) use_fp16_at_the_edges(graph);
   graph.remove_dead_nodes();
   try {

@@ -5,17 +5,25 @@
 #include <numeric>
 
 #include "ops/expr/tensors.h"
+#include "quantise/spill.h"
 
 namespace cleave {
 namespace {
 
-// The number of rows and of the result's elements, then each channel's mean, then each channel's variance.
-Exprs figures_of(Expr operand, Expr result) {
+// The rows of each layer that are kept, of all samples together and of one.
+constexpr int64_t kMostKeptRows = 16384;
+constexpr int64_t kMostRowsOfASample = 1024;
+
+// The number of rows and of the result's elements, then each channel's mean, then each channel's variance, and then up
+// to `kept_rows` rows.
+Exprs figures_of(Expr operand, Expr result, int64_t kept_rows) {
   const Expr rows = reshape(operand, {-1, operand->dim(-1).value()});
   const Expr mean = reduce(op::ReduceMean, rows, {0}, false);
   const Expr centred = rows - mean;
   const Expr sizes = pack(rows.builder(), {rows.size(0), apply(op::Size, result)});
-  return {sizes.to(DType::kF32), mean, reduce(op::ReduceMean, centred * centred, {0}, false)};
+  Exprs figures{sizes.to(DType::kF32), mean, reduce(op::ReduceMean, centred * centred, {0}, false)};
+  if (kept_rows > 0) figures.push_back(reshape(slice(rows, 0, 0, INT64_MAX, rows.size(0) / (kept_rows + 1) + 1), {-1}));
+  return figures;
 }
 
 // Merges the samples' moments by Chan's formula, in which a large mean costs no digits.
@@ -62,6 +70,26 @@ class Moments {
   double samples_ = 0;
 };
 
+// What one layer's figures add up to.
+struct Observation {
+  // Returns the rows that it has kept of them, or null.
+  Tensor* add(const Tensor& figures) {
+    const Bytes bytes = figures.bytes();
+    const int64_t count = 2 + 2 * channels;
+    moments.add(Tensor(DType::kF32, {count}, bytes.slice(0, count * sizeof(float))).to_doubles());
+    const int64_t new_rows = (figures.count() - count) / channels;
+    if (new_rows == 0 || row_count >= kMostKeptRows) return nullptr;
+    row_count += new_rows;
+    return &rows.emplace_back(DType::kF32, Ints{new_rows, channels},
+                              bytes.slice(count * sizeof(float), new_rows * channels * sizeof(float)));
+  }
+
+  int64_t channels = 0;
+  Moments moments;
+  std::vector<Tensor> rows;
+  int64_t row_count = 0;
+};
+
 }  // namespace
 
 void Laboratory::announce(std::string_view activity, size_t done, size_t total) const {
@@ -69,15 +97,19 @@ void Laboratory::announce(std::string_view activity, size_t done, size_t total) 
 }
 
 Calibration::Calibration(const Model& model, const std::vector<const Node*>& layers, const OperandOf& operand_of,
-                         const Laboratory& laboratory)
-    : folder_(laboratory.folder) {
+                         bool keeps_rows, const Laboratory& laboratory) {
   const Samples& samples = laboratory.samples;
   laboratory.announce("calibrating", 0, samples.count);
+  const int64_t kept_rows =
+      keeps_rows ? std::clamp<int64_t>(kMostKeptRows / static_cast<int64_t>(samples.count), 16, kMostRowsOfASample) : 0;
   Experiment experiment(model, laboratory.folder);
+  std::vector<Observation> observations;
   for (const Node* layer : layers) {
     Node& copy = experiment.copy_of(*layer);
     experiment.observe(copy, [&](Builder& builder) {
-      return figures_of({builder, operand_of(builder, copy)}, {builder, copy.output()});
+      const Expr operand(builder, operand_of(builder, copy));
+      observations.push_back({.channels = operand->dim(-1).value()});
+      return figures_of(operand, {builder, copy.output()}, kept_rows);
     });
   }
   const RuntimeSession session =
@@ -85,37 +117,27 @@ Calibration::Calibration(const Model& model, const std::vector<const Node*>& lay
 
   const MeasuredSamples measured(samples.count);
   const size_t output_count = model.graph().outputs().size();
-  std::vector<Moments> moments(layers.size());
   for (size_t sample = 0; sample < samples.count; ++sample) {
     laboratory.announce("calibrating", sample, samples.count);
     Outputs outputs = run_sample(session, samples.read(sample));
     const bool is_held_out = std::ranges::count(measured.held_out, sample) > 0;
-    for (size_t i = 0; i < layers.size() && !is_held_out; ++i)
-      moments[i].add(outputs.at(output_count + i).at(0).to_doubles());
-    outputs.resize(output_count);
-    if (is_held_out || std::ranges::count(measured.calibrating, sample) > 0) keep_expected(sample, std::move(outputs));
-  }
-  for (size_t i = 0; i < layers.size(); ++i) profiles_.emplace(layers[i], moments[i].profile());
-}
-
-// In a mapped file, since a language model's logits take tens of megabytes for each sample.
-void Calibration::keep_expected(size_t sample, Outputs outputs) {
-  const std::string path = folder_.file(format("expected.{}", sample));
-  FileWriter writer(path);
-  for (const std::vector<Tensor>& tensors : outputs) {
-    for (const Tensor& tensor : tensors) writer.write(tensor.bytes().text());
-  }
-  writer.finish();
-  const Bytes file = map_file(path);
-  size_t offset = 0;
-  for (std::vector<Tensor>& tensors : outputs) {
-    for (Tensor& tensor : tensors) {
-      if (tensor.dtype() == DType::kString) continue;
-      tensor = Tensor(tensor.dtype(), tensor.shape(), file.slice(offset, tensor.byte_size()));
-      offset += tensor.byte_size();
+    // A language model's logits take tens of megabytes for each sample, and so do its rows.
+    std::vector<Tensor*> kept;
+    for (size_t i = 0; i < layers.size() && !is_held_out; ++i) {
+      if (Tensor* rows = observations[i].add(outputs.at(output_count + i).at(0))) kept.push_back(rows);
     }
+    outputs.resize(output_count);
+    if (is_held_out || std::ranges::count(measured.calibrating, sample) > 0) {
+      for (std::vector<Tensor>& tensors : expected_[sample] = std::move(outputs)) {
+        for (Tensor& tensor : tensors) kept.push_back(&tensor);
+      }
+    }
+    if (!kept.empty()) spill(kept, laboratory.folder);
   }
-  expected_.emplace(sample, std::move(outputs));
+  for (size_t i = 0; i < layers.size(); ++i) {
+    LayerProfile& profile = profiles_[layers[i]] = observations[i].moments.profile();
+    profile.rows = std::move(observations[i].rows);
+  }
 }
 
 const LayerProfile* Calibration::profile_of(const Node& layer) const {

@@ -5,6 +5,7 @@
 
 #include "cleave/progress.h"
 #include "quantise/experiment.h"
+#include "quantise/quality.h"
 #include "quantise/samples.h"
 
 namespace cleave {
@@ -16,6 +17,7 @@ struct Laboratory {
   std::string folder;
   int threads = 0;
   Progress progress;
+  Measures measures;
 
   void announce(std::string_view activity, size_t done, size_t total) const;
 };
@@ -30,6 +32,8 @@ struct LayerProfile {
   ChannelStatistics input;
   // In an average sample. It is 0 if no sample gave the layer any work.
   double output_elements = 0;
+  // If they were asked for: some thousands of the rows that it multiplied, as matrices in mapped files.
+  std::vector<Tensor> rows;
 };
 
 class Calibration {
@@ -38,7 +42,7 @@ class Calibration {
   using OperandOf = std::function<Value*(Builder& builder, const Node& layer)>;
 
   // The layers lie in no subgraph.
-  Calibration(const Model& model, const std::vector<const Node*>& layers, const OperandOf& operand_of,
+  Calibration(const Model& model, const std::vector<const Node*>& layers, const OperandOf& operand_of, bool keeps_rows,
               const Laboratory& laboratory);
 
   // Null for other nodes.
@@ -47,9 +51,6 @@ class Calibration {
   const Outputs& expected(size_t sample) const { return expected_.at(sample); }
 
  private:
-  void keep_expected(size_t sample, Outputs outputs);
-
-  TemporaryFolder folder_;
   std::unordered_map<const Node*, LayerProfile> profiles_;
   std::map<size_t, Outputs> expected_;
 };

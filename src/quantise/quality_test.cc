@@ -38,5 +38,18 @@ TEST(PooledError, CountsLabelsAndMeasuresPixels) {
   EXPECT_DOUBLE_EQ(error_of(vector_of({200}, DType::kU8), vector_of({202}, DType::kU8)), 0.01);
 }
 
+TEST(PooledError, MeasuresPredictionsByTheirDivergence) {
+  const auto divergence = [](const std::vector<double>& expected, const std::vector<double>& actual) {
+    PooledError error;
+    error.add(vector_of(expected).reshaped({2, 2}), vector_of(actual).reshaped({2, 2}), Measure::kDivergence);
+    return error.error();
+  };
+  // The first prediction moves from a half and a half to a quarter and three quarters. A shift changes none.
+  EXPECT_NEAR(divergence({0, 0, 1, 2}, {0, std::log(3), 101, 102}), std::log(4.0 / 3) / 4, 1e-6);
+  EXPECT_EQ(divergence({0, -HUGE_VAL, 1, 2}, {5, -HUGE_VAL, 1, 2}), 0);
+  EXPECT_GT(divergence({0, 0, 1, 2}, {0, -HUGE_VAL, 1, 2}), 10);
+  EXPECT_GT(divergence({0, 0, 1, 2}, {0, NAN, 1, 2}), 10);
+}
+
 }  // namespace
 }  // namespace cleave

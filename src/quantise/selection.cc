@@ -11,8 +11,8 @@ struct Group {
   size_t begin;
   size_t end;
   double gain = 0;
-  // The errors of different layers are independent, so their squares add up.
-  double squared_error = 0;
+  // Its error, to the problem's power.
+  double cost = 0;
 };
 
 // The first `length` groups of the ranking, and their measured error.
@@ -80,28 +80,29 @@ class Selector {
       Group group{starts[index], index + 1 < starts.size() ? starts[index + 1] : count_};
       Choice alone(count_);
       include(group, alone);
-      group.squared_error = std::pow(problem_.sensitivity_of(alone), 2);
+      group.cost = std::pow(problem_.sensitivity_of(alone), problem_.power);
       for (size_t layer = group.begin; layer < group.end; ++layer) {
         group.gain += problem_.gains[layer];
         selection_.sensitivities.push_back(
-            std::sqrt(group.squared_error / static_cast<double>(group.end - group.begin)));
+            std::pow(group.cost / static_cast<double>(group.end - group.begin), 1 / problem_.power));
       }
-      if (group.squared_error > 0 || !problem_.may_miss_layers) ranking_.push_back(group);
+      if (group.cost > 0 || !problem_.may_miss_layers) ranking_.push_back(group);
     }
-    std::ranges::stable_sort(ranking_, {}, [](const Group& group) { return group.squared_error / group.gain; });
+    std::ranges::stable_sort(ranking_, {}, [](const Group& group) { return group.cost / group.gain; });
   }
 
   // The longest prefix between the two that is expected to pass.
   size_t interpolate(const Prefix& passing, const Prefix& failing) const {
     double between = 0;
-    for (size_t place = passing.length; place < failing.length; ++place) between += ranking_[place].squared_error;
+    for (size_t place = passing.length; place < failing.length; ++place) between += ranking_[place].cost;
     // Labels may not move at all in so cheap a measurement.
     if (between == 0) return (passing.length + failing.length) / 2;
-    const double floor = std::pow(passing.error, 2);
-    const double share = (std::pow(problem_.max_error, 2) - floor) / (std::pow(failing.error, 2) - floor);
+    const double floor = std::pow(passing.error, problem_.power);
+    const double share =
+        (std::pow(problem_.max_error, problem_.power) - floor) / (std::pow(failing.error, problem_.power) - floor);
     double room = share * between;
     size_t length = passing.length;
-    while (length < failing.length && ranking_[length].squared_error <= room) room -= ranking_[length++].squared_error;
+    while (length < failing.length && ranking_[length].cost <= room) room -= ranking_[length++].cost;
     return std::clamp(length, passing.length + 1, failing.length - 1);
   }
 

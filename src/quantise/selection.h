@@ -17,6 +17,9 @@ struct SelectionProblem {
   // The layers that are ranked as one, each a run that starts at one of these. The first is 0.
   std::vector<size_t> group_starts;
   double max_error = 0;
+  // The errors of different layers are independent, so these powers of them add up: 2 for a distance, and 1 for a
+  // divergence.
+  double power = 2;
   // The error that must not pass `max_error`.
   std::function<double(const Choice&)> error_of;
   // A cheap measurement of how far the outputs move from those with no layer narrow.

@@ -34,7 +34,7 @@ struct Layers {
       ++probes;
       return bias * std::sqrt(squares_of(choice));
     };
-    return {gains, evenly_spread(gains.size(), gains.size()), max_error, error_of, sensitivity_of};
+    return {gains, evenly_spread(gains.size(), gains.size()), max_error, 2, error_of, sensitivity_of};
   }
 };
 

@@ -19,9 +19,8 @@ Switchboard::Switchboard(const Model& model, const std::vector<Layer>& layers, c
       measured_(laboratory.samples.count),
       experiment_(model, laboratory.folder) {
   if (laboratory.progress) laboratory.progress("preparing both forms of each layer", -1);
-  Value* switches = experiment_.model().graph().add_input({kSwitches}, {DType::kBool, Shape{std::ssize(layers)}});
-  for (int64_t index = 0; index < std::ssize(layers); ++index) {
-    const auto& [node, narrow] = layers[index];
+  Value* switches = experiment_.model().graph().add_input({kSwitches}, Type::with_rank(DType::kBool, 1));
+  for (const auto& [node, narrow, index] : layers) {
     GraphBuilder builder(experiment_.copy_of(*node));
     experiment_.make_switchable(*node, gather({builder, switches}, 0, index), narrow);
   }
@@ -43,7 +42,7 @@ double Switchboard::error_of(const Choice& choice) const {
     OutputErrors errors;
     for (const size_t sample : *group) {
       laboratory_.announce(activity, done++, measured_.held_out.size() + measured_.calibrating.size());
-      errors.add(calibration_.expected(sample), run(laboratory_.samples.read(sample), choice));
+      errors.add(calibration_.expected(sample), run(laboratory_.samples.read(sample), choice), laboratory_.measures);
     }
     worst = std::max(worst, errors.worst());
   }
@@ -60,7 +59,7 @@ double Switchboard::sensitivity_of(const Choice& choice, size_t sample_count) {
     }
   }
   OutputErrors errors;
-  for (const auto& [sample, expected] : baseline_) errors.add(expected, run(sample, choice));
+  for (const auto& [sample, expected] : baseline_) errors.add(expected, run(sample, choice), laboratory_.measures);
   return errors.worst();
 }
 

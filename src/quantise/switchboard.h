@@ -13,6 +13,8 @@ class Switchboard {
   struct Layer {
     const Node* node;
     Experiment::Form narrow;
+    // Its place in a Choice. Layers that share their weights have the same.
+    size_t index;
   };
 
   // Gives every layer that is left, and the second form of the switched ones, the wide format.

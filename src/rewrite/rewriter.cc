@@ -67,10 +67,11 @@ class Rewriter::Run {
 
   const std::vector<const Rule*>& rules_for(const OpDef& op) {
     const auto [entry, is_new] = rules_by_op_.try_emplace(&op);
-    if (!is_new || op.has(kOpaque)) return entry->second;
+    if (!is_new) return entry->second;
     for (const Rule& rule : rules_) {
       if (!is_forced() && options_.disabled.contains(rule.name)) continue;
-      if (rule.roots.empty() || std::ranges::count(rule.roots, &op) > 0) entry->second.push_back(&rule);
+      const bool is_for_all = rule.roots.empty() && !op.has(kOpaque);
+      if (is_for_all || std::ranges::count(rule.roots, &op) > 0) entry->second.push_back(&rule);
     }
     return entry->second;
   }

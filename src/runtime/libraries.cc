@@ -57,6 +57,12 @@ std::string openvino_library_path() {
   return kName;
 }
 
+std::string genai_library_path() {
+  if (std::string chosen = os::environment_variable("CLEAVE_GENAI_LIB"); !chosen.empty()) return chosen;
+  const fs::path packages = fs::path(onnxruntime_library_path()).parent_path() / "../..";
+  return (packages / "onnxruntime_genai/libonnxruntime-genai.so").lexically_normal();
+}
+
 std::string worker_path() { return installation() / "libexec" / "cleave-worker"; }
 
 }  // namespace cleave

@@ -21,6 +21,9 @@ os::SharedLibrary open_onnxruntime_library();
 // $CLEAVE_OPENVINO_LIB, else that of the Python package beside ONNX Runtime's, else a name for the system to look up.
 std::string openvino_library_path();
 
+// $CLEAVE_GENAI_LIB, else that of the Python package onnxruntime-genai beside ONNX Runtime's.
+std::string genai_library_path();
+
 // The program cleave-worker, which lies in libexec/ beside our own lib/.
 std::string worker_path();
 

@@ -19,10 +19,11 @@ struct PrecisionDef {
   bool calibrates = false;
   // The layers that it applies to. If this is given, a model in which it changes none gets a warning.
   std::string_view scope;
-  // For a precision that loses more than rounding: a last stage, which needs the user's data and keeps to --max-error.
+  // For a precision that loses more than rounding: a last stage, which keeps to --max-error on the user's data.
   // `stages` then leave a float32 graph, which is verified before it.
   Stage (*quantisation)(const StageContext& context) = nullptr;
   double default_max_error = 0;
+  bool needs_data = false;
 };
 
 // A result records any precision but fp32 in its metadata. The name is empty for a model that has none.

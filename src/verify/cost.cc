@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/queries.h"
+#include "verify/decoder.h"
 #include "verify/free_axes.h"
 
 namespace cleave {
@@ -20,10 +21,13 @@ std::optional<double> element_count(const Value& value, const SizeBinding& bindi
   return count;
 }
 
-double positions_of(const Value& input, const SizeBinding& binding) {
+// The size of a cache's heads is no number of positions, even where it is free.
+double positions_of(const Value& input, const SizeBinding& binding, const Sizes& implied) {
   double positions = 1;
   for (int64_t axis = 0; input.has_shape() && axis < input.rank(); ++axis) {
-    if (!input.dim(axis).is_constant()) positions *= static_cast<double>(binding.value_of(input.dim(axis)).value_or(1));
+    const Dim size = input.dim(axis);
+    if (!size.is_constant() && !implied.contains(name_of_free_axis(size, axis)))
+      positions *= static_cast<double>(binding.value_of(size).value_or(1));
   }
   return positions;
 }
@@ -44,8 +48,10 @@ double flops_of(const Node& node, const SizeBinding& binding, double positions) 
 
 Cost cost_of(const Graph& graph, const Sizes& sizes) {
   const SizeBinding binding(graph, sizes);
+  const Sizes implied = sizes_implied_by_caches(graph);
   Cost cost;
-  for (const Value* input : graph.inputs()) cost.positions = std::max(cost.positions, positions_of(*input, binding));
+  for (const Value* input : graph.inputs())
+    cost.positions = std::max(cost.positions, positions_of(*input, binding, implied));
   for_each_node(graph, [&](const Node& node) {
     cost.flops += flops_of(node, binding, cost.positions);
     for (const Value* output : node.outputs()) {

@@ -12,8 +12,8 @@
 #include "base/strings.h"
 #include "tensor/image.h"
 #include "tensor/recipes.h"
+#include "verify/decoder.h"
 #include "verify/image_input.h"
-#include "verify/state.h"
 
 namespace cleave {
 namespace {
@@ -94,24 +94,6 @@ NamedTensors read_arrays(const std::string& path, const std::string& name, const
   }
 }
 
-// In the order of their names. Labels, notes and hidden files that lie among them are passed over.
-std::vector<std::filesystem::path> sample_files(const std::string& folder) {
-  namespace fs = std::filesystem;
-  const std::set<std::string> endings{".npz", ".npy", ".png", ".jpg", ".jpeg"};
-  std::vector<fs::path> files;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
-    const fs::path& path = entry->path();
-    if (path.filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (endings.contains(absl::AsciiStrToLower(path.extension().string())) && !entry->is_directory()) {
-      files.push_back(path);
-    }
-  }
-  if (files.empty()) fail("{} holds no samples: they are .npz, .npy, PNG or JPEG files", folder);
-  std::ranges::sort(files);
-  return files;
-}
-
 }  // namespace
 
 void name_by_position(NamedTensors& arrays, const std::vector<std::string>& names) {
@@ -151,8 +133,12 @@ Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin) 
 Feed read_feed(const std::string& data, const Graph& graph) {
   std::error_code unreachable;
   const bool is_list = data.find('=') != std::string::npos && !std::filesystem::exists(data, unreachable);
-  if (!is_list) return fit_feed(read_arrays(data, "", graph), graph, data);
   NamedTensors arrays;
+  if (!is_list) {
+    arrays = read_arrays(data, "", graph);
+    add_first_step_inputs(arrays, graph);
+    return fit_feed(std::move(arrays), graph, data);
+  }
   for (const std::string_view item : absl::StrSplit(data, ',')) {
     const size_t equals = item.find('=');
     if (equals == std::string_view::npos) fail_usage("--data is a file, or NAME=FILE,NAME=FILE; not \"{}\"", data);
@@ -165,17 +151,36 @@ Feed read_feed(const std::string& data, const Graph& graph) {
   return fit_feed(std::move(arrays), graph, "--data");
 }
 
+std::vector<std::string> files_with_endings(const std::string& folder, const std::set<std::string>& endings) {
+  namespace fs = std::filesystem;
+  std::set<fs::path> files;
+  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
+    const fs::path& path = entry->path();
+    if (path.filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (endings.contains(absl::AsciiStrToLower(path.extension().string())) && !entry->is_directory()) {
+      files.insert(path);
+    }
+  }
+  return {files.begin(), files.end()};
+}
+
+std::vector<std::string> sample_files(const std::string& folder) {
+  return files_with_endings(folder, {".npz", ".npy", ".png", ".jpg", ".jpeg"});
+}
+
 Samples read_samples(const std::string& data, const Graph& graph) {
   if (data.empty()) return {};
   if (std::error_code unreachable; !std::filesystem::is_directory(data, unreachable)) {
     return {1, [feed = read_feed(data, graph)](size_t /*index*/) { return Sample{"the given data", feed}; }};
   }
-  const std::vector<std::filesystem::path> files = sample_files(data);
+  const std::vector<std::string> files = sample_files(data);
+  if (files.empty()) fail("{} holds no samples: they are .npz, .npy, PNG or JPEG files", data);
   const auto read = [files, data, &graph](size_t index) {
-    const std::string path = files.at(index).string();
+    const std::string& path = files.at(index);
     NamedTensors arrays = read_arrays(path, "", graph);
     add_first_step_inputs(arrays, graph);
-    const std::string name = files[index].lexically_relative(data).string();
+    const std::string name = std::filesystem::path(path).lexically_relative(data).string();
     try {
       return Sample{"the sample " + name, fit_feed(std::move(arrays), graph, "it")};
     } catch (const Error& error) {

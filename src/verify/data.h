@@ -1,6 +1,7 @@
 // The user's own arrays, fitted to a graph's inputs.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "ir/graph.h"
@@ -21,7 +22,13 @@ Feed fit_feed(NamedTensors arrays, const Graph& graph, std::string_view origin);
 // "NAME=FILE,NAME=FILE".
 Feed read_feed(const std::string& data, const Graph& graph);
 
-// The same as one sample, or one for each such file in a folder and its subfolders. None if `data` is empty. A
+// The files in a folder and its subfolders that have one of these endings, in the order of their names. Hidden ones are
+// passed over.
+std::vector<std::string> files_with_endings(const std::string& folder, const std::set<std::string>& endings);
+// Those that are samples: arrays and pictures.
+std::vector<std::string> sample_files(const std::string& folder);
+
+// As read_feed, as one sample, or one for each such file in a folder and its subfolders. None if `data` is empty. A
 // decoder's samples need only `input_ids`: its caches then start empty. The graph must outlive the result.
 Samples read_samples(const std::string& data, const Graph& graph);
 

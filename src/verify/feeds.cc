@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "verify/decoder.h"
 #include "verify/demands.h"
 #include "verify/free_axes.h"
 
@@ -29,7 +30,8 @@ int wide_bits(DType dtype, const Demands& demands) {
 
 class InputMaker {
  public:
-  explicit InputMaker(const FeedPlan& plan) : plan_(plan), random_(plan.seed) {}
+  InputMaker(const FeedPlan& plan, bool masks_have_holes)
+      : plan_(plan), masks_have_holes_(masks_have_holes), random_(plan.seed) {}
 
   Tensor make(const Value& input, const std::string& name) {
     const DType dtype = input.dtype();
@@ -103,18 +105,19 @@ class InputMaker {
       values[0] = plan_.seed % 2;
       return;
     }
-    std::bernoulli_distribution is_set(0.75);
+    std::bernoulli_distribution is_set(masks_have_holes_ ? 0.75 : 1);
     for (size_t i = 0; i < values.size(); ++i) values[i] = i % shape.back() == 0 || is_set(random_) ? 1 : 0;
   }
 
   const FeedPlan& plan_;
+  bool masks_have_holes_;
   std::mt19937 random_;
 };
 
 }  // namespace
 
 Feed make_feed(const Graph& graph, const FeedPlan& plan) {
-  InputMaker maker(plan);
+  InputMaker maker(plan, defines_padding(graph));
   Feed feed;
   const Values inputs = graph.inputs();
   for (size_t i = 0; i < inputs.size(); ++i) {

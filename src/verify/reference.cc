@@ -8,6 +8,7 @@
 #include "tensor/recipes.h"
 #include "verify/cost.h"
 #include "verify/data.h"
+#include "verify/decoder.h"
 #include "verify/sensitivity.h"
 #include "verify/steering.h"
 
@@ -138,7 +139,7 @@ class Recorder {
       fail("the model does not run on {}: {}", sample.description, error.what());
     }
     trials().back().is_given = true;
-    if (options_.synthesise && index == 0) record_later_steps(sample.feed);
+    if (options_.synthesise && index == 0) record_later_steps(sample.feed, sample.description);
   }
 
   // Empty if the model refuses these inputs. `state` takes the place of those that it names.
@@ -219,14 +220,19 @@ class Recorder {
     trials().back().feedback = feedback_;
   }
 
-  // The other inputs stay as they were given, so this ends at once where a mask would have to grow with a cache.
-  void record_later_steps(const Feed& data) {
+  // A decoder gets one more token, and then several unless there is a batch. Any other input stays as it was.
+  void record_later_steps(Feed feed, const std::string& description) {
+    constexpr int64_t kSeveralTokens = 5;
     for (int step = 2; step <= kSteps; ++step) {
-      Feed feed = latest_state();
-      if (feed.empty()) return;
-      feed.insert(data.begin(), data.end());
+      Feed state = latest_state();
+      if (state.empty()) return;
+      const bool is_alone =
+          feed.contains(kTokensInput) && feed.at(kTokensInput).rank() > 0 && feed.at(kTokensInput).shape().front() == 1;
+      const std::optional<Feed> next = next_step(feed, state, step > 2 && is_alone ? kSeveralTokens : 1);
+      state.merge(feed);
+      feed = next.value_or(state);
       try {
-        if (!record_if_finite(run("the given data", fit_feed({feed.begin(), feed.end()}, graph_, "the state")))) return;
+        if (!record_if_finite(run(description, fit_feed({feed.begin(), feed.end()}, graph_, "the state")))) return;
       } catch (const Error&) {
         return;
       }
@@ -235,6 +241,8 @@ class Recorder {
   }
 
   void record_later_steps(FeedPlan plan) {
+    // The sizes of such caches do not say how many tokens they hold.
+    if (has_caches_with_room(graph_)) return record_later_steps(trials().back().feed, describe(plan));
     plan.large_scalars = false;
     for (int step = 2; step <= kSteps; ++step) {
       const Feed state = latest_state();
@@ -259,6 +267,7 @@ class Recorder {
       std::optional<Trial> trial = try_plan(plan);
       if (!trial) continue;
       trials().push_back(std::move(*trial));
+      if (has_caches_with_room(graph_)) record_later_steps(plan);
       return;
     }
   }

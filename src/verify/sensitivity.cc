@@ -5,8 +5,8 @@
 #include <random>
 #include <unordered_map>
 
-#include "operators/attention/attention.h"
-#include "ops/ops.h"
+#include "operators/cached_attention/cached_attention.h"
+#include "ops/group_query_attention.h"
 #include "ops/queries.h"
 
 namespace cleave {
@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kFewestPerturbedWeights = 9;
 
 bool jumps(const Node& node) {
+  if (node.is(gqa::op())) return false;
   const bool reads_floats = node.input(0) != nullptr && (is_float(node.input(0)->dtype()) || node.has(kOpaque));
   const bool truncates = (node.is(op::Cast) || node.is(op::CastLike)) && !is_float(node.output()->dtype());
   // An unknown operator may quantise its input, as MatMulNBits does.
@@ -27,10 +28,15 @@ double epsilon_in(const Value& value) {
   return epsilon_of(value.dtype() == DType::kUnknown ? DType::kF32 : value.dtype());
 }
 
+// As a tied table of embeddings does with --precision fast.
+bool reads_int16_weights(const Node& node) {
+  return node.is(op::Gather) && node.input(0)->dtype() == DType::kI16 && node.input(0)->constant() != nullptr;
+}
+
 Numerics own_numerics(const Node& node) {
   Numerics numerics{.discontinuity = jumps(node) ? &node : nullptr,
                     .is_random = is_random(node),
-                    .has_int16 = multiplies_integers(node)};
+                    .has_int16 = multiplies_integers(node) || reads_int16_weights(node)};
   for (const Value* output : node.outputs()) {
     if (!output->is_omitted()) numerics.epsilon = std::max(numerics.epsilon, epsilon_in(*output));
   }
@@ -111,7 +117,7 @@ Tensor perturbed(const Tensor& tensor, double relative) {
 }  // namespace
 
 bool multiplies_integers(const Node& node) {
-  if (node.is(op::PackedAttention)) return node.get(abi::attention::kInt16);
+  if (node.is(op::PackedAttention) || node.is(op::CachedAttention)) return node.get(abi::attention::kInt16);
   return node.has(kHasEpilogue) && is_integer(node.input(abi::kWeights.values)->dtype());
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "ops/ops.h"
+#include "verify/decoder.h"
 #include "verify/feeds.h"
 #include "verify/free_axes.h"
 
@@ -117,15 +118,20 @@ std::vector<Sizes> with_a_cache(const Graph& graph, std::vector<FreeAxis> axes, 
   return variants;
 }
 
-// A name that leads some input is the batch wherever it appears.
-std::vector<FreeAxis> batch_first(std::vector<FreeAxis> axes) {
+// A name that leads some input is the batch wherever it appears, so those come first.
+std::vector<FreeAxis> axes_to_choose(const Graph& graph) {
+  std::vector<FreeAxis> axes = free_axes(graph);
+  const Sizes implied = sizes_implied_by_caches(graph);
+  std::erase_if(axes, [&](const FreeAxis& axis) { return implied.contains(axis.name); });
   std::ranges::stable_partition(axes, &FreeAxis::is_batch);
   return axes;
 }
 
-std::vector<Sizes> settled(std::vector<Sizes> drafts, const Sizes& fixed) {
+std::vector<Sizes> settled(const Graph& graph, std::vector<Sizes> drafts, const Sizes& fixed) {
+  const Sizes implied = sizes_implied_by_caches(graph);
   std::vector<Sizes> candidates;
   for (Sizes& sizes : drafts) {
+    for (const auto& [name, size] : implied) sizes[name] = size;
     for (auto& [name, size] : sizes) size = fixed.contains(name) ? fixed.at(name) : size;
     for (auto& [name, size] : sizes) size = fixed.contains(name) ? size : evaluate(name, sizes).value_or(size);
     if (std::ranges::find(candidates, sizes) == candidates.end()) candidates.push_back(sizes);
@@ -194,7 +200,7 @@ std::vector<std::string> free_dimensions(const Graph& graph) {
 }
 
 std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed) {
-  std::vector<FreeAxis> axes = batch_first(free_axes(graph));
+  std::vector<FreeAxis> axes = axes_to_choose(graph);
   std::vector<Sizes> drafts;
   for (const Series& series : kSeries) drafts.push_back(sizes_from(series, axes));
   for (const Sizes& sizes : with_a_cache(graph, axes, std::span(kSeries).first(2))) drafts.push_back(sizes);
@@ -203,11 +209,11 @@ std::vector<Sizes> candidate_sizes(const Graph& graph, const Sizes& fixed) {
     for (FreeAxis& axis : axes) axis.is_batch = all_lead;
     for (const Series& series : std::span(kSeries).first(2)) drafts.push_back(sizes_from(series, axes));
   }
-  return without_vanishing_images(graph, settled(std::move(drafts), fixed));
+  return without_vanishing_images(graph, settled(graph, std::move(drafts), fixed));
 }
 
 std::vector<Sizes> large_sizes(const Graph& graph, const Sizes& fixed) {
-  const std::vector<FreeAxis> axes = batch_first(free_axes(graph));
+  const std::vector<FreeAxis> axes = axes_to_choose(graph);
   const bool has_only_a_batch = std::ranges::all_of(axes, &FreeAxis::is_batch);
   std::vector<Sizes> drafts;
   for (Series series : kLargeSeries) {
@@ -216,7 +222,7 @@ std::vector<Sizes> large_sizes(const Graph& graph, const Sizes& fixed) {
     for (const Sizes& sizes : with_a_cache(graph, axes, {&series, 1})) drafts.push_back(sizes);
     drafts.push_back(sizes_from({series.batch, series.first, 0}, axes));
   }
-  return without_vanishing_images(graph, settled(std::move(drafts), fixed));
+  return without_vanishing_images(graph, settled(graph, std::move(drafts), fixed));
 }
 
 std::string to_string(const Sizes& sizes) {

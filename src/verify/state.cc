@@ -51,24 +51,6 @@ bool can_take(const Value& input, const Value& output) {
          !contradicts({input.dtype(), input.shape()}, {output.dtype(), output.type().shape});
 }
 
-// Empty unless it has a free axis for its length, after that of the batch.
-std::optional<Tensor> empty_cache(const Value& input, int64_t batch) {
-  Ints shape;
-  for (const Dim size : input.shape()) shape.push_back(size.constant().value_or(shape.empty() ? batch : 0));
-  return product(shape) == 0 ? std::optional(Tensor::filled(input.dtype(), shape, 0)) : std::nullopt;
-}
-
-// Padding does not count.
-Tensor positions_under(const Tensor& mask) {
-  Ints positions = mask.to_ints();
-  int64_t seen = 0;
-  for (size_t i = 0; i < positions.size(); ++i) {
-    if (i % mask.shape().back() == 0) seen = 0;
-    positions[i] = positions[i] != 0 ? seen++ : 0;
-  }
-  return Tensor::of_ints(DType::kI64, mask.shape(), positions);
-}
-
 }  // namespace
 
 Feedback feedback_in(const Graph& graph) {
@@ -114,26 +96,6 @@ std::vector<Sizes> sizes_for_next_step(const Graph& graph, const Sizes& sizes, c
     }
   }
   return candidates;
-}
-
-void add_first_step_inputs(NamedTensors& arrays, const Graph& graph) {
-  const Feed given(arrays.begin(), arrays.end());
-  const auto tokens = given.find("input_ids");
-  const Feedback caches = feedback_in(graph);
-  if (tokens == given.end() || tokens->second.rank() != 2 || caches.empty()) return;
-  const Ints& shape = tokens->second.shape();
-  const Tensor mask =
-      given.contains("attention_mask") ? given.at("attention_mask") : Tensor::filled(DType::kI64, shape, 1);
-  const Values inputs = graph.inputs();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::string& name = graph.input_ports()[i].name;
-    if (given.contains(name)) continue;
-    if (name == "attention_mask") arrays.emplace_back(name, mask);
-    if (name == "position_ids" && mask.shape() == shape) arrays.emplace_back(name, positions_under(mask));
-    if (name == "use_cache_branch") arrays.emplace_back(name, Tensor::filled(DType::kBool, {1}, 0));
-    const std::optional<Tensor> cache = caches.contains(name) ? empty_cache(*inputs[i], shape[0]) : std::nullopt;
-    if (cache) arrays.emplace_back(name, *cache);
-  }
 }
 
 }  // namespace cleave

@@ -1,7 +1,6 @@
 // The outputs that a caller feeds back as the next call's inputs: recurrent state, and caches of keys and values.
 #pragma once
 
-#include "tensor/npy.h"
 #include "verify/feeds.h"
 
 namespace cleave {
@@ -14,9 +13,5 @@ Feedback feedback_in(const Graph& graph);
 
 // Sizes to try for the next call, given the state that it will be fed. A single new token comes first.
 std::vector<Sizes> sizes_for_next_step(const Graph& graph, const Sizes& sizes, const Feed& state);
-
-// If the arrays have a decoder's `input_ids`, adds those that they lack for its first step: empty caches, a mask, and
-// positions.
-void add_first_step_inputs(NamedTensors& arrays, const Graph& graph);
 
 }  // namespace cleave

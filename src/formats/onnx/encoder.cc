@@ -51,6 +51,9 @@ bool has_fixed_names(const Graph& graph) { return graph.owner() != nullptr && gr
 class Functions {
  public:
   explicit Functions(onnx::ModelProto& model) : model_(model) {}
+
+  // Those that the bodies use. A runtime inlines the bodies, so the model must import them too.
+  const std::set<std::string, std::less<>>& domains() const { return domains_; }
   std::string overload_for(const Node& call);
   // Last, when all calls are encoded.
   void guard_overloads();
@@ -58,6 +61,7 @@ class Functions {
  private:
   onnx::ModelProto& model_;
   std::map<std::string, onnx::FunctionProto*> overloads_;
+  std::set<std::string, std::less<>> domains_;
 };
 
 // Names the values of one model or function body, and encodes its nodes.
@@ -231,6 +235,8 @@ std::string Functions::overload_for(const Node& call) {
   function.set_name(call.op().name);
   function.set_domain(kCleaveDomain);
   add_import(*function.mutable_opset_import(), "", body->opset);
+  for (const std::string& domain : encoder.domains()) add_import(*function.mutable_opset_import(), domain, 1);
+  domains_.insert(encoder.domains().begin(), encoder.domains().end());
   for (const auto& input : graph.input()) function.add_input(input.name());
   for (const auto& output : graph.output()) function.add_output(output.name());
   for (const Weight& weight : encoder.weights()) {
@@ -294,7 +300,9 @@ std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto) {
   write_properties(metadata.properties, *proto.mutable_metadata_props());
 
   add_import(*proto.mutable_opset_import(), "", model.opset);
-  for (const std::string& domain : encoder.domains()) {
+  std::set<std::string, std::less<>> domains = encoder.domains();
+  domains.insert(functions.domains().begin(), functions.domains().end());
+  for (const std::string& domain : domains) {
     const auto imported = model.domains.find(domain);
     add_import(*proto.mutable_opset_import(), domain, imported == model.domains.end() ? 1 : imported->second);
   }

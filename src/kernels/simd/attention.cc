@@ -5,11 +5,11 @@
 // which costs about as much as 16 of its multiply-adds. A few queries read the keys where they lie instead.
 #include "kernels/scratch.h"
 #include "kernels/simd/amx/amx.h"
-#include "kernels/simd/attention_head.h"
+#include "kernels/simd/attention_in_place.h"
 #include "kernels/simd/finite_check.h"
-#include "kernels/simd/math.h"
 #include "kernels/simd/packed_heads.h"
 #include "kernels/simd/product_kernel.h"
+#include "kernels/simd/running_softmax.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -18,51 +18,6 @@ namespace {
 constexpr int64_t kMostQueries = 48;
 // Below this, packing the keys costs more than it saves.
 constexpr int64_t kFewestTiledQueries = 3;
-
-// The softmax of one query's scores, which arrive a block at a time.
-class RunningSoftmax {
- public:
-  // Masks the scores of `keys`, and turns them into weights that are not yet divided by their total. `scores` has room
-  // up to a whole vector. Returns the factor by which the earlier weights have shrunk.
-  HWY_INLINE float absorb(const Head& head, int64_t query, Range keys, float* scores) {
-    const int64_t padded = round_up(keys.size(), kLanes);
-    apply_masks(head, query, keys, scores);
-    std::fill(scores + keys.size(), scores + padded, -kInfinity);
-
-    const float earlier = largest_;
-    // Most blocks hold no new maximum. The branch lets the exponentials start without waiting to know that.
-    const Vector largest = largest_score(scores, padded);
-    if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
-    const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
-    const Vector sum = head.work.format == NumberFormat::kFloat ? exponentiate<false>(scores, padded, shift)
-                                                                : exponentiate<true>(scores, padded, shift);
-    const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
-    store(mul_add(shrinkage, load(totals_.data()), sum), totals_.data());
-    return shrinkage;
-  }
-
-  HWY_INLINE void finish(const Attention& work, const float* sums, float* output) const {
-    write_output(work, sums, hn::ReduceSum(Floats(), load(totals_.data())), output);
-  }
-
- private:
-  // In place. Returns the sums, lane by lane.
-  template <bool kIsRough>
-  static HWY_INLINE Vector exponentiate(float* scores, int64_t padded, Vector shift) {
-    const auto step = [&](int64_t key) {
-      const Vector weight = bounded_exponential<kIsRough>(hn::Sub(load(scores + key), shift));
-      store(weight, scores + key);
-      return weight;
-    };
-    Vector sum = zero();
-    int64_t key = 0;
-    for (; key + 2 * kLanes <= padded; key += 2 * kLanes) sum = hn::Add(sum, hn::Add(step(key), step(key + kLanes)));
-    return key < padded ? hn::Add(sum, step(key)) : sum;
-  }
-
-  float largest_ = -kInfinity;
-  std::array<float, kLanes> totals_{};
-};
 
 // Some queries, and the blocks of scores and sums that they pass through.
 class QueryBlock {
@@ -88,7 +43,7 @@ class QueryBlock {
     }
     Vector probe = zero();
     for (int64_t row = 0; row < queries_.size(); ++row) {
-      softmaxes_[row].finish(work_, sums_.rows.row(row), head_.output(queries_.begin + row));
+      softmaxes_[row].finish(head_, queries_.begin + row, sums_.rows.row(row));
       probe = FiniteCheck::add(probe, sums_.rows.row(row), work_.value_size);
     }
     check.note(probe);
@@ -164,48 +119,12 @@ class QueryBlock {
   std::array<RunningSoftmax, kMostQueries> softmaxes_;
 };
 
-// Limited by reading the keys and values, each once.
-HWY_FLATTEN void attend_in_place(const Head& head, int64_t query) {
-  const Attention& work = head.work;
-  const Range keys = visible_keys(head, {query, query + 1});
-  const Scratch scores(round_up(keys.size(), kLanes));
-  const float* query_row = work.query.row(head.batch, head.index, query);
-  const Rows key_rows{work.key.row(head.batch, head.kv_index(), keys.begin), work.key.token_stride};
-  for (int64_t key = 0; key < keys.size(); ++key) {
-    Vector sum = zero();
-    for_each_vector(work.head_size, [&](int64_t i, auto lanes) {
-      sum = hn::MulAdd(lanes.load(query_row + i), lanes.load(key_rows.row(key) + i), sum);
-    });
-    scores.data()[key] = work.scale * hn::ReduceSum(Floats(), sum);
-  }
-  RunningSoftmax softmax;
-  softmax.absorb(head, query, keys, scores.data());
-
-  const Scratch sums(round_up(work.value_size, kLanes));
-  std::fill_n(sums.data(), round_up(work.value_size, kLanes), 0);
-  const Rows value_rows{work.value.row(head.batch, head.kv_index(), keys.begin), work.value.token_stride};
-  for (int64_t key = 0; key < keys.size(); ++key) {
-    const float weight = scores.data()[key];
-    for_each_vector(work.value_size, [&](int64_t i, auto lanes) {
-      store(mul_add(weight, lanes.load(value_rows.row(key) + i), load(sums.data() + i)), sums.data() + i);
-    });
-  }
-  softmax.finish(work, sums.data(), head.output(query));
-}
-
 void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads& threads) {
+  if (work.queries < kFewestTiledQueries) return attend_in_place(work, threads);
   const int64_t heads = work.batch * work.heads;
   const auto head_at = [&](int64_t index) { return Head{work, index / work.heads, index % work.heads}; };
   const int64_t cycles_per_query = work.keys * (work.head_size + work.value_size) / kLanes;
-  if (work.queries < kFewestTiledQueries) {
-    threads.for_ranges(heads * work.queries, cycles_per_query, [&](Range items) {
-      for (int64_t item = items.begin; item < items.end; ++item)
-        attend_in_place(head_at(item / work.queries), item % work.queries);
-    });
-    return;
-  }
-
-  const ProductKernel& kernel = product_kernel(work.format, work.extensions);
+  const ProductKernel kernel = product_kernel(work.format, work.extensions);
   const PackedHeads packed(work, kernel);
   packed.fill(threads);
   // Whole tiles of the kernel, and enough blocks to keep every thread busy.

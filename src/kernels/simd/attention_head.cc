@@ -51,7 +51,7 @@ class MaskRow {
 
 HWY_FLATTEN Range visible_keys(const Head& head, Range queries) {
   const int64_t keys = head.work.keys;
-  if (!head.is_masked()) return {0, keys};
+  if (!head.has_mask_tensors()) return head.work.causality.keys_of(queries, keys);
   Range visible{keys, 0};
   // Under a causal mask the last query sees the furthest, which shortens the others' search from the end.
   for (int64_t query = queries.end - 1; query >= queries.begin; --query) {

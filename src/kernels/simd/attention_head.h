@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -17,7 +17,8 @@ struct Head {
   int64_t index;
 
   int64_t kv_index() const { return index / (work.heads / work.kv_heads); }
-  bool is_masked() const { return work.bias.data != nullptr || work.keep.data != nullptr; }
+  bool has_mask_tensors() const { return work.bias.data != nullptr || work.keep.data != nullptr; }
+  bool is_masked() const { return has_mask_tensors() || work.causality.applies || work.soft_cap > 0; }
   const float* mask_row(const Heads& mask, int64_t query) const {
     return mask.data != nullptr ? mask.row(batch, index, query) : nullptr;
   }
@@ -31,6 +32,17 @@ Range visible_keys(const Head& head, Range queries);
 
 // `scores` has room up to a whole vector.
 HWY_INLINE void apply_masks(const Head& head, int64_t query, Range keys, float* scores) {
+  if (const float cap = head.work.soft_cap; cap > 0) {
+    for_each_vector(keys.size(), [&](int64_t i, auto lanes) {
+      store(hn::Mul(hyperbolic_tangent(hn::Div(lanes.load(scores + i), splat(cap))), splat(cap)), scores + i);
+    });
+  }
+  if (head.work.causality.applies) {
+    const Range seen = head.work.causality.keys_of({query, query + 1}, head.work.keys);
+    const auto place_of = [&](int64_t key) { return scores + std::clamp(key, keys.begin, keys.end) - keys.begin; };
+    std::fill(scores, place_of(seen.begin), -kInfinity);
+    std::fill(place_of(seen.end), scores + keys.size(), -kInfinity);
+  }
   if (const float* bias = head.mask_row(head.work.bias, query)) {
     for_each_vector(keys.size(), [&](int64_t i, auto lanes) {
       store(hn::Add(load(scores + i), lanes.load(bias + keys.begin + i)), scores + i);

@@ -231,7 +231,7 @@ bool crowds_the_cache(int64_t stride, int64_t length) {
 void multiply(const Linear& work, RowSource source, const Threads& threads) {
   const Outcome outcome = amx::multiply_rows(work, source, threads);
   if (outcome == Outcome::kDone) return;
-  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions, work.rows);
+  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, work.rows);
   if (outcome == Outcome::kDeclined && kernel.packs()) {
     const bool is_finite = pack_and_multiply(work, kernel, source, threads);
     if (is_finite || kernel.unpack_panels == nullptr) return;
@@ -261,7 +261,7 @@ void multiply_packed(const Linear& work, const ProductKernel& kernel, RowPacker 
 }
 
 void linear(const Linear& work, const Threads& threads) {
-  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions);
+  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions);
   const bool is_read_once = work.columns <= kernel.block.strip_columns() || kernel.packs() || amx::suits(work);
   const auto source = [&](Range rows, Range k_range, MutableRows buffer) -> Rows {
     const Rows block = Rows{work.input, work.k}.from(rows.begin, k_range.begin);

@@ -121,7 +121,7 @@ class PreparedImages {
 }  // namespace
 
 Outcome convolve_prepared_pixels(const Convolution& work, const Linear& product, const Threads& threads) {
-  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions, product.rows);
+  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, product.rows);
   const int64_t channels = work.input.channels;
   const bool treats_pixels_alone =
       work.quantiser.kind == Quantiser::kStatic ? 2 * channels >= kernel.k_padding : work.quantiser.period == channels;

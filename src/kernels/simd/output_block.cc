@@ -67,6 +67,10 @@ BlockProduct OutputBlock::product_with(const Weights& weights, PackedBlock left,
                        .column_scales = from_column(weights.scales, columns.begin),
                        .zero_point = kernel_.zero_point + zero_point_of(work_.quantiser),
                        .column_sums = from_column(weights.column_sums, columns.begin)};
+  if (weights.blocks != nullptr) {
+    product.blocks = PackedRows{weights.blocks, kernel_.block_bytes(work_.k)}.from(columns.begin / kPanel,
+                                                                                   kernel_.block_bytes(k_range.begin));
+  }
   if (carry_stride_ > 0) {
     const int64_t offset = &weights == &work_.gate ? round_up(columns_.size(), kPanel) : 0;
     const Strided<int32_t> carry{carry_.data() + offset + columns.begin - columns_.begin, carry_stride_};
@@ -82,13 +86,13 @@ void OutputBlock::multiply_into_output(BlockProduct product, int64_t column, Ran
   product.addend = has_earlier_floats ? product.sums : residual(column);
   if (!has_earlier_floats) product.bias = from_column(work_.epilogue.bias, column);
   if (is_last(k_range)) product.bounds = work_.epilogue.bounds;
-  routine_.multiply(product);
+  kernel_.multiply(product);
 }
 
 void OutputBlock::multiply_into_buffer(BlockProduct product, const Scratch& sums, int64_t column, Range k_range) const {
   product.sums = buffer(sums, column);
   if (k_range.begin > 0 && !kernel_.carries_sums) product.addend = product.sums;
-  routine_.multiply(product);
+  kernel_.multiply(product);
 }
 
 // output = clamp((values + bias) * gates + residual), of those that there are.

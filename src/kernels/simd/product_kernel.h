@@ -22,6 +22,8 @@ struct BlockProduct {
   PackedRows left;
   // Row p is panel p.
   PackedRows right;
+  // For a format in blocks, row p has those of panel p.
+  PackedRows blocks;
   // For integers.
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
@@ -61,16 +63,23 @@ struct ProductKernel {
   int64_t lines(int64_t k) const { return ceil_div(padded(k), k_per_line); }
   int64_t panel_bytes(int64_t k) const { return lines(k) * kLineBytes; }
   int64_t row_bytes(int64_t k) const { return lines(k) * k_per_line * left_element_bytes; }
+  int64_t block_bytes(int64_t k) const { return k_per_block > 0 ? padded(k) / k_per_block * bytes_per_block : 0; }
   // Otherwise the operands are floats, which are multiplied where they lie.
   bool packs() const { return pack_rows != nullptr; }
 
   const ProductRoutine& routine_for(int64_t rows) const { return rows == 1 ? row : block; }
-  void multiply(const BlockProduct& product) const { routine_for(product.rows).multiply(product); }
+  void multiply(const BlockProduct& product) const {
+    expand_panels != nullptr ? multiply_expanded(product) : routine_for(product.rows).multiply(product);
+  }
+  void multiply_expanded(BlockProduct product) const;
 
   // The layout.
   int64_t k_per_line = 1;
   int64_t k_padding = 1;
   int64_t left_element_bytes = kFloatBytes;
+  // For a format in blocks: a block's share of K, and the bytes that describe it in one panel.
+  int64_t k_per_block = 0;
+  int64_t bytes_per_block = 0;
   // K may be cut at multiples of this.
   int64_t k_unit = 2 * kLineFloats;
   // Whether a row has one scale for all of K, so that the sums of K's parts are added up as integers.
@@ -101,18 +110,23 @@ struct ProductKernel {
   void (*round_run)(const float* from, int64_t count, float factor, std::byte* to) = nullptr;
   // Packs a panel [K, kPanel] of a right operand that is known only while running, and writes its kPanel scales.
   void (*pack_panel)(const float* from, int64_t k, std::byte* to, float* scales) = nullptr;
+  // If there is such a routine, the weights are stored more compactly than the others take them. It writes a product's
+  // panels with `expanded_k_per_line` numbers to a column's word.
+  void (*expand_panels)(const BlockProduct& product, MutablePackedRows to) = nullptr;
+  int64_t expanded_k_per_line = 1;
   // Turns stored weights into panels of floats. If there is such a routine, a product that meets an infinity or a NaN
   // is done again in floats.
   void (*unpack_panels)(const Weights& weights, int64_t panels, int64_t k, float* to) = nullptr;
 };
 
 // The fastest for a product of this many rows. With 0 rows it is one on vectors.
-const ProductKernel& product_kernel(NumberFormat format, const Extensions& extensions, int64_t rows = 0);
+ProductKernel product_kernel(NumberFormat format, const Extensions& extensions, int64_t rows = 0);
 
 // Each format's own choice, from its file in formats/.
 const ProductKernel& float_kernel();
 const ProductKernel& int16_kernel(DotProducts dot_products);
 const ProductKernel& int8_kernel(const Extensions& extensions, int64_t rows);
+ProductKernel int4_kernel(const Extensions& extensions, int64_t rows);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -250,7 +250,7 @@ class Winograd {
   }
 
   const Convolution& work_;
-  const ProductKernel& kernel_;
+  ProductKernel kernel_;
   TileGrid grid_;
   Plan plan_;
   int64_t strips_;
@@ -313,7 +313,7 @@ bool is_dense_3x3(const Convolution& work, const Window& window) {
 
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
   // The points are packed as they are computed, which only some formats can be.
-  const ProductKernel& kernel = product_kernel(work.weights.format, work.extensions);
+  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions);
   if (kernel.packs() && kernel.pack_panel == nullptr) return Outcome::kDeclined;
   if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)
     return Outcome::kDeclined;

@@ -51,6 +51,7 @@ class Linear final : public Operator {
 const Registration kLinear(abi::kLinear, make<Linear<FloatFormat>>);
 const Registration kLinearInt16(abi::kLinearInt16, make<Linear<Int16Format>>);
 const Registration kLinearInt8(abi::kLinearInt8, make<Linear<Int8Format>>);
+const Registration kLinearInt4(abi::kLinearInt4, make<Linear<Int4Format>>);
 
 }  // namespace
 }  // namespace cleave::oplib

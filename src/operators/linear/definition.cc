@@ -43,14 +43,14 @@ Values decompose_linear_int16(const Node& node, Builder& builder) {
   return {builder.add(op::Linear, inputs, node.attributes())};
 }
 
-Values decompose_linear_int8(const Node& node, Builder& builder) {
+template <const auto& kWeights, const auto& kGate>
+Values decompose_quantised(const Node& node, Builder& builder) {
   const QuantisedRows rows = quantise_rows(node, {builder, node.input(abi::kInput)});
-  const Expr sum = multiply_quantised(node, rows, abi::int8::kWeights);
-  const bool is_gated = node.input(abi::int8::kGate.values) != nullptr;
-  return {finish(node, sum, is_gated ? multiply_quantised(node, rows, abi::int8::kGate) : nullptr)};
+  const Expr sum = multiply_quantised(node, rows, kWeights);
+  return {finish(node, sum, node.input(kGate.values) != nullptr ? multiply_quantised(node, rows, kGate) : nullptr)};
 }
 
-const StoredOperators kRegistered{&op::Linear, &op::LinearInt16, &op::LinearInt8};
+const StoredOperators kRegistered{&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4};
 
 }  // namespace
 
@@ -61,6 +61,13 @@ const OpDef op::LinearInt16 = stored_operator<abi::kLinearInt16, infer_linear>(
     {.traits = kComputeBound | kHasEpilogue, .flops = linear_flops, .decompose = decompose_linear_int16});
 
 const OpDef op::LinearInt8 = stored_operator<abi::kLinearInt8, infer_linear>(
-    {.traits = kComputeBound | kHasEpilogue, .flops = linear_flops, .decompose = decompose_linear_int8});
+    {.traits = kComputeBound | kHasEpilogue,
+     .flops = linear_flops,
+     .decompose = decompose_quantised<abi::int8::kWeights, abi::int8::kGate>});
+
+const OpDef op::LinearInt4 = stored_operator<abi::kLinearInt4, infer_linear>(
+    {.traits = kComputeBound | kHasEpilogue,
+     .flops = linear_flops,
+     .decompose = decompose_quantised<abi::int4::kWeights, abi::int4::kGate>});
 
 }  // namespace cleave

@@ -11,6 +11,7 @@ inline constexpr auto kCommonInputs = list_of<Port>(kInput, kGateBias, epilogue:
 inline constexpr auto kInputs = list_of<Port>(kCommonInputs, kWeights.all(), kGate.all());
 inline constexpr auto kInt16Inputs = list_of<Port>(kCommonInputs, int16::kWeights.all(), int16::kGate.all());
 inline constexpr auto kInt8Inputs = list_of<Port>(kCommonInputs, int8::kInputs, int8::kGate.all());
+inline constexpr auto kInt4Inputs = list_of<Port>(kCommonInputs, int4::kInputs, int4::kGate.all());
 inline constexpr auto kAttributes = list_of<AnySetting>(kChannels, kTiles, epilogue::kAttributes);
 inline constexpr auto kInt8Attributes = list_of<AnySetting>(kChannels, epilogue::kAttributes, int8::kAttributes);
 }  // namespace linear
@@ -19,6 +20,8 @@ inline constexpr OperatorSpec kLinear{"Linear", linear::kInputs, kOneOutput, lin
 inline constexpr OperatorSpec kLinearInt16{"LinearInt16", linear::kInt16Inputs, kOneOutput, linear::kAttributes};
 inline constexpr OperatorSpec kLinearInt8{"LinearInt8", linear::kInt8Inputs, kOneOutput, linear::kInt8Attributes,
                                           /*may_overwrite_residual=*/true};
+inline constexpr OperatorSpec kLinearInt4{"LinearInt4", linear::kInt4Inputs, kOneOutput, linear::kInt8Attributes,
+                                          /*may_overwrite_residual=*/true};
 
 }  // namespace abi
 
@@ -26,6 +29,7 @@ namespace op {
 extern const OpDef Linear;
 extern const OpDef LinearInt16;
 extern const OpDef LinearInt8;
+extern const OpDef LinearInt4;
 }  // namespace op
 
 std::vector<Rule> linear_kernel_rules();

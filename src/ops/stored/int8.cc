@@ -67,6 +67,21 @@ QuantisedRows quantise_rotated(const Node& node, Expr x, const TapReader& taps_o
   return {parts, unit * (1.0F / 127)};
 }
 
+// `padded` is [K, columns], with the padding of both.
+Expr multiply_by_matrix(const Node& node, const QuantisedRows& rows, Expr padded, const abi::Port& scales) {
+  const int64_t channels = node.get(abi::kChannels);
+  const Expr matrix = without_padding(padded, 1, channels);
+  Expr sum;
+  int64_t first = 0;
+  for (const Expr part : rows.parts) {
+    const int64_t length = last_size(part);
+    const Expr product = matmul(part, slice(matrix, 0, first, first + length).to(DType::kF32));
+    sum = first == 0 ? product : sum + product;
+    first += length;
+  }
+  return sum * without_padding(reshape(needed_input(padded.builder(), node, scales), {-1}), 0, channels) * rows.scale;
+}
+
 }  // namespace
 
 QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of) {
@@ -83,21 +98,32 @@ QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of) 
 }
 
 Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int8Weights& ports) {
+  const Ints sizes = fixed_sizes(*node.input(ports.values), 4);
+  const Expr by_row = transpose({rows.scale.builder(), node.input(ports.values)}, {1, 3, 0, 2});
+  return multiply_by_matrix(node, rows, reshape(by_row, {sizes[1] * sizes[3], sizes[0] * sizes[2]}), ports.scales);
+}
+
+Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int4Weights& ports) {
   Builder& builder = rows.scale.builder();
   const Ints sizes = fixed_sizes(*node.input(ports.values), 4);
-  const int64_t channels = node.get(abi::kChannels);
-  const Expr by_row = transpose({builder, node.input(ports.values)}, {1, 3, 0, 2});
-  const Expr matrix = without_padding(reshape(by_row, {sizes[1] * sizes[3], sizes[0] * sizes[2]}), 1, channels);
-  Expr sum;
-  int64_t first = 0;
-  for (const Expr part : rows.parts) {
-    const int64_t length = last_size(part);
-    const Expr product = matmul(part, slice(matrix, 0, first, first + length).to(DType::kF32));
-    sum = first == 0 ? product : sum + product;
-    first += length;
-  }
-  const Expr scales = without_padding(reshape(needed_input(builder, node, ports.scales), {-1}), 0, channels);
-  return sum * scales * rows.scale;
+  const int64_t columns = sizes[0] * sizes[2];
+  const Expr codes =
+      reshape(transpose({builder, node.input(ports.values)}, {0, 2, 1, 3}), {columns, sizes[1], sizes[3]});
+  const Expr blocks = reshape(transpose(needed_input(builder, node, ports.blocks), {0, 2, 1}), {columns, -1});
+  return multiply_by_matrix(node, rows, transpose(expand_codes(codes, blocks), {1, 0}), ports.scales);
+}
+
+Expr expand_codes(Expr codes, Expr blocks) {
+  const auto halves_of = [](Expr bytes) {
+    const Expr whole = bytes.to(DType::kF32);
+    const Expr high = floor(whole * (1.0 / 16));
+    return Exprs{whole - high * 16, high};
+  };
+  // A 0 keeps the number of columns, which may itself be 0.
+  const int64_t count = blocks->dim(1).value();
+  const Expr by_block = apply(op::Reshape, concat(halves_of(codes), 2), Ints{0, count, abi::int4::kBlock});
+  const Exprs steps_and_zeros = halves_of(unsqueeze(blocks, {2}));
+  return apply(op::Reshape, (by_block - steps_and_zeros[1]) * steps_and_zeros[0], Ints{0, count * abi::int4::kBlock});
 }
 
 }  // namespace cleave

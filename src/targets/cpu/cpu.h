@@ -1,4 +1,4 @@
-// The rules of the `cpu` target that tests of the kernels use too.
+// The 16-bit rules of the `cpu` target.
 #pragma once
 
 #include "rewrite/rewriter.h"
@@ -7,5 +7,8 @@ namespace cleave {
 
 // For a lowered graph. They change more than rounding, and are for `--precision fast` alone.
 Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32 = nullptr);
+
+// The integers and the scales that those rules make of packed weights. Throws Decline if they make none.
+std::pair<Tensor, Tensor> int16_matrix(const Tensor& packed);
 
 }  // namespace cleave

@@ -21,8 +21,15 @@ Rules program_rules();
 Rules quantised_kernel_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
+inline Outcome replace_attributes(const Node& root, Patch& patch, const Attributes& changes) {
+  const Node& changed =
+      patch.add_node({root.op(), root.inputs(), root.attributes().with(changes), root.output_count()});
+  return patch.replace(root, changed.outputs());
+}
+
 inline bool is_gated(const Node& node) {
-  return is_one_of(node, {&op::Linear, &op::LinearInt16, &op::LinearInt8}) && node.input(abi::kGate.values) != nullptr;
+  return is_one_of(node, {&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4}) &&
+         node.input(abi::kGate.values) != nullptr;
 }
 
 }  // namespace cleave

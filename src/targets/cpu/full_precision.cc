@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "analysis/operands.h"
-#include "operators/attention/attention.h"
+#include "operators/cached_attention/cached_attention.h"
 #include "operators/convolution/convolution.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
@@ -31,8 +31,8 @@ bool is_standard(const Node& node, std::string_view name) { return node.op().dom
 
 bool is_product(const Node& node) {
   return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::TransposedMatMul,
-                          &op::PackedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv, &op::ConvTranspose,
-                          &op::LinearInt8, &op::ConvolutionInt8});
+                          &op::PackedAttention, &op::CachedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv,
+                          &op::ConvTranspose, &op::LinearInt8, &op::ConvolutionInt8});
 }
 
 bool has_residual_slot(const Node& node) {

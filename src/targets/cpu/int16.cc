@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "operators/attention/attention.h"
+#include "operators/cached_attention/cached_attention.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/families.h"
 
@@ -44,8 +44,10 @@ struct ColumnRanges {
   double imbalance;
 };
 
-// Throws Decline for weights that are not finite.
+// Throws Decline for weights that are to stay floats.
 ColumnRanges column_ranges(const Tensor& packed) {
+  if (packed.shape()[packed.rank() - 2] % 2 != 0) throw_decline("the number of input channels is odd");
+  if (k_of(packed) < kLeastK) throw_decline("each sum has too few terms to gain");
   const Bytes bytes = packed.bytes();
   const int64_t panels = packed.shape().front();
   const int64_t k = k_of(packed);
@@ -109,8 +111,6 @@ Tensor quantised(const Tensor& packed, const Tensor& scales) {
 double quantise_weights(Patch& patch, const abi::Int16Weights& ports, Values& inputs) {
   const Tensor* packed = inputs[ports.values]->constant();
   if (packed == nullptr) throw_decline("the weights are not constant");
-  if (packed->shape()[packed->rank() - 2] % 2 != 0) throw_decline("the number of input channels is odd");
-  if (k_of(*packed) < kLeastK) throw_decline("each sum has too few terms to gain");
   const ColumnRanges ranges = column_ranges(*packed);
   const auto set = [&](size_t index, const Tensor& tensor) {
     inputs = inputs_with(inputs, index, patch.constant(tensor));
@@ -138,11 +138,15 @@ Outcome quantise_product(const Node& root, Patch& patch) {
 
 Outcome quantise_attention(const Node& root, Patch& patch) {
   if (root.get(abi::attention::kInt16)) return no_match();
-  return patch.replace(
-      root, patch.add(op::PackedAttention, root.inputs(), root.attributes().with({{abi::attention::kInt16, true}})));
+  return replace_attributes(root, patch, {{abi::attention::kInt16, true}});
 }
 
 }  // namespace
+
+std::pair<Tensor, Tensor> int16_matrix(const Tensor& packed) {
+  const Tensor scales = column_ranges(packed).scales;
+  return {quantised(packed, scales), scales};
+}
 
 Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32) {
   const auto unless_kept = [&](Outcome (*quantise)(const Node&, Patch&)) {
@@ -158,7 +162,7 @@ Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32) {
            /*may_grow_file=*/true},
           {"narrow-attention",
            "with --precision fast, attention does too",
-           {&op::PackedAttention},
+           {&op::PackedAttention, &op::CachedAttention},
            unless_kept(quantise_attention),
            RuleKind::kQuantisation}};
 }

@@ -42,6 +42,8 @@ double multiply_adds_of(const Node& layer, double output_elements) {
   return rows_of(layer, output_elements) * weights_in(layer);
 }
 
+double int4_gain(const Node& layer) { return weights_in(layer) / 2 * kCyclesPerWeightByte; }
+
 double int8_gain(const Node& layer, double output_elements) {
   const double fetching = weights_in(layer) * kCyclesPerWeightByte;
   if (layer.is(op::Gather)) return fetching;

@@ -14,4 +14,7 @@ double multiply_adds_of(const Node& layer, double output_elements);
 // The same, or an embedding. It is 0 or less for one that is faster in 16 bits.
 double int8_gain(const Node& layer, double output_elements);
 
+// The same for 4 bits in place of 8. They save nothing but the fetching of weights.
+double int4_gain(const Node& layer);
+
 }  // namespace cleave

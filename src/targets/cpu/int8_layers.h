@@ -1,11 +1,7 @@
-// Turns a float32 Linear or Convolution into its 8-bit form.
-//
-// A few huge channels would take the whole range of a byte. So the input is centred, and its spread is shared with the
-// weights (smoothed), and both operands are rotated by a Hadamard transform, which spreads each channel over a block.
-// None of that changes the product. Only the rounding that follows does.
+// The 8-bit form of a float32 Linear or Convolution.
 #pragma once
 
-#include "quantise/calibration.h"
+#include "targets/cpu/rotated_layer.h"
 
 namespace cleave {
 
@@ -15,8 +11,19 @@ std::string why_no_int8(const Node& layer);
 // What the layer multiplies: its input, after a convolution's normalisation.
 Value* add_operand_of(Builder& builder, const Node& layer);
 
-// Makes the 8-bit form of such a layer, or of a copy of it. This reads the weights once, and they are read again when
-// a model is written. Throws Decline if a weight or a statistic is not finite.
-Experiment::Form int8_form(const Node& layer, const ChannelStatistics& statistics);
+// Its bytes are recipes, which read the float weights again when a model is written. Throws Decline if they overflow.
+StoredWeights int8_weights(const RotatedLayer& layer);
+
+// What an 8-bit product needs to know of each column of a matrix.
+class ColumnFacts {
+ public:
+  // For each panel in turn. Throws Decline if a number is not finite.
+  void add(const Panel& integers, const Line& panel_scales);
+  void store(bool is_gate, StoredWeights& weights) const;
+
+ private:
+  std::vector<double> scales_;
+  Ints sums_;
+};
 
 }  // namespace cleave

@@ -3,6 +3,7 @@
 #include "operators/attention/attention.h"
 #include "operators/byte_pool/byte_pool.h"
 #include "operators/byte_product/byte_product.h"
+#include "operators/cached_attention/cached_attention.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
 #include "operators/matmul/matmul.h"
@@ -13,7 +14,8 @@
 #include "targets/common/stages.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/families.h"
-#include "targets/cpu/int8.h"
+#include "targets/cpu/quantising.h"
+#include "targets/cpu/tied_embeddings.h"
 #include "targets/cpu/widening.h"
 #include "targets/onnx/target.h"
 
@@ -22,11 +24,12 @@ namespace {
 
 constexpr std::string_view kFast = "fast";
 constexpr std::string_view kInt8 = "int8";
+constexpr std::string_view kInt4 = "int4";
 
 // Its rotations and roundings would be spelled out, which is many times slower than the file itself.
-void refuse_int8_result(const Model& model) {
-  if (recorded_precision(model) == kInt8)
-    fail("the model was compiled with --precision int8 already; compile the model that it came from");
+void refuse_quantised_result(const Model& model) {
+  if (const std::string precision = recorded_precision(model); precision == kInt8 || precision == kInt4)
+    fail("the model was compiled with --precision {} already; compile the model that it came from", precision);
 }
 
 // A result of --precision fast that is compiled again gets its float weights back first.
@@ -34,7 +37,7 @@ Stage canonicalise(const StageContext& context) {
   const auto was_fast = [](const Node& node) { return recorded_precision(node.graph().model()) == kFast; };
   Stage stage = canonicalise_stage(context, only_where(was_fast, weight_widening_rules()));
   const Step raise{concatenate({cleanup_rules(context), quantised_product_rules()}), Legality::kDecomposable};
-  stage.steps = in_sequence({{{.action = refuse_int8_result}}, stage.steps, widening_steps(context), {raise}});
+  stage.steps = in_sequence({{{.action = refuse_quantised_result}}, stage.steps, widening_steps(context), {raise}});
   return stage;
 }
 
@@ -52,7 +55,7 @@ Steps kernel_steps(const StageContext& context) {
       {concatenate({cleanup_rules(context), linear_kernel_rules(), convolution_kernel_rules(), byte_product_rules(),
                     byte_pool_rules(), quantised_kernel_rules(), group_norm_kernel_rules(), resampling_kernel_rules(),
                     batch_norm_rules(), layout_rules(), epilogue_rules(), prologue_rules(), attention_kernel_rules(),
-                    rotary_kernel_rules(), layer_norm_kernel_rules()}),
+                    cached_attention_rules(), rotary_kernel_rules(), layer_norm_kernel_rules()}),
        Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
@@ -63,18 +66,26 @@ Steps kernel_steps(const StageContext& context) {
   return in_sequence({mapping, tile_steps(context), {programs}});
 }
 
-Stages fp32_stages(const StageContext& context) {
+// `last` are the steps that follow the mapping.
+Stages stages_ending_in(const Steps& last, const StageContext& context) {
   return {canonicalise(context),
           fuse_stage(context),
-          {"lower", in_sequence({kernel_steps(context), spell_out_steps(context)})}};
+          {"lower", in_sequence({kernel_steps(context), last, spell_out_steps(context)})}};
+}
+
+Stages fp32_stages(const StageContext& context) {
+  return stages_ending_in({{{share_tied_embedding_rule()}, Legality::kDecomposable}}, context);
 }
 
 Stages fast_stages(const StageContext& context) {
-  const Step quantise{int16_rules(context.options.keeps_fp32), Legality::kDecomposable};
-  return {canonicalise(context),
-          fuse_stage(context),
-          {"lower", in_sequence({kernel_steps(context), {quantise}, spell_out_steps(context)})}};
+  const auto& keeps_fp32 = context.options.keeps_fp32;
+  return stages_ending_in({{{narrow_tied_embedding_rule(keeps_fp32)}, Legality::kDecomposable},
+                           {int16_rules(keeps_fp32), Legality::kDecomposable}},
+                          context);
 }
+
+// A tied table of embeddings waits for the form that its head is given.
+Stages stages_before_quantising(const StageContext& context) { return stages_ending_in({}, context); }
 
 }  // namespace
 
@@ -92,10 +103,18 @@ const TargetDef& cpu_target() {
                      {.id = Precision::kInt8,
                       .name = kInt8,
                       .summary = "8-bit weights and activations, within --max-error on --data",
-                      .stages = fp32_stages,
+                      .stages = stages_before_quantising,
                       .scope = "the float32 products, convolutions and embeddings that are large enough to gain",
                       .quantisation = int8_stage,
-                      .default_max_error = 0.02}},
+                      .default_max_error = 0.02,
+                      .needs_data = true},
+                     {.id = Precision::kInt4,
+                      .name = kInt4,
+                      .summary = "4-bit weights and 8-bit activations, for language models",
+                      .stages = stages_before_quantising,
+                      .scope = "the float32 products, convolutions and embeddings that are large enough to gain",
+                      .quantisation = int4_stage,
+                      .default_max_error = 0.1}},
       .oldest_opset = 18,
       .device = Device::Kind::kCpu,
       .format = &kOnnxFile};

@@ -1,7 +1,7 @@
 // Records in the file which layers may run on matrix tiles, since it is checked on one machine and run on others.
 #include <memory>
 
-#include "operators/attention/attention.h"
+#include "operators/cached_attention/cached_attention.h"
 #include "operators/matmul/matmul.h"
 #include "targets/cpu/families.h"
 
@@ -12,11 +12,11 @@ Rules tile_rules(std::shared_ptr<const FullPrecision> reasons) {
   const auto allow_tiles = [reasons = std::move(reasons)](const Node& root, Patch& patch) {
     if (root.get(abi::kTiles)) return no_match();
     if (const auto reason = reasons->find(&root); reason != reasons->end()) return decline("{}", reason->second);
-    return patch.replace(root, patch.add(root.op(), root.inputs(), root.attributes().with({{abi::kTiles, true}})));
+    return replace_attributes(root, patch, {{abi::kTiles, true}});
   };
   return {{"allow-tiles",
            "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands",
-           {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention},
+           {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention, &op::CachedAttention},
            allow_tiles,
            RuleKind::kLowering}};
 }

@@ -374,8 +374,10 @@ Outcome attend(const Attention& work, const Threads& threads) {
   const bool is_large =
       std::min({work.queries, work.keys, work.head_size}) >= kAmxRows &&
       repays_tiles({work.batch, work.heads, work.queries, work.keys, work.head_size + work.value_size});
-  if (work.extensions.tiles.unit == Tiles::kNone || !(is_large || work.extensions.tiles.at_any_size))
+  if (work.extensions.tiles.unit == Tiles::kNone || !(is_large || work.extensions.tiles.at_any_size) ||
+      work.sinks != nullptr) {
     return Outcome::kDeclined;
+  }
   RangeCheck check;
   const bool has_many_heads = work.batch * work.kv_heads >= 4 * threads.width();
   if (has_many_heads && SplitHead::bytes_for(work) <= left_block_budget()) {

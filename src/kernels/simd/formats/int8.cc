@@ -3,7 +3,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/amx/instructions.h"
-#include "kernels/simd/formats/register_tile.h"
+#include "kernels/simd/formats/byte_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -101,21 +101,9 @@ struct WideningMultiplier {
 };
 
 #if CLEAVE_X86_ASSEMBLY
-HWY_INLINE void add_byte_products(IntegerVector& sum, IntegerVector row, IntegerVector weights) {
-  if constexpr (HWY_TARGET == HWY_AVX2) {
-    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-  } else {
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-  }
-}
-
 constexpr ProductKernel kDotProductKernel =
     on_vectors<WordMultiplier<Integers, 4, add_byte_products, true>>(8, with_rows<RowForm::kUnsigned>());
 #elif HWY_ARCH_ARM_A64
-HWY_INLINE void add_byte_products(IntegerVector& sum, IntegerVector row, IntegerVector weights) {
-  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(row.raw), "w"(weights.raw));
-}
-
 constexpr ProductKernel kDotProductKernel =
     on_vectors<WordMultiplier<Integers, 4, add_byte_products, true>>(8, with_rows<RowForm::kSigned>());
 
@@ -142,6 +130,11 @@ ProductKernel tile_kernel(Tiles::Unit unit) {
 }
 
 }  // namespace
+
+void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
+                      MutableRows scales) {
+  quantise_rows<RowForm::kSigned>(quantiser, from, rows, k, to, scales);
+}
 
 const ProductKernel& int8_kernel(const Extensions& extensions, int64_t rows) {
   // With fewer rows the vectors keep up with the memory too, and need no configuration.

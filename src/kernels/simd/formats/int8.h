@@ -35,6 +35,10 @@ constexpr int32_t zero_point_of(const Quantiser& quantiser) {
   return quantiser.kind == Quantiser::kStatic ? quantiser.zero_point - 128 : 0;
 }
 
+// A ProductKernel's `pack_rows`, for signed bytes.
+void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
+                      MutableRows scales);
+
 namespace amx {
 // The routine on matrix tiles, whose rows are signed bytes.
 ProductRoutine int8_routine(Tiles::Unit unit);

@@ -1,0 +1,53 @@
+#include "ops/stored/definition.h"
+#include "ir/builder.h"
+#include "operators/cached_attention/cached_attention.h"
+#include "ops/contrib_attributes.h"
+#include "ops/group_query_attention.h"
+
+namespace cleave {
+namespace {
+
+namespace stored = abi::cached_attention;
+
+Types infer(const Node& node) {
+  const Value& query = *node.input(stored::kQuery);
+  if (!query.has_rank(3)) fail("the query is {}, expected 3 axes", query.type());
+  const Dim size = node.get(abi::kHeadSize);
+  const Type cache{.shape = Shape{query.dim(0), node.get(abi::attention::kKvHeads), Dim::unknown(), size}};
+  return {{.shape = Shape{query.dim(0), query.dim(1), size * node.get(abi::kHeads)}}, cache, cache};
+}
+
+// How many keys a query sees is known only while running.
+Dim flops(const Node& /*node*/) { return Dim::unknown(); }
+
+Values decompose(const Node& node, Builder& builder) {
+  Values inputs(node.input(stored::kSinks) != nullptr ? gqa::kInputCount : gqa::kPositionIds);
+  inputs[gqa::kQuery] = node.input(stored::kQuery);
+  inputs[gqa::kKey] = node.input(stored::kKey);
+  inputs[gqa::kValue] = node.input(stored::kValue);
+  inputs[gqa::kPastKey] = node.input(stored::kPastKey);
+  inputs[gqa::kPastValue] = node.input(stored::kPastValue);
+  inputs[gqa::kLastPositions] = node.input(stored::kLastPositions);
+  inputs[gqa::kTotalLength] = node.input(stored::kTotalLength);
+  inputs[gqa::kCos] = node.input(stored::kCos);
+  inputs[gqa::kSin] = node.input(stored::kSin);
+  if (node.input(stored::kSinks) != nullptr) inputs[gqa::kSinks] = node.input(stored::kSinks);
+  const int64_t window = node.get(stored::kWindow);
+  const Attributes attributes{{attr::kNumHeads, node.get(abi::kHeads)},
+                              {attr::kKvNumHeads, node.get(abi::attention::kKvHeads)},
+                              {attr::kScale, node.get(abi::attention::kScale)},
+                              {attr::kSoftcap, node.get(stored::kSoftCap)},
+                              {gqa::kLocalWindowSize, window > 0 ? window : -1},
+                              {attr::contrib::kDoRotary, node.input(stored::kCos) != nullptr},
+                              {gqa::kRotaryInterleaved, node.get(stored::kInterleaved)}};
+  return builder.add_node({gqa::op(), inputs, attributes, stored::kOutputs.size()}).outputs();
+}
+
+const StoredOperators kRegistered{&op::CachedAttention};
+
+}  // namespace
+
+const OpDef op::CachedAttention =
+    stored_operator<abi::kCachedAttention, infer>({.traits = kComputeBound, .flops = flops, .decompose = decompose});
+
+}  // namespace cleave
