@@ -105,11 +105,15 @@ def test_verification_sees_a_fault_that_only_a_later_step_has(tmp_path, chat):
     assert "step 2" in cleave("compare", chat, wrong, status=3).stdout
 
 
-def test_a_cache_that_drops_old_tokens_stays_with_the_runtime(tmp_path):
+def test_a_cache_that_drops_old_tokens(tmp_path, text):
     source = write_folder(tmp_path / "chat", attention=", local_window_size=20, sliding_window_cache=1")
-    report, _ = compiled(source, "--strict", "--explain", "lower-cached-attention")
-    assert "drops old tokens" in report["explanations"][0]["reason"]
-    assert report["fused"]["Linear"] > 0
+    window = {"window_size": 20, "slide_key_value_cache": False, "slide_inputs": False, "layers": list(range(LAYERS))}
+    change_config(source, lambda part: part.update(sliding_window=window))
+    report, result = compiled(source, "--strict", "--data", text)
+    assert report["fused"]["CachedAttention"] == LAYERS
+    (expected, want), (actual, got) = (generate(folder, PROMPT, 100) for folder in (source, result))
+    assert actual == expected
+    assert_close([got], [want], 1e-4)
 
 
 @pytest.mark.parametrize(("precision", "share"), [("fp32", 1.03), ("fast", 0.58), ("int8", 0.36), ("int4", 0.25)])

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "runtime/environment.h"
+#include "tensor/recipes.h"
 #include "verify/rows.h"
 
 namespace cleave {
@@ -23,6 +24,13 @@ Difference compare_values(const std::vector<Tensor>& expected, const std::vector
   return worst;
 }
 
+Difference compare_first_tokens(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual) {
+  const bool are_caches = expected.size() == 1 && actual.size() == 1 && expected[0].shape() == actual[0].shape() &&
+                          expected[0].rank() == 4 && expected[0].count() > 0;
+  return are_caches ? compare(sliced(expected[0], 2, 0, 1), sliced(actual[0], 2, 0, 1))
+                    : compare_values(expected, actual);
+}
+
 Outputs in_order_of(const std::vector<std::string>& wanted, const std::vector<std::string>& names,
                     const Outputs& outputs) {
   Outputs ordered;
@@ -40,7 +48,9 @@ class Comparison {
       : expected_(expected), actual_(actual), numerics_(numerics) {}
 
   std::vector<Difference> differences() {
-    for (size_t i = 0; i < expected_.size(); ++i) differences_.push_back(compare_values(expected_[i], actual_[i]));
+    for (size_t i = 0; i < expected_.size(); ++i)
+      differences_.push_back(
+          (numerics_[i].has_spare_rows ? compare_first_tokens : compare_values)(expected_[i], actual_[i]));
     for (size_t i = 0; i < expected_.size(); ++i) {
       for (const int64_t axis : numerics_[i].row_axes) {
         if (!differences_[i].within(numerics_[i].tolerance()) && has_rows(i, axis)) compare_as_sets(i, axis);

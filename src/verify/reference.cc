@@ -53,12 +53,6 @@ class Budget {
   uint64_t file_bytes_;
 };
 
-bool is_all_finite(const Trial& trial) {
-  const auto is_fine = [](const Tensor& tensor) { return !is_float(tensor.dtype()) || is_finite(tensor); };
-  return std::ranges::all_of(trial.expected,
-                             [&](const auto& tensors) { return std::ranges::all_of(tensors, is_fine); });
-}
-
 bool has_wide_integers(const Feed& feed) {
   const auto is_wide = [](int64_t value) { return !std::in_range<int32_t>(value); };
   return std::ranges::any_of(feed, [&](const auto& input) {
@@ -95,6 +89,7 @@ class Recorder {
     const OutputNumerics numerics = numerics_of(graph);
     for (size_t i = 0; i < graph.outputs().size(); ++i) {
       if (numerics.at(graph.output_ports()[i].name).is_random) random_outputs_.insert(i);
+      if (numerics.at(graph.output_ports()[i].name).has_spare_rows) outputs_with_spare_rows_.insert(i);
     }
     // Two models that are each fed their own random state would part ways.
     std::erase_if(feedback_, [&](const auto& link) { return random_outputs_.contains(link.second); });
@@ -114,6 +109,14 @@ class Recorder {
 
  private:
   std::vector<Trial>& trials() { return reference_.trials; }
+
+  bool is_all_finite(const Trial& trial) const {
+    const auto is_fine = [](const Tensor& tensor) { return !is_float(tensor.dtype()) || is_finite(tensor); };
+    for (size_t i = 0; i < trial.expected.size(); ++i) {
+      if (!outputs_with_spare_rows_.contains(i) && !std::ranges::all_of(trial.expected[i], is_fine)) return false;
+    }
+    return true;
+  }
 
   Trial run(std::string description, Feed feed) {
     if (options_.progress) options_.progress("running the source on " + description, -1);
@@ -352,6 +355,7 @@ class Recorder {
   Budget budget_;
   Feedback feedback_;
   std::set<size_t> random_outputs_;
+  std::set<size_t> outputs_with_spare_rows_;
   BranchSet reached_;
   Reference reference_;
 };

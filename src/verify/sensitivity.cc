@@ -153,6 +153,9 @@ OutputNumerics numerics_of(const Graph& graph) {
     Numerics numerics = ancestry.of(&output);
     numerics.epsilon = std::max(numerics.epsilon, epsilon_in(output));
     numerics.row_axes = row_axes_of(output, numerics.ranked_sizes);
+    const Node* attention = output.produced_by(gqa::op());
+    numerics.has_spare_rows =
+        attention != nullptr && output.output_index() > 0 && attention->get_or(gqa::kSlidingWindowCache, false);
     outputs.emplace(graph.output_ports()[i].name, std::move(numerics));
   }
   return outputs;

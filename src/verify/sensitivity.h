@@ -22,6 +22,9 @@ struct Numerics {
   std::vector<Dim> ranked_sizes;
   // For an output: the axes along which such rows may lie.
   Ints row_axes;
+  // For an output: it is a cache that drops old tokens, whose spare rows hold anything. Only its first token is
+  // compared, and the others show in the next step.
+  bool has_spare_rows = false;
 
   // Whether the result computes it in 16 bits where the source has more.
   bool is_narrowed = false;

@@ -21,15 +21,17 @@ class CachedAttention final : public Operator {
                   .soft_cap = attributes.get(stored::kSoftCap),
                   .format = attributes.get(abi::attention::kInt16) ? kernels::NumberFormat::kInt16
                                                                    : kernels::NumberFormat::kFloat},
+        slides_(attributes.get(stored::kSlidingCache)),
         is_interleaved_(attributes.get(stored::kInterleaved)),
         may_use_tiles_(attributes.get(abi::kTiles)) {
     check_list("heads and their size", {settings_.heads, settings_.head_size}, 2, 1);
     if (settings_.heads % settings_.kv_heads != 0) fail("heads is not a multiple of kv_heads");
     if (settings_.causality.window < 0 || settings_.causality.window > INT32_MAX) fail("window is out of range");
+    if (slides_ && settings_.causality.window == 0) fail("a sliding cache needs a window");
   }
 
   void run(const Invocation& call) const override {
-    kernels::DecoderStep step{.attention = settings_};
+    kernels::DecoderStep step{.attention = settings_, .slides = slides_};
     kernels::Attention& work = step.attention;
     work.extensions = call.extensions(may_use_tiles_);
     work.sinks = call.input(stored::kSinks).with_shape({work.heads});
@@ -38,9 +40,12 @@ class CachedAttention final : public Operator {
     const Input past_key = call.input(stored::kPastKey);
     if (past_key.shape.size() != 4) past_key.reject("4 axes");
     step.past_capacity = past_key.shape[2];
+    if (slides_ && step.past_capacity < work.causality.window) past_key.reject("room for a window of tokens");
     Ints cache_shape{work.batch, work.kv_heads, step.past_capacity, work.head_size};
     step.keys.past = past_key.with_shape(cache_shape);
     step.values.past = call.input(stored::kPastValue).with_shape(cache_shape);
+    step.capacity = step.past_capacity;
+    if (!slides_) read_total_length(call, step);
     read_rotary_tables(call, read_lengths(call, step), step.rotary);
 
     cache_shape[2] = step.capacity;
@@ -71,8 +76,7 @@ class CachedAttention final : public Operator {
     work.value = key.is_present ? heads_in(value, work.kv_heads, 0) : heads_in(query, all, all - work.kv_heads);
   }
 
-  // Returns the number of positions that the step reaches.
-  static int64_t read_lengths(const Invocation& call, kernels::DecoderStep& step) {
+  static void read_total_length(const Invocation& call, kernels::DecoderStep& step) {
     const int64_t tokens = step.attention.queries;
     const InputOf<int32_t> total = call.input(stored::kTotalLength);
     if (!std::ranges::all_of(total.shape, [](int64_t size) { return size == 1; })) total.reject("one element");
@@ -82,13 +86,17 @@ class CachedAttention final : public Operator {
     }
     step.is_first_prompt = *total.data == tokens;
     step.capacity = std::max<int64_t>(*total.data, step.past_capacity);
+  }
 
+  // Returns the number of positions that the step reaches.
+  static int64_t read_lengths(const Invocation& call, kernels::DecoderStep& step) {
+    const int64_t tokens = step.attention.queries;
     const InputOf<int32_t> last = call.input(stored::kLastPositions);
     const int64_t batch = step.attention.batch;
     step.last_positions = last.with_shape(last.shape.size() == 2 ? Ints{batch, 1} : Ints{batch});
     int64_t positions = 0;
     for (int64_t entry = 0; entry < batch; ++entry) {
-      if (step.length(entry) < 1 || step.length(entry) > step.capacity || step.past(entry) < 0) {
+      if (step.length(entry) < 1 || (!step.slides && step.length(entry) > step.capacity) || step.past(entry) < 0) {
         fail("entry " + std::to_string(entry) + " has the length " + std::to_string(step.length(entry)) +
              ", which does not fit " + std::to_string(tokens) + " new tokens in a cache of " +
              std::to_string(step.capacity));
@@ -108,6 +116,7 @@ class CachedAttention final : public Operator {
   }
 
   kernels::Attention settings_;
+  bool slides_;
   bool is_interleaved_;
   bool may_use_tiles_;
 };

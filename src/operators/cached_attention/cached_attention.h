@@ -21,14 +21,16 @@ inline constexpr auto kPresentKey = required(1, "the present key");
 inline constexpr auto kPresentValue = required(2, "the present value");
 
 inline constexpr Setting<int64_t> kWindow{"window", 0};
+inline constexpr Setting<bool> kSlidingCache{"sliding_cache", false};
 inline constexpr Setting<float> kSoftCap{"soft_cap", 0};
 inline constexpr Setting<bool> kInterleaved{"interleaved", false};
 
 inline constexpr auto kInputs =
     list_of<Port>(kQuery, kPastKey, kPastValue, kLastPositions, kTotalLength, kKey, kValue, kCos, kSin, kSinks);
 inline constexpr auto kOutputs = list_of<Port>(kOutput, kPresentKey, kPresentValue);
-inline constexpr auto kAttributes = list_of<AnySetting>(kHeads, attention::kKvHeads, kHeadSize, attention::kScale,
-                                                        kWindow, kSoftCap, kInterleaved, attention::kInt16, kTiles);
+inline constexpr auto kAttributes =
+    list_of<AnySetting>(kHeads, attention::kKvHeads, kHeadSize, attention::kScale, kWindow, kSlidingCache, kSoftCap,
+                        kInterleaved, attention::kInt16, kTiles);
 }  // namespace cached_attention
 
 inline constexpr OperatorSpec kCachedAttention{"CachedAttention", cached_attention::kInputs, cached_attention::kOutputs,

@@ -33,13 +33,15 @@ Values decompose(const Node& node, Builder& builder) {
   inputs[gqa::kSin] = node.input(stored::kSin);
   if (node.input(stored::kSinks) != nullptr) inputs[gqa::kSinks] = node.input(stored::kSinks);
   const int64_t window = node.get(stored::kWindow);
-  const Attributes attributes{{attr::kNumHeads, node.get(abi::kHeads)},
-                              {attr::kKvNumHeads, node.get(abi::attention::kKvHeads)},
-                              {attr::kScale, node.get(abi::attention::kScale)},
-                              {attr::kSoftcap, node.get(stored::kSoftCap)},
-                              {gqa::kLocalWindowSize, window > 0 ? window : -1},
-                              {attr::contrib::kDoRotary, node.input(stored::kCos) != nullptr},
-                              {gqa::kRotaryInterleaved, node.get(stored::kInterleaved)}};
+  Attributes attributes{{attr::kNumHeads, node.get(abi::kHeads)},
+                        {attr::kKvNumHeads, node.get(abi::attention::kKvHeads)},
+                        {attr::kScale, node.get(abi::attention::kScale)},
+                        {attr::kSoftcap, node.get(stored::kSoftCap)},
+                        {gqa::kLocalWindowSize, window > 0 ? window : -1},
+                        {attr::contrib::kDoRotary, node.input(stored::kCos) != nullptr},
+                        {gqa::kRotaryInterleaved, node.get(stored::kInterleaved)}};
+  // Older runtimes do not know it.
+  if (node.get(stored::kSlidingCache)) attributes.set({gqa::kSlidingWindowCache, true});
   return builder.add_node({gqa::op(), inputs, attributes, stored::kOutputs.size()}).outputs();
 }
 

@@ -1,6 +1,8 @@
 // A cache that is updated in place costs one row for each new token. Any other is copied whole first.
 #include "operators/cached_attention/kernel.h"
 
+#include <cstring>
+
 #include "kernels/scratch.h"
 #include "kernels/simd/vector.h"
 
@@ -8,17 +10,29 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-void carry_over(const DecoderStep& step, const Cache& cache, const Threads& threads) {
-  if (cache.past == cache.present) return;
-  const Attention& work = step.attention;
-  const int64_t size = work.head_size;
-  threads.for_ranges(work.batch * work.kv_heads, step.capacity * size / 2, [&](Range heads) {
-    for (int64_t head = heads.begin; head < heads.end; ++head) {
-      const int64_t past = step.past(head / work.kv_heads);
-      float* present = cache.present + head * step.capacity * size;
-      if (past > 0) std::copy_n(cache.past + head * step.past_capacity * size, past * size, present);
-      std::fill(present + (past + work.queries) * size, present + step.capacity * size, 0.0F);
-    }
+// One batch entry's keys or values, as [kv_heads, capacity, head_size] from the token at `first` on.
+struct CacheView {
+  float* row(int64_t head, int64_t position) const { return data + (head * capacity + position - first) * head_size; }
+
+  float* data;
+  int64_t capacity;
+  int64_t first;
+  int64_t head_size;
+};
+
+// The oldest token in a cache that has been given `length`. A sliding cache drops all that it can when it overflows.
+int64_t oldest_token(const DecoderStep& step, int64_t length) {
+  if (!step.slides || length <= step.capacity) return 0;
+  return round_up(length - step.capacity, step.capacity - step.attention.causality.window + 1);
+}
+
+void copy_tokens(const DecoderStep& step, const CacheView& from, const CacheView& to, Range tokens,
+                 const Threads& threads) {
+  if (tokens.size() <= 0 || (from.data == to.data && from.first == to.first)) return;
+  const int64_t floats = tokens.size() * from.head_size;
+  threads.for_ranges(step.attention.kv_heads, floats / 2, [&](Range heads) {
+    for (int64_t head = heads.begin; head < heads.end; ++head)
+      std::memmove(to.row(head, tokens.begin), from.row(head, tokens.begin), floats * sizeof(float));
   });
 }
 
@@ -42,62 +56,107 @@ HWY_INLINE void rotate_head(const RotaryTables& tables, int64_t position, const 
   if (size > 2 * pairs) copy_floats(x + 2 * pairs, size - 2 * pairs, y + 2 * pairs);
 }
 
-// Also writes its rotated queries, unless `queries` is null.
-HWY_FLATTEN void append_token(const DecoderStep& step, int64_t entry, int64_t token, float* queries) {
-  const Attention& work = step.attention;
-  const int64_t size = work.head_size;
-  const int64_t position = step.past(entry) + token;
-  for (int64_t head = 0; head < work.kv_heads; ++head) {
-    const int64_t offset = ((entry * work.kv_heads + head) * step.capacity + position) * size;
-    rotate_head(step.rotary, position, work.key.row(entry, head, token), size, step.keys.present + offset);
-    copy_floats(work.value.row(entry, head, token), size, step.values.present + offset);
-  }
-  for (int64_t head = 0; queries != nullptr && head < work.heads; ++head)
-    rotate_head(step.rotary, position, work.query.row(entry, head, token), size, queries + head * size);
-}
+// The step for one batch entry.
+class Entry {
+ public:
+  Entry(const DecoderStep& step, int64_t index, const Threads& threads)
+      : step_(step),
+        work_(step.attention),
+        threads_(threads),
+        index_(index),
+        width_(work_.heads * work_.head_size),
+        new_{step.past(index), step.past(index) + work_.queries},
+        first_seen_(work_.causality.window > 0 ? std::max<int64_t>(new_.begin + 1 - work_.causality.window, 0) : 0),
+        oldest_kept_(oldest_token(step, new_.end)),
+        staged_tokens_(oldest_kept_ > first_seen_ ? new_.end - first_seen_ : 0),
+        staged_(2 * work_.kv_heads * staged_tokens_ * work_.head_size),
+        rotated_(step.rotary.pairs > 0 ? work_.queries * width_ : 0) {}
 
-void attend_for_entry(const DecoderStep& step, int64_t entry, Heads queries, const Threads& threads) {
-  Attention work = step.attention;
-  const int64_t size = work.head_size;
-  const int64_t width = work.heads * size;
-  const int64_t tokens = work.queries;
-  const int64_t past = step.past(entry);
-  const int64_t window = work.causality.window;
-  // Keys before the first query's window are not even packed.
-  const int64_t skipped = window > 0 ? std::max<int64_t>(past + 1 - window, 0) : 0;
-  const auto heads_of = [&](const Cache& cache) {
-    return Heads{cache.present + (entry * work.kv_heads * step.capacity + skipped) * size, 0, step.capacity * size,
-                 size};
-  };
-  work.batch = 1;
-  work.keys = std::min(step.length(entry), past + tokens) - skipped;
-  work.query = {queries.row(entry, 0, 0), 0, queries.head_stride, queries.token_stride};
-  work.key = heads_of(step.keys);
-  work.value = heads_of(step.values);
-  work.causality = {.applies = true, .past = past - skipped, .window = window};
-  work.output += entry * tokens * width;
-  // The window of a padding token may lie wholly behind the prompt. Its result is 0.
-  if (window > 0) work.queries = std::min(tokens, step.length(entry) - past + window - 1);
-  std::fill(work.output + work.queries * width, work.output + tokens * width, 0.0F);
-  attend(work, threads);
-}
+  void run() const {
+    const CacheView keys = open(step_.keys, 0);
+    const CacheView values = open(step_.values, 1);
+    threads_.for_ranges(work_.queries, width_, [&](Range tokens) {
+      for (int64_t token = tokens.begin; token < tokens.end; ++token) append(token, keys, values);
+    });
+    attend_to(keys, values);
+    close(step_.keys, keys);
+    close(step_.values, values);
+  }
+
+ private:
+  CacheView view_of(float* cache, int64_t capacity, int64_t first) const {
+    return {cache + index_ * work_.kv_heads * capacity * work_.head_size, capacity, first, work_.head_size};
+  }
+
+  // Returns where the past tokens now lie, with room for the new ones.
+  CacheView open(const Cache& cache, int64_t place) const {
+    const CacheView staged{staged_.data() + place * work_.kv_heads * staged_tokens_ * work_.head_size, staged_tokens_,
+                           first_seen_, work_.head_size};
+    const CacheView working = staged_tokens_ > 0 ? staged : view_of(cache.present, step_.capacity, oldest_kept_);
+    const CacheView past =
+        view_of(const_cast<float*>(cache.past), step_.past_capacity, oldest_token(step_, new_.begin));
+    copy_tokens(step_, past, working, {working.first, new_.begin}, threads_);
+    return working;
+  }
+
+  void close(const Cache& cache, const CacheView& working) const {
+    const CacheView present = view_of(cache.present, step_.capacity, oldest_kept_);
+    copy_tokens(step_, working, present, {oldest_kept_, new_.end}, threads_);
+    for (int64_t head = 0; cache.past != cache.present && head < work_.kv_heads; ++head)
+      std::fill(present.row(head, new_.end), present.row(head + 1, present.first), 0.0F);
+  }
+
+  HWY_FLATTEN void append(int64_t token, const CacheView& keys, const CacheView& values) const {
+    const int64_t size = work_.head_size;
+    const int64_t position = new_.begin + token;
+    for (int64_t head = 0; head < work_.kv_heads; ++head) {
+      rotate_head(step_.rotary, position, work_.key.row(index_, head, token), size, keys.row(head, position));
+      copy_floats(work_.value.row(index_, head, token), size, values.row(head, position));
+    }
+    for (int64_t head = 0; step_.rotary.pairs > 0 && head < work_.heads; ++head) {
+      rotate_head(step_.rotary, position, work_.query.row(index_, head, token), size,
+                  rotated_.data() + token * width_ + head * size);
+    }
+  }
+
+  void attend_to(const CacheView& keys, const CacheView& values) const {
+    const int64_t size = work_.head_size;
+    const int64_t window = work_.causality.window;
+    const int64_t end = std::min(step_.length(index_), new_.end);
+    Attention work = work_;
+    work.batch = 1;
+    work.keys = end - first_seen_;
+    work.query = step_.rotary.pairs > 0 ? Heads{rotated_.data(), 0, size, width_}
+                                        : Heads{work_.query.row(index_, 0, 0), 0, size, work_.query.token_stride};
+    work.key = {keys.row(0, first_seen_), 0, keys.capacity * size, size};
+    work.value = {values.row(0, first_seen_), 0, values.capacity * size, size};
+    work.causality = {.applies = true, .past = new_.begin - first_seen_, .window = window};
+    work.output += index_ * work_.queries * width_;
+    // The window of a padding token may lie wholly behind the prompt. Its result is 0.
+    if (window > 0) work.queries = std::min(work_.queries, end - new_.begin + window - 1);
+    std::fill(work.output + work.queries * width_, work.output + work_.queries * width_, 0.0F);
+    attend(work, threads_);
+  }
+
+  const DecoderStep& step_;
+  const Attention& work_;
+  const Threads& threads_;
+  int64_t index_;
+  int64_t width_;
+  // The positions of the new tokens, of the first key that any of them sees, and of the first that the cache keeps.
+  Range new_;
+  int64_t first_seen_;
+  int64_t oldest_kept_;
+  // A step that sees tokens which it also drops works on a copy of so many. Otherwise this is 0.
+  int64_t staged_tokens_;
+  Scratch staged_;
+  Scratch rotated_;
+};
 
 }  // namespace
 
 void attend_to_cache(const DecoderStep& step, const Threads& threads) {
-  const Attention& work = step.attention;
-  carry_over(step, step.keys, threads);
-  carry_over(step, step.values, threads);
-
-  const bool rotates = step.rotary.pairs > 0;
-  const int64_t width = work.heads * work.head_size;
-  const Scratch rotated(rotates ? work.batch * work.queries * width : 0);
-  threads.for_ranges(work.batch * work.queries, width, [&](Range tokens) {
-    for (int64_t i = tokens.begin; i < tokens.end; ++i)
-      append_token(step, i / work.queries, i % work.queries, rotates ? rotated.data() + i * width : nullptr);
-  });
-  const Heads queries = rotates ? Heads{rotated.data(), work.queries * width, work.head_size, width} : work.query;
-  for (int64_t entry = 0; entry < work.batch; ++entry) attend_for_entry(step, entry, queries, threads);
+  for (int64_t index = 0; index < step.attention.batch; ++index) Entry(step, index, threads).run();
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -34,6 +34,8 @@ struct DecoderStep {
   int64_t capacity = 0;
   const int32_t* last_positions = nullptr;  // [batch]
   bool is_first_prompt = false;
+  // Whether a full cache drops its oldest tokens. It then has room for a window at least.
+  bool slides = false;
   RotaryTables rotary;
 };
 

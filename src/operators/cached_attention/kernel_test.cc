@@ -67,6 +67,28 @@ TEST(CachedAttentionKernel, KeepsToItsWindow) {
   for (const int window : {1, 3, 290}) check(packed().with("scale=", format("window={}, scale=", window)));
 }
 
+// The runtime leaves anything in the spare rows, so only those that hold tokens are compared.
+TEST(CachedAttentionKernel, ASlidingCacheDropsTheOldestTokens) {
+  const auto check_sliding = [](int64_t tokens, const Ints& lengths, int64_t held) {
+    const Step step{tokens, 12, std::ranges::max(lengths), lengths};
+    packed()
+        .with("scale=", "window=8, sliding_cache=1, scale=")
+        .with("(y, k, v) {", "(y, held_keys, held_values) {")
+        .with(
+            "{...}) }",
+            format("{{...}})  held_keys = Slice(k, [0], [{0}], [2])  held_values = Slice(v, [0], [{0}], [2]) }}", held))
+        .given(step.lengths_feed())
+        .matches_body(step.sizes());
+  };
+  check_sliding(5, {5}, 5);
+  check_sliding(1, {12}, 12);
+  check_sliding(1, {13, 18, 40}, 8);
+  check_sliding(3, {15}, 10);
+  check_sliding(2, {19}, 9);
+  check_sliding(40, {40}, 10);
+  check_sliding(30, {57}, 12);
+}
+
 TEST(CachedAttentionKernel, CapsTheScoresAndHasSinks) {
   check(packed().with("scale=", "soft_cap=0.5, scale="));
   check(packed().with("{...}) }", "{...}, [0.5,-3.,2.,0.,9.,-20.]) }"));

@@ -26,7 +26,6 @@ std::string unsupported_feature(const Node& node) {
   }
   if (node.input(gqa::kPositionIds) != nullptr) return "position ids";
   if (node.input(gqa::kBias) != nullptr) return "a bias on the scores";
-  if (node.get_or(gqa::kSlidingWindowCache, false)) return "a cache that drops old tokens";
   if (node.get_or(gqa::kSmoothSoftmax, 0) == 1) return "a smooth softmax";
   if (node.get_or(gqa::kLocalWindowSize, -1) == 0) return "an empty window";
   return node.get_or(gqa::kCausal, true) ? "" : "attention in both directions";
@@ -72,6 +71,7 @@ Outcome lower_cached_attention(const Node& root, Patch& patch) {
       {abi::kHeadSize, *head_size},
       {abi::attention::kScale, scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(*head_size))},
       {stored::kWindow, std::clamp<int64_t>(root.get_or(gqa::kLocalWindowSize, -1), 0, INT32_MAX)},
+      {stored::kSlidingCache, root.get_or(gqa::kSlidingWindowCache, false)},
       {stored::kSoftCap, root.get_or(attr::kSoftcap, 0)},
       {stored::kInterleaved, rotates && root.get_or(gqa::kRotaryInterleaved, false)}};
   return patch.replace(root, patch.add_node({op::CachedAttention, inputs, attributes, root.output_count()}).outputs());

@@ -11,7 +11,6 @@ TEST(LowerCachedAttention, DeclinesWhatTheKernelLacks) {
   c.with("total)\n", "total, _, _, at)\n").declines("position ids");
   c.with("total)\n", "total, _, _, _, x)\n").declines("a bias");
   c.with("total)\n", "total, _, _, _, _, _, x)\n").declines("input 12");
-  c.with("<num", "<sliding_window_cache=1, local_window_size=4, num").declines("drops old tokens");
   c.with("<num", "<causal=0, num").declines("both directions");
   c.with("<num", "<smooth_softmax=1, num").declines("smooth");
   c.with("<num", "<qk_output=1, num").declines("the attribute qk_output");
