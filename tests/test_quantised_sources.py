@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
-from support import cleave, cleave_json, make_model, noise, operators, run_model, save
+from support import assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 from test_low_precision import Samples
 
 IMAGES = {"x": noise(2, 3, 12, 12)}
@@ -116,3 +116,42 @@ def test_a_raised_product_can_be_spelled_out_again(tmp_path, form):
         quantise_dynamic(tmp_path, residual_network(), weight_type=QuantType.QUInt8)
     fused, _ = compiled(tmp_path, IMAGES, "--disable", "lower-byte-product,lower-quantised-product")
     assert not {"ByteProduct", "LinearInt8", "ConvolutionInt8"} & fused.keys()
+
+
+def blocked_model(k=160, block=32, zero_points=False, extra="", bits=4):
+    """A gated layer of two MatMulNBits with 40 outputs."""
+    blocks = -(-k // block)
+    random = np.random.default_rng(0)
+    constants = {"bias": noise(40)}
+    for name in ("up", "gate"):
+        constants[name] = random.integers(0, 256, (40, blocks, block * bits // 8), np.uint8)
+        constants[f"{name}_scales"] = random.normal(0, 0.02, 40 * blocks).astype(np.float32)
+    if zero_points:
+        constants["zeros"] = random.integers(0, 256, (40, -(-blocks // 2)), np.uint8)
+    call = f"com.microsoft.MatMulNBits<K={k}, N=40, bits={bits}, block_size={block}{extra}>"
+    text = f"""(float[B,T,{k}] x) => (float[B,T,40] y) {{
+        u = {call}(x, up, up_scales, {"zeros" if zero_points else ""}, , bias)
+        g = {call}(x, gate, gate_scales)  open = Sigmoid(g)  y = Mul(u, open) }}"""
+    return make_model(text, imports=', "com.microsoft": 1', **constants)
+
+
+@pytest.mark.parametrize(("block", "zero_points"), [(32, False), (32, True), (128, True)])
+def test_matmulnbits_keeps_its_values(tmp_path, block, zero_points):
+    exact = save(blocked_model(block=block, zero_points=zero_points), tmp_path / "exact.onnx")
+    source = save(blocked_model(block=block, zero_points=zero_points, extra=", accuracy_level=4"), tmp_path / "a.onnx")
+    report = cleave_json("compile", source, "-o", tmp_path / "result.onnx", "--strict")
+    assert report["after"]["operators"] == {"LinearBlocked": 1}
+    for feed in ({"x": noise(1, 1, 160)}, {"x": noise(2, 9, 160)}):
+        for kernels in (True, False):
+            assert_close(run_model(tmp_path / "result.onnx", feed, kernels=kernels), run_model(exact, feed))
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [({"bits": 8}, "4 bits"), ({"block": 16}, "multiples of 32"), ({"k": 48}, "multiples of 32")],
+)
+def test_other_forms_of_matmulnbits_stay_with_the_runtime(tmp_path, settings, reason):
+    source = save(blocked_model(extra=", accuracy_level=4", **settings), tmp_path / "source.onnx")
+    report = cleave_json("compile", source, "--explain", "lower-blocked-product", "--strict")
+    assert reason in report["explanations"][0]["reason"]
+    assert report["after"]["operators"]["MatMulNBits"] == 2

@@ -106,6 +106,14 @@ struct Int4Weights {
   PortOf<uint8_t> blocks;
 };
 
+struct BlockedWeights {
+  constexpr auto all() const { return std::array<Port, 3>{values, scales, zero_points}; }
+
+  PortOf<uint8_t> values;
+  PortOf<float> scales;
+  PortOf<uint8_t> zero_points;
+};
+
 inline constexpr FloatWeights kWeights{required(1, "the weight tensor")};
 inline constexpr FloatWeights kGate{optional(4, "the gate's weight tensor")};
 inline constexpr auto kGateBias = optional(5, "the gate's bias");
@@ -165,5 +173,15 @@ inline constexpr Int4Weights kGate{optional<uint8_t>(4, "the gate's weight tenso
                                    int8::kGate.column_sums, optional<uint8_t>(17, "the gate's blocks")};
 inline constexpr auto kInputs = list_of<Port>(kWeights.all(), int8::kCentre, int8::kSmoothing);
 }  // namespace int4
+
+// Float weights, of which each is (code - zero point) * scale. The codes and the blocks are as in int4.
+namespace blocked {
+// Where there is no tensor of them.
+inline constexpr int32_t kZeroPoint = 8;
+inline constexpr BlockedWeights kWeights{int4::kWeights.values, int4::kWeights.scales,
+                                         optional<uint8_t>(16, "the zero points")};
+inline constexpr BlockedWeights kGate{int4::kGate.values, int4::kGate.scales,
+                                      optional<uint8_t>(17, "the gate's zero points")};
+}  // namespace blocked
 
 }  // namespace cleave::abi

@@ -124,7 +124,9 @@ Checker::Checker(Source& source, const CompileOptions& options, const TargetDef&
     : source_(source),
       options_(options),
       target_(target),
-      session_(checking_session(source, options)),
+      session_(target.checking.has_exact_blocked_products
+                   ? with_exact_blocked_products(source, checking_session(source, options))
+                   : checking_session(source, options)),
       data_(samples_for(source, options.data)),
       judge_(judge_for(
           source, session_,

@@ -131,7 +131,11 @@ Verification compare(const std::string& reference, const std::string& candidate,
                           .progress = options.progress};
   inputs.fixed_sizes.merge(sizes_fixed_by(second.model().graph(), graph));
   inputs.data = samples_for(first, options.data);
-  SessionOptions on_the_cpu = session_of(first, options);
+  const auto session_beside_kernels = [&](const Source& source) {
+    const SessionOptions session = session_of(source, options);
+    return first.uses_kernels() || second.uses_kernels() ? with_exact_blocked_products(source, session) : session;
+  };
+  SessionOptions on_the_cpu = session_beside_kernels(first);
   on_the_cpu.device = {};
   Judge judge = judge_for(first, on_the_cpu, inputs);
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
@@ -145,7 +149,7 @@ Verification compare(const std::string& reference, const std::string& candidate,
   }
 
   if (options.progress) options.progress("running " + candidate, -1);
-  const SessionOptions session = session_of(second, options);
+  const SessionOptions session = session_beside_kernels(second);
   Verification verdict = judge.check(ways_to_run(candidate_of(second, session, is_measured), second, session));
   // With --data, the question is about those inputs alone.
   if (inputs.synthesise) require_coverage(verdict, judge.reference(), first, candidate, on_the_cpu);

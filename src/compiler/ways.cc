@@ -1,6 +1,7 @@
 #include "compiler/ways.h"
 
 #include "compiler/writers.h"
+#include "ops/foreign.h"
 #include "runtime/libraries.h"
 
 namespace cleave {
@@ -9,6 +10,8 @@ namespace {
 // Up to these sizes the runtime may hold its own copy of the weights: once, and as it unfolds our operators' bodies.
 constexpr uint64_t kMostBytesCopied = uint64_t{1} << 30;
 constexpr uint64_t kMostBytesUnfolded = uint64_t{128} << 20;
+
+constexpr const char* kNoPacking = "session.disable_prepacking";
 
 // MatMulNBits, for one, multiplies 8-bit integers only if its weights are packed.
 bool packing_may_matter(const Graph& graph) {
@@ -27,20 +30,28 @@ SessionOptions with_tiles(SessionOptions session, const char* when) {
 
 }  // namespace
 
+SessionOptions with_exact_blocked_products(const Source& source, SessionOptions session) {
+  for_each_node(source.model().graph(), [&](const Node& node) {
+    if (node.is(matmul_nbits())) session.config[kNoPacking] = "1";
+  });
+  return session;
+}
+
 SessionOptions unoptimised_session(const Source& source, SessionOptions session) {
   session.optimise = false;
   session.frugal = true;
-  if (packing_may_matter(source.model().graph())) session.config["session.disable_prepacking"] = "0";
+  if (packing_may_matter(source.model().graph())) session.config.try_emplace(kNoPacking, "0");
   return session;
 }
 
 SessionOptions default_session(const Source& source, SessionOptions session) {
   session.optimise = true;
   session.frugal = false;
+  session.config.erase(kNoPacking);
   // Our kernels read their weights in place.
   if (session.kernels || source.size().file_bytes <= kMostBytesCopied) return session;
   session.config["optimization.disable_specified_optimizers"] = "NchwcTransformer";
-  if (!packing_may_matter(source.model().graph())) session.config["session.disable_prepacking"] = "1";
+  if (!packing_may_matter(source.model().graph())) session.config[kNoPacking] = "1";
   return session;
 }
 

@@ -6,6 +6,10 @@
 
 namespace cleave {
 
+// Makes the source's MatMulNBits multiply floats while the optimiser is off, as our kernels do. With packed weights it
+// may round its input to 8 bits.
+SessionOptions with_exact_blocked_products(const Source& source, SessionOptions session);
+
 // With ONNX Runtime's optimiser off. Weights stay mapped, unless packing them may change what a kernel computes.
 SessionOptions unoptimised_session(const Source& source, SessionOptions session);
 

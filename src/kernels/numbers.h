@@ -11,7 +11,7 @@ namespace cleave::kernels {
 using abi::kPanel;
 inline constexpr int64_t kLineBytes = 64;
 
-enum class NumberFormat : uint8_t { kFloat, kInt16, kInt8, kInt4 };
+enum class NumberFormat : uint8_t { kFloat, kInt16, kInt8, kInt4, kBlocked };
 
 // A matrix [K, columns] as panels of kPanel columns, with zeros after the last column. A panel is a run of cache lines,
 // in which each column has four bytes: one float, or two, four or eight integers that follow each other along K.
@@ -24,8 +24,9 @@ struct Weights {
   const float* headroom = nullptr;
   // For bytes: their sum, which takes the other operand's zero point out of a product.
   const int32_t* column_sums = nullptr;
-  // For a format in blocks: what each column of a block shares, as [panels, blocks, ...].
+  // For a format in blocks, [panels, blocks, kPanel]: a byte and a scale for each block of a column. Each may be null.
   const std::byte* blocks = nullptr;
+  const float* block_scales = nullptr;
 };
 
 // How the rows of an 8-bit product become bytes.

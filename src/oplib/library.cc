@@ -25,7 +25,11 @@ constexpr const char* kRegisteredKey = "ai.cleave.registered";
 // The oldest version of the API that has all that is used here.
 constexpr uint32_t kApiVersion = 18;
 
+// From this one on, a tensor's shape can be read without three allocations.
+constexpr uint32_t kVersionWithShapeViews = 24;
+
 std::atomic<const OrtApi*> registered_api;
+std::atomic<bool> has_shape_views;
 const OrtApi& api() { return *registered_api.load(std::memory_order_relaxed); }
 
 bool succeeded(OrtStatus* status) {
@@ -196,6 +200,13 @@ SessionSettings settings_of(const OrtSessionOptions* options) {
   return {parse_tile_use(config_entry(options, kTilesKey)), parse_threads(config_entry(options, kThreadsKey))};
 }
 
+// Asking a runtime for a newer API than it has prints a complaint. Release 1.N has version N.
+uint32_t newest_api_of(std::string_view release) {
+  uint32_t minor = 0;
+  if (release.starts_with("1.")) std::from_chars(release.data() + 2, release.data() + release.size(), minor);
+  return minor;
+}
+
 void register_with(OrtSessionOptions* options) {
   kernels::choose_instruction_set();  // Reports a wrong CLEAVE_ISA at once.
   // ONNX Runtime would refuse the same operators a second time.
@@ -207,6 +218,13 @@ void register_with(OrtSessionOptions* options) {
 }
 
 Ints shape_of(const OrtValue* value) {
+  if (has_shape_views.load(std::memory_order_relaxed)) {
+    ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    const int64_t* sizes = nullptr;
+    size_t rank = 0;
+    check(api().GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+    return {sizes, sizes + rank};
+  }
   OrtTensorTypeAndShapeInfo* info = nullptr;
   check(api().GetTensorTypeAndShape(value, &info));
   const std::unique_ptr<OrtTensorTypeAndShapeInfo, void (*)(OrtTensorTypeAndShapeInfo*)> owner(
@@ -328,7 +346,8 @@ extern "C" {
 // NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime looks for this name.
 [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   namespace oplib = cleave::oplib;
-  const OrtApi* api = base->GetApi(oplib::kApiVersion);
+  oplib::has_shape_views = oplib::newest_api_of(base->GetVersionString()) >= oplib::kVersionWithShapeViews;
+  const OrtApi* api = base->GetApi(oplib::has_shape_views ? oplib::kVersionWithShapeViews : oplib::kApiVersion);
   if (api == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "cleave's kernels need a newer ONNX Runtime");
   oplib::registered_api = api;
   return oplib::status_of([&] { oplib::register_with(options); });

@@ -56,6 +56,18 @@ kernels::Weights read_int4(const Invocation& call, const abi::Int4Weights& ports
           .blocks = as_bytes(blocks.with_shape(packed_shape(columns, {padded / abi::int4::kBlock})))};
 }
 
+kernels::Weights read_blocked(const Invocation& call, const abi::BlockedWeights& ports, int64_t columns,
+                              const Ints& k) {
+  const InputOf<uint8_t> values = call.input(ports.values);
+  if (!values.is_present) return {};
+  if (k.back() % abi::int4::kBlock != 0) fail("weights in blocks need a whole number of blocks of input channels");
+  const Ints by_block = packed_shape(columns, {k.back() / abi::int4::kBlock});
+  return {.format = NumberFormat::kBlocked,
+          .panels = as_bytes(values.with_shape(packed_shape(columns, {k.back() / 8}, 4))),
+          .blocks = as_bytes(call.input(ports.zero_points).with_shape(by_block)),
+          .block_scales = call.input(ports.scales, /*is_required=*/true).with_shape(by_block)};
+}
+
 // As DynamicQuantizeLinear finds them.
 kernels::Quantiser quantiser_for(kernels::Bounds range) {
   const float scale = range.high == range.low ? 1 : (range.high - range.low) / 255;
@@ -101,6 +113,14 @@ kernels::Weights Int16Format::read(const Invocation& call, const abi::Int16Weigh
           .panels = as_bytes(values.with_shape(packed_shape(columns, lines, 2))),
           .scales = scales,
           .headroom = has_tiles ? read_by_column(call, ports.headroom, columns) : nullptr};
+}
+
+kernels::Weights BlockedFormat::weights(const Invocation& call, int64_t columns, const Ints& k) {
+  return read_blocked(call, abi::blocked::kWeights, columns, k);
+}
+
+kernels::Weights BlockedFormat::gate(const Invocation& call, int64_t columns, const Ints& k) {
+  return read_blocked(call, abi::blocked::kGate, columns, k);
 }
 
 Int8Format::Int8Format(const Attributes& attributes) {

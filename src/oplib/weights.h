@@ -47,6 +47,15 @@ class Int16Format : public FloatFormat {
   kernels::Weights read(const Invocation& call, const abi::Int16Weights& ports, int64_t columns, const Ints& k) const;
 };
 
+class BlockedFormat : public FloatFormat {
+ public:
+  using FloatFormat::FloatFormat;
+
+  static bool may_use_tiles() { return false; }
+  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
+  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
+};
+
 class Int8Format {
  public:
   static constexpr bool kAllowsRoughActivations = true;

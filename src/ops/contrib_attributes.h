@@ -5,6 +5,7 @@
 
 namespace cleave::attr::contrib {
 
+inline constexpr Attr<int64_t> kAccuracyLevel{"accuracy_level"};
 inline constexpr Attr<int64_t> kActivation{"activation"};
 inline constexpr Attr<int64_t> kBits{"bits"};
 inline constexpr Attr<Ints> kCatsInt64s{"cats_int64s"};
@@ -14,6 +15,7 @@ inline constexpr Attr<bool> kDoRotary{"do_rotary"};
 inline constexpr Attr<int64_t> kGatherAxis{"gather_axis"};
 inline constexpr Attr<int64_t> kGroups{"groups"};
 inline constexpr Attr<Ints> kInputdimensions{"inputdimensions"};
+inline constexpr Attr<int64_t> kK{"K"};
 inline constexpr Attr<float> kMaskFilterValue{"mask_filter_value"};
 inline constexpr Attr<int64_t> kN{"N"};
 inline constexpr Attr<int64_t> kNTargets{"n_targets"};

@@ -255,6 +255,11 @@ Descriptions machine_learning_operators() {
 
 }  // namespace
 
+const OpDef& matmul_nbits() {
+  static const OpDef& definition = opaque_op("com.microsoft", "MatMulNBits");
+  return definition;
+}
+
 void describe_foreign_op(OpDef& op) {
   static const std::map<std::string_view, Descriptions> kDomains{
       {"", standard_operators()}, {"com.microsoft", runtime_operators()}, {"ai.onnx.ml", machine_learning_operators()}};

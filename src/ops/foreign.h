@@ -9,4 +9,7 @@ namespace cleave {
 // Neither function throws, since whether such a node is valid is the runtime's to say.
 void describe_foreign_op(OpDef& op);
 
+// ONNX Runtime's product with weights of a few bits, in blocks.
+const OpDef& matmul_nbits();
+
 }  // namespace cleave

@@ -4,13 +4,14 @@
 
 #include "base/error.h"
 #include "ops/expr/tensors.h"
+#include "ops/foreign.h"
 
 namespace cleave {
 namespace {
 
 // The one computed input of a node that treats each token alike and by itself. Empty for any other node.
 std::optional<size_t> tokens_input_of(const Node& node) {
-  const bool is_blocked_product = node.is(opaque_op("com.microsoft", "MatMulNBits"));
+  const bool is_blocked_product = node.is(matmul_nbits());
   if (!node.has(kElementwise) && !node.is(op::MatMul) && !is_blocked_product) return std::nullopt;
   std::optional<size_t> found;
   for (size_t i = 0; i < node.inputs().size(); ++i) {

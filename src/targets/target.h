@@ -66,6 +66,8 @@ struct Checking {
   bool is_simulated = false;
   // The runtime may not hold 64-bit integers, so the inputs include large ones.
   bool tries_wide_integers = false;
+  // The result computes MatMulNBits in floats, so the source must too.
+  bool has_exact_blocked_products = false;
   // A check that needs no run, which may ruin the model. Throws InternalError.
   void (*validate)(Model& model) = nullptr;
   // Added to a verdict of "verified": what the check could not show.

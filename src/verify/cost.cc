@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/ops.h"
 #include "ops/queries.h"
 #include "verify/decoder.h"
 #include "verify/free_axes.h"
@@ -58,6 +59,8 @@ Cost cost_of(const Graph& graph, const Sizes& sizes) {
       if (output->is_omitted()) continue;
       const std::optional<double> count = element_count(*output, binding);
       cost.is_complete &= count.has_value();
+      // It is no larger than the file, whatever the sizes.
+      if (node.is(op::Transpose) && node.input(0)->constant() != nullptr) continue;
       const double bytes = std::min(count.value_or(0) * bit_width(output->dtype()) / 8, 0x1p63);
       cost.largest_tensor_bytes = std::max(cost.largest_tensor_bytes, static_cast<uint64_t>(bytes));
     }

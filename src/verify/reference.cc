@@ -60,9 +60,9 @@ bool has_wide_integers(const Feed& feed) {
   });
 }
 
-int64_t largest_of(const Sizes& sizes) {
+int64_t largest_of(const Sizes& sizes, const Sizes& implied) {
   int64_t largest = 0;
-  for (const auto& [name, size] : sizes) largest = std::max(largest, size);
+  for (const auto& [name, size] : sizes) largest = std::max(largest, implied.contains(name) ? 0 : size);
   return largest;
 }
 
@@ -262,10 +262,11 @@ class Recorder {
 
   // Kernels choose their methods by size, so small inputs leave out those that matter in production.
   void record_large_size(FeedPlan plan) {
-    const int64_t small = largest_of(plan.sizes);
+    const Sizes implied = sizes_implied_by_caches(graph_);
+    const int64_t small = largest_of(plan.sizes, implied);
     plan.seed = 3;
     for (const Sizes& sizes : large_sizes(graph_, options_.fixed_sizes)) {
-      if (largest_of(sizes) <= small || !budget_.allows_large_trial(cost_of(graph_, sizes))) continue;
+      if (largest_of(sizes, implied) <= small || !budget_.allows_large_trial(cost_of(graph_, sizes))) continue;
       plan.sizes = sizes;
       std::optional<Trial> trial = try_plan(plan);
       if (!trial) continue;

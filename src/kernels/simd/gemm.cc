@@ -34,8 +34,10 @@ Blocking fit_to_cache(const Linear& work, const ProductKernel& kernel) {
   const int64_t left_bytes = machine().level2_bytes / 2;
   const int64_t line_of_a_row = kernel.k_per_line * kernel.left_element_bytes;
   int64_t most_lines = machine().level2_bytes / 8 / (kernel.block.strip_panels * kLineBytes);
+  if (kernel.expand_panels != nullptr) most_lines = most_lines * kernel.expanded_k_per_line / kernel.k_per_line;
   // Few rows may go further, so that the weights stream through in the order in which they are stored.
-  if (work.rows <= kernel.tile_rows) most_lines = std::max(most_lines, left_bytes / kernel.tile_rows / line_of_a_row);
+  if (work.rows <= kernel.tile_rows && kernel.expand_panels == nullptr)
+    most_lines = std::max(most_lines, left_bytes / kernel.tile_rows / line_of_a_row);
 
   Blocking blocking;
   blocking.k_blocks = std::max<int64_t>(ceil_div(kernel.lines(work.k), most_lines), 1);
@@ -236,6 +238,7 @@ void multiply(const Linear& work, RowSource source, const Threads& threads) {
     const bool is_finite = pack_and_multiply(work, kernel, source, threads);
     if (is_finite || kernel.unpack_panels == nullptr) return;
   }
+  if (kernel.expand_panels != nullptr) return Product(work, kernel, threads).run_on_floats(source);
   multiply_in_floats(work, source, threads);
 }
 
@@ -261,7 +264,7 @@ void multiply_packed(const Linear& work, const ProductKernel& kernel, RowPacker 
 }
 
 void linear(const Linear& work, const Threads& threads) {
-  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions);
+  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, work.rows);
   const bool is_read_once = work.columns <= kernel.block.strip_columns() || kernel.packs() || amx::suits(work);
   const auto source = [&](Range rows, Range k_range, MutableRows buffer) -> Rows {
     const Rows block = Rows{work.input, work.k}.from(rows.begin, k_range.begin);

@@ -67,9 +67,11 @@ BlockProduct OutputBlock::product_with(const Weights& weights, PackedBlock left,
                        .column_scales = from_column(weights.scales, columns.begin),
                        .zero_point = kernel_.zero_point + zero_point_of(work_.quantiser),
                        .column_sums = from_column(weights.column_sums, columns.begin)};
-  if (weights.blocks != nullptr) {
-    product.blocks = PackedRows{weights.blocks, kernel_.block_bytes(work_.k)}.from(columns.begin / kPanel,
-                                                                                   kernel_.block_bytes(k_range.begin));
+  if (kernel_.k_per_block > 0) {
+    const int64_t stride = kernel_.block_entries(work_.k);
+    const int64_t first = kernel_.block_entries(k_range.begin);
+    product.blocks = PackedRows{weights.blocks, stride}.from(columns.begin / kPanel, first);
+    product.block_scales = Rows{weights.block_scales, stride}.from(columns.begin / kPanel, first);
   }
   if (carry_stride_ > 0) {
     const int64_t offset = &weights == &work_.gate ? round_up(columns_.size(), kPanel) : 0;

@@ -25,6 +25,8 @@ ProductKernel product_kernel(NumberFormat format, const Extensions& extensions, 
       return int8_kernel(extensions, rows);
     case NumberFormat::kInt4:
       return int4_kernel(extensions, rows);
+    case NumberFormat::kBlocked:
+      return blocked_kernel(extensions.dot_products, rows);
   }
   throw std::logic_error("a number format has no product kernel");
 }

@@ -24,6 +24,7 @@ struct BlockProduct {
   PackedRows right;
   // For a format in blocks, row p has those of panel p.
   PackedRows blocks;
+  Rows block_scales;
   // For integers.
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
@@ -63,7 +64,8 @@ struct ProductKernel {
   int64_t lines(int64_t k) const { return ceil_div(padded(k), k_per_line); }
   int64_t panel_bytes(int64_t k) const { return lines(k) * kLineBytes; }
   int64_t row_bytes(int64_t k) const { return lines(k) * k_per_line * left_element_bytes; }
-  int64_t block_bytes(int64_t k) const { return k_per_block > 0 ? padded(k) / k_per_block * bytes_per_block : 0; }
+  // The entries that a part of K has in a panel's `blocks`.
+  int64_t block_entries(int64_t k) const { return padded(k) / k_per_block * kPanel; }
   // Otherwise the operands are floats, which are multiplied where they lie.
   bool packs() const { return pack_rows != nullptr; }
 
@@ -77,9 +79,8 @@ struct ProductKernel {
   int64_t k_per_line = 1;
   int64_t k_padding = 1;
   int64_t left_element_bytes = kFloatBytes;
-  // For a format in blocks: a block's share of K, and the bytes that describe it in one panel.
+  // 0 unless the format is in blocks.
   int64_t k_per_block = 0;
-  int64_t bytes_per_block = 0;
   // K may be cut at multiples of this.
   int64_t k_unit = 2 * kLineFloats;
   // Whether a row has one scale for all of K, so that the sums of K's parts are added up as integers.
@@ -127,6 +128,7 @@ const ProductKernel& float_kernel();
 const ProductKernel& int16_kernel(DotProducts dot_products);
 const ProductKernel& int8_kernel(const Extensions& extensions, int64_t rows);
 ProductKernel int4_kernel(const Extensions& extensions, int64_t rows);
+ProductKernel blocked_kernel(DotProducts dot_products, int64_t rows);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -1,3 +1,5 @@
+#include "kernels/scratch.h"
+#include "operators/layer_norm/kernel.h"
 #include "operators/linear/linear.h"
 #include "oplib/epilogue.h"
 #include "oplib/settings.h"
@@ -10,16 +12,36 @@ template <class Format>
 class Linear final : public Operator {
  public:
   explicit Linear(const Attributes& attributes)
-      : format_(attributes), columns_(read_positive(attributes, abi::kChannels)), epilogue_(attributes) {}
+      : format_(attributes),
+        columns_(read_positive(attributes, abi::kChannels)),
+        epilogue_(attributes),
+        norm_{.centres = attributes.get(abi::linear::kNormCentre),
+              .epsilon = attributes.get(abi::linear::kNormEpsilon)} {}
 
   void run(const Invocation& call) const override {
-    const Input x = call.input(abi::kInput);
+    Input x = call.input(abi::kInput);
     if (x.shape.empty() || x.shape.back() == 0) x.reject("a last axis that is not empty");
     const Ints k{x.shape.back()};
     Ints output_shape = x.shape;
     output_shape.back() = columns_;
 
-    kernels::Linear work{.rows = 1,
+    int64_t rows = 1;
+    for (size_t axis = 0; axis + 1 < x.shape.size(); ++axis) rows *= x.shape[axis];
+
+    const float* gain = call.input(abi::linear::kNormGain).with_shape(k);
+    const kernels::Scratch normalised(gain != nullptr ? rows * k.back() : 0);
+    if (gain != nullptr && rows > 0) {
+      kernels::RowNormalisation norm = norm_;
+      norm.rows = rows;
+      norm.columns = k.back();
+      norm.input = x.data;
+      norm.gain = gain;
+      norm.bias = call.input(abi::linear::kNormBias).with_shape(k);
+      x.data = norm.output = normalised.data();
+      call.compute(norm);
+    }
+
+    kernels::Linear work{.rows = rows,
                          .k = k.back(),
                          .columns = columns_,
                          .extensions = call.extensions(format_.may_use_tiles()),
@@ -37,21 +59,21 @@ class Linear final : public Operator {
     }
     work.epilogue.program.is_rough = work.gate_activation.is_rough = Format::kAllowsRoughActivations;
     work.output = call.output(output_shape);
-    if (work.output == nullptr) return;
-    for (size_t axis = 0; axis + 1 < x.shape.size(); ++axis) work.rows *= x.shape[axis];
-    call.compute(work);
+    if (work.output != nullptr) call.compute(work);
   }
 
  private:
   Format format_;
   int64_t columns_;
   EpilogueSettings epilogue_;
+  kernels::RowNormalisation norm_;
 };
 
 const Registration kLinear(abi::kLinear, make<Linear<FloatFormat>>);
 const Registration kLinearInt16(abi::kLinearInt16, make<Linear<Int16Format>>);
 const Registration kLinearInt8(abi::kLinearInt8, make<Linear<Int8Format>>);
 const Registration kLinearInt4(abi::kLinearInt4, make<Linear<Int4Format>>);
+const Registration kLinearBlocked(abi::kLinearBlocked, make<Linear<BlockedFormat>>);
 
 }  // namespace
 }  // namespace cleave::oplib

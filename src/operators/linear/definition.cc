@@ -1,4 +1,5 @@
 #include "ops/stored/definition.h"
+#include "operators/layer_norm/layer_norm.h"
 #include "operators/linear/linear.h"
 #include "ops/expr/tensors.h"
 #include "ops/stored/epilogue.h"
@@ -20,6 +21,15 @@ Dim linear_flops(const Node& node) {
   return 2 * products * product(node.output()->shape()) * node.input(0)->dim(-1);
 }
 
+// What it multiplies.
+Expr operand_of(const Node& node, Builder& builder) {
+  const Expr x(builder, node.input(abi::kInput));
+  if (node.input(abi::linear::kNormGain) == nullptr) return x;
+  return emit(builder, op::LayerNorm, {x, node.input(abi::linear::kNormGain), node.input(abi::linear::kNormBias)},
+              {{abi::layer_norm::kEpsilon, node.get(abi::linear::kNormEpsilon)},
+               {abi::layer_norm::kCentre, node.get(abi::linear::kNormCentre)}});
+}
+
 // `gate` is null if there is none.
 Expr finish(const Node& node, Expr sum, Expr gate) {
   const Expr value = plus_input(sum, node, abi::epilogue::kBias);
@@ -29,10 +39,11 @@ Expr finish(const Node& node, Expr sum, Expr gate) {
 }
 
 Values decompose_linear(const Node& node, Builder& builder) {
+  const Expr x = operand_of(node, builder);
   const auto product_with = [&](const abi::FloatWeights& ports) -> Expr {
     if (node.input(ports.values) == nullptr) return nullptr;
     const Expr matrix = apply(op::Flatten, transpose({builder, node.input(ports.values)}, {1, 0, 2}));
-    return matmul({builder, node.input(abi::kInput)}, without_padding(matrix, 1, node.get(abi::kChannels)));
+    return matmul(x, without_padding(matrix, 1, node.get(abi::kChannels)));
   };
   const Expr sum = product_with(abi::kWeights);
   return {finish(node, sum, product_with(abi::kGate))};
@@ -45,12 +56,17 @@ Values decompose_linear_int16(const Node& node, Builder& builder) {
 
 template <const auto& kWeights, const auto& kGate>
 Values decompose_quantised(const Node& node, Builder& builder) {
-  const QuantisedRows rows = quantise_rows(node, {builder, node.input(abi::kInput)});
+  const QuantisedRows rows = quantise_rows(node, operand_of(node, builder));
   const Expr sum = multiply_quantised(node, rows, kWeights);
   return {finish(node, sum, node.input(kGate.values) != nullptr ? multiply_quantised(node, rows, kGate) : nullptr)};
 }
 
-const StoredOperators kRegistered{&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4};
+Values decompose_linear_blocked(const Node& node, Builder& builder) {
+  const Values inputs = with_float_weights(builder, node, {abi::blocked::kWeights, abi::blocked::kGate});
+  return {builder.add(op::Linear, inputs, node.attributes())};
+}
+
+const StoredOperators kRegistered{&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4, &op::LinearBlocked};
 
 }  // namespace
 
@@ -69,5 +85,8 @@ const OpDef op::LinearInt4 = stored_operator<abi::kLinearInt4, infer_linear>(
     {.traits = kComputeBound | kHasEpilogue,
      .flops = linear_flops,
      .decompose = decompose_quantised<abi::int4::kWeights, abi::int4::kGate>});
+
+const OpDef op::LinearBlocked = stored_operator<abi::kLinearBlocked, infer_linear>(
+    {.traits = kComputeBound | kHasEpilogue, .flops = linear_flops, .decompose = decompose_linear_blocked});
 
 }  // namespace cleave

@@ -75,5 +75,15 @@ TEST(LinearKernel, ActivationsKeepNanAndInfinity) {
     activation_alone(activation).given(feed).matches_body({{"M", 7}});
 }
 
+TEST(LinearKernel, NormalisesItsInputFirst) {
+  const KernelCase c{R"(g (f32[M,40] x, f32[40] gain, f32[40] shift, f32[M,40] r) => (y) {
+    y = ai.cleave.Linear<channels=40, norm_epsilon=0.01>(
+        x, f32[3,40,16]{...}, _, x, _, _, _, _, _, _, _, _, _, _, _, _, _, _, gain) })"};
+  for (const int64_t rows : {0, 1, 19}) {
+    c.matches_body({{"M", rows}});
+    c.with("gain) }", "gain, shift) }").with("norm_epsilon", "norm_centre=1, norm_epsilon").matches_body({{"M", rows}});
+  }
+}
+
 }  // namespace
 }  // namespace cleave::testing

@@ -7,13 +7,22 @@ namespace cleave {
 namespace abi {
 
 namespace linear {
-inline constexpr auto kCommonInputs = list_of<Port>(kInput, kGateBias, epilogue::kInputs);
+// If there is a gain, the input first goes through a LayerNorm.
+inline constexpr auto kNormGain = optional(18, "the norm's gain");
+inline constexpr auto kNormBias = optional(19, "the norm's bias");
+inline constexpr Setting<float> kNormEpsilon{"norm_epsilon", 0};
+inline constexpr Setting<bool> kNormCentre{"norm_centre", false};
+
+inline constexpr auto kCommonInputs = list_of<Port>(kInput, kGateBias, epilogue::kInputs, kNormGain, kNormBias);
+inline constexpr auto kCommonAttributes =
+    list_of<AnySetting>(kChannels, epilogue::kAttributes, kNormEpsilon, kNormCentre);
 inline constexpr auto kInputs = list_of<Port>(kCommonInputs, kWeights.all(), kGate.all());
 inline constexpr auto kInt16Inputs = list_of<Port>(kCommonInputs, int16::kWeights.all(), int16::kGate.all());
 inline constexpr auto kInt8Inputs = list_of<Port>(kCommonInputs, int8::kInputs, int8::kGate.all());
 inline constexpr auto kInt4Inputs = list_of<Port>(kCommonInputs, int4::kInputs, int4::kGate.all());
-inline constexpr auto kAttributes = list_of<AnySetting>(kChannels, kTiles, epilogue::kAttributes);
-inline constexpr auto kInt8Attributes = list_of<AnySetting>(kChannels, epilogue::kAttributes, int8::kAttributes);
+inline constexpr auto kBlockedInputs = list_of<Port>(kCommonInputs, blocked::kWeights.all(), blocked::kGate.all());
+inline constexpr auto kAttributes = list_of<AnySetting>(kCommonAttributes, kTiles);
+inline constexpr auto kInt8Attributes = list_of<AnySetting>(kCommonAttributes, int8::kAttributes);
 }  // namespace linear
 
 inline constexpr OperatorSpec kLinear{"Linear", linear::kInputs, kOneOutput, linear::kAttributes};
@@ -22,6 +31,8 @@ inline constexpr OperatorSpec kLinearInt8{"LinearInt8", linear::kInt8Inputs, kOn
                                           /*may_overwrite_residual=*/true};
 inline constexpr OperatorSpec kLinearInt4{"LinearInt4", linear::kInt4Inputs, kOneOutput, linear::kInt8Attributes,
                                           /*may_overwrite_residual=*/true};
+inline constexpr OperatorSpec kLinearBlocked{"LinearBlocked", linear::kBlockedInputs, kOneOutput,
+                                             linear::kCommonAttributes};
 
 }  // namespace abi
 
@@ -30,8 +41,11 @@ extern const OpDef Linear;
 extern const OpDef LinearInt16;
 extern const OpDef LinearInt8;
 extern const OpDef LinearInt4;
+extern const OpDef LinearBlocked;
 }  // namespace op
 
 std::vector<Rule> linear_kernel_rules();
+// No other rule knows of a Linear's norm, so these must come last.
+std::vector<Rule> linear_norm_rules();
 
 }  // namespace cleave

@@ -3,7 +3,9 @@
 
 #include "analysis/operands.h"
 #include "analysis/pieces.h"
+#include "operators/layer_norm/layer_norm.h"
 #include "operators/linear/linear.h"
+#include "ops/stored/definition.h"
 #include "ops/stored/epilogue.h"
 #include "rewrite/rule.h"
 #include "targets/cpu/packing.h"
@@ -120,7 +122,29 @@ Outcome fuse_gate(const Node& root, Patch& patch) {
       root, patch.add(op::Linear, inputs, activation_attributes(*activation).with({{abi::kChannels, width}})));
 }
 
+// Linear(LayerNorm(x))  =>  Linear(x, norm)
+Outcome fuse_input_norm(const Node& root, Patch& patch) {
+  const Node* norm = root.input(abi::kInput)->produced_by(op::LayerNorm);
+  if (norm == nullptr || root.input(abi::linear::kNormGain) != nullptr) return no_match();
+  if (norm->input(abi::layer_norm::kResidual) != nullptr) return decline("the norm adds a residual first");
+  patch.consume(*norm);
+  Values inputs = inputs_with(root.inputs(), abi::kInput, norm->input(abi::kInput));
+  inputs = inputs_with(inputs, abi::linear::kNormGain, norm->input(abi::layer_norm::kGain));
+  inputs = inputs_with(inputs, abi::linear::kNormBias, norm->input(abi::layer_norm::kBias));
+  const Attributes attributes{{abi::linear::kNormEpsilon, norm->get(abi::layer_norm::kEpsilon)},
+                              {abi::linear::kNormCentre, norm->get(abi::layer_norm::kCentre)}};
+  return patch.replace(root, patch.add(root.op(), inputs, root.attributes().with(attributes)));
+}
+
 }  // namespace
+
+Rules linear_norm_rules() {
+  return {{"fuse-input-norm",
+           "in a decoder, where each call counts, a norm joins the one Linear that reads it",
+           {&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4, &op::LinearBlocked},
+           fuse_input_norm,
+           RuleKind::kFusion}};
+}
 
 Rules linear_kernel_rules() {
   return {

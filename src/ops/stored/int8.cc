@@ -114,11 +114,6 @@ Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::
 }
 
 Expr expand_codes(Expr codes, Expr blocks) {
-  const auto halves_of = [](Expr bytes) {
-    const Expr whole = bytes.to(DType::kF32);
-    const Expr high = floor(whole * (1.0 / 16));
-    return Exprs{whole - high * 16, high};
-  };
   // A 0 keeps the number of columns, which may itself be 0.
   const int64_t count = blocks->dim(1).value();
   const Expr by_block = apply(op::Reshape, concat(halves_of(codes), 2), Ints{0, count, abi::int4::kBlock});

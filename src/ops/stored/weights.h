@@ -12,5 +12,9 @@ Ints fixed_sizes(const Value& weights, int64_t least_rank);
 Expr without_padding(Expr weights, int64_t axis, int64_t channels);
 // The inputs of the float32 operator that a node with 16-bit weights stands for.
 Values with_float_weights(Builder& builder, const Node& node, std::initializer_list<abi::Int16Weights> matrices);
+Values with_float_weights(Builder& builder, const Node& node, std::initializer_list<abi::BlockedWeights> matrices);
+
+// The low and the high four bits of each byte, as floats.
+Exprs halves_of(Expr bytes);
 
 }  // namespace cleave

@@ -19,6 +19,7 @@ Rules epilogue_rules();
 Rules prologue_rules();
 Rules program_rules();
 Rules quantised_kernel_rules();
+Rules blocked_product_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
 inline Outcome replace_attributes(const Node& root, Patch& patch, const Attributes& changes) {
@@ -28,7 +29,7 @@ inline Outcome replace_attributes(const Node& root, Patch& patch, const Attribut
 }
 
 inline bool is_gated(const Node& node) {
-  return is_one_of(node, {&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4}) &&
+  return is_one_of(node, {&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4, &op::LinearBlocked}) &&
          node.input(abi::kGate.values) != nullptr;
 }
 

@@ -32,12 +32,12 @@ bool is_standard(const Node& node, std::string_view name) { return node.op().dom
 bool is_product(const Node& node) {
   return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::TransposedMatMul,
                           &op::PackedAttention, &op::CachedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv,
-                          &op::ConvTranspose, &op::LinearInt8, &op::ConvolutionInt8});
+                          &op::ConvTranspose, &op::LinearInt8, &op::LinearBlocked, &op::ConvolutionInt8});
 }
 
 bool has_residual_slot(const Node& node) {
-  return is_one_of(node,
-                   {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::LinearInt8, &op::ConvolutionInt8});
+  return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::LinearInt8, &op::LinearBlocked,
+                          &op::ConvolutionInt8});
 }
 
 // Its result has a scale of its own, whatever that of its input.

@@ -36,14 +36,16 @@ bool has_more_than_a_bias(const Node& linear) {
   return is_gated(linear) || linear.input(abi::epilogue::kResidual) != nullptr || has_program(linear);
 }
 
-// LinearInt8(x, A) * LinearInt8<activation>(x, B)  =>  LinearInt8(x, A, gate = B)
+// LinearInt8(x, A) * LinearInt8<activation>(x, B)  =>  LinearInt8(x, A, gate = B), and the same for LinearBlocked
+template <const OpDef& kLinear, const auto& kWeights, const auto& kGate>
 Outcome fuse_quantised_gate(const Node& root, Patch& patch) {
-  const Node* value = root.input(0)->produced_by(op::LinearInt8);
-  const Node* gate = root.input(1)->produced_by(op::LinearInt8);
+  const Node* value = root.input(0)->produced_by(kLinear);
+  const Node* gate = root.input(1)->produced_by(kLinear);
   if (value == nullptr || gate == nullptr) return no_match();
   if (has_activation(*value)) std::swap(value, gate);
   if (has_activation(*value) || !has_activation(*gate)) return no_match();
-  if (value->input(abi::kInput) != gate->input(abi::kInput) || quantiser_of(*value) != quantiser_of(*gate) ||
+  const bool rounds_alike = !value->has(stored::kQuantiser) || quantiser_of(*value) == quantiser_of(*gate);
+  if (value->input(abi::kInput) != gate->input(abi::kInput) || !rounds_alike ||
       value->input(stored::kCentre) != nullptr) {
     return decline("the two products have different inputs, or round them differently");
   }
@@ -53,9 +55,9 @@ Outcome fuse_quantised_gate(const Node& root, Patch& patch) {
   patch.consume(*value);
   patch.consume(*gate);
   Values inputs = inputs_with(value->inputs(), abi::kGateBias, gate->input(abi::epilogue::kBias));
-  for (size_t i = 0; i < stored::kGate.all().size(); ++i)
-    inputs = inputs_with(inputs, stored::kGate.all()[i], gate->input(stored::kWeights.all()[i]));
-  return patch.replace(root, patch.add(op::LinearInt8, inputs, gate->attributes()));
+  for (size_t i = 0; i < kGate.all().size(); ++i)
+    inputs = inputs_with(inputs, kGate.all()[i], gate->input(kWeights.all()[i]));
+  return patch.replace(root, patch.add(kLinear, inputs, gate->attributes()));
 }
 
 }  // namespace
@@ -72,10 +74,12 @@ Rules quantised_kernel_rules() {
            RuleKind::kLowering,
            /*may_grow_file=*/true},
           {"fuse-quantised-gate",
-           "a quantised product and the one that gates it are one LinearInt8",
+           "a quantised product and the one that gates it are one operator",
            {&op::Mul},
-           fuse_quantised_gate,
-           RuleKind::kFusion}};
+           fuse_quantised_gate<op::LinearInt8, stored::kWeights, stored::kGate>,
+           RuleKind::kFusion,
+           /*may_grow_file=*/false,
+           fuse_quantised_gate<op::LinearBlocked, abi::blocked::kWeights, abi::blocked::kGate>}};
 }
 
 }  // namespace cleave

@@ -184,7 +184,9 @@ class Chooser {
   std::vector<PlannedLayer*> candidates_;
 };
 
-Stage quantising_stage(const StageContext& context, int bits) {
+}  // namespace
+
+Steps quantising_steps(const StageContext& context, int bits) {
   const auto plan = std::make_shared<LayerPlan>();
   const auto make_plan = [plan, bits, &context](Model& model) {
     context.result.quantisation = Chooser(model, bits, context.options, *plan).run();
@@ -193,13 +195,7 @@ Stage quantising_stage(const StageContext& context, int bits) {
   const auto report = [plan, &context](Model& /*model*/) {
     for (const PlannedLayer& layer : plan->layers) context.result.quantisation.layers.push_back(layer.report);
   };
-  return {"quantise", {{.action = make_plan}, {rules_for(plan), Legality::kDecomposable}, {.action = report}}};
+  return {{.action = make_plan}, {rules_for(plan), Legality::kDecomposable}, {.action = report}};
 }
-
-}  // namespace
-
-Stage int8_stage(const StageContext& context) { return quantising_stage(context, 8); }
-
-Stage int4_stage(const StageContext& context) { return quantising_stage(context, 4); }
 
 }  // namespace cleave

@@ -5,8 +5,8 @@
 
 namespace cleave {
 
-// For a finished float32 graph. Each throws MismatchError if the error passes its limit even with every layer wider.
-Stage int8_stage(const StageContext& context);
-Stage int4_stage(const StageContext& context);
+// For a finished float32 graph. `bits` is 8 or 4. They throw MismatchError if the error passes its limit even with
+// every layer wider.
+Steps quantising_steps(const StageContext& context, int bits);
 
 }  // namespace cleave

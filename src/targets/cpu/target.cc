@@ -53,9 +53,10 @@ Steps tile_steps(const StageContext& context) {
 Steps kernel_steps(const StageContext& context) {
   const Steps mapping{
       {concatenate({cleanup_rules(context), linear_kernel_rules(), convolution_kernel_rules(), byte_product_rules(),
-                    byte_pool_rules(), quantised_kernel_rules(), group_norm_kernel_rules(), resampling_kernel_rules(),
-                    batch_norm_rules(), layout_rules(), epilogue_rules(), prologue_rules(), attention_kernel_rules(),
-                    cached_attention_rules(), rotary_kernel_rules(), layer_norm_kernel_rules()}),
+                    byte_pool_rules(), quantised_kernel_rules(), blocked_product_rules(), group_norm_kernel_rules(),
+                    resampling_kernel_rules(), batch_norm_rules(), layout_rules(), epilogue_rules(), prologue_rules(),
+                    attention_kernel_rules(), cached_attention_rules(), rotary_kernel_rules(),
+                    layer_norm_kernel_rules()}),
        Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
@@ -66,6 +67,17 @@ Steps kernel_steps(const StageContext& context) {
   return in_sequence({mapping, tile_steps(context), {programs}});
 }
 
+// Generating a token is hundreds of small calls, each of which finds the runtime's own data out of the cache.
+Steps decoder_steps() {
+  const auto is_decoder = std::make_shared<bool>();
+  const auto look = [is_decoder](Model& model) {
+    for_each_node(model.graph(), [&](const Node& node) { *is_decoder |= node.is(op::CachedAttention); });
+  };
+  return {{.action = look}, {.rules = linear_norm_rules(), .legality = Legality::kDecomposable, .is_needed = [=] {
+                               return *is_decoder;
+                             }}};
+}
+
 // `last` are the steps that follow the mapping.
 Stages stages_ending_in(const Steps& last, const StageContext& context) {
   return {canonicalise(context),
@@ -74,18 +86,24 @@ Stages stages_ending_in(const Steps& last, const StageContext& context) {
 }
 
 Stages fp32_stages(const StageContext& context) {
-  return stages_ending_in({{{share_tied_embedding_rule()}, Legality::kDecomposable}}, context);
+  const Step tie{{share_tied_embedding_rule()}, Legality::kDecomposable};
+  return stages_ending_in(in_sequence({{tie}, decoder_steps()}), context);
 }
 
 Stages fast_stages(const StageContext& context) {
   const auto& keeps_fp32 = context.options.keeps_fp32;
-  return stages_ending_in({{{narrow_tied_embedding_rule(keeps_fp32)}, Legality::kDecomposable},
-                           {int16_rules(keeps_fp32), Legality::kDecomposable}},
-                          context);
+  const Steps narrow{{{narrow_tied_embedding_rule(keeps_fp32)}, Legality::kDecomposable},
+                     {int16_rules(keeps_fp32), Legality::kDecomposable}};
+  return stages_ending_in(in_sequence({narrow, decoder_steps()}), context);
 }
 
 // A tied table of embeddings waits for the form that its head is given.
 Stages stages_before_quantising(const StageContext& context) { return stages_ending_in({}, context); }
+
+template <int kBits>
+Stage quantise(const StageContext& context) {
+  return {"quantise", in_sequence({quantising_steps(context, kBits), decoder_steps()})};
+}
 
 }  // namespace
 
@@ -105,7 +123,7 @@ const TargetDef& cpu_target() {
                       .summary = "8-bit weights and activations, within --max-error on --data",
                       .stages = stages_before_quantising,
                       .scope = "the float32 products, convolutions and embeddings that are large enough to gain",
-                      .quantisation = int8_stage,
+                      .quantisation = quantise<8>,
                       .default_max_error = 0.02,
                       .needs_data = true},
                      {.id = Precision::kInt4,
@@ -113,11 +131,12 @@ const TargetDef& cpu_target() {
                       .summary = "4-bit weights and 8-bit activations, for language models",
                       .stages = stages_before_quantising,
                       .scope = "the float32 products, convolutions and embeddings that are large enough to gain",
-                      .quantisation = int4_stage,
+                      .quantisation = quantise<4>,
                       .default_max_error = 0.1}},
       .oldest_opset = 18,
       .device = Device::Kind::kCpu,
-      .format = &kOnnxFile};
+      .format = &kOnnxFile,
+      .checking = {.has_exact_blocked_products = true}};
   return target;
 }
 

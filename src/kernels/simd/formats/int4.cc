@@ -3,7 +3,7 @@
 //
 // Many rows take the 8-bit kernel, for which each strip is expanded once. One or two multiply the codes where they lie,
 // at about 10 bytes of weights a cycle with AVX-512, so that memory limits them.
-#include "kernels/simd/formats/byte_products.h"
+#include "kernels/simd/formats/codes.h"
 #include "kernels/simd/formats/int8.h"
 #include "kernels/simd/formats/int8_finish.h"
 
@@ -11,30 +11,8 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-using abi::int4::kBlock;
-using UnsignedBytes = hn::Repartition<uint8_t, Floats>;
-using SignedBytes = hn::Repartition<int8_t, Floats>;
-
-// A column's word holds four codes in its low halves, and the next four in its high halves.
-constexpr int64_t kCodesPerWord = 8;
-constexpr int64_t kLinesPerBlock = kBlock / kCodesPerWord;
-constexpr int64_t kBlockBytes = kLinesPerBlock * kLineBytes;
-
-struct Halves {
-  IntegerVector low;
-  IntegerVector high;
-};
-
-HWY_INLINE Halves halves_of(IntegerVector bytes) {
-  const IntegerVector mask = hn::Set(Integers(), 0x0F0F0F0F);
-  return {hn::And(bytes, mask), hn::And(hn::ShiftRight<4>(bytes), mask)};
-}
-
 // For a vector of columns: the steps are the low halves, and the zero points the high ones.
-HWY_INLINE Halves load_block(const std::byte* from) {
-  const hn::Rebind<uint8_t, Integers> bytes;
-  return halves_of(hn::PromoteTo(Integers(), hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from))));
-}
+HWY_INLINE Halves load_block(const std::byte* from) { return halves_of(load_column_bytes(from)); }
 
 HWY_FLATTEN void expand_panels(const BlockProduct& product, MutablePackedRows to) {
   for (int64_t panel = 0; panel < product.panels; ++panel) {
@@ -79,46 +57,13 @@ void pack_rows_in_blocks(const Quantiser& quantiser, Rows from, int64_t rows, in
   }
 }
 
-HWY_INLINE IntegerVector splat_word(const std::byte* from) {
-  int32_t word = 0;
-  std::memcpy(&word, from, sizeof(word));
-  return hn::Set(Integers(), word);
-}
+template <SumBlock kSumBlock>
+struct OnCodes {
+  static void multiply(const BlockProduct& product);
+};
 
-// Calls add(four codes of each column, the four bytes of the row that they meet) over one block.
-template <class Add>
-HWY_INLINE void for_each_word(const std::byte* codes, const std::byte* row, const Add& add) {
-  CLEAVE_UNROLL
-  for (int64_t line = 0; line < kLinesPerBlock; ++line) {
-    const Halves halves = halves_of(load_as(Integers(), codes + line * kLineBytes));
-    add(halves.low, splat_word(row + line * kCodesPerWord));
-    add(halves.high, splat_word(row + line * kCodesPerWord + kCodesPerWord / 2));
-  }
-}
-
-// Sixteen products of a code and a byte fit 16 bits, so nothing saturates.
-HWY_INLINE IntegerVector sum_in_pairs(const std::byte* codes, const std::byte* row) {
-  auto pairs = hn::Zero(Shorts());
-  for_each_word(codes, row, [&](IntegerVector weights, IntegerVector bytes) {
-    pairs = hn::Add(pairs, hn::SatWidenMulPairwiseAdd(Shorts(), hn::BitCast(UnsignedBytes(), weights),
-                                                      hn::BitCast(SignedBytes(), bytes)));
-  });
-  return hn::WidenMulPairwiseAdd(Integers(), pairs, hn::Set(Shorts(), 1));
-}
-
-#if CLEAVE_X86_ASSEMBLY || HWY_ARCH_ARM_A64
-HWY_INLINE IntegerVector sum_in_fours(const std::byte* codes, const std::byte* row) {
-  IntegerVector sum = hn::Zero(Integers());
-  for_each_word(codes, row,
-                [&](IntegerVector weights, IntegerVector bytes) { add_byte_products(sum, weights, bytes); });
-  return sum;
-}
-#endif
-
-// The panels follow each other in memory, so it reads one stream, and fetches ahead along that.
-template <IntegerVector (*kSumBlock)(const std::byte* codes, const std::byte* row)>
-HWY_FLATTEN void multiply_codes(const BlockProduct& product) {
-  constexpr int64_t kBlocksAhead = 16;
+template <SumBlock kSumBlock>
+HWY_FLATTEN void OnCodes<kSumBlock>::multiply(const BlockProduct& product) {
   for (int64_t panel = 0; panel < product.panels; ++panel) {
     const int64_t column = panel * kPanel;
     for (int64_t row = 0; row < product.rows; ++row) {
@@ -131,9 +76,7 @@ HWY_FLATTEN void multiply_codes(const BlockProduct& product) {
       const std::byte* blocks = product.blocks.row(panel);
       const std::byte* bytes = product.left.row(row);
       for (int64_t k = 0; k < product.k; k += kBlock, codes += kBlockBytes, blocks += kPanel, bytes += kLineBytes) {
-        CLEAVE_UNROLL
-        for (int64_t line = 0; line < kLinesPerBlock; ++line)
-          prefetch(codes + kBlocksAhead * kBlockBytes + line * kLineBytes);
+        prefetch_codes_after(codes);
         prefetch(blocks + 2 * kBlocksAhead * kPanel);
         CLEAVE_UNROLL
         for (int64_t v = 0; v < kVectorsPerPanel; ++v) {
@@ -152,12 +95,8 @@ HWY_FLATTEN void multiply_codes(const BlockProduct& product) {
   }
 }
 
-ProductKernel kernel_on_codes([[maybe_unused]] DotProducts dot_products) {
-  constexpr int64_t kStripPanels = 4;
-  ProductRoutine routine{multiply_codes<sum_in_pairs>, kStripPanels};
-#if CLEAVE_X86_ASSEMBLY || HWY_ARCH_ARM_A64
-  if (dot_products != DotProducts::kNone) routine.multiply = multiply_codes<sum_in_fours>;
-#endif
+ProductKernel kernel_on_codes(DotProducts dot_products) {
+  const ProductRoutine routine = routine_on_codes<OnCodes>(dot_products);
   return {.k_padding = abi::int8::kPaddedTo,
           .left_element_bytes = kLineBytes / kBlock,
           .k_unit = abi::int8::kPaddedTo,
@@ -185,7 +124,6 @@ ProductKernel int4_kernel(const Extensions& extensions, int64_t rows) {
       rows <= kMostRowsOnCodes ? kernel_on_codes(extensions.dot_products) : expanding(int8_kernel(extensions, rows));
   kernel.k_per_line = kCodesPerWord;
   kernel.k_per_block = kBlock;
-  kernel.bytes_per_block = kPanel;
   return kernel;
 }
 

@@ -1,0 +1,135 @@
+// MatMulNBits runs on the kernels, with its own codes and scales.
+#include <algorithm>
+#include <array>
+
+#include "ops/contrib_attributes.h"
+#include "ops/foreign.h"
+#include "targets/cpu/families.h"
+#include "tensor/elements.h"
+
+namespace cleave {
+namespace {
+
+using abi::kPanel;
+using abi::int4::kBlock;
+
+enum Input : uint8_t { kData, kCodes, kScales, kZeroPoints, kGroupIndices, kBias };
+
+struct BlockSizes {
+  int64_t panels() const { return (columns + kPanel - 1) / kPanel; }
+  int64_t blocks() const { return (k + block - 1) / block; }
+
+  int64_t columns;
+  int64_t k;
+  int64_t block;
+};
+
+uint8_t half_byte_at(const std::byte* bytes, int64_t index) {
+  return static_cast<uint8_t>(bytes[index / 2]) >> (index % 2 * 4) & 15;
+}
+
+// From [columns, K / 2] with its padding, to [panels, K / 8, 16, 4].
+Tensor packed_codes(const Tensor& codes, const BlockSizes& sizes) {
+  const auto fill = [sizes](std::span<const Tensor> sources, std::span<std::byte> out) {
+    const Bytes bytes = sources[0].bytes();
+    std::ranges::fill(out, std::byte{0});
+    for (int64_t column = 0; column < sizes.columns; ++column) {
+      const std::byte* from = bytes.data() + column * sizes.blocks() * sizes.block / 2;
+      std::byte* to = out.data() + column / kPanel * sizes.k / 2 * kPanel + column % kPanel * 4;
+      for (int64_t first = 0; first < sizes.k; first += 8, to += 4 * kPanel) {
+        for (int64_t i = 0; i < 4; ++i)
+          to[i] = static_cast<std::byte>(half_byte_at(from, first + i) | half_byte_at(from, first + i + 4) << 4);
+      }
+    }
+  };
+  return Tensor::recipe(format("pack {} columns of codes", sizes.columns), DType::kU8,
+                        {sizes.panels(), sizes.k / 8, kPanel, 4}, {codes}, fill);
+}
+
+// [panels, K / 32, 16], from entry_of(bytes, column, block). A longer block's entry is repeated.
+template <class T, class EntryOf>
+Tensor packed_by_block(const Tensor& source, const BlockSizes& sizes, const EntryOf& entry_of) {
+  const int64_t blocks = sizes.k / kBlock;
+  const auto fill = [=](std::span<const Tensor> sources, std::span<std::byte> out) {
+    const Bytes bytes = sources[0].bytes();
+    std::ranges::fill(out, std::byte{0});
+    for (int64_t column = 0; column < sizes.columns; ++column) {
+      for (int64_t block = 0; block < blocks; ++block) {
+        store_element<T>(out.data(), (column / kPanel * blocks + block) * kPanel + column % kPanel,
+                         entry_of(bytes.data(), column, block * kBlock / sizes.block));
+      }
+    }
+  };
+  return Tensor::recipe(format("pack {} columns in blocks of {}", sizes.columns, sizes.block), source.dtype(),
+                        {sizes.panels(), blocks, kPanel}, {source}, fill);
+}
+
+const Tensor& constant_input(const Node& node, Input input, DType dtype, int64_t count) {
+  const Tensor* tensor = node.input(input) != nullptr ? node.input(input)->constant() : nullptr;
+  if (tensor == nullptr || tensor->dtype() != dtype || tensor->count() != count)
+    throw_decline("input {} is not a constant with {} elements of {}", static_cast<int>(input), count, dtype);
+  return *tensor;
+}
+
+BlockSizes sizes_of(const Node& node) {
+  constexpr std::array kKnown{attr::contrib::kK.name, attr::contrib::kN.name, attr::contrib::kBits.name,
+                              attr::kBlockSize.name, attr::contrib::kAccuracyLevel.name};
+  for (const Attribute& attribute : node.attributes()) {
+    if (std::ranges::count(kKnown, attribute.name) == 0) throw_decline("it has the attribute {}", attribute.name);
+  }
+  if (node.get_or(attr::contrib::kBits, 4) != 4) throw_decline("its weights do not have 4 bits");
+  if (node.input(kGroupIndices) != nullptr) throw_decline("its channels are not in the order of their blocks");
+  const BlockSizes sizes{node.get_or(attr::contrib::kN, 0), node.get_or(attr::contrib::kK, 0),
+                         node.get_or(attr::kBlockSize, 0)};
+  const auto is_sane = [](int64_t size) { return size > 0 && size < 1 << 30; };
+  if (!std::ranges::all_of(Ints{sizes.columns, sizes.k, sizes.block}, is_sane) || sizes.k % kBlock != 0 ||
+      sizes.block % kBlock != 0) {
+    throw_decline("K and the size of its blocks must be multiples of {}", kBlock);
+  }
+  return sizes;
+}
+
+// MatMulNBits(x, codes, scales)  =>  LinearBlocked(x, packed codes, packed scales)
+//
+// Its accuracy_level only permits a less exact product.
+Outcome lower_blocked_product(const Node& root, Patch& patch) {
+  const BlockSizes sizes = sizes_of(root);
+  Value* x = root.input(kData);
+  if (x == nullptr || x->dtype() != DType::kF32) return decline("it does not compute in f32");
+  if (!x->has_shape() || x->rank() == 0 || x->dim(-1) != sizes.k) return decline("the input's channels are not known");
+  if (root.input(kBias) != nullptr) constant_input(root, kBias, DType::kF32, sizes.columns);
+
+  const int64_t blocks = sizes.blocks();
+  const Tensor& codes = constant_input(root, kCodes, DType::kU8, sizes.columns * blocks * sizes.block / 2);
+  const Tensor& scales = constant_input(root, kScales, DType::kF32, sizes.columns * blocks);
+  const auto scale_of = [blocks](const std::byte* all, int64_t column, int64_t block) {
+    return load_element<float>(all, column * blocks + block);
+  };
+  Values inputs{x, patch.constant(packed_codes(codes, sizes)), root.input(kBias)};
+  inputs = inputs_with(inputs, abi::blocked::kWeights.scales,
+                       patch.constant(packed_by_block<float>(scales, sizes, scale_of)));
+  if (root.input(kZeroPoints) != nullptr) {
+    // Those of each column start on a byte.
+    const int64_t stride = (blocks + 1) / 2;
+    const auto zero_point_of = [stride](const std::byte* all, int64_t column, int64_t block) {
+      return half_byte_at(all + column * stride, block);
+    };
+    const Tensor& zero_points = constant_input(root, kZeroPoints, DType::kU8, sizes.columns * stride);
+    inputs = inputs_with(inputs, abi::blocked::kWeights.zero_points,
+                         patch.constant(packed_by_block<uint8_t>(zero_points, sizes, zero_point_of)));
+  }
+  return patch.replace(root, patch.add(op::LinearBlocked, inputs, {{abi::kChannels, sizes.columns}}));
+}
+
+}  // namespace
+
+Rules blocked_product_rules() {
+  return {{"lower-blocked-product",
+           "a MatMulNBits of 4 bits runs on the kernels",
+           {&matmul_nbits()},
+           lower_blocked_product,
+           RuleKind::kLowering,
+           /*may_grow_file=*/true}};
+}
+
+}  // namespace cleave
