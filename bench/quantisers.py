@@ -18,7 +18,7 @@ def sample_folder(name: str, part: str) -> Path:
         feeds = samples(name, part, 16 if part == "calibration" else 4)
         folder.mkdir()
         for index, feed in enumerate(feeds):
-            np.savez(folder / f"{index:02}.npz", **feed)
+            np.savez(folder / f"{index:02}.npz", allow_pickle=False, **feed)
     return folder
 
 

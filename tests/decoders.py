@@ -33,7 +33,8 @@ def decoder(attention="", tied=True):
         sizes = Shape<start=1>(attention_mask)  size = Squeeze(sizes)  total = Cast<to=6>(size)
         table = Transpose({"head" if tied else "words"})  [embed] s0 = Gather(table, input_ids)
         {"".join(layer(i, attention) for i in range(LAYERS))}
-        end = SimplifiedLayerNormalization<epsilon=1e-5, axis=-1>(s{LAYERS}, gain)  [head] logits = MatMul(end, head) }}"""
+        end = SimplifiedLayerNormalization<epsilon=1e-5, axis=-1>(s{LAYERS}, gain)
+        [head] logits = MatMul(end, head) }}"""
     shapes = {"head": (WIDTH, VOCABULARY)} | ({} if tied else {"words": (WIDTH, VOCABULARY)})
     for i in range(LAYERS):
         shapes |= {f"wqkv{i}": (WIDTH, (HEADS + 2 * KV_HEADS) * HEAD_SIZE), f"wo{i}": (WIDTH, WIDTH)}

@@ -36,7 +36,7 @@ def transformer():
 
 
 def compiled(folder, feed, *options):
-    """The source is `quantised.onnx`. A rounding error may move a few bytes by one, which is far below their own error."""
+    """The source is `quantised.onnx`. A few bytes may move by one, which is far below their own error."""
     source, result = folder / "quantised.onnx", folder / "result.onnx"
     report = cleave_json("compile", source, "-o", result, *options)
     (expected,), (floats,) = run_model(source, feed), run_model(folder / "float.onnx", feed)

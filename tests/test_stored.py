@@ -51,6 +51,15 @@ def test_a_stored_file_that_multiplies_bytes_gives_its_answers(name, kernels):
     assert np.linalg.norm(actual - expected) < 3e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize(("name", "tolerance"), [("decoder_int4", 2e-2), ("blocked", 1e-5)])
+def test_a_stored_file_with_4_bit_weights_gives_its_answers(name, tolerance, kernels):
+    """The decoder's kernels round its activations, and a byte that moves by one moves others in the next layers."""
+    feed = dict(np.load(STORED / f"{name}.npz"))
+    expected = feed.pop("expected")
+    assert_close(run_model(STORED / f"{name}.onnx", feed, kernels=kernels)[:1], [expected], tolerance)
+
+
 @pytest.mark.parametrize("name", ["fp32.onnx", "fast.onnx"])
 def test_a_stored_model_compiles_again(tmp_path, name):
     cleave("compile", STORED / name, "-o", tmp_path / "again.onnx", "--target", "onnx")

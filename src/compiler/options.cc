@@ -59,7 +59,7 @@ void check_quantisation(const CompileOptions& options, const PrecisionDef& preci
         precision.name);
   }
   if (options.data.empty() && options.max_error) fail_usage("--max-error is measured on --data, so it needs that");
-  if (options.max_error && !(std::isfinite(*options.max_error) && *options.max_error > 0))
+  if (options.max_error && (!std::isfinite(*options.max_error) || *options.max_error <= 0))
     fail_usage("--max-error must be a number above 0");
 }
 

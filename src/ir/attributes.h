@@ -90,7 +90,8 @@ class Attributes {
 
   template <class T>
   T get_or(Attr<T> key, std::type_identity_t<T> fallback) const {
-    return has(key) ? get(key) : fallback;
+    if (has(key)) return get(key);
+    return fallback;
   }
 
   void set(Attribute attribute);

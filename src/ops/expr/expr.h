@@ -109,17 +109,17 @@ concept BuildsNode = (std::convertible_to<T, ExprLike> && ...) && (std::same_as<
 // `emit`, for an operator without attributes.
 template <class... T>
   requires BuildsNode<T...>
-Expr apply(const OpDef& op, T... operands) {
+Expr apply(const OpDef& op, const T&... operands) {
   const ExprLikes inputs{ExprLike(operands)...};
   return emit(builder_of(inputs), op, inputs);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define CLEAVE_BINARY(name, Op) \
-  template <class A, class B>   \
-    requires BuildsNode<A, B>   \
-  Expr name(A a, B b) {         \
-    return apply(op::Op, a, b); \
+#define CLEAVE_BINARY(name, Op)       \
+  template <class A, class B>         \
+    requires BuildsNode<A, B>         \
+  Expr name(const A& a, const B& b) { \
+    return apply(op::Op, a, b);       \
   }
 CLEAVE_BINARY(operator+, Add)
 CLEAVE_BINARY(operator-, Sub)

@@ -65,7 +65,7 @@ HWY_INLINE RowBlock split_into_digits(const float* x) {
   Largest largest;
   largest.take(x, kBlock);
   const float unit = std::max(largest.value(), abi::int8::kLeastMagnitude);
-  RowBlock block{.sum = 0, .scale = unit / kLargestInteger + (unit - unit)};
+  RowBlock block{.sum = 0, .scale = unit / kLargestInteger + 0 * unit};
   for (int64_t i = 0; i < kBlock; i += kLanes) {
     IntegerVector rest = hn::NearestInt(hn::Mul(load(x + i), splat(kLargestInteger / unit)));
     block.sum += hn::ReduceSum(Integers(), rest);
@@ -85,7 +85,7 @@ HWY_FLATTEN void pack_rows(const Quantiser& /*quantiser*/, Rows from, int64_t ro
     *scales.row(row) = 1;
     for (int64_t first = 0; first < k; first += kBlock) {
       const RowBlock block = split_into_digits(from.row(row) + first);
-      *scales.row(row) += block.scale - block.scale;
+      *scales.row(row) += 0 * block.scale;
       std::memcpy(to.row(row) + first * kFloatBytes, &block, sizeof(block));
     }
   }
