@@ -301,7 +301,8 @@ void* Invocation::make_output(const abi::Port& port, const Ints& shape, size_t e
   check(api().KernelContext_GetOutput(context_, port.index, shape.data(), shape.size(), &value));
   if (value == nullptr || std::ranges::count(shape, 0) > 0) return nullptr;
   void* data = data_of(value);
-  kernels::prefer_huge_pages(data, std::reduce(shape.begin(), shape.end(), element_bytes, std::multiplies()));
+  kernels::prefer_huge_pages(data,
+                             element_bytes * std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
   return data;
 }
 

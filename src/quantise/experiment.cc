@@ -1,5 +1,6 @@
 #include "quantise/experiment.h"
 
+#include <algorithm>
 #include <random>
 
 #include "formats/onnx/onnx.h"

@@ -1,4 +1,6 @@
 // The body is ONNX Runtime's own GroupQueryAttention.
+#include <algorithm>
+
 #include "testing/kernel_case.h"
 #include "testing/models.h"
 

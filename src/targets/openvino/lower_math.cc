@@ -46,7 +46,7 @@ Expr broadcasting(Lowering& l, Layer kind, const Exprs& inputs, const Settings& 
 Exprs unary(Lowering& l) { return {l.layer(layer_for(unary_layers(), l.node), {l.input(0)})}; }
 
 Exprs binary(Lowering& l) {
-  const Exprs inputs = l.inputs();
+  Exprs inputs = l.inputs();
   if (inputs.size() == 1) return inputs;
   const Expr others =
       inputs.size() == 2 ? inputs.front() : emit(l, l.node.op(), Exprs(inputs.begin(), inputs.end() - 1));

@@ -24,7 +24,7 @@ struct RowScale {
 // The scale is NaN unless the magnitude is finite.
 HWY_INLINE RowScale scale_for(const Quantiser& quantiser, uint32_t magnitude) {
   const auto largest = std::bit_cast<float>(magnitude);
-  const float nan_unless_finite = largest - largest;
+  const float nan_unless_finite = 0 * largest;
   if (quantiser.kind == Quantiser::kStatic) return {1, quantiser.scale + nan_unless_finite};
   const float unit = std::max(largest, abi::int8::kLeastMagnitude);
   return {127 / unit, unit * (1.0F / 127) + nan_unless_finite};
