@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import cleave
+import numpy as np
 
 PACKAGE = Path(cleave.__file__).parent
 
@@ -40,6 +41,10 @@ def test_the_cpp_example_builds_and_runs(root, decoder, tmp_path):
 
 def test_the_readmes_commands_run(root, decoder, tmp_path):
     shutil.copy(decoder, tmp_path / "model.onnx")
+    (tmp_path / "samples").mkdir()
+    for seed in range(8):
+        latent = np.random.default_rng(seed).standard_normal((1, 4, 16, 16), np.float32)
+        np.savez(tmp_path / "samples" / f"{seed}.npz", latent=latent)
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (root / "README.md").read_text(), re.DOTALL)
     # Installing and ./dev are how this test came to run.
     uses = [(kind, code) for kind, code in blocks if "./dev" not in code and "pip install" not in code]
