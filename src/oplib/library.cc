@@ -160,8 +160,9 @@ class CustomOp : public OrtCustomOp {
 // One domain serves every session that has the same settings, and must outlive them all.
 OrtCustomOpDomain* domain_for(SessionSettings settings) {
   static std::mutex mutex;
-  static std::deque<CustomOp> ops;
-  static std::map<SessionSettings, OrtCustomOpDomain*> domains;
+  // Never destroyed, because a session may still be open when the program exits.
+  static auto& ops = *new std::deque<CustomOp>;
+  static auto& domains = *new std::map<SessionSettings, OrtCustomOpDomain*>;
   const std::scoped_lock lock(mutex);
   if (const auto found = domains.find(settings); found != domains.end()) return found->second;
   OrtCustomOpDomain* made = nullptr;
