@@ -12,7 +12,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from common import CLEAVE, ZOO, Row, describe_machine, last_line
 from error_chart import chart
 from quantisers import QUANTISERS, feeds_of, sample_folder
 from race import exported, print_row
-from running import SECONDS, best_of, onnxruntime_runner, openvino_runner
+from running import best_milliseconds, best_of, onnxruntime_runner, openvino_runner
 
 MODELS = ["resnet50", "bert-base", "vit-base", "whisper-encoder", "smollm2"]
 # In the order of `contenders_for`.
@@ -71,14 +70,10 @@ def measure_in_this_process(contender: str, name: str, model: str) -> Row:
     for test in tests:
         feed.update(test)
         outputs.append(run().copy())
-    times: list[float] = []
-    while sum(times) < SECONDS:
-        before = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - before)
+    ms = best_milliseconds(run)
     expected = np.load(ZOO / name / "test.npy")
     error = float(np.linalg.norm(np.stack(outputs) - expected) / np.linalg.norm(expected))
-    return {"ms": round(min(times) * 1e3, 1), "error": float(f"{error:.1e}")}
+    return {"ms": ms, "error": float(f"{error:.1e}")}
 
 
 def race(name: str, rounds: int, scratch: Path) -> dict[str, Row]:

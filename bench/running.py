@@ -58,6 +58,15 @@ RUNNERS: dict[str, Callable[[str, Path, Feed], Runner]] = {
 }
 
 
+def best_milliseconds(run: Runner) -> float:
+    times: list[float] = []
+    while sum(times) < SECONDS:
+        before = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - before)
+    return round(min(times) * 1e3, 1)
+
+
 def time_in_this_process(contender: str, name: str, model: str) -> Row:
     feed = dict(np.load(ZOO / name / "inputs.npz"))
     (expected,) = np.load(ZOO / name / "expected.npz").values()
@@ -65,16 +74,12 @@ def time_in_this_process(contender: str, name: str, model: str) -> Row:
     run = RUNNERS[contender](name, Path(model), feed)
     loaded = time.perf_counter()
     result = run()
-    times: list[float] = []
-    while sum(times) < SECONDS:
-        before = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - before)
+    ms = best_milliseconds(run)
     peak = peak_megabytes()
     # After the timing, because NumPy's own threads go on spinning for a while.
     error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
     return {
-        "ms": round(min(times) * 1e3, 1),
+        "ms": ms,
         "error": f"{error:.1e}",
         "peak_mb": peak,
         "load_s": round(loaded - start, 1),
