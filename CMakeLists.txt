@@ -60,6 +60,7 @@ set(common_headers <algorithm> <cmath> <functional> <map> <memory> <optional> <s
                    <unordered_set> <variant> <vector> <fmt/base.h>)
 target_precompile_headers(cleave_core PRIVATE ${common_headers})
 include(cmake/messages.cmake)
+include(cmake/unity.cmake)
 
 add_library(cleave SHARED)
 target_link_libraries(cleave PRIVATE cleave_core)

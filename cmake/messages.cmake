@@ -1,4 +1,4 @@
-# The classes of TensorFlow's messages, which protoc generates. Only that format's sources can include them.
+# The classes of TensorFlow's messages, which protoc generates.
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(messages formats/tensorflow/messages)
 file(MAKE_DIRECTORY ${generated})
@@ -8,6 +8,5 @@ add_custom_command(OUTPUT ${generated}/${messages}.pb.cc ${generated}/${messages
 add_custom_target(generated_sources DEPENDS ${generated}/${messages}.pb.cc)
 add_dependencies(cleave_core generated_sources)
 target_sources(cleave_core PRIVATE ${generated}/${messages}.pb.cc)
-
-file(GLOB readers CONFIGURE_DEPENDS src/formats/tensorflow/*.cc)
-set_source_files_properties(${readers} ${generated}/${messages}.pb.cc PROPERTIES COMPILE_OPTIONS "-isystem;${generated}")
+target_include_directories(cleave_core SYSTEM PRIVATE ${generated})
+set_source_files_properties(src/${messages}_test.cc PROPERTIES COMPILE_OPTIONS "-isystem;${generated}")

@@ -5,6 +5,13 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS src/*_test.cc)
 cleave_sources(harness_sources src/testing)
 add_executable(unit_tests EXCLUDE_FROM_ALL ${test_sources} ${harness_sources})
 target_compile_options(unit_tests PRIVATE -O0)
+# As in unity.cmake. Other folders have few tests, or helpers of the same name.
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS test_sources harness_sources)
+  if(source MATCHES "/src/(operators|passes|rules|testing)/")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endif()
+endforeach()
 target_precompile_headers(unit_tests PRIVATE ${common_headers} <gtest/gtest.h>)
 # GoogleTest's build wants a newer libstdc++ than the system's. The product never does.
 target_link_libraries(unit_tests PRIVATE cleave_core GTest::gtest_main ${DEPS}/lib/libstdc++.so.6)

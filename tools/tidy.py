@@ -47,6 +47,13 @@ def clang_flags(command: str) -> list[str]:
     return flags
 
 
+def sources_in(unit: Path) -> list[Path]:
+    """Each file of a unity build is checked alone, which also shows that it has all its includes."""
+    if unit.name.startswith("unity_"):
+        return [Path(name).resolve() for name in INCLUDE.findall(unit.read_text())]
+    return [unit] if unit.suffix == ".cc" and not unit.name.endswith(".pb.cc") else []
+
+
 def passes(source: Path, flags: list[str]) -> bool:
     digest = hashlib.sha256(" ".join(flags).replace(str(ROOT), "").encode())
     for path in [*files_read_by(source), *(ROOT / name for name in SETTINGS)]:
@@ -68,9 +75,9 @@ def main() -> int:
     wanted = {Path(name).resolve() for name in sys.argv[1:]}
     flags = {}
     for entry in json.loads((ROOT / "build" / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if source.suffix == ".cc" and not source.name.endswith(".pb.cc") and (not wanted or source in wanted):
-            flags[source] = clang_flags(entry["command"])
+        for source in sources_in(Path(entry["file"]).resolve()):
+            if not wanted or source in wanted:
+                flags[source] = clang_flags(entry["command"])
     with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
         failures = list(pool.map(passes, flags, flags.values())).count(False)
     print(f"clang-tidy: {failures} of {len(flags)} files have findings")

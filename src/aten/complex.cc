@@ -47,7 +47,7 @@ Expr add_multiple(const Call& c, Expr factor) {
   return Complex{a.real + b.real, a.imaginary && b.imaginary ? a.imaginary + b.imaginary : lone}.pairs();
 }
 
-Expr divide(const Call& c) {
+Expr divide_complex(const Call& c) {
   const Complex b = Complex::of(c, "other");
   if (!b.imaginary) return Complex::of(c).map([&](Expr part) { return part / b.real; }).pairs();
   const Expr length = hypot(b.real, b.imaginary);
@@ -59,7 +59,7 @@ Expr polar(Expr length, Expr angle) {
   return Complex{length * emit(op::Cos, {angle}), length * emit(op::Sin, {angle})}.pairs();
 }
 
-Expr convert(const Call& c) {
+Expr convert_complex(const Call& c) {
   const DType type = c.dtype_or(DType::kUnknown);
   if (type == DType::kUnknown) return c.self();
   if (type == DType::kBool) fail("complex numbers cannot be converted to booleans");
@@ -108,10 +108,10 @@ Lowerings complex_lowerings() {
       {"complex::sub(self, other, alpha=1)", [](const Call& c) { return add_multiple(c, -c.real("alpha")); }},
       {"complex::mul(self, other)",
        [](const Call& c) { return multiply(Complex::of(c), Complex::of(c, "other")).pairs(); }},
-      {"complex::div(self, other)", divide},
+      {"complex::div(self, other)", divide_complex},
       {"complex::matmul complex::mm complex::bmm(self, other|mat2)",
        [](const Call& c) { return product_by(matmul, Complex::of(c), Complex::of(c, "other")).pairs(); }},
-      {"complex::to complex::_to_copy(self, dtype?, copy?)", convert},
+      {"complex::to complex::_to_copy(self, dtype?, copy?)", convert_complex},
       {"complex::sym_size.int(self, dim)", [](const Call& c) { return Complex::of(c).real.size(c.integer("dim")); }},
   };
 }

@@ -4,7 +4,7 @@
 namespace cleave::aten {
 namespace {
 
-enum BagMode : uint8_t { kSum, kMean, kMax };
+enum BagMode : uint8_t { kBagSum, kBagMean, kBagMax };
 
 // For each of `count` positions, the last bag that starts at or before it.
 Expr bag_of_each(Expr starts, Expr count) {
@@ -24,12 +24,12 @@ Exprs embedding_bag(const Call& c, Expr padding) {
   if (c.has("per_sample_weights")) rows = rows * unsqueeze(flatten(c["per_sample_weights"]), 1);
 
   const int64_t mode = c.integer("mode");
-  if (mode < kSum || mode > kMax) fail("the mode {} is unknown", mode);
+  if (mode < kBagSum || mode > kBagMax) fail("the mode {} is unknown", mode);
   Expr result = full({bag_count + 1, table.size(1)}, 0, table.dtype());
   // A maximum starts from one of the bag's own rows, and an empty bag stays 0.
-  if (mode == kMax) result = scatter_slices(result, 0, bags, rows);
-  result = scatter_slices(result, 0, bags, rows, mode == kMax ? "max" : "add");
-  if (mode == kMean) {
+  if (mode == kBagMax) result = scatter_slices(result, 0, bags, rows);
+  result = scatter_slices(result, 0, bags, rows, mode == kBagMax ? "max" : "add");
+  if (mode == kBagMean) {
     const Expr sizes = scatter_along(full({bag_count + 1}, 0, DType::kI64), 0, bags, full_like(bags, 1), "add");
     result = result / unsqueeze(maximum(sizes, 1), 1);
   }

@@ -6,7 +6,7 @@ namespace {
 
 enum Reduction : uint8_t { kNone, kMean, kSum };
 
-Expr reduced(const Call& c, Expr losses, Expr total_weight = {}) {
+Expr reduced_losses(const Call& c, Expr losses, Expr total_weight = {}) {
   if (c.integer("reduction") == kNone) return losses;
   const Expr total = sum(flatten(losses), {0});
   return c.integer("reduction") == kSum ? total : total / (total_weight ? total_weight : losses.count());
@@ -19,18 +19,20 @@ Expr huber(Expr distance, Expr delta) {
   return where(distance < delta, distance * distance * 0.5, (distance - delta * 0.5) * delta);
 }
 
-Expr smooth_l1(const Call& c) { return reduced(c, c["beta"].is(0) ? gap(c) : huber(gap(c), c["beta"]) / c["beta"]); }
+Expr smooth_l1(const Call& c) {
+  return reduced_losses(c, c["beta"].is(0) ? gap(c) : huber(gap(c), c["beta"]) / c["beta"]);
+}
 
 Expr binary_cross_entropy(const Call& c) {
   const auto bounded_log = [](Expr x) { return maximum(log(x), -100); };
   const Expr target = c["target"];
-  return reduced(c, weighted(c, (target - 1) * bounded_log(1 - c.self()) - target * bounded_log(c.self())));
+  return reduced_losses(c, weighted(c, (target - 1) * bounded_log(1 - c.self()) - target * bounded_log(c.self())));
 }
 
 Expr binary_cross_entropy_with_logits(const Call& c) {
   const Expr target = c["target"];
   const Expr positive = c.has("pos_weight") ? target * c["pos_weight"] : target;
-  return reduced(c, weighted(c, (target - 1) * log_sigmoid(-c.self()) - positive * log_sigmoid(c.self())));
+  return reduced_losses(c, weighted(c, (target - 1) * log_sigmoid(-c.self()) - positive * log_sigmoid(c.self())));
 }
 
 int64_t class_axis(const Call& c) { return c.self().rank() > 1 ? 1 : 0; }
@@ -42,7 +44,7 @@ Exprs negative_log_likelihood(const Call& c, Expr log_odds) {
   const Expr class_weight = c.has("weight") ? take(c["weight"], 0, target) : Expr(1).to(log_odds.dtype());
   const Expr total_weight = sum(flatten(where(is_ignored, 0, class_weight)), {0});
   const Expr picked = squeeze(take_along(log_odds, axis, unsqueeze(target, axis)), {axis});
-  return {reduced(c, where(is_ignored, 0, -picked * class_weight), total_weight), total_weight};
+  return {reduced_losses(c, where(is_ignored, 0, -picked * class_weight), total_weight), total_weight};
 }
 
 Expr cross_entropy(const Call& c) {
@@ -51,18 +53,18 @@ Expr cross_entropy(const Call& c) {
   Expr log_odds = emit(op::LogSoftmax, {c.self()}, {{attr::kAxis, axis}});
   if (!is_float(c["target"].dtype())) return negative_log_likelihood(c, log_odds).front();
   if (c.has("weight")) log_odds = log_odds * along(c["weight"], axis, log_odds.rank());
-  return reduced(c, -sum(log_odds * c["target"], {axis}));
+  return reduced_losses(c, -sum(log_odds * c["target"], {axis}));
 }
 
 }  // namespace
 
 Lowerings losses_lowerings() {
   return {
-      {"l1_loss(self, target, reduction=1)", [](const Call& c) { return reduced(c, gap(c)); }},
-      {"mse_loss(self, target, reduction=1)", [](const Call& c) { return reduced(c, gap(c) * gap(c)); }},
+      {"l1_loss(self, target, reduction=1)", [](const Call& c) { return reduced_losses(c, gap(c)); }},
+      {"mse_loss(self, target, reduction=1)", [](const Call& c) { return reduced_losses(c, gap(c) * gap(c)); }},
       {"smooth_l1_loss(self, target, reduction=1, beta=1.0)", smooth_l1},
       {"huber_loss(self, target, reduction=1, delta=1.0)",
-       [](const Call& c) { return reduced(c, huber(gap(c), c["delta"])); }},
+       [](const Call& c) { return reduced_losses(c, huber(gap(c), c["delta"])); }},
       {"binary_cross_entropy(self, target, weight?, reduction=1)", binary_cross_entropy},
       {"binary_cross_entropy_with_logits(self, target, weight?, pos_weight?, reduction=1)",
        binary_cross_entropy_with_logits},

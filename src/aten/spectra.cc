@@ -129,7 +129,7 @@ Expr frequencies(const Call& c, Expr bins) {
 Expr hop_of(const Call& c) { return c.has("hop_length") ? c["hop_length"] : floor_divide(c["n_fft"], 4); }
 
 // In the middle of a frame.
-Expr window_of(const Call& c, DType type) {
+Expr taper_of(const Call& c, DType type) {
   if (c.argument("window").is_complex) fail("its window is complex");
   const Expr window = c.has("window") ? c["window"] : full({c[c.has("win_length") ? "win_length" : "n_fft"]}, 1, type);
   const Expr margin = c["n_fft"] - window.size(0);
@@ -143,7 +143,7 @@ Expr short_time_transform(const Call& c) {
   if (c.has("align_to_window") && c.flag("align_to_window")) fail("align_to_window is not supported");
   const Complex signal = Complex::of(c);
   const Expr places = frame_places(c, floor_divide(signal.real.size(-1) - c["n_fft"], hop_of(c)) + 1);
-  const Complex frames = signal.map([&](Expr part) { return take(part, -1, places) * window_of(c, part.dtype()); });
+  const Complex frames = signal.map([&](Expr part) { return take(part, -1, places) * taper_of(c, part.dtype()); });
   const bool is_one_sided = c.has("onesided") ? c.flag("onesided") : !signal.imaginary;
   const Transform transform{is_one_sided ? Kind::kFromReal : Kind::kComplex, false,
                             c.flag("normalized") ? kByRootOfLength : kUnscaled};
@@ -155,7 +155,7 @@ Expr inverse_short_time_transform(const Call& c) {
   if (c.flag("return_complex")) fail("it cannot return a complex signal");
   const Complex spectra = Complex::of(c).map([](Expr part) { return transpose(part, -2, -1); });
   const Transform transform{Kind::kToReal, true, c.flag("normalized") ? kByRootOfLength : kByLength};
-  const Expr window = window_of(c, spectra.real.dtype());
+  const Expr window = taper_of(c, spectra.real.dtype());
   const Expr count = spectra.real.size(-2);
   const Expr total = c["n_fft"] + hop_of(c) * (count - 1);
   const auto overlap_and_add = [&](Expr frames) {

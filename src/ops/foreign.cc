@@ -54,7 +54,7 @@ Types infer_blocked_matmul(const Node& node) {
 
 // `kTyped` is the input whose element type the result has.
 template <size_t kTyped>
-Types infer_matmul(const Node& node) {
+Types infer_foreign_matmul(const Node& node) {
   const DType dtype = operand(node, kTyped).dtype();
   if (!operand(node, 0).has_shape() || !operand(node, 1).has_shape()) return {{dtype}};
   return {{dtype, op::MatMul.infer(node).front().shape}};
@@ -161,12 +161,12 @@ Types infer_one_hot_encoder(const Node& node) {
   return {{DType::kF32, shape}};
 }
 
-Dim matmul_flops(const Node& node) { return 2 * product(node.output()->shape()) * operand(node, 0).dim(-1); }
+Dim foreign_matmul_flops(const Node& node) { return 2 * product(node.output()->shape()) * operand(node, 0).dim(-1); }
 
-Dim gemm_flops(const Node& node) { return 2 * product(operand(node, 0).shape()) * node.output()->dim(1); }
+Dim foreign_gemm_flops(const Node& node) { return 2 * product(operand(node, 0).shape()) * node.output()->dim(1); }
 
 template <size_t kWeights>
-Dim conv_flops(const Node& node) {
+Dim foreign_conv_flops(const Node& node) {
   const Value& weights = operand(node, kWeights);
   if (weights.rank() < 3) return Dim::unknown();
   return 2 * product(node.output()->shape()) * product(std::span(weights.shape()).subspan(1));
@@ -201,29 +201,29 @@ using Descriptions = std::map<std::string_view, Description>;
 
 // ONNX's schemas infer these.
 Descriptions standard_operators() {
-  return {{"ConvInteger", {.flops = or_unknown<conv_flops<1>>}},
-          {"MatMulInteger", {.flops = or_unknown<matmul_flops>}},
-          {"QLinearConv", {.flops = or_unknown<conv_flops<3>>}},
-          {"QLinearMatMul", {.flops = or_unknown<matmul_flops>}}};
+  return {{"ConvInteger", {.flops = or_unknown<foreign_conv_flops<1>>}},
+          {"MatMulInteger", {.flops = or_unknown<foreign_matmul_flops>}},
+          {"QLinearConv", {.flops = or_unknown<foreign_conv_flops<3>>}},
+          {"QLinearMatMul", {.flops = or_unknown<foreign_matmul_flops>}}};
 }
 
 Descriptions runtime_operators() {
   Descriptions all{
       {"Attention", {or_nothing<infer_self_attention<0>>, uncounted_flops}},
-      {"DynamicQuantizeMatMul", {or_nothing<infer_matmul<0>>, or_unknown<matmul_flops>}},
+      {"DynamicQuantizeMatMul", {or_nothing<infer_foreign_matmul<0>>, or_unknown<foreign_matmul_flops>}},
       {"EmbedLayerNormalization", {or_nothing<infer_embed_layer_norm>}},
-      {"FusedConv", {or_nothing<infer_fused_conv>, or_unknown<conv_flops<1>>}},
-      {"FusedGemm", {or_nothing<infer_fused_gemm>, or_unknown<gemm_flops>}},
+      {"FusedConv", {or_nothing<infer_fused_conv>, or_unknown<foreign_conv_flops<1>>}},
+      {"FusedGemm", {or_nothing<infer_fused_gemm>, or_unknown<foreign_gemm_flops>}},
       {"GatherBlockQuantized", {or_nothing<infer_quantised_gather>}},
-      {"GemmFastGelu", {or_nothing<infer_matmul<0>>, or_unknown<matmul_flops>}},
+      {"GemmFastGelu", {or_nothing<infer_foreign_matmul<0>>, or_unknown<foreign_matmul_flops>}},
       {"GroupQueryAttention", {or_nothing<infer_group_query_attention>, uncounted_flops}},
-      {"MatMulBnb4", {or_nothing<infer_blocked_matmul>, or_unknown<matmul_flops>}},
-      {"MatMulIntegerToFloat", {or_nothing<infer_matmul<2>>, or_unknown<matmul_flops>}},
-      {"MatMulNBits", {or_nothing<infer_blocked_matmul>, or_unknown<matmul_flops>}},
+      {"MatMulBnb4", {or_nothing<infer_blocked_matmul>, or_unknown<foreign_matmul_flops>}},
+      {"MatMulIntegerToFloat", {or_nothing<infer_foreign_matmul<2>>, or_unknown<foreign_matmul_flops>}},
+      {"MatMulNBits", {or_nothing<infer_blocked_matmul>, or_unknown<foreign_matmul_flops>}},
       {"MoE", {or_nothing<same_type>, uncounted_flops}},
       {"MultiHeadAttention", {or_nothing<infer_multi_head_attention>, uncounted_flops}},
       {"QAttention", {or_nothing<infer_self_attention<2>>, uncounted_flops}},
-      {"QGemm", {or_nothing<infer_quantised_gemm>, or_unknown<gemm_flops>}},
+      {"QGemm", {or_nothing<infer_quantised_gemm>, or_unknown<foreign_gemm_flops>}},
       {"QLinearAdd", {or_nothing<infer_quantised_binary>}},
       {"QLinearMul", {or_nothing<infer_quantised_binary>}},
       {"QMoE", {or_nothing<same_type>, uncounted_flops}},
@@ -245,7 +245,7 @@ Descriptions machine_learning_operators() {
           {"FeatureVectorizer", {or_nothing<infer_feature_vectorizer>}},
           {"Imputer", {or_nothing<same_type>}},
           {"LabelEncoder", {or_nothing<same_shape>}},
-          {"LinearRegressor", {or_nothing<infer_regressor<attr::contrib::kTargets>>, or_unknown<gemm_flops>}},
+          {"LinearRegressor", {or_nothing<infer_regressor<attr::contrib::kTargets>>, or_unknown<foreign_gemm_flops>}},
           {"Normalizer", {or_nothing<same_shape_of_floats>}},
           {"OneHotEncoder", {or_nothing<infer_one_hot_encoder>}},
           {"SVMRegressor", {or_nothing<infer_regressor<attr::contrib::kNTargets>>, uncounted_flops}},

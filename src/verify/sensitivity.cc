@@ -118,7 +118,7 @@ Tensor perturbed(const Tensor& tensor, double relative) {
 
 bool multiplies_integers(const Node& node) {
   if (node.is(op::PackedAttention) || node.is(op::CachedAttention)) return node.get(abi::attention::kInt16);
-  return node.has(kHasEpilogue) && is_integer(node.input(abi::kWeights.values)->dtype());
+  return node.has(kHasEpilogue) && node.has(kComputeBound) && is_integer(node.input(abi::kWeights.values)->dtype());
 }
 
 void Numerics::include(const Numerics& other) {

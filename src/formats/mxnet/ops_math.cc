@@ -56,7 +56,7 @@ std::string binary_kind(std::string name) {
     if (name.starts_with(start)) name.erase(0, start.size());
   }
   for (const std::string_view end : {"scalar", "_"}) {
-    if (name.ends_with(end)) name.resize(name.size() - end.size());
+    if (name.ends_with(end)) name.erase(name.size() - end.size());
   }
   return name;
 }

@@ -13,7 +13,7 @@
 namespace cleave::onnx_format {
 namespace {
 
-using Functions = google::protobuf::RepeatedPtrField<onnx::FunctionProto>;
+using FunctionList = google::protobuf::RepeatedPtrField<onnx::FunctionProto>;
 
 constexpr int kDefaultOpset = 18;
 constexpr int kIrVersion = 10;
@@ -37,7 +37,7 @@ std::string with_line_feeds(std::string text) {
   return text;
 }
 
-void parse_functions(const std::string& text, Functions& functions) {
+void parse_functions(const std::string& text, FunctionList& functions) {
   check_nesting(text);
   onnx::OnnxParser parser(text.c_str());
   if (parser.EndOfInput()) fail("it defines no function");
@@ -53,7 +53,7 @@ void parse_functions(const std::string& text, Functions& functions) {
   }
 }
 
-const onnx::FunctionProto* function_for(const OpDef& op, const Functions& functions) {
+const onnx::FunctionProto* function_for(const OpDef& op, const FunctionList& functions) {
   const onnx::FunctionProto* found = nullptr;
   for (const onnx::FunctionProto& function : functions) {
     if (function.name() == op.name && (found == nullptr || function.domain() == op.domain)) found = &function;
@@ -74,7 +74,7 @@ Attribute as_function_reads_it(const Attribute& attribute, const onnx::FunctionP
 }
 
 // A model of nothing but the call, for the reader to inline.
-onnx::ModelProto model_calling(const onnx::FunctionProto& function, const Node& node, const Functions& functions) {
+onnx::ModelProto model_calling(const onnx::FunctionProto& function, const Node& node, const FunctionList& functions) {
   onnx::ModelProto model;
   model.set_ir_version(kIrVersion);
   model.add_opset_import()->set_version(kDefaultOpset);
@@ -119,7 +119,7 @@ Values inline_definition(const onnx::ModelProto& proto, const Node& node, Builde
 }  // namespace
 
 Translator defined_operators(const std::vector<std::string>& paths) {
-  const auto functions = std::make_shared<Functions>();
+  const auto functions = std::make_shared<FunctionList>();
   for (const std::string& path : paths) {
     const Bytes file = map_file(path);
     if (kind_of(file) == FileKind::kUtf16) fail("cannot read {}: it is {}", path, describe(file));

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kSmallestSkipped = 1024;
 // A graph, a node and an attribute for each level, and then a tensor.
-constexpr int kDeepestNesting = 3 * (kDeepestSubgraph + 1) + 1;
+constexpr int kDeepestMessage = 3 * (kDeepestSubgraph + 1) + 1;
 constexpr int kEntryKey = 1;
 constexpr int kEntryValue = 2;
 
@@ -31,7 +31,7 @@ std::string delimited(int number, std::string_view payload) {
 }
 
 std::string strip(std::string_view file, std::string_view message, Message kind, int depth) {
-  if (depth > kDeepestNesting) fail("its graphs are nested more than {} deep", kDeepestSubgraph);
+  if (depth > kDeepestMessage) fail("its graphs are nested more than {} deep", kDeepestSubgraph);
   std::string out;
   for (WireReader reader(file, message); !reader.is_done();) {
     const WireField field = reader.take_field();

@@ -101,7 +101,7 @@ Operands length(NodeContext& c) {
 Operands item_shape(NodeContext& c) { return {items_of(c, 0).sizes(1).to(c.node.dtype("shape_type", DType::kI32))}; }
 
 template <size_t kList>
-Operands gather(NodeContext& c) {
+Operands gather_from_list(NodeContext& c) {
   const Expr indices = c.input(1);
   const std::map<int64_t, Value*>& known = c.list_input(kList).known_items;
   if (const auto index = known_ints(indices); index && indices->has_rank(0) && known.contains(index->front())) {
@@ -168,7 +168,7 @@ void add_list_converters(Converters& table) {
       {"TensorListPushBack",
        [](NodeContext& c) -> Operands { return {with_item(c.list_input(0), nullptr, c.input(1))}; }},
       {"TensorListPopBack", pop_back},
-      {"TensorListGetItem TensorListGather", gather<0>},
+      {"TensorListGetItem TensorListGather", gather_from_list<0>},
       {"TensorListStack", [](NodeContext& c) -> Operands { return {items_of(c, 0)}; }},
       {"TensorListConcat TensorListConcatV2", concatenate<0>},
       {"TensorListLength", length<0>},
@@ -178,7 +178,7 @@ void add_list_converters(Converters& table) {
        [](NodeContext& c) -> Operands { return {with_item(c.list_input(3), c.input(1), c.input(2))}; }},
       {"TensorArrayScatterV3",
        [](NodeContext& c) -> Operands { return {scattered(c.list_input(3), c.input(1), c.input(2))}; }},
-      {"TensorArrayReadV3 TensorArrayGatherV3", gather<2>},
+      {"TensorArrayReadV3 TensorArrayGatherV3", gather_from_list<2>},
       {"TensorArrayConcatV3", concatenate<1>},
       {"TensorArraySizeV3", length<1>},
   });

@@ -8,16 +8,16 @@
 namespace cleave {
 namespace {
 
-constexpr int kMostSteps = 8;
+constexpr int kMostScoreSteps = 8;
 // Adding any plausible score to a fill this low leaves it as it is, so such a Where can join other masks in a bias.
 constexpr double kAbsorbingFill = -1e30;
 
 // The fewest elementwise steps back to a MatMul of computed operands; more than `limit` if there is none.
 int steps_to_product(const Value* value, int limit) {
   const Node* node = value != nullptr ? value->producer() : nullptr;
-  if (node == nullptr || limit < 0) return kMostSteps + 1;
-  if (node->is(op::MatMul)) return node->input(1)->constant() == nullptr ? 0 : kMostSteps + 1;
-  int fewest = kMostSteps + 1;
+  if (node == nullptr || limit < 0) return kMostScoreSteps + 1;
+  if (node->is(op::MatMul)) return node->input(1)->constant() == nullptr ? 0 : kMostScoreSteps + 1;
+  int fewest = kMostScoreSteps + 1;
   if (!node->has(kElementwise) || node->inputs().size() > 3) return fewest;
   for (const Value* input : node->inputs()) fewest = std::min(fewest, 1 + steps_to_product(input, limit - 1));
   return fewest;
@@ -82,8 +82,8 @@ class ScoreReader {
   }
 
   void read_sum(const Node& sum) {
-    const bool is_second =
-        sum.is(op::Add) && steps_to_product(sum.input(1), kMostSteps) < steps_to_product(sum.input(0), kMostSteps);
+    const bool is_second = sum.is(op::Add) && steps_to_product(sum.input(1), kMostScoreSteps) <
+                                                  steps_to_product(sum.input(0), kMostScoreSteps);
     Value* scores = sum.input(is_second ? 1 : 0);
     Value* bias = sum.input(is_second ? 0 : 1);
     read_operand(sum, scores);
@@ -113,7 +113,7 @@ class ScoreReader {
 
 }  // namespace
 
-bool comes_from_product(Value* value) { return steps_to_product(value, kMostSteps) <= kMostSteps; }
+bool comes_from_product(Value* value) { return steps_to_product(value, kMostScoreSteps) <= kMostScoreSteps; }
 
 Scores read_scores(Patch& patch, Value* softmax_input) { return ScoreReader(patch).read(softmax_input); }
 

@@ -86,7 +86,7 @@ ColumnRanges column_ranges(const Tensor& packed) {
 }
 
 // [panels, ..., k, 16] to [panels, ..., k / 2, 16, 2]
-Tensor quantised(const Tensor& packed, const Tensor& scales) {
+Tensor as_int16(const Tensor& packed, const Tensor& scales) {
   Ints shape = packed.shape();
   shape[shape.size() - 2] /= 2;
   shape.push_back(2);
@@ -115,7 +115,7 @@ double quantise_weights(Patch& patch, const abi::Int16Weights& ports, Values& in
   const auto set = [&](size_t index, const Tensor& tensor) {
     inputs = inputs_with(inputs, index, patch.constant(tensor));
   };
-  set(ports.values, quantised(*packed, ranges.scales));
+  set(ports.values, as_int16(*packed, ranges.scales));
   set(ports.scales, ranges.scales);
   set(ports.headroom, ranges.headroom);
   return ranges.imbalance;
@@ -145,7 +145,7 @@ Outcome quantise_attention(const Node& root, Patch& patch) {
 
 std::pair<Tensor, Tensor> int16_matrix(const Tensor& packed) {
   const Tensor scales = column_ranges(packed).scales;
-  return {quantised(packed, scales), scales};
+  return {as_int16(packed, scales), scales};
 }
 
 Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32) {

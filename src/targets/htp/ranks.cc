@@ -8,7 +8,7 @@ namespace {
 
 bool is_too_high(const Value* value) { return value->has_shape() && value->rank() > kHighestRank; }
 
-Ints fixed_shape(const Value* value, int64_t rank = 0) {
+Ints fixed_shape_at_rank(const Value* value, int64_t rank = 0) {
   auto shape = to_ints(value->shape());
   if (!shape || contains(*shape, 0)) throw_decline("the shape {} is not fixed", to_string(value->shape()));
   shape->insert(shape->begin(), std::max<int64_t>(rank - value->rank(), 0), 1);
@@ -24,7 +24,7 @@ Value* viewed(Patch& patch, Value* x, const Ints& shape) {
 Outcome finish(const Node& root, Patch& patch, const Node& lower) {
   if (is_too_high(lower.output())) return decline("its axes do not merge into {}", kHighestRank);
   for (Value* output : root.outputs()) {
-    patch.replace(output, viewed(patch, lower.output(output->output_index()), fixed_shape(output)));
+    patch.replace(output, viewed(patch, lower.output(output->output_index()), fixed_shape_at_rank(output)));
   }
   return {Outcome::kRewritten};
 }
@@ -49,7 +49,7 @@ Ints merge_axes(std::vector<Ints>& shapes, const Ints& roles) {
 Outcome skip_high_rank(const Node& root, Patch& patch) {
   const Node* before = root.input(0)->producer();
   if (!is_too_high(root.input(0)) || before == nullptr || !before->has(kReshapes)) return no_match();
-  return patch.replace(root, viewed(patch, root.input(0), fixed_shape(root.output())));
+  return patch.replace(root, viewed(patch, root.input(0), fixed_shape_at_rank(root.output())));
 }
 
 // Axes merge where the same operands broadcast along them.
@@ -58,8 +58,8 @@ Outcome lower_broadcast(const Node& root, Patch& patch) {
   Values inputs = root.inputs();
   std::vector<Ints> shapes;
   const size_t count = root.is(op::Expand) || root.is(op::Clip) ? 1 : inputs.size();
-  for (size_t i = 0; i < count; ++i) shapes.push_back(fixed_shape(inputs[i], rank));
-  const Ints& result = shapes.emplace_back(fixed_shape(root.output()));
+  for (size_t i = 0; i < count; ++i) shapes.push_back(fixed_shape_at_rank(inputs[i], rank));
+  const Ints& result = shapes.emplace_back(fixed_shape_at_rank(root.output()));
   Ints roles(rank, 0);
   for (int64_t axis = 0; axis < rank; ++axis) {
     for (size_t i = 0; i < count; ++i) roles[axis] = roles[axis] * 2 % INT32_MAX + (shapes[i][axis] == 1 ? 1 : 0);
@@ -74,7 +74,7 @@ Outcome lower_broadcast(const Node& root, Patch& patch) {
 
 // Each step brings the next run of axes forward, past those that are not yet placed: a Transpose of rank 4.
 Outcome lower_transpose(const Node& root, Patch& patch) {
-  const Ints shape = fixed_shape(root.input(0));
+  const Ints shape = fixed_shape_at_rank(root.input(0));
   Ints wanted = root.get(attr::kPerm);
   std::erase_if(wanted, [&](int64_t axis) { return shape[axis] == 1; });
   Ints order = wanted;
@@ -90,7 +90,7 @@ Outcome lower_transpose(const Node& root, Patch& patch) {
     y = patch.add(op::Transpose, {viewed(patch, y, blocks)}, {{attr::kPerm, Ints{0, 2, 1, 3}}});
     std::rotate(place, run, run_end);
   }
-  return patch.replace(root, viewed(patch, y, fixed_shape(root.output())));
+  return patch.replace(root, viewed(patch, y, fixed_shape_at_rank(root.output())));
 }
 
 // The axes before the operator's own merge, and so do those after it.
@@ -98,7 +98,7 @@ Outcome lower_along_axis(const Node& root, Patch& patch) {
   const int64_t axis = root.get(attr::kAxis);
   Values inputs = root.inputs();
   for (size_t i = 0; i < (root.is(op::Concat) ? inputs.size() : 1); ++i) {
-    const Ints shape = fixed_shape(inputs[i]);
+    const Ints shape = fixed_shape_at_rank(inputs[i]);
     Ints merged{product(std::span(shape).first(axis)), shape[axis], product(std::span(shape).subspan(axis + 1))};
     if (merged.back() == 1) merged.pop_back();
     inputs[i] = viewed(patch, inputs[i], merged);
@@ -111,7 +111,7 @@ Outcome lower_along_axis(const Node& root, Patch& patch) {
 Outcome lower_reduction(const Node& root, Patch& patch) {
   const auto reduced = reduced_axes(root);
   if (!reduced || reduced->empty()) return decline("its axes are not known");
-  std::vector<Ints> shapes{fixed_shape(root.input(0))};
+  std::vector<Ints> shapes{fixed_shape_at_rank(root.input(0))};
   Ints roles;
   for (int64_t axis = 0; axis < root.input(0)->rank(); ++axis) roles.push_back(contains(*reduced, axis) ? 1 : 0);
   roles = merge_axes(shapes, roles);
@@ -123,7 +123,7 @@ Outcome lower_reduction(const Node& root, Patch& patch) {
 
 // One Gather for each axis that it cuts, which is then lowered in turn.
 Outcome lower_slice(const Node& root, Patch& patch) {
-  const Ints shape = fixed_shape(root.input(0));
+  const Ints shape = fixed_shape_at_rank(root.input(0));
   Value* y = root.input(0);
   for (const SlicedAxis& slice : sliced_axes(root).value_or(std::vector<SlicedAxis>{})) {
     const SliceRange range = resolve(slice, shape[slice.axis]);
