@@ -59,7 +59,8 @@ void check_genai_options(const CompileOptions& options) {
   if (options.edits != Edits{.last_logits = options.edits.last_logits})
     fail_usage(
         "onnxruntime-genai needs the decoder's inputs and outputs as they are; only --last-logits may change them");
-  if (options.target == Target::kOpenVino) fail_usage("onnxruntime-genai does not open OpenVINO IR");
+  const FileFormat& format = *target_def(options.target).format;
+  if (&format != default_target().format) fail_usage("onnxruntime-genai does not open {}", format.name);
 }
 
 struct Part {

@@ -6,6 +6,7 @@
 #include <future>
 #include <mutex>
 
+#include "abi/release.h"
 #include "base/error.h"
 #include "base/os/file.h"
 #include "runtime/engine.h"
@@ -29,9 +30,9 @@ Runtime* load_runtime() try {
   const std::string version = get_base()->GetVersionString();
   const OrtApi* api = get_base()->GetApi(ORT_API_VERSION);
   // Earlier releases ignore a function's overload, and so run the wrong bodies for our operators.
-  constexpr int kOldestRelease = 27;
+  constexpr uint32_t kOldestRelease = 27;
   const bool is_too_old =
-      api == nullptr || (version.starts_with("1.") && std::stoi(version.substr(2)) < kOldestRelease);
+      api == nullptr || (version.starts_with("1.") && abi::minor_version_of(version) < kOldestRelease);
   if (is_too_old) fail("{} is ONNX Runtime {}; cleave needs 1.{} or later", path, version, kOldestRelease);
   Ort::InitApi(api);
   // Errors reach the user as exceptions, so the log would only repeat them.
