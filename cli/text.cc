@@ -90,6 +90,18 @@ std::string precision_lines(const Quantisation& quantisation) {
   return text;
 }
 
+std::string runtime_share_line(const CompileReport& report) {
+  constexpr double kShareThatHidesAnyGain = 0.9;
+  if (report.runtime_share < 0) return "";
+  if (report.fused.empty()) {
+    const bool has_shrunk = total_of(report.after.operators) < total_of(report.before.operators);
+    return fmt::format("left to ONNX Runtime: all of the work, {}\n",
+                       has_shrunk ? "so the only gain is from fewer operators" : "so nothing was gained");
+  }
+  return fmt::format("left to ONNX Runtime: about {:.0f}% of the work{}\n", 100 * report.runtime_share,
+                     report.runtime_share > kShareThatHidesAnyGain ? ", so little was gained" : "");
+}
+
 std::string kernel_advice() {
   return fmt::format(
       "\nFor this speed in your own program, add one line before you create the ONNX Runtime session:\n"
@@ -223,7 +235,7 @@ static std::string summary_of(const CompileReport& report) {
   std::string text = requested_details(report) + table(rows) + "\n";
   if (!report.fusions.empty()) text += "fused: " + counted_list(report.fusions) + "\n";
   if (!report.fused.empty()) text += "on cleave's kernels: " + counted_list(report.fused) + "\n";
-  text += kept_fp32_lines(report.kept_fp32);
+  text += runtime_share_line(report) + kept_fp32_lines(report.kept_fp32);
   const bool is_quantised = report.quantisation.max_error > 0;
   if (is_quantised) text += precision_lines(report.quantisation);
   text += is_quantised ? quantised_verdict_lines(report) : verdict_line(report.verification);

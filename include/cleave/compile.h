@@ -245,6 +245,9 @@ struct CompileReport {
   Quantisation quantisation;
   // Whether its folder has the kernel library, and a config that loads it.
   bool brings_kernels = false;
+  // For the target `cpu`, from 0 to 1: an estimate of the share of a run that the runtime's own operators take.
+  // Otherwise it is -1.
+  double runtime_share = -1;
 };
 
 // Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source, and

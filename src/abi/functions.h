@@ -1,4 +1,4 @@
-// The elementwise functions that kernels can apply to their results: as an activation, or as a step of a program.
+// The functions that kernels can apply to their results: as an activation, or as a step of a program.
 #pragma once
 
 #include <array>
@@ -31,7 +31,27 @@ enum class Function : uint8_t {
   kMax,
   kMin,
   kPRelu,
+  kExp,
+  kLog,
+  kSin,
+  kCos,
+  kErf,
+  kReciprocal,
+  kFloor,
+  kCeil,
+  kSoftplus,
+  kMish,
+  kElu,
+  kPow,
+  // These keep the axes that they reduce. Only the operator Elementwise has them.
+  kReduceSum,
+  kReduceMean,
+  kReduceMax,
 };
+
+constexpr bool is_reduction(Function function) {
+  return function >= Function::kReduceSum && function <= Function::kReduceMax;
+}
 
 struct FunctionSpec {
   Function function;
@@ -65,6 +85,21 @@ inline constexpr auto kFunctions = std::to_array<FunctionSpec>({
     {Function::kMax, "Max", 2},
     {Function::kMin, "Min", 2},
     {Function::kPRelu, "PRelu", 2},
+    {Function::kExp, "Exp", 1},
+    {Function::kLog, "Log", 1},
+    {Function::kSin, "Sin", 1},
+    {Function::kCos, "Cos", 1},
+    {Function::kErf, "Erf", 1},
+    {Function::kReciprocal, "Reciprocal", 1},
+    {Function::kFloor, "Floor", 1},
+    {Function::kCeil, "Ceil", 1},
+    {Function::kSoftplus, "Softplus", 1},
+    {Function::kMish, "Mish", 1},
+    {Function::kElu, "Elu", 1},
+    {Function::kPow, "Pow", 2},
+    {Function::kReduceSum, "ReduceSum", 1},
+    {Function::kReduceMean, "ReduceMean", 1},
+    {Function::kReduceMax, "ReduceMax", 1},
 });
 
 constexpr const FunctionSpec& spec_of(Function function) { return kFunctions[static_cast<size_t>(function)]; }

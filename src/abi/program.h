@@ -26,6 +26,7 @@ struct Step {
   int64_t second = kKernelResult;
 
   bool is_binary() const { return spec_of(operation.function).arguments == 2; }
+  bool reduces() const { return is_reduction(operation.function); }
   bool reads(int64_t value) const { return first == value || (is_binary() && second == value); }
 };
 

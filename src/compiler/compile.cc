@@ -17,6 +17,7 @@
 #include "compiler/report_page.h"
 #include "compiler/running.h"
 #include "compiler/text_samples.h"
+#include "compiler/work_share.h"
 #include "compiler/writers.h"
 #include "formats/mxnet/mxnet.h"
 #include "formats/onnx/data_files.h"
@@ -153,6 +154,7 @@ class Compilation {
     std::erase_if(report_.near_misses,
                   [](const Explanation& entry) { return entry.node.empty() || entry.reason.empty(); });
     report_.fused = kernel_operators(*model);
+    if (&target_ == &default_target()) report_.runtime_share = runtime_share(model->graph());
 
     const std::string& path = output.staged_path();
     const auto progress = [&](double share) { announce("writing", share); };

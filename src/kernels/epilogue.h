@@ -20,17 +20,15 @@ struct Activation : abi::Operation {
   bool is_rough = false;
 };
 
-// A step of a program, with registers in place of values. Register 0 starts as the sums, and those after it as the
-// operands.
-struct Instruction {
-  abi::Operation operation;
-  // Each is a register or abi::kAlpha.
-  int64_t first = 0;
-  int64_t second = 0;
-  int64_t result = 0;
+// A step of a program, and where its result is kept.
+struct Instruction : abi::Step {
+  // The number by which later steps know the result.
+  int64_t value = 0;
+  int64_t result_register = 0;
 };
 
-// Gives the steps as few registers as it can, so that they stay in the level 1 cache.
+// Gives the steps as few registers as it can, so that they stay in the level 1 cache. Some of the instructions may also
+// run without the others.
 std::vector<Instruction> allocate_registers(std::span<const abi::Step> steps);
 
 // A tensor that broadcasts to the output, which is seen as [rows, columns].

@@ -32,7 +32,7 @@ class Threads {
   virtual ~Threads() = default;
 
   // Runs the tasks from 0 up to `count` in any order, and returns when all have ended. Rethrows what a task throws.
-  // A task must not call it.
+  // A task must not call it. The tasks treat denormals as the caller does.
   virtual void parallel_for(int64_t count, FunctionRef<void(int64_t)> task) const = 0;
   // How many tasks may run at once. It is an estimate, on which only speed depends.
   virtual int64_t width() const = 0;
@@ -51,6 +51,15 @@ class Threads {
     const int64_t tasks = std::min(count, task_count(static_cast<double>(count) * static_cast<double>(cycles_each)));
     parallel_for(tasks, [&](int64_t index) { task(part_of(count, tasks, index)); });
   }
+};
+
+// For a kernel that runs inside another's task.
+class CallingThread final : public Threads {
+ public:
+  void parallel_for(int64_t count, FunctionRef<void(int64_t)> task) const override {
+    for (int64_t index = 0; index < count; ++index) task(index);
+  }
+  int64_t width() const override { return 1; }
 };
 
 }  // namespace cleave::kernels

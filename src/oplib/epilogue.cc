@@ -9,13 +9,6 @@ namespace {
 
 using abi::Function;
 
-abi::Program read_program(const Attributes& attributes) {
-  const auto program =
-      abi::decode({attributes.get(abi::epilogue::kProgram), attributes.get(abi::epilogue::kProgramParameters)});
-  if (!program) fail("program is damaged, or has a step that this version of the kernel library does not know");
-  return *program;
-}
-
 // Empty unless the first step clamps the sums, and no other step reads them.
 std::optional<kernels::Bounds> leading_clamp(const abi::Program& steps) {
   const auto reads_sums = [](const abi::Step& step) { return step.reads(abi::kKernelResult); };
@@ -62,9 +55,17 @@ kernels::Epilogue read_addends(const Invocation& call, const Ints& output_shape)
 
 }  // namespace
 
+abi::Program read_program(const Attributes& attributes) {
+  const auto program =
+      abi::decode({attributes.get(abi::epilogue::kProgram), attributes.get(abi::epilogue::kProgramParameters)});
+  if (!program) fail("program is damaged, or has a step that this version of the kernel library does not know");
+  return *program;
+}
+
 EpilogueSettings::EpilogueSettings(const Attributes& attributes) {
   if (attributes.get(abi::kActivation.name) == abi::epilogue::kIsProgram) {
     steps_ = read_program(attributes);
+    if (std::ranges::any_of(steps_, &abi::Step::reduces)) fail("the program of an epilogue cannot have a reduction");
   } else {
     activation_ = read_activation(attributes, abi::kActivation);
     steps_ = {{*activation_}};

@@ -5,6 +5,9 @@
 
 namespace cleave::oplib {
 
+// From the attributes "program" and "program_parameters".
+abi::Program read_program(const Attributes& attributes);
+
 class EpilogueSettings {
  public:
   explicit EpilogueSettings(const Attributes& attributes);

@@ -11,6 +11,8 @@
 #include <mutex>
 #include <numeric>
 
+#include "abi/release.h"
+#include "kernels/denormals.h"
 #include "kernels/machine.h"
 #include "oplib/handover.h"
 #include "oplib/operator.h"
@@ -201,13 +203,6 @@ SessionSettings settings_of(const OrtSessionOptions* options) {
   return {parse_tile_use(config_entry(options, kTilesKey)), parse_threads(config_entry(options, kThreadsKey))};
 }
 
-// Asking a runtime for a newer API than it has prints a complaint. Release 1.N has version N.
-uint32_t newest_api_of(std::string_view release) {
-  uint32_t minor = 0;
-  if (release.starts_with("1.")) std::from_chars(release.data() + 2, release.data() + release.size(), minor);
-  return minor;
-}
-
 void register_with(OrtSessionOptions* options) {
   kernels::choose_instruction_set();  // Reports a wrong CLEAVE_ISA at once.
   // ONNX Runtime would refuse the same operators a second time.
@@ -314,16 +309,18 @@ void Invocation::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)>
   }
   struct Loop {
     kernels::FunctionRef<void(int64_t)> task;
+    kernels::Denormals denormals;
     std::atomic_flag has_failed;
     std::exception_ptr first_failure;
     // The pool's fork and join. They are apart, so that a race between two tasks is still found.
     Handover start;
     Handover end;
-  } loop{.task = task};
+  } loop{.task = task, .denormals = kernels::DenormalScope::current()};
   const auto run_task = [](void* erased, size_t index) noexcept {
     Loop& shared = *static_cast<Loop*>(erased);
     shared.start.take();
     try {
+      const kernels::DenormalScope as_the_caller(shared.denormals);
       shared.task(static_cast<int64_t>(index));
     } catch (...) {
       if (!shared.has_failed.test_and_set()) shared.first_failure = std::current_exception();
@@ -348,7 +345,8 @@ extern "C" {
 // NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime looks for this name.
 [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   namespace oplib = cleave::oplib;
-  oplib::has_shape_views = oplib::newest_api_of(base->GetVersionString()) >= oplib::kVersionWithShapeViews;
+  // Asking a runtime for a newer API than it has prints a complaint.
+  oplib::has_shape_views = cleave::abi::minor_version_of(base->GetVersionString()) >= oplib::kVersionWithShapeViews;
   const OrtApi* api = base->GetApi(oplib::has_shape_views ? oplib::kVersionWithShapeViews : oplib::kApiVersion);
   if (api == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "cleave's kernels need a newer ONNX Runtime");
   oplib::registered_api = api;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "abi/parts.h"
+#include "kernels/denormals.h"
 #include "kernels/kernels.h"
 
 struct OrtKernelContext;
@@ -107,6 +108,13 @@ class Invocation final : public kernels::Threads {
   template <class Work>
   void compute(const Work& work) const {
     run(build_, work, *this);
+  }
+
+  // The same for a product, which denormals would slow and cannot change by much.
+  template <class Work>
+  void compute_without_denormals(const Work& work) const {
+    const kernels::DenormalScope scope(kernels::Denormals::kFlushed);
+    compute(work);
   }
 
   // What the machine and the session allow together. With `may_use_tiles` false, there are none.

@@ -93,19 +93,6 @@ Types infer_global_pool(const Node& node) {
   return with_shape(node, shape);
 }
 
-// ONNX Runtime multiplies in float32.
-Dim scaled_size(Dim size, double scale) {
-  constexpr double kLargestScale = 1 << 20;
-  if (std::isnan(scale) || scale <= 0 || scale >= kLargestScale) return Dim::unknown();
-  if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
-  if (size.is_constant() && size.value() <= INT32_MAX) {
-    return static_cast<int64_t>(static_cast<float>(size.value()) * static_cast<float>(scale));
-  }
-  const double divisor = 1 / scale;
-  const bool is_power_of_two = divisor < kLargestScale && divisor == std::exp2(std::round(std::log2(divisor)));
-  return is_power_of_two ? floor_div(size, static_cast<int64_t>(divisor)) : Dim::unknown();
-}
-
 Types infer_resize(const Node& node) {
   if (!node.input(0)->has_shape()) return with_shape(node, std::nullopt);
   Shape shape = node.input(0)->shape();

@@ -1,6 +1,7 @@
 #include "ops/window.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 
@@ -60,6 +61,19 @@ Dim window_output_size(const Attributes& attributes, size_t axis, Dim input_size
   if (!rounds_up(attributes)) return floor_div(slack, stride) + 1;
   // A last window that would start in the end padding is dropped.
   return min(ceil_div(slack, stride) + 1, ceil_div(input_size + pads[axis], stride));
+}
+
+// ONNX Runtime multiplies in float32.
+Dim scaled_size(Dim size, double scale) {
+  constexpr double kLargestScale = 1 << 20;
+  if (std::isnan(scale) || scale <= 0 || scale >= kLargestScale) return Dim::unknown();
+  if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
+  if (size.is_constant() && size.value() <= INT32_MAX) {
+    return static_cast<int64_t>(static_cast<float>(size.value()) * static_cast<float>(scale));
+  }
+  const double divisor = 1 / scale;
+  const bool is_power_of_two = divisor < kLargestScale && divisor == std::exp2(std::round(std::log2(divisor)));
+  return is_power_of_two ? floor_div(size, static_cast<int64_t>(divisor)) : Dim::unknown();
 }
 
 }  // namespace cleave

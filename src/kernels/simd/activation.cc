@@ -73,7 +73,9 @@ HWY_INLINE void map_vectors(int64_t count, const Read& read, const Function& fun
                   [&](int64_t i, auto lanes) { lanes.store(function(read(done + i, lanes)), to + done + i); });
 }
 
-HWY_FLATTEN HWY_NOINLINE void map_rows(const Activation& activation, Rows from, int64_t rows, int64_t columns,
+}  // namespace
+
+HWY_FLATTEN HWY_NOINLINE void activate(const Activation& activation, Rows from, int64_t rows, int64_t columns,
                                        MutableRows to) {
   with_function(activation, [&](auto function) {
     for (int64_t row = 0; row < rows; ++row) {
@@ -84,17 +86,15 @@ HWY_FLATTEN HWY_NOINLINE void map_rows(const Activation& activation, Rows from, 
   });
 }
 
-}  // namespace
-
 void activate(const Activation& activation, const float* from, int64_t count, float* to) {
-  map_rows(activation, {from, 0}, 1, count, {to, 0});
+  activate(activation, Rows{from, 0}, 1, count, {to, 0});
 }
 
 void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns) {
   if (activation.is_identity()) return;
   // As one run, short rows go abreast too.
   if (data.stride == columns) return activate(activation, data.data, rows * columns, data.data);
-  map_rows(activation, data, rows, columns, data);
+  activate(activation, data, rows, columns, data);
 }
 
 float largest_output(const Activation& activation, float least, float greatest) {

@@ -8,6 +8,7 @@ namespace cleave::kernels::CLEAVE_ISA {
 
 // `to` may be `from`.
 void activate(const Activation& activation, const float* from, int64_t count, float* to);
+void activate(const Activation& activation, Rows from, int64_t rows, int64_t columns, MutableRows to);
 // In place.
 void activate(const Activation& activation, MutableRows data, int64_t rows, int64_t columns);
 

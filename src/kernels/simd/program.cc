@@ -1,124 +1,84 @@
 #include "kernels/simd/program.h"
 
-#include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
+#include "kernels/simd/interpreter.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-constexpr int64_t kRegisterFloats = 512;
+constexpr int64_t kPieceFloats = Interpreter::kPieceFloats;
 
-// A register, or one number that stands for all of one.
-struct Argument {
-  const float* data;
-  int64_t step;
-};
+// Where an operand's elements lie for a piece. If its rows are not evenly spaced, they are gathered into `room`.
+HWY_FLATTEN ValueView view_of(const Operand& operand, const OutputPiece& piece, float* room) {
+  const bool is_splat = operand.columns == 1;
+  const int64_t first_column = is_splat ? 0 : piece.columns.begin;
+  if (operand.rows == 1) return {{operand.data + first_column, 0}, is_splat};
 
-// Unlike x86's own instructions, ONNX's Max and Min give NaN if either argument is one.
-HWY_INLINE Vector or_nan(Vector result, Vector other) { return hn::IfThenElse(hn::IsNaN(other), other, result); }
-
-HWY_FLATTEN void apply_binary(Function function, Argument first, Argument second, int64_t count, float* to) {
-  const auto loop = [&](const auto& apply) {
-    for (int64_t i = 0; i < count; i += kLanes, first.data += first.step, second.data += second.step)
-      store(apply(load(first.data), load(second.data)), to + i);
-  };
-  switch (function) {
-    case Function::kAdd:
-      return loop([](Vector a, Vector b) { return hn::Add(a, b); });
-    case Function::kSub:
-      return loop([](Vector a, Vector b) { return hn::Sub(a, b); });
-    case Function::kMul:
-      return loop([](Vector a, Vector b) { return hn::Mul(a, b); });
-    case Function::kDiv:
-      return loop([](Vector a, Vector b) { return hn::Div(a, b); });
-    case Function::kMax:
-      return loop([](Vector a, Vector b) { return or_nan(at_least(a, b), b); });
-    case Function::kMin:
-      return loop([](Vector a, Vector b) { return or_nan(at_most(a, b), b); });
-    case Function::kPRelu:
-      return loop([](Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x, zero()), hn::Mul(x, slope), x); });
-    default:
-      return;
+  const int64_t count = piece.rows.size();
+  if (piece.output_rows == nullptr) {
+    const float* first = operand.row(piece.rows.begin) + first_column;
+    if (piece.rows.begin % operand.repeats + count <= operand.repeats) return {{first, 0}, is_splat};
+    if (operand.repeats == 1 && piece.rows.begin % operand.rows + count <= operand.rows)
+      return {{first, operand.columns}, is_splat};
   }
+  const MutableRows gathered{room, is_splat ? 1 : piece.columns.size()};
+  for (int64_t row = 0; row < count; ++row)
+    copy_floats(operand.row(piece.output_row(row)) + first_column, gathered.stride, gathered.row(row));
+  return {gathered, is_splat};
 }
 
-class Interpreter {
- public:
-  explicit Interpreter(const Program& program)
-      : program_(program), registers_((abi::kFirstStep + std::ssize(program.instructions)) * kRegisterFloats) {}
-
-  // The piece has at most kRegisterFloats when its rows are padded to whole vectors.
-  HWY_FLATTEN void run(const OutputPiece& piece) const {
-    const int64_t width = piece.columns.size();
-    const int64_t stride = round_up(width, kLanes);
-    for (int64_t row = 0; row < piece.rows.size(); ++row) {
-      read(piece.values.row(row), width, register_at(abi::kKernelResult) + row * stride);
-      for (int64_t index = 0; index < abi::kMostOperands; ++index) {
-        const Operand& operand = program_.operands[index];
-        if (operand.data == nullptr) continue;
-        const float* from = operand.row(piece.output_row(row));
-        float* to = register_at(abi::kFirstOperand + index) + row * stride;
-        if (operand.columns > 1) {
-          read(from + piece.columns.begin, width, to);
-        } else {
-          for (int64_t i = 0; i < stride; i += kLanes) store(splat(*from), to + i);
-        }
-      }
-    }
-    for (const Instruction& instruction : program_.instructions) execute(instruction, piece.rows.size() * stride);
-    const float* results = register_at(program_.instructions.back().result);
-    for (int64_t row = 0; row < piece.rows.size(); ++row)
-      copy_floats(results + row * stride, width, piece.values.row(row));
-  }
-
- private:
-  float* register_at(int64_t index) const { return registers_.data() + index * kRegisterFloats; }
-
-  static HWY_INLINE void read(const float* from, int64_t count, float* to) {
-    for_each_vector(count, [&](int64_t i, auto lanes) { store(lanes.load(from + i), to + i); });
-  }
-
-  HWY_INLINE void execute(const Instruction& instruction, int64_t count) const {
-    float* result = register_at(instruction.result);
-    std::array<float, kLanes> alpha;
-    store(splat(instruction.operation.alpha), alpha.data());
-    const auto argument = [&](int64_t index) {
-      return index == abi::kAlpha ? Argument{alpha.data(), 0} : Argument{register_at(index), kLanes};
-    };
-    const Function function = instruction.operation.function;
-    if (abi::spec_of(function).arguments == 2)
-      return apply_binary(function, argument(instruction.first), argument(instruction.second), count, result);
-    activate({instruction.operation, program_.is_rough}, register_at(instruction.first), count, result);
-  }
-
-  const Program& program_;
-  Scratch registers_;
-};
+bool is_one_activation(const Program& program) {
+  const Instruction& first = program.instructions.front();
+  return program.instructions.size() == 1 && first.first == abi::kKernelResult &&
+         !abi::spec_of(first.operation.function).activation.empty();
+}
 
 }  // namespace
 
-void run_program(const Program& program, const OutputPiece& piece) {
+void run_program(const Program& program, const OutputPiece& whole) {
   if (program.is_empty()) return;
-  const Instruction& first = program.instructions.front();
-  if (program.instructions.size() == 1 && abi::spec_of(first.operation.function).arguments == 1 &&
-      first.first == abi::kKernelResult) {
-    return activate({first.operation, program.is_rough}, piece.values, piece.rows.size(), piece.columns.size());
+  if (is_one_activation(program)) {
+    const Activation activation{program.instructions.front().operation, program.is_rough};
+    return activate(activation, whole.values, whole.rows.size(), whole.columns.size());
   }
 
-  const Interpreter interpreter(program);
-  for (int64_t column = 0; column < piece.columns.size(); column += kRegisterFloats) {
-    const int64_t width = std::min(kRegisterFloats, piece.columns.size() - column);
-    const int64_t height = kRegisterFloats / round_up(width, kLanes);
-    for (int64_t row = 0; row < piece.rows.size(); row += height) {
-      const int64_t top = piece.rows.begin + row;
-      const int64_t left = piece.columns.begin + column;
-      interpreter.run({.values = piece.values.from(row, column),
-                       .rows = {top, std::min(top + height, piece.rows.end)},
-                       .columns = {left, left + width},
-                       .output_rows = piece.output_rows != nullptr ? piece.output_rows + row : nullptr});
+  Interpreter interpreter(program.instructions, program.is_rough);
+  const Scratch gathered(abi::kMostOperands * kPieceFloats);
+  for (int64_t column = 0; column < whole.columns.size(); column += kPieceFloats) {
+    const int64_t width = std::min(kPieceFloats, whole.columns.size() - column);
+    const int64_t height = kPieceFloats / width;
+    for (int64_t row = 0; row < whole.rows.size(); row += height) {
+      const int64_t top = whole.rows.begin + row;
+      const int64_t left = whole.columns.begin + column;
+      const OutputPiece piece{.values = whole.values.from(row, column),
+                              .rows = {top, std::min(top + height, whole.rows.end)},
+                              .columns = {left, left + width},
+                              .output_rows = whole.output_rows != nullptr ? whole.output_rows + row : nullptr};
+      interpreter.view(abi::kKernelResult) = {piece.values};
+      for (int64_t index = 0; index < abi::kMostOperands; ++index) {
+        if (program.operands[index].data == nullptr) continue;
+        interpreter.view(abi::kFirstOperand + index) =
+            view_of(program.operands[index], piece, gathered.data() + index * kPieceFloats);
+      }
+      interpreter.run(piece.rows.size(), width, piece.values);
     }
   }
+}
+
+HWY_FLATTEN void run_epilogue(const Epilogue& epilogue, float* output, Range rows, int64_t columns) {
+  const Bounds bounds = epilogue.bounds;
+  const bool has_simple_steps = epilogue.bias != nullptr || epilogue.residual != nullptr || bounds != Bounds{};
+  for (int64_t row = rows.begin; has_simple_steps && row < rows.end; ++row) {
+    const int64_t first = row * columns;
+    for_each_vector(columns, [&](int64_t i, auto lanes) {
+      Vector value = lanes.load(output + first + i);
+      if (epilogue.bias != nullptr) value = hn::Add(value, lanes.load(epilogue.bias + i));
+      if (epilogue.residual != nullptr) value = hn::Add(value, lanes.load(epilogue.residual + first + i));
+      lanes.store(clamp(value, bounds.low, bounds.high), output + first + i);
+    });
+  }
+  run_program(epilogue.program, {{output + rows.begin * columns, columns}, rows, {0, columns}});
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

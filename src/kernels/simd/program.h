@@ -17,8 +17,11 @@ struct OutputPiece {
   const int64_t* output_rows = nullptr;
 };
 
-// In place. Each step passes over a few hundred elements at a time, so interpreting it costs little.
-void run_program(const Program& program, const OutputPiece& piece);
+// In place.
+void run_program(const Program& program, const OutputPiece& whole);
+
+// The whole epilogue, in place on some rows of a dense output, for a kernel that has no sums in registers.
+void run_epilogue(const Epilogue& epilogue, float* output, Range rows, int64_t columns);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -50,7 +50,7 @@ class Convolution final : public Operator {
     } else if (call.input(kNorm.gain).is_present) {
       fail("there is a normalisation's gain, but no norm_groups");
     }
-    if (work.output != nullptr) call.compute(work);
+    if (work.output != nullptr) call.compute_without_denormals(work);
   }
 
  private:
@@ -90,7 +90,7 @@ class GroupedConvolution final : public Operator {
                                            .weights = float_panels(call.input(abi::kWeights.values), columns, k),
                                            .epilogue = epilogue_.bind(call, placement.output_shape),
                                            .output = call.output(placement.output_shape)};
-    if (work.output != nullptr) call.compute(work);
+    if (work.output != nullptr) call.compute_without_denormals(work);
   }
 
  private:
@@ -116,7 +116,7 @@ class DepthwiseConvolution final : public Operator {
                                              .weights = call.input(abi::kWeights.values).with_shape(weights_shape),
                                              .epilogue = epilogue_.bind(call, placement.output_shape),
                                              .output = call.output(placement.output_shape)};
-    if (work.output != nullptr) call.compute(work);
+    if (work.output != nullptr) call.compute_without_denormals(work);
   }
 
  private:

@@ -107,8 +107,7 @@ Values decompose_convolution_int8(const Node& node, Builder& builder) {
   if (has_prologue(node)) x = channels_last(node, input_after_prologue(builder, node));
   x = with_padding(node, x);
   const QuantisedRows patches = quantise_rows(node, x, [&](Expr padded) { return pixels_under_taps(node, padded); });
-  const Expr sum = plus_input(multiply_quantised(node, patches, abi::int8::kWeights), node, abi::epilogue::kBias);
-  return {apply_program(node, plus_input(sum, node, abi::epilogue::kResidual))};
+  return {apply_epilogue(node, multiply_quantised(node, patches, abi::int8::kWeights))};
 }
 
 Values decompose_grouped(const Node& node, Builder& builder) {

@@ -59,7 +59,7 @@ class Linear final : public Operator {
     }
     work.epilogue.program.is_rough = work.gate_activation.is_rough = Format::kAllowsRoughActivations;
     work.output = call.output(output_shape);
-    if (work.output != nullptr) call.compute(work);
+    if (work.output != nullptr) call.compute_without_denormals(work);
   }
 
  private:

@@ -32,8 +32,8 @@ Expr operand_of(const Node& node, Builder& builder) {
 
 // `gate` is null if there is none.
 Expr finish(const Node& node, Expr sum, Expr gate) {
+  if (gate == nullptr) return apply_epilogue(node, sum);
   const Expr value = plus_input(sum, node, abi::epilogue::kBias);
-  if (gate == nullptr) return apply_program(node, plus_input(value, node, abi::epilogue::kResidual));
   const Expr gated = value * apply_operation(activation_of(node), plus_input(gate, node, abi::kGateBias));
   return plus_input(gated, node, abi::epilogue::kResidual);
 }

@@ -82,7 +82,7 @@ class TransposedMatMul final : public Operator {
     work.left_layout = layout_of(left.shape, left_perm_);
     work.right_layout = layout_of(right.shape, right_perm_);
     work.output_layout = layout_of(output_shape, inverse_of(output_perm_));
-    call.compute(work);
+    call.compute_without_denormals(work);
   }
 
  private:

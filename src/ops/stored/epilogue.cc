@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "ops/expr/tensors.h"
 
 namespace cleave {
 namespace {
@@ -26,7 +27,8 @@ std::optional<abi::Operation> as_clip(const Node& clip) {
 std::vector<const OpDef*> function_operators(bool only_activations) {
   std::vector<const OpDef*> operators;
   for (const abi::FunctionSpec& spec : abi::kFunctions) {
-    const bool is_wanted = spec.function != Function::kIdentity && (!only_activations || !spec.activation.empty());
+    if (spec.function == Function::kIdentity || abi::is_reduction(spec.function)) continue;
+    const bool is_wanted = !only_activations || !spec.activation.empty();
     const OpDef* op = &operator_of(spec.function);
     if (is_wanted && std::ranges::count(operators, op) == 0) operators.push_back(op);
   }
@@ -39,11 +41,21 @@ std::optional<abi::Operation> as_operation(const Node& node) {
     return abi::Operation{node.get(attr::kApproximate) == "tanh" ? Function::kGeluTanh : Function::kGelu};
   for (const abi::FunctionSpec& spec : abi::kFunctions) {
     if (spec.op != node.op().name || !node.is(operator_of(spec.function))) continue;
-    if (spec.function == Function::kIdentity || std::ssize(node.inputs()) != spec.arguments) return std::nullopt;
+    if (spec.function == Function::kIdentity || abi::is_reduction(spec.function)) return std::nullopt;
+    if (std::ssize(node.inputs()) != spec.arguments) return std::nullopt;
     const abi::Operation plain{spec.function};
     return abi::Operation{spec.function, node.get_or(attr::kAlpha, plain.alpha), node.get_or(attr::kBeta, plain.beta)};
   }
   return std::nullopt;
+}
+
+bool is_step(const Node& node) {
+  // Only a Pow's exponent can be of another type.
+  const auto is_readable = [](const Value* input) {
+    return input == nullptr || input->dtype() == DType::kF32 || single_element(input).has_value();
+  };
+  return node.output()->dtype() == DType::kF32 && std::ranges::all_of(node.inputs(), is_readable) &&
+         as_operation(node).has_value();
 }
 
 std::optional<abi::Operation> as_activation(const Node& node) {
@@ -67,12 +79,16 @@ Attributes activation_attributes(const abi::Operation& activation, const abi::Ac
           {keys.beta, activation.beta}};
 }
 
-abi::Program program_of(const Node& node) {
-  if (!has_program(node)) return has_activation(node) ? abi::Program{{activation_of(node)}} : abi::Program{};
+abi::Program stored_program(const Node& node) {
   const auto program =
       abi::decode({node.get_or(abi::epilogue::kProgram, {}), node.get_or(abi::epilogue::kProgramParameters, {})});
   if (!program) fail("its program is damaged");
   return *program;
+}
+
+abi::Program program_of(const Node& node) {
+  if (has_program(node)) return stored_program(node);
+  return has_activation(node) ? abi::Program{{activation_of(node)}} : abi::Program{};
 }
 
 Attributes program_attributes(const abi::Program& program) {
@@ -95,21 +111,37 @@ Expr apply_operation(const abi::Operation& operation, Expr first, Expr second) {
   return emit(first.builder(), op, {first}, parameters);
 }
 
-Expr apply_program(const Node& node, Expr sum) {
-  Builder& builder = sum.builder();
-  Exprs values{sum};
-  for (const abi::Port& operand : abi::epilogue::kOperands) values.emplace_back(builder, node.input(operand));
-  Expr result = sum;
-  for (const abi::Step& step : program_of(node)) {
+Expr apply_steps(const abi::Program& steps, Exprs values, const Ints& axes) {
+  Builder& builder = values.front().builder();
+  Expr result = values.front();
+  values.resize(abi::kFirstStep);
+  for (const abi::Step& step : steps) {
     const auto argument = [&](int64_t value) {
       if (value == abi::kAlpha) return scalar(builder, DType::kF32, step.operation.alpha);
-      if (values[value] == nullptr) fail("its program reads operand {}, which is missing", value - abi::kFirstOperand);
+      if (values[value] == nullptr) fail("its program reads value {}, which is missing", value);
       return values[value];
     };
-    result = apply_operation(step.operation, argument(step.first), step.is_binary() ? argument(step.second) : nullptr);
+    if (!step.reduces()) {
+      result =
+          apply_operation(step.operation, argument(step.first), step.is_binary() ? argument(step.second) : nullptr);
+    } else if (!axes.empty()) {
+      result = reduce(operator_of(step.operation.function), argument(step.first), axes, /*keeps_axes=*/true);
+    } else {
+      fail("its program has a reduction, and there are no axes");
+    }
     values.push_back(result);
   }
   return result;
+}
+
+Expr apply_program(const Node& node, Expr sum) {
+  Exprs values{sum};
+  for (const abi::Port& operand : abi::epilogue::kOperands) values.emplace_back(sum.builder(), node.input(operand));
+  return apply_steps(program_of(node), values);
+}
+
+Expr apply_epilogue(const Node& node, Expr sum) {
+  return apply_program(node, plus_input(plus_input(sum, node, abi::epilogue::kBias), node, abi::epilogue::kResidual));
 }
 
 Expr plus_input(Expr sum, const Node& node, const abi::Port& port) {

@@ -10,6 +10,8 @@
 #include "operators/layer_norm/layer_norm.h"
 #include "operators/linear/linear.h"
 #include "operators/matmul/matmul.h"
+#include "operators/recurrent/recurrent.h"
+#include "operators/resize/resize.h"
 #include "ops/attention.h"
 #include "ops/ops.h"
 #include "ops/queries.h"
@@ -30,9 +32,10 @@ bool has_computed_elements(const Value* value) {
 bool is_standard(const Node& node, std::string_view name) { return node.op().domain.empty() && node.op().name == name; }
 
 bool is_product(const Node& node) {
-  return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::TransposedMatMul,
-                          &op::PackedAttention, &op::CachedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv,
-                          &op::ConvTranspose, &op::LinearInt8, &op::LinearBlocked, &op::ConvolutionInt8});
+  return is_one_of(
+      node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::TransposedMatMul, &op::PackedAttention,
+             &op::CachedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv, &op::ConvTranspose, &op::LinearInt8,
+             &op::LinearBlocked, &op::ConvolutionInt8, &op::PackedLstm, &op::PackedGru});
 }
 
 bool has_residual_slot(const Node& node) {
@@ -145,7 +148,7 @@ bool decides_by_a_threshold(const Node& node) {
 // The inputs whose elements are sizes or bounds.
 Values size_operands(const Node& node) {
   if (is_one_of(node, {&op::Range, &op::ConstantOfShape})) return node.inputs();
-  if (is_one_of(node, {&op::Reshape, &op::Expand, &op::Tile, &op::Pad})) return {node.input(1)};
+  if (is_one_of(node, {&op::Reshape, &op::Expand, &op::Tile, &op::Pad, &op::Resample})) return {node.input(1)};
   if (node.is(op::Slice)) return {node.input(1), node.input(2)};
   return node.is(op::Resize) ? Values{node.input(2), node.input(3)} : Values{};
 }

@@ -9,8 +9,6 @@
 namespace cleave {
 namespace {
 
-bool is_step(const Node& node) { return node.output()->dtype() == DType::kF32 && as_operation(node).has_value(); }
-
 // Those that the root reads through steps alone, the nearest first.
 std::vector<const Node*> products_before(const Node& root) {
   std::vector<const Node*> steps{&root};

@@ -30,7 +30,7 @@ TEST(FuseProgram, TakesWhatFollowsAnActivation) {
   c.with("[B,T,5] x, f32[B,T,4]", "[2,3,2,5] x, f32[2,1,2,4]").declines("cannot broadcast");
   c.with("16]{...})", "16]{...}, _, _, f32[1,5,16]{...})").declines("has a gate");
   c.with("=> (y)", "=> (y, p)").declines("used outside");
-  c.with("Add(p, r)", "Sin(p)").does_not_match();
+  c.with("Add(p, r)", "Tan(p)").does_not_match();
 }
 
 TEST(FuseProgram, WaitsUntilEveryReaderOfTheProductHasMet) {
@@ -42,7 +42,7 @@ TEST(FuseProgram, WaitsUntilEveryReaderOfTheProductHasMet) {
     })"};
   c.becomes(program("6,0,0, 17,0,5", "1.0,0.0, 1.0,0.0"));
   c.with("=> (y)", "=> (y, t)").declines("used outside");
-  c.with("Tanh", "Sin").declines("used outside");
+  c.with("Tanh", "Tan").declines("used outside");
 }
 
 // Every function, an operand of each kind, and a value that is read long after it was made.

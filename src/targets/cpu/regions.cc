@@ -13,6 +13,7 @@ namespace {
 bool feeds_convolution(const Value* value, bool may_go_further = true) {
   return std::ranges::any_of(value->uses(), [&](const Use& use) {
     if (use.user->is(op::Conv)) return use.index == 0 && has_kernel_for_groups(*use.user);
+    if (use.user->is(op::ConvTranspose)) return use.index == 0 && use.user->get(attr::kGroup) == 1;
     if (use.user->is(op::QuantisedConv)) return use.index == kQuantisedData;
     return may_go_further && use.user->has(kElementwise) && feeds_convolution(use.user->output(), false);
   });
@@ -25,7 +26,10 @@ Outcome replace_in_region(const Node& root, Patch& patch, const OpDef& op, Value
   const int64_t rank = root.output()->rank();
   Value* source = channels_last_source(root.input(0));
   operands.insert(operands.begin(), source != nullptr ? source : add_channels_last(patch, root.input(0), rank));
-  return patch.replace(root, add_channels_first(patch, patch.add(op, operands, attributes), rank));
+  NodeSpec spec(op, operands, attributes);
+  // The source may know more of the sizes than inference finds.
+  spec.declared = {{root.output()->dtype(), pick(root.output()->shape(), to_channels_last(rank))}};
+  return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), rank));
 }
 
 std::string why_not_join_region(const Node& node) {

@@ -4,10 +4,14 @@
 #include "operators/byte_pool/byte_pool.h"
 #include "operators/byte_product/byte_product.h"
 #include "operators/cached_attention/cached_attention.h"
+#include "operators/elementwise/elementwise.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
 #include "operators/matmul/matmul.h"
+#include "operators/pixel_shuffle/pixel_shuffle.h"
+#include "operators/recurrent/recurrent.h"
 #include "operators/resampling/resampling.h"
+#include "operators/resize/resize.h"
 #include "operators/rotary/rotary.h"
 #include "passes/folding.h"
 #include "rules/quantised/quantised.h"
@@ -52,11 +56,16 @@ Steps tile_steps(const StageContext& context) {
 // Maps a canonical, fused graph onto the float32 kernels.
 Steps kernel_steps(const StageContext& context) {
   const Steps mapping{
-      {concatenate({cleanup_rules(context), linear_kernel_rules(), convolution_kernel_rules(), byte_product_rules(),
-                    byte_pool_rules(), quantised_kernel_rules(), blocked_product_rules(), group_norm_kernel_rules(),
-                    resampling_kernel_rules(), batch_norm_rules(), layout_rules(), epilogue_rules(), prologue_rules(),
-                    attention_kernel_rules(), cached_attention_rules(), rotary_kernel_rules(),
-                    layer_norm_kernel_rules()}),
+      {concatenate({cleanup_rules(context),     linear_kernel_rules(),
+                    convolution_kernel_rules(), byte_product_rules(),
+                    byte_pool_rules(),          quantised_kernel_rules(),
+                    blocked_product_rules(),    group_norm_kernel_rules(),
+                    resampling_kernel_rules(),  resize_rules(),
+                    pixel_shuffle_rules(),      recurrent_kernel_rules(),
+                    batch_norm_rules(),         layout_rules(),
+                    epilogue_rules(),           prologue_rules(),
+                    attention_kernel_rules(),   cached_attention_rules(),
+                    rotary_kernel_rules(),      layer_norm_kernel_rules()}),
        Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
@@ -80,9 +89,10 @@ Steps decoder_steps() {
 
 // `last` are the steps that follow the mapping.
 Stages stages_ending_in(const Steps& last, const StageContext& context) {
+  const Step regions{elementwise_rules(), Legality::kDecomposable};
   return {canonicalise(context),
           fuse_stage(context),
-          {"lower", in_sequence({kernel_steps(context), last, spell_out_steps(context)})}};
+          {"lower", in_sequence({kernel_steps(context), last, spell_out_steps(context), {regions}})}};
 }
 
 Stages fp32_stages(const StageContext& context) {

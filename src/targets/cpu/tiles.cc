@@ -3,6 +3,7 @@
 
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/matmul/matmul.h"
+#include "operators/recurrent/recurrent.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -16,7 +17,8 @@ Rules tile_rules(std::shared_ptr<const FullPrecision> reasons) {
   };
   return {{"allow-tiles",
            "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands",
-           {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention, &op::CachedAttention},
+           {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention, &op::CachedAttention,
+            &op::PackedLstm, &op::PackedGru},
            allow_tiles,
            RuleKind::kLowering}};
 }

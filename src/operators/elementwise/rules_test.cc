@@ -1,0 +1,57 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(FuseElementwise, TakesARegionThatSavesBytes) {
+  const RuleCase c{"fuse-elementwise", R"(
+    g (f32[N,256] x, f32[256] gain) => (y) {
+      a = Mul(x, gain)
+      b = Tanh(a)
+      c = Add(b, 1.5)
+      y = Mul(c, a)
+    })"};
+  c.becomes(R"(y = ai.cleave.Elementwise<program=[17,0,1, 6,5,0, 15,6,-1, 17,7,5],
+                                         program_parameters=[1.0,0.0, 1.0,0.0, 1.5,0.0, 1.0,0.0]>(x, gain))");
+  c.with("[N,256]", "[1,256]").declines("too small");
+  c.with("=> (y)", "=> (y, b, c)").does_not_match();
+  c.with("f32", "f64").with("1.5", "f64{1.5}").does_not_match();
+}
+
+TEST(FuseElementwise, LeavesOutWhatItsReaderBroadcasts) {
+  RuleCase("fuse-elementwise", "g (f32[N,T,256] x, f32[256] g) => (y) { s = Sigmoid(g)  y = Mul(x, s) }")
+      .declines("repeated");
+}
+
+TEST(FuseElementwise, KeepsAConstantThatRaisesTheRank) {
+  RuleCase("fuse-elementwise", "g (f32[N,256] x) => (y) { a = Neg(x)  y = Mul(a, f32[1,1,1]{2}) }")
+      .becomes(R"(y = ai.cleave.Elementwise<program=[11,0,0, 17,5,1],
+                                            program_parameters=[1.0,0.0, 1.0,0.0]>(x, f32[1,1,1]{2}))");
+}
+
+TEST(FuseElementwise, TakesReductionsAlongOneSetOfAxes) {
+  const RuleCase c{"fuse-elementwise", R"(
+    g (f32[N,T,8] x) => (y) {
+      top = ReduceMax(x, i64[1]{1})
+      below = Sub(x, top)
+      y = ReduceSum<keepdims=0>(below, i64[1]{1})
+    })"};
+  c.becomes(R"(s = ai.cleave.Elementwise<axes=[-2], program=[36,0,0, 16,0,5, 34,6,0],
+                                         program_parameters=[1.0,0.0, 1.0,0.0, 1.0,0.0]>(x)
+               y = Squeeze(s, [-2]))");
+  c.with("keepdims=0>(below, i64[1]{1})", "keepdims=1>(below, i64[1]{2})").becomes(R"(
+      below = ai.cleave.Elementwise<axes=[-2], program=[36,0,0, 16,0,5], program_parameters=[1.0,0.0, 1.0,0.0]>(x)
+      y = ai.cleave.Elementwise<axes=[-1], program=[34,0,0], program_parameters=[1.0,0.0]>(below))");
+}
+
+TEST(FuseElementwise, LeavesQuantisedOperatorsToTheRuntime) {
+  RuleCase("fuse-elementwise", R"(g (u8[N,256] q, f32[N,256] r) => (y) {
+      x = DequantizeLinear(q, 0.1, u8{3})
+      a = Add(x, r)
+      b = Relu(a)
+      y = QuantizeLinear(b, 0.2, u8{0}) })")
+      .declines("in integers");
+}
+
+}  // namespace
+}  // namespace cleave::testing

@@ -1,0 +1,70 @@
+#include "operators/pixel_shuffle/pixel_shuffle.h"
+#include "rewrite/rewriter.h"
+#include "tensor/compare.h"
+#include "testing/kernel_case.h"
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(PixelShuffleKernel, SpreadsAndCrops) {
+  const KernelCase c =
+      KernelCase("g (f32[2,3,W,114] x) => (y) { y = ai.cleave.PixelShuffle<factors=[2,3], crops=[1,2,0,1]>(x) }")
+          .within(0);
+  for (const int64_t width : {1, 2, 300}) c.matches_body({{"W", width}});
+  c.with("114", "6").matches_body({{"W", 5}});
+  c.with("[2,3,W,114]", "[2,W,114]").with("[2,3], crops=[1,2,0,1]", "[6], crops=[4,3]").matches_body({{"W", 90}});
+  KernelCase(R"(g (f32[2,3,4,20] x, f32[5] b, f32[2,6,8,5] r) => (y) {
+      y = ai.cleave.PixelShuffle<factors=[2,2], activation="sigmoid">(x, _, b, r) })")
+      .matches_body();
+}
+
+// The kernels on the lowered graph give what ONNX Runtime's ConvTranspose does.
+void expect_same_after_lowering(const std::string& input, const std::string& weights, const std::string& settings) {
+  const ParsedModel parsed = parse(format("g (f32[{}] x) => (y) {{ y = ConvTranspose<{}>(x, f32[{}]{{...}}, f32[3]{{...}}) }}",
+                                          input, settings, weights));
+  const Feed feed = make_feed(parsed.model->graph(), {});
+  const Tensor expected = RuntimeSession::open_bytes(to_onnx(*parsed.model), {.optimise = false}).run(feed)[0];
+  ASSERT_TRUE(Rewriter(*parsed.model, {}).run(pixel_shuffle_rules(), Legality::kDecomposable)) << settings;
+  const Tensor actual = open_with_kernels(to_onnx(*parsed.model), instruction_sets().front(), 2).run(feed)[0];
+  EXPECT_TRUE(compare(expected, actual).within(4e-6)) << weights << " " << settings;
+}
+
+TEST(LowerConvTranspose, KeepsTheMeaningOfEveryWindow) {
+  for (const int taps : {2, 3, 4, 7}) {
+    for (const int stride : {1, 2, 3}) {
+      for (const auto& [before, after] : {std::pair{0, 0}, {1, 1}, {0, 3}, {4, 1}}) {
+        expect_same_after_lowering("2,5,6", format("5,3,{}", taps),
+                                   format("strides=[{}], pads=[{},{}], output_padding=[{}]", stride, before, after,
+                                          (stride - 1) * (before % 2)));
+      }
+    }
+  }
+  expect_same_after_lowering("1,5,4", "5,3,3", "dilations=[3], pads=[2,7]");
+  expect_same_after_lowering("1,5,4", "5,3,3", "dilations=[2], strides=[2]");
+  expect_same_after_lowering("2,5,4,1", "5,3,2,2", "strides=[2,2]");
+  expect_same_after_lowering("2,5,4,6", "5,3,4,3", "strides=[2,3], pads=[1,0,2,1], output_padding=[1,2]");
+  expect_same_after_lowering("1,5,4,6", "5,3,3,3", "strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]");
+}
+
+TEST(LowerConvTranspose, DeclinesWhatWouldNotGain) {
+  const RuleCase c{"lower-conv-transpose",
+                   "g (f32[1,4,T] x) => (y) { y = ConvTranspose<strides=[5]>(x, f32[4,2,2]{...}) }"};
+  c.declines("would be zeros");
+  c.with("strides=[5]", "group=2").declines("groups");
+  c.with("strides=[5]", R"(auto_pad="SAME_UPPER")").declines("automatic padding");
+}
+
+TEST(LowerDepthToSpace, TakesTheModeWhoseChannelsLieTogether) {
+  const RuleCase c{"lower-depth-to-space", R"(g (f32[N,H,W,12] x) => (y) {
+      p = ai.cleave.Pool<mode="max", kernel_shape=[1,1]>(x)
+      t = Transpose<perm=[0,3,1,2]>(p)
+      y = DepthToSpace<blocksize=2>(t) })"};
+  c.becomes(R"(p = ai.cleave.Pool<mode="max", kernel_shape=[1,1]>(x)
+      s = ai.cleave.PixelShuffle<factors=[2,2]>(p)
+      y = Transpose<perm=[0,3,1,2]>(s))");
+  c.with("blocksize=2", R"(blocksize=2, mode="CRD")").declines("lie apart");
+}
+
+}  // namespace
+}  // namespace cleave::testing

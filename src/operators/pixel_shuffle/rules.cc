@@ -1,0 +1,156 @@
+// The operators that make an image larger by spreading channels over pixels join a channels-last region.
+#include <algorithm>
+#include <cstring>
+
+#include "operators/convolution/convolution.h"
+#include "operators/pixel_shuffle/pixel_shuffle.h"
+#include "ops/stored/images.h"
+#include "targets/cpu/packing.h"
+#include "targets/cpu/regions.h"
+#include "targets/layout/layout.h"
+#include "tensor/recipes.h"
+
+namespace cleave {
+namespace {
+
+// One axis of a ConvTranspose, as a convolution. Before the padding is cut off, the output at q * stride + phase reads
+// the inputs q, q - 1, ... through the taps at phase, phase + stride, ... So each phase is a convolution of its own.
+struct PhasedAxis {
+  PhasedAxis() = default;
+  PhasedAxis(const Node& node, size_t axis)
+      : taps(node.get(attr::kKernelShape)[axis]), stride(node.get(attr::kStrides)[axis]) {
+    const Ints& pads = node.get(attr::kPads);
+    const int64_t dilation = node.get(attr::kDilations)[axis];
+    // Without phases, the convolution can have the dilation itself.
+    (stride == 1 ? window_dilation : tap_spacing) = dilation;
+    const int64_t reach = (taps - 1) * dilation;
+    window = (taps - 1) * tap_spacing / stride + 1;
+    const int64_t extra = node.has(attr::kOutputPadding) ? node.get(attr::kOutputPadding)[axis] : 0;
+    // How far the output goes past the first phase of the last input.
+    const int64_t overhang = reach + extra - pads[pads.size() / 2 + axis];
+    pad_before = std::max<int64_t>(reach / stride - pads[axis] / stride, 0);
+    pad_after = std::max<int64_t>(overhang, 0) / stride;
+    crop_before = pads[axis] - (reach / stride - pad_before) * stride;
+    crop_after = (pad_after + 1) * stride - 1 - overhang;
+  }
+
+  // The source's tap that a place in a phase's window stands for, or -1 if there is none.
+  int64_t tap_at(int64_t phase, int64_t place) const {
+    const int64_t distance = (window - 1 - place) * stride + phase;
+    return distance % tap_spacing == 0 && distance / tap_spacing < taps ? distance / tap_spacing : -1;
+  }
+
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t tap_spacing = 1;
+  int64_t window = 1;
+  int64_t window_dilation = 1;
+  int64_t pad_before = 0;
+  int64_t pad_after = 0;
+  int64_t crop_before = 0;
+  int64_t crop_after = 0;
+};
+
+// [inputs, outputs, taps...] to [phases * outputs, inputs, window...]. With one axis, `down` is the default.
+Tensor filters_by_phase(const Tensor& filters, const PhasedAxis& down, const PhasedAxis& across) {
+  const int64_t inputs = filters.shape()[0];
+  const int64_t outputs = filters.shape()[1];
+  Ints shape{down.stride * across.stride * outputs, inputs, across.window};
+  if (filters.rank() == 4) shape.insert(shape.begin() + 2, down.window);
+  const std::string name =
+      format("phases {} {} {} {}", down.stride, down.tap_spacing, across.stride, across.tap_spacing);
+  return Tensor::recipe(name, DType::kF32, shape, {filters}, [=](auto sources, auto out) {
+    const Bytes source = sources[0].bytes();
+    std::ranges::fill(out, std::byte{0});
+    const int64_t places = down.window * across.window;
+    for (int64_t phase = 0; phase < down.stride * across.stride; ++phase) {
+      for (int64_t place = 0; place < places; ++place) {
+        const int64_t y = down.tap_at(phase / across.stride, place / across.window);
+        const int64_t x = across.tap_at(phase % across.stride, place % across.window);
+        for (int64_t pair = 0; y >= 0 && x >= 0 && pair < outputs * inputs; ++pair) {
+          const int64_t from = ((pair % inputs * outputs + pair / inputs) * down.taps + y) * across.taps + x;
+          const int64_t to = (phase * outputs * inputs + pair) * places + place;
+          std::memcpy(out.data() + to * sizeof(float), source.data() + from * sizeof(float), sizeof(float));
+        }
+      }
+    }
+  });
+}
+
+std::string why_not_convolution(const Node& node) {
+  const Tensor* filters = node.input(1)->constant();
+  if (filters == nullptr) return "the weights are not constant";
+  if (filters->dtype() != DType::kF32) return format("there is no kernel for {}", filters->dtype());
+  if (filters->count() == 0) return "the weights are empty";
+  if (filters->rank() > 4) return "the window slides along more than two axes";
+  if (node.get(attr::kGroup) != 1) return "it has groups";
+  if (node.has(attr::kOutputShape) || !node.has(attr::kPads)) return "runtimes disagree on this automatic padding";
+  constexpr int64_t kLargestSetting = 1 << 12;
+  for (const Attr<Ints> key : {attr::kStrides, attr::kDilations, attr::kPads, attr::kOutputPadding}) {
+    const auto fits = [](int64_t entry) { return entry >= 0 && entry <= kLargestSetting; };
+    if (!std::ranges::all_of(node.get_or(key, {}), fits)) return format("{} is out of range", key.name);
+  }
+  return "";
+}
+
+// ConvTranspose(x, constant)  =>  Transpose(PixelShuffle(Convolution(Transpose(x), the filters of all phases)))
+Outcome lower_conv_transpose(const Node& root, Patch& patch) {
+  if (const std::string reason = why_not_convolution(root); !reason.empty()) return decline("{}", reason);
+  const Tensor& filters = *root.input(1)->constant();
+  const int64_t rank = filters.rank();
+  std::vector<PhasedAxis> axes;
+  for (int64_t axis = 0; axis < rank - 2; ++axis) axes.emplace_back(root, axis);
+  const auto list = [&](std::initializer_list<int64_t PhasedAxis::*> members) {
+    Ints entries;
+    for (const auto member : members) std::ranges::transform(axes, std::back_inserter(entries), member);
+    return entries;
+  };
+  const Ints factors = list({&PhasedAxis::stride});
+  if (product(list({&PhasedAxis::window})) * product(factors) > 2 * product(list({&PhasedAxis::taps})))
+    return decline("most taps of its phases would be zeros");
+
+  const Tensor phased = filters_by_phase(filters, rank == 4 ? axes.front() : PhasedAxis(), axes.back());
+  const Attributes window{{abi::kChannels, phased.shape()[0]},
+                          {attr::kKernelShape, list({&PhasedAxis::window})},
+                          {attr::kDilations, list({&PhasedAxis::window_dilation})},
+                          {attr::kPads, list({&PhasedAxis::pad_before, &PhasedAxis::pad_after})}};
+  Value* source = channels_last_source(root.input(0));
+  if (source == nullptr) source = add_channels_last(patch, root.input(0), rank);
+  const Ints crops = list({&PhasedAxis::crop_before, &PhasedAxis::crop_after});
+  const bool needs_shuffle = product(factors) > 1 || !all_equal_to(crops, 0);
+  Value* bias = root.input(2);
+  Value* result = patch.add(op::Convolution,
+                            {source, patch.constant(packed_filters(phased)), needs_shuffle ? nullptr : bias}, window);
+  if (needs_shuffle) {
+    result = patch.add(op::PixelShuffle, {result, nullptr, bias},
+                       {{abi::pixel_shuffle::kFactors, factors}, {abi::pixel_shuffle::kCrops, crops}});
+  }
+  return patch.replace(root, add_channels_first(patch, result, rank));
+}
+
+// DepthToSpace(x)  =>  Transpose(PixelShuffle(Transpose(x)))
+Outcome lower_depth_to_space(const Node& root, Patch& patch) {
+  if (const std::string reason = why_not_join_region(root); !reason.empty()) return decline("{}", reason);
+  const int64_t side = root.get(attr::kBlocksize);
+  if (root.get(attr::kMode) != "DCR" && root.output()->dim(1) != 1)
+    return decline("each pixel's channels lie apart in the mode {}", root.get(attr::kMode));
+  return replace_in_region(root, patch, op::PixelShuffle, {}, {{abi::pixel_shuffle::kFactors, Ints{side, side}}});
+}
+
+}  // namespace
+
+Rules pixel_shuffle_rules() {
+  return {{"lower-conv-transpose",
+           "a ConvTranspose runs as one convolution for all the phases of its stride",
+           {&op::ConvTranspose},
+           lower_conv_transpose,
+           RuleKind::kLowering,
+           /*may_grow_file=*/true},
+          {"lower-depth-to-space",
+           "a DepthToSpace joins a channels-last region",
+           {&op::DepthToSpace},
+           lower_depth_to_space,
+           RuleKind::kLowering}};
+}
+
+}  // namespace cleave

@@ -1,0 +1,153 @@
+// The coordinates are computed in float32 and in ONNX Runtime's order, since one rounding can choose another pixel.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/scratch.h"
+#include "operators/resize/kernel.h"
+#include "operators/resize/resize.h"
+#include "oplib/epilogue.h"
+#include "oplib/settings.h"
+
+namespace cleave::oplib {
+namespace {
+
+namespace stored = abi::resample;
+
+// In the order of their names.
+enum class Mode : uint8_t { kNearest, kLinear, kCubic };
+enum class Coordinates : uint8_t { kHalfPixel, kPytorchHalfPixel, kAlignCorners, kAsymmetric };
+enum class Rounding : uint8_t { kTiesDown, kTiesUp, kDown, kUp };
+
+template <class Choice>
+Choice read_choice(const Attributes& attributes, const abi::Setting<std::string>& key,
+                   std::span<const std::string_view> names) {
+  const std::string name = attributes.get(key);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    fail(std::string(key.name) + " is \"" + name + "\", which this version of the kernel library does not know");
+  return static_cast<Choice>(found - names.begin());
+}
+
+struct Axis {
+  int64_t inputs = 1;
+  int64_t outputs = 1;
+  float scale = 1;
+};
+
+class Resample final : public Operator {
+ public:
+  explicit Resample(const Attributes& attributes)
+      : scales_(attributes.get(stored::kScales)),
+        mode_(read_choice<Mode>(attributes, stored::kMode, stored::kModes)),
+        coordinates_(read_choice<Coordinates>(attributes, stored::kCoordinates, stored::kCoordinateModes)),
+        rounding_(read_choice<Rounding>(attributes, stored::kNearestMode, stored::kNearestModes)),
+        cubic_coefficient_(attributes.get(stored::kCubicCoefficient)),
+        excludes_outside_(attributes.get(stored::kExcludeOutside)),
+        epilogue_(attributes) {
+    constexpr float kLargestScale = 1 << 20;
+    if (!std::ranges::all_of(scales_, [](float scale) { return scale > 0 && scale < kLargestScale; }))
+      fail("a scale is out of range");
+  }
+
+  void run(const Invocation& call) const override {
+    const Input x = call.input(abi::kInput);
+    if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
+    const size_t rank = x.shape.size() - 2;
+    Axis down = rank == 2 ? axis_of(call, x, 0) : Axis{};
+    Axis across = axis_of(call, x, rank - 1);
+    AnyInput result{.name = "the output", .shape = x.shape};
+    result.shape[rank] = across.outputs;
+    if (rank == 2) result.shape[1] = down.outputs;
+    result.check_volume();
+
+    kernels::Resampling work{.input = as_images(x, rank),
+                             .epilogue = epilogue_.bind(call, result.shape),
+                             .output = call.output(result.shape)};
+    if (work.output == nullptr) return;
+    if (down.inputs == 0 || across.inputs == 0) x.reject("pixels to resample");
+    // ONNX Runtime copies an image that keeps its size, whatever the scales.
+    const bool is_copy = result.shape == x.shape;
+    const int64_t taps = is_copy || mode_ == Mode::kNearest ? 1 : mode_ == Mode::kLinear ? 2 : 4;
+    if (is_copy) down.scale = across.scale = 1;
+    const kernels::ScratchOf<int64_t> positions(taps * (down.outputs + across.outputs));
+    const kernels::Scratch weights(taps * (down.outputs + across.outputs));
+    work.vertical = filter_for(down, rank == 2 ? taps : 1, positions.data(), weights.data());
+    work.horizontal =
+        filter_for(across, taps, positions.data() + taps * down.outputs, weights.data() + taps * down.outputs);
+    call.compute(work);
+  }
+
+ private:
+  Axis axis_of(const Invocation& call, const Input& x, size_t index) const {
+    const size_t rank = x.shape.size() - 2;
+    const int64_t inputs = x.shape[1 + index];
+    const InputOf<int64_t> sizes = call.input(stored::kSizes, /*is_required=*/scales_.size() != rank);
+    if (!sizes.is_present)
+      return {inputs, static_cast<int64_t>(scales_[index] * static_cast<float>(inputs)), scales_[index]};
+    if (sizes.shape.size() != 1 || sizes.shape[0] < static_cast<int64_t>(rank)) sizes.reject("a size for each axis");
+    const int64_t outputs = sizes.data[sizes.shape[0] - rank + index];
+    if (outputs < 0) fail("a size is " + std::to_string(outputs));
+    return {inputs, outputs, static_cast<float>(outputs) / static_cast<float>(inputs)};
+  }
+
+  float coordinate_of(const Axis& axis, int64_t output) const {
+    const auto place = static_cast<float>(output);
+    if (axis.scale == 1) return place;
+    if (coordinates_ == Coordinates::kAsymmetric) return place / axis.scale;
+    if (coordinates_ != Coordinates::kHalfPixel && axis.outputs == 1) return 0;
+    if (coordinates_ != Coordinates::kAlignCorners) return (place + 0.5F) / axis.scale - 0.5F;
+    return place * static_cast<float>(axis.inputs - 1) / static_cast<float>(axis.outputs - 1);
+  }
+
+  float rounded(float coordinate) const {
+    if (rounding_ == Rounding::kUp) return std::ceil(coordinate);
+    const float below = std::floor(coordinate);
+    if (rounding_ == Rounding::kDown) return below;
+    const float rest = coordinate - below;
+    return rest > 0.5F || (rest == 0.5F && rounding_ == Rounding::kTiesUp) ? below + 1 : below;
+  }
+
+  // Keys' cubic convolution, at a distance of up to 2.
+  float cubic_weight(float distance) const {
+    const float a = cubic_coefficient_;
+    if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
+  }
+
+  void write_taps(const Axis& axis, float coordinate, int64_t taps, int64_t* positions, float* weights) const {
+    if (taps == 2) coordinate = std::clamp(coordinate, 0.0F, static_cast<float>(axis.inputs - 1));
+    const auto first = static_cast<int64_t>(taps == 1 ? rounded(coordinate) : std::floor(coordinate)) - (taps - 1) / 2;
+    const float rest = coordinate - std::floor(coordinate);
+    float total = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      positions[tap] = std::clamp<int64_t>(first + tap, 0, axis.inputs - 1);
+      if (taps < 4) {
+        weights[tap] = taps == 1 ? 1 : tap == 0 ? 1 - rest : rest;
+      } else {
+        const bool is_excluded = excludes_outside_ && positions[tap] != first + tap;
+        weights[tap] = is_excluded ? 0 : cubic_weight(std::abs(static_cast<float>(tap - 1) - rest));
+      }
+      total += weights[tap];
+    }
+    for (int64_t tap = 0; taps == 4 && excludes_outside_ && tap < taps; ++tap) weights[tap] /= total;
+  }
+
+  kernels::AxisFilter filter_for(const Axis& axis, int64_t taps, int64_t* positions, float* weights) const {
+    for (int64_t output = 0; output < axis.outputs; ++output)
+      write_taps(axis, coordinate_of(axis, output), taps, positions + output * taps, weights + output * taps);
+    return {axis.outputs, taps, positions, weights};
+  }
+
+  abi::Reals scales_;
+  Mode mode_;
+  Coordinates coordinates_;
+  Rounding rounding_;
+  float cubic_coefficient_;
+  bool excludes_outside_;
+  EpilogueSettings epilogue_;
+};
+
+const Registration kResample(abi::kResample, make<Resample>);
+
+}  // namespace
+}  // namespace cleave::oplib
