@@ -37,6 +37,24 @@ def test_integers_divide_and_reduce_exactly(tmp_path):
     assert_like_source(tmp_path, model, {"a": a, "b": b}, {"a": large, "b": divisors.astype(np.int32)})
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        "IsNaN",
+        "IsInf",
+        "IsInf<detect_negative=0>",
+        "IsInf<detect_positive=0>",
+        "IsInf<detect_negative=0, detect_positive=0>",
+    ],
+)
+def test_a_value_outlives_the_test_of_whether_it_is_finite(tmp_path, test):
+    text = f"(float[24] x) => (float[24] y) {{ twice = Add(x, x)  odd = {test}(twice)  y = Where(odd, seven, twice) }}"
+    feed = {"x": np.float32([1, np.nan, np.inf, -np.inf, -2, 0] * 4)}
+    write_ir(tmp_path, make_model(text, seven=np.array(7, np.float32)))
+    expected = open_session(tmp_path / "source.onnx").run(None, feed)[0]
+    np.testing.assert_array_equal(load_ir(tmp_path / "model.xml")(feed)["y"], expected)
+
+
 def test_large_integers_are_chosen_exactly(tmp_path):
     model = make_model(
         "(bool[2] c, int32[2] a, int32[2] b) => (int32[2] y) { n = Less(a, b)  m = Xor(c, n)  y = Where(m, a, b) }"

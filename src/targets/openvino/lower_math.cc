@@ -13,7 +13,6 @@ const NameTable<Layer>& unary_layers() {
   static const NameTable<Layer> table{
       {"Abs Acos Asin Atan Cos Cosh Erf Exp Floor Log Relu Sigmoid Sign Sin Sinh Sqrt Tan Tanh", {}},
       {"Acosh Asinh Atanh Mish", {"", 4}},
-      {"IsNaN", {"", 10}},
       {"BitwiseNot", {"", 13}},
       {"Ceil", {"Ceiling"}},
       {"Neg", {"Negative"}},
@@ -32,6 +31,14 @@ const NameTable<Layer>& broadcasting_layers() {
                                       {"Or", {"LogicalOr"}},          {"Xor", {"LogicalXor", 2}},
                                       {"LessOrEqual", {"LessEqual"}}, {"GreaterOrEqual", {"GreaterEqual"}}};
   return table;
+}
+
+Exprs is_infinite(Lowering& l) {
+  const Expr x = l.input(0);
+  const bool positive = l.attributes.get(attr::kDetectPositive);
+  const bool negative = l.attributes.get(attr::kDetectNegative);
+  if (!positive && !negative) return {x < x};
+  return {equal(positive && negative ? abs(x) : x, positive ? HUGE_VAL : -HUGE_VAL)};
 }
 
 Layer layer_for(const NameTable<Layer>& table, const Node& node) {
@@ -238,12 +245,9 @@ void add_math_lowerings(Lowerings& table) {
        }},
       {"Reciprocal", [](Lowering& l) -> Exprs { return {1 / l.input(0)}; }},
       {"Round", [](Lowering& l) -> Exprs { return {l.layer({"Round", 5}, {l.input(0)}, {{"mode", "half_to_even"}})}; }},
-      {"IsInf",
-       [](Lowering& l) -> Exprs {
-         return {l.layer(
-             {"IsInf", 10}, {l.input(0)},
-             {l.flag("detect_negative", attr::kDetectNegative), l.flag("detect_positive", attr::kDetectPositive)})};
-       }},
+      // On AVX2, OpenVINO's own IsNaN and IsInf overwrite their input when they are fused with its other readers.
+      {"IsNaN", [](Lowering& l) -> Exprs { return {broadcasting(l, {"NotEqual"}, {l.input(0), l.input(0)})}; }},
+      {"IsInf", is_infinite},
       {"Clip", clip},
       {"Elu", [](Lowering& l) -> Exprs { return {l.layer({"Elu"}, {l.input(0)}, l.attributes)}; }},
       {"Selu",
