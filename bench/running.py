@@ -64,7 +64,7 @@ def best_milliseconds(run: Runner) -> float:
         before = time.perf_counter()
         run()
         times.append(time.perf_counter() - before)
-    return round(min(times) * 1e3, 1)
+    return float(f"{min(times) * 1e3:.4g}")
 
 
 def time_in_this_process(contender: str, name: str, model: str) -> Row:
