@@ -9,6 +9,7 @@ list(APPEND library_sources ${operator_adapters})
 
 add_library(cleave_ops SHARED ${library_sources})
 target_link_libraries(cleave_ops PRIVATE onnxruntime_headers)
+target_include_directories(cleave_ops SYSTEM PRIVATE ${DEPS}/include)
 # It is never unloaded, because the threads that it has run on keep memory whose destructor is in it.
 target_link_options(cleave_ops PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined LINKER:-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/kernels.map)

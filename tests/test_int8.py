@@ -130,7 +130,7 @@ def test_a_smooth_picture_costs_no_more_than_noise(tmp_path):
     shades = [noise(1, 1, 8, 8, seed=seed).repeat(8, 2).repeat(8, 3) for seed in range(4)]
     feeds = [{"x": shade + noise(1, 3, 64, 64, seed=seed) / 2} for seed, shade in enumerate(shades)]
     report, *_ = compile_int8(tmp_path, model, feeds, "--max-error", "1")
-    assert report["fused"] == {"ConvolutionInt8": 1}
+    assert report["fused"] == {"ConvolutionInt8": 1, "Transpose": 1}
     # Both operands are then like noise that peaks at three deviations, and the filters see only the picture's grain.
     rounding = 3 / 127 / np.sqrt(12)
     assert report["quantisation"]["error"] < np.sqrt(2) * rounding * np.hypot(1, 0.5) / 0.5
@@ -180,7 +180,7 @@ def test_a_model_that_draws_noise_is_measured_with_the_same_noise(tmp_path):
         n = RandomNormalLike(x)  s = Add(x, n)  t = Tanh(s)  y = MatMul(t, w) }}"""
     report, _, result = compile_int8(tmp_path, make_model(text, w=weights(WIDTH, WIDTH)), rows(4))
     assert "RandomNormalLike" in operators(result)
-    assert report["fused"] == {"LinearInt8": 1}
+    assert report["fused"] == {"Elementwise": 1, "LinearInt8": 1}
     assert 2e-3 < report["quantisation"]["error"] < 0.02
 
 

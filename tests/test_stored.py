@@ -76,3 +76,9 @@ def test_files_from_a_newer_release_are_named(tmp_path):
     (folder / "split.json").write_text(json.dumps(manifest | {"version": 2}))
     for name in ("fp32.onnx", "split.json"):
         assert "newer" in cleave("run", folder / name, "--data", folder / "inputs.npz", status=1).stderr
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_stored_file_with_everyday_layers_gives_its_answers(kernels):
+    actual = run_model(STORED / "everyday.onnx", dict(np.load(STORED / "everyday_inputs.npz")), kernels=kernels)
+    assert_close(actual, arrays(STORED / "everyday_expected.npz"), 1e-4)

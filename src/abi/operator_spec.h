@@ -16,6 +16,7 @@
 
 namespace cleave {
 // An operator's header also declares its definition and its rules, of which only the compiler knows more.
+class Node;
 struct OpDef;
 struct Rule;
 }  // namespace cleave

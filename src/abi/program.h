@@ -1,6 +1,7 @@
 // A short run of elementwise steps, which a kernel applies to its result while that is in the cache.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -31,6 +32,14 @@ struct Step {
 };
 
 using Program = std::vector<Step>;
+
+// Whether each result depends on the kernel's own alone: it has no operands and no reductions.
+inline bool is_closed(const Program& program) {
+  return std::ranges::none_of(program, [](const Step& step) {
+    const auto is_operand = [](int64_t value) { return value >= kFirstOperand && value < kFirstStep; };
+    return step.reduces() || is_operand(step.first) || (step.is_binary() && is_operand(step.second));
+  });
+}
 
 // A program as the attributes "program" and "program_parameters" hold it.
 struct StoredProgram {

@@ -63,6 +63,7 @@ struct Window {
   int64_t pad_after = 0;
   int64_t outputs = 1;
 
+  bool reads_each_input_once() const { return size == 1 && stride == 1 && pad_before == 0 && pad_after == 0; }
   // Where a tap reads. It is outside the input for padding.
   int64_t position(int64_t output, int64_t tap) const { return output * stride - pad_before + tap * dilation; }
   // The taps whose positions lie from `low` up to `high`.

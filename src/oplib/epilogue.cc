@@ -48,6 +48,10 @@ kernels::Operand as_operand(const Input& input, const Ints& output_shape) {
   return operand;
 }
 
+bool has_program(const Attributes& attributes) {
+  return attributes.get(abi::kActivation.name) == abi::epilogue::kIsProgram;
+}
+
 kernels::Epilogue read_addends(const Invocation& call, const Ints& output_shape) {
   return {.bias = call.input(abi::epilogue::kBias).with_shape({output_shape.back()}),
           .residual = call.input(abi::epilogue::kResidual).with_shape(output_shape)};
@@ -55,24 +59,30 @@ kernels::Epilogue read_addends(const Invocation& call, const Ints& output_shape)
 
 }  // namespace
 
-abi::Program read_program(const Attributes& attributes) {
-  const auto program =
-      abi::decode({attributes.get(abi::epilogue::kProgram), attributes.get(abi::epilogue::kProgramParameters)});
-  if (!program) fail("program is damaged, or has a step that this version of the kernel library does not know");
+abi::Program read_program(const Attributes& attributes, const abi::Setting<abi::Integers>& codes,
+                          const abi::Setting<abi::Reals>& parameters) {
+  const auto program = abi::decode({attributes.get(codes), attributes.get(parameters)});
+  if (!program) {
+    fail(std::string(codes.name) + " is damaged, or has a step that this version of the kernel library does not know");
+  }
   return *program;
 }
 
-EpilogueSettings::EpilogueSettings(const Attributes& attributes) {
-  if (attributes.get(abi::kActivation.name) == abi::epilogue::kIsProgram) {
-    steps_ = read_program(attributes);
-    if (std::ranges::any_of(steps_, &abi::Step::reduces)) fail("the program of an epilogue cannot have a reduction");
-  } else {
-    activation_ = read_activation(attributes, abi::kActivation);
-    steps_ = {{*activation_}};
-  }
+EpilogueSettings::EpilogueSettings(const Attributes& attributes)
+    : EpilogueSettings(has_program(attributes) ? read_program(attributes)
+                                               : abi::Program{{read_activation(attributes, abi::kActivation)}}) {
+  if (!has_program(attributes)) activation_ = {steps_.front().operation};
+}
+
+EpilogueSettings::EpilogueSettings(abi::Program steps) : steps_(std::move(steps)) {
+  if (std::ranges::any_of(steps_, &abi::Step::reduces)) fail("the program of an epilogue cannot have a reduction");
   const std::optional<kernels::Bounds> clamp = leading_clamp(steps_);
   bounds_ = clamp.value_or(kernels::Bounds{});
   instructions_ = kernels::allocate_registers(clamp ? without_first_step(steps_) : steps_);
+}
+
+kernels::Epilogue EpilogueSettings::with_bias(const float* bias) const {
+  return {.bias = bias, .bounds = bounds_, .program = {.instructions = instructions_}};
 }
 
 kernels::Epilogue EpilogueSettings::bind(const Invocation& call, const Ints& output_shape) const {

@@ -5,14 +5,17 @@
 
 namespace cleave::oplib {
 
-// From the attributes "program" and "program_parameters".
-abi::Program read_program(const Attributes& attributes);
+abi::Program read_program(const Attributes& attributes,
+                          const abi::Setting<abi::Integers>& codes = abi::epilogue::kProgram,
+                          const abi::Setting<abi::Reals>& parameters = abi::epilogue::kProgramParameters);
 
 class EpilogueSettings {
  public:
   explicit EpilogueSettings(const Attributes& attributes);
+  explicit EpilogueSettings(abi::Program steps);
 
-  // The result points into this object.
+  // The results point into this object. This one is for a program without operands.
+  kernels::Epilogue with_bias(const float* bias) const;
   kernels::Epilogue bind(const Invocation& call, const Ints& output_shape) const;
   // With a gate, the activation is the gate's, and the epilogue has only its bias and its residual.
   void bind_gated(const Invocation& call, const Ints& output_shape, kernels::Linear& work) const;

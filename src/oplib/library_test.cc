@@ -161,6 +161,22 @@ TEST(KernelLibrary, ChecksTheTransformerOperators) {
   norm.with_input(3, {1, 6}).says("expected [2,6]");
 }
 
+TEST(KernelLibrary, ChecksASeparableConvolutionAndATranspose) {
+  const Call plain{"SeparableConvolution", {{1, 4, 4, 6}, {3, 3, 6}}, {{"kernel_shape", Ints{3, 3}}}};
+  plain.says("it ran");
+  plain.with_input(1, {3, 3, 7}).says("expected [3,3,6]");
+  plain.with_input(4, {1, 1, 1, 5, 16}).says("expected [1,1,1,6,16]");
+  plain.with_input(3, {1, 2, 2, 6}).says("no projected_channels");
+  plain.with({{"projected_channels", 3}}).says("the projection's weight tensor is missing");
+  plain.with({{"program", Ints{15, 0, 1}}, {"program_parameters", std::vector<float>{1, 0}}})
+      .says("cannot have operands");
+
+  const Call transposition{"Transpose", {{2, 3}}, {{"perm", Ints{1, 0}}}};
+  transposition.says("it ran");
+  transposition.with({{"perm", Ints{1, 1}}}).says("expected a permutation");
+  transposition.with_input(0, {2, 3, 4}).says("expected rank 2");
+}
+
 TEST(KernelLibrary, ChecksTheOtherImageOperators) {
   const Call norm{"GroupNorm", {{2, 4, 6}, {6}, {6}}, {{"groups", 3}}};
   norm.says("it ran");

@@ -1,6 +1,9 @@
 #include "oplib/operator.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 namespace cleave::oplib {
@@ -36,6 +39,18 @@ void AnyInput::check_volume() const {
 
 void AnyInput::reject(const std::string& expected) const {
   fail(std::string(name) + " is " + to_string(shape) + ", expected " + expected);
+}
+
+bool Invocation::dwarf_denormals(std::initializer_list<abi::PortOf<float>> factors) const {
+  // A product of three such numbers is still 2^36 times any denormal.
+  constexpr float kLargeEnough = 0x1p-30F;
+  return std::ranges::all_of(factors, [&](const abi::PortOf<float>& port) {
+    const Input factor = input(port);
+    const int64_t count = std::reduce(factor.shape.begin(), factor.shape.end(), int64_t{1}, std::multiplies());
+    // The search nearly always ends within the first few elements.
+    return !factor.is_present ||
+           std::any_of(factor.data, factor.data + count, [](float x) { return std::abs(x) >= kLargeEnough; });
+  });
 }
 
 Registration::Registration(const abi::OperatorSpec& operator_spec, Factory factory) noexcept

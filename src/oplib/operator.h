@@ -2,6 +2,8 @@
 // from any file, and then describes the work to a kernel.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -18,7 +20,13 @@ struct OrtKernelInfo;
 
 namespace cleave::oplib {
 
-using Ints = std::vector<int64_t>;
+// A shape takes no allocation, unless it has more axes than a model would give it.
+class Ints : public absl::InlinedVector<int64_t, 8> {
+ public:
+  using InlinedVector::InlinedVector;
+  // NOLINTNEXTLINE(google-explicit-constructor): attributes are read as vectors.
+  Ints(const abi::Integers& list) : InlinedVector(list.begin(), list.end()) {}
+};
 
 // "[1,2,3]"
 std::string to_string(const Ints& list);
@@ -110,10 +118,12 @@ class Invocation final : public kernels::Threads {
     run(build_, work, *this);
   }
 
-  // The same for a product, which denormals would slow and cannot change by much.
+  // The same for a product of these inputs, which denormals would slow. They count as zeros if each factor has an
+  // element so much larger that they cannot matter.
   template <class Work>
-  void compute_without_denormals(const Work& work) const {
-    const kernels::DenormalScope scope(kernels::Denormals::kFlushed);
+  void compute_without_denormals(const Work& work, std::initializer_list<abi::PortOf<float>> factors) const {
+    const kernels::DenormalScope scope(dwarf_denormals(factors) ? kernels::Denormals::kFlushed
+                                                                : kernels::Denormals::kKept);
     compute(work);
   }
 
@@ -126,6 +136,7 @@ class Invocation final : public kernels::Threads {
   int64_t width() const override;
 
  private:
+  bool dwarf_denormals(std::initializer_list<abi::PortOf<float>> factors) const;
   const void* read_input(const abi::Port& port, AnyInput& input) const;
   void* make_output(const abi::Port& port, const Ints& shape, size_t element_bytes) const;
 

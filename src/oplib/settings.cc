@@ -22,7 +22,7 @@ void check_list(std::string_view name, const Ints& list, size_t length, int64_t 
        std::to_string(least) + " to " + std::to_string(kLargestSetting));
 }
 
-Ints read_list(const Attributes& attributes, const abi::Setting<Ints>& key, size_t length, int64_t least,
+Ints read_list(const Attributes& attributes, const abi::Setting<abi::Integers>& key, size_t length, int64_t least,
                int64_t usual) {
   Ints list = attributes.get(key);
   if (list.empty()) list.assign(length, usual);
@@ -101,7 +101,7 @@ Normalisation::Normalisation(const Attributes& attributes, const abi::Normalisat
       activation_(read_activation(attributes, keys.activation)) {}
 
 kernels::ChannelAffine Normalisation::measure(const Invocation& call, const kernels::Images& images,
-                                              std::vector<float>& storage) const {
+                                              float* storage) const {
   const int64_t channels = images.channels;
   if (channels % groups_ != 0) {
     fail(std::to_string(channels) + " channels do not make " + std::to_string(groups_) + " groups");
@@ -116,9 +116,8 @@ kernels::ChannelAffine Normalisation::measure(const Invocation& call, const kern
                                 .addend = is_shared ? addend.data : addend.with_shape({images.batch, channels}),
                                 .addend_stride = is_shared ? 0 : channels};
   if (images.batch * images.height * images.width * channels == 0) return {};
-  storage.resize(2 * images.batch * channels);
-  work.scale = storage.data();
-  work.shift = storage.data() + images.batch * channels;
+  work.scale = storage;
+  work.shift = storage + images.batch * channels;
   call.compute(work);
   return {work.scale, work.shift, activation_};
 }

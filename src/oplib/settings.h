@@ -10,7 +10,7 @@ int64_t read_positive(const Attributes& attributes, const abi::Setting<int64_t>&
 void check_list(std::string_view name, const Ints& list, size_t length, int64_t least);
 
 // If the node leaves the list out, it is `length` times `usual`.
-Ints read_list(const Attributes& attributes, const abi::Setting<Ints>& key, size_t length, int64_t least,
+Ints read_list(const Attributes& attributes, const abi::Setting<abi::Integers>& key, size_t length, int64_t least,
                int64_t usual);
 
 kernels::Activation read_activation(const Attributes& attributes, const abi::ActivationKeys& keys);
@@ -53,9 +53,8 @@ class Normalisation {
  public:
   Normalisation(const Attributes& attributes, const abi::NormalisationKeys& keys);
 
-  // Reads the whole input. The result points into `storage`.
-  kernels::ChannelAffine measure(const Invocation& call, const kernels::Images& images,
-                                 std::vector<float>& storage) const;
+  // Reads the whole input. The result points into `storage`, which has room for two floats for each image and channel.
+  kernels::ChannelAffine measure(const Invocation& call, const kernels::Images& images, float* storage) const;
 
  private:
   const abi::NormalisationKeys& keys_;

@@ -4,6 +4,7 @@
 //
 //   may_use_tiles()                    whether the node allows them, or they would change nothing
 //   kAllowsRoughActivations            as kernels::Activation::is_rough
+//   kMagnitudes, kGateMagnitudes       the inputs that set the size of the weights: they themselves, or their scales
 //   measures_input()                   whether the quantiser depends on the input as it is stored
 //   weights(call, columns, k)          the matrix
 //   gate(call, columns, k)             the gate's, whose panels are null if there is none
@@ -20,6 +21,8 @@ const float* float_panels(const Input& weights, int64_t columns, const Ints& k);
 class FloatFormat {
  public:
   static constexpr bool kAllowsRoughActivations = false;
+  static constexpr auto kMagnitudes = abi::kWeights.values;
+  static constexpr auto kGateMagnitudes = abi::kGate.values;
 
   explicit FloatFormat(const Attributes& attributes) : may_use_tiles_(attributes.get(abi::kTiles)) {}
 
@@ -38,6 +41,9 @@ class FloatFormat {
 // The kernels round the other operand in a way of their own.
 class Int16Format : public FloatFormat {
  public:
+  static constexpr auto kMagnitudes = abi::int16::kWeights.scales;
+  static constexpr auto kGateMagnitudes = abi::int16::kGate.scales;
+
   using FloatFormat::FloatFormat;
 
   kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
@@ -49,6 +55,9 @@ class Int16Format : public FloatFormat {
 
 class BlockedFormat : public FloatFormat {
  public:
+  static constexpr auto kMagnitudes = abi::blocked::kWeights.scales;
+  static constexpr auto kGateMagnitudes = abi::blocked::kGate.scales;
+
   using FloatFormat::FloatFormat;
 
   static bool may_use_tiles() { return false; }
@@ -59,6 +68,8 @@ class BlockedFormat : public FloatFormat {
 class Int8Format {
  public:
   static constexpr bool kAllowsRoughActivations = true;
+  static constexpr auto kMagnitudes = abi::int8::kWeights.scales;
+  static constexpr auto kGateMagnitudes = abi::int8::kGate.scales;
 
   explicit Int8Format(const Attributes& attributes);
 

@@ -147,6 +147,17 @@ Outcome fold_constants(const Node& root, Patch& patch, Executor& executor) {
   return evaluate(root, patch, executor, inputs);
 }
 
+// A small statistic of a weight that is then scaled  =>  its result. Alone it grows the file, since the weight stays.
+Outcome fold_weight_norm(const Node& root, Patch& patch, Executor& executor) {
+  constexpr size_t kLeastShrinking = 8;
+  const Value* weight = root.input(0);
+  const auto is_scaled = [](const Use& use) { return use.user->is(op::Div) || use.user->is(op::Mul); };
+  if (weight->constant() == nullptr || !std::ranges::any_of(weight->uses(), is_scaled)) return no_match();
+  const auto bytes = result_bytes(root);
+  if (!bytes || *bytes * kLeastShrinking > weight->constant()->byte_size()) return no_match();
+  return fold_constants(root, patch, executor);
+}
+
 // Cast(a constant of int16) to f32  =>  its result
 Outcome widen_int16_weights(const Node& root, Patch& patch) {
   const Tensor* weights = root.input(0)->constant();
@@ -175,6 +186,12 @@ Rules folding_rules(Executor& executor) {
        "operators on constants are evaluated, unless that grows the file",
        {},
        [&executor](const Node& root, Patch& patch) { return fold_constants(root, patch, executor); }},
+      {"fold-weight-norm",
+       "the norm of a weight is evaluated, so that the normalised weight can be too",
+       {&op::ReduceL2},
+       [&executor](const Node& root, Patch& patch) { return fold_weight_norm(root, patch, executor); },
+       RuleKind::kSimplification,
+       /*may_grow_file=*/true},
       {"fold-weight-slices",
        "a weight that is only read in pieces is stored in pieces",
        {&op::Slice},

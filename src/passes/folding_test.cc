@@ -40,5 +40,13 @@ TEST(FoldWeightSlices, FoldsThemTogether) {
   c.with("(a, b)", "(a, b, w)").does_not_match();
 }
 
+TEST(FoldWeightNorm, LetsTheNormalisedWeightBeFolded) {
+  const RuleCase c{"fold-weight-norm", R"(
+    g (f32[1] x) => (y) { w = f32[1,16]{3,0,0,0,0,0,0,0,0,0,0,0,0,0,0,4}  norm = ReduceL2(w, [1])  y = Div(w, norm) })"};
+  c.becomes("y = Div(f32[1,16]{3,0,0,0,0,0,0,0,0,0,0,0,0,0,0,4}, f32[1,1]{5})");
+  c.with("w, [1]", "w, [0]").does_not_match();
+  c.with("Div(w", "Sub(w").does_not_match();
+}
+
 }  // namespace
 }  // namespace cleave::testing

@@ -3,6 +3,7 @@
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/int8_convolution.h"
+#include "kernels/simd/signal_winograd.h"
 #include "kernels/simd/winograd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -133,10 +134,6 @@ class Patches {
   bool taps_adjoin_;
 };
 
-bool reads_each_pixel_once(const Window& window) {
-  return window.size == 1 && window.stride == 1 && window.pad_before == 0 && window.pad_after == 0;
-}
-
 }  // namespace
 
 void convolve(const Convolution& work, const Threads& threads) {
@@ -149,14 +146,16 @@ void convolve(const Convolution& work, const Threads& threads) {
                  .epilogue = work.epilogue,
                  .output = work.output};
   const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;
-  if (product.k == 0 || (is_plain && reads_each_pixel_once(work.vertical) && reads_each_pixel_once(work.horizontal))) {
+  if (product.k == 0 ||
+      (is_plain && work.vertical.reads_each_input_once() && work.horizontal.reads_each_input_once())) {
     product.input = work.input.data;
     return linear(product, threads);
   }
 
   if (convolve_prepared_pixels(work, product, threads) == Outcome::kDone) return;
   const bool suits_tiles = amx::suits(product);
-  const Outcome outcome = suits_tiles ? amx::convolve(work, product, threads) : convolve_by_winograd(work, threads);
+  Outcome outcome = suits_tiles ? amx::convolve(work, product, threads) : convolve_by_winograd(work, threads);
+  if (outcome == Outcome::kDeclined && !suits_tiles) outcome = convolve_signal_by_winograd(work, threads);
   if (outcome == Outcome::kDeclined) multiply(product, Patches(work), threads);
   if (outcome == Outcome::kOutOfRange) multiply_in_floats(product, Patches(work), threads);
 }

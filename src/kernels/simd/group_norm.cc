@@ -1,7 +1,7 @@
 // Group normalisation as two passes: one that reads the input for its statistics, and one that applies them.
 // A convolution can do the second as it reads.
 #include <cmath>
-#include <vector>
+#include <memory>
 
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
@@ -97,7 +97,8 @@ void find_group_statistics(const GroupStatistics& work, const Threads& threads) 
   const int64_t pixels = input.height * input.width;
   const int64_t parts = std::clamp<int64_t>(
       std::min(pixels * input.channels / kSmallestPartFloats, pixels / kChunkPixels), 1, kMostParts);
-  std::vector<Moments> moments(input.batch * parts * input.channels);
+  const ScratchOf<Moments> moments(input.batch * parts * input.channels);
+  std::uninitialized_value_construct_n(moments.data(), input.batch * parts * input.channels);
   threads.for_ranges(input.batch * parts, pixels / parts * input.channels / 2, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) {
       const Range part = part_of(pixels, parts, item % parts);

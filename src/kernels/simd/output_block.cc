@@ -14,8 +14,9 @@ const Element* from_column(const Element* vector, int64_t column) {
   return vector != nullptr ? vector + column : nullptr;
 }
 
-Range buffered_columns(const Linear& work, Range columns) {
-  const int64_t first = work.is_gated() || work.bytes.data != nullptr ? 0 : work.columns / kPanel * kPanel;
+Range buffered_columns(const Linear& work, const ProductKernel& kernel, Range columns) {
+  const int64_t stored = kernel.takes_ragged_columns ? work.columns : work.columns / kPanel * kPanel;
+  const int64_t first = work.is_gated() || work.bytes.data != nullptr ? 0 : stored;
   return {std::clamp(first, columns.begin, columns.end), columns.end};
 }
 
@@ -27,7 +28,7 @@ OutputBlock::OutputBlock(const Linear& work, const ProductKernel& kernel, Range 
       routine_(kernel.routine_for(rows.size())),
       rows_(rows),
       columns_(columns),
-      buffered_(buffered_columns(work, columns)),
+      buffered_(buffered_columns(work, kernel, columns)),
       // Floats wait in the buffers between two parts of K. Otherwise the same few columns serve again and again.
       buffer_columns_(is_cut && !kernel.carries_sums ? buffered_.size() : std::min(buffered_.size(), kFinishedColumns)),
       buffer_stride_(buffer_columns_ > 0 ? spread_stride(buffer_columns_) : 0),
@@ -84,6 +85,7 @@ BlockProduct OutputBlock::product_with(const Weights& weights, PackedBlock left,
 
 void OutputBlock::multiply_into_output(BlockProduct product, int64_t column, Range k_range) const {
   const bool has_earlier_floats = k_range.begin > 0 && !kernel_.carries_sums;
+  product.last_columns = std::min(work_.columns - column - (product.panels - 1) * kPanel, kPanel);
   product.sums = output(column);
   product.addend = has_earlier_floats ? product.sums : residual(column);
   if (!has_earlier_floats) product.bias = from_column(work_.epilogue.bias, column);

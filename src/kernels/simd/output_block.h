@@ -48,7 +48,7 @@ class OutputBlock {
   const ProductRoutine& routine_;
   Range rows_;
   Range columns_;
-  // A kernel stores whole panels, and knows nothing of gates. These columns go through a buffer.
+  // Most kernels store whole panels, and none knows of gates. These columns go through a buffer.
   Range buffered_;
   int64_t buffer_columns_;
   int64_t buffer_stride_;

@@ -14,11 +14,13 @@ struct Lookahead {
   int64_t stride = 0;
 };
 
-// sums = clamp(left @ right + bias + addend), for a whole number of panels.
+// sums = clamp(left @ right + bias + addend)
 struct BlockProduct {
   int64_t rows = 0;
   int64_t k = 0;
   int64_t panels = 0;
+  // Those of the last panel. There can be fewer only for a kernel that takes ragged columns.
+  int64_t last_columns = kPanel;
   PackedRows left;
   // Row p is panel p.
   PackedRows right;
@@ -88,6 +90,7 @@ struct ProductKernel {
   // What packing adds to each integer of a row.
   int32_t zero_point = 0;
 
+  bool takes_ragged_columns = false;
   // The rows of a tile of sums.
   int64_t tile_rows = 0;
   // The routines read and carry a whole multiple of this many rows, which must have room.

@@ -69,11 +69,19 @@ void run_program(const Program& program, const OutputPiece& whole) {
 HWY_FLATTEN void run_epilogue(const Epilogue& epilogue, float* output, Range rows, int64_t columns) {
   const Bounds bounds = epilogue.bounds;
   const bool has_simple_steps = epilogue.bias != nullptr || epilogue.residual != nullptr || bounds != Bounds{};
-  for (int64_t row = rows.begin; has_simple_steps && row < rows.end; ++row) {
+  // Narrow rows go together as one, with their bias repeated.
+  const int64_t together = columns < kLanes ? kLanes : 1;
+  std::array<float, kLanes * kLanes> repeated;
+  const float* bias = epilogue.bias;
+  if (bias != nullptr && together > 1) {
+    for (int64_t row = 0; row < together; ++row) std::copy_n(bias, columns, repeated.data() + row * columns);
+    bias = repeated.data();
+  }
+  for (int64_t row = rows.begin; has_simple_steps && row < rows.end; row += together) {
     const int64_t first = row * columns;
-    for_each_vector(columns, [&](int64_t i, auto lanes) {
+    for_each_vector(std::min(together, rows.end - row) * columns, [&](int64_t i, auto lanes) {
       Vector value = lanes.load(output + first + i);
-      if (epilogue.bias != nullptr) value = hn::Add(value, lanes.load(epilogue.bias + i));
+      if (bias != nullptr) value = hn::Add(value, lanes.load(bias + i));
       if (epilogue.residual != nullptr) value = hn::Add(value, lanes.load(epilogue.residual + first + i));
       lanes.store(clamp(value, bounds.low, bounds.high), output + first + i);
     });

@@ -119,6 +119,19 @@ using MutableRows = Strided<float>;
 using PackedRows = Strided<const std::byte>;
 using MutablePackedRows = Strided<std::byte>;
 
+// Writes the sum of each column. Two chains of additions hide half of their latency.
+HWY_INLINE void sum_rows(Rows from, int64_t rows, int64_t columns, float* to) {
+  for_each_vector(columns, [&](int64_t i, auto lanes) {
+    Vector even = zero();
+    Vector odd = rows % 2 != 0 ? lanes.load(from.row(rows - 1) + i) : zero();
+    for (int64_t row = 0; row + 1 < rows; row += 2) {
+      even = hn::Add(even, lanes.load(from.row(row) + i));
+      odd = hn::Add(odd, lanes.load(from.row(row + 1) + i));
+    }
+    lanes.store(hn::Add(even, odd), to + i);
+  });
+}
+
 // Floats are their own packed form.
 inline PackedRows as_packed(Rows rows) {
   return {reinterpret_cast<const std::byte*>(rows.data), rows.stride * kFloatBytes};

@@ -242,6 +242,8 @@ class Winograd {
                            .row_scales = inputs.scales(block, tiles.begin).row(point),
                            .column_scales = reinterpret_cast<const float*>(right + scales_offset()),
                            .sums = {sums.row(point), plan_.strip_width}};
+      if (kernel_.takes_ragged_columns)
+        product.last_columns = round_up(weights.outputs.size(), kLanes) - (product.panels - 1) * kPanel;
       if (block > 0) product.addend = product.sums;
       product.lookahead =
           kernel_.block.lookahead_over(product.left.data + inputs.point_stride, tiles.size() * inputs.tile_stride);

@@ -53,7 +53,7 @@ class Attention final : public Operator {
       std::fill_n(work.output, work.batch * work.queries * work.heads * work.value_size, 0.0F);
       return;
     }
-    call.compute_without_denormals(work);
+    call.compute_without_denormals(work, {stored::kQuery, stored::kKey, stored::kValue});
   }
 
  private:

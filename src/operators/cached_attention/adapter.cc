@@ -52,7 +52,7 @@ class CachedAttention final : public Operator {
     step.keys.present = call.output(cache_shape, stored::kPresentKey);
     step.values.present = call.output(cache_shape, stored::kPresentValue);
     work.output = call.output({work.batch, work.queries, work.heads * work.head_size});
-    if (work.batch > 0) call.compute_without_denormals(step);
+    if (work.batch > 0) call.compute_without_denormals(step, {stored::kQuery, stored::kKey, stored::kValue});
   }
 
  private:

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "kernels/scratch.h"
 #include "operators/convolution/convolution.h"
 #include "operators/convolution/kernel.h"
 #include "oplib/epilogue.h"
@@ -9,6 +12,23 @@ namespace {
 
 using abi::convolution::kNorm;
 
+// Writes a row of channels for each image. An absent operand gives zeros.
+void spread_over_images(const Input& operand, const Ints& images_shape, float* to) {
+  const int64_t batch = images_shape.front();
+  const int64_t channels = images_shape.back();
+  if (!operand.is_present) {
+    std::fill_n(to, batch * channels, 0.0F);
+    return;
+  }
+  Ints expected(operand.shape.size() == images_shape.size() ? images_shape.size() : 1, 1);
+  const bool is_shared = expected.size() == 1 || operand.shape.front() == 1;
+  if (!is_shared) expected.front() = batch;
+  expected.back() = channels;
+  const float* from = operand.with_shape(expected);
+  for (int64_t image = 0; image < batch; ++image)
+    std::copy_n(from + (is_shared ? 0 : image * channels), channels, to + image * channels);
+}
+
 template <class Format>
 class Convolution final : public Operator {
  public:
@@ -17,6 +37,7 @@ class Convolution final : public Operator {
         window_(attributes),
         channels_(read_positive(attributes, abi::kChannels)),
         upsampling_(attributes.get(abi::convolution::kUpsample)),
+        input_activation_(read_activation(attributes, abi::convolution::kInputActivation)),
         epilogue_(attributes) {
     if (upsampling_ != 1 && (upsampling_ != 2 || window_.rank() != 2)) fail("upsample must be 1, or 2 for two axes");
     if (attributes.get(kNorm.groups) == 0) return;
@@ -44,13 +65,23 @@ class Convolution final : public Operator {
                               .output = call.output(placement.output_shape)};
     work.quantiser = format_.quantiser(call, x, k);
     work.epilogue.program.is_rough = Format::kAllowsRoughActivations;
-    std::vector<float> statistics;
-    if (normalisation_) {
-      work.prologue = normalisation_->measure(call, images, statistics);
+    const Input scale = call.input(abi::convolution::kChannelScale, /*is_required=*/!input_activation_.is_identity());
+    const kernels::Scratch affine(normalisation_ || scale.is_present ? 2 * images.batch * images.channels : 0);
+    if (scale.is_present) {
+      if (normalisation_ || window_.rank() == 3 || format_.measures_input())
+        fail("a scale cannot go with a normalisation, a window of three axes or a dynamic quantiser");
+      float* shift = affine.data() + images.batch * images.channels;
+      spread_over_images(scale, x.shape, affine.data());
+      spread_over_images(call.input(abi::convolution::kChannelShift), x.shape, shift);
+      work.prologue = {affine.data(), shift, input_activation_};
+    } else if (call.input(abi::convolution::kChannelShift).is_present) {
+      fail("there is a shift, but no scale");
+    } else if (normalisation_) {
+      work.prologue = normalisation_->measure(call, images, affine.data());
     } else if (call.input(kNorm.gain).is_present) {
       fail("there is a normalisation's gain, but no norm_groups");
     }
-    if (work.output != nullptr) call.compute_without_denormals(work);
+    if (work.output != nullptr) call.compute_without_denormals(work, {abi::kInput, Format::kMagnitudes});
   }
 
  private:
@@ -58,6 +89,7 @@ class Convolution final : public Operator {
   SlidingWindow window_;
   int64_t channels_;
   int64_t upsampling_;
+  kernels::Activation input_activation_;
   EpilogueSettings epilogue_;
   std::optional<Normalisation> normalisation_;
 };
@@ -90,7 +122,7 @@ class GroupedConvolution final : public Operator {
                                            .weights = float_panels(call.input(abi::kWeights.values), columns, k),
                                            .epilogue = epilogue_.bind(call, placement.output_shape),
                                            .output = call.output(placement.output_shape)};
-    if (work.output != nullptr) call.compute_without_denormals(work);
+    if (work.output != nullptr) call.compute_without_denormals(work, {abi::kInput, abi::kWeights.values});
   }
 
  private:
@@ -116,7 +148,7 @@ class DepthwiseConvolution final : public Operator {
                                              .weights = call.input(abi::kWeights.values).with_shape(weights_shape),
                                              .epilogue = epilogue_.bind(call, placement.output_shape),
                                              .output = call.output(placement.output_shape)};
-    if (work.output != nullptr) call.compute_without_denormals(work);
+    if (work.output != nullptr) call.compute_without_denormals(work, {abi::kInput, abi::kWeights.values});
   }
 
  private:

@@ -15,8 +15,14 @@ inline constexpr NormalisationKeys kNorm{
     .groups = {"norm_groups", 0},
     .epsilon = {"norm_epsilon", 1e-5F},
     .activation = {{"norm_activation", "none"}, {"norm_activation_alpha", 1}, {"norm_activation_beta", 0}}};
+// In place of a normalisation, it may read activation(input * scale + shift). The scale is required for that.
+inline constexpr auto kChannelScale = optional(18, "the channels' scale");
+inline constexpr auto kChannelShift = optional(19, "the channels' shift");
+inline constexpr ActivationKeys kInputActivation{
+    {"input_activation", "none"}, {"input_activation_alpha", 1}, {"input_activation_beta", 0}};
 
-inline constexpr auto kCommonInputs = list_of<Port>(kInput, kNorm.inputs(), epilogue::kInputs);
+inline constexpr auto kCommonInputs =
+    list_of<Port>(kInput, kNorm.inputs(), kChannelScale, kChannelShift, epilogue::kInputs);
 inline constexpr auto kInputs = list_of<Port>(kCommonInputs, kWeights.all());
 inline constexpr auto kInt16Inputs = list_of<Port>(kCommonInputs, int16::kWeights.all());
 inline constexpr auto kInt8Inputs = list_of<Port>(kCommonInputs, int8::kInputs);
@@ -25,7 +31,7 @@ inline constexpr auto kDepthwiseInputs = list_of<Port>(kInput, kWeights.all(), e
 inline constexpr auto kDepthwiseAttributes = list_of<AnySetting>(window::kAttributes, epilogue::kAttributes);
 inline constexpr auto kGroupedAttributes = list_of<AnySetting>(kDepthwiseAttributes, kChannels, kGroups);
 inline constexpr auto kDenseAttributes =
-    list_of<AnySetting>(kDepthwiseAttributes, kChannels, kUpsample, kNorm.attributes());
+    list_of<AnySetting>(kDepthwiseAttributes, kChannels, kUpsample, kNorm.attributes(), kInputActivation.all());
 inline constexpr auto kAttributes = list_of<AnySetting>(kDenseAttributes, kTiles);
 inline constexpr auto kInt8Attributes = list_of<AnySetting>(kDenseAttributes, int8::kAttributes);
 }  // namespace convolution
@@ -49,6 +55,9 @@ extern const OpDef ConvolutionInt8;
 extern const OpDef GroupedConvolution;
 extern const OpDef DepthwiseConvolution;
 }  // namespace op
+
+// Whether a dense convolution does anything to its input before it pads it.
+bool has_prologue(const Node& convolution);
 
 std::vector<Rule> convolution_kernel_rules();
 

@@ -80,13 +80,14 @@ Expr unpacked_filters(Builder& builder, const Node& node, int64_t groups) {
   return reshape(without_padding(reshape(by_output, {groups, shape}), 1, outputs), {shape});
 }
 
-bool has_prologue(const Node& node) {
-  return node.input(abi::convolution::kNorm.gain) != nullptr || node.get(abi::convolution::kUpsample) != 1;
-}
-
 // Channels-first.
 Expr input_after_prologue(Builder& builder, const Node& node) {
-  Expr x = channels_first(builder, node, abi::kInput);
+  Expr x(builder, node.input(abi::kInput));
+  if (Value* scale = node.input(abi::convolution::kChannelScale)) {
+    x = apply_operation(activation_of(node, abi::convolution::kInputActivation),
+                        plus_input(x * scale, node, abi::convolution::kChannelShift));
+  }
+  x = transpose(x, to_channels_first(rank_of_images(node)));
   if (node.input(abi::convolution::kNorm.gain) != nullptr) x = normalise_groups(x, node, abi::convolution::kNorm);
   const int64_t factor = node.get(abi::convolution::kUpsample);
   return factor != 1 ? repeat_pixels(x, Ints(rank_of_images(node) - 2, factor)) : x;
@@ -131,6 +132,12 @@ const StoredOperators kRegistered{&op::Convolution, &op::ConvolutionInt16, &op::
                                   &op::GroupedConvolution, &op::DepthwiseConvolution};
 
 }  // namespace
+
+bool has_prologue(const Node& convolution) {
+  return convolution.input(abi::convolution::kNorm.gain) != nullptr ||
+         convolution.input(abi::convolution::kChannelScale) != nullptr ||
+         convolution.get(abi::convolution::kUpsample) != 1;
+}
 
 const OpDef op::Convolution =
     stored_operator<abi::kConvolution, infer_convolution>({.traits = kTraits,

@@ -125,6 +125,7 @@ KernelCase grouped(int64_t groups, int64_t inputs, int64_t outputs, std::string_
 
 TEST(GroupedKernel, TakesGroupsOfAnyWidth) {
   grouped(3, 16, 16, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 9, 19));
+  grouped(2, 5, 64, "3,3", "pads=[1,1,1,1]", "x, w, b, r").matches_body(images(1, 9, 11));
   grouped(5, 4, 4, "3,3", R"(pads=[1,1,1,1], activation="hard_swish")", "x, w, _, r").matches_body(images(1, 7, 7));
   grouped(2, 21, 70, "1,1", R"(activation="gelu")", "x, w, b").matches_body(images(1, 5, 3));
   grouped(7, 1, 5, "5,2", "strides=[2,3], dilations=[1,2], pads=[4,0,1,2]", "x, w").matches_body(images(2, 7, 30));
@@ -147,6 +148,75 @@ TEST(DepthwiseKernel, SlidesAnyWindow) {
   depthwise(64, "7,7", "pads=[3,3,3,3]", "x, w, b").matches_body(images(1, 40, 2));
   depthwise(20, "4", "pads=[3,0]", "x, w, b, r").with("N,H,W", "N,W").matches_body({{"N", 3}, {"W", 9}});
   depthwise(20, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
+}
+
+TEST(DepthwiseKernel, TakesEachRunOfTaps) {
+  for (const auto& [size, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}, {9, 1}, {15, 2}}) {
+    const std::string window = format("strides=[{0},{0}], pads=[1,{1},0,{2}]", stride, size / 2, size + 9);
+    for (const int64_t width : {1, 7, 35})
+      depthwise(19, format("2,{}", size), window, "x, w, b").matches_body(images(2, 3, width));
+  }
+  depthwise(600, "3", R"(pads=[1,1], activation="swish")", "x, w, b, r")
+      .with("N,H,W", "N,W")
+      .matches_body({{"N", 1}, {"W", 45}});
+}
+
+KernelCase over_signal(int64_t inputs, int64_t outputs, int64_t taps, int64_t dilation, std::string_view operands) {
+  const int64_t reach = (taps - 1) * dilation;
+  const std::string window = format("dilations=[{}], pads=[{},{}]", dilation, reach / 2, reach - reach / 2);
+  return convolution(inputs, outputs, std::to_string(taps), window, operands)
+      .with("N,H,W", "N,W")
+      .within(kWinogradError);
+}
+
+TEST(ConvolutionKernel, WinogradTakesSignalsWithAnyWindow) {
+  for (const int64_t taps : {3, 4, 5, 7, 11}) {
+    for (const int64_t dilation : {1, 3})
+      over_signal(69, 75, taps, dilation, "x, w, b, r").matches_body({{"N", 2}, {"W", 430 + taps}});
+  }
+  over_signal(128, 130, 7, 1, "x, w").matches_body({{"N", 1}, {"W", 90}});  // Shared out by channels.
+  over_signal(32, 32, 7, 2, "x, w").matches_body({{"N", 1}, {"W", 2001}});  // Several blocks.
+  over_signal(64, 64, 7, 2, "x, w").with("[6,6]", "[0,1700]").matches_body({{"N", 1}, {"W", 40}});
+  convolution(64, 64, "1,7", "pads=[0,3,0,3]", "x, w, b, r").within(kWinogradError).matches_body(images(2, 3, 50));
+}
+
+TEST(ConvolutionKernel, WinogradRunsAProgramOnADilatedSignal) {
+  over_signal(64, 40, 7, 3, "x, w, b, _, _, _, _, _, _, _, r")
+      .with("pads=", R"(activation="program", program=[17,0,1], program_parameters=[1.0,0.0], pads=)")
+      .matches_body({{"N", 2}, {"W", 301}});
+}
+
+TEST(ConvolutionKernel, WinogradLeavesANanInASignalToTheOutputsThatReadIt) {
+  constexpr int64_t kLength = 400;
+  constexpr int64_t kChannels = 64;
+  const ParsedModel parsed = parse(R"(
+    g (f32[1,400,64] x) => (y) {
+      y = ai.cleave.Convolution<channels=64, kernel_shape=[7], pads=[3,3]>(x, f32[4,7,64,16]{...})
+    })");
+  std::vector<double> samples(kLength * kChannels, 1);
+  samples[101 * kChannels] = std::nan("");
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, kLength, kChannels}, samples)}};
+  for (const std::string& name : instruction_sets()) {
+    const std::vector<double> result = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed)[0].to_doubles();
+    for (int64_t at = 0; at < kLength; ++at)
+      EXPECT_EQ(std::isnan(result[at * kChannels]), std::abs(at - 101) <= 3) << name << " at " << at;
+  }
+}
+
+TEST(ConvolutionKernel, ScalesItsInputBeforeItPads) {
+  const std::string_view operands = "x, w, b, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, gain, shift";
+  const std::string activation = R"(input_activation="leaky_relu", input_activation_alpha=0.1)";
+  const KernelCase pointwise = convolution(39, 24, "1,1", activation, operands);
+  pointwise.matches_body(images(3, 4, 5));
+  pointwise.with("f32[39] gain", "f32[N,1,1,39] gain").with("gain, shift)", "gain)").matches_body(images(3, 4, 5));
+  pointwise.with("f32[39] gain", "f32[1,1,1,39] gain").matches_body(images(3, 4, 5));
+  convolution(39, 40, "3,3", "pads=[1,1,1,1], " + activation, operands)
+      .within(kWinogradError)
+      .matches_body(images(2, 13, 11));
+  over_signal(64, 40, 5, 2, operands)
+      .with("pads=", activation + ", pads=")
+      .with("f32[64] gain", "f32[N,1,64] gain")
+      .matches_body({{"N", 2}, {"W", 301}});
 }
 
 }  // namespace

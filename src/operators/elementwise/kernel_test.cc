@@ -59,7 +59,8 @@ TEST(ElementwiseKernel, EndsInAReduction) {
       kept = Mul(x, mask)
       shifted = Add(kept, 0.5)
       y = ReduceSum<keepdims=0>(shifted, i64[1]{1}) })");
-  for (const std::string reduction : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceL1", "ReduceL2", "ReduceSumSquare"}) {
+  for (const std::string reduction :
+       {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceL1", "ReduceL2", "ReduceSumSquare"}) {
     for (const std::string axes : {"[1]{1}", "[1]{-1}", "[2]{1,2}", "[3]{0,1,2}"})
       c.with("ReduceSum", reduction).with("[1]{1}", axes).within(2e-5).matches_body({{"N", 3}, {"L", 300}, {"C", 21}});
   }
@@ -76,8 +77,8 @@ TEST(ElementwiseKernel, TakesASoftmax) {
       .matches_body({{"N", 50}, {"C", 1500}});
 }
 
-std::vector<float> run_step(abi::Function function, const std::string& instruction_set, const std::vector<double>& first,
-                            const std::vector<double>& second) {
+std::vector<float> run_step(abi::Function function, const std::string& instruction_set,
+                            const std::vector<double>& first, const std::vector<double>& second) {
   const ParsedModel parsed = parse(format(R"(g (f32[N] a, f32[N] b) => (y) {{
       y = ai.cleave.Elementwise<program=[{},0,1], program_parameters=[1.0,0.0]>(a, b) }})",
                                           static_cast<int>(function)));
@@ -100,7 +101,8 @@ std::vector<double> all_kinds_of_floats() {
 
 // A denormal result may be off by its last place.
 bool is_near(float actual, double wanted, double relative, double absolute = std::numeric_limits<float>::denorm_min()) {
-  if (!std::isfinite(static_cast<float>(wanted))) return std::isnan(wanted) ? std::isnan(actual) : actual == static_cast<float>(wanted);
+  if (!std::isfinite(static_cast<float>(wanted)))
+    return std::isnan(wanted) ? std::isnan(actual) : actual == static_cast<float>(wanted);
   return std::abs(actual - wanted) <= std::max(relative * std::abs(wanted), absolute);
 }
 
@@ -129,7 +131,8 @@ TEST(VectorMaths, KeepsItsStatedErrorsOverAllFloats) {
       for (size_t i = 0; i < x.size(); ++i) {
         const double argument = static_cast<float>(x[i]);
         if (is_near(y[i], exact(argument), relative, absolute)) continue;
-        ADD_FAILURE() << format("{}({:.9g}) with {} is {:.9g}, not {:.9g}", abi::spec_of(function).op, argument, name, y[i], exact(argument));
+        ADD_FAILURE() << format("{}({:.9g}) with {} is {:.9g}, not {:.9g}", abi::spec_of(function).op, argument, name,
+                                y[i], exact(argument));
         break;
       }
     }
@@ -137,7 +140,7 @@ TEST(VectorMaths, KeepsItsStatedErrorsOverAllFloats) {
 }
 
 TEST(VectorMaths, PowHasCsSpecialCases) {
-  const std::vector<double> numbers{0.0,  -0.0, 1, -1,       2,         -2,           3,    -3,   0.5,
+  const std::vector<double> numbers{0.0,  -0.0, 1,  -1,       2,         -2,           3,      -3,        0.5,
                                     -0.5, 7.25, 40, HUGE_VAL, -HUGE_VAL, std::nan(""), 0x1p30, -0x1p-140, 0x1p-140};
   std::vector<double> bases;
   std::vector<double> exponents;

@@ -1,3 +1,4 @@
+#include "kernels/scratch.h"
 #include "operators/group_norm/group_norm.h"
 #include "oplib/settings.h"
 
@@ -12,9 +13,10 @@ class GroupNorm final : public Operator {
     const Input x = call.input(abi::kInput);
     if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
     const kernels::Images images = as_images(x, x.shape.size() - 2);
-    std::vector<float> statistics;
-    const kernels::ChannelScaling work{
-        .input = images, .affine = normalisation_.measure(call, images, statistics), .output = call.output(x.shape)};
+    const kernels::Scratch statistics(2 * images.batch * images.channels);
+    const kernels::ChannelScaling work{.input = images,
+                                       .affine = normalisation_.measure(call, images, statistics.data()),
+                                       .output = call.output(x.shape)};
     if (work.output != nullptr) call.compute(work);
   }
 

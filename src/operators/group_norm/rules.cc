@@ -1,4 +1,4 @@
-// A GroupNormalization joins a channels-last region.
+// A GroupNormalization, or an InstanceNormalization as one with a group for each channel, joins a channels-last region.
 #include "operators/group_norm/group_norm.h"
 #include "targets/cpu/regions.h"
 
@@ -7,9 +7,9 @@ namespace {
 
 Outcome lower_group_norm(const Node& root, Patch& patch) {
   if (const std::string reason = why_not_join_region(root); !reason.empty()) return decline("{}", reason);
-  const Attributes& attributes = root.attributes();
-  const Attributes settings{{abi::kGroups, attributes.get(attr::kNumGroups)},
-                            {attr::kEpsilon, attributes.get(attr::kEpsilon)}};
+  const Dim groups = root.is(op::InstanceNormalization) ? root.input(0)->dim(1) : Dim(root.get(attr::kNumGroups));
+  if (groups.constant().value_or(0) < 1) return decline("the number of channels is not fixed");
+  const Attributes settings{{abi::kGroups, groups.value()}, {attr::kEpsilon, root.get(attr::kEpsilon)}};
   return replace_in_region(root, patch, op::GroupNorm, {root.input(1), root.input(2)}, settings);
 }
 
@@ -17,8 +17,8 @@ Outcome lower_group_norm(const Node& root, Patch& patch) {
 
 Rules group_norm_kernel_rules() {
   return {{"lower-group-norm",
-           "a GroupNormalization joins a channels-last region",
-           {&op::GroupNormalization},
+           "a group or instance normalisation joins a channels-last region",
+           {&op::GroupNormalization, &op::InstanceNormalization},
            lower_group_norm,
            RuleKind::kLowering}};
 }

@@ -7,6 +7,19 @@ namespace {
 
 namespace stored = abi::layer_norm;
 
+// [columns], or [batch or 1, 1, ..., columns] with the input's rank.
+kernels::Operand as_rows(const Input& vector, const Ints& shape) {
+  kernels::Operand operand{.columns = shape.back()};
+  Ints expected(vector.shape.size() == shape.size() ? shape.size() : 1, 1);
+  if (expected.size() > 1 && vector.shape.front() != 1) {
+    expected.front() = operand.rows = shape.front();
+    for (size_t axis = 1; axis + 1 < shape.size(); ++axis) operand.repeats *= shape[axis];
+  }
+  expected.back() = shape.back();
+  operand.data = vector.with_shape(expected);
+  return operand;
+}
+
 class LayerNorm final : public Operator {
  public:
   explicit LayerNorm(const Attributes& attributes)
@@ -22,8 +35,8 @@ class LayerNorm final : public Operator {
                                    .centres = centres_,
                                    .epsilon = epsilon_,
                                    .input = x.data,
-                                   .gain = call.input(stored::kGain).with_shape({x.shape.back()}),
-                                   .bias = call.input(stored::kBias).with_shape({x.shape.back()})};
+                                   .gain = as_rows(call.input(stored::kGain), x.shape),
+                                   .bias = as_rows(call.input(stored::kBias), x.shape)};
     work.residual = call.input(stored::kResidual, /*is_required=*/gives_sum_).with_shape(x.shape);
     work.output = call.output(x.shape);
     if (gives_sum_) work.sum = call.output(x.shape, stored::kSum);

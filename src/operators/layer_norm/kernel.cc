@@ -27,8 +27,9 @@ HWY_INLINE float sum_over(const float* row, int64_t count, const Term& term) {
   return hn::ReduceSum(Floats(), hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
-HWY_FLATTEN void normalise_row(const RowNormalisation& work, int64_t offset) {
+HWY_FLATTEN void normalise_row(const RowNormalisation& work, int64_t row) {
   const int64_t count = work.columns;
+  const int64_t offset = row * count;
   const float* x = work.input + offset;
   float* y = work.output + offset;
   if (work.residual != nullptr) {
@@ -48,8 +49,8 @@ HWY_FLATTEN void normalise_row(const RowNormalisation& work, int64_t offset) {
   const float squares = sum_over(x, count, [&](Vector value) { return hn::Mul(centred(value), centred(value)); });
   const Vector factor = splat(1 / std::sqrt(squares / static_cast<float>(count) + work.epsilon));
 
-  const float* gain = work.gain;
-  const float* bias = work.bias;
+  const float* gain = work.gain.row(row);
+  const float* bias = work.bias.data != nullptr ? work.bias.row(row) : nullptr;
   for_each_vector(count, [&](int64_t i, auto lanes) {
     const Vector unit = hn::Mul(centred(lanes.load(x + i)), factor);
     lanes.store(hn::MulAdd(unit, lanes.load(gain + i), bias != nullptr ? lanes.load(bias + i) : zero()), y + i);
@@ -60,7 +61,7 @@ HWY_FLATTEN void normalise_row(const RowNormalisation& work, int64_t offset) {
 
 void normalise_rows(const RowNormalisation& work, const Threads& threads) {
   threads.for_ranges(work.rows, work.columns, [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) normalise_row(work, row * work.columns);
+    for (int64_t row = rows.begin; row < rows.end; ++row) normalise_row(work, row);
   });
 }
 

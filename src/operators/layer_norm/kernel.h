@@ -13,8 +13,9 @@ struct RowNormalisation {
   float epsilon = 0;
   const float* input = nullptr;
   const float* residual = nullptr;  // May be null.
-  const float* gain = nullptr;
-  const float* bias = nullptr;  // May be null.
+  // Each has a row for all, or one for each entry of the batch.
+  Operand gain;
+  Operand bias;  // May be null.
   float* output = nullptr;
   float* sum = nullptr;  // Null, or where input + residual is wanted too.
 };

@@ -44,5 +44,13 @@ TEST(LayerNormKernel, IsNotUpsetByALargeMean) {
   }
 }
 
+TEST(LayerNormKernel, TakesAGainAndABiasForEachSequence) {
+  const KernelCase c(R"(g (f32[3,2,T,33] x, f32[3,1,1,33] gain, f32[3,1,1,33] bias) => (y) {
+    y = ai.cleave.LayerNorm<epsilon=1e-5>(x, gain, bias) })");
+  c.matches_body({{"T", 7}});
+  c.with("[3,1,1,33] gain", "[33] gain").with("1e-5", "1e-5, centre=0").matches_body({{"T", 7}});
+  c.with("[3,1,1,33] bias", "[1,1,1,33] bias").matches_body({{"T", 1}});
+}
+
 }  // namespace
 }  // namespace cleave::testing

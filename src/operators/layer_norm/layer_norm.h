@@ -28,7 +28,11 @@ namespace op {
 extern const OpDef LayerNorm;
 }  // namespace op
 
+// Whether a LayerNorm's gain or bias may differ between the entries of the batch.
+bool is_modulated(const Node& norm);
+
 std::vector<Rule> layer_norm_kernel_rules();
 std::vector<Rule> residual_norm_rules();
+std::vector<Rule> modulation_rules();
 
 }  // namespace cleave

@@ -1,6 +1,7 @@
 // The norms of transformer blocks run on their kernel.
 #include "analysis/operands.h"
 #include "operators/layer_norm/layer_norm.h"
+#include "ops/stored/definition.h"
 #include "rewrite/rule.h"
 
 namespace cleave {
@@ -37,7 +38,43 @@ Outcome fold_residual_into_layer_norm(const Node& root, Patch& patch) {
   return patch.replace(root, norm.output());
 }
 
+// Whether it is one row of columns for each entry of the batch of `x`, or for all of them, and so smaller than `x`.
+bool is_row_for_each_sequence(const Value* operand, const Value* x) {
+  if (!x->has_shape() || x->rank() < 3 || !operand->has_shape()) return false;
+  if (operand->rank() != 1 && operand->rank() != x->rank()) return false;
+  const Shape& shape = operand->shape();
+  const Dim rows = product(std::span(shape).first(shape.size() - 1));
+  return shape.back() == x->dim(-1) && (rows == 1 || (shape[0] == x->dim(0) && rows == shape[0]));
+}
+
+// ai.cleave.LayerNorm(x, gain) * scale + shift  =>  ai.cleave.LayerNorm(x, gain * scale, shift), one operator at a time
+Outcome fuse_modulation(const Node& root, Patch& patch) {
+  for (const size_t side : {0, 1}) {
+    const Node* norm = root.input(side)->produced_by(op::LayerNorm);
+    Value* row = root.input(1 - side);
+    if (norm == nullptr || root.input(side) != norm->output() || !is_row_for_each_sequence(row, norm->output()))
+      continue;
+    if (norm->output_count() > 1) return decline("the norm also gives its sum");
+    const abi::Port& port = root.is(op::Mul) ? abi::layer_norm::kGain : abi::layer_norm::kBias;
+    if (root.is(op::Mul) && norm->input(abi::layer_norm::kBias) != nullptr) return decline("the norm has a bias");
+    patch.consume(*norm);
+    Value* own = norm->input(port);
+    const bool is_neutral = own == nullptr || is_filled_with(own, root.is(op::Mul) ? 1 : 0);
+    const Values inputs = inputs_with(norm->inputs(), port, is_neutral ? row : patch.add(root.op(), {own, row}));
+    return patch.replace(root, patch.add(op::LayerNorm, inputs, norm->attributes()));
+  }
+  return no_match();
+}
+
 }  // namespace
+
+Rules modulation_rules() {
+  return {{"fuse-modulation",
+           "a scale and a shift for each sequence, as diffusion transformers have, join the norm before them",
+           {&op::Mul, &op::Add},
+           fuse_modulation,
+           RuleKind::kFusion}};
+}
 
 Rules layer_norm_kernel_rules() {
   return {{"lower-layer-norm",

@@ -17,5 +17,18 @@ TEST(LowerLayerNorm, TakesTheLastAxisAndTheSumBeforeIt) {
   c.with("f32[", "f64[").declines("not f32");
 }
 
+TEST(FuseModulation, TakesOneRowForEachSequence) {
+  const RuleCase c{"fuse-modulation", R"(
+    g (f32[B,T,6] x, f32[6] gain, f32[B,1,6] scale, f32[B,1,6] shift) => (y) {
+      normed = ai.cleave.LayerNorm<epsilon=0.1>(x, gain)  scaled = Mul(scale, normed)  y = Add(scaled, shift)
+    })"};
+  c.becomes("both = Mul(gain, scale)  y = ai.cleave.LayerNorm<epsilon=0.1>(x, both, shift)");
+  c.with("(x, gain)", "(x, f32[6]{1,1,1,1,1,1})").becomes("y = ai.cleave.LayerNorm<epsilon=0.1>(x, scale, shift)");
+  c.with("(x, gain)", "(x, gain, gain)").declines("has a bias");
+  c.with("=> (y)", "=> (y, normed)").declines("used outside");
+  c.with("[B,1,6] scale", "[B,T,6] scale").does_not_match();
+  c.with("[B,1,6] scale", "[C,1,6] scale").does_not_match();
+}
+
 }  // namespace
 }  // namespace cleave::testing

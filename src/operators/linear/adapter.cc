@@ -35,8 +35,8 @@ class Linear final : public Operator {
       norm.rows = rows;
       norm.columns = k.back();
       norm.input = x.data;
-      norm.gain = gain;
-      norm.bias = call.input(abi::linear::kNormBias).with_shape(k);
+      norm.gain.data = gain;
+      norm.bias.data = call.input(abi::linear::kNormBias).with_shape(k);
       x.data = norm.output = normalised.data();
       call.compute(norm);
     }
@@ -59,7 +59,8 @@ class Linear final : public Operator {
     }
     work.epilogue.program.is_rough = work.gate_activation.is_rough = Format::kAllowsRoughActivations;
     work.output = call.output(output_shape);
-    if (work.output != nullptr) call.compute_without_denormals(work);
+    if (work.output != nullptr)
+      call.compute_without_denormals(work, {abi::kInput, Format::kMagnitudes, Format::kGateMagnitudes});
   }
 
  private:

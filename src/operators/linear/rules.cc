@@ -127,6 +127,7 @@ Outcome fuse_input_norm(const Node& root, Patch& patch) {
   const Node* norm = root.input(abi::kInput)->produced_by(op::LayerNorm);
   if (norm == nullptr || root.input(abi::linear::kNormGain) != nullptr) return no_match();
   if (norm->input(abi::layer_norm::kResidual) != nullptr) return decline("the norm adds a residual first");
+  if (is_modulated(*norm)) return decline("the norm is modulated");
   patch.consume(*norm);
   Values inputs = inputs_with(root.inputs(), abi::kInput, norm->input(abi::kInput));
   inputs = inputs_with(inputs, abi::linear::kNormGain, norm->input(abi::layer_norm::kGain));

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMostAxes = kernels::kMostBatchAxes + 2;
 
-Ints read_permutation(const Attributes& attributes, const abi::Setting<Ints>& key) {
+Ints read_permutation(const Attributes& attributes, const abi::Setting<abi::Integers>& key) {
   const Ints perm = attributes.get(key);
   const auto rank = std::ssize(perm);
   bool is_valid = rank >= 2 && perm.size() <= kMostAxes;
@@ -82,7 +82,7 @@ class TransposedMatMul final : public Operator {
     work.left_layout = layout_of(left.shape, left_perm_);
     work.right_layout = layout_of(right.shape, right_perm_);
     work.output_layout = layout_of(output_shape, inverse_of(output_perm_));
-    call.compute_without_denormals(work);
+    call.compute_without_denormals(work, {abi::matmul::kLeft, abi::matmul::kRight});
   }
 
  private:

@@ -18,7 +18,13 @@ HWY_FLATTEN void shuffle_run(const PixelShuffle& work, int64_t channels, int64_t
   int64_t phase = left % factor;
   for (int64_t pixel = outputs.begin; pixel < outputs.end; from += work.input.channels, phase = 0) {
     const int64_t count = std::min(factor - phase, outputs.end - pixel);
-    copy_floats(from + phase * channels, count * channels, work.output + pixel * channels);
+    const float* run = from + phase * channels;
+    float* to = work.output + pixel * channels;
+    if (count * channels >= kLanes) {
+      copy_floats(run, count * channels, to);
+    } else {
+      for (int64_t i = 0; i < count * channels; ++i) to[i] = run[i];
+    }
     pixel += count;
   }
   run_epilogue(work.epilogue, work.output, outputs, channels);

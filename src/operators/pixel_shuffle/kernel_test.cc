@@ -21,8 +21,8 @@ TEST(PixelShuffleKernel, SpreadsAndCrops) {
 
 // The kernels on the lowered graph give what ONNX Runtime's ConvTranspose does.
 void expect_same_after_lowering(const std::string& input, const std::string& weights, const std::string& settings) {
-  const ParsedModel parsed = parse(format("g (f32[{}] x) => (y) {{ y = ConvTranspose<{}>(x, f32[{}]{{...}}, f32[3]{{...}}) }}",
-                                          input, settings, weights));
+  const ParsedModel parsed = parse(format(
+      "g (f32[{}] x) => (y) {{ y = ConvTranspose<{}>(x, f32[{}]{{...}}, f32[3]{{...}}) }}", input, settings, weights));
   const Feed feed = make_feed(parsed.model->graph(), {});
   const Tensor expected = RuntimeSession::open_bytes(to_onnx(*parsed.model), {.optimise = false}).run(feed)[0];
   ASSERT_TRUE(Rewriter(*parsed.model, {}).run(pixel_shuffle_rules(), Legality::kDecomposable)) << settings;

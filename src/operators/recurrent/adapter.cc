@@ -58,7 +58,7 @@ class Recurrent final : public Operator {
     if (work.last_hidden == nullptr || (kIsLstm && work.last_cell == nullptr) ||
         (work.steps > 0 && work.output == nullptr))
       fail("an output is missing");
-    call.compute_without_denormals(work);
+    call.compute_without_denormals(work, {abi::kInput, abi::recurrent::kInputWeights, abi::recurrent::kStateWeights});
   }
 
  private:

@@ -45,7 +45,9 @@ TEST(RecurrentKernel, SharesALargeStepBetweenThreads) {
 }
 
 TEST(LowerRecurrent, DeclinesTheVariantsThatItHasNoKernelFor) {
-  const auto with = [](const std::string& settings) { return RuleCase("lower-recurrent", layer(true, 1, 3, settings)); };
+  const auto with = [](const std::string& settings) {
+    return RuleCase("lower-recurrent", layer(true, 1, 3, settings));
+  };
   with("clip=2.0").declines("clips");
   with("input_forget=1").declines("coupled");
   with(R"(direction="forward")").with("h, c)", "h, c, f32[1,9]{...})").declines("peepholes");

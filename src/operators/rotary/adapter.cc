@@ -20,7 +20,9 @@ class Rotary final : public Operator {
     CommonSize tokens;
     const auto view_table = [&](const Input& table) {
       if (table.shape.size() != 3 || table.shape[2] != layout_.size) table.reject("[batch, tokens, head size]");
-      return HeadLayout{1, layout_.size, 0}.view(table, batch, tokens);
+      kernels::Heads rows = HeadLayout{1, layout_.size, 0}.view(table, batch, tokens);
+      rows.head_stride = 0;
+      return rows;
     };
     const Input x = call.input(abi::kInput);
     kernels::Rotation work{.heads = layout_.heads,
@@ -40,7 +42,41 @@ class Rotary final : public Operator {
   HeadLayout layout_;
 };
 
+class InterleavedRotary final : public Operator {
+ public:
+  explicit InterleavedRotary(const Attributes& /*none*/) {}
+
+  void run(const Invocation& call) const override {
+    const Input x = call.input(abi::kInput);
+    if (x.shape.size() != 4 || x.shape[3] % 2 != 0) x.reject("rank 4, with an even last size");
+    // The kernel shares out the tokens, which may be either of the middle axes.
+    const bool heads_first = x.shape[2] > x.shape[1];
+    const auto view = [&](const Input& input) {
+      if (input.shape.size() != 4 || input.shape[3] != x.shape[3]) input.reject("the input's rank and last size");
+      std::array<int64_t, 3> strides{};
+      for (int64_t axis = 2, stride = x.shape[3]; axis >= 0; stride *= input.shape[axis--]) {
+        if (input.shape[axis] != 1 && input.shape[axis] != x.shape[axis])
+          input.reject("a shape that broadcasts to " + to_string(x.shape));
+        strides[axis] = input.shape[axis] == 1 ? 0 : stride;
+      }
+      return kernels::Heads{input.data, strides[0], strides[heads_first ? 1 : 2], strides[heads_first ? 2 : 1]};
+    };
+    const kernels::Rotation work{.batch = x.shape[0],
+                                 .heads = x.shape[heads_first ? 1 : 2],
+                                 .tokens = x.shape[heads_first ? 2 : 1],
+                                 .head_size = x.shape[3],
+                                 .input = view(x),
+                                 .cos = view(call.input(abi::rotary::kCos)),
+                                 .sin = view(call.input(abi::rotary::kSin)),
+                                 .is_interleaved = true,
+                                 .heads_first = heads_first,
+                                 .output = call.output(x.shape)};
+    if (work.output != nullptr) call.compute(work);
+  }
+};
+
 const Registration kRotary(abi::kRotary, make<Rotary>);
+const Registration kInterleavedRotary(abi::kInterleavedRotary, make<InterleavedRotary>);
 
 }  // namespace
 }  // namespace cleave::oplib

@@ -1,6 +1,7 @@
 #include "ops/stored/definition.h"
 #include "operators/rotary/rotary.h"
 #include "ops/attention.h"
+#include "ops/expr/tensors.h"
 #include "ops/stored/heads.h"
 
 namespace cleave {
@@ -23,10 +24,25 @@ Values decompose_rotary(const Node& node, Builder& builder) {
   return {builder.add(op::Rotary, {x, node.input(1), node.input(2)}, {{attr::kHeads, heads}})};
 }
 
-const StoredOperators kRegistered{&op::PackedRotary};
+Types infer_interleaved_rotary(const Node& node) { return infer_like_input(node); }
+
+Values decompose_interleaved_rotary(const Node& node, Builder& builder) {
+  const Expr x(builder, node.input(0));
+  const int64_t size = x->has_rank(4) ? x->dim(3).constant().value_or(0) : 0;
+  if (size == 0 || size % 2 != 0) fail("the input is {}, expected rank 4 with a fixed and even last size", x->type());
+  // The zeros copy the leading sizes.
+  const Exprs members = split_evenly(emit(builder, op::Reshape, {x, Ints{0, 0, 0, size / 2, 2}}), 4, 2);
+  const Expr turned = emit(builder, op::Reshape, {concat({-members[1], members[0]}, 4), Ints{0, 0, 0, size}});
+  return {x * node.input(abi::rotary::kCos) + turned * node.input(abi::rotary::kSin)};
+}
+
+const StoredOperators kRegistered{&op::PackedRotary, &op::InterleavedRotary};
 
 }  // namespace
 
 const OpDef op::PackedRotary = stored_operator<abi::kRotary, infer_rotary>({.decompose = decompose_rotary});
+
+const OpDef op::InterleavedRotary =
+    stored_operator<abi::kInterleavedRotary, infer_interleaved_rotary>({.decompose = decompose_interleaved_rotary});
 
 }  // namespace cleave

@@ -8,13 +8,22 @@ namespace {
 
 HWY_FLATTEN void rotate_token(const Rotation& work, int64_t batch, int64_t token) {
   const int64_t half = work.head_size / 2;
-  const float* cos = work.cos.row(batch, 0, token);
-  const float* sin = work.sin.row(batch, 0, token);
   for (int64_t head = 0; head < work.heads; ++head) {
     const float* x = work.input.row(batch, head, token);
+    const float* cos = work.cos.row(batch, head, token);
+    const float* sin = work.sin.row(batch, head, token);
     const int64_t row = work.heads_first ? (batch * work.heads + head) * work.tokens + token
                                          : (batch * work.tokens + token) * work.heads + head;
     float* y = work.output + row * work.head_size;
+    if (work.is_interleaved) {
+      for_each_vector(work.head_size, [&](int64_t i, auto lanes) {
+        const Vector pairs = lanes.load(x + i);
+        const Vector swapped = hn::Reverse2(Floats(), pairs);
+        const Vector turned = hn::OddEven(swapped, hn::Neg(swapped));
+        lanes.store(hn::MulAdd(turned, lanes.load(sin + i), hn::Mul(pairs, lanes.load(cos + i))), y + i);
+      });
+      continue;
+    }
     for_each_vector(half, [&](int64_t i, auto lanes) {
       const int64_t j = half + i;
       const Vector first = lanes.load(x + i);

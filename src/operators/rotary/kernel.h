@@ -5,7 +5,7 @@
 
 namespace cleave::kernels {
 
-// x * cos + [-(second half), first half] * sin in each head.
+// x * cos + [-(second half), first half] * sin in each head. If it is interleaved, each two neighbours are such a head.
 struct Rotation {
   int64_t batch = 0;
   int64_t heads = 0;
@@ -14,6 +14,7 @@ struct Rotation {
   Heads input;
   Heads cos;
   Heads sin;
+  bool is_interleaved = false;
   bool heads_first = false;
   float* output = nullptr;  // [batch, heads, tokens, head_size], or with tokens before heads.
 };

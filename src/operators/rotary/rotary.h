@@ -1,4 +1,4 @@
-// Rotary: a rotary embedding of heads that may lie in a packed projection.
+// Rotary embeddings: Rotary, of heads that may lie in a packed projection, and InterleavedRotary.
 #pragma once
 
 #include "abi/parts.h"
@@ -14,11 +14,13 @@ inline constexpr auto kAttributes = list_of<AnySetting>(kHeads, kHeadSize, kOffs
 }  // namespace rotary
 
 inline constexpr OperatorSpec kRotary{"Rotary", rotary::kInputs, kOneOutput, rotary::kAttributes};
+inline constexpr OperatorSpec kInterleavedRotary{"InterleavedRotary", rotary::kInputs, kOneOutput, {}};
 
 }  // namespace abi
 
 namespace op {
 extern const OpDef PackedRotary;
+extern const OpDef InterleavedRotary;
 }  // namespace op
 
 std::vector<Rule> rotary_kernel_rules();

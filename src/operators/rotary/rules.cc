@@ -1,6 +1,8 @@
 // A rotary embedding runs on its kernel.
+#include "analysis/operands.h"
 #include "operators/rotary/rotary.h"
 #include "ops/attention.h"
+#include "ops/expr/tensors.h"
 #include "rewrite/rule.h"
 #include "targets/cpu/projections.h"
 
@@ -17,10 +19,67 @@ Outcome lower_rotary(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::PackedRotary, {x.tensor, root.input(1), root.input(2)}, attributes));
 }
 
+Value* before_reshapes(Value* value) {
+  while (value->producer() != nullptr && value->producer()->has(kReshapes)) value = value->producer()->input(0);
+  return value;
+}
+
+// Whether `part` has every second element of x in order, starting from number `first`.
+bool is_every_second(Value* part, Value* x, int64_t first) {
+  part = before_reshapes(part);
+  const Node* cut = part->producer();
+  if (cut == nullptr || cut->inputs().empty() || !cut->input(0)->has_shape() || cut->input(0)->rank() == 0)
+    return false;
+  Value* whole = cut->input(0);
+  if (before_reshapes(whole) != before_reshapes(x)) return false;
+  const int64_t last = whole->rank() - 1;
+  if (cut->is(op::Gather))
+    return whole->dim(last) == 2 && cut->get(attr::kAxis) == last && single_element(cut->input(1)) == first;
+  if (const auto piece = piece_of(part, last))
+    return whole->dim(last) == 2 && piece->begin == first && piece->end == first + 1;
+  const auto slices = cut->is(op::Slice) ? sliced_axes(*cut) : std::nullopt;
+  if (!slices || slices->size() != 1 || slices->front().axis != last || slices->front().step != 2) return false;
+  const SliceRange range = resolve(slices->front(), whole->dim(last));
+  return range.first == first && range.count * 2 == whole->dim(last);
+}
+
+// x * cos + Reshape(Concat(-x[..., 1::2, None], x[..., ::2, None])) * sin  =>  ai.cleave.InterleavedRotary(x, cos, sin)
+Outcome lower_interleaved_rotary(const Node& root, Patch& patch) {
+  m::Any odd, even, sin, left, right;
+  m::Op pairs{op::Concat};
+  m::Op turned{op::Reshape};
+  if (!patch.match(root, m::Add(m::Mul(turned(pairs(odd, even)), sin), m::Mul(left, right)))) return no_match();
+  const Node* negation = before_reshapes(odd)->produced_by(op::Neg);
+  if (negation == nullptr || pairs->inputs().size() != 2 || !have_shapes({odd, even, left, right})) return no_match();
+  // The pattern cannot tell the two factors of x * cos apart.
+  const bool is_left = is_every_second(even, left, 0);
+  Value* x = is_left ? left : right;
+  if (pairs->get(attr::kAxis) != odd->rank() - 1 || odd->dim(-1) != 1 || even->dim(-1) != 1 ||
+      !is_every_second(even, x, 0) || !is_every_second(negation->input(0), x, 1) ||
+      !have_same_shape(turned->output(), x)) {
+    return decline("it does not swap neighbours along the last axis");
+  }
+  const int64_t size = x->has_rank(4) ? x->dim(3).constant().value_or(0) : 0;
+  if (x->dtype() != DType::kF32 || size == 0 || size % 2 != 0)
+    return decline("{} is not f32 of rank 4 with a fixed and even last size", x->type());
+  Values inputs{x};
+  for (Value* table : Values{is_left ? right : left, sin}) {
+    if (!does_not_widen(table, x) || table->rank() == 0 || table->dim(-1) != size)
+      return decline("{} is no table for {}", table->type(), x->type());
+    inputs.push_back(unsqueeze({patch, table}, iota(0, 4 - table->rank())));
+  }
+  return patch.replace(root, patch.add(op::InterleavedRotary, inputs));
+}
+
 }  // namespace
 
 Rules rotary_kernel_rules() {
-  return {{"lower-rotary", "a rotary embedding runs on its kernel", {&op::Rotary}, lower_rotary, RuleKind::kLowering}};
+  return {{"lower-rotary", "a rotary embedding runs on its kernel", {&op::Rotary}, lower_rotary, RuleKind::kLowering},
+          {"lower-interleaved-rotary",
+           "x * cos + (x with its neighbours swapped) * sin runs on the rotary kernel",
+           {&op::Add},
+           lower_interleaved_rotary,
+           RuleKind::kLowering}};
 }
 
 }  // namespace cleave

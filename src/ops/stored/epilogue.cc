@@ -79,9 +79,9 @@ Attributes activation_attributes(const abi::Operation& activation, const abi::Ac
           {keys.beta, activation.beta}};
 }
 
-abi::Program stored_program(const Node& node) {
-  const auto program =
-      abi::decode({node.get_or(abi::epilogue::kProgram, {}), node.get_or(abi::epilogue::kProgramParameters, {})});
+abi::Program stored_program(const Node& node, const abi::Setting<abi::Integers>& codes,
+                            const abi::Setting<abi::Reals>& parameters) {
+  const auto program = abi::decode({node.get_or(codes, {}), node.get_or(parameters, {})});
   if (!program) fail("its program is damaged");
   return *program;
 }

@@ -22,8 +22,9 @@ bool has_program(const Node& node);
 // Throws Error for an unknown name.
 abi::Operation activation_of(const Node& node, const abi::ActivationKeys& keys = abi::kActivation);
 Attributes activation_attributes(const abi::Operation& activation, const abi::ActivationKeys& keys = abi::kActivation);
-// What the attributes "program" and "program_parameters" hold. Throws Error if they are damaged.
-abi::Program stored_program(const Node& node);
+// Throws Error if the attributes are damaged.
+abi::Program stored_program(const Node& node, const abi::Setting<abi::Integers>& codes = abi::epilogue::kProgram,
+                            const abi::Setting<abi::Reals>& parameters = abi::epilogue::kProgramParameters);
 // The steps after the node's bias and residual. An activation is one step.
 abi::Program program_of(const Node& node);
 Attributes program_attributes(const abi::Program& program);

@@ -21,5 +21,6 @@ Rules einsum_product_rules();
 Rule fuse_attention_rule();
 Rule fuse_rotary_rule();
 Rule pack_projections_rule();
+Rule split_packed_heads_rule();
 
 }  // namespace cleave

@@ -231,5 +231,30 @@ TEST(ReorderEinsums, ContractsTheCheapPairFirst) {
   c.with("=> (y)", "=> (y, lambdas)").does_not_match();
 }
 
+TEST(FuseAttention, TakesAMaskThatIsAddedBetweenReshapes) {
+  const RuleCase c{"fuse-attention", R"(
+    g (f32[6,3,5,4] q, f32[6,3,4,5] k, f32[6,3,5,4] v, f32[1,2,1,5,5] mask) => (y) {
+      raw = MatMul(q, k)  wide = Reshape(raw, [3,2,3,5,5])  masked = Add(wide, mask)
+      scores = Reshape(masked, [6,3,5,5])  weights = Softmax<axis=3>(scores)  y = MatMul(weights, v)
+    })"};
+  c.with("[3,2,3,5,5]", "[3,2,3,25,1]").with("[1,2,1,5,5]", "[1,2,1,25,1]").does_not_match();
+  c.with("=> (y)", "=> (y, masked)").declines("used outside");
+}
+
+TEST(SplitPackedHeads, CutsTheProjectionFirst) {
+  const RuleCase c{"split-packed-heads", R"(
+    g (f32[B,T,16] x) => (y) {
+      five = Reshape(x, [0,0,2,2,4])  packed = Transpose<perm=[2,0,3,1,4]>(five)
+      q = Gather(packed, i64{0})  k = Gather(packed, i64{1})  turned = Transpose<perm=[0,1,3,2]>(k)  y = MatMul(q, turned)
+    })"};
+  c.becomes(R"(
+    a, b = Split<axis=2>(x)
+    a4 = Reshape(a, [0,0,2,4])  q = Transpose<perm=[0,2,1,3]>(a4)
+    b4 = Reshape(b, [0,0,2,4])  k = Transpose<perm=[0,2,1,3]>(b4)
+    turned = Transpose<perm=[0,1,3,2]>(k)  y = MatMul(q, turned))");
+  c.with("=> (y)", "=> (y, packed)").does_not_match();
+  c.with("y = MatMul(q, turned)", "y = Add(q, k)").with("turned = Transpose<perm=[0,1,3,2]>(k)", "").does_not_match();
+}
+
 }  // namespace
 }  // namespace cleave::testing

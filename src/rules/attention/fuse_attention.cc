@@ -109,6 +109,8 @@ Rule fuse_attention_rule() {
           .fallback = fuse_attention<false>};
 }
 
-Rules attention_rules() { return {fuse_rotary_rule(), fuse_attention_rule(), pack_projections_rule()}; }
+Rules attention_rules() {
+  return {split_packed_heads_rule(), fuse_rotary_rule(), fuse_attention_rule(), pack_projections_rule()};
+}
 
 }  // namespace cleave

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/expr/tensors.h"
 #include "rules/attention/heads.h"
 
 namespace cleave {
@@ -12,11 +13,35 @@ constexpr int kMostScoreSteps = 8;
 // Adding any plausible score to a fill this low leaves it as it is, so such a Where can join other masks in a bias.
 constexpr double kAbsorbingFill = -1e30;
 
+// Reshape(Reshape(scores) + mask), where the mask needs the first axis as two: images and windows, or batch and heads.
+struct SplitSum {
+  const Node* sum;
+  const Node* split;
+  Value* mask;
+};
+
+std::optional<SplitSum> as_split_sum(const Value* value) {
+  const Node* sum = value->produced_by(op::Reshape) ? value->producer()->input(0)->produced_by(op::Add) : nullptr;
+  if (sum == nullptr || !value->has_shape() || !sum->output()->has_rank(value->rank() + 1)) return std::nullopt;
+  const Shape& wide = sum->output()->shape();
+  if (value->rank() < 3 || !std::equal(wide.begin() + 2, wide.end(), value->shape().begin() + 1)) return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    const Node* split = sum->input(side)->produced_by(op::Reshape);
+    Value* mask = sum->input(1 - side);
+    if (split != nullptr && have_same_shape(split->input(0), value) &&
+        have_same_shape(split->output(), sum->output()) && mask->has_shape()) {
+      return SplitSum{sum, split, mask};
+    }
+  }
+  return std::nullopt;
+}
+
 // The fewest elementwise steps back to a MatMul of computed operands; more than `limit` if there is none.
 int steps_to_product(const Value* value, int limit) {
   const Node* node = value != nullptr ? value->producer() : nullptr;
   if (node == nullptr || limit < 0) return kMostScoreSteps + 1;
   if (node->is(op::MatMul)) return node->input(1)->constant() == nullptr ? 0 : kMostScoreSteps + 1;
+  if (const auto sum = as_split_sum(value)) return 1 + steps_to_product(sum->split->input(0), limit - 1);
   int fewest = kMostScoreSteps + 1;
   if (!node->has(kElementwise) || node->inputs().size() > 3) return fewest;
   for (const Value* input : node->inputs()) fewest = std::min(fewest, 1 + steps_to_product(input, limit - 1));
@@ -58,6 +83,8 @@ class ScoreReader {
       read_sum(step);
     } else if (step.is(op::Where)) {
       read_choice(step);
+    } else if (const auto sum = as_split_sum(value)) {
+      read_split_sum(*sum);
     } else {
       throw_decline("the scores pass through {}", step.describe());
     }
@@ -94,6 +121,28 @@ class ScoreReader {
     } else {
       scores_.bias = sum.is(op::Sub) ? patch_.add(op::Neg, {bias}) : bias;
     }
+  }
+
+  void read_split_sum(const SplitSum& found) {
+    patch_.consume(*found.sum);
+    patch_.consume(*found.split);
+    read_operand(*found.sum, found.split->input(0));
+    make_way_for(*found.sum);
+    const Value* wide = found.sum->output();
+    const auto inner = wide->dim(1).constant();
+    if (!inner || *inner == 0) throw_decline("the mask is added to {}, whose second size is not fixed", wide->type());
+    Expr mask = unsqueeze({patch_, found.mask}, iota(0, wide->rank() - found.mask->rank()));
+    Expr outer = mask.size(0);
+    if (mask->dim(0) != wide->dim(0)) {
+      // The scores will not exist, so their size is read from the queries.
+      const Expr queries(patch_, scores_.product->input(0));
+      if (!queries->has_rank(wide->rank() - 1) || queries->dim(0) != found.split->input(0)->dim(0))
+        throw_decline("the queries {} do not have the batch of the scores", queries->type());
+      outer = queries.size(0) / *inner;
+    }
+    mask = expand(mask, {outer, *inner, Ints(wide->rank() - 2, 1)});
+    mask = reshape(mask, {outer * *inner, mask.sizes(2)});
+    scores_.bias = scores_.bias != nullptr ? patch_.add(op::Add, {scores_.bias, mask}) : static_cast<Value*>(mask);
   }
 
   void read_choice(const Node& where) {

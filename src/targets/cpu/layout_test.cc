@@ -69,5 +69,21 @@ TEST(ReshapeChannelsLast, ReordersAComputedShape) {
   c.becomes(in_region("s = Shape(plain)  k = Gather(s, [0,2,3])  t = Concat<axis=0>(k, [4])  b = Reshape(a, t)"));
 }
 
+TEST(ShuffleChannelsLast, TakesOnlyAShuffleOfGroups) {
+  const RuleCase c = after_region("shuffle-channels-last", R"(
+      groups = Reshape(x, [0,2,2,3,5])  swapped = Transpose<perm=[0,2,1,3,4]>(groups)  y = Reshape(swapped, [0,4,3,5]))")
+                         .with("N,H,W,4", "N,3,5,4");
+  c.becomes(
+      in_region("groups = Reshape(a, [0,0,0,2,2])  swapped = Transpose<perm=[0,1,2,4,3]>(groups)  b = Reshape(swapped, "
+                "[0,0,0,4])"));
+  c.with("[0,2,1,3,4]", "[0,2,1,4,3]").declines("more than shuffle");
+  c.with("[0,4,3,5]", "[0,4,5,3]").does_not_match();
+}
+
+TEST(LowerGroupNorm, TakesAnInstanceNorm) {
+  after_region("lower-group-norm", "y = InstanceNormalization<epsilon=0.1>(x, f32[4]{...}, f32[4]{...})")
+      .becomes(in_region("b = ai.cleave.GroupNorm<groups=4, epsilon=0.1>(a, f32[4]{...}, f32[4]{...})"));
+}
+
 }  // namespace
 }  // namespace cleave::testing

@@ -2,6 +2,7 @@
 #include "operators/group_norm/group_norm.h"
 #include "operators/resampling/resampling.h"
 #include "targets/cpu/families.h"
+#include "tensor/recipes.h"
 
 namespace cleave {
 namespace {
@@ -73,7 +74,85 @@ Outcome fuse_upsampling_into_convolution(const Node& root, Patch& patch) {
                        patch.add(op::Convolution, inputs, root.attributes().with({{abi::convolution::kUpsample, 2}})));
 }
 
+// activation(image * scale + shift). The scale and the shift may be null.
+struct ScaledImage {
+  Value* image = nullptr;
+  Value* scale = nullptr;
+  Value* shift = nullptr;
+  abi::Operation activation;
+};
+
+// A batch normalisation has become a depthwise convolution over single pixels.
+bool scales_channels(const Node& node) {
+  return node.is(op::DepthwiseConvolution) && has_dense_window(node, Ints(node.output()->rank() - 2, 1)) &&
+         all_equal_to(node.get(attr::kPads), 0) && node.input(abi::epilogue::kResidual) == nullptr &&
+         !has_program(node) && node.input(abi::kWeights.values)->constant() != nullptr;
+}
+
+// Looks through the nodes that nothing else reads, and consumes them.
+ScaledImage find_scaled_image(Value* value, Patch& patch) {
+  ScaledImage found{value};
+  const auto producer = [&]() -> const Node* {
+    const Node* node = found.image->producer();
+    return node != nullptr && found.image->has_one_use() && &node->graph() == &patch.graph() ? node : nullptr;
+  };
+  const Node* node = producer();
+  if (node != nullptr && scales_channels(*node)) {
+    patch.consume(*node);
+    const Tensor& weights = *node->input(abi::kWeights.values)->constant();
+    return {node->input(abi::kInput), patch.constant(weights.reshaped({weights.count()})),
+            node->input(abi::epilogue::kBias), activation_of(*node)};
+  }
+  if (const auto activation = node != nullptr ? as_activation(*node) : std::nullopt) {
+    patch.consume(*node);
+    found = {.image = node->input(0), .activation = *activation};
+    node = producer();
+  }
+  for (const size_t side : {0, 1}) {
+    if (node == nullptr || !node->is(op::Mul) || !is_row_of_channels(node->input(1 - side), node->input(side)))
+      continue;
+    patch.consume(*node);
+    return {.image = node->input(side), .scale = node->input(1 - side), .activation = found.activation};
+  }
+  return found;
+}
+
+// Convolution(activation(x * scale + shift))  =>  Convolution<input_activation>(x, scale, shift)
+Outcome fuse_input_scale(const Node& root, Patch& patch) {
+  const Ints& window = root.get(attr::kKernelShape);
+  Value* input = root.input(abi::kInput);
+  if (has_prologue(root) || window.size() == 3 || !input->has_shape() || !input->dim(-1).is_constant())
+    return no_match();
+  const ScaledImage scaled = find_scaled_image(input, patch);
+  if (scaled.image == input) return no_match();
+  // Winograd's method reads each pixel about once. On a signal it takes every dense window.
+  const bool is_signal = window.size() == 1 && root.get(attr::kStrides)[0] == 1 && root.is(op::Convolution);
+  if (!all_equal_to(window, 1) && !has_dense_window(root, {3, 3}) && !is_signal)
+    return decline("this window would scale each pixel several times");
+  if (root.is(op::ConvolutionInt8) && root.get(abi::int8::kQuantiser) == abi::int8::kDynamic)
+    return decline("its quantiser measures the input as it is stored");
+
+  Value* scale = scaled.scale;
+  if (scale == nullptr)
+    scale =
+        patch.constant(broadcast_to(Tensor::of_doubles(DType::kF32, {1}, std::array{1.0}), {input->dim(-1).value()}));
+  Values inputs = inputs_with(root.inputs(), abi::convolution::kChannelScale, scale);
+  inputs = inputs_with(inputs, abi::convolution::kChannelShift, scaled.shift);
+  inputs[abi::kInput] = scaled.image;
+  const Attributes activation = activation_attributes(scaled.activation, abi::convolution::kInputActivation);
+  return patch.replace(root, patch.add(root.op(), inputs, root.attributes().with(activation)));
+}
+
 }  // namespace
+
+Rules input_scale_rules() {
+  return {{"fuse-input-scale",
+           "a convolution applies a scale for each channel and an activation as it reads its input",
+           {&op::Convolution, &op::ConvolutionInt16, &op::ConvolutionInt8},
+           fuse_input_scale,
+           RuleKind::kFusion,
+           /*may_grow_file=*/true}};
+}
 
 Rules prologue_rules() {
   return {

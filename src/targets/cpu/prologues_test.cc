@@ -45,5 +45,28 @@ TEST(FuseUpsamplingIntoConvolution, TakesOnlyWhatWinogradGainsFrom) {
   c.with("=> (y)", "=> (y, large)").declines("used outside");
 }
 
+TEST(FuseInputScale, TakesAScaleABatchNormOrAnActivation) {
+  const RuleCase c{"fuse-input-scale", R"(
+    g (f32[N,5,6,4] x, f32[N,1,1,4] gate) => (y) {
+      scaled = Mul(gate, x)
+      y = ai.cleave.Convolution<channels=3, kernel_shape=[1,1]>(scaled, f32[1,1,1,4,16]{...})
+    })"};
+  const auto fused = [](std::string_view attributes, std::string_view operands) {
+    return format(R"(y = ai.cleave.Convolution<channels=3, kernel_shape=[1,1]{}>(
+                         x, f32[1,1,1,4,16]{{...}}, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, {}))",
+                  attributes, operands);
+  };
+  const std::string_view relu = R"(, input_activation="relu")";
+  c.becomes(fused("", "gate"));
+  c.with("scaled = Mul(gate, x)", "m = Mul(gate, x)  scaled = Relu(m)").becomes(fused(relu, "gate"));
+  c.with("Mul(gate, x)", "Relu(x)").becomes(fused(relu, "f32[4]{1,1,1,1}"));
+  c.with("Mul(gate, x)", R"(ai.cleave.DepthwiseConvolution<kernel_shape=[1,1], activation="relu">(
+                                x, f32[1,1,4]{1,2,3,4}, f32[4]{5,6,7,8}))")
+      .becomes(fused(relu, "f32[4]{1,2,3,4}, f32[4]{5,6,7,8}"));
+  c.with("[N,1,1,4] gate", "[N,5,1,4] gate").does_not_match();
+  c.with("=> (y)", "=> (y, scaled)").does_not_match();
+  c.with("shape=[1,1]", "shape=[2,2]").with("[1,1,1,4,16]", "[1,2,2,4,16]").declines("several times");
+}
+
 }  // namespace
 }  // namespace cleave::testing

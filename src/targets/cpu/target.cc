@@ -13,6 +13,8 @@
 #include "operators/resampling/resampling.h"
 #include "operators/resize/resize.h"
 #include "operators/rotary/rotary.h"
+#include "operators/separable/separable.h"
+#include "operators/transpose/transpose.h"
 #include "passes/folding.h"
 #include "rules/quantised/quantised.h"
 #include "targets/common/stages.h"
@@ -67,6 +69,7 @@ Steps kernel_steps(const StageContext& context) {
                     attention_kernel_rules(),   cached_attention_rules(),
                     rotary_kernel_rules(),      layer_norm_kernel_rules()}),
        Legality::kDecomposable},
+      {modulation_rules(), Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
       // Last, when the Transposes that could cancel have done so.
@@ -87,32 +90,39 @@ Steps decoder_steps() {
                              }}};
 }
 
-// `last` are the steps that follow the mapping.
-Stages stages_ending_in(const Steps& last, const StageContext& context) {
-  const Step regions{elementwise_rules(), Legality::kDecomposable};
+// The fusions that hide a layer or its input, and so wait until each layer has its number format.
+Steps last_fusions() {
+  return in_sequence({decoder_steps(),
+                      {{input_scale_rules(), Legality::kDecomposable},
+                       {separable_rules(), Legality::kDecomposable},
+                       {concatenate({elementwise_rules(), transpose_kernel_rules()}), Legality::kDecomposable}}});
+}
+
+// `formats` give the layers their number formats, and `fusions` come at the very end.
+Stages stages_with(const Steps& formats, const Steps& fusions, const StageContext& context) {
   return {canonicalise(context),
           fuse_stage(context),
-          {"lower", in_sequence({kernel_steps(context), last, spell_out_steps(context), {regions}})}};
+          {"lower", in_sequence({kernel_steps(context), formats, spell_out_steps(context), fusions})}};
 }
 
 Stages fp32_stages(const StageContext& context) {
   const Step tie{{share_tied_embedding_rule()}, Legality::kDecomposable};
-  return stages_ending_in(in_sequence({{tie}, decoder_steps()}), context);
+  return stages_with({tie}, last_fusions(), context);
 }
 
 Stages fast_stages(const StageContext& context) {
   const auto& keeps_fp32 = context.options.keeps_fp32;
   const Steps narrow{{{narrow_tied_embedding_rule(keeps_fp32)}, Legality::kDecomposable},
                      {int16_rules(keeps_fp32), Legality::kDecomposable}};
-  return stages_ending_in(in_sequence({narrow, decoder_steps()}), context);
+  return stages_with(narrow, last_fusions(), context);
 }
 
 // A tied table of embeddings waits for the form that its head is given.
-Stages stages_before_quantising(const StageContext& context) { return stages_ending_in({}, context); }
+Stages stages_before_quantising(const StageContext& context) { return stages_with({}, {}, context); }
 
 template <int kBits>
 Stage quantise(const StageContext& context) {
-  return {"quantise", in_sequence({quantising_steps(context, kBits), decoder_steps()})};
+  return {"quantise", in_sequence({quantising_steps(context, kBits), last_fusions()})};
 }
 
 }  // namespace

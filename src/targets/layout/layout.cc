@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "analysis/element_order.h"
 #include "analysis/operands.h"
 #include "analysis/permuting.h"
 #include "analysis/reshaping.h"
@@ -119,6 +120,46 @@ Outcome reshape_channels_last(const Node& root, Patch& patch) {
   return patch.replace(root, add_channels_first(patch, reshaped, result->rank()));
 }
 
+// A channel shuffle, however it is spelled, of Transpose(x)  =>  Transpose(the same shuffle of x's last axis)
+Outcome shuffle_channels_last(const Node& root, Patch& patch) {
+  const std::vector<const Node*> chain = rearrangements_before(root.output());
+  if (chain.size() < 3 || !chain[1]->is(op::Transpose) || !chain[2]->has(kReshapes)) return no_match();
+  const Value* image = chain[2]->input(0);
+  Value* source = channels_last_source(image);
+  if (source == nullptr || !have_same_shape(image, root.output())) return no_match();
+  const Shape& grouped = chain[2]->output()->shape();
+  const Dim batch = source->dim(0);
+  const auto channels = source->dim(-1).constant();
+  const int64_t groups = grouped.size() > 2 ? grouped[1].constant().value_or(0) : 0;
+  if (!channels || groups < 1 || *channels < 1 || *channels % groups != 0) return no_match();
+  const Shape by_group{batch, groups, *channels / groups, product(std::span(image->shape()).subspan(2))};
+  if (!order_after(std::span(chain).first(3))
+           .is_same_as(ElementOrder(image->shape()).transpose(by_group, {0, 2, 1, 3})))
+    return decline("it does more than shuffle groups of channels");
+
+  // The zeros copy the sizes of the batch and the image.
+  const int64_t rank = source->rank();
+  const Ints kept(rank - 1, 0);
+  Ints perm = iota(0, rank + 1);
+  std::swap(perm[rank - 1], perm[rank]);
+  const auto reshaped = [&](Value* x, const Ints& last_sizes) {
+    Ints target = kept;
+    target.insert(target.end(), last_sizes.begin(), last_sizes.end());
+    return patch.add(op::Reshape, {x, patch.ints(target)});
+  };
+  Value* swapped = patch.add(op::Transpose, {reshaped(source, {groups, *channels / groups})}, {{attr::kPerm, perm}});
+  return patch.replace(root, add_channels_first(patch, reshaped(swapped, {*channels}), rank));
+}
+
+// The Transpose of a channel shuffle leaves the pixels where they are.
+bool keeps_pixels(const Node& transpose) {
+  const Ints perm = transpose.get_or(attr::kPerm, {});
+  return perm.size() == 5 &&
+         std::ranges::equal(std::span(perm).first(perm.size() - 2), iota(0, std::ssize(perm) - 2)) &&
+         transpose.input(0)->produced_by(op::Reshape) != nullptr &&
+         transpose.input(0)->producer()->input(0)->has_rank(std::ssize(perm) - 1);
+}
+
 }  // namespace
 
 bool comes_from_image_kernel(const Value* value) {
@@ -127,7 +168,7 @@ bool comes_from_image_kernel(const Value* value) {
   for (size_t next = 0; next < std::min(nodes.size(), kMostNodes); ++next) {
     const Node* node = nodes[next];
     if (node != nullptr && is_channels_last(*node)) return true;
-    if (node == nullptr || node->is(op::Transpose) || node->has(kOpaque)) continue;
+    if (node == nullptr || (node->is(op::Transpose) && !keeps_pixels(*node)) || node->has(kOpaque)) continue;
     for (const Value* input : node->inputs()) {
       if (input == nullptr || !is_float(input->dtype()) || input->producer() == nullptr) continue;
       if (std::ranges::find(nodes, input->producer()) == nodes.end()) nodes.push_back(input->producer());
@@ -159,6 +200,11 @@ Rules layout_rules() {
        "a reshape of the spatial axes joins a channels-last region",
        {&op::Reshape, &op::Squeeze, &op::Unsqueeze},
        reshape_channels_last,
+       RuleKind::kLowering},
+      {"shuffle-channels-last",
+       "a channel shuffle joins a channels-last region",
+       {&op::Reshape},
+       shuffle_channels_last,
        RuleKind::kLowering},
   };
 }

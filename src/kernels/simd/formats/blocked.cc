@@ -138,6 +138,7 @@ struct OnCodes {
 ProductKernel blocked_kernel(DotProducts dot_products, int64_t rows) {
   constexpr int64_t kMostRowsOnCodes = 4;
   ProductKernel kernel = float_kernel();
+  kernel.takes_ragged_columns = false;
   kernel.k_per_line = kCodesPerWord;
   kernel.k_per_block = kernel.k_unit = kBlock;
   if (rows > kMostRowsOnCodes) {

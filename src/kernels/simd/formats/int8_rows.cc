@@ -1,4 +1,5 @@
 // Centres, smooths and rotates rows. It takes about half a cycle for each element with AVX-512.
+#include "kernels/scratch.h"
 #include "kernels/simd/byte_grid.h"
 #include "kernels/simd/formats/int8.h"
 
@@ -114,7 +115,8 @@ void prepare_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t c
 
 void find_range(const RangeSearch& work, const Threads& threads) {
   const int64_t tasks = threads.task_count(static_cast<double>(work.count) / 4);
-  std::vector<Bounds> ranges(tasks);
+  const ScratchOf<Bounds> memory(tasks);
+  const std::span ranges(memory.data(), tasks);
   threads.parallel_for(tasks, [&](int64_t task) HWY_FLATTEN {
     const Range part = part_of(work.count, tasks, task, kLineFloats);
     Vector least = zero();

@@ -1,0 +1,307 @@
+// A tile has four outputs. A window of more than five taps is cut into groups of four, so that the transformed inputs
+// of one tile's second group are those of the next tile's first. Each input is then transformed once, and the rows of
+// a point's product overlap in memory. With a dilation of d, every d-th pixel belongs to the same dense signal.
+#include "kernels/simd/signal_winograd.h"
+
+#include "kernels/machine.h"
+#include "kernels/scratch.h"
+#include "kernels/simd/activation.h"
+#include "kernels/simd/product_kernel.h"
+#include "kernels/simd/program.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cleave::kernels::CLEAVE_ISA {
+namespace {
+
+constexpr int64_t kSignalTile = 4;
+
+// The matrices of F(4, kGroupTaps), by interpolation at small powers of two and at infinity.
+template <int64_t kGroupTaps>
+struct SignalScheme {
+  static constexpr int64_t kPoints = kSignalTile + kGroupTaps - 1;
+  static constexpr int64_t kFinite = kPoints - 1;
+  static constexpr std::array<double, 7> kPlaces{0, 1, -1, 2, -0.5, 0.5, -2};
+
+  // The coefficients of the product of (x - place) over the finite points but one.
+  static constexpr std::array<double, kPoints> polynomial_without(int64_t left_out) {
+    std::array<double, kPoints> coefficients{1};
+    for (int64_t point = 0; point < kFinite; ++point) {
+      if (point == left_out) continue;
+      for (int64_t i = kPoints - 1; i >= 0; --i)
+        coefficients[i] = (i > 0 ? coefficients[i - 1] : 0) - kPlaces[point] * coefficients[i];
+    }
+    return coefficients;
+  }
+
+  // At infinity only the highest of `count` powers is left.
+  static constexpr double power_at(int64_t point, int64_t exponent, int64_t count) {
+    if (point == kFinite) return exponent == count - 1 ? 1 : 0;
+    return exponent == 0 ? 1 : kPlaces[point] * power_at(point, exponent - 1, count);
+  }
+
+  static constexpr double divisor(int64_t point) {
+    double value = 1;
+    for (int64_t other = 0; point < kFinite && other < kFinite; ++other)
+      value *= other != point ? kPlaces[point] - kPlaces[other] : 1;
+    return value;
+  }
+
+  template <int64_t kRows, int64_t kColumns, class Entry>
+  static constexpr auto matrix_of(const Entry& entry) {
+    std::array<std::array<float, kColumns>, kRows> matrix{};
+    for (int64_t row = 0; row < kRows; ++row) {
+      for (int64_t column = 0; column < kColumns; ++column)
+        matrix[row][column] = static_cast<float>(entry(row, column));
+    }
+    return matrix;
+  }
+
+  static constexpr auto inputs() {
+    return matrix_of<kPoints, kPoints>([](int64_t point, int64_t pixel) { return polynomial_without(point)[pixel]; });
+  }
+  static constexpr auto weights() {
+    return matrix_of<kPoints, kGroupTaps>(
+        [](int64_t point, int64_t tap) { return power_at(point, tap, kGroupTaps) / divisor(point); });
+  }
+  static constexpr auto outputs() {
+    return matrix_of<kSignalTile, kPoints>(
+        [](int64_t output, int64_t point) { return power_at(point, output, kSignalTile); });
+  }
+};
+
+// Calls take(row, the row of the matrix times the vectors that read(column) gives). Its zeros cost nothing.
+template <auto kMatrix, class Read, class Take>
+HWY_INLINE void apply_matrix(const Read& read, const Take& take) {
+  constexpr int64_t kRows = std::ssize(kMatrix);
+  constexpr int64_t kColumns = std::ssize(kMatrix[0]);
+  std::array<Vector, kColumns> values;
+  CLEAVE_UNROLL
+  for (int64_t column = 0; column < kColumns; ++column) values[column] = read(column);
+  CLEAVE_UNROLL
+  for (int64_t row = 0; row < kRows; ++row) {
+    Vector sum = zero();
+    CLEAVE_UNROLL
+    for (int64_t column = 0; column < kColumns; ++column) {
+      if (kMatrix[row][column] != 0) sum = mul_add(kMatrix[row][column], values[column], sum);
+    }
+    take(row, sum);
+  }
+}
+
+// Of the longest of the dense signals.
+int64_t count_signal_tiles(const Window& window) { return ceil_div(window.outputs, kSignalTile * window.dilation); }
+
+template <int64_t kGroupTaps>
+class SignalWinograd {
+ public:
+  explicit SignalWinograd(const Convolution& work)
+      : work_(work),
+        window_(work.horizontal),
+        channels_(work.input.channels),
+        groups_(ceil_div(window_.size, kGroupTaps)),
+        panels_(ceil_div(work.output_channels, kPanel)),
+        panel_floats_(groups_ * channels_ * kPanel),
+        weights_(kPoints * panels_ * panel_floats_) {}
+
+  Outcome run(const Threads& threads) const {
+    threads.for_ranges(panels_ * groups_, 4 * kPoints * channels_ * kPanel / kLanes, [&](Range parts) {
+      for (int64_t part = parts.begin; part < parts.end; ++part) transform_group(part / groups_, part % groups_);
+    });
+    // The transformed inputs of a block fill up to half of the level 2 cache.
+    const int64_t tiles = count_signal_tiles(window_);
+    const int64_t fitting = std::clamp<int64_t>(machine().level2_floats() / 2 / kPoints / channels_, 24, 96);
+    const int64_t signals = work_.input.batch * work_.input.height * window_.dilation;
+    int64_t blocks = ceil_div(tiles, fitting);
+    if (signals % threads.width() != 0 && blocks > 1) blocks = std::min(round_up(blocks, threads.width()), tiles);
+    // A short signal is shared out by its output channels, though each share then transforms the inputs again.
+    const int64_t shares = signals * blocks % threads.width() == 0 || signals * blocks > 2 * threads.width()
+                               ? 1
+                               : std::min(threads.width(), ceil_div(panels_, kStripPanels));
+    const int64_t cycles = ceil_div(tiles, blocks) * kPoints * panels_ * panel_floats_ / shares / (2 * kLanes);
+    threads.for_ranges(signals * blocks * shares, cycles, [&](Range tasks) {
+      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const int64_t index = task / shares;
+        const Block block{.row = index / window_.dilation / blocks,
+                          .phase = index % window_.dilation,
+                          .tiles = part_of(tiles, blocks, index / window_.dilation % blocks)};
+        run_block(block, part_of(panels_, shares, task % shares, kStripPanels));
+      }
+    });
+    return check_.holds() ? Outcome::kDone : Outcome::kOutOfRange;
+  }
+
+ private:
+  using Scheme = SignalScheme<kGroupTaps>;
+  static constexpr int64_t kPoints = Scheme::kPoints;
+  static constexpr int64_t kStripPanels = kLanes == kPanel ? 4 : 2;
+
+  // Some tiles of one of a row's dense signals. Rows are numbered through the batch.
+  struct Block {
+    int64_t row;
+    int64_t phase;
+    Range tiles;
+  };
+
+  // The weights are [point][panel][group][input channel][kPanel].
+  float* weights_of(int64_t point, int64_t panel) const {
+    return weights_.data() + (point * panels_ + panel) * panel_floats_;
+  }
+
+  HWY_FLATTEN void transform_group(int64_t panel, int64_t group) const {
+    const int64_t floats = channels_ * kPanel;
+    const int64_t taps = window_.size - group * kGroupTaps;
+    const Rows from = Rows{reinterpret_cast<const float*>(work_.weights.panels), floats}.from(
+        panel * window_.size + group * kGroupTaps, 0);
+    const MutableRows to{weights_of(0, panel) + group * floats, panels_ * panel_floats_};
+    for (int64_t i = 0; i < floats; i += kLanes) {
+      apply_matrix<Scheme::weights()>([&](int64_t tap) { return tap < taps ? load(from.row(tap) + i) : zero(); },
+                                      [&](int64_t point, Vector sum) { store(sum, to.row(point) + i); });
+    }
+  }
+
+  // Copies `count` pixels of the block's signal through the prologue, with their padding.
+  HWY_FLATTEN void gather_pixels(const Block& block, int64_t count, float* to) const {
+    const Window pixels{.size = count, .dilation = window_.dilation, .pad_before = window_.pad_before};
+    const int64_t first = block.phase + block.tiles.begin * kSignalTile * window_.dilation;
+    const Range inside = pixels.taps_within(first, 0, work_.input.width);
+    const ChannelAffine& affine = work_.prologue;
+    const int64_t entry = block.row / work_.input.height * channels_;
+    for (int64_t pixel = inside.begin; pixel < inside.end; ++pixel) {
+      const float* from = work_.input.pixel(0, block.row, pixels.position(first, pixel));
+      float* row = to + pixel * channels_;
+      for_each_vector(channels_, [&](int64_t i, auto lanes) {
+        Vector x = lanes.load(from + i);
+        if (affine.scale != nullptr)
+          x = hn::MulAdd(x, lanes.load(affine.scale + entry + i), lanes.load(affine.shift + entry + i));
+        lanes.store(x, row + i);
+      });
+    }
+    activate(affine.activation, MutableRows{to + inside.begin * channels_, channels_}, inside.size(), channels_);
+    std::fill(to, to + inside.begin * channels_, 0.0F);
+    std::fill(to + inside.end * channels_, to + count * channels_, 0.0F);
+  }
+
+  // Row p of `points` becomes point p, as [tile][input channel]. A few tiles at a time pass through the level 1 cache.
+  HWY_FLATTEN void transform_inputs(const Block& block, MutableRows points) const {
+    const int64_t at_once = std::max<int64_t>(1024 / channels_, 4);
+    const Scratch pixels((at_once * kSignalTile + kPoints) * channels_);
+    const int64_t end = block.tiles.end + groups_ - 1;
+    for (int64_t first = block.tiles.begin; first < end; first += at_once) {
+      const int64_t tiles = std::min(at_once, end - first);
+      gather_pixels({block.row, block.phase, {first, end}}, (tiles - 1) * kSignalTile + kPoints, pixels.data());
+      for (int64_t tile = 0; tile < tiles; ++tile) {
+        const Rows from{pixels.data() + tile * kSignalTile * channels_, channels_};
+        const MutableRows to{points.data + (first + tile - block.tiles.begin) * channels_, points.stride};
+        for_each_vector(channels_, [&](int64_t i, auto lanes) {
+          apply_matrix<Scheme::inputs()>([&](int64_t pixel) { return lanes.load(from.row(pixel) + i); },
+                                         [&](int64_t point, Vector sum) { lanes.store(sum, to.row(point) + i); });
+        });
+      }
+    }
+  }
+
+  // Row p of `sums` is point p, as [tile][column of the strip].
+  HWY_FLATTEN void transform_outputs(const Block& block, Range columns, Rows sums) const {
+    const int64_t first = block.phase + block.tiles.begin * kSignalTile * window_.dilation;
+    const int64_t count = std::min(block.tiles.size() * kSignalTile,
+                                   ceil_div(std::max<int64_t>(window_.outputs - first, 0), window_.dilation));
+    if (count == 0) return;
+    const int64_t first_pixel = block.row * window_.outputs + first;
+    const int64_t offset = first_pixel * work_.output_channels + columns.begin;
+    const MutableRows output{work_.output + offset, window_.dilation * work_.output_channels};
+    const Epilogue& epilogue = work_.epilogue;
+    const Rows residual = Rows{epilogue.residual, output.stride}.from(0, offset);
+    const Bounds bounds = epilogue.bounds;
+    Vector probe = zero();
+    for (int64_t top = 0; top < count; top += kSignalTile) {
+      const Rows from{sums.data + top / kSignalTile * kStripPanels * kPanel, sums.stride};
+      for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
+        const Vector bias = epilogue.bias != nullptr ? lanes.load(epilogue.bias + columns.begin + i) : zero();
+        const auto finish = [&](int64_t pixel, Vector sum) {
+          if (top + pixel >= count) return;
+          probe = FiniteCheck::add(probe, sum);
+          sum = hn::Add(sum, bias);
+          if (residual.data != nullptr) sum = hn::Add(sum, lanes.load(residual.row(top + pixel) + i));
+          lanes.store(clamp(sum, bounds.low, bounds.high), output.row(top + pixel) + i);
+        };
+        apply_matrix<Scheme::outputs()>([&](int64_t point) { return load(from.row(point) + i); }, finish);
+      });
+    }
+    check_.note(probe);
+    if (epilogue.program.is_empty()) return;
+    const ScratchOf<int64_t> places(count);
+    for (int64_t pixel = 0; pixel < count; ++pixel) places.data()[pixel] = first_pixel + pixel * window_.dilation;
+    run_program(epilogue.program,
+                {output, {first_pixel, first_pixel + count}, columns, window_.dilation > 1 ? places.data() : nullptr});
+  }
+
+  void run_block(const Block& block, Range panels) const {
+    const int64_t input_stride = spread_stride((block.tiles.size() + groups_ - 1) * channels_);
+    const int64_t sum_stride = spread_stride(block.tiles.size() * kStripPanels * kPanel);
+    const Scratch inputs(kPoints * input_stride);
+    const Scratch sums(kPoints * sum_stride);
+    transform_inputs(block, {inputs.data(), input_stride});
+    for (int64_t panel = panels.begin; panel < panels.end; panel += kStripPanels) {
+      const int64_t width = std::min(kStripPanels, panels.end - panel);
+      for (int64_t point = 0; point < kPoints; ++point) {
+        const float* next = point + 1 < kPoints ? weights_of(point + 1, panel) : weights_of(0, panel + width);
+        const ProductRoutine& routine = float_kernel().block;
+        routine.multiply({.rows = block.tiles.size(),
+                          .k = groups_ * channels_,
+                          .panels = width,
+                          .left = as_packed(Rows{inputs.data() + point * input_stride, channels_}),
+                          .right = as_packed(Rows{weights_of(point, panel), panel_floats_}),
+                          .sums = {sums.data() + point * sum_stride, kStripPanels * kPanel},
+                          .lookahead = routine.lookahead_over(next, width * panel_floats_ * kFloatBytes)});
+      }
+      const Range columns{panel * kPanel, std::min((panel + width) * kPanel, work_.output_channels)};
+      transform_outputs(block, columns, {sums.data(), sum_stride});
+    }
+  }
+
+  const Convolution& work_;
+  Window window_;
+  int64_t channels_;
+  int64_t groups_;
+  int64_t panels_;
+  int64_t panel_floats_;
+  Scratch weights_;
+  mutable FiniteCheck check_;
+};
+
+// Costs are in multiply-adds, as in the method for images.
+template <int64_t kGroupTaps>
+Outcome convolve_signal_if_faster(const Convolution& work, const Threads& threads) {
+  constexpr double kGather = 8;
+  constexpr double kTransform = 12;
+  constexpr double kWeightsAsTiles = kLanes == 16 ? 32 : 16;
+  const Window& window = work.horizontal;
+  const auto rows = static_cast<double>(work.input.batch * work.input.height);
+  const auto inputs = static_cast<double>(work.input.channels);
+  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
+  // Fewer tiles than this leave the product waiting for its weights.
+  constexpr int64_t kFewestTiles = 6;
+  const double tiles = rows * static_cast<double>(window.dilation * std::max(count_signal_tiles(window), kFewestTiles));
+  const auto groups = static_cast<double>(ceil_div(window.size, kGroupTaps));
+  const double per_point =
+      (tiles + kWeightsAsTiles) * groups * inputs * outputs + tiles * kTransform * (inputs + outputs);
+  const double direct = rows * static_cast<double>(window.outputs * window.size) * inputs * (outputs + kGather);
+  if (SignalScheme<kGroupTaps>::kPoints * per_point >= direct) return Outcome::kDeclined;
+  return SignalWinograd<kGroupTaps>(work).run(threads);
+}
+
+}  // namespace
+
+Outcome convolve_signal_by_winograd(const Convolution& work, const Threads& threads) {
+  const Window& window = work.horizontal;
+  if (work.weights.format != NumberFormat::kFloat || work.upsamples || !work.vertical.reads_each_input_once() ||
+      window.stride != 1 || window.size < 3 || work.input.channels < kPanel) {
+    return Outcome::kDeclined;
+  }
+  if (window.size == 3) return convolve_signal_if_faster<3>(work, threads);
+  if (window.size == 5) return convolve_signal_if_faster<5>(work, threads);
+  return convolve_signal_if_faster<kSignalTile>(work, threads);
+}
+
+}  // namespace cleave::kernels::CLEAVE_ISA
+HWY_AFTER_NAMESPACE();

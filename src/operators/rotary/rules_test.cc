@@ -1,0 +1,31 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(LowerInterleavedRotary, TakesEachWayToPartTheNeighbours) {
+  const RuleCase c{"lower-interleaved-rotary", R"(
+    g (f32[B,T,3,8] x, f32[1,T,1,8] cos, f32[1,T,1,8] sin) => (y) {
+      pairs = Reshape(x, [0,0,3,4,2])
+      even = Slice(pairs, [0], [1], [4])  odd = Slice(pairs, [1], [2], [4])
+      minus = Neg(odd)  both = Concat<axis=4>(minus, even)  turned = Reshape(both, [0,0,3,8])
+      a = Mul(cos, x)  b = Mul(turned, sin)  y = Add(a, b)
+    })"};
+  const std::string_view cut = "even = Slice(pairs, [0], [1], [4])  odd = Slice(pairs, [1], [2], [4])";
+  const std::string_view restored = "  even = Unsqueeze(e, [4])  odd = Unsqueeze(o, [4])";
+  const std::string_view lowered = "y = ai.cleave.InterleavedRotary(x, cos, sin)";
+  c.becomes(lowered);
+  c.with(cut, "even, odd = Split<axis=4>(pairs, [1,1])").becomes(lowered);
+  c.with(cut, format("e = Gather<axis=4>(pairs, i64{{0}})  o = Gather<axis=4>(pairs, i64{{1}}){}", restored))
+      .becomes(lowered);
+  c.with(cut, format("e = Slice(x, [0], [8], [3], [2])  o = Slice(x, [1], [8], [3], [2]){}", restored))
+      .with("pairs = Reshape(x, [0,0,3,4,2])", "")
+      .becomes(lowered);
+  c.with(cut, "odd, even = Split<axis=4>(pairs, [1,1])").declines("swap neighbours");
+  c.with("Concat<axis=4>", "Concat<axis=3>").declines("swap neighbours");
+  c.with("[1,T,1,8] sin", "[1,T,1,1] sin").declines("no table");
+  c.with("=> (y)", "=> (y, turned)").declines("used outside");
+}
+
+}  // namespace
+}  // namespace cleave::testing

@@ -1,0 +1,107 @@
+#include "operators/separable/kernel.h"
+#include "operators/separable/separable.h"
+#include "oplib/epilogue.h"
+#include "oplib/settings.h"
+#include "oplib/weights.h"
+
+namespace cleave::oplib {
+namespace {
+
+namespace separable = abi::separable;
+
+class SeparableConvolution final : public Operator {
+ public:
+  explicit SeparableConvolution(const Attributes& attributes)
+      : window_(attributes),
+        expansion_(attributes, separable::kExpansion),
+        depthwise_(attributes, separable::kDepthwise),
+        projection_(attributes, separable::kProjection),
+        projected_(attributes.get(separable::kProjected)),
+        gives_mean_(attributes.get(separable::kOutputMean)),
+        may_use_tiles_(attributes.get(abi::kTiles)) {
+    check_list(separable::kProjected.name, {projected_}, 1, 0);
+    if (window_.rank() == 3) fail("the window must have one or two axes");
+    if (gives_mean_ && projected_ > 0) fail("there cannot be both a projection and a mean");
+  }
+
+  void run(const Invocation& call) const override {
+    const Input x = call.input(abi::kInput);
+    const kernels::Images images = as_images(x, window_.rank());
+    const Input taps = call.input(separable::kDepthwise.weights);
+    const bool expands = call.input(separable::kExpansion.weights).is_present;
+    const int64_t channels = expands && !taps.shape.empty() ? taps.shape.back() : images.channels;
+    if (images.channels == 0 || channels == 0) fail("there are no channels");
+    Ints taps_shape = window_.kernel_shape();
+    taps_shape.push_back(channels);
+    const Placement placement = window_.place(x.shape, projected_ > 0 ? projected_ : channels);
+    kernels::SeparableConvolution work{.input = images,
+                                       .channels = channels,
+                                       .vertical = placement.vertical,
+                                       .horizontal = placement.horizontal,
+                                       .weights = taps.with_shape(taps_shape),
+                                       .epilogue = depthwise_.epilogue(call, channels),
+                                       .projected_channels = projected_,
+                                       .extensions = call.extensions(may_use_tiles_)};
+    if (expands) work.expansion = expansion_.pointwise(call, window_.rank(), images.channels, channels);
+    const Input residual = call.input(abi::epilogue::kResidual);
+    if (projected_ > 0) {
+      work.projection = projection_.pointwise(call, window_.rank(), channels, projected_);
+      work.projection.epilogue.residual = residual.with_shape(placement.output_shape);
+    } else if (residual.is_present || call.input(separable::kProjection.weights).is_present) {
+      fail("there are inputs for a projection, but no projected_channels");
+    }
+    work.output = call.output(placement.output_shape);
+    if (gives_mean_) {
+      Ints shape(x.shape.size(), 1);
+      shape.front() = images.batch;
+      shape.back() = channels;
+      work.mean = call.output(shape, separable::kMean);
+    }
+    if (work.output != nullptr)
+      call.compute_without_denormals(work, {abi::kInput, separable::kExpansion.weights, separable::kDepthwise.weights,
+                                            separable::kProjection.weights});
+  }
+
+ private:
+  class Stage {
+   public:
+    Stage(const Attributes& attributes, const separable::Stage& keys)
+        : keys_(keys), settings_(read_steps(attributes, keys)) {}
+
+    kernels::Epilogue epilogue(const Invocation& call, int64_t channels) const {
+      return settings_.with_bias(call.input(keys_.bias).with_shape({channels}));
+    }
+
+    kernels::SeparableConvolution::Pointwise pointwise(const Invocation& call, size_t axes, int64_t inputs,
+                                                       int64_t outputs) const {
+      Ints k(axes + 1, 1);
+      k.back() = inputs;
+      const float* panels = float_panels(call.input(keys_.weights, /*is_required=*/true), outputs, k);
+      return {{.panels = reinterpret_cast<const std::byte*>(panels)}, epilogue(call, outputs)};
+    }
+
+   private:
+    static abi::Program read_steps(const Attributes& attributes, const separable::Stage& keys) {
+      if (attributes.get(keys.program).empty()) return {abi::Step{}};
+      const abi::Program steps = read_program(attributes, keys.program, keys.parameters);
+      if (!abi::is_closed(steps)) fail(std::string(keys.program.name) + " cannot have operands or reductions");
+      return steps;
+    }
+
+    const separable::Stage& keys_;
+    EpilogueSettings settings_;
+  };
+
+  SlidingWindow window_;
+  Stage expansion_;
+  Stage depthwise_;
+  Stage projection_;
+  int64_t projected_;
+  bool gives_mean_;
+  bool may_use_tiles_;
+};
+
+const Registration kSeparableConvolution(abi::kSeparableConvolution, make<SeparableConvolution>);
+
+}  // namespace
+}  // namespace cleave::oplib

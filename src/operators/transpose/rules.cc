@@ -1,0 +1,38 @@
+// The Transposes that nothing could remove run on their kernel.
+#include <algorithm>
+
+#include "analysis/operands.h"
+#include "analysis/view.h"
+#include "operators/transpose/transpose.h"
+#include "rewrite/rule.h"
+
+namespace cleave {
+namespace {
+
+// Transpose(x)  =>  ai.cleave.Transpose(x)
+Outcome lower_transpose(const Node& root, Patch& patch) {
+  constexpr double kFewestElements = 8192;
+  Value* x = root.input(0);
+  if (!x->has_shape() || !root.has(attr::kPerm)) return no_match();
+  if (x->dtype() != DType::kF32) return decline("there is no kernel for {}", x->dtype());
+  if (x->rank() > abi::transpose::kMostAxes) return decline("it has more than {} axes", abi::transpose::kMostAxes);
+  double elements = 1;
+  for (const Dim size : x->shape()) elements *= static_cast<double>(size.constant().value_or(kTypicalSize));
+  if (elements < kFewestElements) return decline("it is too small to gain");
+  const auto is_product = [](const Use& use) { return is_one_of(*use.user, {&op::MatMul, &op::Gemm}); };
+  if (x->constant() != nullptr || is_dequantised(x) || std::ranges::any_of(root.output()->uses(), is_product))
+    return decline("the runtime may fold it into its neighbour");
+  return patch.replace(root, patch.add(op::TiledTranspose, {x}, {{abi::transpose::kPerm, root.get(attr::kPerm)}}));
+}
+
+}  // namespace
+
+Rules transpose_kernel_rules() {
+  return {{"lower-transpose",
+           "a large Transpose runs on all threads",
+           {&op::Transpose},
+           lower_transpose,
+           RuleKind::kLowering}};
+}
+
+}  // namespace cleave

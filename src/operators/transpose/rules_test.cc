@@ -1,0 +1,16 @@
+#include "testing/rule_case.h"
+
+namespace cleave::testing {
+namespace {
+
+TEST(LowerTranspose, TakesLargeFloatsThatTheRuntimeWouldCopy) {
+  const RuleCase c{"lower-transpose", R"(
+    g (f32[N,30,40] x) => (y) { turned = Transpose<perm=[0,2,1]>(x)  y = Neg(turned) })"};
+  c.becomes("turned = ai.cleave.Transpose<perm=[0,2,1]>(x)  y = Neg(turned)");
+  c.with("N,30", "2,30").declines("too small");
+  c.with("f32[", "i32[").declines("no kernel");
+  c.with("Neg(turned)", "MatMul(turned, x)").declines("fold it");
+}
+
+}  // namespace
+}  // namespace cleave::testing
