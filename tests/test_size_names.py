@@ -87,3 +87,16 @@ def test_a_timestep_that_the_source_broadcasts_may_have_one_element(tmp_path):
         feed = {"x": noise(3), "z": noise(3), "step": noise(count)}
         assert_close(run_model(result, feed, optimise=True), run_model(source, feed))
     assert_refused(result, {"x": noise(1), "z": noise(1), "step": noise(3)})
+
+
+def test_an_input_that_the_branch_does_not_read_may_have_any_size(tmp_path):
+    """Optimum feeds a merged decoder's first step with empty caches."""
+    text = """(float[B,T,32] x, float[B,T,32] cache, bool uses_cache) => (float[B,T,32] y) {
+        y = If(uses_cache) <
+            then_branch = cached () => (float[B,T,32] a) { m = MatMul(x, w)  a = Add(m, cache) },
+            else_branch = fresh () => (float[B,T,32] b) {
+                n = MatMul(x, w)  s = Shape(x)  e = Expand(n, s)  b = Add(e, x) }> }"""
+    source, result = compiled(tmp_path, text, w=noise(32, 32))
+    for cache, uses_cache in ((noise(2, 0, 32), False), (noise(2, 5, 32), True)):
+        feed = {"x": noise(2, 5, 32, seed=1), "cache": cache, "uses_cache": np.array(uses_cache)}
+        assert_close(run_model(result, feed, kernels=True), run_model(source, feed))

@@ -100,6 +100,7 @@ PipelineResult run_pipeline(Model& model, Executor& executor, const PipelineOpti
   for (const Value* input : inputs) declared.push_back(input->type());
 
   separate_placeholder_sizes(graph);
+  separate_sizes_of_optional_inputs(graph);
   const Values broadcast = broadcast_inputs(graph);
   if (shares_size_names(graph) && !gains_by_size_names(model, executor, options)) separate_sizes(graph);
   PipelineResult result = run_target(model, executor, options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "analysis/branches.h"
 #include "base/strings.h"
 #include "ir/origin_builder.h"
 #include "ops/ops.h"
@@ -158,6 +159,20 @@ void separate_placeholder_sizes(Graph& graph) {
   std::map<std::string, Places> names = shared_names(graph);
   std::erase_if(names, [](const auto& entry) { return !is_placeholder(entry.second); });
   separate(graph, names);
+}
+
+void separate_sizes_of_optional_inputs(Graph& graph) {
+  bool has_changed = false;
+  for (const auto& [name, places] : shared_names(graph)) {
+    for (const auto& [input, axis] : places) {
+      if (!is_read_in_one_branch(*input, graph)) continue;
+      Type type = input->type();
+      type.shape.value()[axis] = Dim::unknown();
+      Graph::set_type(*input, type);
+      has_changed = true;
+    }
+  }
+  if (has_changed) infer_again(graph);
 }
 
 Values broadcast_inputs(const Graph& graph) {

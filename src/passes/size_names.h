@@ -14,6 +14,9 @@ bool shares_size_names(const Graph& graph);
 void separate_sizes(Graph& graph);
 // The same, only for a name that means no more than "free", as in [1,3,dynamic,dynamic].
 void separate_placeholder_sizes(Graph& graph);
+// The same for the inputs that only one branch of an If reads. For the other branch, callers give them any size, as
+// Optimum does the caches of a merged decoder.
+void separate_sizes_of_optional_inputs(Graph& graph);
 
 // The vectors that the graph only broadcasts to their named size. Callers feed these with one element, as diffusers
 // does a timestep. Ask before any rule runs.

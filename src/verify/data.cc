@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <set>
 
+#include "analysis/branches.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "tensor/image.h"
@@ -59,6 +60,7 @@ void require_equal_sizes_of_one_name(const Feed& feed, const Graph& graph) {
   std::vector<Sighting> seen;
   const Values inputs = graph.inputs();
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (is_read_in_one_branch(*inputs[i], graph)) continue;
     const auto fed = feed.find(graph.input_ports()[i].name);
     for (int64_t axis = 0; fed != feed.end() && inputs[i]->has_shape() && axis < inputs[i]->rank(); ++axis) {
       const Sighting now{inputs[i]->dim(axis), fed->second.shape()[axis], &fed->first, axis};
