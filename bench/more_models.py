@@ -21,13 +21,7 @@ Feed = dict[str, np.ndarray]
 
 SECONDS = 2.5
 IMAGE_CASES = {
-    "mobilenetv2_100": [(1, 224, 224), (8, 224, 224)],
-    "mobilenetv3_large_100": [(1, 224, 224), (8, 224, 224)],
-    "efficientnet_b0": [(1, 224, 224), (1, 301, 227)],
-    "regnety_008": [(1, 224, 224)],
     "resnext50_32x4d": [(1, 224, 224)],
-    "convnext_tiny": [(1, 224, 224)],
-    "swin_tiny_patch4_window7_224": [(1, 224, 224)],
     "resnet18": [(8, 224, 224), (1, 301, 227)],
 }
 TEXT_CASES = {"bert-base": [8], "smollm2": [1, 8, 2000]}
@@ -40,7 +34,7 @@ def exported_image_model(name: str) -> Path:
         import torch
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        axes = {0: "batch"} if name.startswith("swin") else {0: "batch", 2: "height", 3: "width"}
+        axes = {0: "batch", 2: "height", 3: "width"}
         module, example = timm.create_model(name).eval(), (torch.zeros(1, 3, 224, 224),)
         torch.onnx.export(module, example, path, dynamo=False, input_names=["image"], dynamic_axes={"image": axes})
     return path

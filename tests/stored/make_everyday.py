@@ -11,7 +11,8 @@ GRAPH = """(float[1,8,12,12] image, float[5,2,6] steps, float[2,40,2,8] heads, f
         float[2,40,16] tokens, float[2,40,2,8] y) {
     wide = Conv(image, expansion)  lit = HardSwish(wide)  mixed = Conv<group=24, pads=[1,1,1,1]>(lit, depthwise)
     mean = GlobalAveragePool(mixed)  gate = Sigmoid(mean)  excited = Mul(mixed, gate)
-    narrow = Conv(excited, projection)  again = Conv<group=8, pads=[1,1,1,1]>(narrow, second)  block = Conv(again, pointwise)
+    narrow = Conv(excited, projection)  again = Conv<group=8, pads=[1,1,1,1]>(narrow, second)
+    block = Conv(again, pointwise)
     large = ConvTranspose<strides=[2,2]>(block, spread)  larger = Resize<mode="linear">(large, , factors)
     flipped = Slice(larger, ends, begins, last, ends)  sine = Sin(flipped)  square = Mul(sine, sine)
     picture = Add(square, flipped)

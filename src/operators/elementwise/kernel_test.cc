@@ -92,8 +92,9 @@ std::vector<float> run_step(abi::Function function, const std::string& instructi
 // Floats of both signs and every size, more densely near 1, and the special ones.
 std::vector<double> all_kinds_of_floats() {
   std::vector<double> numbers{0.0, -0.0, 1, -1, HUGE_VAL, -HUGE_VAL, std::nan(""), 88.7, -103.5};
-  for (double exponent = -149; exponent < 127.9; exponent += std::abs(exponent) < 15 ? 0.0013 : 0.11) {
-    numbers.push_back(static_cast<float>(std::exp2(exponent)));
+  // The exponent counts in ten-thousandths.
+  for (int exponent = -1'490'000; exponent < 1'279'000; exponent += std::abs(exponent) < 150'000 ? 13 : 1100) {
+    numbers.push_back(static_cast<float>(std::exp2(exponent / 1e4)));
     numbers.push_back(-numbers.back());
   }
   return numbers;
@@ -167,7 +168,7 @@ TEST(Denormals, AreZerosToAProductButNotToALogarithmOrTheHost) {
   const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, 2, 1}, std::vector{1e-40, -90.0})}};
   for (const std::string& name : instruction_sets()) {
     const std::vector<Tensor> outputs = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed);
-    EXPECT_LE(outputs[0].to_doubles()[0], name.starts_with("a") ? 0 : 1.1e-40) << name;
+    EXPECT_LE(outputs[0].to_doubles()[0], name.starts_with('a') ? 0 : 1.1e-40) << name;
     EXPECT_NEAR(outputs[1].to_doubles()[1], -90, 1e-3) << name;
     const volatile float tiny = std::numeric_limits<float>::min();
     EXPECT_GT(tiny / 4, 0) << name;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "testing/kernel_case.h"
 
 namespace cleave::testing {

@@ -127,8 +127,8 @@ Outcome fuse_input_scale(const Node& root, Patch& patch) {
   if (scaled.image == input) return no_match();
   // Winograd's method reads each pixel about once. On a signal it takes every dense window.
   const bool is_signal = window.size() == 1 && root.get(attr::kStrides)[0] == 1 && root.is(op::Convolution);
-  if (!all_equal_to(window, 1) && !has_dense_window(root, {3, 3}) && !is_signal)
-    return decline("this window would scale each pixel several times");
+  const bool suits_winograd = (is_signal || has_dense_window(root, {3, 3})) && input->dim(-1).value() >= abi::kPanel;
+  if (!all_equal_to(window, 1) && !suits_winograd) return decline("this window would scale each pixel several times");
   if (root.is(op::ConvolutionInt8) && root.get(abi::int8::kQuantiser) == abi::int8::kDynamic)
     return decline("its quantiser measures the input as it is stored");
 

@@ -66,6 +66,7 @@ TEST(FuseInputScale, TakesAScaleABatchNormOrAnActivation) {
   c.with("[N,1,1,4] gate", "[N,5,1,4] gate").does_not_match();
   c.with("=> (y)", "=> (y, scaled)").does_not_match();
   c.with("shape=[1,1]", "shape=[2,2]").with("[1,1,1,4,16]", "[1,2,2,4,16]").declines("several times");
+  c.with("shape=[1,1]", "shape=[3,3]").with("[1,1,1,4,16]", "[1,3,3,4,16]").declines("several times");
 }
 
 }  // namespace

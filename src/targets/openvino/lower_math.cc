@@ -37,7 +37,7 @@ Exprs is_infinite(Lowering& l) {
   const Expr x = l.input(0);
   const bool positive = l.attributes.get(attr::kDetectPositive);
   const bool negative = l.attributes.get(attr::kDetectNegative);
-  if (!positive && !negative) return {x < x};
+  if (!positive && !negative) return {x > HUGE_VAL};
   return {equal(positive && negative ? abs(x) : x, positive ? HUGE_VAL : -HUGE_VAL)};
 }
 
