@@ -149,6 +149,7 @@ class Parser {
     compile.output = arguments_.output;
     compile.target = targets_.by_name.at(target_);
     compile.precision = precisions_.by_name.at(precision_);
+    if (!weights_.empty()) compile.weights = weights_ == "inside" ? WeightPlace::kInside : WeightPlace::kBeside;
     compile.edits.dims = run.dims;
     compile.notes = parse_pairs(notes_, "--note takes KEY=VALUE");
     compile.source = run.source;
@@ -249,7 +250,7 @@ class Parser {
   void add_compile() {
     CLI::App& command = add_command("compile", "Optimise a model, verify the result and write it");
     CompileOptions& options = arguments_.compile;
-    add_models(command, "An ONNX, PyTorch, TensorFlow or MXNet model", 1, 1);
+    add_models(command, "An ONNX, PyTorch, TensorFlow or MXNet model, a folder of ONNX models, or hf:OWNER/NAME", 1, 1);
     command.add_option("-o", arguments_.output, "Where to write; by default NAME.cleave.onnx beside the model")
         ->type_name("OUT");
     command.add_option("--target", target_, targets_.help)->check(CLI::IsMember(targets_.by_name).description(""));
@@ -262,6 +263,13 @@ class Parser {
     add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
                    "Exempt the nodes whose names match from --precision");
     add_optimising_options(command);
+    command.add_option("--weights", weights_, "inside the ONNX file, which then loads from bytes, or beside it")
+        ->type_name("inside|beside")
+        ->check(CLI::IsMember({"inside", "beside"}).description(""));
+    command.add_flag("--copy-kernels", options.copy_kernels, "Put the kernel library into the result's folder");
+    command.add_flag("--require-kernels", options.require_kernels,
+                     "Make a result that refuses to load without the kernel library");
+    add_repeatable(command, "--part", options.parts, "REGEX", "In a folder, compile the models whose paths match");
     command.add_option("--save-params", options.save_params, "MXNet: also write all the weights as one file")
         ->type_name("OUT.params");
     add_repeatable(command, "--print-after", options.print_after, "STAGE",
@@ -344,6 +352,7 @@ class Parser {
   Words devices_;
   Words providers_;
   std::string memory_;
+  std::string weights_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ CLEAVE_JSON(Quantisation, max_error, bits, is_divergence, error, calibrating_sam
 CLEAVE_JSON(OperatorTime, name, count, milliseconds)
 CLEAVE_JSON(CompileReport, output, before, after, rewrites, fusions, fused, kept_fp32, verification, explanations,
             near_misses, times_before, times_after, graphs, warnings, seconds, quantisation, brings_kernels,
-            runtime_share)
+            runtime_share, requires_kernels, kernels_copy)
 CLEAVE_JSON(SegmentReport, file, device, once, nodes, flops_share, weight_bytes, boundary_bytes, db, reasons)
 CLEAVE_JSON(NodePlacement, node, segment, device, reason)
 CLEAVE_JSON(SplitReport, output, segments, db, simulator_runs, verification, placements, warnings, seconds)

@@ -102,13 +102,14 @@ std::string runtime_share_line(const CompileReport& report) {
                      report.runtime_share > kShareThatHidesAnyGain ? ", so little was gained" : "");
 }
 
-std::string kernel_advice() {
+std::string kernel_advice(const CompileReport& report) {
   return fmt::format(
       "\nFor this speed in your own program, add one line before you create the ONNX Runtime session:\n"
-      "  options.register_custom_ops_library(\"{}\")\n"
-      "Without it the file still runs, more slowly, in ONNX Runtime 1.27 or later. For other runtimes, compile with "
-      "--target onnx.\n",
-      kernels_path());
+      "  options.register_custom_ops_library(\"{}\")\n{}\n",
+      printable(report.kernels_copy.empty() ? kernels_path() : report.kernels_copy),
+      report.requires_kernels ? "Without it the file refuses to load."
+                              : "Without it the file still runs, more slowly, in ONNX Runtime 1.27 or later. For other "
+                                "runtimes, compile with --target onnx.");
 }
 
 // A decoder has caches for each layer, whose names differ in a number. This is the name with N in place of that.
@@ -250,7 +251,8 @@ std::string as_text(const std::vector<CompileReport>& reports) {
   const auto needs_kernels = [](const CompileReport& report) {
     return !report.fused.empty() && !report.brings_kernels;
   };
-  return std::ranges::any_of(reports, needs_kernels) ? text + kernel_advice() : text;
+  const auto first = std::ranges::find_if(reports, needs_kernels);
+  return first != reports.end() ? text + kernel_advice(*first) : text;
 }
 
 std::string as_text(const Verification& verification) {

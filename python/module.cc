@@ -162,6 +162,14 @@ void define_module(nb::module_& module) {
   module.def(
       "copy_model", [](const OsString& from, const OsString& to) { copy_model(text_of(from), text_of(to)); },
       WithoutGil());
+  const auto source_files = [](const Words& words) {
+    const cli::Arguments arguments = parse(words);
+    Words files;
+    for (std::string& file : files_of(arguments.models.at(0), arguments.compile.source))
+      files.push_back({std::move(file)});
+    return files;
+  };
+  module.def("files_of", source_files, WithoutGil());
   module.def("kernels_path", kernels_path);
   define_errors(module);
   define_session(module);

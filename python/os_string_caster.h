@@ -27,5 +27,10 @@ struct nanobind::detail::type_caster<cleave::python::OsString> {
     value.bytes.assign(encoded.c_str(), encoded.size());
     return true;
   }
+
+  static handle from_cpp(const cleave::python::OsString& text, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    return PyUnicode_DecodeFSDefaultAndSize(text.bytes.data(), std::ssize(text.bytes));
+  }
 };
 // NOLINTEND(readability-identifier-naming)

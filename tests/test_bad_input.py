@@ -128,7 +128,9 @@ def test_wrong_usage(tmp_path, flags, cause):
 
 
 def test_an_output_that_cannot_be_written(tmp_path):
-    assert "cannot write in the folder" in cleave("compile", DECODER, "-o", tmp_path / "no" / "y.onnx", status=1).stderr
+    (tmp_path / "file").touch()
+    for output in ("file/y.onnx", "file/deeper/y.onnx"):
+        assert "Not a directory" in cleave("compile", DECODER, "-o", tmp_path / output, status=1).stderr
     assert "is a folder" in cleave("compile", DECODER, "-o", tmp_path, status=1).stderr
 
 

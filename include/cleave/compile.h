@@ -39,6 +39,15 @@ enum class Precision : uint8_t {
   kInt4,
 };
 
+// Where an ONNX result's weights go.
+enum class WeightPlace : uint8_t {
+  // Beside the file if the kernels read them or they are too large for it, and otherwise inside.
+  kAutomatic,
+  // The model then loads from bytes. It must be under 2 GB.
+  kInside,
+  kBeside,
+};
+
 // Changes to the model's interface, made before anything is optimised. The strings are as on the command line.
 struct Edits {
   // "x[1,3,?,?]{f32}" sets a shape or type, "train->false" freezes a value, and an inner tensor's name cuts there.
@@ -103,6 +112,15 @@ struct CompileOptions {
 
   // For Precision::kInt8 and kInt4: the error that is allowed on `data`. The defaults are 0.02 and 0.1.
   std::optional<double> max_error;
+
+  WeightPlace weights = WeightPlace::kAutomatic;
+  // Puts the kernel library into the result's folder.
+  bool copy_kernels = false;
+  // Leaves out the bodies of the `ai.cleave` operators, so that the result does not load without the kernel library.
+  bool require_kernels = false;
+  // For a folder, regular expressions: the .onnx files whose paths match are compiled, and the others copied. By
+  // default all are, except variants such as model_fp16.onnx beside a model.onnx.
+  std::vector<std::string> parts;
 };
 
 struct OutputError {
@@ -248,21 +266,29 @@ struct CompileReport {
   // For the target `cpu`, from 0 to 1: an estimate of the share of a run that the runtime's own operators take.
   // Otherwise it is -1.
   double runtime_share = -1;
+  // Whether it loads only with the kernel library.
+  bool requires_kernels = false;
+  // Where the kernel library was copied to; empty if it was not.
+  std::string kernels_copy;
 };
 
 // Writes all of the output or none of it. Throws MismatchError if the result gives other answers than the source, and
 // InconclusiveError if that is unknown and the result would replace the source.
 CLEAVE_API CompileReport compile(const std::string& model, const CompileOptions& options = {});
 
-// Whether it is the folder of a diffusers pipeline, or of a model for onnxruntime-genai.
+// Whether it is a model's folder as a library such as Optimum, diffusers or onnxruntime-genai opens it, or names one on
+// the Hugging Face Hub as hf:OWNER/NAME.
 CLEAVE_API bool is_pipeline(const std::string& path);
-// Compiles each .onnx file of one into the new folder `options.output`, and copies the other files. For diffusers,
-// `data` and `expect` are folders with files such as unet.npz, or folders of samples such as unet/. For
+// Compiles the .onnx files of one into the new folder `options.output`, and copies the other files. If there are
+// several, `data` and `expect` are folders with files such as unet.npz, or folders of samples such as unet/. For
 // onnxruntime-genai they are the decoder's, and the kernel library is copied in.
 CLEAVE_API std::vector<CompileReport> compile_pipeline(const std::string& folder, const CompileOptions& options = {});
 
 // Writes a compiled model and its weights under another name, all or nothing. It changes no operator.
 CLEAVE_API void copy_model(const std::string& model, const std::string& destination);
+
+// Every file that reading the model opens, its own first.
+CLEAVE_API std::vector<std::string> files_of(const std::string& model, const SourceOptions& options = {});
 
 struct RuleInfo {
   std::string name;

@@ -8,7 +8,7 @@ from ._commands import bench, compare, compile, inspect, simplify, split
 from ._core import Error, InconclusiveError, InternalError, MismatchError, UsageError, kernels_path
 from ._core import version as __version__
 from ._result import CompileResult
-from ._session import Session
+from ._session import Session, session_options
 
 _launch.find_runtimes()
 
@@ -35,6 +35,7 @@ __all__ = [
     "inspect",
     "kernels_path",
     "ops",
+    "session_options",
     "simplify",
     "split",
 ]

@@ -16,6 +16,7 @@ RUNTIMES = [
 def find_runtimes() -> None:
     """Imports none of them."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("CLEAVE_PYTHON", sys.executable)
     for variable, package, pattern in RUNTIMES:
         spec = importlib.util.find_spec(package)
         for library in Path(spec.origin).parent.glob(pattern) if spec and spec.origin else ():

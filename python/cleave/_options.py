@@ -76,6 +76,10 @@ class CompileOptions(OptimiseOptions, total=False):
     keep_fp32: Strings
     print_after: Strings
     save_params: PathLike
+    weights: Literal["inside", "beside"]
+    copy_kernels: bool
+    require_kernels: bool
+    part: Strings
 
 
 class SplitOptions(OptimiseOptions, total=False):

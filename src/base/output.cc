@@ -90,6 +90,28 @@ TemporaryFolder::~TemporaryFolder() {
   live_folders().paths.erase(path_);
 }
 
+NewFolders::NewFolders(const std::string& path) {
+  std::error_code error;
+  for (fs::path folder = path; !folder.empty() && fs::symlink_status(folder, error).type() == fs::file_type::not_found;
+       folder = folder.parent_path()) {
+    missing_.push_back(folder);
+  }
+  if (missing_.empty()) return;
+  fs::create_directories(path, error);
+  if (!error) return;
+  remove_if_empty();
+  fail("cannot create the folder {}: {}", path, error.message());
+}
+
+NewFolders::~NewFolders() { remove_if_empty(); }
+
+void NewFolders::remove_if_empty() const {
+  std::error_code is_in_use;
+  for (const std::string& folder : missing_) {
+    if (fs::is_directory(fs::symlink_status(folder, is_in_use))) fs::remove(folder, is_in_use);
+  }
+}
+
 StagedOutput::StagedOutput(std::string destination)
     : destination_(checked_destination(std::move(destination))),
       staging_(folder_of(destination_)),

@@ -44,6 +44,21 @@ class TemporaryFolder {
   std::string path_;
 };
 
+// Makes a folder and those above it. When this object ends, the new ones that are still empty are removed again.
+class NewFolders {
+ public:
+  explicit NewFolders(const std::string& path);
+  NewFolders(const NewFolders&) = delete;
+  NewFolders& operator=(const NewFolders&) = delete;
+  ~NewFolders();
+
+ private:
+  void remove_if_empty() const;
+
+  // The deepest first.
+  std::vector<std::string> missing_;
+};
+
 // A root file and its companions (a model and its weights), written in a hidden folder beside their destination.
 class StagedOutput {
  public:

@@ -3,6 +3,7 @@
 
 #include "base/os/memory.h"
 #include "cleave/run.h"
+#include "compiler/hub.h"
 #include "compiler/running.h"
 #include "compiler/text_samples.h"
 #include "runtime/profile.h"
@@ -189,7 +190,12 @@ BenchReport bench(const std::vector<std::string>& models, const BenchOptions& op
   check_dims(sources.front(), options.run);
   std::vector<Source*> pointers;
   for (Source& source : sources) pointers.push_back(&source);
-  return bench_sources(pointers, options);
+  BenchReport report = bench_sources(pointers, options);
+  // A path in the Hub's cache would tell the user little.
+  for (size_t index = 0; index < models.size(); ++index) {
+    if (names_hub_model(models[index])) report.models.at(index).model = models[index];
+  }
+  return report;
 }
 
 BenchReport bench_sources(const std::vector<Source*>& sources, const BenchOptions& options) {

@@ -6,6 +6,8 @@
 namespace cleave {
 
 // `compile` is this with the registered target that the options name. Tests pass targets of their own.
-CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options);
+// `data_file` names an ONNX result's weights, for a folder in which that name is known to be free.
+CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options,
+                          const std::string& data_file = "");
 
 }  // namespace cleave

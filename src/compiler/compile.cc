@@ -6,6 +6,7 @@
 
 #include "compiler/checking.h"
 #include "compiler/compilation.h"
+#include "compiler/deployment.h"
 #include "compiler/diagnosis.h"
 #include "compiler/explainer.h"
 #include "compiler/files.h"
@@ -23,6 +24,7 @@
 #include "formats/onnx/data_files.h"
 #include "formats/openvino/openvino.h"
 #include "runtime/registry.h"
+#include "targets/onnx/target.h"
 #include "text/text.h"
 #include "verify/decoder.h"
 
@@ -47,8 +49,8 @@ std::vector<std::string> fusion_names(const Rules& rules) {
 
 class Compilation {
  public:
-  Compilation(const TargetDef& target, const std::string& path, const CompileOptions& options)
-      : target_(target), path_(path), options_(options) {}
+  Compilation(const TargetDef& target, const std::string& path, const CompileOptions& options, std::string data_file)
+      : target_(target), path_(path), options_(options), data_file_(std::move(data_file)) {}
 
   CompileReport run() {
     check_compile_options(options_, target_);
@@ -59,6 +61,9 @@ class Compilation {
     source_.emplace(path_, options_.edits, options_.source);
     if (source_->framework() == openvino_format::kFramework)
       fail("{} is OpenVINO IR, which cleave runs and writes but does not compile; give the model that it came from",
+           path_);
+    if (requires_kernels(source_->model()))
+      fail("{} was compiled with --require-kernels, and has no definitions left; give the model that it came from",
            path_);
     if (!options_.save_params.empty() && source_->framework() != "MXNet") {
       fail_usage("--save-params is for MXNet models");
@@ -84,6 +89,9 @@ class Compilation {
     if (options_.verify && !is_lossy()) verify(output.staged_path(), options_);
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
+    remove_bodies_if_required(output.staged_path(), report_);
+    const auto library = options_.copy_kernels ? stage_kernel_library(folder_of(report_.output), report_) : nullptr;
+    if (library) library->commit();
     output.commit();
     if (params) params->commit();
     if (page) page->commit();
@@ -155,10 +163,13 @@ class Compilation {
                   [](const Explanation& entry) { return entry.node.empty() || entry.reason.empty(); });
     report_.fused = kernel_operators(*model);
     if (&target_ == &default_target()) report_.runtime_share = runtime_share(model->graph());
+    report_.requires_kernels = options_.require_kernels && !report_.fused.empty();
+    if (target_.format == &kOnnxFile) record_provenance(*model, {target_.name, need_for_kernels(report_)});
 
     const std::string& path = output.staged_path();
     const auto progress = [&](double share) { announce("writing", share); };
-    write_model(*model, target_, path, path_, options_, progress, output.data_file_name());
+    write_model(*model, target_, path, path_, options_, progress,
+                data_file_.empty() ? output.data_file_name() : data_file_);
     // Read back, so that the report is about the file and not about what we meant to write.
     try {
       report_.after = size_of(target_.format->read_back(path));
@@ -259,6 +270,7 @@ class Compilation {
   const TargetDef& target_;
   const std::string& path_;
   const CompileOptions& options_;
+  std::string data_file_;
   OperatorRegistry registry_;
   PipelineOptions pipeline_options_;
   std::optional<Source> source_;
@@ -270,14 +282,16 @@ class Compilation {
 
 }  // namespace
 
-CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options) {
+CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options,
+                          const std::string& data_file) {
   const auto start = std::chrono::steady_clock::now();
-  CompileReport report = Compilation(target, model, options).run();
+  CompileReport report = Compilation(target, model, options, data_file).run();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
 }
 
 CompileReport compile(const std::string& model, const CompileOptions& options) {
+  if (!options.parts.empty()) fail_usage("--part is for a folder of models");
   const TargetDef& named = target_def(options.target);
   return compile_for(&named == &default_target() ? target_implied_by(options.output) : named, model, options);
 }
@@ -291,12 +305,18 @@ void copy_model(const std::string& model, const std::string& destination) {
     copy_contents(openvino_format::weights_path(model), openvino_format::weights_path(output.staged_path()));
   } else if (!onnx_format::data_files_of(model).names.empty()) {
     // The model names its data file, so it is written anew.
-    onnx_format::write_file(*onnx_format::read_file(model, {.keep_cleave_operators = true}).model, output.staged_path(),
-                            {.data_file = output.data_file_name()});
+    const ReadResult read = onnx_format::read_file(model, {.keep_cleave_operators = true});
+    onnx_format::write_file(*read.model, output.staged_path(),
+                            {.data_file = output.data_file_name(), .weights = WeightPlace::kBeside});
+    if (requires_kernels(*read.model)) onnx_format::remove_bodies(output.staged_path());
   } else {
     copy_contents(model, output.staged_path());
   }
   output.commit();
+}
+
+std::vector<std::string> files_of(const std::string& model, const SourceOptions& options) {
+  return Source(model, {}, options).files();
 }
 
 std::vector<RuleInfo> rules() {

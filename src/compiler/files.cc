@@ -18,6 +18,13 @@ bool has_extension(std::string_view path, std::string_view extension) {
   return std::ranges::equal(path.substr(path.size() - extension.size()), extension, is_same);
 }
 
+bool is_hidden(const fs::path& path) { return path.filename().string().starts_with('.'); }
+
+fs::path without_final_slash(const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
 std::string beside_model(const std::string& model, std::string_view ending) {
   std::error_code unreadable;
   if (fs::is_directory(model, unreadable)) return fs::canonical(model).string().append(ending);

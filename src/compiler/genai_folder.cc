@@ -61,10 +61,6 @@ std::string decoder_in(const std::string& folder) {
   return file;
 }
 
-std::string model_file_of(const std::string& path) {
-  return is_genai_folder(path) ? (fs::path(path) / decoder_in(path)).string() : path;
-}
-
 std::string config_with_library(const std::string& folder, const std::string& library) {
   return with_config(folder, [&](Json config) {
     constexpr const char* kOptions = "session_options";

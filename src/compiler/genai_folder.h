@@ -11,8 +11,6 @@ bool is_genai_folder(const std::string& path);
 
 // The decoder's file, relative to the folder. Throws Error if the config is damaged, or names none inside the folder.
 std::string decoder_in(const std::string& folder);
-// The decoder's file if `path` is such a folder, and otherwise `path` itself.
-std::string model_file_of(const std::string& path);
 
 // The folder's config, with this file of the folder as each session's library of operators. Throws Error if it names
 // another already, or asks for a provider other than the CPU's.

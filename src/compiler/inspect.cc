@@ -4,7 +4,7 @@
 #include <set>
 
 #include "cleave/version.h"
-#include "compiler/genai_folder.h"
+#include "compiler/folder_contents.h"
 #include "compiler/readers.h"
 #include "compiler/running.h"
 #include "ops/queries.h"

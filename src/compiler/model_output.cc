@@ -63,7 +63,10 @@ Names companions_of(const std::string& root) {
 }  // namespace
 
 ModelOutput::ModelOutput(const std::string& destination, std::vector<std::string> source_files)
-    : destination_(destination), source_files_(std::move(source_files)), staged_(destination) {
+    : destination_(destination),
+      source_files_(std::move(source_files)),
+      parents_(folder_of(destination)),
+      staged_(destination) {
   const bool is_ir = names_an_ir(destination_);
   const std::string weights = is_ir ? openvino_format::weights_path(destination_) : destination_ + ".data";
   for (const std::string& path : {destination_, weights}) {

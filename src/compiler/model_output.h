@@ -39,6 +39,7 @@ class ModelOutput {
 
   std::string destination_;
   std::vector<std::string> source_files_;
+  NewFolders parents_;
   StagedOutput staged_;
 };
 

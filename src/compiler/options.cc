@@ -10,6 +10,7 @@
 #include "formats/onnx/onnx.h"
 #include "runtime/registry.h"
 #include "targets/onnx/target.h"
+#include "targets/registry.h"
 
 namespace cleave {
 namespace {
@@ -44,6 +45,10 @@ void check_format(const CompileOptions& options, const TargetDef& target) {
     fail_usage("the output must end in {} for the target {}, and for no other", owner.format->ending, owner.name);
   }
   if (options.opset && !is_onnx) fail_usage("--opset is for ONNX, not for {}", target.format->name);
+  if (options.weights != WeightPlace::kAutomatic && !is_onnx)
+    fail_usage("--weights is for ONNX, not for {}", target.format->name);
+  if ((options.copy_kernels || options.require_kernels) && &target != &default_target())
+    fail_usage("only the target {} uses the kernel library", default_target().name);
 }
 
 void check_quantisation(const CompileOptions& options, const PrecisionDef& precision) {

@@ -49,6 +49,7 @@ std::vector<TensorInfo> run(const std::string& model, const std::string& output,
     fail_usage("give the inputs with --data IN.npz");
   }
   const Feed feed = options.data.empty() ? Feed{} : read_feed(options.data, source.model().graph());
+  const NewFolders parents(folder_of(output));
   std::optional<StagedOutput> staged;
   if (!output.empty()) staged.emplace(output);
   for (const std::string& file : source.files()) {

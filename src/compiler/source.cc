@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "compiler/genai_folder.h"
+#include "compiler/folder_contents.h"
 #include "compiler/readers.h"
 #include "compiler/writers.h"
 #include "formats/common/file_kind.h"

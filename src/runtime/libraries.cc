@@ -63,6 +63,13 @@ std::string genai_library_path() {
   return (packages / "onnxruntime_genai/libonnxruntime-genai.so").lexically_normal();
 }
 
+std::string python_path() {
+  const std::string chosen = os::environment_variable("CLEAVE_PYTHON");
+  return chosen.empty() ? "python3" : chosen;
+}
+
+std::string fetch_script_path() { return installation() / "libexec" / "cleave-fetch.py"; }
+
 std::string worker_path() { return installation() / "libexec" / "cleave-worker"; }
 
 }  // namespace cleave

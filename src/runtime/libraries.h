@@ -26,5 +26,8 @@ std::string genai_library_path();
 
 // The program cleave-worker, which lies in libexec/ beside our own lib/.
 std::string worker_path();
+// The Python that runs the script that fetches models: CLEAVE_PYTHON, which the Python package sets, or python3.
+std::string python_path();
+std::string fetch_script_path();
 
 }  // namespace cleave

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <charconv>
 
+#include "cleave/version.h"
+
 namespace cleave {
 namespace {
 
 constexpr std::string_view kPrecisionProperty = "cleave.precision";
 constexpr std::string_view kMaxErrorProperty = "cleave.max_error";
+constexpr std::string_view kVersionProperty = "cleave.version";
+constexpr std::string_view kTargetProperty = "cleave.target";
+constexpr std::string_view kKernelsProperty = "cleave.kernels";
 
 std::string property(const Model& model, std::string_view name) {
   for (const auto& [key, value] : model.metadata.properties) {
@@ -40,6 +45,21 @@ std::optional<double> recorded_max_error(const Model& model) {
 void record_max_error(Model& model, double max_error) {
   set_property(model, kMaxErrorProperty, format("{}", max_error));
 }
+
+void record_provenance(Model& model, const Provenance& provenance) {
+  // A file that has no use for the kernels keeps just its source's metadata.
+  if (provenance.kernels == "none") {
+    std::erase_if(model.metadata.properties, [](const auto& entry) {
+      return entry.first == kVersionProperty || entry.first == kTargetProperty || entry.first == kKernelsProperty;
+    });
+    return;
+  }
+  set_property(model, kVersionProperty, kVersion);
+  set_property(model, kTargetProperty, provenance.target);
+  set_property(model, kKernelsProperty, provenance.kernels);
+}
+
+bool requires_kernels(const Model& model) { return property(model, kKernelsProperty) == "required"; }
 
 const PrecisionDef* TargetDef::find(Precision precision) const {
   const auto found = std::ranges::find(precisions, precision, &PrecisionDef::id);

@@ -33,6 +33,15 @@ void record_precision(Model& model, const PrecisionDef& precision);
 std::optional<double> recorded_max_error(const Model& model);
 void record_max_error(Model& model, double max_error);
 
+// Says in an ONNX result's metadata what made it, and what it needs. It replaces what an earlier compile has said.
+struct Provenance {
+  std::string_view target;
+  // "none", "optional" or "required"
+  std::string_view kernels;
+};
+void record_provenance(Model& model, const Provenance& provenance);
+bool requires_kernels(const Model& model);
+
 struct WriteRequest {
   std::string path;
   // The path of the model that was compiled.

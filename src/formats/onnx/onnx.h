@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cleave/compile.h"
 #include "formats/common/read_result.h"
 
 namespace cleave::onnx_format {
@@ -28,11 +29,16 @@ struct WriteOptions {
   std::function<void(double)> progress;
   // The name of the data file, beside the model. By default the model's own, with ".data" added.
   std::string data_file;
+  WeightPlace weights = WeightPlace::kAutomatic;
 };
 
-// Weights go to the data file if the model is too large for one file, or has `ai.cleave` operators, whose kernels
-// read them in place. One weight at a time is in memory.
+// One weight at a time is in memory.
 void write_file(const Model& model, const std::string& path, const WriteOptions& options = {});
+// Writes models of one folder with one data file, which has each distinct weight once.
+void write_with_shared_weights(const std::vector<std::pair<const Model*, std::string>>& models_and_paths,
+                               const std::string& data_path);
+// Rewrites a file without its functions.
+void remove_bodies(const std::string& path);
 // With the weights inside.
 std::string write_bytes(const Model& model);
 

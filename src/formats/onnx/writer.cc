@@ -1,5 +1,8 @@
 // Streams a model to its file. Protobuf would hold every weight, so their fields are framed here.
 #include <algorithm>
+#include <deque>
+#include <filesystem>
+#include <map>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -55,6 +58,43 @@ Initializer inline_initializer(const Weight& weight) {
   return {field_header(kGraphInitializer, start.size() + bytes) + start, weight.tensor};
 }
 
+class DataFile {
+ public:
+  // To find equal weights it keeps them all, so they should be views of files.
+  DataFile(const std::string& path, bool merges_equals)
+      : name_(file_name_of(path)), file_(path), merges_equals_(merges_equals) {}
+
+  const std::string& name() const { return name_; }
+
+  // Returns its offset.
+  uint64_t add(const Bytes& weight) {
+    const uint64_t hash = hash_bytes(weight.text());
+    const auto equal = stored_.find(hash);
+    if (equal != stored_.end() && equal->second.first.text() == weight.text()) return equal->second.second;
+    file_.pad_to_multiple_of(weight.size() >= kSmallestPageAligned ? kPageBytes : kLineBytes);
+    const uint64_t offset = file_.size();
+    file_.write(weight.text());
+    hash_ = hash_combine(hash_, hash);
+    if (merges_equals_) stored_.emplace(hash, std::pair(weight, offset));
+    return offset;
+  }
+
+  // Returns the checksum.
+  std::string finish() {
+    std::string checksum = format("{}{:016x}", kChecksumPrefix, hash_);
+    file_.write(checksum);
+    file_.finish();
+    return checksum;
+  }
+
+ private:
+  std::string name_;
+  FileWriter file_;
+  bool merges_equals_;
+  uint64_t hash_ = 0;
+  std::map<uint64_t, std::pair<Bytes, uint64_t>> stored_;
+};
+
 class Writer {
  public:
   Writer(const Model& model, WriteOptions options)
@@ -67,36 +107,33 @@ class Writer {
   }
 
   bool wants_data_file() const {
-    const bool has_large_weight = std::ranges::any_of(weights_, is_external);
-    return has_large_weight && (!proto_.functions().empty() || total_size() > kLargestMessage);
+    if (options_.weights == WeightPlace::kInside || std::ranges::none_of(weights_, is_external)) return false;
+    return options_.weights == WeightPlace::kBeside || !proto_.functions().empty() || total_size() > kLargestMessage;
   }
 
-  void write_data_file(const std::string& path) {
-    FileWriter file(path);
-    std::map<size_t, onnx::TensorProto> protos;
-    uint64_t hash = 0;
+  void move_weights_to(DataFile& file) {
     for (size_t i = 0; i < weights_.size(); ++i) {
       const Weight& weight = weights_[i];
       if (!is_external(weight)) continue;
-      file.pad_to_multiple_of(weight.tensor.byte_size() >= kSmallestPageAligned ? kPageBytes : kLineBytes);
-      onnx::TensorProto& proto = protos[i];
+      onnx::TensorProto& proto = external_[i];
       describe_tensor(weight.tensor, weight.name, proto);
       proto.set_data_location(onnx::TensorProto::EXTERNAL);
-      add_entry(proto, "location", file_name_of(path));
-      add_entry(proto, "offset", std::to_string(file.size()));
+      add_entry(proto, "location", file.name());
+      add_entry(proto, "offset", std::to_string(file.add(weight.tensor.bytes())));
       add_entry(proto, "length", std::to_string(weight.tensor.byte_size()));
-      write_payload(weight.tensor, [&](std::string_view bytes) {
-        hash = hash_combine(hash, hash_bytes(bytes));
-        file.write(bytes);
-      });
+      note_written(weight.tensor);
     }
-    const std::string checksum = format("{}{:016x}", kChecksumPrefix, hash);
-    file.write(checksum);
-    file.finish();
-    for (auto& [index, proto] : protos) {
+  }
+
+  // `checksum` is that of the file to which the weights were moved, if they were.
+  void write_root(const std::string& path, const std::string& checksum) {
+    for (auto& [index, proto] : external_) {
       add_entry(proto, "checksum", checksum);
       initializers_[index] = whole_initializer(proto);
     }
+    FileWriter file(path);
+    write_model([&](std::string_view bytes) { file.write(bytes); });
+    file.finish();
   }
 
   void write_model(const Sink& sink) {
@@ -114,7 +151,9 @@ class Writer {
     sink(graph);
     for (const Initializer& initializer : initializers_) {
       sink(initializer.head);
-      if (initializer.payload) write_payload(*initializer.payload, sink);
+      if (!initializer.payload) continue;
+      sink(initializer.payload->bytes().text());
+      note_written(*initializer.payload);
     }
     sink(tail.SerializeAsString());
   }
@@ -135,8 +174,7 @@ class Writer {
     return proto_.ByteSizeLong() + initializers_size() + kFramingBytes;
   }
 
-  void write_payload(const Tensor& tensor, const Sink& sink) {
-    sink(tensor.bytes().text());
+  void note_written(const Tensor& tensor) {
     written_bytes_ += tensor.byte_size();
     if (options_.progress && !tensor.is_small()) {
       options_.progress(static_cast<double>(written_bytes_) / static_cast<double>(weight_bytes_));
@@ -148,6 +186,7 @@ class Writer {
   onnx::ModelProto& proto_;
   std::vector<Weight> weights_;
   std::vector<Initializer> initializers_;
+  std::map<size_t, onnx::TensorProto> external_;
   uint64_t weight_bytes_ = 0;
   uint64_t written_bytes_ = 0;
 };
@@ -156,10 +195,31 @@ class Writer {
 
 void write_file(const Model& model, const std::string& path, const WriteOptions& options) {
   Writer writer(model, options);
-  if (writer.wants_data_file())
-    writer.write_data_file(options.data_file.empty() ? path + ".data" : folder_of(path) + "/" + options.data_file);
+  if (!writer.wants_data_file()) return writer.write_root(path, "");
+  DataFile data(options.data_file.empty() ? path + ".data" : folder_of(path) + "/" + options.data_file,
+                /*merges_equals=*/false);
+  writer.move_weights_to(data);
+  writer.write_root(path, data.finish());
+}
+
+void write_with_shared_weights(const std::vector<std::pair<const Model*, std::string>>& models_and_paths,
+                               const std::string& data_path) {
+  DataFile data(data_path, /*merges_equals=*/true);
+  std::deque<Writer> writers;
+  for (const auto& [model, path] : models_and_paths) writers.emplace_back(*model, WriteOptions()).move_weights_to(data);
+  const std::string checksum = data.finish();
+  for (size_t i = 0; i < writers.size(); ++i) writers[i].write_root(models_and_paths[i].second, checksum);
+}
+
+void remove_bodies(const std::string& path) {
+  const Bytes whole = map_file(path);
+  // The mapping keeps the contents.
+  std::filesystem::remove(path);
   FileWriter file(path);
-  writer.write_model([&](std::string_view bytes) { file.write(bytes); });
+  for (WireReader fields(whole.text()); !fields.is_done();) {
+    const WireField field = fields.take_field();
+    if (field.number != onnx::ModelProto::kFunctionsFieldNumber) file.write(field.whole);
+  }
   file.finish();
 }
 
