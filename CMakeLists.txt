@@ -8,8 +8,9 @@ option(CLEAVE_WERROR "Treat warnings as errors" OFF)
 option(CLEAVE_FUZZ "Instrument the code for the fuzzer" OFF)
 option(CLEAVE_TESTS "Define the test programs" OFF)
 set(CLEAVE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
-
-include(cmake/dependencies.cmake)
+option(CLEAVE_SYSTEM_LIBRARIES "Fetch nothing, and use the libraries that CMake finds" OFF)
+option(CLEAVE_ONLY_KERNELS "Build the kernel library alone" OFF)
+set(CLEAVE_SOURCES "" CACHE PATH "For a portable build: the folder of the libraries to build from source")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -22,6 +23,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/cleave;$ORIGIN/lib;$ORIGIN/lib/cleave")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/dependencies.cmake)
 
 # Graph code runs for milliseconds, and -O1 builds it much sooner. Code that touches every weight asks for more.
 add_compile_options(-O1 -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${CLEAVE_WERROR}>:-Werror>)
@@ -42,6 +45,11 @@ function(cleave_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
+include(cmake/kernels.cmake)
+if(CLEAVE_ONLY_KERNELS)
+  return()
+endif()
+
 cleave_sources(core_sources src)
 list(FILTER core_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(kernels|oplib|testing)/")
 list(FILTER core_sources EXCLUDE REGEX "/src/operators/[^/]+/(adapter|[^/]*kernel)\\.cc$")
@@ -52,9 +60,7 @@ set_source_files_properties(src/targets/cpu/int8_layers.cc src/targets/cpu/embed
                             src/quantise/compensation.cc src/quantise/matrix.cc src/targets/cpu/blocked_products.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 add_library(cleave_core OBJECT ${core_sources})
-target_link_libraries(cleave_core PUBLIC ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf fmt::fmt miniz::miniz pugixml::pugixml
-                                         nlohmann_json::nlohmann_json onnxruntime_headers ${plain_libraries}
-                                         ${CMAKE_DL_LIBS})
+target_link_libraries(cleave_core PUBLIC ${core_libraries} fmt::fmt nlohmann_json::nlohmann_json plain_headers ${CMAKE_DL_LIBS})
 # Parsing these is half the cost of a typical file.
 set(common_headers <algorithm> <cmath> <functional> <map> <memory> <optional> <set> <span> <string> <unordered_map>
                    <unordered_set> <variant> <vector> <fmt/base.h>)
@@ -70,6 +76,8 @@ target_link_options(cleave PRIVATE LINKER:--no-undefined LINKER:--version-script
 add_executable(cleave_worker src/runtime/worker_main.cc)
 set_target_properties(cleave_worker PROPERTIES OUTPUT_NAME cleave-worker RUNTIME_OUTPUT_DIRECTORY libexec)
 target_link_libraries(cleave_worker PRIVATE cleave fmt::fmt)
+# It fetches the models that are named hf:OWNER/NAME.
+configure_file(src/compiler/fetch.py libexec/cleave-fetch.py COPYONLY)
 
 # The parsing of options and the reports, which the program and the Python module share.
 cleave_sources(command_sources cli)
@@ -83,7 +91,6 @@ set_target_properties(cleave_cli PROPERTIES OUTPUT_NAME cleave)
 target_compile_options(cleave_cli PRIVATE -O0)
 target_link_libraries(cleave_cli PRIVATE cleave_commands indicators::indicators)
 
-include(cmake/kernels.cmake)
 include(cmake/python.cmake)
 include(cmake/install.cmake)
 

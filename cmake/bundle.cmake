@@ -2,8 +2,10 @@
 # each other in their own folder. The C and C++ runtimes are never bundled, since a process can have only one of each.
 cmake_minimum_required(VERSION 3.25...4.5)
 
-file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${BUILT} RESOLVED_DEPENDENCIES_VAR libraries DIRECTORIES ${DEPS}/lib
-     PRE_EXCLUDE_REGEXES "^(ld-linux|lib(cleave|stdc\\+\\+|gcc_s|c|m|dl|rt|pthread)\\.so)")
+if(BUILT)
+  file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${BUILT} RESOLVED_DEPENDENCIES_VAR libraries DIRECTORIES ${DEPS}/lib
+       PRE_EXCLUDE_REGEXES "^(ld-linux|lib(cleave|stdc\\+\\+|gcc_s|c|m|dl|rt|pthread)\\.so)")
+endif()
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME name)
   file(REAL_PATH ${library} real)

@@ -42,7 +42,8 @@ def clang_flags(command: str) -> list[str]:
     for word in words:
         if word == "-isystem":
             flags += [word, next(words)]
-        elif word.startswith(("-D", "-I", "-std=")):
+        # That one macro of nanobind's is a package's name, which clang-tidy would take for a subtraction.
+        elif word.startswith(("-D", "-I", "-std=")) and not word.startswith("-DNB_BACKEND_PYPI"):
             flags.append(word)
     return flags
 

@@ -1,8 +1,15 @@
-// What the kernels' blocking is derived from.
+// What the kernels need of the machine and its system. There is a file for each system.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+#include <array>
+#endif
 
 namespace cleave::kernels {
 
@@ -23,6 +30,16 @@ const Machine& machine();
 // permission, which holds for all threads. It is refused if one of them has a small alternate signal stack.
 bool may_use_tiles();
 
+#ifdef __x86_64__
+// The CPU's part of that.
+inline bool has_tile_instructions() {
+  constexpr unsigned kBf16TileAndInt8 = 1U << 22U | 1U << 24U | 1U << 25U;
+  std::array<unsigned, 4> registers{};
+  auto& [eax, ebx, ecx, edx] = registers;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx & kBf16TileAndInt8) == kBf16TileAndInt8;
+}
+#endif
+
 // Whether it is an Arm CPU with sdot, and one with smmla too.
 bool has_arm_dot_products();
 bool has_arm_matrix_products();
@@ -30,5 +47,13 @@ bool has_arm_matrix_products();
 // Asks the system to map the whole huge pages that lie inside a buffer as such. It is only a hint: it spares page
 // faults and the TLB, and changes no contents.
 void prefer_huge_pages(void* data, size_t bytes);
+
+// An object of the calling thread's own, which ends with the thread.
+struct ThreadState {
+  virtual ~ThreadState() = default;
+};
+// Null until the thread has set it.
+ThreadState* thread_state();
+void set_thread_state(std::unique_ptr<ThreadState> state);
 
 }  // namespace cleave::kernels

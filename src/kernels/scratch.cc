@@ -1,6 +1,5 @@
 #include "kernels/scratch.h"
 
-#include <cstdlib>
 #include <memory>
 #include <new>
 #include <vector>
@@ -12,9 +11,11 @@
 namespace cleave::kernels {
 namespace {
 
+constexpr std::align_val_t kBlockAlignment{kHugePageBytes};
+
 struct Block {
   struct Free {
-    void operator()(std::byte* data) const { std::free(data); }  // NOLINT(*-no-malloc): it is from aligned_alloc.
+    void operator()(std::byte* data) const { ::operator delete(data, kBlockAlignment); }
   };
 
   std::unique_ptr<std::byte, Free> data;
@@ -24,15 +25,14 @@ struct Block {
 // Huge pages spare the TLB, and make a buffer's share of each cache set predictable.
 Block allocate(size_t wanted) {
   const auto bytes = static_cast<size_t>(round_up(static_cast<int64_t>(wanted), kHugePageBytes));
-  void* memory = std::aligned_alloc(kHugePageBytes, bytes);
-  if (memory == nullptr) throw std::bad_alloc();
+  void* memory = ::operator new(bytes, kBlockAlignment);
   Block block{std::unique_ptr<std::byte, Block::Free>(static_cast<std::byte*>(memory)), bytes};
   prefer_huge_pages(block.data.get(), bytes);
   return block;
 }
 
 // Blocks after the current one are idle.
-struct Stack {
+struct Stack : ThreadState {
   std::vector<Block> blocks{1};
   size_t current = 0;
   size_t used = 0;
@@ -50,8 +50,9 @@ void trim(Stack& stack) {
 }
 
 Stack& this_threads_stack() {
-  thread_local Stack stack;
-  return stack;
+  if (ThreadState* state = thread_state()) return *static_cast<Stack*>(state);
+  set_thread_state(std::make_unique<Stack>());
+  return *static_cast<Stack*>(thread_state());
 }
 
 }  // namespace

@@ -340,10 +340,16 @@ int64_t Invocation::width() const {
 
 }  // namespace cleave::oplib
 
+#ifdef _WIN32
+#define CLEAVE_EXPORT [[gnu::dllexport]]
+#else
+#define CLEAVE_EXPORT [[gnu::visibility("default")]]
+#endif
+
 extern "C" {
 
 // NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime looks for this name.
-[[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
+CLEAVE_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   namespace oplib = cleave::oplib;
   // Asking a runtime for a newer API than it has prints a complaint.
   oplib::has_shape_views = cleave::abi::minor_version_of(base->GetVersionString()) >= oplib::kVersionWithShapeViews;
@@ -354,7 +360,7 @@ extern "C" {
 }
 
 // The instruction set that a session opened now would use.
-[[gnu::visibility("default")]] const char* cleave_instruction_set() {
+CLEAVE_EXPORT const char* cleave_instruction_set() {
   try {
     return cleave::kernels::choose_instruction_set().name;
   } catch (const std::exception&) {

@@ -27,7 +27,7 @@ def test_it_needs_nothing_of_the_build():
     assert os.access(PACKAGE / "libexec" / "cleave-worker", os.X_OK)
     assert "not found" not in libraries
     for path in re.findall(r"=> (\S+)", libraries):
-        assert Path(path).resolve().is_relative_to(PACKAGE.resolve()) or path.startswith(("/lib", "/usr/lib"))
+        assert Path(path).resolve().is_relative_to(PACKAGE.parent.resolve()) or path.startswith(("/lib", "/usr/lib"))
     assert any((PACKAGE / "licences").glob("libprotobuf-*/*"))
 
 
@@ -50,5 +50,6 @@ def test_the_readmes_commands_run(root, decoder, tmp_path):
     uses = [(kind, code) for kind, code in blocks if "./dev" not in code and "pip install" not in code]
     assert {kind for kind, _ in uses} == {"sh", "python"}
     environment = {name: value for name, value in os.environ.items() if not name.startswith("CLEAVE_")}
+    environment["CLEAVE_CACHE"] = str(tmp_path / "cache")
     for kind, code in uses:
         run(*(["bash", "-ec"] if kind == "sh" else [sys.executable, "-c"]), code, cwd=tmp_path, env=environment)

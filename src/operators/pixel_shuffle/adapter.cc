@@ -25,7 +25,8 @@ class PixelShuffle final : public Operator {
       shape.back() /= factors_[axis];
       shape[axis + 1] = shape[axis + 1] * factors_[axis] - crops_[axis] - crops_[rank + axis];
       if (shape[axis + 1] < 0) x.reject("more pixels than are cropped");
-      (axis + 1 == rank ? work.horizontal : work.vertical) = {factors_[axis], crops_[axis], shape[axis + 1]};
+      (axis + 1 == rank ? work.horizontal : work.vertical) =
+          kernels::PixelShuffle::Axis{factors_[axis], crops_[axis], shape[axis + 1]};
     }
     work.epilogue = epilogue_.bind(call, shape);
     work.output = call.output(shape);

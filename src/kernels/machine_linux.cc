@@ -7,12 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
 namespace cleave::kernels {
 namespace {
@@ -33,11 +28,7 @@ int64_t processor_count() {
 
 #ifdef __x86_64__
 bool request_tiles() {
-  constexpr unsigned kBf16TileAndInt8 = 1U << 22U | 1U << 24U | 1U << 25U;
-  std::array<unsigned, 4> registers{};
-  auto& [eax, ebx, ecx, edx] = registers;
-  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0 || (edx & kBf16TileAndInt8) != kBf16TileAndInt8)
-    return false;
+  if (!has_tile_instructions()) return false;
   // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA. Linux grants it only if it has enabled the tiles' state.
   constexpr int kRequestPermission = 0x1023;
   constexpr int kTileData = 18;
@@ -46,6 +37,8 @@ bool request_tiles() {
 #else
 bool request_tiles() { return false; }
 #endif
+
+thread_local std::unique_ptr<ThreadState> own_state;
 
 }  // namespace
 
@@ -72,5 +65,9 @@ void prefer_huge_pages(void* data, size_t bytes) {
   if (std::align(kHugePageBytes, kHugePageBytes, start, bytes) == nullptr) return;
   ::madvise(start, bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
 }
+
+ThreadState* thread_state() { return own_state.get(); }
+
+void set_thread_state(std::unique_ptr<ThreadState> state) { own_state = std::move(state); }
 
 }  // namespace cleave::kernels

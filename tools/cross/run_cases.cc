@@ -30,9 +30,9 @@ bool agrees(const float* actual, const double* expected, size_t count, double to
   return true;
 }
 
-bool passes(const Ort::Env& environment, const char* library, const fs::path& model) {
+bool passes(const Ort::Env& environment, const fs::path& library, const fs::path& model) {
   Ort::SessionOptions options;
-  options.SetGraphOptimizationLevel(ORT_DISABLE_ALL).SetIntraOpNumThreads(2).RegisterCustomOpsLibrary(library);
+  options.SetGraphOptimizationLevel(ORT_DISABLE_ALL).SetIntraOpNumThreads(2).RegisterCustomOpsLibrary(library.c_str());
   options.AddConfigEntry("session.intra_op.allow_spinning", "0");
   Ort::Session session(environment, model.c_str(), options);
   const std::vector<double> expected = read_expectation(fs::path(model).replace_extension(".expected"));
