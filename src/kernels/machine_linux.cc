@@ -54,7 +54,11 @@ bool may_use_tiles() {
 
 #ifdef __aarch64__
 bool has_arm_dot_products() { return (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
-bool has_arm_matrix_products() { return has_arm_dot_products() && (::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
+bool has_arm_matrix_products() {
+  // HWCAP2_I8MM, which old systems' headers lack.
+  constexpr uint64_t kI8mm = 1U << 13U;
+  return has_arm_dot_products() && (::getauxval(AT_HWCAP2) & kI8mm) != 0;
+}
 #else
 bool has_arm_dot_products() { return false; }
 bool has_arm_matrix_products() { return false; }

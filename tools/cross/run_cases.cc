@@ -19,7 +19,8 @@ std::vector<double> read_expectation(const fs::path& path) {
   return numbers;
 }
 
-bool agrees(const float* actual, const double* expected, size_t count, double tolerance) {
+template <class Element>
+bool agrees(const Element* actual, const double* expected, size_t count, double tolerance) {
   double largest = 0;
   for (size_t i = 0; i < count; ++i)
     largest = std::isfinite(expected[i]) ? std::max(largest, std::abs(expected[i])) : largest;
@@ -41,8 +42,11 @@ bool passes(const Ort::Env& environment, const fs::path& library, const fs::path
     const char* name = output.c_str();
     const std::vector<Ort::Value> results = session.Run({}, nullptr, nullptr, 0, &name, 1);
     const size_t count = results[0].GetTensorTypeAndShapeInfo().GetElementCount();
-    if (done + count > expected.size() ||
-        !agrees(results[0].GetTensorData<float>(), expected.data() + done, count, expected[0]))
+    if (done + count > expected.size()) return false;
+    const auto matches = [&](const auto* actual) { return agrees(actual, expected.data() + done, count, expected[0]); };
+    const bool has_bytes =
+        results[0].GetTensorTypeAndShapeInfo().GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
+    if (!(has_bytes ? matches(results[0].GetTensorData<uint8_t>()) : matches(results[0].GetTensorData<float>())))
       return false;
     done += count;
   }
