@@ -24,6 +24,8 @@ enum class Target : uint8_t {
   kHtp,
   // OpenVINO IR. An output that ends in .xml implies it.
   kOpenVino,
+  // What ONNX Runtime's WebGPU provider computes rightly and keeps on the GPU.
+  kWebGpu,
 };
 
 enum class Precision : uint8_t {

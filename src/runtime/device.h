@@ -14,7 +14,7 @@ inline constexpr std::string_view kHtpDevice = "htp";
 using Providers = std::map<std::string, std::string>;
 
 struct Device {
-  enum class Kind : uint8_t { kCpu, kCuda, kHtp, kPlugin };
+  enum class Kind : uint8_t { kCpu, kCuda, kHtp, kWebGpu, kPlugin };
 
   // Takes "cpu", "cuda", "cuda:N", "htp" or a name among `providers`, and throws UsageError for any other.
   static Device parse(const std::string& name, const Providers& providers = {});
