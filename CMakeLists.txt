@@ -60,6 +60,7 @@ set_source_files_properties(${tensor_sources} PROPERTIES COMPILE_OPTIONS -O2 SKI
 set_source_files_properties(src/targets/cpu/int8_layers.cc src/targets/cpu/embeddings.cc src/quantise/quality.cc
                             src/targets/cpu/byte_weights.cc src/targets/cpu/rotated_layer.cc src/targets/cpu/int4_layers.cc
                             src/quantise/compensation.cc src/quantise/matrix.cc src/targets/cpu/blocked_products.cc
+                            src/targets/contrib/rounding.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 add_library(cleave_core OBJECT ${core_sources})
 target_link_libraries(cleave_core PUBLIC ${core_libraries} fmt::fmt nlohmann_json::nlohmann_json plain_headers ${CMAKE_DL_LIBS})

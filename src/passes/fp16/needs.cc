@@ -6,6 +6,7 @@
 #include "analysis/operands.h"
 #include "ops/attention.h"
 #include "passes/fp16/masks.h"
+#include "passes/fp16/runtime_operators.h"
 
 namespace cleave {
 namespace {
@@ -63,7 +64,7 @@ class Analysis {
       reasons.try_emplace(&node, "it is a running sum");
     }
     look_for_sizes(node);
-    if (node.has(kNoFp16Form)) reasons.try_emplace(&node, "it has no fp16 form");
+    if (node.has(kNoFp16Form) && !has_runtime_fp16_form(node)) reasons.try_emplace(&node, "it has no fp16 form");
   }
 
   // Sizes that were small while measuring may be large later.

@@ -1,4 +1,6 @@
 // Rotary position embedding, in the form that pairs each element of a head's first half with one of its second.
+#include "rules/attention/rotary.h"
+
 #include "analysis/pieces.h"
 #include "analysis/reshaping.h"
 #include "ops/attention.h"
@@ -60,7 +62,23 @@ Outcome fuse_rotary(const Node& root, Patch& patch) {
   return patch.replace(root, is_heads_first ? result : patch.add(op::Transpose, {result}, {{attr::kPerm, perm}}));
 }
 
-// Whether the two halves of its last axis are proved equal, as those of Cos(Concat(angles, angles)) are.
+// Rotary(x, [c c], [s s])  =>  RotaryEmbedding(x, c, s)
+Outcome write_standard_rotary(const Node& root, Patch& patch) {
+  Value* x = root.input(0);
+  if (!have_same_shape(x, root.output())) return decline("the tables may widen {}", x->type());
+  Values inputs{x};
+  for (Value* table : {root.input(1), root.input(2)}) {
+    if (!has_equal_halves(table)) return decline("the halves of a table may differ");
+    if (table->dim(1) != token_count_of(*x)) return decline("the table {} has no row for each token", table->type());
+    const Expr half = slice({patch, table}, 2, 0, table->dim(2).value() / 2);
+    // The standard operator does not broadcast the batch.
+    inputs.push_back(table->dim(0) == x->dim(0) ? half : expand(half, {Expr(patch, x).size(0), 1, 1}));
+  }
+  return patch.replace(root, patch.add(op::RotaryEmbedding, inputs, {{attr::kNumHeads, root.get(attr::kHeads)}}));
+}
+
+}  // namespace
+
 bool has_equal_halves(Value* table) {
   constexpr int kMostSteps = 8;
   for (int step = 0; step < kMostSteps && table->producer() != nullptr; ++step) {
@@ -81,23 +99,6 @@ bool has_equal_halves(Value* table) {
   }
   return false;
 }
-
-// Rotary(x, [c c], [s s])  =>  RotaryEmbedding(x, c, s)
-Outcome write_standard_rotary(const Node& root, Patch& patch) {
-  Value* x = root.input(0);
-  if (!have_same_shape(x, root.output())) return decline("the tables may widen {}", x->type());
-  Values inputs{x};
-  for (Value* table : {root.input(1), root.input(2)}) {
-    if (!has_equal_halves(table)) return decline("the halves of a table may differ");
-    if (table->dim(1) != token_count_of(*x)) return decline("the table {} has no row for each token", table->type());
-    const Expr half = slice({patch, table}, 2, 0, table->dim(2).value() / 2);
-    // The standard operator does not broadcast the batch.
-    inputs.push_back(table->dim(0) == x->dim(0) ? half : expand(half, {Expr(patch, x).size(0), 1, 1}));
-  }
-  return patch.replace(root, patch.add(op::RotaryEmbedding, inputs, {{attr::kNumHeads, root.get(attr::kHeads)}}));
-}
-
-}  // namespace
 
 Rule write_standard_rotary_rule() {
   return {"write-standard-rotary",

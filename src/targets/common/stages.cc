@@ -7,6 +7,7 @@
 #include "passes/folding.h"
 #include "passes/fp16/fp16.h"
 #include "passes/fp16/masks.h"
+#include "passes/fp16/runtime_operators.h"
 #include "passes/nonempty_sizes.h"
 #include "passes/shape_arithmetic.h"
 #include "rules/canonical/canonical.h"
@@ -80,10 +81,12 @@ Stage fp16_stage(const StageContext& context) {
     *plan = plan_fp16(model, meter, context.options.keeps_fp32);
     context.result.kept_fp32 = plan->kept;
   };
+  Rule for_runtime_operators = use_fp16_rule(plan);
+  for_runtime_operators.roots = runtime_fp16_operators();
   return {"fp16",
           {{{clamp_mask_rule()}, Legality::kDecomposable},
            {.action = measure},
-           {{use_fp16_rule(plan)}, Legality::kDecomposable}}};
+           {{use_fp16_rule(plan), for_runtime_operators}, Legality::kDecomposable}}};
 }
 
 Steps spell_out_steps(const StageContext& context) { return {decompose_step(), {cleanup_rules(context)}}; }

@@ -2,7 +2,9 @@
 #include "ops/stored/images.h"
 #include "analysis/operands.h"
 #include "ops/contrib_attributes.h"
+#include "targets/contrib/contrib.h"
 #include "targets/cuda/families.h"
+#include "targets/cuda/support.h"
 #include "targets/layout/layout.h"
 #include "tensor/recipes.h"
 
@@ -23,13 +25,12 @@ Outcome use_nhwc_conv(const Node& root, Patch& patch) {
   const Tensor* filters = root.input(1)->constant();
   if (filters == nullptr) return decline("the weights are not constant");
   if (filters->rank() != kRank) return decline("the kernel takes only two spatial axes");
-  require_kernel_type(root.output());
   const Values inputs{channels_last(patch, root.input(0)),
                       patch.constant(transposed(*filters, to_channels_last(kRank))), root.input(2)};
   Attributes attributes = root.attributes();
   if (attributes.has(attr::kPads)) attributes.erase(attr::kAutoPad);
-  const Node& conv = add_contrib(patch, "NhwcConv", inputs, attributes, {channels_last_type(root.output())});
-  return patch.replace(root, add_channels_first(patch, conv.output(), kRank));
+  const Node& conv = contrib::add_contrib(patch, "NhwcConv", inputs, attributes, {channels_last_type(root.output())});
+  return patch.replace(root, add_channels_first(patch, contrib::within(why_not, conv).output(), kRank));
 }
 
 // The operands of a sum that SkipGroupNorm can compute: an image, and another or one pixel for each batch entry.
@@ -47,14 +48,9 @@ std::optional<std::pair<Value*, Value*>> as_skip_sum(const Value* value) {
 
 // Swish(GroupNormalization(x + skip))  =>  SkipGroupNorm, or GroupNorm without a sum. The Swish is optional.
 Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
-  constexpr int64_t kMostGroupChannels = 512;
   const Value* image = root.input(0);
-  require_kernel_type(image);
   if (!image->has_rank(kRank)) return decline("the input is {}, expected rank 4", image->type());
   const int64_t groups = root.get(attr::kNumGroups);
-  const int64_t group_size = image->dim(1).constant().value_or(0) / groups;
-  if (group_size == 0 || group_size % 2 != 0 || group_size > kMostGroupChannels)
-    return decline("the kernel needs a fixed, even number of channels in a group, at most {}", kMostGroupChannels);
 
   const Node* swish = sole_reader(root.output());
   const bool activates = swish != nullptr && swish->is(op::Swish) && swish->get(attr::kAlpha) == 1;
@@ -71,14 +67,15 @@ Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
   const Node* norm = nullptr;
   if (sum && root.input(1)->constant() != nullptr && root.input(2)->constant() != nullptr) {
     const bool gives_sum = !source->has_one_use() || !image->has_one_use();
-    norm =
-        &add_contrib(patch, "SkipGroupNorm", {sum->first, as_fp32(root.input(1)), as_fp32(root.input(2)), sum->second},
-                     attributes, Types(gives_sum ? 2 : 1, type));
+    norm = &contrib::add_contrib(patch, "SkipGroupNorm",
+                                 {sum->first, as_fp32(root.input(1)), as_fp32(root.input(2)), sum->second}, attributes,
+                                 Types(gives_sum ? 2 : 1, type));
     if (gives_sum) patch.replace(source, norm->output(1));
   } else {
     const Values inputs{channels_last(patch, root.input(0)), as_fp32(root.input(1)), as_fp32(root.input(2))};
-    norm = &add_contrib(patch, "GroupNorm", inputs, attributes, {type});
+    norm = &contrib::add_contrib(patch, "GroupNorm", inputs, attributes, {type});
   }
+  contrib::within(why_not, *norm);
   return patch.replace(activates ? *swish : root, add_channels_first(patch, norm->output(), kRank));
 }
 

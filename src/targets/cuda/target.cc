@@ -2,7 +2,9 @@
 
 #include "formats/onnx/onnx.h"
 #include "targets/common/stages.h"
+#include "targets/contrib/stages.h"
 #include "targets/cuda/families.h"
+#include "targets/cuda/support.h"
 #include "targets/layout/layout.h"
 #include "targets/onnx/target.h"
 
@@ -11,21 +13,34 @@ namespace {
 
 // For a graph in its final precision.
 Stage lower(const StageContext& context) {
-  const Steps mapping{
-      // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are
-      // lowered.
-      {concatenate({cleanup_rules(context), cuda::image_rules(), layout_rules()}), Legality::kDecomposable},
-      {concatenate({cuda::attention_rules(), cuda::feed_forward_rules()}), Legality::kDecomposable},
-      {cuda::leftover_sum_rules()}};
-  return {"lower", in_sequence({mapping, spell_out_steps(context)})};
+  // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are lowered.
+  const Step images{concatenate({cleanup_rules(context), cuda::image_rules(), layout_rules()}),
+                    Legality::kDecomposable};
+  const Steps transformers{{concatenate({cuda::attention_rules(), contrib::rotary_rules(cuda::why_not),
+                                         contrib::feed_forward_rules(cuda::why_not)}),
+                            Legality::kDecomposable},
+                           {contrib::leftover_sum_rules(cuda::why_not)}};
+  return {
+      "lower",
+      in_sequence({{images}, contrib::grouped_attention_steps(cuda::why_not), transformers, spell_out_steps(context)})};
 }
 
 Stages fp32_stages(const StageContext& context) {
-  return {canonicalise_stage(context), fuse_stage(context), lower(context)};
+  return {canonicalise_stage(context), contrib::fuse_stage(context, cuda::why_not), lower(context)};
 }
 
 Stages fp16_stages(const StageContext& context) {
-  return {canonicalise_stage(context), fuse_stage(context), fp16_stage(context), lower(context)};
+  return {canonicalise_stage(context), contrib::fuse_stage(context, cuda::why_not), fp16_stage(context),
+          lower(context)};
+}
+
+Stages stages_before_int4(const StageContext& context) {
+  return {canonicalise_stage(context), contrib::fuse_stage(context, cuda::why_not)};
+}
+
+Stage int4_stage(const StageContext& context) {
+  return {"quantise",
+          in_sequence({contrib::int4_steps(context, cuda::why_not), fp16_stage(context).steps, lower(context).steps})};
 }
 
 // ONNX Runtime checks nodes, types and shapes even where it has no kernels. The weights become inputs, to save memory.
@@ -48,11 +63,13 @@ const TargetDef& cuda_target() {
       .id = Target::kCuda,
       .name = "cuda",
       .summary = "ONNX Runtime's GPU operators",
-      .precisions = {fp32_precision(fp32_stages), fp16_precision(fp16_stages)},
+      .precisions = {fp32_precision(fp32_stages), fp16_precision(fp16_stages),
+                     contrib::int4_precision(stages_before_int4, int4_stage)},
       .oldest_opset = 18,
       .device = Device::Kind::kCuda,
       .format = &kOnnxFile,
       .checking = {.is_simulated = true,
+                   .has_exact_blocked_products = true,
                    .validate = check_against_runtime_schemas,
                    .caveat = "The GPU's operators were simulated on the CPU. To check on a GPU, use `cleave compare "
                              "--device cuda`."}};

@@ -1,11 +1,11 @@
-#include "targets/cuda/families.h"
+#include "targets/contrib/contrib.h"
 
-#include "analysis/operands.h"
-
-namespace cleave::cuda {
+namespace cleave::contrib {
 
 Node& add_contrib(Builder& builder, std::string_view name, Values inputs, Attributes attributes, const Types& outputs) {
-  NodeSpec spec{opaque_op("com.microsoft", name), std::move(inputs), std::move(attributes), outputs.size()};
+  // Some kernels count their inputs, and crash on a last one that has no name.
+  while (!inputs.empty() && inputs.back() == nullptr) inputs.pop_back();
+  NodeSpec spec{opaque_op(kDomain, name), std::move(inputs), std::move(attributes), outputs.size()};
   spec.declared = outputs;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i] == Type{}) spec.omitted_outputs.push_back(i);
@@ -13,8 +13,9 @@ Node& add_contrib(Builder& builder, std::string_view name, Values inputs, Attrib
   return builder.add_node(std::move(spec));
 }
 
-void require_kernel_type(const Value* value) {
-  if (!is_f32_or_f16(value->dtype())) throw_decline("there is no CUDA kernel for {}", value->dtype());
+const Node& within(const Limits& limits, const Node& node) {
+  if (const std::string reason = limits(node); !reason.empty()) throw_decline("{}", reason);
+  return node;
 }
 
 BiasedValue take_bias(Patch& patch, Value* value) {
@@ -26,4 +27,4 @@ BiasedValue take_bias(Patch& patch, Value* value) {
   return {x, bias};
 }
 
-}  // namespace cleave::cuda
+}  // namespace cleave::contrib

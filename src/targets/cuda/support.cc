@@ -1,0 +1,118 @@
+// tests/cuda holds this table against the provider itself, over a mock of the CUDA runtime.
+#include "targets/cuda/support.h"
+
+#include <cmath>
+#include <map>
+
+#include "analysis/operands.h"
+#include "ops/contrib_attributes.h"
+#include "ops/group_query_attention.h"
+
+namespace cleave::cuda {
+namespace {
+
+// Gives the reason against this form of the operator, or null.
+using Limit = const char* (*)(const Node&);
+
+constexpr int64_t kThreadsInABlock = 1024;
+
+// 0 unless it is fixed.
+int64_t fixed_size(const Value* value, int64_t axis) { return value->dim(axis).constant().value_or(0); }
+
+bool is_multiple_of(Dim size, int64_t factor) { return exact_div(size, factor).has_value(); }
+
+const char* group_norm_limit(const Node& node) {
+  constexpr int64_t kMostChannels = 512;
+  const int64_t channels = fixed_size(node.input(0), -1) / node.get(attr::contrib::kGroups);
+  const bool fits = channels > 0 && channels % 2 == 0 && channels <= kMostChannels;
+  return fits ? nullptr : "the kernel needs a fixed, even number of channels in a group, at most 512";
+}
+
+const char* gate_limit(const Node& node) {
+  const bool fits = contains(Ints{2560, 5120, 6144, 10240, 12288}, fixed_size(node.input(0), -1));
+  return fits ? nullptr : "the kernel needs a width of 2560, 5120, 6144, 10240 or 12288";
+}
+
+// One block unpacks all heads of a token, and each of its threads moves up to four numbers.
+const char* packing_limit(int64_t heads, int64_t size) {
+  const int64_t numbers = size % 4 == 0 ? 4 : size % 2 == 0 ? 2 : 1;
+  return heads * size > numbers * kThreadsInABlock ? "packed heads so wide do not fit one block of threads" : nullptr;
+}
+
+// The memory-efficient kernel is chosen where the number of queries is aligned, but it reads the bias in rows of keys.
+const char* bias_limit(const Node& node) {
+  const Dim queries = node.input(0)->dim(1);
+  const Dim keys = node.input(1)->dim(1);
+  const bool is_never_chosen = queries.is_constant() && queries.value() % kKeyAlignment != 0;
+  if (is_never_chosen || keys == queries || is_multiple_of(keys, kKeyAlignment)) return nullptr;
+  return "the rows of the bias may not be aligned";
+}
+
+// TensorRT's kernel for cross-attention takes fp16 without a bias, and always scales by 1 / sqrt(size).
+const char* scale_limit(const Node& node, int64_t size) {
+  constexpr double kRoundingOfAScale = 1e-6;
+  const double factor = node.get(attr::kScale) * std::sqrt(size);
+  const bool is_safe = node.input(0)->dtype() != DType::kF16 || std::abs(factor - 1) < kRoundingOfAScale;
+  return is_safe ? nullptr : "one of the kernels ignores the scale";
+}
+
+const char* attention_limit(const Node& node) {
+  constexpr size_t kBias = 5;
+  const int64_t heads = node.get(attr::kNumHeads);
+  if (node.input(1) == nullptr) return packing_limit(heads, fixed_size(node.input(0), -1));
+  if (node.input(kBias) != nullptr) return bias_limit(node);
+  const int64_t size = fixed_size(node.input(0), -1) / heads;
+  const char* reason = node.input(2) == nullptr ? packing_limit(heads, size) : nullptr;
+  return reason != nullptr ? reason : scale_limit(node, size);
+}
+
+const char* grouped_attention_limit(const Node& node) {
+  constexpr int64_t kLargestHead = 256;
+  if (node.input(0)->dtype() != DType::kF16) return "the kernel takes only fp16";
+  const int64_t size = gqa::head_size_of(node).value_or(0);
+  const bool fits = size > 0 && size % 8 == 0 && size <= kLargestHead;
+  return fits ? nullptr : "the fused kernels need a head size that is a multiple of 8, at most 256";
+}
+
+const char* rotary_limit(const Node& node) {
+  const int64_t heads = node.input(0)->rank() == 3 ? node.get_or(attr::kNumHeads, 1) : 1;
+  const int64_t size = fixed_size(node.input(0), -1) / std::max<int64_t>(heads, 1);
+  return size > 0 && size <= kThreadsInABlock ? nullptr
+                                              : "a head must have a fixed size that fits one block of threads";
+}
+
+const char* blocked_product_limit(const Node& node) {
+  constexpr size_t kBias = 5;
+  return node.input(kBias) != nullptr ? "ONNX Runtime 1.27 refuses a bias" : nullptr;
+}
+
+const std::map<std::string_view, Limit>& table() {
+  static const std::map<std::string_view, Limit> kLimits{
+      {"BiasAdd", nullptr},
+      {"BiasSplitGelu", gate_limit},
+      {"GroupNorm", group_norm_limit},
+      {"GroupQueryAttention", grouped_attention_limit},
+      {"MatMulNBits", blocked_product_limit},
+      {"MultiHeadAttention", attention_limit},
+      {"NhwcConv", nullptr},
+      {"RotaryEmbedding", rotary_limit},
+      {"SimplifiedLayerNormalization", nullptr},
+      {"SkipGroupNorm", group_norm_limit},
+      {"SkipLayerNormalization", nullptr},
+      {"SkipSimplifiedLayerNormalization", nullptr},
+  };
+  return kLimits;
+}
+
+}  // namespace
+
+std::string why_not(const Node& node) {
+  const auto found = table().find(node.op().name);
+  if (found == table().end()) return format("there is no CUDA kernel for {}", node.op().name);
+  if (node.input(0) == nullptr) return "it has no input";
+  if (!is_f32_or_f16(node.input(0)->dtype())) return format("there is no CUDA kernel for {}", node.input(0)->dtype());
+  const char* reason = found->second != nullptr ? found->second(node) : nullptr;
+  return reason != nullptr ? reason : "";
+}
+
+}  // namespace cleave::cuda
