@@ -34,7 +34,7 @@ CLEAVE_JSON(TensorInfo, name, type)
 CLEAVE_JSON(ModelInfo, model, producer, size, inputs, outputs, parameters, flops, flops_are_complete, free_dims)
 CLEAVE_JSON(Timing, model, load_seconds, runs, median_ms, min_ms, p90_ms, peak_bytes, speedup, operators,
             prompt_tokens_per_second, generated_tokens_per_second)
-CLEAVE_JSON(BenchReport, inputs, models)
+CLEAVE_JSON(BenchReport, inputs, models, tf32)
 CLEAVE_JSON(RuleInfo, name, summary)
 CLEAVE_JSON(SystemInfo, version, onnxruntime_version, onnxruntime_path, devices, kernels_path, instruction_set)
 #undef CLEAVE_JSON

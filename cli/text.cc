@@ -214,8 +214,11 @@ std::string requested_details(const CompileReport& report) {
 static std::string quantised_verdict_lines(const CompileReport& report) {
   const Quantisation& quantisation = report.quantisation;
   const int64_t samples = quantisation.held_out_samples + quantisation.calibrating_samples;
-  const std::string exactness = fmt::format("exactness: the kernels of {} layers are within {:.1e} of their bodies\n",
-                                            quantisation.exact_layers, quantisation.exactness_error);
+  std::string exactness;
+  if (quantisation.exact_layers > 0) {
+    exactness = fmt::format("exactness: the kernels of {} layers are within {:.1e} of their bodies\n",
+                            quantisation.exact_layers, quantisation.exactness_error);
+  }
   const bool is_checked = report.verification.status != Status::kSkipped;
   if (samples == 0) return (is_checked ? exactness : "") + verdict_line(report.verification);
   Verification before = report.verification;
@@ -281,7 +284,8 @@ std::string as_text(const BenchReport& report) {
     }
     profiles += operator_times(timing);
   }
-  return tensor_lines("input", report.inputs) + profiles + "\n" + table(rows);
+  const char* mode = report.tf32 ? "timed with TF32 on, which is the CUDA provider's default\n" : "";
+  return tensor_lines("input", report.inputs) + profiles + "\n" + table(rows) + mode;
 }
 
 std::string as_text(const std::vector<ModelInfo>& models) {

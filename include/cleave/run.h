@@ -67,6 +67,8 @@ struct Timing {
 struct BenchReport {
   std::vector<TensorInfo> inputs;
   std::vector<Timing> models;
+  // Whether float32 products could run in TF32, as they do by default on CUDA.
+  bool tf32 = false;
 };
 
 // One after the other, on the same inputs, each with ONNX Runtime's own optimiser on.

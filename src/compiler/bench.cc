@@ -200,7 +200,7 @@ BenchReport bench(const std::vector<std::string>& models, const BenchOptions& op
 
 BenchReport bench_sources(const std::vector<Source*>& sources, const BenchOptions& options) {
   Bench bench(options);
-  BenchReport report;
+  BenchReport report{.tf32 = Device::parse(options.run.device, options.run.providers).is(Device::Kind::kCuda)};
   for (Source* source : sources) {
     try {
       report.models.push_back(bench.measure(*source));

@@ -13,6 +13,7 @@
 #include "compiler/writers.h"
 #include "formats/common/file_kind.h"
 #include "partition/manifest.h"
+#include "runtime/cuda.h"
 #include "runtime/plugins.h"
 #include "verify/data.h"
 #include "verify/free_axes.h"
@@ -75,6 +76,7 @@ Verification held_to(double db, Verification verdict) {
 
 SessionOptions session_of(const Source& source, const RunOptions& options) {
   SessionOptions session = session_for(source, options);
+  session.config[kUseTf32] = "0";
   if (options.data.empty()) session.seconds_per_run = time_limit_for(source.model().graph());
   return session;
 }

@@ -9,6 +9,7 @@
 #include "abi/release.h"
 #include "base/error.h"
 #include "base/os/file.h"
+#include "runtime/cuda.h"
 #include "runtime/engine.h"
 #include "runtime/environment.h"
 #include "runtime/libraries.h"
@@ -63,14 +64,19 @@ std::optional<int> cuda_index(const Device& device) {
   return device.is(Device::Kind::kCuda) && !device.provider ? std::optional(device.index) : std::nullopt;
 }
 
-void use_cuda(Ort::SessionOptions& options, int index) {
+void use_cuda(Ort::SessionOptions& options, int index, bool uses_tf32) {
   if (std::ranges::count(Ort::GetAvailableProviders(), "CUDAExecutionProvider") == 0) {
     fail("this ONNX Runtime ({}) has no CUDA provider; install onnxruntime-gpu, or set CLEAVE_ORT_LIB to its library",
          onnxruntime_library_path());
   }
-  Ort::CUDAProviderOptions cuda;
-  cuda.Update({{"device_id", std::to_string(index)}});
-  options.AppendExecutionProvider_CUDA_V2(*cuda);
+  open_cuda_libraries();
+  try {
+    Ort::CUDAProviderOptions cuda;
+    cuda.Update({{"device_id", std::to_string(index)}, {"use_tf32", uses_tf32 ? "1" : "0"}});
+    options.AppendExecutionProvider_CUDA_V2(*cuda);
+  } catch (const Ort::Exception& error) {
+    fail("cannot start the CUDA provider, which needs NVIDIA's driver, CUDA 13 and cuDNN 9: {}", error.what());
+  }
 }
 
 // A library is registered once, and its devices are those that this adds.
@@ -128,12 +134,14 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
     result.DisableCpuMemArena();
     result.DisableMemPattern();
   }
+  // Only while its weights are packed does NhwcConv learn that they are channels-last.
+  if (cuda_index(options.device)) config.erase("session.disable_prepacking");
   for (const auto& [key, value] : config) result.AddConfigEntry(key.c_str(), value.c_str());
   if (options.shares_arena) use_shared_arena(result);
   if (const std::optional<Plugin> plugin = plugin_for(options)) {
     use_plugin(result, *plugin);
   } else if (const auto index = cuda_index(options.device)) {
-    use_cuda(result, *index);
+    use_cuda(result, *index, !config.contains(kUseTf32) || config.at(kUseTf32) != "0");
   }
   if (options.kernels) use_kernels(result);
   if (!options.profile_prefix.empty()) result.EnableProfiling(options.profile_prefix.c_str());
