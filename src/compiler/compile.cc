@@ -49,7 +49,8 @@ std::vector<std::string> fusion_names(const Rules& rules) {
 
 class Compilation {
  public:
-  Compilation(const TargetDef& target, const std::string& path, const CompileOptions& options, std::string data_file)
+  Compilation(const TargetDef& target, const std::string& path, const CompileOptions& options,
+              onnx_format::DataFileLayout data_file)
       : target_(target), path_(path), options_(options), data_file_(std::move(data_file)) {}
 
   CompileReport run() {
@@ -168,8 +169,8 @@ class Compilation {
 
     const std::string& path = output.staged_path();
     const auto progress = [&](double share) { announce("writing", share); };
-    write_model(*model, target_, path, path_, options_, progress,
-                data_file_.empty() ? output.data_file_name() : data_file_);
+    if (data_file_.name.empty()) data_file_.name = output.data_file_name();
+    write_model(*model, target_, path, path_, options_, progress, data_file_);
     // Read back, so that the report is about the file and not about what we meant to write.
     try {
       report_.after = size_of(target_.format->read_back(path));
@@ -270,7 +271,7 @@ class Compilation {
   const TargetDef& target_;
   const std::string& path_;
   const CompileOptions& options_;
-  std::string data_file_;
+  onnx_format::DataFileLayout data_file_;
   OperatorRegistry registry_;
   PipelineOptions pipeline_options_;
   std::optional<Source> source_;
@@ -283,7 +284,7 @@ class Compilation {
 }  // namespace
 
 CompileReport compile_for(const TargetDef& target, const std::string& model, const CompileOptions& options,
-                          const std::string& data_file) {
+                          const onnx_format::DataFileLayout& data_file) {
   const auto start = std::chrono::steady_clock::now();
   CompileReport report = Compilation(target, model, options, data_file).run();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -307,7 +308,7 @@ void copy_model(const std::string& model, const std::string& destination) {
     // The model names its data file, so it is written anew.
     const ReadResult read = onnx_format::read_file(model, {.keep_cleave_operators = true});
     onnx_format::write_file(*read.model, output.staged_path(),
-                            {.data_file = output.data_file_name(), .weights = WeightPlace::kBeside});
+                            {.data_file = {output.data_file_name()}, .weights = WeightPlace::kBeside});
     if (requires_kernels(*read.model)) onnx_format::remove_bodies(output.staged_path());
   } else {
     copy_contents(model, output.staged_path());

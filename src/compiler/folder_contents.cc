@@ -19,16 +19,9 @@ namespace fs = std::filesystem;
 
 bool is_onnx_file(const fs::path& file) { return has_extension(file.string(), ".onnx"); }
 
-// Exporters name a model's other precisions and optimisation levels by these endings.
 bool is_variant(const fs::path& file, const FileSet& files) {
-  static const auto is_ending =
-      any_pattern_occurs({"^_(fp16|bf16|quantized|optimized|u?int8|q[248](f16)?|bnb4|O[1-4]|qu?int8_[a-z0-9_]+)$"});
-  const std::string stem = file.stem();
-  for (size_t cut = stem.find('_'); cut != std::string::npos; cut = stem.find('_', cut + 1)) {
-    if (is_ending(stem.substr(cut)) && files.contains(file.parent_path() / (stem.substr(0, cut) + ".onnx")))
-      return true;
-  }
-  return false;
+  const std::string stem = plain_stem(file);
+  return stem != file.stem() && files.contains(file.parent_path() / (stem + ".onnx"));
 }
 
 // The later modules of a sentence-transformers model, such as 2_Dense, need theirs with any back end.
@@ -75,6 +68,16 @@ std::string shell_quoted(const std::string& word) {
 }
 
 }  // namespace
+
+std::string plain_stem(const fs::path& model) {
+  static const auto is_ending =
+      any_pattern_occurs({"^_(fp16|bf16|quantized|optimized|u?int8|q[248](f16)?|bnb4|O[1-4]|qu?int8_[a-z0-9_]+)$"});
+  std::string stem = model.stem();
+  for (size_t cut = stem.find('_'); cut != std::string::npos; cut = stem.find('_', cut + 1)) {
+    if (is_ending(stem.substr(cut))) return stem.substr(0, cut);
+  }
+  return stem;
+}
 
 bool is_model_folder(const std::string& path) {
   std::error_code unreadable;

@@ -11,6 +11,9 @@ namespace cleave {
 // Relative to their folder.
 using FileSet = std::set<std::filesystem::path>;
 
+// The model's name without the ending by which exporters name its other precisions and optimisation levels.
+std::string plain_stem(const std::filesystem::path& model);
+
 // Whether the folder has such a library's config or ONNX files.
 bool is_model_folder(const std::string& path);
 

@@ -11,6 +11,8 @@ struct FolderPart {
   CompileOptions options;
   // Those of the source.
   FileSet data_files;
+  // Where the result goes. The source is copied if that is elsewhere.
+  std::filesystem::path result = file;
 };
 
 // `name` is what the user called the folder.

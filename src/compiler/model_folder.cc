@@ -1,15 +1,14 @@
 // Compiles a model's folder into one that the same library opens.
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "base/bytes.h"
 #include "compiler/compilation.h"
 #include "compiler/deployment.h"
 #include "compiler/files.h"
 #include "compiler/folder_plan.h"
 #include "compiler/genai_folder.h"
 #include "compiler/hub.h"
+#include "compiler/javascript_folder.h"
 #include "formats/onnx/data_files.h"
 #include "formats/onnx/onnx.h"
 #include "runtime/libraries.h"
@@ -38,7 +37,8 @@ class FolderCompilation {
         source_(open_model_folder(name, options.parts)),
         is_genai_(is_genai_folder(source_.path)),
         parts_(plan_parts(source_, name, options)),
-        others_(files_to_copy()),
+        is_for_javascript_(target_.format == &kOnnxFile && is_for_javascript(source_.files, parts_)),
+        others_(place_results()),
         parents_(destination_.parent_path()),
         staging_(destination_.parent_path()) {}
 
@@ -49,7 +49,8 @@ class FolderCompilation {
     // Before the long work, since it may refuse the config.
     if (names_library) write_text(staged(kGenaiConfig), config_with_library(source_.path, library));
     for (const FolderPart& part : parts_) compile_part(part);
-    if (target_.format == &kOnnxFile && options_.weights != WeightPlace::kInside) share_weights();
+    if (target_.format == &kOnnxFile && options_.weights != WeightPlace::kInside && !is_for_javascript_)
+      share_weights();
     if (!library.empty()) copy_contents(kernel_library_path(), staged(library));
     for (CompileReport& report : reports_) {
       report.brings_kernels = names_library;
@@ -58,25 +59,32 @@ class FolderCompilation {
     for (const fs::path& file : others_) {
       if (!fs::exists(staged(file))) copy_contents(source_.path / file, staged(file));
     }
-    if (is_for_javascript() && target_.format == &kOnnxFile) declare_data_files();
+    if (is_for_javascript_) update_javascript_config(root(), parts_);
     commit();
     return std::move(reports_);
   }
 
  private:
-  // A model that is only copied keeps its weights, even if a compiled one read them too.
-  FileSet files_to_copy() const {
+  FileSet data_files_of(const fs::path& model) const {
+    FileSet files;
+    for (const std::string& name : onnx_format::data_files_of(source_.path / model).names) {
+      const fs::path data = (model.parent_path() / name).lexically_normal();
+      if (source_.files.contains(data)) files.insert(data);
+    }
+    return files;
+  }
+
+  // Returns the files that are copied. A model among them keeps its weights, even if a replaced one read them too.
+  FileSet place_results() {
+    if (is_for_javascript_) name_results_for_javascript(parts_);
     FileSet files = source_.files;
     for (const FolderPart& part : parts_) {
-      files.erase(part.file);
-      for (const fs::path& data : part.data_files) files.erase(data);
+      files.erase(part.result);
+      for (const fs::path& data : part.result == part.file ? part.data_files : data_files_of(part.result))
+        files.erase(data);
     }
     for (const fs::path& file : FileSet(files)) {
-      if (!has_extension(file.string(), ".onnx")) continue;
-      for (const std::string& name : onnx_format::data_files_of(source_.path / file).names) {
-        const fs::path data = (file.parent_path() / name).lexically_normal();
-        if (source_.files.contains(data)) files.insert(data);
-      }
+      if (has_extension(file.string(), ".onnx")) files.merge(data_files_of(file));
     }
     return files;
   }
@@ -87,17 +95,10 @@ class FolderCompilation {
     return root() / file;
   }
 
-  // transformers.js reads this layout, and opens a data file only if the config says that there is one.
-  bool is_for_javascript() const {
-    const auto is_in_onnx = [](const FolderPart& part) { return part.file.parent_path() == "onnx"; };
-    return source_.files.contains("config.json") && std::ranges::all_of(parts_, is_in_onnx);
-  }
-
   bool keeps_weights_inside(const FolderPart& part) const {
     // Weights of 16 bits may double, and must still fit.
     constexpr uint64_t kLargestSource = 1'000'000'000;
-    return is_for_javascript() && target_.format == &kOnnxFile && part.data_files.empty() &&
-           fs::file_size(source_.path / part.file) < kLargestSource;
+    return is_for_javascript_ && part.data_files.empty() && fs::file_size(source_.path / part.file) < kLargestSource;
   }
 
   // The name, with a number if a file that is copied has it.
@@ -108,20 +109,21 @@ class FolderCompilation {
   }
 
   // Optimum and transformers.js fetch MODEL.onnx_data with a model.
-  fs::path data_file_of(const FolderPart& part) const {
-    return free_name(part.file.string() + (is_genai_ ? ".data" : "_data"));
+  onnx_format::DataFileLayout data_file_of(const FolderPart& part) const {
+    const fs::path file = free_name(part.result.string() + (is_genai_ ? ".data" : "_data"));
+    return {file.filename(), is_for_javascript_ ? kLargestBrowserFile : UINT64_MAX};
   }
 
   void compile_part(const FolderPart& part) {
     CompileOptions options = part.options;
-    options.output = staged(part.file);
+    options.output = staged(part.result);
     if (target_.format != &kOnnxFile)
       options.output = fs::path(options.output).replace_extension(target_.format->ending);
     options.copy_kernels = false;
     if (options.weights == WeightPlace::kAutomatic && keeps_weights_inside(part))
       options.weights = WeightPlace::kInside;
     try {
-      reports_.push_back(compile_for(target_, source_.path / part.file, options, data_file_of(part).filename()));
+      reports_.push_back(compile_for(target_, source_.path / part.file, options, data_file_of(part)));
     } catch (const MismatchError& error) {
       throw MismatchError(format("{}: {}", part.file.string(), error.what()));
     }
@@ -164,23 +166,6 @@ class FolderCompilation {
     }
   }
 
-  void declare_data_files() const try {
-    const auto count_data_files = [](const fs::path& model) { return onnx_format::data_files_of(model).names.size(); };
-    const auto has_as_many = [&](const FolderPart& part) {
-      return count_data_files(staged(part.file)) == part.data_files.size();
-    };
-    if (std::ranges::all_of(parts_, has_as_many)) return;
-    auto config = nlohmann::ordered_json::parse(map_file(source_.path / "config.json").text());
-    auto& counts = config["transformers.js_config"]["use_external_data_format"] = nlohmann::ordered_json::object();
-    for (const fs::path& file : source_.files) {
-      if (has_extension(file.string(), ".onnx")) counts[file.filename().string()] = count_data_files(staged(file));
-    }
-    fs::remove(staged("config.json"));
-    write_text(staged("config.json"), config.dump(2) + "\n");
-  } catch (const nlohmann::json::exception& error) {
-    fail("cannot read {}: {}", (source_.path / "config.json").string(), error.what());
-  }
-
   void commit() const {
     // The destination is absent or empty, unless another compile has filled it meanwhile.
     if (fs::exists(destination_)) fs::permissions(root(), fs::status(destination_).permissions());
@@ -195,6 +180,7 @@ class FolderCompilation {
   ModelFolder source_;
   bool is_genai_;
   std::vector<FolderPart> parts_;
+  bool is_for_javascript_;
   FileSet others_;
   NewFolders parents_;
   TemporaryFolder staging_;

@@ -12,7 +12,7 @@ namespace cleave {
 
 void write_model(Model& model, const TargetDef& target, const std::string& path, const std::string& source,
                  const CompileOptions& options, const std::function<void(double)>& progress,
-                 const std::string& data_file) {
+                 const onnx_format::DataFileLayout& data_file) {
   target.format->write(model, {path, source, options, matches_any(options.keep_fp32), progress, data_file});
 }
 

@@ -5,11 +5,10 @@
 
 namespace cleave {
 
-// For a model that lower_for_file has seen. `data_file` names the file for an ONNX model's weights, in place of
-// PATH.data.
+// For a model that lower_for_file has seen.
 void write_model(Model& model, const TargetDef& target, const std::string& path, const std::string& source,
                  const CompileOptions& options, const std::function<void(double)>& progress = nullptr,
-                 const std::string& data_file = "");
+                 const onnx_format::DataFileLayout& data_file = {});
 
 // Writes any graph that is in ONNX's terms, after spelling out the nodes that its opset lacks.
 void write_as_onnx(Model& model, const std::string& path);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/common/read_result.h"
+#include "formats/onnx/onnx.h"
 #include "runtime/session.h"
 #include "targets/stage.h"
 
@@ -24,6 +25,8 @@ struct PrecisionDef {
   Stage (*quantisation)(const StageContext& context) = nullptr;
   double default_max_error = 0;
   bool needs_data = false;
+  // What transformers.js calls it, as in model_fp16.onnx. If it is empty, a result there keeps its source's name.
+  std::string_view javascript_dtype;
 };
 
 // A result records any precision but fp32 in its metadata. The name is empty for a model that has none.
@@ -51,8 +54,7 @@ struct WriteRequest {
   std::function<bool(const Node&)> keeps_fp32;
   // Told the share of the weights that has been written. It may be null.
   std::function<void(double)> progress;
-  // The name of the file for an ONNX model's weights, in place of PATH.data.
-  std::string data_file;
+  onnx_format::DataFileLayout data_file;
 };
 
 struct FileFormat {

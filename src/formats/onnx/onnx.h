@@ -24,11 +24,17 @@ ReadResult read_file(const std::string& path, const ReadOptions& options = {});
 // For a model without external data.
 ReadResult read_bytes(const Bytes& bytes, const ReadOptions& options = {});
 
+struct DataFileLayout {
+  // Beside the model. By default the model's own name, with ".data" added.
+  std::string name;
+  // No file gets larger, the model's own included. Further weights go into NAME_1, NAME_2 and so on.
+  uint64_t largest_file = UINT64_MAX;
+};
+
 struct WriteOptions {
   // Told the share of the weights that has been written.
   std::function<void(double)> progress;
-  // The name of the data file, beside the model. By default the model's own, with ".data" added.
-  std::string data_file;
+  DataFileLayout data_file;
   WeightPlace weights = WeightPlace::kAutomatic;
 };
 

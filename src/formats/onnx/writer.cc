@@ -66,6 +66,11 @@ class DataFile {
 
   const std::string& name() const { return name_; }
 
+  bool has_room_for(uint64_t bytes, uint64_t largest_file) const {
+    // One page holds the padding before the weight, and another the checksum.
+    return file_.size() + bytes + 2 * kPageBytes <= largest_file;
+  }
+
   // Returns its offset.
   uint64_t add(const Bytes& weight) {
     const uint64_t hash = hash_bytes(weight.text());
@@ -108,13 +113,22 @@ class Writer {
 
   bool wants_data_file() const {
     if (options_.weights == WeightPlace::kInside || std::ranges::none_of(weights_, is_external)) return false;
-    return options_.weights == WeightPlace::kBeside || !proto_.functions().empty() || total_size() > kLargestMessage;
+    return options_.weights == WeightPlace::kBeside || !proto_.functions().empty() ||
+           total_size() > std::min(kLargestMessage, options_.data_file.largest_file);
   }
 
-  void move_weights_to(DataFile& file) {
+  // Returns false if some weights are left, for which the file has no room.
+  bool move_weights_to(DataFile& file) {
+    const uint64_t largest_file = options_.data_file.largest_file;
+    const size_t moved_before = external_.size();
     for (size_t i = 0; i < weights_.size(); ++i) {
       const Weight& weight = weights_[i];
-      if (!is_external(weight)) continue;
+      if (!is_external(weight) || external_.contains(i)) continue;
+      if (!file.has_room_for(weight.tensor.byte_size(), largest_file)) {
+        if (external_.size() > moved_before) return false;
+        fail("the weight \"{}\" takes {} bytes, and no file may have more than {}", weight.name,
+             weight.tensor.byte_size(), largest_file);
+      }
       onnx::TensorProto& proto = external_[i];
       describe_tensor(weight.tensor, weight.name, proto);
       proto.set_data_location(onnx::TensorProto::EXTERNAL);
@@ -123,14 +137,19 @@ class Writer {
       add_entry(proto, "length", std::to_string(weight.tensor.byte_size()));
       note_written(weight.tensor);
     }
+    return true;
   }
 
-  // `checksum` is that of the file to which the weights were moved, if they were.
-  void write_root(const std::string& path, const std::string& checksum) {
+  // For the weights that have been moved since the last call: the checksum of their file.
+  void record_checksum(const std::string& checksum) {
     for (auto& [index, proto] : external_) {
+      if (!initializers_[index].payload) continue;
       add_entry(proto, "checksum", checksum);
       initializers_[index] = whole_initializer(proto);
     }
+  }
+
+  void write_root(const std::string& path) {
     FileWriter file(path);
     write_model([&](std::string_view bytes) { file.write(bytes); });
     file.finish();
@@ -195,11 +214,15 @@ class Writer {
 
 void write_file(const Model& model, const std::string& path, const WriteOptions& options) {
   Writer writer(model, options);
-  if (!writer.wants_data_file()) return writer.write_root(path, "");
-  DataFile data(options.data_file.empty() ? path + ".data" : folder_of(path) + "/" + options.data_file,
-                /*merges_equals=*/false);
-  writer.move_weights_to(data);
-  writer.write_root(path, data.finish());
+  const std::string& name = options.data_file.name;
+  const std::string first = name.empty() ? path + ".data" : folder_of(path) + "/" + name;
+  bool is_complete = !writer.wants_data_file();
+  for (int piece = 0; !is_complete; ++piece) {
+    DataFile data(piece == 0 ? first : format("{}_{}", first, piece), /*merges_equals=*/false);
+    is_complete = writer.move_weights_to(data);
+    writer.record_checksum(data.finish());
+  }
+  writer.write_root(path);
 }
 
 void write_with_shared_weights(const std::vector<std::pair<const Model*, std::string>>& models_and_paths,
@@ -208,7 +231,10 @@ void write_with_shared_weights(const std::vector<std::pair<const Model*, std::st
   std::deque<Writer> writers;
   for (const auto& [model, path] : models_and_paths) writers.emplace_back(*model, WriteOptions()).move_weights_to(data);
   const std::string checksum = data.finish();
-  for (size_t i = 0; i < writers.size(); ++i) writers[i].write_root(models_and_paths[i].second, checksum);
+  for (size_t i = 0; i < writers.size(); ++i) {
+    writers[i].record_checksum(checksum);
+    writers[i].write_root(models_and_paths[i].second);
+  }
 }
 
 void remove_bodies(const std::string& path) {
