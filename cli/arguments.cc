@@ -206,7 +206,7 @@ class Parser {
   void add_running_options(CLI::App& command, const char* data_help) {
     add_data_and_threads(command, data_help);
     add_repeatable(command, "--device", devices_, "DEVICE",
-                   "cpu (default), cuda, cuda:N or htp. For a manifest, OLD=NEW replaces one, as in htp=cpu")
+                   "cpu (default), cuda, cuda:N, webgpu or htp. For a manifest, OLD=NEW replaces one, as in htp=cpu")
         ->delimiter(',');
     add_providers(command);
     command.add_flag("!--no-kernels", arguments_.bench.run.kernels,
@@ -284,7 +284,7 @@ class Parser {
     command.add_option("-o", arguments_.output, "The manifest; by default NAME.split.json beside the model")
         ->type_name("DIR/NAME.json");
     add_repeatable(command, "--devices", options.devices, "A,B",
-                   "In order of preference: htp, cpu, cuda:N or a --provider; default htp,cpu")
+                   "In order of preference: htp, cpu, cuda:N, webgpu or a --provider; default htp,cpu")
         ->delimiter(',');
     add_providers(command);
     add_repeatable(command, "--place", options.places, "REGEX=DEVICE",

@@ -9,6 +9,7 @@ from pathlib import Path
 RUNTIMES = [
     ("CLEAVE_ORT_LIB", "onnxruntime", "capi/libonnxruntime.so.*"),
     ("CLEAVE_QNN_LIB", "onnxruntime_qnn", "libonnxruntime_providers_qnn.so"),
+    ("CLEAVE_WEBGPU_LIB", "onnxruntime_ep_webgpu", "libonnxruntime_providers_webgpu.so"),
     ("CLEAVE_OPENVINO_LIB", "openvino", "libs/libopenvino_c.so*"),
 ]
 

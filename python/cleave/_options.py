@@ -70,7 +70,7 @@ class OptimiseOptions(InspectOptions, total=False):
 
 
 class CompileOptions(OptimiseOptions, total=False):
-    target: Literal["cpu", "onnx", "cuda", "htp", "openvino"]
+    target: Literal["cpu", "onnx", "cuda", "webgpu", "htp", "openvino"]
     precision: Literal["fp32", "fast", "fp16", "int8", "int4"]
     max_error: float
     keep_fp32: Strings

@@ -30,7 +30,7 @@ def open_compiled(path: str, settings: Mapping[str, object], options: Mapping[st
     reading = {name: value for name, value in options.items() if name in SourceOptions.__annotations__}
     words = list(words_of({name: value for name, value in options.items() if name not in reading}))
     device = str(options.get("device", "cpu")).partition(":")[0]
-    settings = {"target": device if device in ("cuda", "htp") else "cpu", **reading, **settings}
+    settings = {"target": device if device in ("cuda", "webgpu", "htp") else "cpu", **reading, **settings}
     cached = compiled(path, settings)
     try:
         return _core.Session(["run", *words, "--", str(cached)])

@@ -26,6 +26,8 @@ std::optional<Device> Device::try_parse(const std::string& name, const Providers
     device.kind = Kind::kCpu;
   } else if (name == kHtpDevice) {
     device.kind = Kind::kHtp;
+  } else if (name == "webgpu") {
+    device.kind = Kind::kWebGpu;
   } else if (const std::optional<int> index = gpu_index(name)) {
     device.kind = Kind::kCuda;
     device.index = *index;
@@ -37,7 +39,8 @@ std::optional<Device> Device::try_parse(const std::string& name, const Providers
 
 Device Device::parse(const std::string& name, const Providers& providers) {
   std::optional<Device> device = try_parse(name, providers);
-  if (!device) fail_usage("the device is \"{}\", expected cpu, cuda, cuda:N, htp or the name of a --provider", name);
+  if (!device)
+    fail_usage("the device is \"{}\", expected cpu, cuda, cuda:N, webgpu, htp or the name of a --provider", name);
   return std::move(*device);
 }
 

@@ -134,8 +134,9 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
     result.DisableCpuMemArena();
     result.DisableMemPattern();
   }
-  // Only while its weights are packed does NhwcConv learn that they are channels-last.
-  if (cuda_index(options.device)) config.erase("session.disable_prepacking");
+  // Packing may change what a GPU computes: only then does NhwcConv learn that its weights are channels-last.
+  if (cuda_index(options.device) || options.device.is(Device::Kind::kWebGpu))
+    config.erase("session.disable_prepacking");
   for (const auto& [key, value] : config) result.AddConfigEntry(key.c_str(), value.c_str());
   if (options.shares_arena) use_shared_arena(result);
   if (const std::optional<Plugin> plugin = plugin_for(options)) {

@@ -36,6 +36,22 @@ Plugin htp_plugin(const HtpSettings& htp) {
   return plugin;
 }
 
+Plugin webgpu_plugin() {
+  Plugin plugin{webgpu_plugin_path()};
+  if (plugin.library.empty()) {
+    fail(
+        "the device webgpu is missing: install onnxruntime-ep-webgpu, or set CLEAVE_WEBGPU_LIB to "
+        "libonnxruntime_providers_webgpu.so");
+  }
+  return plugin;
+}
+
+// The library that the variable names, or else that of a Python package beside ONNX Runtime's.
+std::string installed_library(const char* variable, const std::string& in_packages) {
+  if (const std::string chosen = os::environment_variable(variable); !chosen.empty()) return absolute_path(chosen);
+  return absolute_path(folder_of(onnxruntime_library_path()) + "/../../" + in_packages);
+}
+
 Plugin named_plugin(const std::string& name, std::string_view text) {
   const std::vector<std::string> words = absl::StrSplit(text, ',');
   Plugin plugin{absolute_path(words.front())};
@@ -53,14 +69,16 @@ Plugin named_plugin(const std::string& name, std::string_view text) {
 std::optional<Plugin> plugin_for(const SessionOptions& options) {
   const Device& device = options.device;
   if (device.provider) return named_plugin(device.name, *device.provider);
+  if (device.is(Device::Kind::kWebGpu)) return webgpu_plugin();
   return device.is(Device::Kind::kHtp) ? std::optional(htp_plugin(options.htp)) : std::nullopt;
 }
 
 std::string htp_plugin_path() {
-  if (const std::string chosen = os::environment_variable("CLEAVE_QNN_LIB"); !chosen.empty())
-    return absolute_path(chosen);
-  return absolute_path(folder_of(onnxruntime_library_path()) +
-                       "/../../onnxruntime_qnn/libonnxruntime_providers_qnn.so");
+  return installed_library("CLEAVE_QNN_LIB", "onnxruntime_qnn/libonnxruntime_providers_qnn.so");
+}
+
+std::string webgpu_plugin_path() {
+  return installed_library("CLEAVE_WEBGPU_LIB", "onnxruntime_ep_webgpu/libonnxruntime_providers_webgpu.so");
 }
 
 }  // namespace cleave

@@ -1,4 +1,4 @@
-// Devices whose ONNX Runtime providers are plugins: the HTP, and any that the user names.
+// Devices whose ONNX Runtime providers are plugins: the HTP, WebGPU, and any that the user names.
 #pragma once
 
 #include <map>
@@ -22,5 +22,7 @@ std::optional<Plugin> plugin_for(const SessionOptions& options);
 // $CLEAVE_QNN_LIB, else the library of the Python package onnxruntime-qnn, beside ONNX Runtime's. Empty if there is
 // none.
 std::string htp_plugin_path();
+// The same for $CLEAVE_WEBGPU_LIB and onnxruntime-ep-webgpu.
+std::string webgpu_plugin_path();
 
 }  // namespace cleave

@@ -11,11 +11,13 @@
 #include "targets/htp/target.h"
 #include "targets/onnx/target.h"
 #include "targets/openvino/target.h"
+#include "targets/webgpu/target.h"
 
 namespace cleave {
 
 std::span<const TargetDef* const> all_targets() {
-  static const std::array registered{&cpu_target(), &onnx_target(), &cuda_target(), &htp_target(), &openvino_target()};
+  static const std::array registered{&cpu_target(),    &onnx_target(), &cuda_target(),
+                                     &webgpu_target(), &htp_target(),  &openvino_target()};
   return registered;
 }
 

@@ -3,29 +3,26 @@
 #include <algorithm>
 
 #include "passes/fp16/fewest_casts.h"
+#include "passes/fp16/lossy_sums.h"
 #include "passes/fp16/masks.h"
 #include "passes/retyping.h"
+#include "tensor/recipes.h"
 
 namespace cleave {
 
-Fp16Plan plan_fp16(const Model& model, const RangeMeter& meter, const std::function<bool(const Node&)>& keeps_fp32) {
-  const Graph& graph = model.graph();
-  Reasons reasons = reasons_for_fp32(model, meter);
-  for_each_node(graph, [&](const Node& node) {
-    if (keeps_fp32 && keeps_fp32(node)) reasons[&node] = "it was asked for";
-  });
-
+Fp16Plan plan_fp16(const Graph& graph, Reasons reasons) {
   std::unordered_set<const Node*> chosen = choose_fp16_nodes(graph, reasons);
   for_each_node(graph, [&](const Node& node) {
     if (!node.is(op::Cast)) reasons.try_emplace(&node, chosen.contains(&node) ? "" : "fp16 would need more Casts");
   });
-  std::vector<KeptInFp32> kept;
+  Fp16Plan plan{std::move(chosen)};
   for_each_node(graph, [&](const Node& node) {
     const auto reason = reasons.find(&node);
-    if (reason != reasons.end() && !reason->second.empty() && !float_results(node).empty())
-      kept.push_back({node.describe(), std::string(reason->second)});
+    if (reason == reasons.end() || reason->second.empty() || float_results(node).empty()) return;
+    plan.kept.push_back({node.describe(), std::string(reason->second)});
+    if (reason->second == kLossySums) plan.narrow_weights.insert(&node);
   });
-  return {std::move(chosen), std::move(kept)};
+  return plan;
 }
 
 Rule use_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
@@ -38,6 +35,22 @@ Rule use_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
           apply,
           RuleKind::kQuantisation,
           /*may_grow_file=*/true};
+}
+
+// Layer(x, weights)  =>  Layer(x, Cast(the weights in fp16)). A runtime widens them once, when it loads the file.
+Rule store_weights_in_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
+  const auto apply = [plan = std::move(plan)](const Node& root, Patch& patch) {
+    Values inputs = root.inputs();
+    const Tensor* weights = inputs[1]->constant();
+    if (plan->narrow_weights.erase(&root) == 0 || weights == nullptr || weights->is_small()) return no_match();
+    inputs[1] = patch.add(op::Cast, {patch.constant(converted(*weights, DType::kF16))}, {{attr::kTo, DType::kF32}});
+    return patch.replace(root, patch.add_like(root, inputs).output());
+  };
+  return {"store-weights-in-fp16",
+          "with --precision fp16, a layer that must add up in fp32 still stores its weights in half precision",
+          {&op::Conv, &op::ConvTranspose, &op::Gemm, &op::MatMul},
+          apply,
+          RuleKind::kQuantisation};
 }
 
 void round_after_each_node(Rewriter& rewriter, DType type) {

@@ -11,9 +11,7 @@
 namespace cleave {
 namespace {
 
-// Half of the largest fp16 number, since other inputs will give other values.
-constexpr float kLargestSafe = 32752;
-// The smallest normal one. Below it digits are lost.
+// The smallest normal fp16 number. Below it digits are lost.
 constexpr float kSmallestSafe = 0x1p-14F;
 
 bool is_f32(const Value* value) { return value != nullptr && value->dtype() == DType::kF32 && !value->is_omitted(); }

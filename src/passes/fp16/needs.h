@@ -9,6 +9,9 @@
 
 namespace cleave {
 
+// Half of the largest fp16 number, since other inputs will give other values.
+inline constexpr float kLargestSafe = 32752;
+
 using Reasons = std::unordered_map<const Node*, std::string_view>;
 
 // The float32 tensors that would be fp16 if the node were. Resize's scales, for one, are not among them.

@@ -47,7 +47,8 @@ Magnitudes magnitudes_of(const Tensor& floats) {
 
 class RangeMeter::Run {
  public:
-  explicit Run(Executor& executor) : executor_(executor) {}
+  Run(Executor& executor, const NodeProbe& probe, const Node* layer = nullptr)
+      : executor_(executor), probe_(probe), layer_(layer) {}
 
   Slots evaluate(const Graph& graph, const Slots& inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) define(*graph.inputs().at(i), inputs[i]);
@@ -102,7 +103,8 @@ class RangeMeter::Run {
     } catch (const Decline&) {
       return node.op().decompose != nullptr ? evaluate_body(node, inputs) : Slots{};
     }
-    const std::vector<Tensor> results = kernel(present);
+    std::vector<Tensor> results = kernel(present);
+    if (probe_) probe_(layer_ != nullptr ? *layer_ : node, node, present, results);
     Slots outputs(node.output_count());
     for (size_t i = 0, next = 0; i < outputs.size(); ++i) {
       if (!node.output(i)->is_omitted()) outputs[i] = results.at(next++);
@@ -113,7 +115,7 @@ class RangeMeter::Run {
   Slots evaluate_body(const Node& node, const Slots& inputs) {
     const std::unique_ptr<Model> body = function_body(node);
     if (body->graph().size() == 1 && body->graph().first()->is(node.op())) return {};
-    Run inner(executor_);
+    Run inner(executor_, probe_, layer_ != nullptr ? layer_ : &node);
     const Slots outputs = inner.evaluate(body->graph(), inputs);
     for (const auto& [value, magnitudes] : inner.values) insides[&node].include(magnitudes);
     return outputs;
@@ -139,14 +141,16 @@ class RangeMeter::Run {
   }
 
   Executor& executor_;
+  const NodeProbe& probe_;
+  const Node* layer_;
   std::unordered_map<const Value*, Tensor> live_;
 };
 
-std::vector<std::vector<Tensor>> RangeMeter::run(const std::map<std::string, Tensor>& inputs) {
+std::vector<std::vector<Tensor>> RangeMeter::run(const std::map<std::string, Tensor>& inputs, const NodeProbe& probe) {
   Slots given;
   for (const Port& port : graph_.input_ports())
     given.push_back(inputs.contains(port.name) ? inputs.at(port.name) : port.default_value);
-  Run run(executor_);
+  Run run(executor_, probe);
   std::vector<std::vector<Tensor>> outputs;
   for (const std::optional<Tensor>& output : run.evaluate(graph_, given))
     outputs.push_back(output ? std::vector{*output} : std::vector<Tensor>{});

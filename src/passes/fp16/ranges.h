@@ -1,6 +1,7 @@
 // Measures how large each float32 tensor of a graph gets.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <unordered_map>
 
@@ -22,6 +23,11 @@ struct Magnitudes {
 
 Magnitudes magnitudes_of(const Tensor& floats);
 
+// Sees the operands of each node that has run, and may change its results. `layer` is the node itself, or the fused
+// operator in whose body it lies.
+using NodeProbe = std::function<void(const Node& layer, const Node& node, const std::vector<Tensor>& operands,
+                                     std::vector<Tensor>& results)>;
+
 // Runs a graph one node at a time, so that it sees every tensor and holds only those that are still needed.
 class RangeMeter {
  public:
@@ -29,7 +35,7 @@ class RangeMeter {
 
   // Returns the outputs; an empty list for one that depends on a node that cannot run alone. Throws Error, and records
   // nothing, if the model refuses these inputs.
-  std::vector<std::vector<Tensor>> run(const std::map<std::string, Tensor>& inputs);
+  std::vector<std::vector<Tensor>> run(const std::map<std::string, Tensor>& inputs, const NodeProbe& probe = nullptr);
 
   // Null if no run has computed it.
   const Magnitudes* of(const Value& value) const;

@@ -6,6 +6,7 @@
 #include "passes/duplicate_weights.h"
 #include "passes/folding.h"
 #include "passes/fp16/fp16.h"
+#include "passes/fp16/lossy_sums.h"
 #include "passes/fp16/masks.h"
 #include "passes/fp16/runtime_operators.h"
 #include "passes/nonempty_sizes.h"
@@ -73,12 +74,24 @@ Stage fuse_stage(const StageContext& context, const Fusions& fusions) {
   return {"fuse", in_sequence({{fuse, attention}, after_attention, {late, fuse}})};
 }
 
-Stage fp16_stage(const StageContext& context) {
+Stage fp16_stage(const StageContext& context, DType accumulator) {
   const auto plan = std::make_shared<Fp16Plan>();
-  const auto measure = [plan, &context](Model& model) {
-    RangeMeter meter(model.graph(), context.executor);
-    context.options.for_each_sample([&](const Feed& sample) { return meter.run(sample); });
-    *plan = plan_fp16(model, meter, context.options.keeps_fp32);
+  const auto measure = [plan, accumulator, &context](Model& model) {
+    constexpr size_t kMostSamplesForSums = 8;
+    const Graph& graph = model.graph();
+    RangeMeter meter(graph, context.executor);
+    std::vector<ExactRun> runs;
+    context.options.for_each_sample([&](const Feed& sample) {
+      Outputs outputs = meter.run(sample);
+      if (accumulator == DType::kF16 && runs.size() < kMostSamplesForSums) runs.push_back({sample, outputs});
+      return outputs;
+    });
+    Reasons reasons = reasons_for_fp32(model, meter);
+    for_each_node(graph, [&](const Node& node) {
+      if (context.options.keeps_fp32 && context.options.keeps_fp32(node)) reasons[&node] = "it was asked for";
+    });
+    if (accumulator == DType::kF16) keep_lossy_sums_in_fp32(graph, context.executor, meter, runs, reasons);
+    *plan = plan_fp16(graph, std::move(reasons));
     context.result.kept_fp32 = plan->kept;
   };
   Rule for_runtime_operators = use_fp16_rule(plan);
@@ -86,7 +99,7 @@ Stage fp16_stage(const StageContext& context) {
   return {"fp16",
           {{{clamp_mask_rule()}, Legality::kDecomposable},
            {.action = measure},
-           {{use_fp16_rule(plan), for_runtime_operators}, Legality::kDecomposable}}};
+           {{use_fp16_rule(plan), for_runtime_operators, store_weights_in_fp16_rule(plan)}, Legality::kDecomposable}}};
 }
 
 Steps spell_out_steps(const StageContext& context) { return {decompose_step(), {cleanup_rules(context)}}; }

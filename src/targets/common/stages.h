@@ -33,8 +33,9 @@ struct Fusions {
 // "fuse": recognises operators in their spelled-out forms.
 Stage fuse_stage(const StageContext& context, const Fusions& fusions = {});
 
-// "fp16": measures each tensor's range on the samples, and converts the nodes that fit.
-Stage fp16_stage(const StageContext& context);
+// "fp16": measures each tensor's range on the samples, and converts the nodes that fit. `accumulator` is the
+// type in which the device adds up the products of fp16 operands.
+Stage fp16_stage(const StageContext& context, DType accumulator = DType::kF32);
 
 // Spells out each node that the opset lacks, and cleans up. It ends the stage "lower" of a target that writes ONNX.
 Steps spell_out_steps(const StageContext& context);

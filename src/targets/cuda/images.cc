@@ -79,23 +79,6 @@ Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
   return patch.replace(activates ? *swish : root, add_channels_first(patch, norm->output(), kRank));
 }
 
-// Resize(Transpose(x))  =>  Transpose(Resize(x)). The nearest mode treats all axes alike.
-Outcome resize_channels_last(const Node& root, Patch& patch) {
-  Value* source = channels_last_source(root.input(0));
-  if (source == nullptr || !source->has_rank(kRank)) return no_match();
-  const Attributes& attributes = root.attributes();
-  if (attributes.get(attr::kMode) != "nearest") return decline("only the nearest mode is fast in this layout");
-  if (attributes.has(attr::kAxes) || attributes.get(attr::kCoordinateTransformationMode) == "tf_crop_and_resize")
-    return decline("it names axes or a region");
-  const size_t slot = root.input(3) != nullptr ? 3 : 2;
-  Values inputs(slot + 1);
-  inputs[0] = source;
-  inputs[slot] = patch.add(op::Gather, {root.input(slot), patch.ints(to_channels_last(kRank))});
-  NodeSpec spec{op::Resize, inputs, attributes};
-  spec.declared = {channels_last_type(root.output())};
-  return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), kRank));
-}
-
 }  // namespace
 
 Rules image_rules() {
@@ -112,11 +95,6 @@ Rules image_rules() {
        use_cuda_group_norm,
        RuleKind::kLowering,
        /*may_grow_file=*/true},
-      {"resize-channels-last",
-       "for cuda, a nearest Resize joins a channels-last region",
-       {&op::Resize},
-       resize_channels_last,
-       RuleKind::kLowering},
   };
 }
 

@@ -14,8 +14,9 @@ namespace {
 // For a graph in its final precision.
 Stage lower(const StageContext& context) {
   // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are lowered.
-  const Step images{concatenate({cleanup_rules(context), cuda::image_rules(), layout_rules()}),
-                    Legality::kDecomposable};
+  const Step images{
+      concatenate({cleanup_rules(context), cuda::image_rules(), {resize_channels_last_rule()}, layout_rules()}),
+      Legality::kDecomposable};
   const Steps transformers{{concatenate({cuda::attention_rules(), contrib::rotary_rules(cuda::why_not),
                                          contrib::feed_forward_rules(cuda::why_not)}),
                             Legality::kDecomposable},

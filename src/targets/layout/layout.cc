@@ -25,7 +25,7 @@ bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
 bool is_channels_last(const Node& node) {
   const std::string_view name = node.op().name;
   if (node.op().domain == "com.microsoft") return name == "NhwcConv" || name == "GroupNorm" || name == "SkipGroupNorm";
-  return node.has(kChannelsLast);
+  return node.has(kChannelsLast) || node.op().domain == kNhwcDomain;
 }
 
 // A channels-last copy of the value that is already there when `reader` runs.
@@ -151,6 +151,23 @@ Outcome shuffle_channels_last(const Node& root, Patch& patch) {
   return patch.replace(root, add_channels_first(patch, reshaped(swapped, {*channels}), rank));
 }
 
+// Resize(Transpose(x))  =>  Transpose(Resize(x)). The nearest mode treats all axes alike.
+Outcome resize_channels_last(const Node& root, Patch& patch) {
+  Value* source = channels_last_source(root.input(0));
+  if (source == nullptr || !source->has_rank(4) || !root.output()->has_shape()) return no_match();
+  const Attributes& attributes = root.attributes();
+  if (attributes.get(attr::kMode) != "nearest") return decline("only the nearest mode is fast in this layout");
+  if (attributes.has(attr::kAxes) || attributes.get(attr::kCoordinateTransformationMode) == "tf_crop_and_resize")
+    return decline("it names axes or a region");
+  const size_t slot = root.input(3) != nullptr ? 3 : 2;
+  Values inputs(slot + 1);
+  inputs[0] = source;
+  inputs[slot] = patch.add(op::Gather, {root.input(slot), patch.ints(to_channels_last(4))});
+  NodeSpec spec{op::Resize, inputs, attributes};
+  spec.declared = {{source->dtype(), pick(root.output()->shape(), to_channels_last(4))}};
+  return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), 4));
+}
+
 // The Transpose of a channel shuffle leaves the pixels where they are.
 bool keeps_pixels(const Node& transpose) {
   const Ints perm = transpose.get_or(attr::kPerm, {});
@@ -181,6 +198,14 @@ Value* channels_last_source(const Value* value) {
   if (value == nullptr || !is_transpose(value->producer(), to_channels_first)) return nullptr;
   Value* source = value->producer()->input(0);
   return source->has_shape() && comes_from_image_kernel(source) ? source : nullptr;
+}
+
+Rule resize_channels_last_rule() {
+  return {"resize-channels-last",
+          "for a GPU, a nearest Resize joins a channels-last region",
+          {&op::Resize},
+          resize_channels_last,
+          RuleKind::kLowering};
 }
 
 Rules layout_rules() {

@@ -5,7 +5,12 @@
 
 namespace cleave {
 
+// ONNX Runtime's own domain for the channels-last forms of standard operators. Their weights keep the standard layout.
+inline constexpr std::string_view kNhwcDomain = "com.ms.internal.nhwc";
+
 Rules layout_rules();
+// For a target without a channels-last Resize of its own.
+Rule resize_channels_last_rule();
 
 // Whether a channels-last operator lies a short way up, behind operators that have no layout of their own.
 bool comes_from_image_kernel(const Value* value);

@@ -1,0 +1,64 @@
+#include "targets/contrib/transformers.h"
+
+#include "ops/attention.h"
+
+namespace cleave::contrib {
+
+std::optional<Projection> shared_projection_of(Value* value) {
+  m::Any x;
+  m::Constant weights, bias;
+  m::Op product{op::MatMul};
+  const bool has_bias = Patch::match_shared(value, m::Add(product(x, weights), bias));
+  if (!has_bias && !Patch::match_shared(value, product(x, weights))) return std::nullopt;
+  if (!value->has_rank(3) || (has_bias && !product->output()->has_one_use())) return std::nullopt;
+  if (weights->rank() != 2 || (has_bias && bias->shape() != Shape{weights->dim(1)})) return std::nullopt;
+  return Projection{x, weights.tensor(), has_bias ? std::optional(bias.tensor()) : std::nullopt};
+}
+
+std::optional<Projection> projection_of(Value* value) {
+  return value->has_one_use() ? shared_projection_of(value) : std::nullopt;
+}
+
+Value* add_projection(Patch& patch, const Projection& projection, const std::function<Tensor(const Tensor&)>& change) {
+  Value* product = patch.add(op::MatMul, {projection.x, patch.constant(change(projection.weights))});
+  return projection.bias ? patch.add(op::Add, {product, patch.constant(change(*projection.bias))}) : product;
+}
+
+void require_matching_operands(const Node& attention) {
+  const Value* result = attention.output();
+  if (attention.get(attr::kKvHeads) != attention.get(attr::kHeads))
+    throw_decline("the kernel does not share keys between heads");
+  // 0 would stand for the usual scale.
+  if (attention.get(attr::kScale) == 0) throw_decline("the scale is 0");
+  for (const AttentionInput input : {kQuery, kKey, kValue}) {
+    if (attention.input(input)->dim(0) != result->dim(0))
+      throw_decline("{} may broadcast along the batch", attention.input(input)->type());
+  }
+  if (token_count_of(*attention.input(kQuery)) != result->dim(1)) throw_decline("the mask may broadcast the queries");
+  if (provably_different(token_count_of(*attention.input(kKey)), token_count_of(*attention.input(kValue))))
+    throw_decline("the mask broadcasts the keys");
+}
+
+Value* add_attention_bias(Patch& patch, const Node& attention) {
+  Value* bias = attention.input(kScoreBias);
+  const DType dtype = attention.output()->dtype();
+  if (Value* keep = attention.input(kScoreKeep)) {
+    const float fill = attention.get(attr::kFill);
+    // A wholly masked row stays uniform only if the fill's rounding swallows the scores that it is added to.
+    constexpr double kLeastSpacing = 32;
+    if (-fill * epsilon_of(dtype) < kLeastSpacing)
+      throw_decline("masked scores are replaced by {}, which a bias cannot do", fill);
+    bias = patch.add(op::Where, {keep, bias != nullptr ? bias : patch.scalar(dtype, 0), patch.scalar(dtype, fill)});
+  }
+  if (bias == nullptr) return nullptr;
+  Value* query = attention.input(kQuery);
+  Value* key = attention.input(kKey);
+  if (bias->has_rank(4) && bias->dim(2) == token_count_of(*query) && bias->dim(3) == token_count_of(*key)) return bias;
+  const auto tokens = [&](Value* tensor) {
+    return patch.add(op::Unsqueeze, {add_token_count(patch, tensor), patch.ints({0})});
+  };
+  Value* shape = patch.add(op::Concat, {patch.ints({1, 1}), tokens(query), tokens(key)}, {{attr::kAxis, 0}});
+  return patch.add(op::Expand, {bias, shape});
+}
+
+}  // namespace cleave::contrib

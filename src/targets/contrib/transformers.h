@@ -1,0 +1,27 @@
+// Projections and masks, as the lowerings of transformer blocks need them.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace cleave::contrib {
+
+// x @ weights + bias
+struct Projection {
+  Value* x;
+  Tensor weights;
+  std::optional<Tensor> bias;
+};
+
+// Empty unless the value has three axes, and its weights are constant.
+std::optional<Projection> shared_projection_of(Value* value);
+// The same for a value with one reader.
+std::optional<Projection> projection_of(Value* value);
+// The same projection, with a change to both its weights and its bias.
+Value* add_projection(Patch& patch, const Projection& projection, const std::function<Tensor(const Tensor&)>& change);
+
+// Throws Decline for a ScaledAttention that shares keys between heads, or in which an operand broadcasts.
+void require_matching_operands(const Node& attention);
+// The mask of a ScaledAttention as [batch or 1, heads or 1, queries, keys]. Null if it has none.
+Value* add_attention_bias(Patch& patch, const Node& attention);
+
+}  // namespace cleave::contrib

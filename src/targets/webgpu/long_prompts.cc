@@ -1,0 +1,116 @@
+// A source's GroupQueryAttention, which the provider computes wrongly for long prompts.
+//
+// It still extends the caches rightly, even in place, which no other operator can. So it stays, and for a long prompt
+// its result is computed again from those caches.
+#include <cmath>
+
+#include "ir/model.h"
+#include "ops/attention.h"
+#include "ops/contrib_attributes.h"
+#include "ops/expr/tensors.h"
+#include "ops/group_query_attention.h"
+#include "targets/contrib/contrib.h"
+#include "targets/webgpu/webgpu.h"
+
+namespace cleave::webgpu {
+namespace {
+
+void require_plain_softmax(const Node& node) {
+  if (node.input(gqa::kSinks) != nullptr || node.get_or(gqa::kSmoothSoftmax, 0) == 1 ||
+      node.get_or(attr::kSoftcap, 0) != 0)
+    throw_decline("its softmax has sinks or a cap");
+  if (!node.get_or(gqa::kCausal, true) || node.get_or(gqa::kSlidingWindowCache, false) ||
+      node.inputs().size() > gqa::kInputCount)
+    throw_decline("its cache is not a plain causal one");
+  if (node.output_count() != 3 || std::ranges::any_of(node.outputs(), &Value::is_omitted))
+    throw_decline("it does not give exactly its result and both caches");
+}
+
+// int64 [batch, queries]: where each query stands in its row of the cache. A first prompt may be padded at its end.
+Expr add_positions(Builder& builder, const Node& node) {
+  const Expr queries = add_token_count(builder, node.input(gqa::kQuery));
+  const Expr last = reshape(Expr(builder, node.input(gqa::kLastPositions)).to(DType::kI64), {-1, 1});
+  return maximum(last + 1 - queries, 0) + arange(builder, queries);
+}
+
+Expr add_rotated_queries(Builder& builder, const Node& node, Expr positions, int64_t head_size) {
+  const int64_t heads = node.get(attr::kNumHeads);
+  Expr query(builder, node.input(gqa::kQuery));
+  // Keys and values may be packed behind the queries.
+  if (node.input(gqa::kKey) == nullptr) query = slice(query, 2, 0, heads * head_size);
+  if (!node.get_or(attr::contrib::kDoRotary, false)) return query;
+  Value* cos = node.input(gqa::kCos);
+  if (cos == nullptr || !cos->has_rank(2) || !cos->dim(1).is_constant())
+    throw_decline("its rotary tables have no fixed width");
+  Value* given = node.input(gqa::kPositionIds);
+  const Attributes attributes{{attr::kNumHeads, heads},
+                              {attr::kInterleaved, node.get_or(gqa::kRotaryInterleaved, false)},
+                              {attr::kRotaryEmbeddingDim, 2 * cos->dim(1).value()}};
+  const Values inputs{query, given != nullptr ? given : positions, cos, node.input(gqa::kSin)};
+  return {builder,
+          contrib::add_contrib(builder, "RotaryEmbedding", inputs, attributes, {node.output()->type()}).output()};
+}
+
+// bool [batch, 1, queries, keys]. Floats hold any position exactly, and the GPU compares them.
+Expr add_visible_keys(const Node& node, Expr positions, Expr key_count) {
+  const Expr own = unsqueeze(positions.to(DType::kF32), {1, 3});
+  const Expr keys = arange(positions.builder(), key_count).to(DType::kF32);
+  const int64_t window = node.get_or(gqa::kLocalWindowSize, -1);
+  return window > 0 ? (keys <= own) & (keys > own - window) : keys <= own;
+}
+
+Value* add_plain_attention(Builder& builder, const Node& fused, int64_t head_size) {
+  const int64_t kv_heads = fused.get(attr::kKvNumHeads);
+  const Expr positions = add_positions(builder, fused);
+  const Expr total = as_scalar(Expr(builder, fused.input(gqa::kTotalLength)).to(DType::kI64));
+  // A cache that is updated in place has room beyond its tokens.
+  const auto filled = [&](Value* cache) { return slice({builder, cache}, 2, 0, total); };
+  Value* bias = fused.input(gqa::kBias);
+  const Values inputs{add_rotated_queries(builder, fused, positions, head_size), filled(fused.output(1)),
+                      filled(fused.output(2)), bias != nullptr ? slice({builder, bias}, 3, 0, total) : nullptr,
+                      add_visible_keys(fused, positions, total)};
+  const float scale = fused.get_or(attr::kScale, 0);
+  return builder.add(op::ScaledAttention, inputs,
+                     {{attr::kHeads, fused.get(attr::kNumHeads)},
+                      {attr::kKvHeads, kv_heads},
+                      {attr::kScale, scale != 0 ? scale : 1 / std::sqrt(head_size)},
+                      {attr::kFill, -HUGE_VAL}});
+}
+
+// y, keys, values = GroupQueryAttention(q, ...)  =>  y = If(few queries, y, attention of q to the keys and values)
+Outcome recompute_long_prompts(const Node& root, Patch& patch) {
+  const std::optional<int64_t> head_size = gqa::head_size_of(root);
+  if (!head_size || !root.has(attr::kKvNumHeads)) return decline("the size of its heads is not known");
+  if (why_not(root).empty() || !may_use_flash_attention(root.output()->dim(1), *head_size, *head_size))
+    return no_match();
+  require_plain_softmax(root);
+
+  NodeSpec fused_spec{root.op(), root.inputs(), root.attributes(), root.output_count()};
+  const Shape cache{root.output()->dim(0), root.get(attr::kKvNumHeads), Dim::unknown(), *head_size};
+  const DType dtype = root.output()->dtype();
+  fused_spec.declared = {root.output()->type(), {dtype, cache}, {dtype, cache}};
+  const Node& fused = patch.add_node(std::move(fused_spec));
+
+  NodeSpec choice(op::If, {add_token_count(patch, root.input(gqa::kQuery)) <= kMostQueries});
+  for (const bool is_short : {true, false}) {
+    auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
+    GraphBuilder builder(*branch);
+    branch->add_output({"result"}, is_short ? builder.add(op::Identity, {fused.output()})
+                                            : add_plain_attention(builder, fused, *head_size));
+    for (Node& node : *branch) Graph::set_origins(node, root.origins());
+    choice.subgraphs.push_back({is_short ? "then_branch" : "else_branch", std::move(branch)});
+  }
+  return patch.replace(root, {patch.add_node(std::move(choice)).output(), fused.output(1), fused.output(2)});
+}
+
+}  // namespace
+
+Rules long_prompt_rules() {
+  return {{"recompute-long-prompts",
+           "for webgpu, GroupQueryAttention's result is computed again where it would use flash attention",
+           {&gqa::op()},
+           recompute_long_prompts,
+           RuleKind::kLowering}};
+}
+
+}  // namespace cleave::webgpu

@@ -1,0 +1,118 @@
+// Other spellings, with the same meaning, of what the provider leaves to the CPU or computes wrongly. A node on the CPU
+// costs a copy each way, and makes the host wait for the GPU.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "analysis/operands.h"
+#include "ops/expr/tensors.h"
+#include "targets/webgpu/webgpu.h"
+
+namespace cleave::webgpu {
+namespace {
+
+using Spelling = Expr (*)(const Node& node, Expr x);
+
+Expr spell_log_softmax(const Node& node, Expr x) {
+  const Ints axis{node.get(attr::kAxis)};
+  const Expr shifted = x - reduce(op::ReduceMax, x, axis, true);
+  return shifted - log(reduce(op::ReduceSum, exp(shifted), axis, true));
+}
+
+// Zeros and NaNs stay as they are.
+Expr spell_sign(const Node& /*node*/, Expr x) { return where(x > 0, 1, where(x < 0, -1, x)); }
+
+// A half goes to the even neighbour. Each step is exact.
+Expr spell_round(const Node& /*node*/, Expr x) {
+  const Expr below = floor(x);
+  const Expr fraction = x - below;
+  const Expr is_odd = floor(below * 0.5) * 2 < below;
+  return where(where(is_odd, (fraction >= 0.5).to(x->dtype()), (fraction > 0.5).to(x->dtype())) > 0, below + 1, below);
+}
+
+Expr spell_selu(const Node& node, Expr x) {
+  return emit(x.builder(), op::Elu, {x}, {{attr::kAlpha, node.get(attr::kAlpha)}}) * node.get(attr::kGamma);
+}
+
+Expr spell_softsign(const Node& /*node*/, Expr x) { return x / (abs(x) + 1); }
+
+// A shader's compiler may take x != x for false, but it cannot know what a second operand holds.
+Expr spell_is_nan(const Node& /*node*/, Expr x) { return ~(x >= -HUGE_VAL); }
+
+Expr spell_sum(const Node& node, Expr x) {
+  for (Value* term : std::span(node.inputs()).subspan(1)) x = x + term;
+  return node.is(op::Mean) ? x / static_cast<double>(node.inputs().size()) : x;
+}
+
+Expr spell_space_to_depth(const Node& node, Expr x) {
+  const int64_t block = node.get(attr::kBlocksize);
+  const Expr height = x.size(2) / block;
+  const Expr width = x.size(3) / block;
+  const Expr blocks = reshape(x, {x.sizes(0, 2), height, block, width, block});
+  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}), {x.size(0), x.size(1) * (block * block), height, width});
+}
+
+Expr spell_triangle(const Node& node, Expr x) {
+  Builder& builder = x.builder();
+  const Expr diagonal = node.input(1) != nullptr ? Expr(builder, node.input(1)) : scalar(builder, DType::kI64, 0);
+  const Expr rows = unsqueeze((arange(builder, x.size(-2)) + diagonal).to(DType::kF32), {1});
+  const Expr columns = arange(builder, x.size(-1)).to(DType::kF32);
+  return where(node.get(attr::kUpper) ? columns >= rows : columns <= rows, x, 0);
+}
+
+const std::map<const OpDef*, Spelling>& float_spellings() {
+  static const std::map<const OpDef*, Spelling> kSpellings{
+      {&op::IsNaN, spell_is_nan},      {&op::LogSoftmax, spell_log_softmax},
+      {&op::Mean, spell_sum},          {&op::Round, spell_round},
+      {&op::Selu, spell_selu},         {&op::Sign, spell_sign},
+      {&op::Softsign, spell_softsign}, {&op::SpaceToDepth, spell_space_to_depth},
+      {&op::Sum, spell_sum},           {&op::Trilu, spell_triangle}};
+  return kSpellings;
+}
+
+Outcome spell_for_webgpu(const Node& root, Patch& patch) {
+  const auto found = float_spellings().find(&root.op());
+  if (found == float_spellings().end() || !is_f32_or_f16(root.input(0)->dtype())) return no_match();
+  if (!root.input(0)->has_shape()) return decline("its rank is not known");
+  return patch.replace(root, found->second(root, {patch, root.input(0)}));
+}
+
+// a | b  =>  ~(~a & ~b), and a ^ b  =>  (a | b) & ~(a & b)
+Outcome spell_with_and(const Node& root, Patch& patch) {
+  const Expr a(patch, root.input(0));
+  const Expr b(patch, root.input(1));
+  const Expr either = ~(~a & ~b);
+  return patch.replace(root, root.is(op::Or) ? either : either & ~(a & b));
+}
+
+// Norm<epsilon>(x)  =>  Norm<epsilon * k * k>(x * k), for the next epsilon that the shader keeps
+Outcome round_epsilon(const Node& root, Patch& patch) {
+  const float epsilon = root.get(attr::kEpsilon);
+  if (keeps_epsilon(epsilon) || !(epsilon > 0) || root.input(0)->dtype() != DType::kF32) return no_match();
+  const double kept = std::ceil(epsilon * 1e6) / 1e6;
+  Values inputs = root.inputs();
+  inputs[0] = Expr(patch, inputs[0]) * std::sqrt(kept / epsilon);
+  return patch.replace(root, patch.add(op::InstanceNormalization, inputs, {{attr::kEpsilon, kept}}));
+}
+
+}  // namespace
+
+Rules spelling_rules() {
+  return {{"spell-for-webgpu",
+           "for webgpu, an operator without a kernel is several that have one",
+           {},
+           spell_for_webgpu,
+           RuleKind::kLowering},
+          {"spell-with-and",
+           "for webgpu, Or and Xor are And and Not",
+           {&op::Or, &op::Xor},
+           spell_with_and,
+           RuleKind::kLowering},
+          {"round-epsilon",
+           "for webgpu, an InstanceNormalization's input is scaled so that its epsilon has six decimals",
+           {&op::InstanceNormalization},
+           round_epsilon,
+           RuleKind::kLowering}};
+}
+
+}  // namespace cleave::webgpu

@@ -1,0 +1,193 @@
+// What ONNX Runtime's WebGPU provider computes rightly. tests/test_webgpu.py holds this table against the provider.
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <unordered_set>
+
+#include "ops/contrib_attributes.h"
+#include "ops/group_query_attention.h"
+#include "targets/webgpu/webgpu.h"
+
+namespace cleave::webgpu {
+namespace {
+
+// The types of the first input. Sizes and indices may be int64 wherever ONNX has them.
+enum Takes : uint8_t { kFloats = 1, kInt32 = 2, kBooleans = 4, kOthers = 8 };
+constexpr uint8_t kNumbers = kFloats | kInt32;
+constexpr uint8_t kAnything = kNumbers | kBooleans | kOthers;
+
+// Gives the reason against this form of the operator, or null.
+using Limit = const char* (*)(const Node&);
+
+struct Entry {
+  uint8_t takes;
+  Limit limit = nullptr;
+};
+
+uint8_t kind_of(DType dtype) {
+  if (dtype == DType::kF32 || dtype == DType::kF16) return kFloats;
+  return dtype == DType::kI32 ? kInt32 : dtype == DType::kBool ? kBooleans : kOthers;
+}
+
+// 0 unless it is fixed.
+int64_t width_of(const Value* value) { return value->has_shape() ? value->dim(-1).constant().value_or(0) : 0; }
+
+const char* convolution_limit(const Node& node) {
+  if (!node.input(1)->has_shape() || node.input(1)->rank() <= 4) return nullptr;
+  const bool is_plain = node.is(op::Conv) && node.input(1)->rank() == 5 && node.get(attr::kGroup) == 1;
+  return is_plain ? nullptr : "with three spatial axes, only a Conv without groups runs";
+}
+
+const char* pool_limit(const Node& node) {
+  return node.output_count() > 1 ? "it fails where it gives indices" : nullptr;
+}
+
+const char* batch_norm_limit(const Node& node) {
+  return node.get_or(attr::kTrainingMode, false) ? "it trains" : nullptr;
+}
+
+const char* instance_norm_limit(const Node& node) {
+  return keeps_epsilon(node.get_or(attr::kEpsilon, 0)) ? nullptr : "its epsilon is rounded to six decimals";
+}
+
+const char* resize_limit(const Node& node) {
+  return node.get_or(attr::kAntialias, false) ? "antialiasing fails" : nullptr;
+}
+
+const char* cast_limit(const Node& node) {
+  return kind_of(node.output()->dtype()) == kOthers ? "its result has a type that the GPU lacks" : nullptr;
+}
+
+const char* grid_limit(const Node& node) {
+  return node.graph().model().opset > kNewestOpsetForGridSample ? "it has no kernel from opset 20 on" : nullptr;
+}
+
+const char* where_limit(const Node& node) {
+  return (kind_of(node.output()->dtype()) & kNumbers) == 0 ? "it chooses only floats and int32" : nullptr;
+}
+
+const char* gate_limit(const Node& node) {
+  if (node.input(0)->dtype() == DType::kF16) return "its shader does not compile for fp16";
+  const int64_t width = width_of(node.input(0));
+  return width > 0 && width % 8 == 0 ? nullptr : "the kernel needs a fixed width that is a multiple of 8";
+}
+
+const char* attention_limit(const Node& node) {
+  const int64_t heads = node.get_or(attr::kNumHeads, 0);
+  const Value* value = node.input(2);
+  if (value == nullptr || node.input(4) != nullptr) return "packed inputs and a padding mask fail";
+  if (heads < 1 || !node.input(0)->has_rank(3) || !value->has_shape()) return "the size of its heads is not known";
+  const int64_t value_size = width_of(value) / (value->rank() == 3 ? heads : 1);
+  const bool is_wrong = may_use_flash_attention(node.input(0)->dim(1), width_of(node.input(0)) / heads, value_size);
+  return is_wrong ? "flash attention gives wrong answers from 32 queries on" : nullptr;
+}
+
+// One that only a branch holds or reads is there for few queries.
+const char* grouped_attention_limit(const Node& node) {
+  const auto is_in_branch = [&](const Use& use) { return &use.user->graph() != &node.graph(); };
+  const auto& uses = node.output()->uses();
+  if (uses.empty() || std::ranges::all_of(uses, is_in_branch)) return nullptr;
+  const int64_t size = gqa::head_size_of(node).value_or(0);
+  const bool is_wrong = size == 0 || may_use_flash_attention(node.output()->dim(1), size, size);
+  return is_wrong ? "flash attention gives wrong answers from 32 queries on" : nullptr;
+}
+
+const char* blocked_product_limit(const Node& node) {
+  const Value* zero_points = node.input(3);
+  if (zero_points != nullptr && is_float(zero_points->dtype())) return "its zero points are floats";
+  return node.input(4) != nullptr ? "it has a list of groups" : nullptr;
+}
+
+const std::map<std::string_view, Entry>& table() {
+  static const auto entries = [] {
+    std::map<std::string_view, Entry> all;
+    const auto add = [&](std::initializer_list<std::string_view> names, const Entry& entry) {
+      for (const std::string_view name : names) all.emplace(name, entry);
+    };
+    add({"Abs",       "Acos",      "Acosh", "Asin",     "Asinh", "Atan",  "Atanh",      "Ceil",
+         "Cos",       "Cosh",      "Elu",   "Erf",      "Exp",   "Floor", "Gelu",       "HardSigmoid",
+         "HardSwish", "LeakyRelu", "Log",   "Mish",     "Neg",   "PRelu", "Reciprocal", "Relu",
+         "Sigmoid",   "Sin",       "Sinh",  "Softplus", "Sqrt",  "Tan",   "Tanh",       "ThresholdedRelu"},
+        {kFloats});
+    add({"ArgMax", "ArgMin", "DepthToSpace", "DFT", "Einsum", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "GRU",
+         "LayerNormalization", "LpNormalization", "LSTM", "MatMul", "Softmax", "TopK"},
+        {kFloats});
+    add({"Add", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Pow",
+         "Range", "Sub"},
+        {kNumbers});
+    add({"CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
+         "ReduceProd", "ReduceSum", "ReduceSumSquare"},
+        {kNumbers});
+    add({"Concat", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Slice", "Split", "Tile",
+         "Transpose"},
+        {kNumbers});
+    add({"Expand", "Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze"}, {kNumbers | kBooleans});
+    add({"And", "Not"}, {kBooleans});
+    add({"DequantizeLinear", "GatherBlockQuantized", "Identity", "If", "Shape"}, {kAnything});
+    add({"Conv", "ConvTranspose"}, {kFloats, convolution_limit});
+    add({"AveragePool", "MaxPool"}, {kFloats, pool_limit});
+    add({"BatchNormalization"}, {kFloats, batch_norm_limit});
+    add({"Cast"}, {kNumbers | kBooleans, cast_limit});
+    add({"GridSample"}, {kFloats, grid_limit});
+    add({"InstanceNormalization"}, {kFloats, instance_norm_limit});
+    add({"Resize"}, {kFloats, resize_limit});
+    add({"Where"}, {kBooleans, where_limit});
+    // ONNX Runtime's own.
+    add({"BiasAdd", "RotaryEmbedding", "SimplifiedLayerNormalization", "SkipLayerNormalization",
+         "SkipSimplifiedLayerNormalization"},
+        {kFloats});
+    add({"BiasSplitGelu"}, {kFloats, gate_limit});
+    add({"GroupQueryAttention"}, {kFloats, grouped_attention_limit});
+    add({"MatMulNBits"}, {kFloats, blocked_product_limit});
+    add({"MultiHeadAttention"}, {kFloats, attention_limit});
+    return all;
+  }();
+  return entries;
+}
+
+}  // namespace
+
+bool may_use_flash_attention(Dim queries, int64_t key_size, int64_t value_size) {
+  const bool has_few_queries = queries.is_constant() && queries.value() <= kMostQueries;
+  return !has_few_queries && key_size == value_size && key_size % 4 == 0;
+}
+
+bool keeps_epsilon(float epsilon) {
+  const double millionths = epsilon * 1e6;
+  return std::abs(millionths - std::round(millionths)) <= 1e-5 * millionths;
+}
+
+std::string why_not(const Node& node) {
+  const auto found = table().find(node.op().name);
+  if (found == table().end() || node.input(0) == nullptr) return format("there is no kernel for {}", node.op().name);
+  const DType dtype = node.input(0)->dtype();
+  if ((found->second.takes & kind_of(dtype)) == 0)
+    return format("there is no kernel for {} of {}", node.op().name, dtype);
+  const char* reason = found->second.limit != nullptr ? found->second.limit(node) : nullptr;
+  return reason != nullptr ? format("{}: {}", node.op().name, reason) : "";
+}
+
+// Work on sizes, and on integers that come from the inputs, is the CPU's anyway. It costs no copy from the GPU.
+std::string summary_of_support(const Graph& graph) {
+  std::unordered_set<const Value*> data;
+  for (const Value* input : graph.inputs()) {
+    if (is_float(input->dtype())) data.insert(input);
+  }
+  std::map<std::string, int> refusals;
+  for_each_node(graph, [&](const Node& node) {
+    const std::string reason = why_not(node);
+    const bool reads_data =
+        std::ranges::any_of(node.inputs(), [&](const Value* input) { return data.contains(input); });
+    if (node.is(op::Shape) || node.is(op::Size)) return;
+    if (reads_data && !reason.empty()) ++refusals[reason];
+    for (const Value* output : node.outputs()) {
+      if (reason.empty() && (reads_data || is_float(output->dtype()))) data.insert(output);
+    }
+  });
+  std::string summary;
+  for (const auto& [reason, count] : refusals)
+    summary += format("\n  {} node{}: {}", count, count == 1 ? "" : "s", reason);
+  return summary.empty() ? "" : "WebGPU does not run all of the model" + summary;
+}
+
+}  // namespace cleave::webgpu

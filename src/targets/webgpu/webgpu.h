@@ -1,0 +1,42 @@
+// ONNX Runtime's WebGPU provider: what it computes rightly, and rewrites that bring more of a model within that.
+#pragma once
+
+#include <string>
+
+#include "rewrite/rule.h"
+
+namespace cleave::webgpu {
+
+// From one more on, its attention operators may choose flash attention, which gives wrong answers.
+inline constexpr int64_t kMostQueries = 31;
+
+inline constexpr int kNewestOpsetForGridSample = 19;
+
+// Why the provider would leave the node to the CPU, refuse it or compute it wrongly; empty if it does none of these.
+std::string why_not(const Node& node);
+// Whether MultiHeadAttention may choose flash attention for these sizes.
+bool may_use_flash_attention(Dim queries, int64_t key_size, int64_t value_size);
+// Whether InstanceNormalization's shader, which has six decimals for it, keeps this epsilon.
+bool keeps_epsilon(float epsilon);
+// A warning that counts the nodes for which `why_not` has a reason; empty if there is none.
+std::string summary_of_support(const Graph& graph);
+
+// These come before a precision is chosen, so that what they make is measured.
+
+// Other spellings of what the provider lacks or gets wrong.
+Rules spelling_rules();
+Rules group_norm_rules();
+Rules head_rules();
+Rules long_prompt_rules();
+
+// These are for a graph in its final precision.
+
+// The operators on images become their channels-last forms, between two Transposes that the layout rules remove.
+Rules image_rules();
+// Those forms become standard operators again. No cleanup may follow, since it would undo the regions.
+Rules standard_image_rules();
+Rules attention_rules();
+// For the gates that BiasSplitGelu has left.
+Rules gate_rules();
+
+}  // namespace cleave::webgpu
