@@ -15,7 +15,7 @@
 namespace cleave::ops {
 
 struct Settings {
-  // "cpu", "cuda" or "cuda:N". Arrays stay in the host's memory.
+  // "cpu", "cuda", "cuda:N" or "webgpu". Arrays stay in the host's memory.
   std::string device = "cpu";
   // 0 for one on each core.
   int threads = 0;

@@ -14,7 +14,8 @@ namespace cleave {
 
 struct RunOptions {
   SourceOptions source;
-  // "cpu", "cuda", "cuda:N", "htp" or one of `providers`. `compare` runs its reference on the CPU all the same.
+  // "cpu", "cuda", "cuda:N", "webgpu", "htp" or one of `providers`. `compare` runs its reference on the CPU all the
+  // same.
   std::string device = "cpu";
   // For a manifest: devices to run on in place of those that it names.
   std::map<std::string, std::string> substitutes;

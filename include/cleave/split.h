@@ -8,7 +8,7 @@ namespace cleave {
 struct SplitOptions {
   // Its `output` is the manifest, by default NAME.split.json beside the model. Its target and precision play no part.
   CompileOptions compile;
-  // In order of preference: "htp", "cpu", "cuda", "cuda:N", or the name of one of `providers`.
+  // In order of preference: "htp", "cpu", "cuda", "cuda:N", "webgpu", or the name of one of `providers`.
   std::vector<std::string> devices{"htp", "cpu"};
   // ONNX Runtime provider plugins by name, each as "LIBRARY,option=value,...".
   std::map<std::string, std::string> providers;

@@ -65,6 +65,8 @@ class Diagnosis {
     }
     const int64_t patch = patches.first_bad;
     if (fails_only_when_lowered(patch)) return about_lowering(patch);
+    if (patch == 0 && target_.checking.open != nullptr && is_right_on_the_cpu(patch))
+      return format("It differs without any rewrite too, but only on the device.\n  {}", target_.checking.advice);
     if (patch == 0) {
       return mismatch_.options.expect.empty()
                  ? "It differs without any rewrite too: the fault is in reading or writing it."
@@ -134,7 +136,10 @@ class Diagnosis {
   }
 
   bool fails_only_when_lowered(int64_t patch_limit) {
-    if (target_.format->lowering == nullptr || !why_not_run(target_).empty()) return false;
+    return target_.format->lowering != nullptr && why_not_run(target_).empty() && is_right_on_the_cpu(patch_limit);
+  }
+
+  bool is_right_on_the_cpu(int64_t patch_limit) {
     return probe([&] { return check_as_onnx(*replay(patch_limit), mismatch_.checker); }) == Probe::kGood;
   }
 

@@ -46,9 +46,10 @@ class QualityCheck {
 
   const std::vector<std::string>& output_names() const { return reference_.output_names(); }
 
+  RuntimeSession open_result(const SessionOptions& options) { return result_.open(options); }
+
   // One result for each group of samples.
-  std::vector<OutputErrors> measure(const SessionOptions& options, const std::vector<std::vector<size_t>>& groups) {
-    const RuntimeSession session = result_.open(options);
+  std::vector<OutputErrors> measure(const RuntimeSession& session, const std::vector<std::vector<size_t>>& groups) {
     if (session.output_names() != output_names()) fail("the models have different outputs");
     std::vector<OutputErrors> errors;
     for (const std::vector<size_t>& group : groups) {
@@ -115,7 +116,7 @@ std::vector<std::pair<std::string, SessionOptions>> other_ways(int threads) {
 void check_other_ways(QualityCheck& check, const OutputErrors& usual, double max_error, int threads) {
   constexpr double kSpreadOfOneSample = 4;
   for (const auto& [name, options] : other_ways(threads)) {
-    const OutputErrors errors = check.measure(options, {{0}}).front();
+    const OutputErrors errors = check.measure(check.open_result(options), {{0}}).front();
     for (size_t i = 0; i < errors.outputs.size(); ++i) {
       const double error = errors.outputs[i].relative_to(usual.outputs[i]);
       if (error > kSpreadOfOneSample * max_error)
@@ -126,7 +127,7 @@ void check_other_ways(QualityCheck& check, const OutputErrors& usual, double max
 
 }  // namespace
 
-void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory,
+void check_quantised(Source& source, const std::string& path, const TargetDef& target, const Laboratory& laboratory,
                      const std::optional<Sample>& trial, CompileReport& report) {
   Quantisation& quantisation = report.quantisation;
   Verification& verdict = report.verification;
@@ -148,12 +149,19 @@ void check_quantised(Source& source, const std::string& path, const Laboratory& 
   Source result(path);
   QualityCheck check(source, result, laboratory);
   const MeasuredSamples measured(laboratory.samples.count);
+  const std::string obstacle = why_not_run(target);
+  const bool is_on_device = target.checking.open != nullptr && obstacle.empty();
+  const SessionOptions options{.kernels = !is_on_device, .threads = laboratory.threads};
   const std::vector<OutputErrors> groups =
-      check.measure({.kernels = true, .threads = laboratory.threads}, {measured.held_out, measured.calibrating});
+      check.measure(is_on_device ? target.checking.open(path, options) : check.open_result(options),
+                    {measured.held_out, measured.calibrating});
   verdict.outputs = worst_of(groups, check.output_names(), laboratory.measures, quantisation.max_error);
   if (const std::string excess = excess_in(verdict.outputs); !excess.empty()) refuse(excess);
   quantisation.error = std::max(groups.front().worst(), groups.back().worst());
-  check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
+  if (!is_on_device) check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
+  if (obstacle.empty() || verdict.status == Status::kInconclusive) return;
+  verdict.status = Status::kInconclusive;
+  verdict.reason = format("{}. On the CPU it keeps to --max-error.", obstacle);
 }
 
 Verification compare_quantised(Source& source, Source& result, double max_error, const RunOptions& options) {
@@ -167,8 +175,8 @@ Verification compare_quantised(Source& source, Source& result, double max_error,
   const size_t count = laboratory.samples.count;
   QualityCheck check(source, result, laboratory);
   const std::vector<OutputError> outputs =
-      worst_of(check.measure(session_for(result, options), {evenly_spread(count, count)}), check.output_names(),
-               laboratory.measures, max_error);
+      worst_of(check.measure(check.open_result(session_for(result, options)), {evenly_spread(count, count)}),
+               check.output_names(), laboratory.measures, max_error);
   const std::string excess = excess_in(outputs);
   const Status status = excess.empty() ? Status::kVerified : Status::kDiffers;
   return {status, excess, static_cast<int>(count), outputs, {{"the given data", true, status, excess}}};

@@ -5,6 +5,7 @@
 #include "cleave/run.h"
 #include "compiler/source.h"
 #include "quantise/calibration.h"
+#include "targets/target.h"
 
 namespace cleave {
 
@@ -13,7 +14,7 @@ inline constexpr std::string_view kLossUnmeasured =
 
 // `report.verification` comes with the verdict on the graph before it was quantised. This adds to it and to
 // `report.quantisation`, and throws MismatchError if either check fails. The kernels are checked on `trial`.
-void check_quantised(Source& source, const std::string& path, const Laboratory& laboratory,
+void check_quantised(Source& source, const std::string& path, const TargetDef& target, const Laboratory& laboratory,
                      const std::optional<Sample>& trial, CompileReport& report);
 
 // `cleave compare`, for a result that was held to `max_error`.

@@ -53,12 +53,8 @@ Values decompose_attention(const Node& node, Builder& builder) {
   Expr query(builder, node.input(kQuery));
   if (node.get(attr::kScale) != 1) query = query * node.get(attr::kScale);
   const Expr keys = transpose(add_shared_heads(builder, node, kKey), {0, 1, 3, 2});
-  Expr scores = matmul(add_heads_first(builder, query, node.get(attr::kHeads)), keys);
-  if (Value* bias = node.input(kScoreBias)) scores = scores + bias;
-  if (Value* keep = node.input(kScoreKeep)) scores = where({builder, keep}, scores, node.get(attr::kFill));
-
-  Expr weights = apply(op::Softmax, scores);
-  if (node.get(attr::kZeroUndefinedRows)) weights = where(apply(op::IsNaN, weights), 0, weights);
+  const Expr weights =
+      add_attention_weights(node, matmul(add_heads_first(builder, query, node.get(attr::kHeads)), keys));
   return {add_tokens_first(builder, matmul(weights, add_shared_heads(builder, node, kValue)))};
 }
 
@@ -105,6 +101,14 @@ Expr add_heads_first(Builder& builder, Value* tensor, int64_t heads) {
 Expr add_tokens_first(Builder& builder, Value* tensor) {
   const int64_t width = (tensor->dim(1) * tensor->dim(3)).constant().value_or(-1);
   return apply(op::Reshape, transpose({builder, tensor}, kSwapHeadsAndTokens), Ints{0, 0, width});
+}
+
+Expr add_attention_weights(const Node& attention, Expr scores) {
+  if (Value* bias = attention.input(kScoreBias)) scores = scores + bias;
+  if (Value* keep = attention.input(kScoreKeep))
+    scores = where({scores.builder(), keep}, scores, attention.get(attr::kFill));
+  const Expr weights = apply(op::Softmax, scores);
+  return attention.get(attr::kZeroUndefinedRows) ? where(apply(op::IsNaN, weights), 0, weights) : weights;
 }
 
 Expr add_mask_bias(Expr keep, DType dtype) { return where(keep, scalar(keep.builder(), dtype, 0), -HUGE_VAL); }

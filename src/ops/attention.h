@@ -39,6 +39,9 @@ Expr add_heads_first(Builder& builder, Value* tensor, int64_t heads);
 // The reverse.
 Expr add_tokens_first(Builder& builder, Value* tensor);
 
+// The mask and the Softmax of a ScaledAttention, on its scaled scores.
+Expr add_attention_weights(const Node& attention, Expr scores);
+
 // Where(keep, 0, -inf): a boolean mask as a bias.
 Expr add_mask_bias(Expr keep, DType dtype);
 // bool [queries, keys], set where key <= query + offset. The counts and the offset are int64 scalars.

@@ -16,7 +16,7 @@ using Providers = std::map<std::string, std::string>;
 struct Device {
   enum class Kind : uint8_t { kCpu, kCuda, kHtp, kWebGpu, kPlugin };
 
-  // Takes "cpu", "cuda", "cuda:N", "htp" or a name among `providers`, and throws UsageError for any other.
+  // Takes "cpu", "cuda", "cuda:N", "webgpu", "htp" or a name among `providers`, and throws UsageError for any other.
   static Device parse(const std::string& name, const Providers& providers = {});
   // Empty where `parse` would throw.
   static std::optional<Device> try_parse(const std::string& name, const Providers& providers = {});

@@ -12,6 +12,7 @@ using Kind = Device::Kind;
 TEST(Device, KnowsTheBuiltInNames) {
   EXPECT_EQ(Device::parse("cpu").kind, Kind::kCpu);
   EXPECT_EQ(Device::parse("htp").kind, Kind::kHtp);
+  EXPECT_EQ(Device::parse("webgpu").kind, Kind::kWebGpu);
   EXPECT_EQ(Device::parse("cuda").kind, Kind::kCuda);
   EXPECT_EQ(Device::parse("cuda").index, 0);
   EXPECT_EQ(Device::parse("cuda:12").index, 12);

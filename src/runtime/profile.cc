@@ -21,6 +21,12 @@ nlohmann::json read_events(const std::string& path) {
   return events;
 }
 
+// An event that names no provider counts as the CPU's.
+bool is_on_the_cpu(const nlohmann::json& event) {
+  constexpr const char* kCpu = "CPUExecutionProvider";
+  return !event.contains("args") || event["args"].value("provider", kCpu) == kCpu;
+}
+
 }  // namespace
 
 void write_trace(const std::vector<std::pair<std::string, double>>& operators, const std::string& path) {
@@ -40,13 +46,16 @@ void write_trace(const std::vector<std::pair<std::string, double>>& operators, c
 std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path) {
   std::map<std::string, OperatorTotal> finished;
   std::map<std::string, OperatorTotal> current;
-  for (const nlohmann::json& event : read_events(trace_path)) {
+  const nlohmann::json events = read_events(trace_path);
+  const bool has_device = !std::ranges::all_of(events, is_on_the_cpu);
+  for (const nlohmann::json& event : events) {
     const std::string name = event.value("name", "");
     // A run's own event follows those of its nodes.
     if (name == "model_run") finished = std::exchange(current, {});
     if (!name.ends_with(kNodeEnding) || !event.contains("args")) continue;
-    const std::string op = event["args"].value("op_name", "?");
+    std::string op = event["args"].value("op_name", "?");
     if (op == "If" || op == "Loop" || op == "Scan") continue;  // Their bodies' nodes are counted.
+    if (has_device && is_on_the_cpu(event)) op += " on the CPU";
     ++current[op].calls;
     current[op].milliseconds += event.value("dur", 0.0) / 1000;
   }

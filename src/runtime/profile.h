@@ -16,7 +16,7 @@ struct OperatorTotal {
 // For another runtime: a trace of one run, from each operator's name and milliseconds.
 void write_trace(const std::vector<std::pair<std::string, double>>& operators, const std::string& path);
 
-// By operator name, over the trace's last run.
+// By operator name, over the trace's last run. Beside another device, the CPU's nodes are named "Concat on the CPU".
 std::map<std::string, OperatorTotal> last_run_by_operator(const std::string& trace_path);
 
 // For each run, the names of the nodes that ran.

@@ -114,6 +114,20 @@ Outcome use_unpacked_attention(const Node& root, Patch& patch) {
   return patch.replace(root, where(add_rows_with_keys({patch, bias}), result, 0));
 }
 
+// Attention whose heads share keys  =>  two products in which the queries of those heads are rows of one matrix
+// The usual spelling would copy the keys and the values for each head.
+Outcome stack_shared_heads(const Node& root, Patch& patch) {
+  const int64_t heads = root.get(attr::kHeads);
+  const int64_t kv_heads = root.get(attr::kKvHeads);
+  if (kv_heads == heads || kv_heads == 1) return no_match();
+  const auto in_matrices = [](Expr tensor, int64_t count) { return apply(op::Reshape, tensor, Ints{0, count, -1, 0}); };
+  const Expr query = add_heads_first(patch, Expr(patch, root.input(kQuery)) * root.get(attr::kScale), heads);
+  const Expr keys = transpose_matrices(add_heads_first(patch, root.input(kKey), kv_heads));
+  const Expr weights = add_attention_weights(root, in_matrices(matmul(in_matrices(query, kv_heads), keys), heads));
+  const Expr result = matmul(in_matrices(weights, kv_heads), add_heads_first(patch, root.input(kValue), kv_heads));
+  return patch.replace(root, add_tokens_first(patch, in_matrices(result, heads)));
+}
+
 }  // namespace
 
 Rules head_rules() {
@@ -130,7 +144,12 @@ Rules attention_rules() {
            "for webgpu, attention is MultiHeadAttention where that does not choose flash attention",
            {&op::ScaledAttention},
            use_unpacked_attention,
-           RuleKind::kLowering}};
+           RuleKind::kLowering},
+          {"stack-shared-heads",
+           "for webgpu, the heads that share keys are rows of one product",
+           {&op::ScaledAttention},
+           stack_shared_heads,
+           RuleKind::kDecomposition}};
 }
 
 }  // namespace cleave::webgpu

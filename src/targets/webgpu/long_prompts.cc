@@ -26,14 +26,21 @@ void require_plain_softmax(const Node& node) {
     throw_decline("it does not give exactly its result and both caches");
 }
 
-// int64 [batch, queries]: where each query stands in its row of the cache. A first prompt may be padded at its end.
-Expr add_positions(Builder& builder, const Node& node) {
+// Each is int64 [batch, queries].
+struct Positions {
+  Expr own;
+  Expr last_visible;
+};
+
+// A first prompt may be padded at its end, and the padding sees only the tokens before it.
+Positions add_positions(Builder& builder, const Node& node) {
   const Expr queries = add_token_count(builder, node.input(gqa::kQuery));
   const Expr last = reshape(Expr(builder, node.input(gqa::kLastPositions)).to(DType::kI64), {-1, 1});
-  return maximum(last + 1 - queries, 0) + arange(builder, queries);
+  const Expr own = maximum(last + 1 - queries, 0) + arange(builder, queries);
+  return {own, minimum(own, last)};
 }
 
-Expr add_rotated_queries(Builder& builder, const Node& node, Expr positions, int64_t head_size) {
+Expr add_rotated_queries(Builder& builder, const Node& node, Value* positions, int64_t head_size) {
   const int64_t heads = node.get(attr::kNumHeads);
   Expr query(builder, node.input(gqa::kQuery));
   // Keys and values may be packed behind the queries.
@@ -59,16 +66,15 @@ Expr add_visible_keys(const Node& node, Expr positions, Expr key_count) {
   return window > 0 ? (keys <= own) & (keys > own - window) : keys <= own;
 }
 
-Value* add_plain_attention(Builder& builder, const Node& fused, int64_t head_size) {
+Value* add_plain_attention(Builder& builder, const Node& fused, const Positions& positions, int64_t head_size) {
   const int64_t kv_heads = fused.get(attr::kKvNumHeads);
-  const Expr positions = add_positions(builder, fused);
   const Expr total = as_scalar(Expr(builder, fused.input(gqa::kTotalLength)).to(DType::kI64));
   // A cache that is updated in place has room beyond its tokens.
   const auto filled = [&](Value* cache) { return slice({builder, cache}, 2, 0, total); };
   Value* bias = fused.input(gqa::kBias);
-  const Values inputs{add_rotated_queries(builder, fused, positions, head_size), filled(fused.output(1)),
+  const Values inputs{add_rotated_queries(builder, fused, positions.own, head_size), filled(fused.output(1)),
                       filled(fused.output(2)), bias != nullptr ? slice({builder, bias}, 3, 0, total) : nullptr,
-                      add_visible_keys(fused, positions, total)};
+                      add_visible_keys(fused, {builder, positions.last_visible}, total)};
   const float scale = fused.get_or(attr::kScale, 0);
   return builder.add(op::ScaledAttention, inputs,
                      {{attr::kHeads, fused.get(attr::kNumHeads)},
@@ -91,12 +97,14 @@ Outcome recompute_long_prompts(const Node& root, Patch& patch) {
   fused_spec.declared = {root.output()->type(), {dtype, cache}, {dtype, cache}};
   const Node& fused = patch.add_node(std::move(fused_spec));
 
+  // In a branch, the lengths would be copied back from the GPU.
+  const Positions positions = add_positions(patch, fused);
   NodeSpec choice(op::If, {add_token_count(patch, root.input(gqa::kQuery)) <= kMostQueries});
   for (const bool is_short : {true, false}) {
     auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
     GraphBuilder builder(*branch);
     branch->add_output({"result"}, is_short ? builder.add(op::Identity, {fused.output()})
-                                            : add_plain_attention(builder, fused, *head_size));
+                                            : add_plain_attention(builder, fused, positions, *head_size));
     for (Node& node : *branch) Graph::set_origins(node, root.origins());
     choice.subgraphs.push_back({is_short ? "then_branch" : "else_branch", std::move(branch)});
   }

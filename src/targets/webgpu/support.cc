@@ -55,7 +55,8 @@ const char* resize_limit(const Node& node) {
 }
 
 const char* cast_limit(const Node& node) {
-  return kind_of(node.output()->dtype()) == kOthers ? "its result has a type that the GPU lacks" : nullptr;
+  const DType to = node.output()->dtype();
+  return kind_of(to) == kOthers && to != DType::kI64 ? "its result has a type that the GPU lacks" : nullptr;
 }
 
 const char* grid_limit(const Node& node) {

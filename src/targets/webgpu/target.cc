@@ -88,7 +88,9 @@ const TargetDef& webgpu_target() {
       .checking = {.open = webgpu::open_on_provider,
                    .why_not_run = webgpu::why_provider_is_not_run,
                    .is_simulated = true,
-                   .has_exact_blocked_products = true}};
+                   .has_exact_blocked_products = true,
+                   .advice = "The provider computes some node wrongly or not at all. With --no-verify, a warning names "
+                             "those that cleave knows of."}};
   return target;
 }
 

@@ -1,0 +1,287 @@
+"""--target webgpu and --device webgpu, on ONNX Runtime's own provider over a software Vulkan driver."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder
+from support import ROOT, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
+
+sys.path.insert(0, str(ROOT / "bench"))
+from plain_diffusion import unet  # noqa: E402
+from plain_onnx import FLOAT  # noqa: E402
+
+CONTRIB = ', "com.microsoft": 1'
+
+
+@cache
+def driver_environment():
+    show = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+    return json.loads(subprocess.check_output([sys.executable, ROOT / "tools" / "webgpu_driver.py", *show]))
+
+
+def on_the_driver(*arguments, status=0):
+    return json.loads(cleave(*arguments, "--json", status=status, env=driver_environment()).stdout)
+
+
+def compile_verified(source, feed, *options):
+    """Returns the result, which has been verified on the provider, and the report."""
+    data, result = source.with_name("inputs.npz"), source.with_name("result.onnx")
+    np.savez(data, **feed)
+    report = on_the_driver("compile", source, "-o", result, "--target", "webgpu", "--data", data, *options)
+    assert report["verification"]["status"] == "verified", report["verification"]["reason"]
+    return result, report
+
+
+def launched(model):
+    """What the provider runs, for the inputs beside the model."""
+    options = ("--device", "webgpu", "--data", model.with_name("inputs.npz"), "--seconds", 0.001)
+    return Counter(
+        {row["name"]: row["count"] for row in on_the_driver("bench", model, *options)["models"][0]["operators"]}
+    )
+
+
+def error_on_the_provider(source, model):
+    data = source.with_name("inputs.npz")
+    verdict = on_the_driver("compare", source, model, "--device", "webgpu", "--data", data, "--tolerance", 1)
+    return max(output["relative_l2"] for output in verdict["outputs"])
+
+
+def reasons_of(report):
+    return {entry["reason"] for entry in report["kept_fp32"]}
+
+
+def test_a_unet_in_fp16_stays_on_the_gpu_and_channels_last(tmp_path):
+    source = unet(tmp_path / "source.onnx", FLOAT, widths=[64], depth=1, side=8, context_width=16)
+    feed = {"latent": noise(1, 4, 8, 8), "timestep": np.float32([[500]]), "context": noise(1, 77, 16)}
+    result, report = compile_verified(source, feed, "--precision", "fp16")
+    assert not report["warnings"]
+    assert report["after"]["file_bytes"] < 0.55 * report["before"]["file_bytes"]
+    kernels = launched(result)
+    assert kernels["MultiHeadAttention"] == 2 and "MemcpyToHost" not in kernels
+    # Two around each GroupNorm, and one at each end.
+    assert kernels["Transpose"] == 2 * kernels["InstanceNormalization"] + 2
+
+
+def test_a_convolutional_network_is_standard_onnx_and_transposes_only_its_ends(tmp_path):
+    text = """(float[N,4,H,W] x) => (float[N,8,1,1] y) <float[4] twice = {1, 1, 2, 2}> {
+        a = Conv<pads=[1,1,1,1]>(x, first)  b = MaxPool<kernel_shape=[2,2], pads=[0,0,1,1]>(a)  c = Resize(b, , twice)
+        d = Conv(c, second)  e = Add(c, d)  f = ConvTranspose<strides=[2,2]>(e, second)  y = GlobalAveragePool(f) }"""
+    source = save(make_model(text, opset=22, first=noise(8, 4, 3, 3), second=noise(8, 8, 1, 1)), tmp_path / "m.onnx")
+    feed = {"x": noise(2, 4, 5, 6)}
+    result, report = compile_verified(source, feed)
+    assert report["after"]["opset"] == 21
+    onnx.checker.check_model(result, full_check=True)
+    assert_close(run_model(result, feed), run_model(source, feed))
+    kernels = launched(result)
+    assert kernels["Transpose"] == 2 and "MemcpyToHost" not in kernels
+
+
+def attention(mask="", zeroes_rows=False):
+    masking = {"": "m = Identity(s)", "bias": "m = Add(s, mask)"}[mask]
+    weights = "n = IsNaN(p)  w = Where(n, zero, p)" if zeroes_rows else "w = Identity(p)"
+    text = f"""(float[B,T,32] x{", float[B,1,T,T] mask" if mask else ""}) => (float[B,T,32] y)
+        <int64[4] heads = {{0, 0, 4, 8}}, int64[3] rows = {{0, 0, 32}}, float zero = {{0}}> {{
+        q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
+        q4 = Reshape(q, heads)  k4 = Reshape(k, heads)  v4 = Reshape(v, heads)
+        qt = Transpose<perm=[0,2,1,3]>(q4)  kt = Transpose<perm=[0,2,3,1]>(k4)  vt = Transpose<perm=[0,2,1,3]>(v4)
+        s = MatMul(qt, kt)  {masking}  p = Softmax<axis=-1>(m)  {weights}
+        o = MatMul(w, vt)  ot = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(ot, rows) }}"""
+    return make_model(text, **{name: noise(32, 32, seed=seed) / 8 for seed, name in enumerate(["wq", "wk", "wv"])})
+
+
+def test_attention_keeps_clear_of_flash_attention(tmp_path):
+    source = save(attention(), tmp_path / "source.onnx")
+    result, _ = compile_verified(source, {"x": noise(2, 70, 32)})
+    assert operators(result) == ["MatMul", "Split", "MultiHeadAttention"]
+    # Where the heads cannot be widened, it is spelled out.
+    result, _ = compile_verified(source, {"x": noise(2, 70, 32)}, "--disable", "widen-heads")
+    assert "Softmax" in operators(result)
+
+
+def test_the_providers_flash_attention_is_still_wrong(tmp_path):
+    """Once this fails, the rules that keep clear of it can go."""
+    text = "(float[1,40,8] x) => (float[1,40,8] y) { y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x) }"
+    source = save(make_model(text, imports=CONTRIB), tmp_path / "source.onnx")
+    result, _ = compile_verified(source, {"x": noise(1, 40, 8)})
+    assert error_on_the_provider(source, source) > 1e-3 > 1e-5 > error_on_the_provider(source, result)
+
+
+def test_wholly_masked_rows_stay_zero_without_a_copy_to_the_host(tmp_path):
+    mask = np.where(np.tri(40, k=-2, dtype=bool), 0, -np.inf).astype(np.float32)[None, None]
+    source = save(attention("bias", zeroes_rows=True), tmp_path / "source.onnx")
+    feed = {"x": noise(1, 40, 32), "mask": mask}
+    assert not run_model(source, feed)[0][0, :2].any()
+    result, _ = compile_verified(source, feed)
+    kernels = launched(result)
+    assert kernels["MultiHeadAttention"] == 1 and "MemcpyToHost" not in kernels
+
+
+def prompt(tokens, past=0, batch=1):
+    caches = [f"past_key_values.{i}.{kind}" for i in range(LAYERS) for kind in ("key", "value")]
+    feed = {name: noise(batch, KV_HEADS, past, HEAD_SIZE, seed=seed) for seed, name in enumerate(caches)}
+    ids = np.random.default_rng(0).integers(0, 256, (batch, tokens))
+    return feed | {"input_ids": ids, "attention_mask": np.ones((batch, past + tokens), np.int64)}
+
+
+@pytest.mark.parametrize("settings", ["", ", local_window_size=9, rotary_interleaved=1, scale=0.3"])
+def test_a_decoders_long_prompts_are_right(tmp_path, settings):
+    source = save(decoder(settings), tmp_path / "source.onnx")
+    result, report = compile_verified(source, prompt(40))
+    assert not report["warnings"] and operators(result).count("GroupQueryAttention") == LAYERS
+    for feed in (prompt(35, past=6), prompt(1, past=50), prompt(33, batch=2)):
+        np.savez(tmp_path / "inputs.npz", **feed)
+        assert error_on_the_provider(source, result) < 1e-5
+
+
+def test_four_bit_weights_are_matmul_nbits(tmp_path):
+    source, result = save(decoder(), tmp_path / "source.onnx"), tmp_path / "result.onnx"
+    (tmp_path / "samples").mkdir()
+    for tokens in (12, 20, 36, 40):
+        np.savez(tmp_path / "samples" / f"{tokens}.npz", **prompt(tokens))
+    options = ("--target", "webgpu", "--precision", "int4", "--data", tmp_path / "samples")
+    report = on_the_driver("compile", source, "-o", result, *options)
+    assert report["verification"]["status"] == "verified"
+    assert report["after"]["file_bytes"] < 0.35 * report["before"]["file_bytes"]
+    np.savez(tmp_path / "inputs.npz", **prompt(1, past=5))
+    assert launched(result)["MatMulNBits"] >= 5 * LAYERS
+
+
+def test_deep_sums_add_up_in_fp32_and_keep_small_weights(tmp_path):
+    text = "(float[N,8192] x) => (float[N,16] y) { h = MatMul(x, deep)  r = Relu(h)  y = MatMul(r, shallow) }"
+    model = make_model(text, deep=np.abs(noise(8192, 16)) / 64, shallow=noise(16, 16))
+    source = save(model, tmp_path / "source.onnx")
+    result, report = compile_verified(source, {"x": np.abs(noise(4, 8192))}, "--precision", "fp16")
+    assert "its sums would lose too much in fp16" in reasons_of(report)
+    assert report["after"]["file_bytes"] < 0.55 * report["before"]["file_bytes"]
+    # Rounding after each operator, which is all that other targets allow for, does not show the loss.
+    other = tmp_path / "other.onnx"
+    cleave("compile", source, "-o", other, "--target=onnx", "--precision=fp16", "--data", tmp_path / "inputs.npz")
+    assert error_on_the_provider(source, other) > 2e-2 > 3e-3 > error_on_the_provider(source, result)
+
+
+def test_shallow_sums_stay_in_fp16(tmp_path):
+    source = save(
+        make_model("(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=noise(64, 64)), tmp_path / "m.onnx"
+    )
+    assert not reasons_of(compile_verified(source, {"x": noise(8, 64)}, "--precision", "fp16")[1])
+
+
+def test_sums_that_overflow_on_the_way_add_up_in_fp32(tmp_path):
+    text = """(float[1,8,128,128] x, float[N,64] v) => (float[1,8,1,1] y, float[N,8] z) {
+        c = Conv(x, w)  p = GlobalAveragePool(c)  y = Conv(p, w)  z = MatMul(v, cancelling) }"""
+    cancelling = np.repeat(np.float32([[300], [-299]]), 32, axis=0) + noise(64, 8)
+    model = make_model(text, w=np.abs(noise(8, 8, 1, 1)), cancelling=cancelling)
+    feed = {"x": 10 + noise(1, 8, 128, 128), "v": 10 + noise(2, 64) / 100}
+    _, report = compile_verified(save(model, tmp_path / "m.onnx"), feed, "--precision", "fp16")
+    assert {"the device would add it up in fp16", "its partial sums would overflow"} <= reasons_of(report)
+
+
+def each_after_a_negation(statements, opset=21, **constants):
+    """A model with an output for each statement, whose operand `x` is computed on the GPU."""
+    nodes = " ".join(f"y{index} = {statement}" for index, statement in enumerate(statements))
+    prelude = "x = Neg(input)  big = Greater(x, input)  small = Less(x, one)  flipped = Transpose<perm=[0,1,3,2]>(x)"
+    text = f"(float[2,4,6,6] input) => () <float one = {{1}}> {{ {prelude} {nodes} }}"
+    model = make_model(text, opset=opset, **constants)
+    model.graph.output.extend(onnx.ValueInfoProto(name=f"y{index}") for index in range(len(statements)))
+    return onnx.shape_inference.infer_shapes(model)
+
+
+HALVES = {"input": np.round(4 * noise(2, 4, 6, 6)) / 2}
+
+
+def test_operators_without_a_kernel_are_spelled_with_those_that_have_one(tmp_path):
+    statements = [f"{name}(x)" for name in ("LogSoftmax<axis=1>", "Round", "Sign", "Selu", "Softsign", "IsNaN", "Mish")]
+    statements += ["Sum(x, flipped, input)", "Mean(x, flipped)", "Or(big, small)", "Xor(big, small)"]
+    statements += ["SpaceToDepth<blocksize=2>(x)", "Trilu<upper=0>(x, diagonal)", "GridSample(x, grid)"]
+    model = each_after_a_negation(statements, diagonal=np.array(-1), grid=noise(2, 3, 3, 2))
+    result, report = compile_verified(save(model, tmp_path / "m.onnx"), HALVES)
+    assert not report["warnings"]
+    assert "MemcpyToHost" not in launched(result)
+
+
+def test_what_stays_on_the_cpu_is_named(tmp_path):
+    model = each_after_a_negation(["LRN<size=3>(x)", "Hardmax(x)", "Cast<to=11>(x)"])
+    result, report = compile_verified(save(model, tmp_path / "m.onnx"), {"input": noise(2, 4, 6, 6)})
+    (warning,) = report["warnings"]
+    on_the_cpu = {name.split()[0] for name in launched(result) if name.endswith("on the CPU")}
+    assert on_the_cpu == {"LRN", "Hardmax", "Cast"} and all(name in warning for name in on_the_cpu)
+
+
+def test_a_node_that_fails_on_the_provider_is_blamed_on_it(tmp_path):
+    text = """(float[1,1,8,8] x) => (float[1,1,4,4] y) <float[4] half = {1, 1, 0.5, 0.5}> {
+        y = Resize<mode="linear", antialias=1>(x, , half) }"""
+    arguments = ("compile", save(make_model(text), tmp_path / "m.onnx"), "-o", tmp_path / "out.onnx", "--target=webgpu")
+    assert "only on the device" in cleave(*arguments, status=3, env=driver_environment()).stderr
+    assert not (tmp_path / "out.onnx").exists()
+    assert "antialiasing fails" in cleave(*arguments, "--no-verify").stderr
+
+
+def test_a_tiny_epsilon_survives(tmp_path):
+    text = (
+        "(float[1,4,50] x) => (float[1,4,50] y) { y = GroupNormalization<num_groups=2, epsilon=1e-8>(x, gain, bias) }"
+    )
+    source = save(make_model(text, opset=21, gain=noise(4), bias=noise(4, seed=1)), tmp_path / "m.onnx")
+    result, _ = compile_verified(source, {"x": noise(1, 4, 50) * np.float32(1e-4)})
+    assert error_on_the_provider(source, result) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"CLEAVE_WEBGPU_LIB": "/nowhere"}, "is not installed"),
+        ({"VK_ICD_FILENAMES": "/nowhere"}, "not run on WebGPU ("),
+    ],
+    ids=["no plugin", "no adapter"],
+)
+def test_without_the_provider_the_verdict_says_so(tmp_path, changes, reason):
+    source = save(attention(), tmp_path / "source.onnx")
+    arguments = ("compile", source, "-o", tmp_path / "result.onnx", "--target", "webgpu")
+    environment = driver_environment() | changes
+    verdict = json.loads(cleave(*arguments, "--json", env=environment).stdout)["verification"]
+    assert verdict["status"] == "inconclusive" and reason in verdict["reason"]
+    assert "gives the source's answers" in verdict["reason"]
+
+
+def test_a_missing_plugin_is_an_error_that_names_its_package(tmp_path):
+    source = save(attention(), tmp_path / "source.onnx")
+    failure = cleave(
+        "bench", source, "--device", "webgpu", status=1, env=os.environ | {"CLEAVE_WEBGPU_LIB": "/nowhere"}
+    )
+    assert "install onnxruntime-ep-webgpu" in failure.stderr + failure.stdout
+
+
+def test_a_split_lowers_the_gpus_segment_for_it_and_runs_there(tmp_path):
+    source, manifest = save(attention(), tmp_path / "source.onnx"), tmp_path / "out" / "plan.json"
+    np.savez(tmp_path / "inputs.npz", x=noise(1, 40, 32))
+    on_the_driver("split", source, "-o", manifest, "--devices", "webgpu,cpu")
+    (segment,) = json.loads(manifest.read_text())["segments"]
+    assert segment["device"] == "webgpu"
+    assert any("MultiHeadAttention" in operators(file) for file in manifest.parent.glob("*.onnx"))
+    cleave("run", manifest, "--data", tmp_path / "inputs.npz", "-o", tmp_path / "y.npy", env=driver_environment())
+    assert_close([np.load(tmp_path / "y.npy")], run_model(source, {"x": noise(1, 40, 32)}))
+
+
+def test_a_folder_for_transformers_js_gets_its_names_and_its_config(tmp_path):
+    source, result = tmp_path / "model", tmp_path / "out"
+    (source / "onnx").mkdir(parents=True)
+    stale = {"transformers.js_config": {"kv_cache_dtype": {"fp16": "float16", "q4f16": "float16"}}}
+    (source / "config.json").write_text(json.dumps(stale))
+    save(decoder(), source / "onnx/model.onnx")
+    save(decoder(), source / "onnx/model_fp16.onnx", save_as_external_data=True, location="model_fp16.onnx_data")
+    report = cleave_json("compile", source, "-o", result, "--target", "webgpu", "--precision", "fp16", "--no-verify")
+    assert "model_fp16.onnx" in json.dumps(report)
+    assert {path.name for path in (result / "onnx").iterdir()} == {"model.onnx", "model_fp16.onnx"}
+    assert (result / "onnx/model.onnx").read_bytes() == (source / "onnx/model.onnx").read_bytes()
+    assert onnx.load(result / "onnx/model_fp16.onnx").producer_name == "cleave"
+    assert json.loads((result / "config.json").read_text())["transformers.js_config"] == {
+        "kv_cache_dtype": {"fp16": "float32", "q4f16": "float16"},
+        "use_external_data_format": {"model.onnx": 0, "model_fp16.onnx": 0},
+        "device_config": {"webgpu": {"dtype": {"model": "fp16"}}},
+    }
