@@ -101,6 +101,7 @@ class Graph:
 
     def finish(self, result: str, *shape: int) -> Path:
         self.data.close()
-        graph = message((2, "graph"), *self.fields, (12, port(result, shape)))
+        naming = message((1, result), (2, "result"), (4, "Identity"))
+        graph = message((2, "graph"), *self.fields, (1, naming), (12, port("result", shape)))
         self.path.write_bytes(message((1, 8), (7, graph), (8, message((2, 17)))))
         return self.path

@@ -62,6 +62,17 @@ Values add_widened(Patch& patch, const PackedProjection& projection, const Value
   return patch.add_node({op::Split, {whole, patch.ints(widths)}, {{attr::kAxis, 2}}, widths.size()}).outputs();
 }
 
+// Without flash attention the kernel saves about four launches, but its products are two or three times slower than
+// MatMul's. A launch is taken to cost ten million multiplications. For few queries it has a fast path of its own.
+void require_little_work(const Node& attention) {
+  constexpr int64_t kUsualTokens = 256;
+  constexpr double kMostMultiplications = 1 << 23;
+  const auto size_of = [&](Dim size) { return static_cast<double>(size.constant().value_or(kUsualTokens)); };
+  const double queries = size_of(attention.output()->dim(1));
+  const double work = queries * size_of(token_count_of(*attention.input(kKey))) * size_of(attention.output()->dim(2));
+  if (queries > kMostQueries && work > kMostMultiplications) throw_decline("at this size two MatMuls are faster");
+}
+
 bool may_become_flash_attention(const Node& attention) {
   return may_use_flash_attention(attention.output()->dim(1),
                                  head_size_of(*attention.input(kKey), attention.get(attr::kKvHeads)),
@@ -73,6 +84,7 @@ bool may_become_flash_attention(const Node& attention) {
 Outcome widen_heads(const Node& root, Patch& patch) {
   if (!may_become_flash_attention(root)) return no_match();
   contrib::require_matching_operands(root);
+  require_little_work(root);
   const Values widened{root.input(kQuery), root.input(kKey)};
   std::vector<PackedProjection> projections{projection_behind(widened[0])};
   if (std::ranges::count(projections[0].pieces, widened[1]) == 0) projections.push_back(projection_behind(widened[1]));
@@ -90,28 +102,35 @@ Outcome widen_heads(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add_like(root, inputs).output());
 }
 
-// bool [batch or 1, queries, 1]: the rows of the bias that are not -inf throughout.
-Expr add_rows_with_keys(Expr bias) {
-  if (!bias->has_rank(4) || bias->dim(1) != 1) throw_decline("whole rows may be masked for some heads only");
+// Attention that gives zeros for wholly masked rows  =>  Where(the row has a key, attention that does not, 0)
+// That looks at the mask, which layers share, and not at each layer's weights.
+Outcome zero_masked_rows(const Node& root, Patch& patch) {
+  if (!root.get(attr::kZeroUndefinedRows) || root.input(kScoreBias) == nullptr || root.input(kScoreKeep) != nullptr)
+    return no_match();
+  const Expr bias(patch, root.input(kScoreBias));
+  if (!bias->has_rank(4) || bias->dim(1) != 1) return decline("whole rows may be masked for some heads only");
   const Expr visible = (bias > -HUGE_VAL).to(bias->dtype());
-  return squeeze(reduce(op::ReduceMax, visible, {3}, true), {1}) > 0;
+  const Expr has_key = squeeze(reduce(op::ReduceMax, visible, {3}, true), {1}) > 0;
+  const Attributes attributes = root.attributes().with({{attr::kZeroUndefinedRows, false}});
+  return patch.replace(root, where(has_key, patch.add(op::ScaledAttention, root.inputs(), attributes), 0));
 }
 
 // ScaledAttention  =>  MultiHeadAttention
 Outcome use_unpacked_attention(const Node& root, Patch& patch) {
   contrib::require_matching_operands(root);
+  require_little_work(root);
   Values inputs{root.input(kQuery), root.input(kKey), root.input(kValue)};
   // It would transpose them to and fro.
   if (inputs[kKey]->rank() == 4 || inputs[kValue]->rank() == 4) return decline("the heads are apart already");
   if (inputs[kQuery]->rank() == 4) inputs[kQuery] = add_tokens_first(patch, inputs[kQuery]);
   Value* bias = contrib::add_attention_bias(patch, root);
+  if (bias != nullptr && root.get(attr::kZeroUndefinedRows))
+    return decline("the kernel does not give zeros for wholly masked rows");
   if (bias != nullptr) inputs.insert(inputs.end(), {nullptr, nullptr, bias});
   const Attributes attributes{{attr::kNumHeads, root.get(attr::kHeads)}, {attr::kScale, root.get(attr::kScale)}};
   const Node& attention =
       contrib::add_contrib(patch, "MultiHeadAttention", inputs, attributes, {root.output()->type()});
-  Value* result = contrib::within(why_not, attention).output();
-  if (bias == nullptr || !root.get(attr::kZeroUndefinedRows)) return patch.replace(root, result);
-  return patch.replace(root, where(add_rows_with_keys({patch, bias}), result, 0));
+  return patch.replace(root, contrib::within(why_not, attention).output());
 }
 
 // Attention whose heads share keys  =>  two products in which the queries of those heads are rows of one matrix
@@ -140,8 +159,13 @@ Rules head_rules() {
 }
 
 Rules attention_rules() {
-  return {{"use-unpacked-attention",
-           "for webgpu, attention is MultiHeadAttention where that does not choose flash attention",
+  return {{"zero-masked-rows",
+           "for webgpu, the mask tells which rows of attention are zeros",
+           {&op::ScaledAttention},
+           zero_masked_rows,
+           RuleKind::kLowering},
+          {"use-unpacked-attention",
+           "for webgpu, small attention is MultiHeadAttention where that does not choose flash attention",
            {&op::ScaledAttention},
            use_unpacked_attention,
            RuleKind::kLowering},

@@ -56,6 +56,7 @@ TEST(WebGpuAttention, WidensHeadsOnlyWhereFlashAttentionMayBeChosen) {
   const RuleCase c{head_rules(), kAttention};
   c.with("f32[B,T,6] x", "f32[B,31,6] x").does_not_match();
   c.with("heads=2, kv_heads=2", "heads=4, kv_heads=4").does_not_match();
+  c.with("f32[B,T,6] x, f32[B,L,6] c", "f32[B,4096,6] x, f32[B,4096,6] c").declines("two MatMuls are faster");
   c.with("=> (y)", "=> (y, v)").declines("other nodes read");
   c.with("q = MatMul(x, wq)", "m = MatMul(x, wq)  q = Relu(m)").declines("no projection");
 }
