@@ -200,7 +200,9 @@ def test_operators_without_a_kernel_are_spelled_with_those_that_have_one(tmp_pat
     statements = [f"{name}(x)" for name in ("LogSoftmax<axis=1>", "Round", "Sign", "Selu", "Softsign", "IsNaN", "Mish")]
     statements += ["Sum(x, flipped, input)", "Mean(x, flipped)", "Or(big, small)", "Xor(big, small)"]
     statements += ["SpaceToDepth<blocksize=2>(x)", "Trilu<upper=0>(x, diagonal)", "GridSample(x, grid)"]
-    model = each_after_a_negation(statements, diagonal=np.array(-1), grid=noise(2, 3, 3, 2))
+    statements += ["Slice(x, back, beyond, two, back)"]
+    bounds = {"back": np.array([-2]), "beyond": np.array([-99]), "two": np.array([2])}
+    model = each_after_a_negation(statements, diagonal=np.array(-1), grid=noise(2, 3, 3, 2), **bounds)
     result, report = compile_verified(save(model, tmp_path / "m.onnx"), HALVES)
     assert not report["warnings"]
     assert "MemcpyToHost" not in launched(result)

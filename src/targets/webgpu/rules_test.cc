@@ -37,6 +37,15 @@ TEST(WebGpuSpellings, LeavesAnEpsilonThatTheShaderKeeps) {
   c.with("1e-6", "1e-5").does_not_match();
 }
 
+TEST(WebGpuSpellings, MirrorsSlicesThatStepBackwardsFromWithin) {
+  for (const char* bounds : {"[-2], [-100], [1], [-1]", "[2], [0], [1], [-2]", "[-100], [-100], [1], [-1]",
+                             "[1,-3], [3,-9223372036854775808], [0,1], [1,-3]"})
+    expect_spelled(backward_slice_rules(), format("g (f32[4,N] x) => (y) {{ y = Slice(x, {}) }}", bounds));
+  const RuleCase whole{backward_slice_rules(), "g (f32[4,N] x) => (y) { y = Slice(x, [-1], [-100], [1], [-1]) }"};
+  whole.does_not_match();
+  whole.with("[-1], [-100], [1]", "[3], [0], [0]").does_not_match();
+}
+
 TEST(WebGpuGroupNorm, IsAnInstanceNormWhereEachChannelIsAGroup) {
   const RuleCase c{group_norm_rules(),
                    "g (f32[N,2,W] x) => (y) { y = GroupNormalization<num_groups=2>(x, [2.0,3.0], [1.0,0.0]) }"};

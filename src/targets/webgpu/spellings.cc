@@ -95,7 +95,37 @@ Outcome round_epsilon(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::InstanceNormalization, inputs, {{attr::kEpsilon, kept}}));
 }
 
+// A Slice that steps backwards  =>  the reversed tensor, and a Slice of that which steps forwards
+Outcome mirror_backward_slice(const Node& root, Patch& patch) {
+  auto axes = sliced_axes(root);
+  if (!axes || why_not(root).empty() || !is_f32_or_f16(root.input(0)->dtype())) return no_match();
+  Expr y(patch, root.input(0));
+  for (const SlicedAxis& sliced : *axes) {
+    const auto start = sliced.start.constant();
+    const auto end = sliced.end.constant();
+    if (!start || !end) return decline("its bounds are computed");
+    if (sliced.step > 0) {
+      y = slice(y, sliced.axis, *start, *end, sliced.step);
+      continue;
+    }
+    if (*end >= INT32_MAX || sliced.step == INT64_MIN) return decline("runtimes disagree on such bounds");
+    // A start before the first element stands for that element.
+    const Expr last = y.size(sliced.axis) - 1;
+    const ExprLike first = *start < 0 ? ExprLike(minimum(last, -1 - *start)) : ExprLike(-1 - *start);
+    y = slice(reverse(y, {sliced.axis}), sliced.axis, first, -1 - *end, -sliced.step);
+  }
+  return patch.replace(root, y);
+}
+
 }  // namespace
+
+Rules backward_slice_rules() {
+  return {{"mirror-backward-slice",
+           "for webgpu, a Slice steps backwards only from the last element",
+           {&op::Slice},
+           mirror_backward_slice,
+           RuleKind::kLowering}};
+}
 
 Rules spelling_rules() {
   return {{"spell-for-webgpu",

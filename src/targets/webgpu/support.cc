@@ -63,6 +63,18 @@ const char* grid_limit(const Node& node) {
   return node.graph().model().opset > kNewestOpsetForGridSample ? "it has no kernel from opset 20 on" : nullptr;
 }
 
+const char* slice_limit(const Node& node) {
+  const auto is_wrong = [&](const SlicedAxis& sliced) {
+    const Dim last = node.input(0)->dim(sliced.axis) - 1;
+    const int64_t start = sliced.start.constant().value_or(0);
+    const bool is_past_the_end = start >= last.constant().value_or(INT32_MAX);
+    return sliced.step < 0 && start != -1 && sliced.start != last && !is_past_the_end;
+  };
+  const auto axes = node.input(0)->has_shape() ? sliced_axes(node) : std::nullopt;
+  return axes && std::ranges::any_of(*axes, is_wrong) ? "it steps backwards from the last element, whatever its start"
+                                                      : nullptr;
+}
+
 const char* where_limit(const Node& node) {
   return (kind_of(node.output()->dtype()) & kNumbers) == 0 ? "it chooses only floats and int32" : nullptr;
 }
@@ -119,8 +131,7 @@ const std::map<std::string_view, Entry>& table() {
     add({"CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
          "ReduceProd", "ReduceSum", "ReduceSumSquare"},
         {kNumbers});
-    add({"Concat", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Slice", "Split", "Tile",
-         "Transpose"},
+    add({"Concat", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Split", "Tile", "Transpose"},
         {kNumbers});
     add({"Expand", "Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze"}, {kNumbers | kBooleans});
     add({"And", "Not"}, {kBooleans});
@@ -132,6 +143,7 @@ const std::map<std::string_view, Entry>& table() {
     add({"GridSample"}, {kFloats, grid_limit});
     add({"InstanceNormalization"}, {kFloats, instance_norm_limit});
     add({"Resize"}, {kFloats, resize_limit});
+    add({"Slice"}, {kNumbers, slice_limit});
     add({"Where"}, {kBooleans, where_limit});
     // ONNX Runtime's own.
     add({"BiasAdd", "RotaryEmbedding", "SimplifiedLayerNormalization", "SkipLayerNormalization",

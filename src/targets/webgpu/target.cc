@@ -49,6 +49,7 @@ Stage lower(const StageContext& context) {
     if (!summary.empty()) context.result.warnings.push_back(summary);
   };
   const Steps finishing{{concatenate({cleanup, webgpu::spelling_rules()})},
+                        {webgpu::backward_slice_rules()},
                         {.legality = Legality::kForced, .required = webgpu::standard_image_rules()},
                         {.action = warn}};
   return {"lower", in_sequence({mapping, {decompose_step()}, finishing})};

@@ -35,6 +35,8 @@ Rules long_prompt_rules();
 Rules image_rules();
 // Those forms become standard operators again. No cleanup may follow, since it would undo the regions.
 Rules standard_image_rules();
+// These too come after the last cleanup.
+Rules backward_slice_rules();
 Rules attention_rules();
 // For the gates that BiasSplitGelu has left.
 Rules gate_rules();
