@@ -225,6 +225,16 @@ def test_a_node_that_fails_on_the_provider_is_blamed_on_it(tmp_path):
     assert "antialiasing fails" in cleave(*arguments, "--no-verify").stderr
 
 
+def test_a_loop_reads_its_own_copy_of_a_constant_that_the_gpu_holds(tmp_path):
+    text = """(float[N,8] x) => (float[N,8] y) <int64 trips = {2}, bool always = {1}, float step = {-0.75}> {
+        moved = Add(x, step)
+        y = Loop(trips, always, moved) <body = body (int64 i, bool go, float[N,8] last) => (bool on, float[N,8] next)
+            <float low = {-0.75}> { on = Identity(go)  next = Clip(last, low) }> }"""
+    result, _ = compile_verified(save(make_model(text), tmp_path / "m.onnx"), {"x": noise(4, 8)})
+    (loop,) = (node for node in onnx.load(result).graph.node if node.op_type == "Loop")
+    assert len(loop.attribute[0].g.initializer) == 1
+
+
 def test_a_tiny_epsilon_survives(tmp_path):
     text = (
         "(float[1,4,50] x) => (float[1,4,50] y) { y = GroupNormalization<num_groups=2, epsilon=1e-8>(x, gain, bias) }"

@@ -156,6 +156,19 @@ class Encoder {
     return weights_.emplace_back(Weight{unique_.claim("", "constant"), *operand.filler}).name;
   }
 
+  // A subgraph has its own copy of each tiny constant. ONNX Runtime keeps one that it shares with the main graph on the
+  // GPU, even where a kernel of the subgraph reads it from the host's memory, as Clip does its bounds.
+  std::string name_within(const Graph& graph, const Spelling::Operand& operand, onnx::GraphProto& proto) {
+    constexpr int64_t kMostElements = 16;
+    const Value* value = operand.value;
+    const Tensor* tensor = value != nullptr ? value->constant() : nullptr;
+    if (graph.parent() == nullptr || tensor == nullptr || tensor->count() > kMostElements) return name_of(operand);
+    const auto [entry, is_new] = local_names_.try_emplace({&graph, value});
+    if (is_new)
+      write_tensor(*tensor, entry->second = unique_.claim(value->label(), "constant"), *proto.add_initializer());
+    return entry->second;
+  }
+
   static void declare(const Port& port, const Value& value, const std::string& name, onnx::ValueInfoProto& proto) {
     if (!proto.ParseFromString(port.declaration)) bug("the declaration of \"{}\" does not parse", name);
     proto.set_name(name);
@@ -193,7 +206,7 @@ class Encoder {
     onnx::NodeProto& proto = *graph.add_node();
     proto.set_op_type(spelling.name);
     encode_origin(node, proto);
-    for (const Spelling::Operand& operand : spelling.inputs) proto.add_input(name_of(operand));
+    for (const Spelling::Operand& operand : spelling.inputs) proto.add_input(name_within(node.graph(), operand, graph));
     for (const Value* output : node.outputs()) proto.add_output(output->is_omitted() ? "" : name_of(*output));
     for (const Attribute& attribute : spelling.attributes) write_attribute(attribute, *proto.add_attribute());
     for (const Subgraph& subgraph : node.subgraphs()) {
@@ -219,6 +232,7 @@ class Encoder {
   UniqueNames unique_;
   UniqueNames node_names_;
   std::unordered_map<const Value*, std::string> names_;
+  std::map<std::pair<const Graph*, const Value*>, std::string> local_names_;
   std::set<const Origin*> noted_;
   std::vector<Weight> weights_;
   std::set<std::string, std::less<>> domains_;
