@@ -122,7 +122,8 @@ def main() -> None:
     arguments = parser.parse_args()
     find_libraries()
     if arguments.pack:
-        return pack(arguments.pack)
+        pack(arguments.pack)
+        return
     if os.getenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"):
         print("The adapter may be a software one, whose times say nothing about a GPU's.\n")
     print("| model | file | ms | times as fast | kernels | copies to the host | error |\n" + "|---" * 7 + "|")

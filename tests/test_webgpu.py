@@ -14,8 +14,8 @@ from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder
 from support import ROOT, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 sys.path.insert(0, str(ROOT / "bench"))
-from plain_diffusion import unet  # noqa: E402
-from plain_onnx import FLOAT  # noqa: E402
+from plain_diffusion import unet
+from plain_onnx import FLOAT
 
 CONTRIB = ', "com.microsoft": 1'
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "cmake"))
-import deps  # noqa: E402
+import deps
 
 # Older releases of Mesa lack features that the provider asks for.
 PACKAGES = ["mesa-lavapipe ==26.2.3", "libvulkan-loader 1.4.*"]

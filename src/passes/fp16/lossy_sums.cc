@@ -120,8 +120,9 @@ std::vector<std::pair<const Node*, double>> contributions(const Graph& graph, co
   for_each_node(graph, [&](const Node& node) { nodes.push_back(&node); });
   std::unordered_map<const Value*, double> gains;
   std::vector<std::pair<const Node*, double>> layers;
-  for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
-    const Node& node = **next;
+  std::ranges::reverse(nodes);
+  for (const Node* next : nodes) {
+    const Node& node = *next;
     double gain = 0;
     for (const Value* result : float_results(node)) gain += result->is_graph_output() ? 1 : gains[result];
     // Paths that part and meet again are counted several times.

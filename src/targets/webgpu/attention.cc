@@ -1,6 +1,7 @@
 // Attention becomes MultiHeadAttention, in the sizes for which the provider does not choose flash attention.
 #include "ops/attention.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 

@@ -2,6 +2,7 @@
 //
 // It still extends the caches rightly, even in place, which no other operator can. So it stays, and for a long prompt
 // its result is computed again from those caches.
+#include <algorithm>
 #include <cmath>
 
 #include "ir/model.h"

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "ir/model.h"
 #include "ops/contrib_attributes.h"
 #include "ops/group_query_attention.h"
 #include "targets/webgpu/webgpu.h"
