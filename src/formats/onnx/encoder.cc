@@ -12,6 +12,7 @@
 #include "formats/onnx/protos.h"
 #include "ops/attribute_keys.h"
 #include "ops/function_body.h"
+#include "ops/group_query_attention.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -182,6 +183,13 @@ class Encoder {
     }
   }
 
+  // ONNX Runtime 1.27 takes a cache of GroupQueryAttention to keep its length, and would give it the past's buffer.
+  static void name_cache_length(onnx::ValueInfoProto& cache) {
+    onnx::TensorShapeProto& shape = *cache.mutable_type()->mutable_tensor_type()->mutable_shape();
+    while (shape.dim_size() < 4) shape.add_dim();
+    if (!shape.dim(2).has_dim_value()) shape.mutable_dim(2)->set_dim_param(cache.name() + "_length");
+  }
+
   void encode_origin(const Node& node, onnx::NodeProto& proto) {
     if (node.origins().empty()) return;
     const Origin& origin = *node.origins().front();
@@ -223,7 +231,9 @@ class Encoder {
     // A runtime cannot infer what these nodes give.
     for (const Value* output : node.outputs()) {
       if (output->is_omitted() || output->is_graph_output() || output->dtype() == DType::kUnknown) continue;
-      declare({}, *output, name_of(*output), *graph.add_value_info());
+      onnx::ValueInfoProto& info = *graph.add_value_info();
+      declare({}, *output, name_of(*output), info);
+      if (node.is(gqa::op()) && output->output_index() > 0) name_cache_length(info);
     }
   }
 

@@ -15,7 +15,7 @@ Node& add_contrib(Builder& builder, std::string_view name, Values inputs, Attrib
 
 const Node& within(const Limits& limits, const Node& node) {
   if (const std::string reason = limits(node); !reason.empty()) throw_decline("{}", reason);
-  return node;
+  return node;  // NOLINT(bugprone-return-const-ref-from-parameter): a node belongs to its graph or its patch.
 }
 
 BiasedValue take_bias(Patch& patch, Value* value) {

@@ -63,6 +63,13 @@ void move_joins_to_their_attention(Model& model) {
   }
 }
 
+// Both are int32.
+struct Lengths {
+  // The position of each row's last token.
+  Value* last;
+  Value* total;
+};
+
 class GroupedAttention {
  public:
   explicit GroupedAttention(const Node& root)
@@ -79,6 +86,8 @@ class GroupedAttention {
       if (tensor->dim(0) != root.output()->dim(0) || token_count_of(*tensor) != root.output()->dim(1))
         throw_decline("{} may not have one row for each query", tensor->type());
     }
+    if (keys_.past != nullptr && keys_.past->dim(2).is_constant() && !token_count_of(*query_).is_constant())
+      throw_decline("ONNX Runtime would take the fixed length of the past for that of the whole cache");
     gives_caches_ = is_just_before_root(values_.join, root) && is_just_before_root(keys_.join, *values_.join);
   }
 
@@ -106,7 +115,12 @@ class GroupedAttention {
     return fits & equal(emit(builder, op::ReduceMax, {excess}, {{attr::kKeepdims, false}}), 0);
   }
 
-  Values add_fused(Builder& builder, const Limits& limits) const {
+  Lengths add_lengths(Builder& builder) const {
+    const Expr total = add_token_count(builder, query_) + add_past_count(builder);
+    return {expand((total - 1).to(DType::kI32), {Expr(builder, query_).size(0)}), total.to(DType::kI32)};
+  }
+
+  Values add_fused(Builder& builder, const Lengths& lengths, const Limits& limits) const {
     const auto as_operand = [&](Value* tensor) {
       const Expr rows = tensor->rank() == 4 ? add_tokens_first(builder, tensor) : Expr(builder, tensor);
       return rows.to(query_->dtype());
@@ -114,11 +128,9 @@ class GroupedAttention {
     const auto as_past = [&](Value* past) {
       return past != nullptr ? Expr(builder, past).to(query_->dtype()) : nullptr;
     };
-    const Expr total = (add_token_count(builder, query_) + add_past_count(builder));
-    const Expr last = expand((total - 1).to(DType::kI32), {Expr(builder, query_).size(0)});
-    const Values inputs{as_operand(query_),   as_operand(keys_.fresh), as_operand(values_.fresh),
-                        as_past(keys_.past),  as_past(values_.past),   last,
-                        total.to(DType::kI32)};
+    const Values inputs{as_operand(query_),  as_operand(keys_.fresh), as_operand(values_.fresh),
+                        as_past(keys_.past), as_past(values_.past),   lengths.last,
+                        lengths.total};
     const Attributes attributes{{attr::kNumHeads, root_.get(attr::kHeads)},
                                 {attr::kKvNumHeads, root_.get(attr::kKvHeads)},
                                 {attr::kScale, root_.get(attr::kScale)}};
@@ -167,6 +179,8 @@ Outcome use_group_query_attention(const Limits& limits, std::optional<int64_t> m
   const GroupedAttention attention(root);
   const Values results = attention.results();
   NodeSpec spec(op::If, {attention.add_condition(patch, most_queries)}, {}, results.size());
+  // Inside a branch ONNX Runtime would compute them on the GPU, and wait for the total in every layer.
+  const Lengths lengths = attention.add_lengths(patch);
   const auto add_branch = [&](const char* name, const std::function<Values(Builder&)>& add_outputs) {
     auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
     GraphBuilder builder(*branch);
@@ -175,7 +189,7 @@ Outcome use_group_query_attention(const Limits& limits, std::optional<int64_t> m
     for (Node& node : *branch) Graph::set_origins(node, root.origins());
     spec.subgraphs.push_back({name, std::move(branch)});
   };
-  add_branch("then_branch", [&](Builder& builder) { return attention.add_fused(builder, limits); });
+  add_branch("then_branch", [&](Builder& builder) { return attention.add_fused(builder, lengths, limits); });
   add_branch("else_branch", [&](Builder& builder) { return attention.add_original(builder); });
   const Node& choice = patch.add_node(std::move(spec));
   for (size_t i = 0; i < results.size(); ++i) patch.replace(results[i], choice.output(i));
