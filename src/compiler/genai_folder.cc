@@ -45,6 +45,25 @@ void name_library(Json& options, const std::string& library) {
   options[kKey] = library;
 }
 
+void ask_for_cuda(Json& options) {
+  Json& providers = options["provider_options"];
+  const auto is_cuda = [](const Json& provider) { return provider.contains("cuda"); };
+  if (std::none_of(providers.begin(), providers.end(), is_cuda)) providers = Json::parse(R"([{"cuda": {}}])");
+}
+
+// The config's text, after a change to the options of each session.
+std::string config_with(const std::string& folder, const std::function<void(Json&)>& change) {
+  return with_config(folder, [&](Json config) {
+    constexpr const char* kOptions = "session_options";
+    // A part without options of its own has the decoder's.
+    config.at("model").at("decoder").emplace(kOptions, Json::object());
+    for (Json& part : config.at("model")) {
+      if (part.contains(kOptions)) change(part.at(kOptions));
+    }
+    return config.dump(4) + "\n";
+  });
+}
+
 }  // namespace
 
 bool is_genai_folder(const std::string& path) {
@@ -62,15 +81,9 @@ std::string decoder_in(const std::string& folder) {
 }
 
 std::string config_with_library(const std::string& folder, const std::string& library) {
-  return with_config(folder, [&](Json config) {
-    constexpr const char* kOptions = "session_options";
-    // A part without options of its own has the decoder's.
-    config.at("model").at("decoder").emplace(kOptions, Json::object());
-    for (Json& part : config.at("model")) {
-      if (part.contains(kOptions)) name_library(part.at(kOptions), library);
-    }
-    return config.dump(4) + "\n";
-  });
+  return config_with(folder, [&](Json& options) { name_library(options, library); });
 }
+
+std::string config_for_cuda(const std::string& folder) { return config_with(folder, ask_for_cuda); }
 
 }  // namespace cleave

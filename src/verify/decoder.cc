@@ -76,6 +76,8 @@ Sizes sizes_implied_by_caches(const Graph& graph) {
   for_each_node(graph, [&](const Node& node) {
     if (!node.is(gqa::op())) return;
     for (const Value* cache : {node.input(gqa::kPastKey), node.input(gqa::kPastValue)}) {
+      // With --precision fp16 or --fp16-io, the input may be of another type than the kernel's.
+      while (cache != nullptr && cache->produced_by(op::Cast) != nullptr) cache = cache->producer()->input(0);
       if (cache == nullptr || cache->producer() != nullptr || !cache->has_rank(4)) continue;
       const auto imply = [&](int64_t axis, int64_t size) {
         if (cache->dim(axis).is_symbol() && size > 0) sizes.emplace(name_of_free_axis(cache->dim(axis), axis), size);
