@@ -138,6 +138,8 @@ Verification compare(const std::string& reference, const std::string& candidate,
     return first.uses_kernels() || second.uses_kernels() ? with_exact_blocked_products(source, session) : session;
   };
   SessionOptions on_the_cpu = session_beside_kernels(first);
+  // A MatMulNBits may round its input to bytes on the CPU, which is no fault of the device that is being checked.
+  if (!on_the_cpu.device.is_cpu()) on_the_cpu = with_exact_blocked_products(first, on_the_cpu);
   on_the_cpu.device = {};
   Judge judge = judge_for(first, on_the_cpu, inputs);
   if (judge.reference().trials.empty()) fail("cannot compare: {}", judge.reference().obstacle);
