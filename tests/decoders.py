@@ -92,4 +92,5 @@ def generate(folder, prompts, count, **search):
     for _ in range(count):
         generator.generate_next_token()
     tokens = [generator.get_sequence(i)[longest:].tolist() for i in range(len(prompts))]
-    return tokens, np.array(generator.get_output("logits"))
+    # The search gives END the lowest float, beside which any error would be small.
+    return tokens, np.delete(generator.get_output("logits"), END, axis=-1)
