@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from gpu_models import attention, resnet_block, scaled, transformer_block
 from support import (
     DECODER,
     assert_close,
@@ -22,10 +23,6 @@ from support import (
 )
 
 PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "fp16"])
-
-
-def scaled(*shape, seed=0):
-    return noise(*shape, seed=seed) / np.float32(np.sqrt(np.prod(shape[1:]) if len(shape) == 4 else shape[0]))
 
 
 def compile_for_cuda(model, folder, precision="fp32", *options):
@@ -43,31 +40,6 @@ def compile_for_cuda(model, folder, precision="fp32", *options):
 
 def nodes_of(path, kind):
     return [node for node in onnx.load(path).graph.node if node.op_type == kind]
-
-
-def resnet_block(channels=8, groups=2, gain=1.0):
-    text = f"""(float[N,4,H,W] x, float[N,{channels},1,1] time) => (float[N,4,?,?] y)
-        <float[4] twice = {{1, 1, 2, 2}}> {{
-        a = Conv<pads=[1,1,1,1]>(x, first)
-        b = Add(a, time)
-        c = GroupNormalization<num_groups={groups}>(b, gamma, beta)  s = Sigmoid(c)  d = Mul(c, s)
-        e = Conv<pads=[1,1,1,1]>(d, second, beta)
-        f = Add(e, a)
-        g = GroupNormalization<num_groups={groups}>(f, gamma, beta)
-        h = Conv(g, third)  i = Add(h, f)
-        j = Resize(i, , twice)
-        k = GroupNormalization<num_groups={groups}>(j, gamma, beta)
-        y = Conv(k, last) }}"""
-    return make_model(
-        text,
-        opset=21,
-        first=scaled(channels, 4, 3, 3),
-        second=np.float32(gain) * scaled(channels, channels, 3, 3),
-        third=scaled(channels, channels, 1, 1),
-        last=scaled(4, channels, 1, 1),
-        gamma=1 + noise(channels) / 4,
-        beta=noise(channels, seed=1),
-    )
 
 
 @PRECISIONS
@@ -93,36 +65,6 @@ def test_activations_beyond_fp16_come_out_finite_and_right(tmp_path):
     assert "it would overflow" in {kept["reason"] for kept in report["kept_fp32"]}
     assert counts["NhwcConv"] == 4
     assert report["verification"]["outputs"][0]["relative_l2"] < 3e-3
-
-
-def attention(name, query, context, mask=""):
-    split = "".join(
-        f"{name}{part} = MatMul({source}, {name}w{part})  {name}{part}4 = Reshape({name}{part}, by_head)"
-        f"  {name}{part}t = Transpose<perm={perm}>({name}{part}4)  "
-        for part, source, perm in (
-            ("q", query, [0, 2, 1, 3]),
-            ("k", context, [0, 2, 3, 1]),
-            ("v", context, [0, 2, 1, 3]),
-        )
-    )
-    masked = f"Add({name}scaled, {mask})" if mask else f"Identity({name}scaled)"
-    return f"""{split} {name}s = MatMul({name}qt, {name}kt)  {name}scaled = Mul({name}s, quarter)  {name}m = {masked}
-        {name}p = Softmax({name}m)  {name}o = MatMul({name}p, {name}vt)  {name}ot = Transpose<perm=[0,2,1,3]>({name}o)
-        {name} = Reshape({name}ot, merged)"""
-
-
-def transformer_block(hidden=2560, mask=""):
-    text = f"""(float[N,S,32] x, float[N,L,32] context, float[N,1,1,L] mask) => (float[N,S,32] y)
-        <int64[4] by_head = {{0, 0, 2, 16}}, int64[3] merged = {{0, 0, 32}}, float quarter = {{0.25}}> {{
-        {attention("own", "x", "x")}
-        a = MatMul(own, out)  b = Add(a, bias)  c = Add(b, x)  d = LayerNormalization(c, gain, bias)
-        {attention("other", "d", "context", mask)}
-        e = MatMul(other, up)  f = Add(e, wide_bias)  value, gate = Split<axis=-1, num_outputs=2>(f)
-        g = Gelu(gate)  h = Mul(value, g)  i = MatMul(h, down)  j = Add(i, bias)  y = Add(j, c) }}"""
-    names = [f"{name}w{part}" for name in ("own", "other") for part in "qkv"] + ["out"]
-    squares = {name: scaled(32, 32, seed=seed) for seed, name in enumerate(names)}
-    vectors = {"bias": noise(32), "gain": 1 + noise(32, seed=1) / 4, "wide_bias": noise(hidden)}
-    return make_model(text, opset=20, up=scaled(32, hidden), down=scaled(hidden // 2, 32), **squares, **vectors)
 
 
 @PRECISIONS
@@ -151,6 +93,40 @@ def test_masked_attention_runs_in_onnxruntimes_own_cpu_kernel(tmp_path):
     assert counts["MultiHeadAttention"] == 1
     feed = {"x": noise(2, 5, 32), "context": noise(2, 7, 32), "mask": noise(2, 1, 1, 7)}
     assert_close(run_model(tmp_path / "cuda.onnx", feed), run_model(tmp_path / "source.onnx", feed))
+
+
+def test_hidden_keys_align_the_bias_and_change_no_answer(tmp_path):
+    text = """(float[B,2,T,8] q, float[B,2,8,S] k, float[B,2,S,8] v, float[B,1,T,S] mask) => (float[B,2,T,8] y) {
+        raw = MatMul(q, k)  scores = Add(raw, mask)  weights = Softmax(scores)  y = MatMul(weights, v) }"""
+    counts, _ = compile_for_cuda(make_model(text), tmp_path)
+    assert (counts["MultiHeadAttention"], counts["Pad"]) == (1, 3)
+    for keys in (1, 8, 77):
+        mask = noise(2, 1, 8, keys)
+        mask[0, 0, 0] = -3e38  # This row stays uniform over the real keys alone.
+        feed = {"q": noise(2, 2, 8, 8), "k": noise(2, 2, 8, keys), "v": noise(2, 2, keys, 8, seed=1), "mask": mask}
+        assert_close(run_model(tmp_path / "cuda.onnx", feed), run_model(tmp_path / "source.onnx", feed))
+
+
+@pytest.mark.parametrize(("query", "products"), [("x", 0), ("projected", 1)])
+def test_in_fp16_an_unusual_scale_goes_into_the_query(tmp_path, query, products):
+    text = f"""(float[N,S,32] x, float[N,2,16,L] k, float[N,2,L,16] v) => (float[N,2,S,16] y)
+        <int64[4] by_head = {{0, 0, 2, 16}}> {{
+        projected = MatMul(x, w)  q4 = Reshape({query}, by_head)  q = Transpose<perm=[0,2,1,3]>(q4)
+        scores = MatMul(q, k)  weights = Softmax(scores)  y = MatMul(weights, v) }}"""
+    counts, _ = compile_for_cuda(make_model(text, w=scaled(32, 32)), tmp_path, "fp16")
+    (node,) = nodes_of(tmp_path / "cuda.onnx", "MultiHeadAttention")
+    assert onnx.helper.get_node_attr_value(node, "scale") == 0.25
+    # The check of the sizes that share a name multiplies too.
+    types = {weight.name: weight.data_type for weight in onnx.load(tmp_path / "cuda.onnx").graph.initializer}
+    scalings = [
+        each for each in nodes_of(tmp_path / "cuda.onnx", "Mul") if types.get(each.input[1]) == onnx.TensorProto.FLOAT16
+    ]
+    assert (counts["MatMul"], len(scalings)) == (products, 1 - products)
+
+
+def test_a_convolution_without_a_bias_has_two_inputs(tmp_path):
+    compile_for_cuda(resnet_block(), tmp_path)
+    assert [len(node.input) for node in nodes_of(tmp_path / "cuda.onnx", "NhwcConv")] == [2, 3, 2, 2]
 
 
 @pytest.mark.parametrize(("fill", "fused"), [(-65504, 0), (-1e9, 1)])
