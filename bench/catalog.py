@@ -69,6 +69,14 @@ def diffusion_unet(side: int, context: int, **config: object) -> Entry:
     return Entry(Call(model, lambda m, *x: m(*x).sample), inputs, "noise", dynamic)
 
 
+def clip_text_encoder() -> Entry:
+    from transformers import CLIPTextConfig, CLIPTextModel
+
+    model = randomised(CLIPTextModel(CLIPTextConfig(hidden_size=768, intermediate_size=3072, num_attention_heads=12)))
+    inputs = {"input_ids": torch.randint(0, 49408, (1, 77), dtype=torch.int32)}
+    return Entry(Call(model, lambda m, ids: m(ids).last_hidden_state), inputs, "context", {"input_ids": {0: "batch"}})
+
+
 def tiny_unet(classic: bool) -> Entry:
     """`classic` spells attention with baddbmm, as diffusers did before PyTorch 2."""
     from diffusers.models.attention_processor import AttnProcessor
@@ -162,6 +170,7 @@ def whisper_encoder(repo: str) -> Entry:
 CATALOG: dict[str, Callable[[], Entry]] = {
     "sd15-unet": lambda: diffusion_unet(64, 768),
     "sd15-vae": lambda: vae_decoder(64, [128, 256, 512, 512]),
+    "sd15-text": clip_text_encoder,
     "lambda-unet": lambda: lambda_unet((320, 640, 1280), 64, 3072),
     "resnet50": lambda: resnet("resnet50.a1_in1k"),
     "vit-base": lambda: vit("google/vit-base-patch16-224"),

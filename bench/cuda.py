@@ -2,6 +2,7 @@
 
     ./dev bench cuda race [MODEL]    on a GPU: the plain model, ONNX Runtime's optimiser, then one fusion after another
     ./dev bench cuda check           anywhere: cleave reads that optimiser's operators rightly, and packs weights alike
+    ./dev bench cuda mock [MODEL]    anywhere: where the real CUDA provider runs each node, over a mock runtime
 
 `race` needs onnxruntime-gpu in the benchmark's environment, in place of onnxruntime. `--device cpu` is a dry run of the
 script itself, on cleave's plain reading of each file, and its times mean nothing.
@@ -22,6 +23,10 @@ import numpy as np
 import onnx
 from common import CLEAVE, ZOO, last_line
 from race import exported, print_row
+
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "cuda"))
+from installation import RELEASES, install
+from provider import Provider
 
 # Each step turns on the rules that it names.
 STEPS = {
@@ -126,12 +131,43 @@ def check(scratch: Path) -> None:
         sys.exit("the check failed")
 
 
+def on_the_mock(names: list[str], precision: str, scratch: Path) -> None:
+    providers = [Provider(install(release)) for release in RELEASES]
+    print_row("model", "release", "GPU nodes", "CPU nodes", "copies to the host", "copies from it", "fused operators")
+    print_row(*["---"] * 7)
+    failed = []
+    for name in names:
+        source, data, result = exported(name, "legacy"), ZOO / name / "inputs.npz", scratch / "ours.onnx"
+        cleave(
+            "compile", source, "-o", result, "--target=cuda", "--precision", precision, "--data", data, "--no-verify"
+        )
+        nodes = onnx.load(result, load_external_data=False).graph.node
+        fused = sorted({node.op_type for node in nodes if node.domain == "com.microsoft"})
+        for provider in providers:
+            run = provider.run(result, **np.load(data))
+            provider.close()
+            counts = run.on_gpu.total(), run.on_cpu.total(), run.on_gpu["MemcpyToHost"], run.on_gpu["MemcpyFromHost"]
+            operators = ", ".join(f"{run.on_gpu[kind]} {kind}" for kind in fused)
+            print_row(name, provider.release, *map(str, counts), run.error or operators)
+            if run.error or run.on_gpu["MemcpyToHost"]:
+                failed.append(f"{name} on {provider.release}")
+    if failed:
+        sys.exit(f"these do not run, or copy to the host between nodes: {', '.join(failed)}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["race", "check"])
-    parser.add_argument("model", nargs="?", default="sd15-unet")
+    parser.add_argument("what", choices=["race", "check", "mock"])
+    parser.add_argument("models", nargs="*", metavar="model")
+    parser.add_argument("--precision", default="fp16", help="for mock")
     parser.add_argument("--device", default="cuda")
     arguments = parser.parse_args()
     ZOO.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=ZOO) as folder:
-        race(arguments.model, arguments.device, Path(folder)) if arguments.what == "race" else check(Path(folder))
+        if arguments.what == "race":
+            for model in arguments.models or ["sd15-unet"]:
+                race(model, arguments.device, Path(folder))
+        elif arguments.what == "mock":
+            on_the_mock(arguments.models or ["sd15-unet", "sd15-vae", "sd15-text"], arguments.precision, Path(folder))
+        else:
+            check(Path(folder))
