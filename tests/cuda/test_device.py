@@ -1,6 +1,6 @@
 """cleave's own commands with --device cuda, where only pip has installed NVIDIA's libraries."""
 
-import ctypes.util
+import ctypes
 import json
 
 import numpy as np
@@ -57,7 +57,15 @@ def test_bench_says_that_it_timed_tf32(on_cuda):
     assert "TF32 on" in text
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has a driver")
+def has_a_driver():
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(has_a_driver(), reason="this machine has a driver")
 def test_a_missing_driver_is_a_clear_error(installation, folder):
     environment = installation.environment_for_cleave() | {"LD_LIBRARY_PATH": ""}
     done = cleave("bench", folder / "cuda.onnx", "--device", "cuda", status=1, env=environment)
