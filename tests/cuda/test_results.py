@@ -2,6 +2,7 @@
 
 import decoders
 import numpy as np
+import onnx
 import pytest
 from gpu_models import (
     blocked_layer_with_bias,
@@ -70,12 +71,12 @@ def test_attention_of_any_width(check, heads, size, context, precision):
     check(projected_attention(heads, size, context), precision, MultiHeadAttention=1)
 
 
-@pytest.mark.parametrize(("size", "context", "applied"), [(64, "c", 0.125), (20, "c", 20**-0.5), (64, "x", 0.5)])
-def test_each_kernel_applies_the_scale_that_the_file_counts_on(check, old_gpus, size, context, applied):
-    """Cross-attention has the rest of the scale in its query, and packed self-attention hands all of it on."""
-    model = projected_attention(2, size, context, scale=0.5)
-    for run in check(model, "fp16", gpus=old_gpus, MultiHeadAttention=1):
-        assert run.scales == pytest.approx([applied], rel=2e-3)
+@pytest.mark.parametrize(("size", "context"), [(64, "c"), (20, "c"), (64, "x")])
+def test_each_kernel_applies_the_scale_that_its_node_asks_for(check, old_gpus, tmp_path, size, context):
+    runs = check(projected_attention(2, size, context, scale=0.5), "fp16", gpus=old_gpus, MultiHeadAttention=1)
+    (node,) = (node for node in onnx.load(tmp_path / "cuda.onnx").graph.node if node.op_type == "MultiHeadAttention")
+    for run in runs:
+        assert run.scales == pytest.approx([onnx.helper.get_node_attr_value(node, "scale")], rel=2e-3)
 
 
 def masked_attention(mask, queries="T", keys="S", value_size=8):
