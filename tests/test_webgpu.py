@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import onnx
 import pytest
-from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder
+from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder, generate, write_folder
 from support import ROOT, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 sys.path.insert(0, str(ROOT / "bench"))
@@ -138,6 +138,26 @@ def test_a_decoders_long_prompts_are_right(tmp_path, settings):
     for feed in (prompt(35, past=6), prompt(1, past=50), prompt(33, batch=2)):
         np.savez(tmp_path / "inputs.npz", **feed)
         assert error_on_the_provider(source, result) < 1e-5
+
+
+GENERATE = """
+import json, sys, onnxruntime_ep_webgpu as plugin, onnxruntime_genai as genai
+from decoders import generate
+genai.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
+print(json.dumps(generate(sys.argv[1], [list(range(40, 90))], 5)[1][..., :256].tolist()))
+"""
+
+
+def test_onnxruntime_genai_generates_from_a_long_prompt_with_its_caches_in_place(tmp_path):
+    source, result = write_folder(tmp_path / "source"), tmp_path / "result"
+    cleave("compile", source, "-o", result, "--target", "webgpu", "--no-verify")
+    options = json.loads((result / "genai_config.json").read_text())["model"]["decoder"]["session_options"]
+    assert options["provider_options"] == [{"webgpu": {}}]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", GENERATE, result], env=driver_environment(), cwd=ROOT / "tests"
+    )
+    _, logits = generate(source, [list(range(40, 90))], 5)
+    assert_close([np.float32(json.loads(printed))], [logits[..., :256]])
 
 
 def test_four_bit_weights_are_matmul_nbits(tmp_path):

@@ -45,10 +45,12 @@ void name_library(Json& options, const std::string& library) {
   options[kKey] = library;
 }
 
-void ask_for_cuda(Json& options) {
+void ask_for_provider(Json& options, const std::string& name) {
   Json& providers = options["provider_options"];
-  const auto is_cuda = [](const Json& provider) { return provider.contains("cuda"); };
-  if (std::none_of(providers.begin(), providers.end(), is_cuda)) providers = Json::parse(R"([{"cuda": {}}])");
+  const auto is_named = [&](const Json& provider) { return provider.contains(name); };
+  if (std::any_of(providers.begin(), providers.end(), is_named)) return;
+  providers = Json::array();
+  providers.emplace_back()[name] = Json::object();
 }
 
 // The config's text, after a change to the options of each session.
@@ -84,6 +86,8 @@ std::string config_with_library(const std::string& folder, const std::string& li
   return config_with(folder, [&](Json& options) { name_library(options, library); });
 }
 
-std::string config_for_cuda(const std::string& folder) { return config_with(folder, ask_for_cuda); }
+std::string config_with_provider(const std::string& folder, const std::string& provider) {
+  return config_with(folder, [&](Json& options) { ask_for_provider(options, provider); });
+}
 
 }  // namespace cleave

@@ -16,7 +16,7 @@ std::string decoder_in(const std::string& folder);
 // another already, or asks for a provider other than the CPU's.
 std::string config_with_library(const std::string& folder, const std::string& library);
 
-// The folder's config, in which each session asks for the CUDA provider. It keeps any options that it has for that.
-std::string config_for_cuda(const std::string& folder);
+// The folder's config, in which each session asks for the provider. It keeps any options that it has for that.
+std::string config_with_provider(const std::string& folder, const std::string& provider);
 
 }  // namespace cleave
