@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder, generate, write_folder
+from gpu_models import decoder_feed, exported_decoder
 from support import ROOT, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 sys.path.insert(0, str(ROOT / "bench"))
@@ -186,6 +187,13 @@ def test_deep_sums_add_up_in_fp32_and_keep_small_weights(tmp_path):
     assert error_on_the_provider(source, other) > 2e-2 > 3e-3 > error_on_the_provider(source, result)
 
 
+def test_shared_weights_that_are_only_stored_in_fp16_get_its_tolerance(tmp_path):
+    text = "(float[N,8192] x) => (float[N,16] y, float[N,16] z) { y = MatMul(x, w)  s = Sqrt(x)  z = MatMul(s, w) }"
+    source = save(make_model(text, w=np.abs(noise(8192, 16)) / 64), tmp_path / "source.onnx")
+    _, report = compile_verified(source, {"x": np.abs(noise(4, 8192))}, "--precision", "fp16")
+    assert report["after"]["file_bytes"] < 0.55 * report["before"]["file_bytes"]
+
+
 def test_shallow_sums_stay_in_fp16(tmp_path):
     source = save(
         make_model("(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=noise(64, 64)), tmp_path / "m.onnx"
@@ -207,7 +215,9 @@ def each_after_a_negation(statements, opset=21, **constants):
     """A model with an output for each statement, whose operand `x` is computed on the GPU."""
     nodes = " ".join(f"y{index} = {statement}" for index, statement in enumerate(statements))
     prelude = "x = Neg(input)  big = Greater(x, input)  small = Less(x, one)  flipped = Transpose<perm=[0,1,3,2]>(x)"
-    text = f"(float[2,4,6,6] input) => () <float one = {{1}}> {{ {prelude} {nodes} }}"
+    prelude += " huge = Exp(x)  most = ReduceMax(x)  whole = Greater(most, one)  corner = Less(one, most)"
+    prelude += " column = ReduceMax(x, leading)  row = Greater(column, one)"
+    text = f"(float[2,4,6,6] input) => () <float one = {{1}}, int64[3] leading = {{0, 1, 2}}> {{ {prelude} {nodes} }}"
     model = make_model(text, opset=opset, **constants)
     model.graph.output.extend(onnx.ValueInfoProto(name=f"y{index}") for index in range(len(statements)))
     return onnx.shape_inference.infer_shapes(model)
@@ -220,6 +230,7 @@ def test_operators_without_a_kernel_are_spelled_with_those_that_have_one(tmp_pat
     statements = [f"{name}(x)" for name in ("LogSoftmax<axis=1>", "Round", "Sign", "Selu", "Softsign", "IsNaN", "Mish")]
     statements += ["Sum(x, flipped, input)", "Mean(x, flipped)", "Or(big, small)", "Xor(big, small)"]
     statements += ["SpaceToDepth<blocksize=2>(x)", "Trilu<upper=0>(x, diagonal)", "GridSample(x, grid)"]
+    statements += ["ReduceLogSumExp(huge, two)", "And(big, whole)", "And(corner, row)"]
     statements += ["Slice(x, back, beyond, two, back)"]
     bounds = {"back": np.array([-2]), "beyond": np.array([-99]), "two": np.array([2])}
     model = each_after_a_negation(statements, diagonal=np.array(-1), grid=noise(2, 3, 3, 2), **bounds)
@@ -253,6 +264,17 @@ def test_a_loop_reads_its_own_copy_of_a_constant_that_the_gpu_holds(tmp_path):
     result, _ = compile_verified(save(make_model(text), tmp_path / "m.onnx"), {"x": noise(4, 8)})
     (loop,) = (node for node in onnx.load(result).graph.node if node.op_type == "Loop")
     assert len(loop.attribute[0].g.initializer) == 1
+
+
+@pytest.mark.parametrize("outputs", ["float[1,2,2,2] y", "float[1,2,2,2] y, int64[1,2,2,2] at"])
+def test_a_pool_with_indices_runs(tmp_path, outputs):
+    text = f"(float[1,2,4,4] x) => ({outputs}) {{ y, at = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) }}"
+    compile_verified(save(make_model(text), tmp_path / "m.onnx"), {"x": noise(1, 2, 4, 4)})
+
+
+def test_an_exported_decoder_is_right_on_a_first_token(tmp_path):
+    source = save(exported_decoder(), tmp_path / "source.onnx")
+    compile_verified(source, decoder_feed(2, 40, 3, 2))
 
 
 def test_a_tiny_epsilon_survives(tmp_path):
@@ -316,4 +338,20 @@ def test_a_folder_for_transformers_js_gets_its_names_and_its_config(tmp_path):
         "kv_cache_dtype": {"fp16": "float32", "q4f16": "float16"},
         "use_external_data_format": {"model.onnx": 0, "model_fp16.onnx": 0},
         "device_config": {"webgpu": {"dtype": {"model": "fp16"}}},
+    }
+
+
+def test_the_other_models_and_devices_of_a_folder_keep_their_settings(tmp_path):
+    source, result = tmp_path / "model", tmp_path / "out"
+    (source / "onnx").mkdir(parents=True)
+    stale = {"dtype": "q4", "device_config": {"webgpu": {"use_external_data_format": True}}}
+    (source / "config.json").write_text(json.dumps({"transformers.js_config": stale}))
+    for name in ("encoder", "decoder"):
+        save(attention(), source / f"onnx/{name}.onnx")
+    cleave("compile", source, "-o", result, "--target=webgpu", "--precision=fp16", "--part=encoder", "--no-verify")
+    settings = json.loads((result / "config.json").read_text())["transformers.js_config"]
+    assert settings["dtype"] == "q4"
+    assert settings["device_config"]["webgpu"] == {
+        "use_external_data_format": {"decoder.onnx": 0, "encoder.onnx": 0, "encoder_fp16.onnx": 0},
+        "dtype": {"decoder": "q4", "encoder": "fp16"},
     }

@@ -104,7 +104,8 @@ std::function<bool(const std::string&)> narrowed_outputs(const std::string& path
   const ReadResult file = onnx_format::read_file(path, {.keep_cleave_operators = true});
   std::set<std::string> names;
   for (const auto& [name, numerics] : numerics_of(file.model->graph())) {
-    if (numerics.has_int16 || numerics.epsilon >= epsilon_of(DType::kF16)) names.insert(name);
+    if (numerics.has_int16 || numerics.has_half_weights || numerics.epsilon >= epsilon_of(DType::kF16))
+      names.insert(name);
   }
   return [names](const std::string& name) { return names.contains(name); };
 }

@@ -33,10 +33,15 @@ bool reads_int16_weights(const Node& node) {
   return node.is(op::Gather) && node.input(0)->dtype() == DType::kI16 && node.input(0)->constant() != nullptr;
 }
 
+bool widens_half_weights(const Node& node) {
+  return node.is(op::Cast) && node.input(0)->dtype() == DType::kF16 && node.input(0)->constant() != nullptr;
+}
+
 Numerics own_numerics(const Node& node) {
   Numerics numerics{.discontinuity = jumps(node) ? &node : nullptr,
                     .is_random = is_random(node),
-                    .has_int16 = multiplies_integers(node) || reads_int16_weights(node)};
+                    .has_int16 = multiplies_integers(node) || reads_int16_weights(node),
+                    .has_half_weights = widens_half_weights(node)};
   for (const Value* output : node.outputs()) {
     if (!output->is_omitted()) numerics.epsilon = std::max(numerics.epsilon, epsilon_in(*output));
   }
@@ -126,6 +131,7 @@ void Numerics::include(const Numerics& other) {
   if (discontinuity == nullptr) discontinuity = other.discontinuity;
   is_random |= other.is_random;
   has_int16 |= other.has_int16;
+  has_half_weights |= other.has_half_weights;
   is_narrowed |= other.is_narrowed;
   // A few are enough, and a model may have thousands.
   constexpr size_t kMostRankings = 8;

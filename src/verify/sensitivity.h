@@ -18,6 +18,8 @@ struct Numerics {
   bool is_random = false;
   // One multiplies 16-bit integers.
   bool has_int16 = false;
+  // They are stored in float16, whatever type they are used in.
+  bool has_half_weights = false;
   // How many rows each TopK or suppression among them keeps.
   std::vector<Dim> ranked_sizes;
   // For an output: the axes along which such rows may lie.

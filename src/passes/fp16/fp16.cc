@@ -43,6 +43,10 @@ Rule store_weights_in_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
     Values inputs = root.inputs();
     const Tensor* weights = inputs[1]->constant();
     if (plan->narrow_weights.erase(&root) == 0 || weights == nullptr || weights->is_small()) return no_match();
+    const auto will_let_go = [&](const Use& use) {
+      return use.user == &root || plan->narrow_weights.contains(use.user) || plan->nodes.contains(use.user);
+    };
+    if (!std::ranges::all_of(inputs[1]->uses(), will_let_go)) return decline("another node needs the weights in fp32");
     inputs[1] = patch.add(op::Cast, {patch.constant(converted(*weights, DType::kF16))}, {{attr::kTo, DType::kF32}});
     return patch.replace(root, patch.add_like(root, inputs).output());
   };
@@ -50,7 +54,8 @@ Rule store_weights_in_fp16_rule(std::shared_ptr<Fp16Plan> plan) {
           "with --precision fp16, a layer that must add up in fp32 still stores its weights in half precision",
           {&op::Conv, &op::ConvTranspose, &op::Gemm, &op::MatMul},
           apply,
-          RuleKind::kQuantisation};
+          RuleKind::kQuantisation,
+          /*may_grow_file=*/true};
 }
 
 void round_after_each_node(Rewriter& rewriter, DType type) {

@@ -39,7 +39,11 @@ void keep_long_reductions(const Graph& graph, const RangeMeter& ranges, Reasons&
       return;
     const int64_t terms = terms_of_reduction(node).value_or(INT64_MAX);
     const Magnitudes* operand = ranges.of(*node.input(0));
-    if (terms > kMostTerms || operand == nullptr || static_cast<float>(terms) * operand->largest > kLargestSafe)
+    const double largest = operand != nullptr ? operand->largest : HUGE_VAL;
+    const double term = is_one_of(node, {&op::ReduceL2, &op::ReduceSumSquare}) ? largest * largest
+                        : node.is(op::ReduceLogSumExp)                         ? std::exp(largest)
+                                                                               : largest;
+    if (terms > kMostTerms || static_cast<double>(terms) * term > kLargestSafe)
       reasons.try_emplace(&node, "the device would add it up in fp16");
   });
 }

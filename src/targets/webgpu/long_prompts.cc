@@ -21,7 +21,7 @@ void require_plain_softmax(const Node& node) {
       node.get_or(attr::kSoftcap, 0) != 0)
     throw_decline("its softmax has sinks or a cap");
   if (!node.get_or(gqa::kCausal, true) || node.get_or(gqa::kSlidingWindowCache, false) ||
-      node.inputs().size() > gqa::kInputCount)
+      node.get_or(gqa::kLocalWindowSize, -1) == 0 || node.inputs().size() > gqa::kInputCount)
     throw_decline("its cache is not a plain causal one");
   if (node.output_count() != 3 || std::ranges::any_of(node.outputs(), &Value::is_omitted))
     throw_decline("it does not give exactly its result and both caches");

@@ -24,8 +24,9 @@ TEST(WebGpuSpellings, KeepTheAnswers) {
        {"y = LogSoftmax<axis=1>(x)", "y = Sign(x)", "y = Round(x)",
         "h = Mul(x, 4)  f = Floor(h)  g = Mul(f, 0.5)  y = Round(g)", "y = Selu<alpha=0.5, gamma=3.0>(x)",
         "y = Softsign(x)", "l = Log(x)  y = IsNaN(l)", "n = Neg(x)  y = Mean(x, n, x)",
-        "y = SpaceToDepth<blocksize=2>(x)", "y = Trilu(x)", "y = Trilu<upper=0>(x, i64[]{-2})",
-        "a = Less(x, 0.5)  b = Greater(x, -0.5)  y = Xor(a, b)", "a = Less(x, -0.5)  b = Greater(x, 0.5)  y = Or(a, b)",
+        "y = SpaceToDepth<blocksize=2>(x)", "y = Trilu(x)", "y = ReduceLogSumExp<keepdims=0>(x, [1,3])",
+        "y = Trilu<upper=0>(x, i64[]{-2})", "a = Less(x, 0.5)  b = Greater(x, -0.5)  y = Xor(a, b)",
+        "a = Less(x, -0.5)  b = Greater(x, 0.5)  y = Or(a, b)",
         "s = Mul(x, 1e-4)  y = InstanceNormalization<epsilon=1e-8>(s, [1.0,2.0,3.0], [0.0,1.0,0.0])"})
     expect_spelled(spelling_rules(), format("g (f32[N,3,4,6] x) => (y) {{ {} }}", statements));
 }
@@ -80,6 +81,18 @@ TEST(WebGpuAttention, StacksTheHeadsThatShareKeys) {
       g (f32[B,T,24] q, f32[B,2,L,4] k, f32[B,2,L,4] v, f32[B,1,T,L] bias) => (y) {
         y = neutral.ScaledAttention<heads=6, kv_heads=2, scale=0.3>(q, k, v, bias)
       })");
+}
+
+TEST(WebGpuAttention, RecomputesALongPromptsResultThatABranchReads) {
+  const ParsedModel parsed = testing::parse(R"(
+      g (f32[1,T,24] x, f32[1,1,P,8] k, f32[1,1,P,8] v, i32[1] last, i32[] total, bool c) => (y, keys, values) {
+        a, keys, values = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, _, _, k, v, last, total)
+        y = If<then_branch=() => (t) { t = Neg(a) }, else_branch=() => (e) { e = Abs(a) }>(c)
+      })",
+                                            21);
+  Rewriter rewriter(*parsed.model, {});
+  rewriter.run(long_prompt_rules(), Legality::kDecomposable);
+  EXPECT_EQ(rewriter.patch_count(), 1);
 }
 
 TEST(WebGpuGates, ComeFromTwoProducts) {

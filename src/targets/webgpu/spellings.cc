@@ -2,6 +2,7 @@
 // costs a copy each way, and makes the host wait for the GPU.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <map>
 
 #include "analysis/operands.h"
@@ -17,6 +18,16 @@ Expr spell_log_softmax(const Node& node, Expr x) {
   const Ints axis{node.get(attr::kAxis)};
   const Expr shifted = x - reduce(op::ReduceMax, x, axis, true);
   return shifted - log(reduce(op::ReduceSum, exp(shifted), axis, true));
+}
+
+// The kernel exponentiates the elements as they are, and overflows. An infinite maximum must not be subtracted.
+Expr spell_log_sum_exp(const Node& node, Expr x) {
+  const std::optional<Ints> axes = reduced_axes(node);
+  if (!axes) throw_decline("its axes are computed");
+  const double largest = x->dtype() == DType::kF16 ? 65504 : std::numeric_limits<float>::max();
+  const Expr shift = clip(reduce(op::ReduceMax, x, *axes, true), -largest, largest);
+  const Expr result = log(reduce(op::ReduceSum, exp(x - shift), *axes, true)) + shift;
+  return node.get(attr::kKeepdims) ? result : squeeze(result, *axes);
 }
 
 // Zeros and NaNs stay as they are.
@@ -66,7 +77,8 @@ const std::map<const OpDef*, Spelling>& float_spellings() {
       {&op::Mean, spell_sum},          {&op::Round, spell_round},
       {&op::Selu, spell_selu},         {&op::Sign, spell_sign},
       {&op::Softsign, spell_softsign}, {&op::SpaceToDepth, spell_space_to_depth},
-      {&op::Sum, spell_sum},           {&op::Trilu, spell_triangle}};
+      {&op::Sum, spell_sum},           {&op::ReduceLogSumExp, spell_log_sum_exp},
+      {&op::Trilu, spell_triangle}};
   return kSpellings;
 }
 
@@ -77,12 +89,27 @@ Outcome spell_for_webgpu(const Node& root, Patch& patch) {
   return patch.replace(root, found->second(root, {patch, root.input(0)}));
 }
 
-// a | b  =>  ~(~a & ~b), and a ^ b  =>  (a | b) & ~(a & b)
-Outcome spell_with_and(const Node& root, Patch& patch) {
-  const Expr a(patch, root.input(0));
-  const Expr b(patch, root.input(1));
-  const Expr either = ~(~a & ~b);
-  return patch.replace(root, root.is(op::Or) ? either : either & ~(a & b));
+// a & b  =>  float(a) * float(b) > 0, and alike for Or and Xor
+Outcome spell_logic_in_floats(const Node& root, Patch& patch) {
+  // One flag is most likely the CPU's anyway, and decides an If.
+  const bool is_flag = root.output()->has_shape() && product(root.output()->shape()) == 1;
+  if (is_flag || why_not(root).empty()) return no_match();
+  const Expr a = Expr(patch, root.input(0)).to(DType::kF32);
+  const Expr b = Expr(patch, root.input(1)).to(DType::kF32);
+  return patch.replace(root, (root.is(op::And) ? a * b : root.is(op::Or) ? a + b : abs(a - b)) > 0);
+}
+
+// A MaxPool whose indices nothing reads  =>  one without them. Any other  =>  one of float64, which the CPU computes
+Outcome spare_pool_its_indices(const Node& root, Patch& patch) {
+  const DType dtype = root.input(0)->dtype();
+  if (root.output_count() < 2 || !is_f32_or_f16(dtype)) return no_match();
+  Attributes attributes = root.attributes();
+  if (root.uses_only_first_output()) {
+    attributes.erase(attr::kStorageOrder);
+    return patch.replace(root, patch.add(op::MaxPool, root.inputs(), attributes));
+  }
+  const Exprs results = emit_all(patch, op::MaxPool, {Expr(patch, root.input(0)).to(DType::kF64)}, attributes, 2);
+  return patch.replace(root, Values{results[0].to(dtype), results[1]});
 }
 
 // Norm<epsilon>(x)  =>  Norm<epsilon * k * k>(x * k), for the next epsilon that the shader keeps
@@ -97,22 +124,22 @@ Outcome round_epsilon(const Node& root, Patch& patch) {
 
 // A Slice that steps backwards  =>  the reversed tensor, and a Slice of that which steps forwards
 Outcome mirror_backward_slice(const Node& root, Patch& patch) {
-  auto axes = sliced_axes(root);
+  const auto axes = sliced_axes(root);
   if (!axes || why_not(root).empty() || !is_f32_or_f16(root.input(0)->dtype())) return no_match();
   Expr y(patch, root.input(0));
-  for (const SlicedAxis& sliced : *axes) {
-    const auto start = sliced.start.constant();
-    const auto end = sliced.end.constant();
-    if (!start || !end) return decline("its bounds are computed");
+  for (int64_t i = 0; i < std::ssize(*axes); ++i) {
+    const SlicedAxis& sliced = (*axes)[i];
+    const Expr start = slice({patch, root.input(1)}, 0, i, i + 1).to(DType::kI64);
+    const Expr end = slice({patch, root.input(2)}, 0, i, i + 1).to(DType::kI64);
     if (sliced.step > 0) {
-      y = slice(y, sliced.axis, *start, *end, sliced.step);
+      y = slice(y, sliced.axis, start, end, sliced.step);
       continue;
     }
-    if (*end >= INT32_MAX || sliced.step == INT64_MIN) return decline("runtimes disagree on such bounds");
+    if (sliced.end.constant().value_or(0) >= INT32_MAX || sliced.step == INT64_MIN)
+      return decline("runtimes disagree on such bounds");
     // A start before the first element stands for that element.
-    const Expr last = y.size(sliced.axis) - 1;
-    const ExprLike first = *start < 0 ? ExprLike(minimum(last, -1 - *start)) : ExprLike(-1 - *start);
-    y = slice(reverse(y, {sliced.axis}), sliced.axis, first, -1 - *end, -sliced.step);
+    const Expr first = minimum(y.size(sliced.axis) - 1, -1 - start);
+    y = slice(reverse(y, {sliced.axis}), sliced.axis, first, -1 - end, -sliced.step);
   }
   return patch.replace(root, y);
 }
@@ -133,10 +160,15 @@ Rules spelling_rules() {
            {},
            spell_for_webgpu,
            RuleKind::kLowering},
-          {"spell-with-and",
-           "for webgpu, Or and Xor are And and Not",
-           {&op::Or, &op::Xor},
-           spell_with_and,
+          {"spell-logic-in-floats",
+           "for webgpu, Or, Xor and an And that broadcasts compute in floats",
+           {&op::And, &op::Or, &op::Xor},
+           spell_logic_in_floats,
+           RuleKind::kLowering},
+          {"spare-pool-its-indices",
+           "for webgpu, a MaxPool loses its indices, or goes to the CPU if they are read",
+           {&op::MaxPool},
+           spare_pool_its_indices,
            RuleKind::kLowering},
           {"round-epsilon",
            "for webgpu, an InstanceNormalization's input is scaled so that its epsilon has six decimals",

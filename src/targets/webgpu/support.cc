@@ -72,8 +72,16 @@ const char* slice_limit(const Node& node) {
     return sliced.step < 0 && start != -1 && sliced.start != last && !is_past_the_end;
   };
   const auto axes = node.input(0)->has_shape() ? sliced_axes(node) : std::nullopt;
+  const Ints steps = node.input(4) != nullptr ? known_ints(node.input(4)).value_or(Ints{-1}) : Ints{};
+  if (!axes && std::ranges::any_of(steps, [](int64_t step) { return step < 0; }))
+    return "it may step backwards, which goes wrong";
   return axes && std::ranges::any_of(*axes, is_wrong) ? "it steps backwards from the last element, whatever its start"
                                                       : nullptr;
+}
+
+// Its shader for one element is taken for that of other broadcasts.
+const char* and_limit(const Node& node) {
+  return have_same_shape(node.input(0), node.input(1)) ? nullptr : "it may go wrong where it broadcasts";
 }
 
 const char* where_limit(const Node& node) {
@@ -96,11 +104,19 @@ const char* attention_limit(const Node& node) {
   return is_wrong ? "flash attention gives wrong answers from 32 queries on" : nullptr;
 }
 
-// One that only a branch holds or reads is there for few queries.
+// Whether only a branch for few queries reads the value.
+bool serves_few_queries(const Value& result) {
+  return std::ranges::all_of(result.uses(), [](const Use& use) {
+    const Node* choice = use.user->graph().owner();
+    if (choice == nullptr || !choice->is(op::If) || &choice->subgraph("then_branch") != &use.user->graph())
+      return false;
+    const Node* test = choice->input(0)->produced_by(op::LessOrEqual);
+    return test != nullptr && single_element(test->input(1)) == kMostQueries;
+  });
+}
+
 const char* grouped_attention_limit(const Node& node) {
-  const auto is_in_branch = [&](const Use& use) { return &use.user->graph() != &node.graph(); };
-  const auto& uses = node.output()->uses();
-  if (uses.empty() || std::ranges::all_of(uses, is_in_branch)) return nullptr;
+  if (serves_few_queries(*node.output())) return nullptr;
   const int64_t size = gqa::head_size_of(node).value_or(0);
   const bool is_wrong = size == 0 || may_use_flash_attention(node.output()->dim(1), size, size);
   return is_wrong ? "flash attention gives wrong answers from 32 queries on" : nullptr;
@@ -129,13 +145,14 @@ const std::map<std::string_view, Entry>& table() {
     add({"Add", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Pow",
          "Range", "Sub"},
         {kNumbers});
-    add({"CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
-         "ReduceProd", "ReduceSum", "ReduceSumSquare"},
+    add({"CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
+         "ReduceSum", "ReduceSumSquare"},
         {kNumbers});
     add({"Concat", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Split", "Tile", "Transpose"},
         {kNumbers});
     add({"Expand", "Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze"}, {kNumbers | kBooleans});
-    add({"And", "Not"}, {kBooleans});
+    add({"Not"}, {kBooleans});
+    add({"And"}, {kBooleans, and_limit});
     add({"DequantizeLinear", "GatherBlockQuantized", "Identity", "If", "Shape"}, {kAnything});
     add({"Conv", "ConvTranspose"}, {kFloats, convolution_limit});
     add({"AveragePool", "MaxPool"}, {kFloats, pool_limit});
