@@ -121,7 +121,8 @@ void define_manifest(nb::module_& module) {
       .def_ro("device", &SegmentInfo::device)
       .def_ro("inputs", &SegmentInfo::inputs)
       .def_ro("outputs", &SegmentInfo::outputs)
-      .def_ro("libraries", &SegmentInfo::libraries);
+      .def_ro("libraries", &SegmentInfo::libraries)
+      .def_ro("once", &SegmentInfo::once);
   nb::class_<ManifestInfo>(module, "ManifestInfo")
       .def_prop_ro("inputs", [](const ManifestInfo& manifest) { return as_types(manifest.inputs); })
       .def_prop_ro("outputs", [](const ManifestInfo& manifest) { return as_types(manifest.outputs); })

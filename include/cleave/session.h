@@ -21,6 +21,8 @@ struct SegmentInfo {
   std::vector<std::string> outputs;
   // For the device "tensorflow": libraries of custom operators.
   std::vector<std::string> libraries;
+  // It need only run again when its inputs change.
+  bool once = false;
 };
 
 struct ManifestInfo {

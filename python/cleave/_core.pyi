@@ -23,6 +23,7 @@ class SegmentInfo:
     inputs: list[str]
     outputs: list[str]
     libraries: list[str]
+    once: bool
 
 class ManifestInfo:
     inputs: dict[str, str]

@@ -3,11 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
+from numpy.typing import NDArray
 from typing_extensions import Unpack
 
 from . import _core
@@ -48,6 +50,41 @@ def fetch(references: list[Any]) -> list[Any]:
         raise _core.Error(f"a segment's worker was lost: {failure}") from failure
 
 
+class OnceCache:
+    """Keeps the results of the `once` segments, as references, for as long as their inputs stay the same."""
+
+    def __init__(self, manifest: _core.ManifestInfo) -> None:
+        self._constant_names = {name for segment in manifest.segments if segment.once for name in segment.inputs}
+        self._constants: dict[str, tuple[object, Any]] = {}
+        self._results: dict[int, tuple[list[Any], list[Any]]] = {}
+
+    def put(self, name: str, array: NDArray[Any]) -> Any:
+        """A constant input that has not changed gets its earlier reference, and so is not sent again."""
+        if name not in self._constant_names:
+            return ray.put(array)
+        # A copy, since the caller may change the array in place.
+        contents = (array.dtype, array.shape, array.tolist() if array.dtype.hasobject else array.tobytes())
+        known = self._constants.get(name)
+        if known is None or known[0] != contents:
+            known = self._constants[name] = (contents, ray.put(array))
+        return known[1]
+
+    def results(self, index: int, arguments: list[Any], start: Callable[[], list[Any]]) -> list[Any]:
+        known = self._results.get(index)
+        if known is None or known[0] != arguments:
+            known = self._results[index] = (arguments, start())
+        return known[1]
+
+    def clear(self) -> None:
+        self._constants.clear()
+        self._results.clear()
+
+
+def start_segment(actor: Any, segment: _core.SegmentInfo, arguments: list[Any]) -> list[Any]:
+    results = actor.run.options(num_returns=len(segment.outputs)).remote(segment.inputs, segment.outputs, *arguments)
+    return list(results) if len(segment.outputs) > 1 else [results]
+
+
 class Pipeline:
     """The manifest and its files must be at the same path on every node.
 
@@ -73,6 +110,7 @@ class Pipeline:
         if in_flight is not None and in_flight < 1:
             raise _core.UsageError("in_flight must be at least 1")
         self._manifest = info
+        self._once = OnceCache(info)
         self._in_flight = in_flight or len(info.segments) + 1
         self.inputs, self.outputs = info.inputs, info.outputs
 
@@ -100,15 +138,21 @@ class Pipeline:
         if not self._actors:
             raise _core.UsageError("the pipeline is closed")
         check_inputs(self._manifest, inputs)
-        pool = {name: ray.put(np.asarray(as_array(value))) for name, value in inputs.items()}
-        for segment, actor in zip(self._manifest.segments, self._actors, strict=True):
-            call = actor.run.options(num_returns=len(segment.outputs))
-            results = call.remote(segment.inputs, segment.outputs, *(pool[name] for name in segment.inputs))
-            pool.update(zip(segment.outputs, results if len(segment.outputs) > 1 else [results], strict=True))
+        pool = {name: self._once.put(name, np.asarray(as_array(value))) for name, value in inputs.items()}
+        for index, (segment, actor) in enumerate(zip(self._manifest.segments, self._actors, strict=True)):
+            arguments = [pool[name] for name in segment.inputs]
+            start = partial(start_segment, actor, segment, arguments)
+            results = self._once.results(index, arguments, start) if segment.once else start()
+            pool.update(zip(segment.outputs, results, strict=True))
         return list(select(pool, self.outputs).values())
 
     def _collect(self, references: list[Any]) -> dict[str, Any]:
-        return dict(zip(self.outputs, fetch(references), strict=True))
+        try:
+            return dict(zip(self.outputs, fetch(references), strict=True))
+        except _core.Error:
+            # A kept reference may stand for the failure.
+            self._once.clear()
+            raise
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         """The results are read-only views of Ray's object store."""
@@ -125,6 +169,7 @@ class Pipeline:
             yield self._collect(waiting.popleft())
 
     def close(self) -> None:
+        self._once.clear()
         while self._actors:
             ray.kill(self._actors.pop())
 

@@ -35,8 +35,8 @@ std::optional<ManifestInfo> inspect_manifest(const std::string& path) {
   ManifestInfo info{describe(manifest.graph_inputs, manifest), describe(manifest.graph_outputs, manifest)};
   for (const ManifestSegment& segment : manifest.segments) {
     const HashedFile file = segment.device == "tensorflow" ? segment.model : HashedFile{segment.model.file};
-    info.segments.push_back(
-        {checked_path(folder_of(path), file), segment.device, segment.inputs, segment.outputs, segment.libraries});
+    info.segments.push_back({checked_path(folder_of(path), file), segment.device, segment.inputs, segment.outputs,
+                             segment.libraries, segment.once});
   }
   return info;
 }

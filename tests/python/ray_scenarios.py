@@ -64,6 +64,31 @@ def check(manifest):
         Pipeline(manifest)
 
 
+def check_once(manifest):
+    """The first segment's worker is killed, so a request that needs it again fails."""
+    import cleave
+    from cleave.ray import Pipeline
+
+    random = np.random.default_rng(0)
+    context = random.standard_normal((3, 64), np.float32)
+    session = cleave.Session(manifest)
+
+    def assert_right(pipeline):
+        feed = {"x": random.standard_normal((3, 64), np.float32), "context": context}
+        np.testing.assert_array_equal(pipeline.run(feed)["y"], session.run(feed)["y"])
+
+    with Pipeline(manifest, retries=0, threads=1) as pipeline:
+        assert_right(pipeline)
+        context += 1
+        assert_right(pipeline)
+        os.kill(pipeline.worker_pids()[0], signal.SIGKILL)
+        context = context.copy()
+        assert_right(pipeline)
+        context += 1
+        with pytest.raises(cleave.Error):
+            assert_right(pipeline)
+
+
 if __name__ == "__main__":
     bring_loopback_up()
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -73,5 +98,6 @@ if __name__ == "__main__":
         ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, _temp_dir=folder)
         try:
             check(sys.argv[1])
+            check_once(sys.argv[2])
         finally:
             ray.shutdown()

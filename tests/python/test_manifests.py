@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cleave
 import numpy as np
+import onnx
 import pytest
 
 # Ray looks up outside addresses as it starts, so it only ever runs without a network.
@@ -24,10 +25,26 @@ def test_a_session_runs_a_manifest(dense, manifest, x):
     np.testing.assert_allclose(session.run({"x": x})["y"], dense[1](x), atol=1e-5)
 
 
-def test_ray_keeps_requests_in_flight_and_survives_a_killed_worker(manifest):
+@pytest.fixture
+def manifest_with_a_constant(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 18]> main (float[3,64] x, float[3,64] context) => (float[3,64] y) {
+        gate = Tanh(context)  y = Mul(x, gate) }"""
+    path = tmp_path / "gated" / "model.json"
+    report = cleave.split(onnx.parser.parse_model(text), path, devices=["cpu"], constant="context")
+    assert [segment["once"] for segment in report["segments"]] == [True, False]
+    return path
+
+
+def test_ray_keeps_requests_in_flight_survives_a_killed_worker_and_runs_once(manifest, manifest_with_a_constant):
     if subprocess.run([*ISOLATED, "true"], check=False).returncode != 0:
         pytest.skip("this system allows no network namespace")
-    command = [*ISOLATED, sys.executable, Path(__file__).with_name("ray_scenarios.py"), manifest]
+    command = [
+        *ISOLATED,
+        sys.executable,
+        Path(__file__).with_name("ray_scenarios.py"),
+        manifest,
+        manifest_with_a_constant,
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert result.returncode == 0, result.stderr
 
