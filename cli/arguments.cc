@@ -149,6 +149,8 @@ class Parser {
     compile.output = arguments_.output;
     compile.target = targets_.by_name.at(target_);
     compile.precision = precisions_.by_name.at(precision_);
+    double& min_db = arguments_.split.min_db;
+    min_db = min_db_.value_or(compile.precision == Precision::kW8A16 ? kUsualDbOfW8A16 : min_db);
     if (!weights_.empty()) compile.weights = weights_ == "inside" ? WeightPlace::kInside : WeightPlace::kBeside;
     compile.edits.dims = run.dims;
     compile.notes = parse_pairs(notes_, "--note takes KEY=VALUE");
@@ -258,7 +260,7 @@ class Parser {
         ->check(CLI::IsMember(precisions_.by_name).description(""));
     command
         .add_option("--max-error", options.max_error,
-                    "The error allowed on --data: 0.02 for int8, 0.1 for int4. Layers stay wider until it holds")
+                    "The error allowed on --data: 0.02, or 0.1 for int4. Layers stay wider until it holds")
         ->type_name("E");
     add_repeatable(command, "--keep-fp32", options.keep_fp32, "REGEX",
                    "Exempt the nodes whose names match from --precision");
@@ -292,10 +294,16 @@ class Parser {
     add_repeatable(command, "--constant", options.constants, "NAME",
                    "An input that seldom changes; work on it alone runs once")
         ->delimiter(',');
-    command.add_option("--memory", memory_, "The most weights in one segment, such as 2GB")->type_name("SIZE");
+    command.add_option("--memory", memory_, "The most weights and activations in one segment, such as 2GB")
+        ->type_name("SIZE");
     command.add_option("--soc", options.soc, "The chip; default SM8750");
     command.add_option("--vtcm", options.vtcm_mb, "Its on-chip memory to use; by default all")->type_name("MB");
-    command.add_option("--min-db", options.min_db, "Signal over error that each output must reach; default 45");
+    command.add_option("--precision", precision_, "w8a16 quantises the HTP's segments on --data; default fp32")
+        ->check(CLI::IsMember({"fp32", "w8a16"}).description(""));
+    add_repeatable(command, "--keep-fp32", arguments_.compile.keep_fp32, "REGEX",
+                   "Exempt the nodes whose names match from --precision");
+    command.add_option("--min-db", min_db_,
+                       "Signal over error that each output must reach; default 45, or 35 for w8a16");
     command.add_flag("--contexts", options.contexts, "Also write each HTP segment precompiled");
     command
         .add_option("--deadline", options.deadline, "For compiling and simulating a segment; by default by its size")
@@ -346,6 +354,7 @@ class Parser {
   const Choices<Precision> precisions_ = precision_choices();
   std::string target_ = "cpu";
   std::string precision_ = "fp32";
+  std::optional<double> min_db_;
   Words dims_;
   Words notes_;
   Words assumptions_;

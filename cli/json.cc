@@ -19,7 +19,7 @@ CLEAVE_JSON(Verification, status, reason, runs, outputs, input_sets)
 CLEAVE_JSON(ModelSize, operators, file_bytes, opset)
 CLEAVE_JSON(Explanation, rule, node, reason)
 CLEAVE_JSON(KeptInFp32, node, reason)
-CLEAVE_JSON(LayerPrecision, node, bits, reason, sensitivity)
+CLEAVE_JSON(LayerPrecision, node, bits, reason, sensitivity, format)
 CLEAVE_JSON(TradeOff, layers, share_of_gain, error)
 CLEAVE_JSON(Quantisation, max_error, bits, is_divergence, error, calibrating_samples, held_out_samples, layers,
             trade_off, float_error, exact_layers, exactness_error)
@@ -27,9 +27,11 @@ CLEAVE_JSON(OperatorTime, name, count, milliseconds)
 CLEAVE_JSON(CompileReport, output, before, after, rewrites, fusions, fused, kept_fp32, verification, explanations,
             near_misses, times_before, times_after, graphs, warnings, seconds, quantisation, brings_kernels,
             runtime_share, requires_kernels, kernels_copy)
-CLEAVE_JSON(SegmentReport, file, device, once, nodes, flops_share, weight_bytes, boundary_bytes, db, reasons)
+CLEAVE_JSON(SegmentReport, file, device, once, nodes, flops_share, weight_bytes, boundary_bytes, db, reasons,
+            activation_bytes)
 CLEAVE_JSON(NodePlacement, node, segment, device, reason)
-CLEAVE_JSON(SplitReport, output, segments, db, simulator_runs, verification, placements, warnings, seconds)
+CLEAVE_JSON(SplitReport, output, segments, db, simulator_runs, verification, placements, warnings, seconds,
+            quantisation)
 CLEAVE_JSON(TensorInfo, name, type)
 CLEAVE_JSON(ModelInfo, model, producer, size, inputs, outputs, parameters, flops, flops_are_complete, free_dims)
 CLEAVE_JSON(Timing, model, load_seconds, runs, median_ms, min_ms, p90_ms, peak_bytes, speedup, operators,

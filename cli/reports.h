@@ -23,6 +23,8 @@ std::string as_text(const SystemInfo& info);
 // Only what --explain and --print-after asked for.
 std::string requested_details(const CompileReport& report);
 std::string requested_details(const SplitReport& report);
+// How many layers are narrow, and why the others are not.
+std::string precision_lines(const Quantisation& quantisation);
 std::string verdict_line(const Verification& verification);
 
 std::string as_json(const CompileReport& report);

@@ -16,11 +16,12 @@ std::string db_text(std::optional<double> db) {
 
 // The reasons are long, so they follow the aligned columns.
 std::string segment_table(const std::vector<SegmentReport>& segments) {
-  std::vector<Row> rows{{"segment", "device", "nodes", "FLOPs", "weights", "boundary", "dB"}};
+  std::vector<Row> rows{{"segment", "device", "nodes", "FLOPs", "weights", "activations", "boundary", "dB"}};
   for (const SegmentReport& segment : segments) {
     rows.push_back({fmt::format("s{}{}", rows.size() - 1, segment.once ? " (once)" : ""), segment.device,
                     std::to_string(segment.nodes), fmt::format("{:.1f}%", 100 * segment.flops_share),
-                    bytes_text(segment.weight_bytes), bytes_text(segment.boundary_bytes), db_text(segment.db)});
+                    bytes_text(segment.weight_bytes), bytes_text(segment.activation_bytes),
+                    bytes_text(segment.boundary_bytes), db_text(segment.db)});
   }
   std::string text = table(rows, 2);
   size_t end = text.find('\n');
@@ -45,11 +46,14 @@ std::string requested_details(const SplitReport& report) {
 
 std::string as_text(const SplitReport& report) {
   std::string text = requested_details(report) + segment_table(report.segments) + "\n";
+  const bool is_quantised = report.quantisation.max_error > 0;
+  if (is_quantised) text += precision_lines(report.quantisation);
   if (report.db) {
     text += fmt::format("{} dB on the HTP's simulator, after {} run{}. No real device was used.\n", db_text(report.db),
                         report.simulator_runs, report.simulator_runs == 1 ? "" : "s");
   }
-  return text + fmt::format("with every segment on the CPU, {}\nwrote {} in {:.1f} s\n",
+  return text + fmt::format("{}, {}\nwrote {} in {:.1f} s\n",
+                            is_quantised ? "before quantising" : "with every segment on the CPU",
                             verdict_line(report.verification), printable(report.output), report.seconds);
 }
 

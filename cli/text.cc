@@ -74,22 +74,6 @@ std::string kept_fp32_lines(const std::vector<KeptInFp32>& kept) {
 }
 
 // How many layers have each precision, and why the wider ones do.
-std::string precision_lines(const Quantisation& quantisation) {
-  const std::vector<LayerPrecision>& layers = quantisation.layers;
-  const int bits = quantisation.bits;
-  std::string text = fmt::format("layers at {} bits: {} of {}\n", bits,
-                                 std::ranges::count(layers, bits, &LayerPrecision::bits), layers.size());
-  std::map<std::pair<int, std::string>, std::vector<std::string>> by_cause;
-  for (const LayerPrecision& layer : layers) {
-    if (layer.bits != bits) by_cause[{layer.bits, layer.reason}].push_back(layer.node);
-  }
-  for (const auto& [cause, nodes] : by_cause) {
-    text += fmt::format("at {} bits because {}: {}{}\n", cause.first, printable(cause.second), printable(nodes.front()),
-                        nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "");
-  }
-  return text;
-}
-
 std::string runtime_share_line(const CompileReport& report) {
   constexpr double kShareThatHidesAnyGain = 0.9;
   if (report.runtime_share < 0) return "";
@@ -228,6 +212,29 @@ static std::string quantised_verdict_lines(const CompileReport& report) {
   return checks + fmt::format("quality: {} {:.2e}, of {:g} allowed; {} of the {} samples did not calibrate",
                               quantisation.is_divergence ? "KL divergence" : "relative error", quantisation.error,
                               quantisation.max_error, quantisation.held_out_samples, samples);
+}
+
+std::string precision_lines(const Quantisation& quantisation) {
+  int64_t narrow = 0;
+  std::map<std::tuple<int, std::string, std::string>, std::vector<std::string>> by_cause;
+  for (const LayerPrecision& layer : quantisation.layers) {
+    if (layer.bits == quantisation.bits) {
+      ++narrow;
+      continue;
+    }
+    const std::string width = layer.format.empty() ? fmt::format("{} bits", layer.bits) : layer.format;
+    by_cause[{layer.bits, width, layer.reason}].push_back(layer.node);
+  }
+  // With w8a16 the list also has widened nodes that are no layers.
+  const bool has_other_nodes = !quantisation.layers.empty() && !quantisation.layers.front().format.empty();
+  std::string text = fmt::format("layers at {} bits: {}{}\n", quantisation.bits, narrow,
+                                 has_other_nodes ? "" : fmt::format(" of {}", quantisation.layers.size()));
+  for (const auto& [cause, nodes] : by_cause) {
+    const auto& [bits, width, reason] = cause;
+    text += fmt::format("at {} because {}: {}{}\n", width, printable(reason), printable(nodes.front()),
+                        nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "");
+  }
+  return text;
 }
 
 static std::string summary_of(const CompileReport& report) {

@@ -77,6 +77,18 @@ def test_memory_cuts_balanced_stages_that_use_the_kernels(chain):
     assert "alone has" in cleave("split", chain, "--devices", "cpu", "--memory", "1KB", status=1).stderr
 
 
+def test_memory_counts_the_activations_that_are_alive_together(chain):
+    options = "split", chain, "--devices", "cpu", "--memory", "90KB"
+    report = cleave_json(*options)
+    assert len(report["segments"]) == 1
+    assert "counts each size that may vary as 1" in " ".join(report["warnings"])
+    # Each tensor now has 16 kB, as each weight has, and up to four are alive.
+    segments = cleave_json(*options, "--dim", "N=64")["segments"]
+    assert len(segments) > 2
+    assert all(32768 <= part["activation_bytes"] <= 90_000 - part["weight_bytes"] for part in segments)
+    assert "of activations" in cleave(*options, "--dim", "N=512", status=1).stderr
+
+
 def test_two_gpus_share_the_work_and_the_cpu_can_stand_in(chain):
     path, manifest = split(chain, "--devices", "cuda:0,cuda:1")
     assert [segment["file"] for segment in manifest["segments"]] == ["parts.s0.cuda0.onnx", "parts.s1.cuda1.onnx"]

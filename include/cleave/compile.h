@@ -39,6 +39,8 @@ enum class Precision : uint8_t {
   kInt8,
   // For `cpu`: 4-bit weights and 8-bit activations. With `data` it rounds better, and keeps to `max_error`.
   kInt4,
+  // For `htp` and `split`: 8-bit weights and 16-bit activations, as QDQ. It needs `data`.
+  kW8A16,
 };
 
 // Where an ONNX result's weights go.
@@ -112,7 +114,8 @@ struct CompileOptions {
 
   Progress progress;
 
-  // For Precision::kInt8 and kInt4: the error that is allowed on `data`. The defaults are 0.02 and 0.1.
+  // For Precision::kInt8, kInt4 and kW8A16: the error that is allowed on `data`. The default is 0.02, and 0.1 for
+  // kInt4.
   std::optional<double> max_error;
 
   WeightPlace weights = WeightPlace::kAutomatic;
@@ -201,6 +204,8 @@ struct LayerPrecision {
   std::string reason;
   // How far the outputs move if it alone is narrow. It is 0 if that was not measured.
   double sensitivity = 0;
+  // With Precision::kW8A16: "w8a16", "w16a16", "fp16" or "fp32". Otherwise it is empty.
+  std::string format;
 };
 
 // One mix of precisions whose error was measured.
@@ -212,7 +217,7 @@ struct TradeOff {
   double error = 0;
 };
 
-// What Precision::kInt8 or kInt4 chose, and what was measured of it. With another precision `max_error` is 0.
+// What Precision::kInt8, kInt4 or kW8A16 chose, and what was measured of it. With another precision `max_error` is 0.
 struct Quantisation {
   double max_error = 0;
   // Those of a narrow layer: 8 or 4.

@@ -71,7 +71,7 @@ class OptimiseOptions(InspectOptions, total=False):
 
 class CompileOptions(OptimiseOptions, total=False):
     target: Literal["cpu", "onnx", "cuda", "webgpu", "htp", "openvino"]
-    precision: Literal["fp32", "fast", "fp16", "int8", "int4"]
+    precision: Literal["fp32", "fast", "fp16", "int8", "int4", "w8a16"]
     max_error: float
     keep_fp32: Strings
     print_after: Strings
@@ -88,6 +88,8 @@ class SplitOptions(OptimiseOptions, total=False):
     place: Strings | Mapping[str, str]
     constant: Strings
     memory: str | int
+    precision: Literal["fp32", "w8a16"]
+    keep_fp32: Strings
     soc: str
     vtcm: int
     min_db: float

@@ -51,7 +51,7 @@ void check_format(const CompileOptions& options, const TargetDef& target) {
     fail_usage("only the target {} uses the kernel library", default_target().name);
 }
 
-void check_quantisation(const CompileOptions& options, const PrecisionDef& precision) {
+void check_quantisation(const CompileOptions& options, const TargetDef& target, const PrecisionDef& precision) {
   if (precision.quantisation == nullptr) {
     if (options.max_error)
       fail_usage("--max-error is not for --precision {}, which has a fixed tolerance", precision.name);
@@ -59,9 +59,8 @@ void check_quantisation(const CompileOptions& options, const PrecisionDef& preci
   }
   if (options.data.empty() && precision.needs_data) {
     fail_usage(
-        "--precision {} needs real inputs, since noise cannot show what it loses. Give a folder of them with --data, "
-        "or use --precision fast, which needs none",
-        precision.name);
+        "--precision {} needs real inputs, since noise cannot show what it loses. Give a folder of them with --data{}",
+        precision.name, target.find(Precision::kFast) != nullptr ? ", or use --precision fast, which needs none" : "");
   }
   if (options.data.empty() && options.max_error) fail_usage("--max-error is measured on --data, so it needs that");
   if (options.max_error && (!std::isfinite(*options.max_error) || *options.max_error <= 0))
@@ -81,7 +80,7 @@ void check_compile_options(const CompileOptions& options, const TargetDef& targe
   if (!options.expect.empty() && options.data.empty()) fail_usage("--expect needs the inputs too, as --data");
   if (std::error_code missing; !options.expect.empty() && std::filesystem::is_directory(options.data, missing))
     fail_usage("--expect belongs to one sample, so --data cannot be a folder");
-  check_quantisation(options, precision);
+  check_quantisation(options, target, precision);
   const bool measures = precision.calibrates || precision.quantisation != nullptr;
   const bool has_use_for_data = options.verify || (measures && options.expect.empty());
   if (!has_use_for_data && !options.data.empty()) fail_usage("--data is for verification, which --no-verify turns off");

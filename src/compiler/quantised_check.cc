@@ -102,6 +102,14 @@ std::string excess_in(const std::vector<OutputError>& outputs) {
   throw MismatchError(format("the quantised result fails its check, so nothing was written\n  {}", reason));
 }
 
+bool is_qdq(const Source& result) { return result.lower_precision() == "w8a16"; }
+
+// On the CPU, ONNX Runtime's optimiser would round some 16-bit activations to 8 bits.
+SessionOptions as_quantised(const Source& result, SessionOptions options) {
+  if (is_qdq(result) && options.device.is_cpu()) options.optimise = false;
+  return options;
+}
+
 // The other ways in which the file may come to run.
 std::vector<std::pair<std::string, SessionOptions>> other_ways(int threads) {
   const auto with_tiles = [&](const char* when) {
@@ -152,13 +160,14 @@ void check_quantised(Source& source, const std::string& path, const TargetDef& t
   const std::string obstacle = why_not_run(target);
   const bool is_on_device = target.checking.open != nullptr && obstacle.empty();
   const SessionOptions options{.kernels = !is_on_device, .threads = laboratory.threads};
-  const std::vector<OutputErrors> groups =
-      check.measure(is_on_device ? target.checking.open(path, options) : check.open_result(options),
-                    {measured.held_out, measured.calibrating});
+  const std::vector<OutputErrors> groups = check.measure(
+      is_on_device ? target.checking.open(path, options) : check.open_result(as_quantised(result, options)),
+      {measured.held_out, measured.calibrating});
   verdict.outputs = worst_of(groups, check.output_names(), laboratory.measures, quantisation.max_error);
   if (const std::string excess = excess_in(verdict.outputs); !excess.empty()) refuse(excess);
   quantisation.error = std::max(groups.front().worst(), groups.back().worst());
-  if (!is_on_device) check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
+  if (!is_on_device && !is_qdq(result))
+    check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
   if (obstacle.empty() || verdict.status == Status::kInconclusive) return;
   verdict.status = Status::kInconclusive;
   verdict.reason = format("{}. On the CPU it keeps to --max-error.", obstacle);
@@ -175,7 +184,8 @@ Verification compare_quantised(Source& source, Source& result, double max_error,
   const size_t count = laboratory.samples.count;
   QualityCheck check(source, result, laboratory);
   const std::vector<OutputError> outputs =
-      worst_of(check.measure(check.open_result(session_for(result, options)), {evenly_spread(count, count)}),
+      worst_of(check.measure(check.open_result(as_quantised(result, session_for(result, options))),
+                             {evenly_spread(count, count)}),
                check.output_names(), laboratory.measures, max_error);
   const std::string excess = excess_in(outputs);
   const Status status = excess.empty() ? Status::kVerified : Status::kDiffers;

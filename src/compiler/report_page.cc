@@ -142,18 +142,6 @@ void add_trade_off(html::Page& page, const Quantisation& quantisation) {
   page.add_table({"Narrow layers", "Share of the estimated gain", "Error"}, mixes);
 }
 
-void add_quantisation(html::Page& page, const Quantisation& quantisation) {
-  if (!quantisation.trade_off.empty()) add_trade_off(page, quantisation);
-  page.add_heading("Precision of each layer");
-  std::vector<html::Row> layers;
-  for (const LayerPrecision& layer : quantisation.layers) {
-    layers.push_back({html::name(layer.node), html::number(std::to_string(layer.bits)),
-                      html::number(layer.sensitivity > 0 ? format("{:.1e}", layer.sensitivity) : ""),
-                      html::text(layer.reason)});
-  }
-  page.add_table({"Layer", "Bits", "Its own error when narrow", "Why not fewer"}, layers);
-}
-
 std::string_view name_of(Verification::Status status) {
   constexpr std::array kNames{"not verified", "verified", "translation unchecked", "inconclusive",
                               "the outputs differ"};
@@ -161,6 +149,18 @@ std::string_view name_of(Verification::Status status) {
 }
 
 }  // namespace
+
+void add_quantisation(html::Page& page, const Quantisation& quantisation) {
+  if (!quantisation.trade_off.empty()) add_trade_off(page, quantisation);
+  page.add_heading("Precision of each layer");
+  std::vector<html::Row> layers;
+  for (const LayerPrecision& layer : quantisation.layers) {
+    layers.push_back(
+        {html::name(layer.node), html::number(layer.format.empty() ? std::to_string(layer.bits) : layer.format),
+         html::number(layer.sensitivity > 0 ? format("{:.1e}", layer.sensitivity) : ""), html::text(layer.reason)});
+  }
+  page.add_table({"Layer", "Bits", "Its own error when narrow", "Why not fewer"}, layers);
+}
 
 std::unique_ptr<StagedOutput> stage_page(const std::string& path, std::vector<std::string> source_files,
                                          const std::string& result) {

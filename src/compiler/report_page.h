@@ -15,6 +15,9 @@ std::unique_ptr<StagedOutput> stage_page(const std::string& path, std::vector<st
 
 html::Page report_page(const std::string& model, const CompileReport& report);
 
+// Each layer's precision, and the mixes that were measured.
+void add_quantisation(html::Page& page, const Quantisation& quantisation);
+
 // The verdict, and each output's error.
 void add_verification(html::Page& page, const Verification& verification);
 

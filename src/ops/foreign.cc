@@ -34,6 +34,8 @@ Types same_type(const Node& node) { return {{operand(node, 0).dtype(), operand(n
 // The element type is the file's to state.
 Types same_shape(const Node& node) { return {{.shape = operand(node, 0).type().shape}}; }
 
+Types infer_dequantised(const Node& node) { return {{operand(node, 1).dtype(), operand(node, 0).type().shape}}; }
+
 Types same_shape_of_floats(const Node& node) { return {{DType::kF32, operand(node, 0).type().shape}}; }
 
 // The last output is the sum before the norm.
@@ -234,7 +236,8 @@ Descriptions runtime_operators() {
        {"BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "Gelu", "GroupNorm", "Inverse", "QLinearLeakyRelu",
         "QLinearSigmoid", "QLinearSoftmax", "QuickGelu", "RotaryEmbedding", "SkipGroupNorm", "Trilu"})
     all[name] = {or_nothing<same_type>};
-  for (const char* name : {"DequantizeLinear", "QuantizeLinear"}) all[name] = {or_nothing<same_shape>};
+  all["DequantizeLinear"] = {or_nothing<infer_dequantised>};
+  all["QuantizeLinear"] = {or_nothing<same_shape>};
   return all;
 }
 

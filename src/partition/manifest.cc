@@ -146,6 +146,11 @@ Json to_json(const ManifestTarget& target) {
   json["vtcm_mb"] = target.vtcm_mb;
   json["min_db"] = target.min_db;
   if (target.db) json["db"] = *target.db;
+  if (target.precision.empty()) return json;
+  json["precision"] = target.precision;
+  json["widened"] = Json::array();
+  for (const auto& [node, number_format, reason] : target.widened)
+    json["widened"].push_back({{"node", node}, {"format", number_format}, {"reason", reason}});
   return json;
 }
 

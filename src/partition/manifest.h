@@ -45,6 +45,13 @@ struct ManifestTensor {
   std::optional<std::vector<std::string>> shape;
 };
 
+// A node that has a wider number format than the precision's own.
+struct WidenedNode {
+  std::string node;
+  std::string format;
+  std::string reason;
+};
+
 // What the HTP segments were made for.
 struct ManifestTarget {
   std::string soc;
@@ -55,6 +62,9 @@ struct ManifestTarget {
   double min_db = 0;
   // What the simulator measured. Empty if the split is unproved.
   std::optional<double> db;
+  // These two are for people, so they are written and not read. They are empty unless cleave quantised the model.
+  std::string precision;
+  std::vector<WidenedNode> widened;
 };
 
 struct Manifest {

@@ -132,7 +132,7 @@ class Planner {
       if (once) segment.reasons.emplace_back("it depends only on constant inputs");
       if (!why_apart.empty()) segment.reasons.push_back(std::exchange(why_apart, ""));
       if (stages.size() > 1) {
-        segment.reasons.push_back(format("stage {} of {}, by the size of its weights", i + 1, stages.size()));
+        segment.reasons.push_back(format("stage {} of {}, by the memory that it takes", i + 1, stages.size()));
       }
       if (segment.reasons.empty()) segment.reasons.emplace_back("the preferred device");
     }

@@ -12,7 +12,7 @@ inline constexpr std::string_view kHostDevice = "cpu";
 
 struct Placement {
   std::string device;
-  // Why it is not on the device that is preferred; empty if it is.
+  // Why it is not on the device that is preferred, or not in its narrowest number format; empty if it is.
   std::string reason;
   bool is_pinned = false;
 };
@@ -20,7 +20,7 @@ struct Placement {
 using Placements = std::vector<Placement>;
 
 struct PlanOptions {
-  // The most bytes of weights in a segment.
+  // The most bytes of weights and activations that a segment holds at a time.
   uint64_t memory = UINT64_MAX;
   // Devices of one kind, such as two GPUs. They share, in stages, the work that is placed on the first.
   std::vector<std::string> peers;

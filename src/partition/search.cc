@@ -10,6 +10,8 @@ namespace cleave {
 namespace {
 
 constexpr int kMostRounds = 6;
+// So many suspects move at first, and twice as many in each later round.
+constexpr size_t kFirstSuspects = 4;
 constexpr double kLeastShare = 0.5;
 // A move that gains less than this many dB is taken back.
 constexpr double kLeastGain = 0.5;
@@ -29,12 +31,6 @@ bool is_twin(const Node& a, const Node& b) {
          std::ranges::equal(a.inputs(), b.inputs(), same_type);
 }
 
-struct Suspect {
-  int task;
-  double added_noise;
-  std::string reason;
-};
-
 class Search {
  public:
   Search(const Workload& workload, Placements placements, PlanOptions options, const std::string& device,
@@ -51,12 +47,20 @@ class Search {
     bool is_stale = true;
     for (int round = 0; round < kMostRounds && result_.measurement.db < min_db && options_.has_host; ++round) {
       if (is_stale) suspects = find_suspects();
-      const Placements moved = with_worst_moved(suspects, size_t{4} << round);
+      Placements moved = placements_;
+      for (const Suspect& suspect : take_worst(suspects, kFirstSuspects << round))
+        moved[suspect.task] = {std::string(kHostDevice), suspect.reason};
       if (share_on(workload_, moved, device_) == share_on(workload_, placements_, device_)) break;
       is_stale = keeps_enough(moved) && attempt(moved, std::min(min_db, result_.measurement.db + kLeastGain));
     }
     if (result_.measurement.db < min_db && options_.has_host) move_one_end(min_db);
     return std::move(result_);
+  }
+
+  std::vector<Suspect> worst_suspects_of(SearchResult found) {
+    result_ = std::move(found);
+    std::vector<Suspect> suspects = find_suspects();
+    return take_worst(suspects, kFirstSuspects);
   }
 
  private:
@@ -69,7 +73,7 @@ class Search {
   bool attempt(Placements placements, double least_db) {
     while (true) {
       Plan plan = make_plan(workload_, placements, options_);
-      Measurement measurement = bench_.measure(plan, {});
+      Measurement measurement = bench_.measure(plan);
       if (measurement.failed_segment) {
         isolate_failure(plan.segments[*measurement.failed_segment].tasks, measurement.failure, placements);
         continue;
@@ -111,6 +115,7 @@ class Search {
       const bool is_free = placements[task].device == device_ && !placements[task].is_pinned;
       if (!is_free || !is_twin(culprit, *workload_.tasks()[task].node)) continue;
       placements[task] = placements_[task] = {std::string(kHostDevice), format("the {} {}", device_, failure)};
+      result_.failed.push_back({static_cast<int>(task), 1, placements[task].reason});
     }
   }
 
@@ -120,9 +125,8 @@ class Search {
       const Node& node = *task.node;
       // A product that is also an output often keeps the HTP's compiler from finalising the graph.
       if (node.has(kReshapes) || node.is(op::Transpose) || node.is(op::Mul)) continue;
-      const bool is_quantised = task.group.back()->is(op::QuantizeLinear);
-      if (!is_quantised && !node.output()->uses().empty() && is_numeric(node.output()->dtype()))
-        results.push_back(node.output());
+      if (node.is(op::QuantizeLinear) || node.is(op::DequantizeLinear)) continue;
+      if (!node.output()->uses().empty() && is_numeric(node.output()->dtype())) results.push_back(node.output());
     }
     return results;
   }
@@ -136,7 +140,8 @@ class Search {
     Measurement seen;
     for (size_t begin = 0; begin < results.size();) {
       const size_t end = std::min(results.size(), std::max(kShortestStretch, kGrowth * begin));
-      seen.noise.merge(bench_.measure(result_.plan, {results.begin() + begin, results.begin() + end}).noise);
+      const Values stretch(results.begin() + begin, results.begin() + end);
+      seen.noise.merge(bench_.watch(result_.plan, stretch, result_.measurement.worst_sample).noise);
       const auto explains = [&](const auto& entry) { return to_db(entry.second) < result_.measurement.db; };
       if (std::ranges::any_of(seen.noise, explains)) break;
       begin = end;
@@ -200,19 +205,17 @@ class Search {
   }
 
   // Takes from the list up to `most` of the worst, and any more of the same operator that are about as bad.
-  Placements with_worst_moved(std::vector<Suspect>& suspects, size_t most) const {
-    Placements moved = placements_;
-    if (suspects.empty()) return moved;
+  std::vector<Suspect> take_worst(std::vector<Suspect>& suspects, size_t most) const {
+    std::vector<Suspect> taken;
+    if (suspects.empty()) return taken;
     const Suspect worst = suspects.front();
-    size_t taken = 0;
     std::erase_if(suspects, [&](const Suspect& suspect) {
       const bool is_alike = workload_.tasks()[suspect.task].node->is(workload_.tasks()[worst.task].node->op());
-      if (suspect.added_noise < kSimilarShare * worst.added_noise || (taken >= most && !is_alike)) return false;
-      moved[suspect.task] = {std::string(kHostDevice), suspect.reason};
-      ++taken;
+      if (suspect.added_noise < kSimilarShare * worst.added_noise || (taken.size() >= most && !is_alike)) return false;
+      taken.push_back(suspect);
       return true;
     });
-    return moved;
+    return taken;
   }
 
   Placements with_end_moved(bool from_front, double share) const {
@@ -255,6 +258,11 @@ class Search {
 SearchResult search_plan(const Workload& workload, const Placements& placements, const PlanOptions& options,
                          const std::string& device, double min_db, TestBench& bench) {
   return Search(workload, placements, options, device, bench).run(min_db);
+}
+
+std::vector<Suspect> worst_suspects(const Workload& workload, const SearchResult& found, const std::string& device,
+                                    TestBench& bench) {
+  return Search(workload, found.plan.placements, {}, device, bench).worst_suspects_of(found);
 }
 
 }  // namespace cleave

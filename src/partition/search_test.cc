@@ -29,7 +29,9 @@ class MadeUpBench final : public TestBench {
 
   std::string failure_of(const Segment& segment) override { return fails(names(segment)) ? "crashed" : ""; }
 
-  Measurement measure(const Plan& plan, const Values& /*watched*/) override {
+  Measurement watch(const Plan& plan, const Values& /*watched*/, size_t /*sample*/) override { return measure(plan); }
+
+  Measurement measure(const Plan& plan) override {
     ++runs;
     Measurement measurement;
     double noise = 1e-20;

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/operands.h"
 #include "analysis/view.h"
 #include "base/strings.h"
 #include "base/unique_names.h"
@@ -92,12 +93,19 @@ void give_each_reader_its_own_dequantiser(Graph& graph, const NodeSet& fixed) {
   }
 }
 
+// For a QuantizeLinear that only converts a quantised tensor for one reader: that reader's DequantizeLinear.
+const Node* end_of_conversion(const Node& quantiser) {
+  const Node* next = has_fixed_scale(quantiser) ? sole_reader(quantiser.output()) : nullptr;
+  return next != nullptr && is_dequantising(*next) ? next : nullptr;
+}
+
 // The node in whose task this one belongs, if that is another.
 const Node* leader_of(const Node& node, const NodeSet& fixed) {
   if (is_dequantising(node)) {
     const Node* reader = node.output()->uses().front().user;
-    return &reader->graph() == &node.graph() && !reader->is_return() && !reader->is(op::QuantizeLinear) ? reader
-                                                                                                        : nullptr;
+    if (&reader->graph() != &node.graph() || reader->is_return()) return nullptr;
+    // A conversion goes with the operator that needs it. The HTP fails on some products whose int16 factor is an input.
+    return reader->is(op::QuantizeLinear) ? end_of_conversion(*reader) : reader;
   }
   const Node* producer = node.is(op::QuantizeLinear) && node.input(0) != nullptr ? node.input(0)->producer() : nullptr;
   return producer != nullptr && has_fixed_scale(node) && !fixed.contains(producer) ? producer : nullptr;

@@ -12,19 +12,22 @@
 namespace cleave {
 namespace {
 
-// The worker's command line. Without kInputs it only opens the model.
-enum Argument : uint8_t { kProgram, kRuntime, kModel, kSocModel, kArch, kVtcm, kContext, kInputs, kOutputs, kCount };
+// The worker's command line. kFolder has the files of kSamples samples, which may be none.
+enum Argument : uint8_t { kProgram, kRuntime, kModel, kSocModel, kArch, kVtcm, kContext, kFolder, kSamples, kCount };
 
-void run_worker(const std::string& model_path, const HtpSettings& htp, const std::string& inputs_path,
-                const std::string& outputs_path, double seconds) {
+std::string inputs_file(std::string_view folder, size_t sample) { return format("{}/inputs{}.npz", folder, sample); }
+std::string outputs_file(std::string_view folder, size_t sample) { return format("{}/outputs{}.npz", folder, sample); }
+
+void run_worker(const std::string& model_path, const HtpSettings& htp, const std::string& folder, size_t samples,
+                double seconds) {
   std::vector<std::string> command(kCount);
   command[kModel] = model_path;
   command[kSocModel] = std::to_string(htp.soc_model);
   command[kArch] = std::to_string(htp.arch);
   command[kVtcm] = std::to_string(htp.vtcm_mb);
   command[kContext] = htp.context_path;
-  command[kInputs] = inputs_path;
-  command[kOutputs] = outputs_path;
+  command[kFolder] = folder;
+  command[kSamples] = std::to_string(samples);
   std::string failure;
   try {
     command[kProgram] = worker_path();
@@ -52,23 +55,30 @@ void work(std::span<char*> arguments) {
                         .context_path = arguments[kContext]};
   const RuntimeSession session =
       RuntimeSession::open_file(arguments[kModel], {.device = Device::htp(), .htp = htp, .threads = 1});
-  if (*arguments[kInputs] == '\0') return;
-  const NamedTensors inputs = read_npz(arguments[kInputs]);
-  write_npz(session.run_named({inputs.begin(), inputs.end()}), arguments[kOutputs]);
+  for (int sample = 0; sample < number_in(arguments[kSamples]); ++sample) {
+    const NamedTensors inputs = read_npz(inputs_file(arguments[kFolder], sample));
+    write_npz(session.run_named({inputs.begin(), inputs.end()}), outputs_file(arguments[kFolder], sample));
+  }
 }
 
 }  // namespace
 
-Feed run_in_worker(const std::string& model_path, const HtpSettings& htp, const Feed& inputs, double seconds) {
+std::vector<Feed> run_in_worker(const std::string& model_path, const HtpSettings& htp, const std::vector<Feed>& samples,
+                                double seconds) {
   const TemporaryFolder scratch;
-  write_npz({inputs.begin(), inputs.end()}, scratch.file("inputs.npz"));
-  run_worker(model_path, htp, scratch.file("inputs.npz"), scratch.file("outputs.npz"), seconds);
-  const NamedTensors outputs = read_npz(scratch.file("outputs.npz"));
-  return {outputs.begin(), outputs.end()};
+  for (size_t i = 0; i < samples.size(); ++i)
+    write_npz({samples[i].begin(), samples[i].end()}, inputs_file(scratch.path(), i));
+  run_worker(model_path, htp, scratch.path(), samples.size(), seconds);
+  std::vector<Feed> results;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const NamedTensors outputs = read_npz(outputs_file(scratch.path(), i));
+    results.emplace_back(outputs.begin(), outputs.end());
+  }
+  return results;
 }
 
 void compile_in_worker(const std::string& model_path, const HtpSettings& htp, double seconds) {
-  run_worker(model_path, htp, "", "", seconds);
+  run_worker(model_path, htp, "", 0, seconds);
 }
 
 void worker_main(std::span<char*> arguments) {

@@ -11,7 +11,9 @@ namespace cleave {
 
 // Both throw EnvironmentError if the worker cannot be started. If the provider fails, or takes longer than `seconds`,
 // they throw Error with the rest of a sentence, such as "crashed (Floating point exception)".
-Feed run_in_worker(const std::string& model_path, const HtpSettings& htp, const Feed& inputs, double seconds);
+// The model is compiled once for all the samples, and gives one result for each.
+std::vector<Feed> run_in_worker(const std::string& model_path, const HtpSettings& htp, const std::vector<Feed>& samples,
+                                double seconds);
 // Only opens the model, which writes `htp.context_path`.
 void compile_in_worker(const std::string& model_path, const HtpSettings& htp, double seconds);
 

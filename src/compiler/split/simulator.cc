@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "base/hash.h"
 #include "formats/onnx/onnx.h"
 #include "ir/builder.h"
@@ -17,6 +18,8 @@ namespace cleave {
 namespace {
 
 constexpr std::string_view kSamplePrefix = "sample of ";
+// So many samples share one compilation of a segment, and are in memory together.
+constexpr size_t kSamplesInABatch = 16;
 
 HtpSettings htp_settings(const SplitOptions& options) {
   const htp::Soc& soc = htp::find_soc(options.soc);
@@ -53,9 +56,13 @@ void add_sample(Graph& graph, Value* value) {
     (*shape)[axis] = (ends[axis] + steps[axis] - 1) / steps[axis];
   }
   GraphBuilder builder(graph);
+  const std::string name = std::string(kSamplePrefix) + value->label();
+  // A second reader of the floats would keep the provider from computing the node in integers.
+  if (const Node* reader = sole_reader(value); reader != nullptr && reader->is(op::QuantizeLinear))
+    value = builder.add(op::DequantizeLinear, {reader->output(), reader->input(1), reader->input(2)});
   const Values inputs{value, builder.ints(Ints(ends.size(), 0)), builder.ints(ends),
                       builder.ints(iota(0, std::ssize(ends))), builder.ints(steps)};
-  graph.add_output({std::string(kSamplePrefix) + value->label()}, builder.add(op::Slice, inputs));
+  graph.add_output({name}, builder.add(op::Slice, inputs));
 }
 
 // A mask's fill is as good at -1e4 as at minus infinity, which the HTP does not have.
@@ -66,6 +73,14 @@ Tensor with_masks_alike(const Tensor& tensor) {
   return Tensor::of_doubles(DType::kF32, tensor.shape(), elements);
 }
 
+// The integers of a quantised tensor are quantities, which count from its zero point.
+Tensor as_quantities(const Tensor& tensor, const Value& value) {
+  const Node* quantiser = value.produced_by(op::QuantizeLinear);
+  if (quantiser == nullptr || !is_integer(tensor.dtype())) return with_masks_alike(tensor);
+  const double zero_point = single_element(quantiser->input(2)).value_or(0);
+  return added(converted(tensor, DType::kF32), Tensor::scalar(DType::kF32, -zero_point));
+}
+
 // Error power over signal power; for integers, the share that differ. At most 1.
 double noise_of(const Tensor& expected, const Tensor& actual) {
   const Difference difference = compare(expected, actual);
@@ -74,35 +89,155 @@ double noise_of(const Tensor& expected, const Tensor& actual) {
   return difference.fault.empty() ? std::min(difference.relative_l2 * difference.relative_l2, 1.0) : 1;
 }
 
-double db_of(const Tensor& expected, const Tensor& actual) {
-  return std::min(kExactDb, 10 * std::log10(1 / noise_of(expected, actual)));
+std::vector<Feed> inputs_of(const Segment& segment, const std::vector<Feed>& pools) {
+  std::vector<Feed> feeds;
+  for (const Feed& pool : pools) {
+    Feed& feed = feeds.emplace_back();
+    for (const Value* input : segment.inputs) feed.emplace(input->label(), pool.at(input->label()));
+  }
+  return feeds;
 }
 
-Feed inputs_of(const Segment& segment, const Feed& pool) {
-  Feed feed;
-  for (const Value* input : segment.inputs) feed.emplace(input->label(), pool.at(input->label()));
-  return feed;
-}
-
-Feed results_of(const RuntimeSession& session, const Feed& inputs) {
-  Feed results;
-  for (const Tensor& tensor : session.run(inputs)) results.emplace(session.output_names()[results.size()], tensor);
-  return results;
+std::vector<Feed> results_of(const RuntimeSession& session, const std::vector<Feed>& samples) {
+  std::vector<Feed> all;
+  for (const Feed& inputs : samples) {
+    Feed& results = all.emplace_back();
+    for (const Tensor& tensor : session.run(inputs)) results.emplace(session.output_names()[results.size()], tensor);
+  }
+  return all;
 }
 
 }  // namespace
 
-Simulator::Simulator(const Workload& workload, const Trial& trial, const SplitOptions& options)
-    : workload_(workload), trial_(trial), options_(options) {}
+double db_of(const Tensor& expected, const Tensor& actual) {
+  return std::min(kExactDb, 10 * std::log10(1 / noise_of(expected, actual)));
+}
 
-Feed Simulator::run_on_htp(const std::string& path, const Segment& segment, const Feed& inputs) {
+// Some samples on their way through a plan. Each segment runs twice: on the CPU from exact inputs, and on its own
+// device from what the devices before it gave.
+class Simulator::Batch {
+ public:
+  Batch(Simulator& simulator, size_t first, size_t count, Measurement& measurement)
+      : simulator_(simulator), first_(first), measurement_(measurement) {
+    for (size_t i = 0; i < count; ++i) exact_.push_back(simulator.examples_.inputs.read(first + i).feed);
+    actual_ = exact_;
+  }
+
+  // Returns false if it has stopped early: at the last of the watched values, or at a failure.
+  bool run(const Plan& plan, const Values& watched) {
+    for (const Value* value : watched) watched_[value->label()] = value;
+    size_t unseen = watched_.size();
+    measurement_.segment_db.resize(plan.segments.size(), kExactDb);
+    for (size_t index = 0; index < plan.segments.size(); ++index) {
+      if (const Progress& progress = simulator_.options_.compile.progress)
+        progress(format("simulator run {}: segment {} of {}", simulator_.runs_, index + 1, plan.segments.size()), -1);
+      const std::unique_ptr<Model> model = extract(simulator_.workload_, plan.segments[index]);
+      Values sampled;
+      for (const Node& node : model->graph()) {
+        if (watched_.contains(node.output()->label())) sampled.push_back(node.output());
+      }
+      unseen -= sampled.size();
+      const bool is_last = !watched.empty() && unseen == 0;
+      if (is_last) model->graph().clear_outputs();
+      for (Value* value : sampled) add_sample(model->graph(), value);
+      if (model->graph().outputs().empty()) return false;
+      model->graph().remove_dead_nodes();
+      if (!run_segment(*model, plan.segments[index], index) || is_last) return false;
+    }
+    compare_outputs(plan);
+    return true;
+  }
+
+ private:
+  bool run_segment(Model& model, const Segment& segment, size_t index) {
+    const TemporaryFolder scratch;
+    const std::string path = scratch.file("segment.onnx");
+    onnx_format::write_file(model, path);
+    SessionOptions on_cpu = literal_session();
+    on_cpu.threads = simulator_.options_.compile.threads;
+    const std::vector<Feed> wanted = results_of(RuntimeSession::open_file(path, on_cpu), inputs_of(segment, exact_));
+    std::vector<Feed> got;
+    try {
+      got = segment.device == kHtpDevice
+                ? simulator_.run_on_htp(path, segment, inputs_of(segment, actual_))
+                : results_of(RuntimeSession::open_file(path, on_cpu), inputs_of(segment, actual_));
+    } catch (const EnvironmentError&) {
+      throw;
+    } catch (const Error& error) {
+      if (segment.device == kHtpDevice) {
+        measurement_ = {.failed_segment = index, .failure = error.what()};
+        return false;
+      }
+      // Its inputs, such as indices, are so wrong that it cannot run.
+      measurement_.db = 0;
+      measurement_.worst_sample = first_;
+      std::fill(measurement_.segment_db.begin() + index, measurement_.segment_db.end(), 0);
+      return false;
+    }
+    for (size_t sample = 0; sample < got.size(); ++sample) record(segment, index, sample, wanted[sample], got[sample]);
+    return true;
+  }
+
+  void record(const Segment& segment, size_t index, size_t sample, const Feed& wanted, const Feed& got) {
+    for (const auto& [label, value] : watched_) {
+      const std::string name = std::string(kSamplePrefix) + label;
+      if (wanted.contains(name))
+        measurement_.noise[value] = noise_of(with_masks_alike(wanted.at(name)), with_masks_alike(got.at(name)));
+    }
+    for (const Value* output : segment.outputs) {
+      const std::string& name = output->label();
+      if (!wanted.contains(name)) continue;
+      lower_segment_db(index, db_of(as_quantities(wanted.at(name), *output), as_quantities(got.at(name), *output)));
+      exact_[sample].insert_or_assign(name, wanted.at(name));
+      actual_[sample].insert_or_assign(name, got.at(name));
+    }
+  }
+
+  void lower_segment_db(size_t index, double db) {
+    measurement_.segment_db[index] = std::min(measurement_.segment_db[index], db);
+  }
+
+  void compare_outputs(const Plan& plan) {
+    const Graph& graph = simulator_.workload_.model().graph();
+    for (size_t sample = 0; sample < actual_.size(); ++sample) {
+      const Outputs& expected = simulator_.examples_.expected.at(first_ + sample);
+      for (size_t i = 0; i < graph.outputs().size(); ++i) {
+        const double db = db_of(expected.at(i).at(0), actual_[sample].at(graph.output_ports()[i].name));
+        if (db < measurement_.db) measurement_.worst_sample = first_ + sample;
+        measurement_.db = std::min(measurement_.db, db);
+        // On the CPU a quantised segment has the loss of quantising too, which only the source shows.
+        for (size_t index = 0; index < plan.segments.size(); ++index) {
+          const Segment& segment = plan.segments[index];
+          if (segment.device == kHtpDevice && std::ranges::count(segment.outputs, graph.outputs()[i]) > 0)
+            lower_segment_db(index, db);
+        }
+      }
+    }
+  }
+
+  Simulator& simulator_;
+  size_t first_;
+  Measurement& measurement_;
+  std::map<std::string, const Value*> watched_;
+  // For each sample, the tensors so far.
+  std::vector<Feed> exact_;
+  std::vector<Feed> actual_;
+};
+
+Simulator::Simulator(const Workload& workload, const Examples& examples, const SplitOptions& options)
+    : workload_(workload), examples_(examples), options_(options) {}
+
+std::vector<Feed> Simulator::run_on_htp(const std::string& path, const Segment& segment,
+                                        const std::vector<Feed>& samples) {
   uint64_t key = hash_bytes(map_file(path).text());
-  for (const auto& [name, tensor] : inputs) key = hash_combine(key, hash_bytes(tensor.bytes().text()));
+  for (const Feed& inputs : samples) {
+    for (const auto& [name, tensor] : inputs) key = hash_combine(key, hash_bytes(tensor.bytes().text()));
+  }
   if (const auto known = known_results_.find(key); known != known_results_.end()) return known->second;
 
-  const double deadline = deadline_for(path, segment.work, options_);
+  const double deadline = static_cast<double>(samples.size()) * deadline_for(path, segment.work, options_);
   try {
-    return known_results_[key] = run_in_worker(path, htp_settings(options_), inputs, deadline);
+    return known_results_[key] = run_in_worker(path, htp_settings(options_), samples, deadline);
   } catch (const EnvironmentError&) {
     throw;
   } catch (const Error& error) {
@@ -110,71 +245,22 @@ Feed Simulator::run_on_htp(const std::string& path, const Segment& segment, cons
   }
 }
 
-// Each segment runs twice: on the CPU from exact inputs, and on its own device from what the devices before it gave.
-Measurement Simulator::measure(const Plan& plan, const Values& watched) {
+Measurement Simulator::measure(const Plan& plan) {
   ++runs_;
-  SessionOptions on_cpu = literal_session();
-  on_cpu.threads = options_.compile.threads;
-  std::map<std::string, const Value*> samples;
-  for (const Value* value : watched) samples[value->label()] = value;
-  size_t unseen = samples.size();
   Measurement measurement;
-  Feed exact = trial_.feed;
-  Feed actual = trial_.feed;
-  for (size_t index = 0; index < plan.segments.size(); ++index) {
-    const Segment& segment = plan.segments[index];
-    if (options_.compile.progress) {
-      options_.compile.progress(format("simulator run {}: segment {} of {}", runs_, index + 1, plan.segments.size()),
-                                -1);
-    }
-    const std::unique_ptr<Model> model = extract(workload_, segment);
-    Values sampled;
-    for (const Node& node : model->graph()) {
-      if (samples.contains(node.output()->label())) sampled.push_back(node.output());
-    }
-    unseen -= sampled.size();
-    const bool is_last = !watched.empty() && unseen == 0;
-    if (is_last) model->graph().clear_outputs();
-    for (Value* value : sampled) add_sample(model->graph(), value);
-    if (model->graph().outputs().empty()) return measurement;
-    model->graph().remove_dead_nodes();
-    const TemporaryFolder scratch;
-    const std::string path = scratch.file("segment.onnx");
-    onnx_format::write_file(*model, path);
+  const size_t count = examples_.inputs.count;
+  for (size_t first = 0; first < count; first += kSamplesInABatch) {
+    // Memory must not grow with the number of samples.
+    if (first > 0) known_results_.clear();
+    if (!Batch(*this, first, std::min(kSamplesInABatch, count - first), measurement).run(plan, {})) break;
+  }
+  return measurement;
+}
 
-    const Feed wanted = results_of(RuntimeSession::open_file(path, on_cpu), inputs_of(segment, exact));
-    Feed got;
-    try {
-      got = segment.device == kHtpDevice
-                ? run_on_htp(path, segment, inputs_of(segment, actual))
-                : results_of(RuntimeSession::open_file(path, on_cpu), inputs_of(segment, actual));
-    } catch (const EnvironmentError&) {
-      throw;
-    } catch (const Error& error) {
-      if (segment.device == kHtpDevice) return {.failed_segment = index, .failure = error.what()};
-      // Its inputs, such as indices, are so wrong that it cannot run.
-      measurement.db = 0;
-      measurement.segment_db.resize(plan.segments.size(), 0);
-      return measurement;
-    }
-    double& worst = measurement.segment_db.emplace_back(kExactDb);
-    for (const auto& [name, tensor] : wanted) {
-      const Tensor clamped = with_masks_alike(tensor);
-      if (name.starts_with(kSamplePrefix) && samples.contains(name.substr(kSamplePrefix.size()))) {
-        measurement.noise[samples.at(name.substr(kSamplePrefix.size()))] =
-            noise_of(clamped, with_masks_alike(got.at(name)));
-        continue;
-      }
-      worst = std::min(worst, db_of(clamped, with_masks_alike(got.at(name))));
-      exact.insert_or_assign(name, tensor);
-      actual.insert_or_assign(name, got.at(name));
-    }
-    if (is_last) return measurement;
-  }
-  const std::vector<Port>& outputs = workload_.model().graph().output_ports();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    measurement.db = std::min(measurement.db, db_of(trial_.expected.at(i).at(0), actual.at(outputs[i].name)));
-  }
+Measurement Simulator::watch(const Plan& plan, const Values& watched, size_t sample) {
+  ++runs_;
+  Measurement measurement;
+  Batch(*this, sample, 1, measurement).run(plan, watched);
   return measurement;
 }
 
@@ -189,7 +275,7 @@ std::string Simulator::failure_of(const Segment& segment) {
     zeros.emplace(input->label(), broadcast_to(Tensor::scalar(input->dtype(), 0), to_ints(input->shape()).value()));
   }
   try {
-    run_on_htp(scratch.file("part.onnx"), segment, zeros);
+    run_on_htp(scratch.file("part.onnx"), segment, {zeros});
     return "";
   } catch (const EnvironmentError&) {
     throw;

@@ -13,10 +13,13 @@
 #include "compiler/options.h"
 #include "compiler/pipeline.h"
 #include "compiler/report_page.h"
-#include "compiler/split/simulator.h"
+#include "compiler/split/quantised_search.h"
 #include "compiler/split/split_page.h"
 #include "compiler/split/writing.h"
+#include "compiler/text_samples.h"
+#include "compiler/writers.h"
 #include "partition/pins.h"
+#include "runtime/manifest_runner.h"
 #include "runtime/plugins.h"
 #include "runtime/registry.h"
 #include "targets/cpu/full_precision.h"
@@ -38,6 +41,8 @@ std::vector<Device> parse_devices(const SplitOptions& options) {
   return devices;
 }
 
+bool is_quantised(const SplitOptions& options) { return options.compile.precision == Precision::kW8A16; }
+
 void check_split_options(const SplitOptions& options) {
   htp::find_soc(options.soc);
   constexpr int kLargestVtcm = 8;
@@ -47,6 +52,9 @@ void check_split_options(const SplitOptions& options) {
   if (!(options.deadline >= 0)) fail_usage("--deadline is negative");
   if (options.contexts && std::ranges::count(options.devices, kHtpDevice) == 0)
     fail_usage("--contexts is for the device htp");
+  if (is_quantised(options) && std::ranges::count(options.devices, kHtpDevice) == 0)
+    fail_usage("--precision w8a16 is for the device htp");
+  if (is_quantised(options) && options.compile.max_error) fail_usage("a split is held to --min-db, not to --max-error");
 }
 
 // A manifest has no place for an input that may be left out.
@@ -75,10 +83,12 @@ class Splitter {
   Splitter(const std::string& path, const SplitOptions& options)
       : options_(options),
         compile_(options.compile),
+        in_floats_(options.compile),
         devices_(parse_devices(options)),
         source_(path, compile_.edits, compile_.source) {
     report_.output = compile_.output.empty() ? beside_model(path, ".split.json") : compile_.output;
     report_.warnings = source_.warnings();
+    in_floats_.precision = Precision::kFp32;
   }
 
   SplitReport run() {
@@ -90,16 +100,19 @@ class Splitter {
     }
     if (options_.contexts && htp_plugin_path().empty()) plugin_for({.device = Device::htp()});
     optimise(*model, pins);
-    const Workload workload(*model, options_.constants);
-    const Placements placements = place(workload, pins);
+    warn_about_free_sizes(model->graph());
     create_folder(folder_of(report_.output));
     ModelOutput output(report_.output, source_.files());
     const std::unique_ptr<StagedOutput> page = stage_page(compile_.report, source_.files(), report_.output);
-    if (compile_.verify) checker_.emplace(source_, compile_, onnx_target());
-    const Plan plan = plan_and_prove(workload, placements);
-    write(workload, plan, output.staged_path());
-    refuse_to_replace_source(folder_of(output.staged_path()));
-    if (checker_) verify(output.staged_path());
+    if (compile_.verify) checker_.emplace(source_, in_floats_, onnx_target());
+    if (is_quantised(options_)) {
+      quantise_into(*model, pins, output.staged_path());
+    } else {
+      const Workload workload(*model, options_.constants);
+      const Plan plan = plan_and_prove(workload, place(workload, pins), folder_of(output.staged_path()));
+      write(workload, plan, output.staged_path());
+      if (checker_) accept(checker_->check(output.staged_path(), uses_kernels_), "run on the CPU, the segments differ");
+    }
     if (page) split_page(source_.path(), report_).write(page->staged_path());
     output.commit();
     if (page) page->commit();
@@ -116,6 +129,7 @@ class Splitter {
     announce("optimising");
     freeze_defaults(model, report_.warnings);
     PipelineOptions pipeline{.target = has_device(kHtpDevice) ? &target_for(Device::Kind::kHtp) : &onnx_target(),
+                             .precision = compile_.precision,
                              .opset = compile_.opset,
                              .rewrite = rewrite_options(compile_)};
     pipeline.rewrite.pinned_device = [&](const Node& node) {
@@ -168,37 +182,98 @@ class Splitter {
     return reference.trials.empty() ? "the source does not run: " + reference.obstacle : "";
   }
 
-  Plan plan_and_prove(const Workload& workload, const Placements& placements) {
-    announce("planning");
-    if (share_on(workload, placements, kHtpDevice) == 0) return make_plan(workload, placements, plan_options());
+  void warn_about_free_sizes(const Graph& graph) {
+    const auto is_fixed = [](const Value* input) { return input->has_shape() && to_ints(input->shape()); };
+    if (options_.memory > 0 && !std::ranges::all_of(graph.inputs(), is_fixed))
+      report_.warnings.emplace_back("--memory counts each size that may vary as 1; fix them with --dim");
+  }
+
+  // Empty, with a warning, if the plan cannot be proved.
+  std::optional<Examples> examples_for_proof(const std::string& folder) {
     if (checker_ && htp_plugin_path().empty()) {
       fail(
           "a plan for the htp is proved on its simulator, which is missing. Install cleave-ml[htp], or set "
           "CLEAVE_QNN_LIB to libonnxruntime_providers_qnn.so. --no-verify writes an unproved plan");
     }
     if (const std::string reason = why_unproved(); !reason.empty()) {
-      report_.warnings.push_back(
-          format("the split is unproved, since {}: it follows the table of operators alone", reason));
-      return make_plan(workload, placements, plan_options());
+      report_.warnings.push_back(format("the split is unproved, since {}: it follows the table of operators{}", reason,
+                                        is_quantised(options_) ? ", and errors measured on the CPU" : " alone"));
+      return std::nullopt;
     }
-    if (compile_.data.empty())
-      report_.warnings.emplace_back("accuracy was measured on made-up inputs; give real ones with --data");
-    const std::vector<Trial>& trials = checker_->reference().trials;
-    const auto hardest =
-        std::ranges::find_if(trials, [](const Trial& trial) { return trial.is_given || trial.has_large_scalars; });
-    Simulator simulator(workload, hardest != trials.end() ? *hardest : trials.front(), options_);
-    SearchResult found =
-        search_plan(workload, placements, plan_options(), std::string(kHtpDevice), options_.min_db, simulator);
+    if (!compile_.data.empty()) return given_examples(source_, compile_, folder);
+    report_.warnings.emplace_back("accuracy was measured on made-up inputs; give real ones with --data");
+    return made_up_example(checker_.value().reference());
+  }
+
+  void require_accuracy(const SearchResult& found, int simulator_runs) {
     if (found.measurement.db < options_.min_db) {
       throw MismatchError(
           format("no plan that keeps most of the work on the HTP reaches {:g} dB, so nothing was written\n{}\n"
                  "Lower --min-db, or move more to the CPU with --place.",
                  options_.min_db, trade_off_table(found.tried)));
     }
-    report_.simulator_runs = simulator.runs();
+    report_.simulator_runs = simulator_runs;
     report_.db = found.measurement.db;
     segment_db_ = found.measurement.segment_db;
+  }
+
+  Plan plan_and_prove(const Workload& workload, const Placements& placements, const std::string& folder) {
+    announce("planning");
+    const std::optional<Examples> examples =
+        share_on(workload, placements, kHtpDevice) > 0 ? examples_for_proof(folder) : std::nullopt;
+    if (!examples) return make_plan(workload, placements, plan_options());
+    Simulator simulator(workload, *examples, options_);
+    SearchResult found =
+        search_plan(workload, placements, plan_options(), std::string(kHtpDevice), options_.min_db, simulator);
+    require_accuracy(found, simulator.runs());
     return std::move(found.plan);
+  }
+
+  void quantise_into(Model& model, const Pins& pins, const std::string& path) {
+    const Laboratory laboratory{samples_for(source_, compile_.data), folder_of(path), compile_.threads,
+                                compile_.progress};
+    const std::optional<Examples> examples = examples_for_proof(laboratory.folder);
+    std::vector<std::string> exempt = compile_.keep_fp32;
+    exempt.insert(exempt.end(), compile_.keep.begin(), compile_.keep.end());
+    const htp::NodeTest is_exempt = matches_any(exempt);
+    htp::prepare_for_quantising(model, laboratory, is_exempt);
+    // Under the loss from quantising, a small fault of another rewrite would not show.
+    if (checker_) accept(checker_->check_as_onnx(*model.clone(), laboratory.folder), "the float graph differs");
+    if (laboratory.samples.count == 1)
+      report_.warnings.emplace_back("the one sample both calibrated and measured; give --data a folder of several");
+
+    const Workload floats(model, options_.constants);
+    const Placements placements = place(floats, pins);
+    const QuantisedPlan plan = search_quantised_plan(
+        {floats, placements, plan_options(), options_, laboratory, is_exempt, examples ? &*examples : nullptr});
+    if (examples) require_accuracy(plan.found, plan.simulator_runs);
+    report_.quantisation = plan.quantisation;
+    if (std::ranges::count(plan.quantisation.layers, 8, &LayerPrecision::bits) == 0)
+      report_.warnings.emplace_back("--precision w8a16 gave no layer 8-bit weights");
+    write(*plan.workload, plan.found.plan, path);
+    if (examples) check_quantised_segments(path, *examples);
+  }
+
+  // The simulator has run the same segments, but not from these files and by this manifest.
+  void check_quantised_segments(const std::string& path, const Examples& examples) {
+    announce("running the result");
+    SessionOptions on_cpu = literal_session();
+    on_cpu.threads = compile_.threads;
+    on_cpu.substitutes.emplace();
+    for (const std::string& device : options_.devices) on_cpu.substitutes->emplace(device, kHostDevice);
+    const RuntimeSession session = open_manifest(path, on_cpu);
+    double db = kExactDb;
+    const MeasuredSamples measured(examples.inputs.count);
+    for (const std::vector<size_t>* group : {&measured.held_out, &measured.calibrating}) {
+      for (const size_t sample : *group) {
+        const Outputs outputs = run_sample(session, examples.inputs.read(sample));
+        for (size_t i = 0; i < outputs.size(); ++i)
+          db = std::min(db, db_of(examples.expected[sample].at(i).at(0), outputs[i].at(0)));
+      }
+    }
+    if (db < options_.min_db)
+      throw MismatchError(format("run on the CPU, the segments have only {:.1f} dB, so nothing was written", db));
+    report_.quantisation.error = std::pow(10, -db / 20);
   }
 
   void write(const Workload& workload, const Plan& plan, const std::string& path) {
@@ -222,8 +297,17 @@ class Splitter {
       const htp::Soc& soc = htp::find_soc(options_.soc);
       manifest.target = {options_.soc, soc.model, soc.arch, options_.vtcm_mb, options_.min_db, report_.db};
     }
+    if (is_quantised(options_)) record_quantisation(manifest.target.value());
     write_manifest(manifest, path);
+    refuse_to_replace_source(folder_of(path));
     for (size_t i = 0; i < plan.segments.size(); ++i) describe(workload, plan, i, manifest.segments[i]);
+  }
+
+  void record_quantisation(ManifestTarget& target) const {
+    target.precision = precision_def(target_for(Device::Kind::kHtp), compile_.precision).name;
+    for (const LayerPrecision& layer : report_.quantisation.layers) {
+      if (!layer.reason.empty()) target.widened.push_back({layer.node, layer.format, layer.reason});
+    }
   }
 
   void describe(const Workload& workload, const Plan& plan, size_t index, const ManifestSegment& entry) {
@@ -234,7 +318,8 @@ class Splitter {
                       .nodes = entry.last_node - entry.first_node + 1,
                       .flops_share = segment.work / workload.total_work(),
                       .weight_bytes = weight_bytes(workload, segment.tasks),
-                      .reasons = segment.reasons};
+                      .reasons = segment.reasons,
+                      .activation_bytes = activation_bytes(workload, segment.tasks)};
     for (const Value* output : segment.outputs) row.boundary_bytes += estimated_bytes(*output);
     if (!segment_db_.empty()) row.db = segment_db_[index];
     report_.segments.push_back(std::move(row));
@@ -260,16 +345,18 @@ class Splitter {
     }
   }
 
-  void verify(const std::string& path) {
-    report_.verification = checker_->check(path, uses_kernels_);
+  void accept(Verification verdict, std::string_view what_differs) {
+    report_.verification = std::move(verdict);
     refuse_if_unproved(report_.verification, source_, report_.output, compile_);
     if (report_.verification.status != Verification::Status::kDiffers) return;
-    throw MismatchError("run on the CPU, the segments differ from the source, so nothing was written\n  " +
-                        report_.verification.reason);
+    throw MismatchError(
+        format("{} from the source, so nothing was written\n  {}", what_differs, report_.verification.reason));
   }
 
   const SplitOptions& options_;
   const CompileOptions& compile_;
+  // For the checker, which never sees a quantised graph.
+  CompileOptions in_floats_;
   const std::vector<Device> devices_;
   Source source_;
   OperatorRegistry registry_;
@@ -284,9 +371,9 @@ class Splitter {
 SplitReport split(const std::string& model, const SplitOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   SplitOptions plain = options;
-  plain.compile.precision = Precision::kFp32;
+  if (!is_quantised(plain)) plain.compile.precision = Precision::kFp32;
   check_split_options(plain);
-  check_compile_options(plain.compile, onnx_target());
+  check_compile_options(plain.compile, is_quantised(plain) ? target_for(Device::Kind::kHtp) : onnx_target());
   SplitReport report = Splitter(model, plain).run();
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;

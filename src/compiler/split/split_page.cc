@@ -62,10 +62,12 @@ html::Page split_page(const std::string& model, const SplitReport& report) {
     rows.push_back(
         {html::number(format("s{}", rows.size())), html::number(segment.device + (segment.once ? ", once" : "")),
          html::number(std::to_string(segment.nodes)), html::number(format("{:.1f}%", 100 * segment.flops_share)),
-         html::number(html::megabytes(segment.weight_bytes)), html::number(html::megabytes(segment.boundary_bytes)),
-         html::number(segment.db ? decibels(segment.db) : ""), html::text(join(segment.reasons, "; "))});
+         html::number(html::megabytes(segment.weight_bytes)), html::number(html::megabytes(segment.activation_bytes)),
+         html::number(html::megabytes(segment.boundary_bytes)), html::number(segment.db ? decibels(segment.db) : ""),
+         html::text(join(segment.reasons, "; "))});
   }
-  page.add_table({"", "Device", "Nodes", "FLOPs", "Weights", "Hands on", "Accuracy", "Why"}, rows);
+  page.add_table({"", "Device", "Nodes", "FLOPs", "Weights", "Activations", "Hands on", "Accuracy", "Why"}, rows);
+  if (report.quantisation.max_error > 0) add_quantisation(page, report.quantisation);
   add_verification(page, report.verification);
   return page;
 }

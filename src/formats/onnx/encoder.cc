@@ -13,6 +13,7 @@
 #include "ops/attribute_keys.h"
 #include "ops/function_body.h"
 #include "ops/group_query_attention.h"
+#include "ops/ops.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -190,6 +191,19 @@ class Encoder {
     if (!shape.dim(2).has_dim_value()) shape.mutable_dim(2)->set_dim_param(cache.name() + "_length");
   }
 
+  // Equal constants are one value. But Qualcomm's provider keeps one scale for each initializer, so integers that are
+  // dequantised in several ways are written once for each.
+  const std::string& name_of_integers(const Node& dequantiser) {
+    const Value& integers = *dequantiser.input(0);
+    auto& names = dequantised_[&integers];
+    const auto [entry, is_new] = names.try_emplace(dequantiser.inputs());
+    if (!is_new) return entry->second;
+    if (names.size() == 1) return entry->second = name_of(integers);
+    entry->second = unique_.claim(integers.label(), "constant");
+    weights_.push_back({entry->second, *integers.constant()});
+    return entry->second;
+  }
+
   void encode_origin(const Node& node, onnx::NodeProto& proto) {
     if (node.origins().empty()) return;
     const Origin& origin = *node.origins().front();
@@ -215,6 +229,8 @@ class Encoder {
     proto.set_op_type(spelling.name);
     encode_origin(node, proto);
     for (const Spelling::Operand& operand : spelling.inputs) proto.add_input(name_within(node.graph(), operand, graph));
+    if (node.is(op::DequantizeLinear) && node.input(0)->constant() != nullptr && node.graph().parent() == nullptr)
+      proto.set_input(0, name_of_integers(node));
     for (const Value* output : node.outputs()) proto.add_output(output->is_omitted() ? "" : name_of(*output));
     for (const Attribute& attribute : spelling.attributes) write_attribute(attribute, *proto.add_attribute());
     for (const Subgraph& subgraph : node.subgraphs()) {
@@ -243,6 +259,7 @@ class Encoder {
   UniqueNames node_names_;
   std::unordered_map<const Value*, std::string> names_;
   std::map<std::pair<const Graph*, const Value*>, std::string> local_names_;
+  std::unordered_map<const Value*, std::map<Values, std::string>> dequantised_;
   std::set<const Origin*> noted_;
   std::vector<Weight> weights_;
   std::set<std::string, std::less<>> domains_;

@@ -18,6 +18,9 @@ struct Soc {
   std::string_view name;
   int model;
   int arch;
+
+  // Whether it multiplies 16-bit integers by 16-bit integers, and not only by bytes.
+  bool has_wide_products() const { return arch >= 73; }
 };
 
 // Throws UsageError for a chip that is not known: the provider would quietly simulate it in fp32.
@@ -43,7 +46,12 @@ bool is_safe_resize(const Node& node);
 
 // `executor` must outlive the rules.
 Rules spelling_rules(Executor& executor);
-Rules accuracy_rules();
+Rules accuracy_rules(bool will_be_quantised = false);
+// What respell-gelu makes of this node, on the operand `x`.
+Value* add_accurate_gelu(Builder& builder, const Node& gelu, Value* x);
+// For a source that is quantised already. They need the HTP's opset.
+Rules standard_quantiser_rules();
+Rules quantised_operand_rules();
 Rules integer_rules();
 // These come after canonical form, which would undo them.
 Rules rank_rules();

@@ -46,7 +46,7 @@ std::string provider_verdict(const std::string& text) {
     const TemporaryFolder scratch;
     const std::string path = scratch.file("model.onnx");
     onnx_format::write_file(*parsed.model, path);
-    const Feed actual = run_in_worker(path, {}, feed, 120);
+    const Feed actual = run_in_worker(path, {}, {feed}, 120).front();
     for (const auto& [name, expected] : RuntimeSession::open_file(path, literal_session()).run_named(feed)) {
       const Difference difference = compare(expected, actual.at(name));
       if (!difference.fault.empty() || difference.relative_l2 > kLargestError)

@@ -1,16 +1,23 @@
 #include "targets/htp/target.h"
 
 #include "targets/common/stages.h"
+#include "targets/cpu/widening.h"
 #include "targets/htp/htp.h"
+#include "targets/htp/qdq/quantiser.h"
 #include "targets/onnx/target.h"
 
 namespace cleave {
 namespace {
 
+bool is_quantising(const StageContext& context) { return context.options.precision == Precision::kW8A16; }
+
 Stage canonicalise(const StageContext& context) {
   Stage stage = canonicalise_stage(context);
   const Step check{.action = [](Model& model) { htp::require_fixed_shapes(model.graph()); }};
-  stage.steps.insert(stage.steps.begin(), check);
+  const Step standard{concatenate({htp::standard_quantiser_rules(), cleanup_rules(context)})};
+  stage.steps = in_sequence({{check}, stage.steps, {standard}});
+  // Calibrating needs float32.
+  if (is_quantising(context)) stage.steps = in_sequence({stage.steps, widening_steps(context)});
   return stage;
 }
 
@@ -20,9 +27,10 @@ Stage lower(const StageContext& context) {
     const std::string_view device = pinned_device ? pinned_device(node) : "";
     return device.empty() || device == kHtpDevice;
   };
-  const Rules spellings = concatenate({htp::spelling_rules(context.executor), htp::accuracy_rules()});
+  const Rules spellings =
+      concatenate({htp::spelling_rules(context.executor), htp::accuracy_rules(is_quantising(context))});
   // These come after the last cleanup, since canonical form would undo them.
-  const Rules last = concatenate({htp::rank_rules(), htp::integer_rules()});
+  const Rules last = concatenate({htp::rank_rules(), htp::integer_rules(), htp::quantised_operand_rules()});
   Steps steps = in_sequence({spell_out_steps(context),
                              {Step{concatenate({cleanup_rules(context), only_where(may_run_on_htp, spellings)})},
                               Step{only_where(may_run_on_htp, last)}}});
@@ -37,6 +45,38 @@ Stage lower(const StageContext& context) {
 
 Stages stages(const StageContext& context) { return {canonicalise(context), fuse_stage(context), lower(context)}; }
 
+// `split` has a search of its own, which measures on the simulator.
+Stage quantise(const StageContext& context) {
+  const auto write = [&context](Model& model) {
+    const PipelineOptions& options = context.options;
+    htp::prepare_for_quantising(model, *options.laboratory, options.keeps_fp32);
+    const std::unique_ptr<Model> floats = model.clone();
+    htp::Quantiser quantiser(*floats, *options.laboratory, {.is_exempt = options.keeps_fp32});
+    // The finished file may round a few numbers otherwise.
+    constexpr double kShareOfTheLimit = 0.99;
+    const double error = quantiser.choose(kShareOfTheLimit * options.max_error);
+    if (error > options.max_error) {
+      throw MismatchError(
+          format("even with 16-bit weights the error on the samples is {:.1e}, so nothing was written\n"
+                 "  Raise --max-error from {:g}, or use `cleave split`, which can move nodes to the CPU.",
+                 error, options.max_error));
+    }
+    quantiser.write(model);
+    context.result.quantisation = quantiser.report(options.max_error, error);
+  };
+  return {"quantise", {{.action = write}}};
+}
+
+PrecisionDef w8a16_precision() {
+  return {.id = Precision::kW8A16,
+          .name = "w8a16",
+          .summary = "8-bit weights and 16-bit activations, calibrated on --data",
+          .stages = stages,
+          .quantisation = quantise,
+          .default_max_error = 0.02,
+          .needs_data = true};
+}
+
 }  // namespace
 
 const TargetDef& htp_target() {
@@ -44,7 +84,7 @@ const TargetDef& htp_target() {
                                 .name = "htp",
                                 .summary = "what Qualcomm's NPU computes correctly",
                                 // The HTP computes a float32 model in 16 bits by itself.
-                                .precisions = {fp32_precision(stages)},
+                                .precisions = {fp32_precision(stages), w8a16_precision()},
                                 .oldest_opset = htp::kOpset,
                                 .newest_opset = htp::kOpset,
                                 .device = Device::Kind::kHtp,
