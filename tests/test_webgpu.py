@@ -322,6 +322,16 @@ def test_a_split_lowers_the_gpus_segment_for_it_and_runs_there(tmp_path):
     assert_close([np.load(tmp_path / "y.npy")], run_model(source, {"x": noise(1, 40, 32)}))
 
 
+def test_a_split_gives_the_cpu_what_would_fail_on_the_gpu(tmp_path):
+    text = """(float[1,1,8,8] x) => (float[1,1,4,4] y) <float[4] half = {1, 1, 0.5, 0.5}> {
+        c = Conv(x, w)  y = Resize<mode="linear", antialias=1>(c, , half) }"""
+    source, manifest = save(make_model(text, w=noise(1, 1, 1, 1)), tmp_path / "source.onnx"), tmp_path / "plan.json"
+    np.savez(tmp_path / "inputs.npz", x=noise(1, 1, 8, 8))
+    assert "antialiasing fails" in cleave("split", source, "-o", manifest, "--devices", "webgpu,cpu").stdout
+    cleave("run", manifest, "--data", tmp_path / "inputs.npz", "-o", tmp_path / "y.npy", env=driver_environment())
+    assert_close([np.load(tmp_path / "y.npy")], run_model(source, {"x": noise(1, 1, 8, 8)}))
+
+
 def test_a_folder_for_transformers_js_gets_its_names_and_its_config(tmp_path):
     source, result = tmp_path / "model", tmp_path / "out"
     (source / "onnx").mkdir(parents=True)

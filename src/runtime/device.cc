@@ -26,7 +26,7 @@ std::optional<Device> Device::try_parse(const std::string& name, const Providers
     device.kind = Kind::kCpu;
   } else if (name == kHtpDevice) {
     device.kind = Kind::kHtp;
-  } else if (name == "webgpu") {
+  } else if (name == kWebGpuDevice) {
     device.kind = Kind::kWebGpu;
   } else if (const std::optional<int> index = gpu_index(name)) {
     device.kind = Kind::kCuda;

@@ -9,6 +9,7 @@
 namespace cleave {
 
 inline constexpr std::string_view kHtpDevice = "htp";
+inline constexpr std::string_view kWebGpuDevice = "webgpu";
 
 // ONNX Runtime provider plugins by device name, each as "LIBRARY,option=value,...".
 using Providers = std::map<std::string, std::string>;

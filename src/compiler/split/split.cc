@@ -25,6 +25,7 @@
 #include "targets/cpu/full_precision.h"
 #include "targets/htp/htp.h"
 #include "targets/onnx/target.h"
+#include "targets/webgpu/webgpu.h"
 
 namespace cleave {
 namespace {
@@ -146,14 +147,15 @@ class Splitter {
     for (const Task& task : workload.tasks()) {
       const auto obstacle_on = [&](const std::string& device) {
         std::string reason;
-        for (size_t i = 0; device == kHtpDevice && reason.empty() && i < task.group.size(); ++i) {
-          reason = support.why_not(*task.group[i]);
+        for (size_t i = 0; reason.empty() && i < task.group.size(); ++i) {
+          if (device == kHtpDevice) reason = support.why_not(*task.group[i]);
+          if (device == kWebGpuDevice) reason = webgpu::why_it_must_avoid_the_gpu(*task.group[i]);
         }
         return reason;
       };
       if (const Pin* pin = pins.pin_of(*task.node)) {
         const std::string obstacle = obstacle_on(pin->device);
-        if (!obstacle.empty()) fail("{} is pinned to the htp, but {}", task.node->describe(), obstacle);
+        if (!obstacle.empty()) fail("{} is pinned to the {}, but {}", task.node->describe(), pin->device, obstacle);
         placements.push_back({pin->device, "pinned by --place", true});
         continue;
       }
@@ -284,12 +286,13 @@ class Splitter {
       const Device& device = *std::ranges::find(devices_, name, &Device::name);
       const TargetDef& target = target_for(device.kind);
       // The whole model has been through the stages of `onnx` already.
-      if (has_device(kHtpDevice) || &target == &onnx_target()) return;
-      run_pipeline(model, registry_,
-                   {.target = &target,
-                    .opset = compile_.opset,
-                    .rewrite = rewrite_options(compile_),
-                    .has_exact_readers = has_exact_readers});
+      if ((has_device(kHtpDevice) && name != kWebGpuDevice) || &target == &onnx_target()) return;
+      const PipelineResult lowered = run_pipeline(model, registry_,
+                                                  {.target = &target,
+                                                   .opset = compile_.opset,
+                                                   .rewrite = rewrite_options(compile_),
+                                                   .has_exact_readers = has_exact_readers});
+      if (name == kWebGpuDevice) std::ranges::copy(lowered.warnings, std::back_inserter(report_.warnings));
       uses_kernels_ |= !kernel_operators(model).empty();
     };
     Manifest manifest = write_segments(workload, plan, path, options_, lower);

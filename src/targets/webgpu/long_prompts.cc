@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "ir/model.h"
 #include "ops/attention.h"
 #include "ops/contrib_attributes.h"
@@ -15,17 +16,6 @@
 
 namespace cleave::webgpu {
 namespace {
-
-void require_plain_softmax(const Node& node) {
-  if (node.input(gqa::kSinks) != nullptr || node.get_or(gqa::kSmoothSoftmax, 0) == 1 ||
-      node.get_or(attr::kSoftcap, 0) != 0)
-    throw_decline("its softmax has sinks or a cap");
-  if (!node.get_or(gqa::kCausal, true) || node.get_or(gqa::kSlidingWindowCache, false) ||
-      node.get_or(gqa::kLocalWindowSize, -1) == 0 || node.inputs().size() > gqa::kInputCount)
-    throw_decline("its cache is not a plain causal one");
-  if (node.output_count() != 3 || std::ranges::any_of(node.outputs(), &Value::is_omitted))
-    throw_decline("it does not give exactly its result and both caches");
-}
 
 // Each is int64 [batch, queries].
 struct Positions {
@@ -86,14 +76,12 @@ Value* add_plain_attention(Builder& builder, const Node& fused, const Positions&
 
 // y, keys, values = GroupQueryAttention(q, ...)  =>  y = If(few queries, y, attention of q to the keys and values)
 Outcome recompute_long_prompts(const Node& root, Patch& patch) {
-  const std::optional<int64_t> head_size = gqa::head_size_of(root);
-  if (!head_size || !root.has(attr::kKvNumHeads)) return decline("the size of its heads is not known");
-  if (why_not(root).empty() || !may_use_flash_attention(root.output()->dim(1), *head_size, *head_size))
-    return no_match();
-  require_plain_softmax(root);
+  if (why_not(root).empty() || !is_f32_or_f16(root.output()->dtype())) return no_match();
+  if (const char* obstacle = obstacle_to_recomputing(root)) return decline("{}", obstacle);
+  const int64_t head_size = gqa::head_size_of(root).value_or(0);
 
   NodeSpec fused_spec{root.op(), root.inputs(), root.attributes(), root.output_count()};
-  const Shape cache{root.output()->dim(0), root.get(attr::kKvNumHeads), Dim::unknown(), *head_size};
+  const Shape cache{root.output()->dim(0), root.get(attr::kKvNumHeads), Dim::unknown(), head_size};
   const DType dtype = root.output()->dtype();
   fused_spec.declared = {root.output()->type(), {dtype, cache}, {dtype, cache}};
   const Node& fused = patch.add_node(std::move(fused_spec));
@@ -105,7 +93,7 @@ Outcome recompute_long_prompts(const Node& root, Patch& patch) {
     auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
     GraphBuilder builder(*branch);
     branch->add_output({"result"}, is_short ? builder.add(op::Identity, {fused.output()})
-                                            : add_plain_attention(builder, fused, positions, *head_size));
+                                            : add_plain_attention(builder, fused, positions, head_size));
     for (Node& node : *branch) Graph::set_origins(node, root.origins());
     choice.subgraphs.push_back({is_short ? "then_branch" : "else_branch", std::move(branch)});
   }
@@ -113,6 +101,18 @@ Outcome recompute_long_prompts(const Node& root, Patch& patch) {
 }
 
 }  // namespace
+
+const char* obstacle_to_recomputing(const Node& attention) {
+  if (!gqa::head_size_of(attention) || !attention.has(attr::kKvNumHeads)) return "the size of its heads is not known";
+  if (attention.input(gqa::kSinks) != nullptr || attention.get_or(gqa::kSmoothSoftmax, 0) == 1 ||
+      attention.get_or(attr::kSoftcap, 0) != 0)
+    return "its softmax has sinks or a cap";
+  if (!attention.get_or(gqa::kCausal, true) || attention.get_or(gqa::kSlidingWindowCache, false) ||
+      attention.get_or(gqa::kLocalWindowSize, -1) == 0 || attention.inputs().size() > gqa::kInputCount)
+    return "its cache is not a plain causal one";
+  const bool gives_all = attention.output_count() == 3 && std::ranges::none_of(attention.outputs(), &Value::is_omitted);
+  return gives_all ? nullptr : "it does not give exactly its result and both caches";
+}
 
 Rules long_prompt_rules() {
   return {{"recompute-long-prompts",

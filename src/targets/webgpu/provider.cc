@@ -8,7 +8,7 @@ namespace cleave::webgpu {
 namespace {
 
 SessionOptions on_the_provider(SessionOptions options) {
-  options.device = Device::parse("webgpu");
+  options.device = Device::parse(std::string(kWebGpuDevice));
   return options;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "analysis/operands.h"
 #include "ir/model.h"
 #include "ops/contrib_attributes.h"
 #include "ops/group_query_attention.h"
@@ -196,6 +197,18 @@ std::string why_not(const Node& node) {
     return format("there is no kernel for {} of {}", node.op().name, dtype);
   const char* reason = found->second.limit != nullptr ? found->second.limit(node) : nullptr;
   return reason != nullptr ? format("{}: {}", node.op().name, reason) : "";
+}
+
+std::string why_it_must_avoid_the_gpu(const Node& node) {
+  const auto found = table().find(node.op().name);
+  if (found == table().end() || node.input(0) == nullptr ||
+      (found->second.takes & kind_of(node.input(0)->dtype())) == 0)
+    return "";
+  const bool is_mirrored = node.is(op::Slice) && sliced_axes(node) && kind_of(node.input(0)->dtype()) == kFloats;
+  const bool is_beyond_help = is_one_of(node, {&op::BatchNormalization, &op::Conv, &op::ConvTranspose, &op::Resize}) ||
+                              (node.is(op::Slice) && !is_mirrored) || node.op().name == "MultiHeadAttention" ||
+                              (node.is(gqa::op()) && obstacle_to_recomputing(node) != nullptr);
+  return is_beyond_help ? why_not(node) : "";
 }
 
 // Work on sizes, and on integers that come from the inputs, is the CPU's anyway. It costs no copy from the GPU.

@@ -14,6 +14,10 @@ inline constexpr int kNewestOpsetForGridSample = 19;
 
 // Why the provider would leave the node to the CPU, refuse it or compute it wrongly; empty if it does none of these.
 std::string why_not(const Node& node);
+// The same for a source's node that no rewrite helps, and that the runtime would not leave to the CPU by itself.
+std::string why_it_must_avoid_the_gpu(const Node& node);
+// Why a GroupQueryAttention's result cannot be computed again from its caches; null if it can.
+const char* obstacle_to_recomputing(const Node& attention);
 // Whether MultiHeadAttention may choose flash attention for these sizes.
 bool may_use_flash_attention(Dim queries, int64_t key_size, int64_t value_size);
 // Whether InstanceNormalization's shader, which has six decimals for it, keeps this epsilon.
