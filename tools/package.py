@@ -26,6 +26,8 @@ DIST = ROOT / "build-wheel/dist"
 TOOLS = Path(sys.executable).parent
 # The libraries that are linked as they come, and that auditwheel copies into the wheel.
 SHARED_LIBRARIES = ["libexif", "libjpeg-turbo", "libpng", "miniz", "pugixml", "snappy"]
+# The minor version, which the wheels' tags promise.
+OLDEST_GLIBC = 28
 # The kernel library has code from these headers.
 KERNEL_LICENCES = ["libabseil", "libhwy", "onnxruntime-cpp"]
 
@@ -132,9 +134,14 @@ def build_wheel(name: str, libraries: Path | None) -> list[Path]:
         options = [f"-Cbuild-dir=build-{name}", "-Cinstall.strip=true", *defines]
         run(TOOLS / "pip", *command, *options, _PYTHON_HOST_PLATFORM=f"linux-{platform.processor}")
         (plain,) = Path(scratch).iterdir()
-        repair = ["repair", "--only-plat", "--plat", platform.wheel_tag, "--wheel-dir", DIST, plain]
+        # auditwheel takes only this machine's tags by name. For another it finds the oldest that fits.
+        tag = platform.wheel_tag if platform.conda_name == "linux-64" else "auto"
+        repair = ["repair", "--only-plat", "--plat", tag, "--wheel-dir", Path(scratch, "repaired"), plain]
         run(TOOLS / "auditwheel", *repair, AUDITWHEEL_LD_LIBRARY_PATH=f"{prefix}/lib")
-    return list(DIST.glob(f"cleave_ml-{version()}-*{platform.wheel_tag}.whl"))
+        (repaired,) = Path(scratch, "repaired").iterdir()
+        if int(re.findall(r"manylinux_2_(\d+)", repaired.name)[0]) > OLDEST_GLIBC:
+            raise SystemExit(f"{repaired.name} needs a newer glibc than 2.{OLDEST_GLIBC}")
+        return [Path(shutil.copy(repaired, DIST))]
 
 
 def compile_kernels(name: str) -> Path:
