@@ -10,6 +10,7 @@
 #include "ops/group_query_attention.h"
 #include "passes/fp16/ranges.h"
 #include "targets/contrib/stages.h"
+#include "targets/contrib/transformers.h"
 
 namespace cleave::contrib {
 namespace {
@@ -98,13 +99,12 @@ class GroupedAttention {
   }
 
   // True if the mask adds 0 to each key up to the query's own and hides the rest, and the kernel takes the sizes.
-  Expr add_condition(Builder& builder, std::optional<int64_t> most_queries) const {
+  Expr add_condition(Builder& builder) const {
     const Expr queries = add_token_count(builder, query_);
     const Expr past = add_past_count(builder);
     const Expr batch = as_scalar(Expr(builder, query_).size(0));
     // A batch may have a past or several queries, but not both.
-    Expr fits = equal((batch - 1) * (queries - 1) * past, 0);
-    if (most_queries) fits = fits & (queries <= *most_queries);
+    const Expr fits = equal((batch - 1) * (queries - 1) * past, 0);
 
     const DType dtype = query_->dtype();
     Expr bias = root_.input(kScoreBias) != nullptr ? Expr(builder, root_.input(kScoreBias)) : scalar(builder, dtype, 0);
@@ -173,36 +173,27 @@ class GroupedAttention {
 
 // ScaledAttention(q, Concat(past k, k), Concat(past v, v), mask)
 //   =>  If(the mask is the causal one, GroupQueryAttention(q, k, v, past k, past v), the same as before)
-Outcome use_group_query_attention(const Limits& limits, std::optional<int64_t> most_queries, const Node& root,
-                                  Patch& patch) {
+Outcome use_group_query_attention(const Limits& limits, const Node& root, Patch& patch) {
   if (root.graph().parent() != nullptr || !is_of_a_decoder(root)) return no_match();
   const GroupedAttention attention(root);
   const Values results = attention.results();
-  NodeSpec spec(op::If, {attention.add_condition(patch, most_queries)}, {}, results.size());
+  const Expr condition = attention.add_condition(patch);
   // Inside a branch ONNX Runtime would compute them on the GPU, and wait for the total in every layer.
   const Lengths lengths = attention.add_lengths(patch);
-  const auto add_branch = [&](const char* name, const std::function<Values(Builder&)>& add_outputs) {
-    auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
-    GraphBuilder builder(*branch);
-    for (Value* output : add_outputs(builder))
-      branch->add_output({format("result{}", branch->outputs().size())}, output);
-    for (Node& node : *branch) Graph::set_origins(node, root.origins());
-    spec.subgraphs.push_back({name, std::move(branch)});
-  };
-  add_branch("then_branch", [&](Builder& builder) { return attention.add_fused(builder, lengths, limits); });
-  add_branch("else_branch", [&](Builder& builder) { return attention.add_original(builder); });
-  const Node& choice = patch.add_node(std::move(spec));
+  const Node& choice = add_choice(
+      patch, root, condition, [&](Builder& builder) { return attention.add_fused(builder, lengths, limits); },
+      [&](Builder& builder) { return attention.add_original(builder); });
   for (size_t i = 0; i < results.size(); ++i) patch.replace(results[i], choice.output(i));
   return {Outcome::kRewritten};
 }
 
 }  // namespace
 
-Steps grouped_attention_steps(const Limits& limits, std::optional<int64_t> most_queries) {
+Steps grouped_attention_steps(const Limits& limits) {
   const Rule rule{"use-group-query-attention",
                   "for a GPU, a decoder's attention is GroupQueryAttention in the calls that have no padding",
                   {&op::ScaledAttention},
-                  std::bind_front(use_group_query_attention, limits, most_queries),
+                  std::bind_front(use_group_query_attention, limits),
                   RuleKind::kLowering};
   // The rule runs alone. Beside one that inlines a decided If, it would wrap the same attention for ever.
   return {{.action = move_joins_to_their_attention}, {{rule}, Legality::kDecomposable}};

@@ -13,9 +13,9 @@ inline constexpr int kNewestOpset = 21;
 // and the model comes down to kNewestOpset. There is a warning where it cannot, or where --opset asks for more.
 Stage fuse_stage(const StageContext& context, const Limits& limits);
 
-// A decoder's attention becomes GroupQueryAttention, for the calls with at most `most_queries` tokens whose mask is the
-// causal one. These steps come before any other lowering of attention, and cleanup_rules should follow them.
-Steps grouped_attention_steps(const Limits& limits, std::optional<int64_t> most_queries = std::nullopt);
+// A decoder's attention becomes GroupQueryAttention, for the calls whose mask is the causal one.
+// These steps come before any other lowering of attention, and cleanup_rules should follow them.
+Steps grouped_attention_steps(const Limits& limits);
 
 // `--precision int4`. `stages` leave a fused float32 graph. `quantisation` starts with int4_steps, and goes on to the
 // target's fp16 and its lowering.

@@ -1,5 +1,6 @@
 #include "targets/contrib/transformers.h"
 
+#include "ir/model.h"
 #include "ops/attention.h"
 
 namespace cleave::contrib {
@@ -59,6 +60,23 @@ Value* add_attention_bias(Patch& patch, const Node& attention) {
   };
   Value* shape = patch.add(op::Concat, {patch.ints({1, 1}), tokens(query), tokens(key)}, {{attr::kAxis, 0}});
   return patch.add(op::Expand, {bias, shape});
+}
+
+const Node& add_choice(Patch& patch, const Node& root, Value* condition, const Branch& if_true,
+                       const Branch& if_false) {
+  NodeSpec spec(op::If, {condition});
+  const auto add_branch = [&](const char* name, const Branch& add_outputs) {
+    auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
+    GraphBuilder builder(*branch);
+    for (Value* output : add_outputs(builder))
+      branch->add_output({format("result{}", branch->outputs().size())}, output);
+    for (Node& node : *branch) Graph::set_origins(node, root.origins());
+    spec.output_count = branch->outputs().size();
+    spec.subgraphs.push_back({name, std::move(branch)});
+  };
+  add_branch("then_branch", if_true);
+  add_branch("else_branch", if_false);
+  return patch.add_node(std::move(spec));
 }
 
 }  // namespace cleave::contrib

@@ -1,4 +1,4 @@
-// Projections and masks, as the lowerings of transformer blocks need them.
+// Projections, masks and branches, as the lowerings of transformer blocks need them.
 #pragma once
 
 #include "rewrite/rule.h"
@@ -23,5 +23,9 @@ Value* add_projection(Patch& patch, const Projection& projection, const std::fun
 void require_matching_operands(const Node& attention);
 // The mask of a ScaledAttention as [batch or 1, heads or 1, queries, keys]. Null if it has none.
 Value* add_attention_bias(Patch& patch, const Node& attention);
+
+// An If that stands for `root`, for a kernel that serves only some calls. Both branches give as many values.
+using Branch = std::function<Values(Builder&)>;
+const Node& add_choice(Patch& patch, const Node& root, Value* condition, const Branch& if_true, const Branch& if_false);
 
 }  // namespace cleave::contrib

@@ -6,12 +6,12 @@
 #include <cmath>
 
 #include "analysis/operands.h"
-#include "ir/model.h"
 #include "ops/attention.h"
 #include "ops/contrib_attributes.h"
 #include "ops/expr/tensors.h"
 #include "ops/group_query_attention.h"
 #include "targets/contrib/contrib.h"
+#include "targets/contrib/transformers.h"
 #include "targets/webgpu/webgpu.h"
 
 namespace cleave::webgpu {
@@ -88,16 +88,11 @@ Outcome recompute_long_prompts(const Node& root, Patch& patch) {
 
   // In a branch, the lengths would be copied back from the GPU.
   const Positions positions = add_positions(patch, fused);
-  NodeSpec choice(op::If, {add_token_count(patch, root.input(gqa::kQuery)) <= kMostQueries});
-  for (const bool is_short : {true, false}) {
-    auto branch = std::make_unique<Graph>(root.graph().model(), &root.graph());
-    GraphBuilder builder(*branch);
-    branch->add_output({"result"}, is_short ? builder.add(op::Identity, {fused.output()})
-                                            : add_plain_attention(builder, fused, positions, head_size));
-    for (Node& node : *branch) Graph::set_origins(node, root.origins());
-    choice.subgraphs.push_back({is_short ? "then_branch" : "else_branch", std::move(branch)});
-  }
-  return patch.replace(root, {patch.add_node(std::move(choice)).output(), fused.output(1), fused.output(2)});
+  const Node& choice = contrib::add_choice(
+      patch, root, add_token_count(patch, root.input(gqa::kQuery)) <= kMostQueries,
+      [&](Builder& builder) { return Values{builder.add(op::Identity, {fused.output()})}; },
+      [&](Builder& builder) { return Values{add_plain_attention(builder, fused, positions, head_size)}; });
+  return patch.replace(root, {choice.output(), fused.output(1), fused.output(2)});
 }
 
 }  // namespace

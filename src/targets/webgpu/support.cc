@@ -1,4 +1,4 @@
-// What ONNX Runtime's WebGPU provider computes rightly. tests/test_webgpu.py holds this table against the provider.
+// What ONNX Runtime's WebGPU provider computes rightly. tests/test_webgpu.py tries some of its limits there.
 #include <algorithm>
 #include <cmath>
 #include <map>
