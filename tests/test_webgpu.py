@@ -141,6 +141,16 @@ def test_a_decoders_long_prompts_are_right(tmp_path, settings):
         assert error_on_the_provider(source, result) < 1e-5
 
 
+def test_a_soft_cap_is_refused_and_a_smooth_softmax_is_right(tmp_path):
+    source, result = save(decoder(", softcap=2.0"), tmp_path / "capped.onnx"), tmp_path / "out.onnx"
+    assert "soft cap" in cleave("compile", source, "-o", result, "--target=webgpu", "--no-verify", status=1).stderr
+    assert not result.exists()
+    source, result = save(decoder(", smooth_softmax=1"), tmp_path / "smooth.onnx"), tmp_path / "out.onnx"
+    cleave("compile", source, "-o", result, "--target=webgpu", "--no-verify")
+    np.savez(tmp_path / "inputs.npz", **prompt(40))
+    assert error_on_the_provider(source, result) < 1e-5
+
+
 GENERATE = """
 import json, sys, onnxruntime_ep_webgpu as plugin, onnxruntime_genai as genai
 from decoders import generate

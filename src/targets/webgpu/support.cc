@@ -117,7 +117,10 @@ bool serves_few_queries(const Value& result) {
 }
 
 const char* grouped_attention_limit(const Node& node) {
-  if (serves_few_queries(*node.output())) return nullptr;
+  if (node.get_or(attr::kSoftcap, 0) != 0) return "the kernel ignores its soft cap";
+  // Flash attention has no smooth softmax, and so is not chosen for one.
+  const bool is_smooth = node.get_or(gqa::kSmoothSoftmax, 0) == 1 && node.input(gqa::kSinks) == nullptr;
+  if (is_smooth || serves_few_queries(*node.output())) return nullptr;
   const int64_t size = gqa::head_size_of(node).value_or(0);
   const bool is_wrong = size == 0 || may_use_flash_attention(node.output()->dim(1), size, size);
   return is_wrong ? "flash attention gives wrong answers from 32 queries on" : nullptr;

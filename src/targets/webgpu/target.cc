@@ -1,5 +1,6 @@
 #include "targets/webgpu/target.h"
 
+#include "ops/group_query_attention.h"
 #include "targets/common/stages.h"
 #include "targets/contrib/stages.h"
 #include "targets/layout/layout.h"
@@ -17,6 +18,16 @@ void keep_grid_sample_on_the_gpu(Model& model, const StageContext& context) {
   constexpr int kOpset = webgpu::kNewestOpsetForGridSample;
   if (samples && !context.options.opset && model.opset > kOpset && obstacle_to_opset(model, kOpset).empty())
     model.opset = kOpset;
+}
+
+// Verification sees such a fault only on the provider, and some only with a long prompt.
+void refuse_wrong_attention(const Graph& graph) {
+  for_each_node(graph, [](const Node& node) {
+    const std::string reason = node.is(gqa::op()) ? webgpu::why_it_must_avoid_the_gpu(node) : "";
+    if (reason.empty()) return;
+    fail("WebGPU would compute {} wrongly ({}); `cleave split --devices webgpu,cpu` gives it to the CPU",
+         node.describe(), reason);
+  });
 }
 
 Stage fuse(const StageContext& context) {
@@ -44,14 +55,15 @@ Stage lower(const StageContext& context) {
                     contrib::feed_forward_rules(webgpu::why_not)}),
        Legality::kDecomposable},
       {concatenate({webgpu::gate_rules(), contrib::leftover_sum_rules(webgpu::why_not)}), Legality::kDecomposable}};
-  const auto warn = [&context](Model& model) {
+  const auto check_support = [&context](Model& model) {
+    refuse_wrong_attention(model.graph());
     const std::string summary = webgpu::summary_of_support(model.graph());
     if (!summary.empty()) context.result.warnings.push_back(summary);
   };
   const Steps finishing{{concatenate({cleanup, webgpu::spelling_rules()})},
                         {webgpu::backward_slice_rules()},
                         {.legality = Legality::kForced, .required = webgpu::standard_image_rules()},
-                        {.action = warn}};
+                        {.action = check_support}};
   return {"lower", in_sequence({mapping, {decompose_step()}, finishing})};
 }
 
