@@ -2,17 +2,14 @@
 #include "targets/cuda/support.h"
 
 #include <cmath>
-#include <map>
 
 #include "analysis/operands.h"
 #include "ops/contrib_attributes.h"
 #include "ops/group_query_attention.h"
+#include "targets/common/operator_table.h"
 
 namespace cleave::cuda {
 namespace {
-
-// Gives the reason against this form of the operator, or null.
-using Limit = const char* (*)(const Node&);
 
 constexpr int64_t kThreadsInABlock = 1024;
 
@@ -86,32 +83,31 @@ const char* blocked_product_limit(const Node& node) {
   return node.input(kBias) != nullptr ? "ONNX Runtime 1.27 refuses a bias" : nullptr;
 }
 
-const std::map<std::string_view, Limit>& table() {
-  static const std::map<std::string_view, Limit> kLimits{
-      {"BiasAdd", nullptr},
-      {"BiasSplitGelu", gate_limit},
-      {"GroupNorm", group_norm_limit},
-      {"GroupQueryAttention", grouped_attention_limit},
-      {"MatMulNBits", blocked_product_limit},
-      {"MultiHeadAttention", attention_limit},
-      {"NhwcConv", nullptr},
-      {"RotaryEmbedding", rotary_limit},
-      {"SimplifiedLayerNormalization", nullptr},
-      {"SkipGroupNorm", group_norm_limit},
-      {"SkipLayerNormalization", nullptr},
-      {"SkipSimplifiedLayerNormalization", nullptr},
-  };
-  return kLimits;
+const OperatorTable<Limit>& table() {
+  static const auto limits = [] {
+    OperatorTable<Limit> all;
+    all.add({"BiasAdd", "NhwcConv", "SimplifiedLayerNormalization", "SkipLayerNormalization",
+             "SkipSimplifiedLayerNormalization"},
+            nullptr);
+    all.add({"BiasSplitGelu"}, gate_limit);
+    all.add({"GroupNorm", "SkipGroupNorm"}, group_norm_limit);
+    all.add({"GroupQueryAttention"}, grouped_attention_limit);
+    all.add({"MatMulNBits"}, blocked_product_limit);
+    all.add({"MultiHeadAttention"}, attention_limit);
+    all.add({"RotaryEmbedding"}, rotary_limit);
+    return all;
+  }();
+  return limits;
 }
 
 }  // namespace
 
 std::string why_not(const Node& node) {
-  const auto found = table().find(node.op().name);
-  if (found == table().end()) return format("there is no CUDA kernel for {}", node.op().name);
+  const Limit* limit = table().find(node);
+  if (limit == nullptr) return format("there is no CUDA kernel for {}", node.op().name);
   if (node.input(0) == nullptr) return "it has no input";
   if (!is_f32_or_f16(node.input(0)->dtype())) return format("there is no CUDA kernel for {}", node.input(0)->dtype());
-  const char* reason = found->second != nullptr ? found->second(node) : nullptr;
+  const char* reason = reason_against(node, *limit);
   return reason != nullptr ? reason : "";
 }
 

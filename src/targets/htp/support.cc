@@ -1,9 +1,9 @@
 // What the HTP computes correctly. support_test.cc holds this table against the provider and its simulator.
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "base/strings.h"
+#include "targets/common/operator_table.h"
 #include "targets/htp/htp.h"
 
 namespace cleave::htp {
@@ -13,9 +13,6 @@ enum Takes : uint8_t { kFloats = 1, kIntegers = 2, kBooleans = 4, kQuantised = 8
 constexpr uint8_t kNumbers = kFloats | kIntegers;
 constexpr uint8_t kAnything = kNumbers | kBooleans;
 constexpr size_t kAllInputs = SIZE_MAX;
-
-// Gives the reason against this form of the operator, or null.
-using Limit = const char* (*)(const Node&);
 
 struct Entry {
   uint8_t takes;
@@ -78,45 +75,43 @@ const char* last_axis_limit(const Node& node) {
   return node.get(attr::kAxis) != node.input(0)->rank() - 1 ? "it is not over the last axis alone" : nullptr;
 }
 
-const std::map<std::string_view, Entry>& table() {
+const OperatorTable<Entry>& table() {
   static const auto entries = [] {
-    std::map<std::string_view, Entry> all;
-    const auto add = [&](std::initializer_list<std::string_view> names, const Entry& entry) {
-      for (const std::string_view name : names) all.emplace(name, entry);
-    };
-    add({"Atan",      "Ceil",       "Cos",       "Elu",   "Exp",  "Floor",          "Gelu", "HardSigmoid",
-         "HardSwish", "IsNaN",      "LeakyRelu", "Log",   "Mean", "Mish",           "Neg",  "Pow",
-         "PRelu",     "Reciprocal", "Relu",      "Round", "Selu", "Sigmoid",        "Sign", "Sin",
-         "Softplus",  "Sqrt",       "Sum",       "Tan",   "Tanh", "ThresholdedRelu"},
-        {kFloats});
-    add({"ArgMax", "ArgMin", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool", "GridSample", "LogSoftmax",
-         "LpNormalization", "LRN", "MatMul", "ScatterElements", "ScatterND", "Softmax", "SpaceToDepth"},
-        {kFloats});
-    add({"Abs", "Add", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Sub",
-         "Where", "GatherElements", "GatherND"},
-        {kNumbers});
-    add({"And", "Not", "Or", "Xor"}, {kBooleans});
-    add({"Concat", "Flatten", "Gather", "Identity"}, {kAnything});
-    add({"Expand", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}, {kAnything, 1});
-    add({"CumSum", "ReduceMax", "ReduceMin", "ReduceSum", "Tile"}, {kNumbers, 1});
-    add({"BatchNormalization", "Clip", "GroupNormalization", "ReduceL2", "ReduceLogSumExp", "ReduceMean", "TopK"},
-        {kFloats, 1});
-    add({"DequantizeLinear", "QuantizeLinear"}, {kFloats | kQuantised, 1});
-    add({"AveragePool", "MaxPool"}, {kFloats, 1, pool_limit});
-    add({"Conv", "ConvTranspose"}, {kFloats, kAllInputs, convolution_limit});
-    add({"LayerNormalization", "RMSNormalization"}, {kFloats, 1, last_axis_limit});
-    add({"Cast"}, {kAnything, 1, cast_limit});
-    add({"Gemm"}, {kFloats, kAllInputs, gemm_limit});
-    add({"Pad"}, {kFloats, 1, pad_limit});
-    add({"InstanceNormalization"},
-        {kFloats, 1, [](const Node& node) { return node.input(0)->rank() > 4 ? "its rank is 5" : nullptr; }});
-    add({"Mod"},
-        {kIntegers, kAllInputs, [](const Node& node) { return node.get(attr::kFmod) ? "it has fmod" : nullptr; }});
-    add({"Resize"},
-        {kFloats, 1, [](const Node& node) { return is_safe_resize(node) ? nullptr : "this form comes out wrong"; }});
-    add({"Transpose"}, {kAnything, 1, [](const Node& node) {
-                          return node.input(0)->dtype() == DType::kI64 ? "it moves int64" : nullptr;
-                        }});
+    OperatorTable<Entry> all;
+    all.add({"Atan",      "Ceil",       "Cos",       "Elu",   "Exp",  "Floor",          "Gelu", "HardSigmoid",
+             "HardSwish", "IsNaN",      "LeakyRelu", "Log",   "Mean", "Mish",           "Neg",  "Pow",
+             "PRelu",     "Reciprocal", "Relu",      "Round", "Selu", "Sigmoid",        "Sign", "Sin",
+             "Softplus",  "Sqrt",       "Sum",       "Tan",   "Tanh", "ThresholdedRelu"},
+            {kFloats});
+    all.add({"ArgMax", "ArgMin", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool", "GridSample", "LogSoftmax",
+             "LpNormalization", "LRN", "MatMul", "ScatterElements", "ScatterND", "Softmax", "SpaceToDepth"},
+            {kFloats});
+    all.add({"Abs", "Add", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul",
+             "Sub", "Where", "GatherElements", "GatherND"},
+            {kNumbers});
+    all.add({"And", "Not", "Or", "Xor"}, {kBooleans});
+    all.add({"Concat", "Flatten", "Gather", "Identity"}, {kAnything});
+    all.add({"Expand", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}, {kAnything, 1});
+    all.add({"CumSum", "ReduceMax", "ReduceMin", "ReduceSum", "Tile"}, {kNumbers, 1});
+    all.add({"BatchNormalization", "Clip", "GroupNormalization", "ReduceL2", "ReduceLogSumExp", "ReduceMean", "TopK"},
+            {kFloats, 1});
+    all.add({"DequantizeLinear", "QuantizeLinear"}, {kFloats | kQuantised, 1});
+    all.add({"AveragePool", "MaxPool"}, {kFloats, 1, pool_limit});
+    all.add({"Conv", "ConvTranspose"}, {kFloats, kAllInputs, convolution_limit});
+    all.add({"LayerNormalization", "RMSNormalization"}, {kFloats, 1, last_axis_limit});
+    all.add({"Cast"}, {kAnything, 1, cast_limit});
+    all.add({"Gemm"}, {kFloats, kAllInputs, gemm_limit});
+    all.add({"Pad"}, {kFloats, 1, pad_limit});
+    all.add({"InstanceNormalization"},
+            {kFloats, 1, [](const Node& node) { return node.input(0)->rank() > 4 ? "its rank is 5" : nullptr; }});
+    all.add({"Mod"},
+            {kIntegers, kAllInputs, [](const Node& node) { return node.get(attr::kFmod) ? "it has fmod" : nullptr; }});
+    all.add({"Resize"}, {kFloats, 1, [](const Node& node) {
+                           return is_safe_resize(node) ? nullptr : "this form comes out wrong";
+                         }});
+    all.add({"Transpose"}, {kAnything, 1, [](const Node& node) {
+                              return node.input(0)->dtype() == DType::kI64 ? "it moves int64" : nullptr;
+                            }});
     return all;
   }();
   return entries;
@@ -176,9 +171,9 @@ bool is_safe_resize(const Node& node) {
 }
 
 std::string Support::why_not(const Node& node) {
-  const auto found = node.has(kOpaque) || !node.op().domain.empty() ? table().end() : table().find(node.op().name);
-  if (found == table().end()) return format("the HTP has no {}", node.op().name);
-  const Entry& entry = found->second;
+  const Entry* found = node.has(kOpaque) || !node.op().domain.empty() ? nullptr : table().find(node);
+  if (found == nullptr) return format("the HTP has no {}", node.op().name);
+  const Entry& entry = *found;
   // A translation's checks read a table of one entry out of bounds, which only the CPU reports.
   if (node.is(op::GatherElements) && single_element(node.input(0))) return "it checks a condition";
   for (const Value* value : data_of(node, entry)) {
@@ -197,7 +192,7 @@ std::string Support::why_not(const Node& node) {
   for (size_t i = entry.data_inputs; i < node.inputs().size(); ++i) {
     if (!is_fixed(node.input(i))) return format("on the HTP, {} needs constant settings", node.op().name);
   }
-  const char* reason = entry.limit != nullptr ? entry.limit(node) : nullptr;
+  const char* reason = reason_against(node, entry.limit);
   return reason != nullptr ? format("not for the HTP, since {}", reason) : "";
 }
 

@@ -8,6 +8,7 @@
 #include "ir/model.h"
 #include "ops/contrib_attributes.h"
 #include "ops/group_query_attention.h"
+#include "targets/common/operator_table.h"
 #include "targets/webgpu/webgpu.h"
 
 namespace cleave::webgpu {
@@ -17,9 +18,6 @@ namespace {
 enum Takes : uint8_t { kFloats = 1, kInt32 = 2, kBooleans = 4, kOthers = 8 };
 constexpr uint8_t kNumbers = kFloats | kInt32;
 constexpr uint8_t kAnything = kNumbers | kBooleans | kOthers;
-
-// Gives the reason against this form of the operator, or null.
-using Limit = const char* (*)(const Node&);
 
 struct Entry {
   uint8_t takes;
@@ -132,49 +130,47 @@ const char* blocked_product_limit(const Node& node) {
   return node.input(4) != nullptr ? "it has a list of groups" : nullptr;
 }
 
-const std::map<std::string_view, Entry>& table() {
+const OperatorTable<Entry>& table() {
   static const auto entries = [] {
-    std::map<std::string_view, Entry> all;
-    const auto add = [&](std::initializer_list<std::string_view> names, const Entry& entry) {
-      for (const std::string_view name : names) all.emplace(name, entry);
-    };
-    add({"Abs",       "Acos",      "Acosh", "Asin",     "Asinh", "Atan",  "Atanh",      "Ceil",
-         "Cos",       "Cosh",      "Elu",   "Erf",      "Exp",   "Floor", "Gelu",       "HardSigmoid",
-         "HardSwish", "LeakyRelu", "Log",   "Mish",     "Neg",   "PRelu", "Reciprocal", "Relu",
-         "Sigmoid",   "Sin",       "Sinh",  "Softplus", "Sqrt",  "Tan",   "Tanh",       "ThresholdedRelu"},
-        {kFloats});
-    add({"ArgMax", "ArgMin", "DepthToSpace", "DFT", "Einsum", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "GRU",
-         "LayerNormalization", "LpNormalization", "LSTM", "MatMul", "Softmax", "TopK"},
-        {kFloats});
-    add({"Add", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Pow",
-         "Range", "Sub"},
+    OperatorTable<Entry> all;
+    all.add({"Abs",       "Acos",      "Acosh", "Asin",     "Asinh", "Atan",  "Atanh",      "Ceil",
+             "Cos",       "Cosh",      "Elu",   "Erf",      "Exp",   "Floor", "Gelu",       "HardSigmoid",
+             "HardSwish", "LeakyRelu", "Log",   "Mish",     "Neg",   "PRelu", "Reciprocal", "Relu",
+             "Sigmoid",   "Sin",       "Sinh",  "Softplus", "Sqrt",  "Tan",   "Tanh",       "ThresholdedRelu"},
+            {kFloats});
+    all.add({"ArgMax", "ArgMin", "DepthToSpace", "DFT", "Einsum", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "GRU",
+             "LayerNormalization", "LpNormalization", "LSTM", "MatMul", "Softmax", "TopK"},
+            {kFloats});
+    all.add({"Add", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul",
+             "Pow", "Range", "Sub"},
+            {kNumbers});
+    all.add({"CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
+             "ReduceSum", "ReduceSumSquare"},
+            {kNumbers});
+    all.add(
+        {"Concat", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Split", "Tile", "Transpose"},
         {kNumbers});
-    add({"CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
-         "ReduceSum", "ReduceSumSquare"},
-        {kNumbers});
-    add({"Concat", "GatherElements", "GatherND", "Pad", "ScatterElements", "ScatterND", "Split", "Tile", "Transpose"},
-        {kNumbers});
-    add({"Expand", "Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze"}, {kNumbers | kBooleans});
-    add({"Not"}, {kBooleans});
-    add({"And"}, {kBooleans, and_limit});
-    add({"DequantizeLinear", "GatherBlockQuantized", "Identity", "If", "Shape"}, {kAnything});
-    add({"Conv", "ConvTranspose"}, {kFloats, convolution_limit});
-    add({"AveragePool", "MaxPool"}, {kFloats, pool_limit});
-    add({"BatchNormalization"}, {kFloats, batch_norm_limit});
-    add({"Cast"}, {kNumbers | kBooleans, cast_limit});
-    add({"GridSample"}, {kFloats, grid_limit});
-    add({"InstanceNormalization"}, {kFloats, instance_norm_limit});
-    add({"Resize"}, {kFloats, resize_limit});
-    add({"Slice"}, {kNumbers, slice_limit});
-    add({"Where"}, {kBooleans, where_limit});
+    all.add({"Expand", "Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze"}, {kNumbers | kBooleans});
+    all.add({"Not"}, {kBooleans});
+    all.add({"And"}, {kBooleans, and_limit});
+    all.add({"DequantizeLinear", "GatherBlockQuantized", "Identity", "If", "Shape"}, {kAnything});
+    all.add({"Conv", "ConvTranspose"}, {kFloats, convolution_limit});
+    all.add({"AveragePool", "MaxPool"}, {kFloats, pool_limit});
+    all.add({"BatchNormalization"}, {kFloats, batch_norm_limit});
+    all.add({"Cast"}, {kNumbers | kBooleans, cast_limit});
+    all.add({"GridSample"}, {kFloats, grid_limit});
+    all.add({"InstanceNormalization"}, {kFloats, instance_norm_limit});
+    all.add({"Resize"}, {kFloats, resize_limit});
+    all.add({"Slice"}, {kNumbers, slice_limit});
+    all.add({"Where"}, {kBooleans, where_limit});
     // ONNX Runtime's own.
-    add({"BiasAdd", "RotaryEmbedding", "SimplifiedLayerNormalization", "SkipLayerNormalization",
-         "SkipSimplifiedLayerNormalization"},
-        {kFloats});
-    add({"BiasSplitGelu"}, {kFloats, gate_limit});
-    add({"GroupQueryAttention"}, {kFloats, grouped_attention_limit});
-    add({"MatMulNBits"}, {kFloats, blocked_product_limit});
-    add({"MultiHeadAttention"}, {kFloats, attention_limit});
+    all.add({"BiasAdd", "RotaryEmbedding", "SimplifiedLayerNormalization", "SkipLayerNormalization",
+             "SkipSimplifiedLayerNormalization"},
+            {kFloats});
+    all.add({"BiasSplitGelu"}, {kFloats, gate_limit});
+    all.add({"GroupQueryAttention"}, {kFloats, grouped_attention_limit});
+    all.add({"MatMulNBits"}, {kFloats, blocked_product_limit});
+    all.add({"MultiHeadAttention"}, {kFloats, attention_limit});
     return all;
   }();
   return entries;
@@ -193,20 +189,17 @@ bool keeps_epsilon(float epsilon) {
 }
 
 std::string why_not(const Node& node) {
-  const auto found = table().find(node.op().name);
-  if (found == table().end() || node.input(0) == nullptr) return format("there is no kernel for {}", node.op().name);
+  const Entry* entry = table().find(node);
+  if (entry == nullptr || node.input(0) == nullptr) return format("there is no kernel for {}", node.op().name);
   const DType dtype = node.input(0)->dtype();
-  if ((found->second.takes & kind_of(dtype)) == 0)
-    return format("there is no kernel for {} of {}", node.op().name, dtype);
-  const char* reason = found->second.limit != nullptr ? found->second.limit(node) : nullptr;
+  if ((entry->takes & kind_of(dtype)) == 0) return format("there is no kernel for {} of {}", node.op().name, dtype);
+  const char* reason = reason_against(node, entry->limit);
   return reason != nullptr ? format("{}: {}", node.op().name, reason) : "";
 }
 
 std::string why_it_must_avoid_the_gpu(const Node& node) {
-  const auto found = table().find(node.op().name);
-  if (found == table().end() || node.input(0) == nullptr ||
-      (found->second.takes & kind_of(node.input(0)->dtype())) == 0)
-    return "";
+  const Entry* entry = table().find(node);
+  if (entry == nullptr || node.input(0) == nullptr || (entry->takes & kind_of(node.input(0)->dtype())) == 0) return "";
   const bool is_mirrored = node.is(op::Slice) && sliced_axes(node) && kind_of(node.input(0)->dtype()) == kFloats;
   const bool is_beyond_help = is_one_of(node, {&op::BatchNormalization, &op::Conv, &op::ConvTranspose, &op::Resize}) ||
                               (node.is(op::Slice) && !is_mirrored) || node.op().name == "MultiHeadAttention" ||
