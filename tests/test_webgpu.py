@@ -233,6 +233,7 @@ def each_after_a_negation(statements, opset=21, **constants):
     return onnx.shape_inference.infer_shapes(model)
 
 
+BACKWARDS = {"start": np.array([-2]), "end": np.array([-99]), "axis": np.array([0]), "step": np.array([-1])}
 HALVES = {"input": np.round(4 * noise(2, 4, 6, 6)) / 2}
 
 
@@ -257,13 +258,99 @@ def test_what_stays_on_the_cpu_is_named(tmp_path):
     assert on_the_cpu == {"LRN", "Hardmax", "Cast"} and all(name in warning for name in on_the_cpu)
 
 
-def test_a_node_that_fails_on_the_provider_is_blamed_on_it(tmp_path):
-    text = """(float[1,1,8,8] x) => (float[1,1,4,4] y) <float[4] half = {1, 1, 0.5, 0.5}> {
-        y = Resize<mode="linear", antialias=1>(x, , half) }"""
-    arguments = ("compile", save(make_model(text), tmp_path / "m.onnx"), "-o", tmp_path / "out.onnx", "--target=webgpu")
-    assert "only on the device" in cleave(*arguments, status=3, env=driver_environment()).stderr
-    assert not (tmp_path / "out.onnx").exists()
-    assert "antialiasing fails" in cleave(*arguments, "--no-verify").stderr
+# For each: a graph with a node named "culprit", its constants, and the cause.
+BEYOND_HELP = {
+    "Resize": (
+        """(float[1,1,8,8] x) => (float[1,1,4,4] y) <float[4] half = {1, 1, 0.5, 0.5}> {
+            [culprit] y = Resize<mode="linear", antialias=1>(x, , half) }""",
+        {},
+        "antialiasing fails",
+    ),
+    "Conv": (
+        "(float[1,2,3,3,3] x) => (float[1,2,3,3,3] y) { [culprit] y = Conv<group=2>(x, w) }",
+        {"w": noise(2, 1, 1, 1, 1)},
+        "three spatial axes",
+    ),
+    "BatchNormalization": (
+        """(float[2,8,3] x) => (float[2,8,3] y, float[8] mean, float[8] variance) {
+            [culprit] y, mean, variance = BatchNormalization<training_mode=1>(x, a, b, c, d) }""",
+        {name: np.abs(noise(8, seed=seed)) for seed, name in enumerate("abcd")},
+        "training fails",
+    ),
+    "MatMulNBits": (
+        """(float[2,32] x) => (float[2,8] y) {
+            [culprit] y = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(x, w, scales, , groups) }""",
+        {"w": np.arange(128, dtype="u1").reshape(8, 1, 16), "scales": noise(8), "groups": np.zeros(32, "i4")},
+        "a list of groups fails",
+    ),
+    # With an output for its scores it is not spelled out.
+    "MultiHeadAttention": (
+        """(float[1,40,8] x) => (float[1,40,8] y, float[1,2,40,4] k, float[1,2,40,4] v, float[1,2,40,40] scores) {
+            [culprit] y, k, v, scores = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x) }""",
+        {},
+        "flash attention",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_HELP)
+def test_a_node_that_no_rewrite_helps_is_refused_and_a_split_gives_it_to_the_cpu(tmp_path, name):
+    text, constants, cause = BEYOND_HELP[name]
+    source, result = save(make_model(text, imports=CONTRIB, **constants), tmp_path / "m.onnx"), tmp_path / "out.onnx"
+    error = cleave("compile", source, "-o", result, "--target=webgpu", "--no-verify", status=1).stderr
+    assert f'{name} "culprit"' in error and cause in error and "`cleave split --devices webgpu,cpu`" in error
+    assert not result.exists()
+    report = cleave_json("split", source, "-o", tmp_path / "plan.json", "--devices", "webgpu,cpu")
+    (segment,) = report["segments"]
+    assert segment["device"] == "cpu" and cause in segment["reasons"][0]
+
+
+def test_a_wrong_node_that_is_kept_from_its_rewrite_is_refused(tmp_path):
+    text = "(float[4,6] x) => (float[3,6] y) { [culprit] y = Slice(x, start, end, axis, step) }"
+    source = save(make_model(text, **BACKWARDS), tmp_path / "m.onnx")
+    arguments = ("compile", source, "-o", tmp_path / "out.onnx", "--target=webgpu", "--no-verify")
+    error = cleave(*arguments, "--keep", "culprit", status=1).stderr
+    assert 'Slice "culprit"' in error and "--keep" in error and "--place" in error
+    cleave(*arguments)
+
+
+def test_a_backward_slice_of_integers_is_right_since_the_cpu_takes_it(tmp_path):
+    text = "(float[4,6] x) => (int32[3,6] y) { whole = Cast<to=6>(x)  y = Slice(whole, start, end, axis, step) }"
+    source = save(make_model(text, **BACKWARDS), tmp_path / "m.onnx")
+    result, report = compile_verified(source, {"x": 99 * noise(4, 6)})
+    assert "Slice on the CPU" in launched(result) and "no kernel for Slice of i32" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("signature", "name", "operands"),
+    [
+        ("(float[4,6] x, int64[1] step) => (float[N,6] y)", "Slice", "start, end, axis, step"),
+        ("(float16[4,6] x, int64[1] axis) => (float16[N,M] y)", "Slice", "start, end, axis, step"),
+        ("(float[] x) => (float[] y)", "Slice", "start, end, axis, step"),
+        ("(float[4,6] x, int64[1] axis) => (float[N,M] y)", "ReduceLogSumExp", "axis"),
+    ],
+    ids=["computed step", "computed axis", "unknown rank", "a sum that would overflow"],
+)
+def test_a_wrong_form_that_has_no_other_spelling_goes_to_the_cpu(tmp_path, signature, name, operands):
+    given = {key: value for key, value in BACKWARDS.items() if key in signature}
+    constants = {key: value for key, value in BACKWARDS.items() if key in operands and key not in given}
+    text = f"{signature} {{ n = Neg(x)  y = {name}(n, {operands}) }}"
+    source = save(make_model(text, **constants), tmp_path / "m.onnx")
+    x = (9 * noise(4, 6) - 100).astype("f2" if "float16" in signature else "f4")
+    result, report = compile_verified(source, {"x": x} | given)
+    assert f"{name} on the CPU" in launched(result) and report["warnings"]
+    # Once this fails, the spelling can go.
+    options = ("--device", "webgpu", "--data", tmp_path / "inputs.npz")
+    assert on_the_driver("compare", source, source, *options, status=3)["status"] == "differs"
+
+
+def test_flags_of_different_ranks_are_joined_as_they_are(tmp_path):
+    text = """(float[2,6] x) => (bool[1,1] y, bool[2,6] z) <float one = {1}> {
+        n = Neg(x)  most = ReduceMax(n)  least = ReduceMin<keepdims=0>(n)
+        a = Greater(most, one)  b = Less(least, one)  y = And(a, b)
+        c = Less(n, one)  d = Less(x, one)  z = And(c, d) }"""
+    result, report = compile_verified(save(make_model(text), tmp_path / "m.onnx"), {"x": 2 * noise(2, 6)})
+    assert operators(result).count("And") == 2 and not report["warnings"]
 
 
 def test_a_loop_reads_its_own_copy_of_a_constant_that_the_gpu_holds(tmp_path):
@@ -294,6 +381,13 @@ def test_a_tiny_epsilon_survives(tmp_path):
     source = save(make_model(text, opset=21, gain=noise(4), bias=noise(4, seed=1)), tmp_path / "m.onnx")
     result, _ = compile_verified(source, {"x": noise(1, 4, 50) * np.float32(1e-4)})
     assert error_on_the_provider(source, result) < 1e-5
+
+
+def test_a_tiny_epsilon_survives_in_a_source_of_fp16(tmp_path):
+    text = "(float16[1,4,50] x) => (float16[1,4,50] y) { y = InstanceNormalization<epsilon=4e-7>(x, gain, bias) }"
+    source = save(make_model(text, gain=np.float16(noise(4)), bias=np.zeros(4, "f2")), tmp_path / "m.onnx")
+    result, _ = compile_verified(source, {"x": np.float16(noise(1, 4, 50) * 5e-4)})
+    assert error_on_the_provider(source, source) > 0.1 > 2e-3 > error_on_the_provider(source, result)
 
 
 @pytest.mark.parametrize(

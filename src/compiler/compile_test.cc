@@ -93,6 +93,16 @@ TEST_F(WrongRule, IsNamedInTheLoweringToAFileFormatToo) {
   EXPECT_NE(message.find("--disable lower-abs"), std::string::npos) << message;
 }
 
+TEST_F(WrongRule, IsNotSoughtWhereOnlyTheDeviceFails) {
+  TargetDef target = target_with([](const StageContext& /*context*/) { return Stages{}; });
+  target.checking.open = [](const std::string& /*path*/, const SessionOptions& /*options*/) -> RuntimeSession {
+    fail("the device has no Abs");
+  };
+  target.checking.advice = "Try another device.";
+  const std::string message = failure({.output = result_}, target);
+  EXPECT_NE(message.find("only on the device.\n  Try another device."), std::string::npos) << message;
+}
+
 // ONNX Runtime has no kernel for it.
 Outcome negate_in_bf16(const Node& root, Patch& patch) {
   Value* narrow = patch.add(op::Cast, {root.input(0)}, {{attr::kTo, DType::kBF16}});

@@ -47,6 +47,13 @@ TEST(WebGpuSpellings, MirrorsSlicesThatStepBackwardsFromWithin) {
   whole.with("[-1], [-100], [1]", "[3], [0], [0]").does_not_match();
 }
 
+TEST(WebGpuSpellings, LeavesInFloat64OnlyWhatTheProviderWouldGetWrong) {
+  const RuleCase c{float64_rules(), "g (f32[4,N] x) => (y) { y = Slice(x, [-2], [-100], [1], [-1]) }"};
+  c.becomes("wide = Cast<to=11>(x)  part = Slice(wide, [-2], [-100], [1], [-1])  y = Cast<to=1>(part)");
+  c.with("[-2]", "[-1]").does_not_match();
+  c.with("f32[4,N]", "i32[4,N]").does_not_match();
+}
+
 TEST(WebGpuGroupNorm, IsAnInstanceNormWhereEachChannelIsAGroup) {
   const RuleCase c{group_norm_rules(),
                    "g (f32[N,2,W] x) => (y) { y = GroupNormalization<num_groups=2>(x, [2.0,3.0], [1.0,0.0]) }"};

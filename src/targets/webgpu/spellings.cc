@@ -92,8 +92,7 @@ Outcome spell_for_webgpu(const Node& root, Patch& patch) {
 // a & b  =>  float(a) * float(b) > 0, and alike for Or and Xor
 Outcome spell_logic_in_floats(const Node& root, Patch& patch) {
   // One flag is most likely the CPU's anyway, and decides an If.
-  const bool is_flag = root.output()->has_shape() && product(root.output()->shape()) == 1;
-  if (is_flag || why_not(root).empty()) return no_match();
+  if (is_flag(*root.output()) || why_not(root).empty()) return no_match();
   const Expr a = Expr(patch, root.input(0)).to(DType::kF32);
   const Expr b = Expr(patch, root.input(1)).to(DType::kF32);
   return patch.replace(root, (root.is(op::And) ? a * b : root.is(op::Or) ? a + b : abs(a - b)) > 0);
@@ -115,17 +114,20 @@ Outcome spare_pool_its_indices(const Node& root, Patch& patch) {
 // Norm<epsilon>(x)  =>  Norm<epsilon * k * k>(x * k), for the next epsilon that the shader keeps
 Outcome round_epsilon(const Node& root, Patch& patch) {
   const float epsilon = root.get(attr::kEpsilon);
-  if (keeps_epsilon(epsilon) || !(epsilon > 0) || root.input(0)->dtype() != DType::kF32) return no_match();
+  if (fault_of(root) == nullptr || !(epsilon > 0)) return no_match();
   const double kept = std::ceil(epsilon * 1e6) / 1e6;
-  Values inputs = root.inputs();
+  // In fp16 the scaled input could overflow.
+  Values inputs;
+  for (Value* input : root.inputs()) inputs.push_back(Expr(patch, input).to(DType::kF32));
   inputs[0] = Expr(patch, inputs[0]) * std::sqrt(kept / epsilon);
-  return patch.replace(root, patch.add(op::InstanceNormalization, inputs, {{attr::kEpsilon, kept}}));
+  const Expr y(patch, patch.add(op::InstanceNormalization, inputs, {{attr::kEpsilon, kept}}));
+  return patch.replace(root, y.to(root.output()->dtype()));
 }
 
 // A Slice that steps backwards  =>  the reversed tensor, and a Slice of that which steps forwards
 Outcome mirror_backward_slice(const Node& root, Patch& patch) {
   const auto axes = sliced_axes(root);
-  if (!axes || why_not(root).empty() || !is_f32_or_f16(root.input(0)->dtype())) return no_match();
+  if (!axes || fault_of(root) == nullptr) return no_match();
   Expr y(patch, root.input(0));
   for (int64_t i = 0; i < std::ssize(*axes); ++i) {
     const SlicedAxis& sliced = (*axes)[i];
@@ -144,7 +146,23 @@ Outcome mirror_backward_slice(const Node& root, Patch& patch) {
   return patch.replace(root, y);
 }
 
+// f(x, ...)  =>  f(float64(x), ...), cast back. The provider leaves that type to the CPU.
+Outcome compute_in_float64(const Node& root, Patch& patch) {
+  if (fault_of(root) == nullptr) return no_match();
+  Values inputs = root.inputs();
+  inputs[0] = Expr(patch, inputs[0]).to(DType::kF64);
+  return patch.replace(root, Expr(patch, patch.add_like(root, inputs).output()).to(root.output()->dtype()));
+}
+
 }  // namespace
+
+Rules float64_rules() {
+  return {{"compute-in-float64",
+           "for webgpu, a Slice or a ReduceLogSumExp that has no other spelling goes to the CPU",
+           {&op::ReduceLogSumExp, &op::Slice},
+           compute_in_float64,
+           RuleKind::kLowering}};
+}
 
 Rules backward_slice_rules() {
   return {{"mirror-backward-slice",

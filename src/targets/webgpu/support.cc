@@ -21,7 +21,10 @@ constexpr uint8_t kAnything = kNumbers | kBooleans | kOthers;
 
 struct Entry {
   uint8_t takes;
-  Limit limit = nullptr;
+  // The forms that the provider takes, and then fails on or computes wrongly.
+  Limit fault = nullptr;
+  // The forms that it leaves to the CPU.
+  Limit gap = nullptr;
 };
 
 uint8_t kind_of(DType dtype) {
@@ -43,7 +46,7 @@ const char* pool_limit(const Node& node) {
 }
 
 const char* batch_norm_limit(const Node& node) {
-  return node.get_or(attr::kTrainingMode, false) ? "it trains" : nullptr;
+  return node.get_or(attr::kTrainingMode, false) ? "training fails" : nullptr;
 }
 
 const char* instance_norm_limit(const Node& node) {
@@ -78,10 +81,13 @@ const char* slice_limit(const Node& node) {
                                                       : nullptr;
 }
 
-// Its shader for one element is taken for that of other broadcasts.
+// Its shader for one element is taken for that of other broadcasts, which are the ones that go wrong.
 const char* and_limit(const Node& node) {
-  return have_same_shape(node.input(0), node.input(1)) ? nullptr : "it may go wrong where it broadcasts";
+  const bool is_safe = is_flag(*node.output()) || have_same_shape(node.input(0), node.input(1));
+  return is_safe ? nullptr : "it may go wrong where it broadcasts";
 }
+
+const char* log_sum_exp_limit(const Node& /*node*/) { return "it overflows, since it does not subtract the maximum"; }
 
 const char* where_limit(const Node& node) {
   return (kind_of(node.output()->dtype()) & kNumbers) == 0 ? "it chooses only floats and int32" : nullptr;
@@ -124,11 +130,11 @@ const char* grouped_attention_limit(const Node& node) {
   return is_wrong ? "flash attention gives wrong answers from 32 queries on" : nullptr;
 }
 
-const char* blocked_product_limit(const Node& node) {
-  const Value* zero_points = node.input(3);
-  if (zero_points != nullptr && is_float(zero_points->dtype())) return "its zero points are floats";
-  return node.input(4) != nullptr ? "it has a list of groups" : nullptr;
+const char* zero_point_limit(const Node& node) {
+  return node.input(3) != nullptr && is_float(node.input(3)->dtype()) ? "its zero points are floats" : nullptr;
 }
+
+const char* group_list_limit(const Node& node) { return node.input(4) != nullptr ? "a list of groups fails" : nullptr; }
 
 const OperatorTable<Entry>& table() {
   static const auto entries = [] {
@@ -157,23 +163,41 @@ const OperatorTable<Entry>& table() {
     all.add({"Conv", "ConvTranspose"}, {kFloats, convolution_limit});
     all.add({"AveragePool", "MaxPool"}, {kFloats, pool_limit});
     all.add({"BatchNormalization"}, {kFloats, batch_norm_limit});
-    all.add({"Cast"}, {kNumbers | kBooleans, cast_limit});
-    all.add({"GridSample"}, {kFloats, grid_limit});
+    all.add({"Cast"}, {.takes = kNumbers | kBooleans, .gap = cast_limit});
+    all.add({"GridSample"}, {.takes = kFloats, .gap = grid_limit});
     all.add({"InstanceNormalization"}, {kFloats, instance_norm_limit});
+    all.add({"ReduceLogSumExp"}, {kFloats, log_sum_exp_limit});
     all.add({"Resize"}, {kFloats, resize_limit});
-    all.add({"Slice"}, {kNumbers, slice_limit});
-    all.add({"Where"}, {kBooleans, where_limit});
+    all.add({"Slice"}, {kFloats, slice_limit});
+    all.add({"Where"}, {.takes = kBooleans, .gap = where_limit});
     // ONNX Runtime's own.
     all.add({"BiasAdd", "RotaryEmbedding", "SimplifiedLayerNormalization", "SkipLayerNormalization",
              "SkipSimplifiedLayerNormalization"},
             {kFloats});
     all.add({"BiasSplitGelu"}, {kFloats, gate_limit});
     all.add({"GroupQueryAttention"}, {kFloats, grouped_attention_limit});
-    all.add({"MatMulNBits"}, {kFloats, blocked_product_limit});
+    all.add({"MatMulNBits"}, {kFloats, group_list_limit, zero_point_limit});
     all.add({"MultiHeadAttention"}, {kFloats, attention_limit});
     return all;
   }();
   return entries;
+}
+
+// Why the runtime gives the node to the CPU by itself; empty if the provider takes it.
+std::string gap_of(const Node& node) {
+  const Entry* entry = table().find(node);
+  if (entry == nullptr || node.input(0) == nullptr) return format("there is no kernel for {}", node.op().name);
+  const DType dtype = node.input(0)->dtype();
+  if ((entry->takes & kind_of(dtype)) == 0) return format("there is no kernel for {} of {}", node.op().name, dtype);
+  const char* reason = reason_against(node, entry->gap);
+  return reason != nullptr ? format("{}: {}", node.op().name, reason) : "";
+}
+
+// Whether the target's rules take the node's fault away.
+bool can_be_mended(const Node& node) {
+  if (node.is(gqa::op())) return obstacle_to_recomputing(node) == nullptr;
+  if (node.is(op::InstanceNormalization)) return node.get(attr::kEpsilon) > 0;
+  return is_one_of(node, {&op::And, &op::MaxPool, &op::ReduceLogSumExp, &op::Slice});
 }
 
 }  // namespace
@@ -188,23 +212,19 @@ bool keeps_epsilon(float epsilon) {
   return std::abs(millionths - std::round(millionths)) <= 1e-5 * millionths;
 }
 
+bool is_flag(const Value& value) { return value.has_shape() && product(value.shape()) == 1; }
+
+const char* fault_of(const Node& node) {
+  return gap_of(node).empty() ? reason_against(node, table().find(node)->fault) : nullptr;
+}
+
 std::string why_not(const Node& node) {
-  const Entry* entry = table().find(node);
-  if (entry == nullptr || node.input(0) == nullptr) return format("there is no kernel for {}", node.op().name);
-  const DType dtype = node.input(0)->dtype();
-  if ((entry->takes & kind_of(dtype)) == 0) return format("there is no kernel for {} of {}", node.op().name, dtype);
-  const char* reason = reason_against(node, entry->limit);
-  return reason != nullptr ? format("{}: {}", node.op().name, reason) : "";
+  const char* fault = fault_of(node);
+  return fault != nullptr ? format("{}: {}", node.op().name, fault) : gap_of(node);
 }
 
 std::string why_it_must_avoid_the_gpu(const Node& node) {
-  const Entry* entry = table().find(node);
-  if (entry == nullptr || node.input(0) == nullptr || (entry->takes & kind_of(node.input(0)->dtype())) == 0) return "";
-  const bool is_mirrored = node.is(op::Slice) && sliced_axes(node) && kind_of(node.input(0)->dtype()) == kFloats;
-  const bool is_beyond_help = is_one_of(node, {&op::BatchNormalization, &op::Conv, &op::ConvTranspose, &op::Resize}) ||
-                              (node.is(op::Slice) && !is_mirrored) || node.op().name == "MultiHeadAttention" ||
-                              (node.is(gqa::op()) && obstacle_to_recomputing(node) != nullptr);
-  return is_beyond_help ? why_not(node) : "";
+  return fault_of(node) != nullptr && !can_be_mended(node) ? why_not(node) : "";
 }
 
 // Work on sizes, and on integers that come from the inputs, is the CPU's anyway. It costs no copy from the GPU.

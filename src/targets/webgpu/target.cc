@@ -1,6 +1,5 @@
 #include "targets/webgpu/target.h"
 
-#include "ops/group_query_attention.h"
 #include "targets/common/stages.h"
 #include "targets/contrib/stages.h"
 #include "targets/layout/layout.h"
@@ -21,12 +20,15 @@ void keep_grid_sample_on_the_gpu(Model& model, const StageContext& context) {
 }
 
 // Verification sees such a fault only on the provider, and some only with a long prompt.
-void refuse_wrong_attention(const Graph& graph) {
+void refuse_faults(const Graph& graph) {
   for_each_node(graph, [](const Node& node) {
-    const std::string reason = node.is(gqa::op()) ? webgpu::why_it_must_avoid_the_gpu(node) : "";
-    if (reason.empty()) return;
-    fail("WebGPU would compute {} wrongly ({}); `cleave split --devices webgpu,cpu` gives it to the CPU",
-         node.describe(), reason);
+    const char* fault = webgpu::fault_of(node);
+    if (fault == nullptr) return;
+    const char* way_out = webgpu::why_it_must_avoid_the_gpu(node).empty()
+                              ? "Let its rewrite apply (see --keep and --disable), or pin it to the CPU with `cleave "
+                                "split --devices webgpu,cpu --place REGEX=cpu`."
+                              : "`cleave split --devices webgpu,cpu` gives it to the CPU.";
+    fail("WebGPU would not compute {} rightly: {}\n{}", node.describe(), fault, way_out);
   });
 }
 
@@ -56,12 +58,14 @@ Stage lower(const StageContext& context) {
        Legality::kDecomposable},
       {concatenate({webgpu::gate_rules(), contrib::leftover_sum_rules(webgpu::why_not)}), Legality::kDecomposable}};
   const auto check_support = [&context](Model& model) {
-    refuse_wrong_attention(model.graph());
+    // Bisection leaves out rewrites on purpose, and must still run the result.
+    if (context.options.rewrite.patch_limit == INT64_MAX) refuse_faults(model.graph());
     const std::string summary = webgpu::summary_of_support(model.graph());
     if (!summary.empty()) context.result.warnings.push_back(summary);
   };
   const Steps finishing{{concatenate({cleanup, webgpu::spelling_rules()})},
                         {webgpu::backward_slice_rules()},
+                        {webgpu::float64_rules()},
                         {.legality = Legality::kForced, .required = webgpu::standard_image_rules()},
                         {.action = check_support}};
   return {"lower", in_sequence({mapping, {decompose_step()}, finishing})};
@@ -102,8 +106,8 @@ const TargetDef& webgpu_target() {
                    .why_not_run = webgpu::why_provider_is_not_run,
                    .is_simulated = true,
                    .has_exact_blocked_products = true,
-                   .advice = "The provider computes some node wrongly or not at all. With --no-verify, a warning names "
-                             "those that cleave knows of."}};
+                   .advice = "The provider computes some node wrongly or not at all. `cleave split --devices "
+                             "webgpu,cpu --place REGEX=cpu` gives nodes to the CPU."}};
   return target;
 }
 

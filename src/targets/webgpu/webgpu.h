@@ -12,10 +12,14 @@ inline constexpr int64_t kMostQueries = 31;
 
 inline constexpr int kNewestOpsetForGridSample = 19;
 
-// Why the provider would leave the node to the CPU, refuse it or compute it wrongly; empty if it does none of these.
+// Why the provider would take the node, and then fail on it or compute it wrongly; null if it would not.
+const char* fault_of(const Node& node);
+// That, or why it would leave the node to the CPU; empty if it computes the node rightly.
 std::string why_not(const Node& node);
-// The same for a source's node that no rewrite helps, and that the runtime would not leave to the CPU by itself.
+// The fault of a source's node, if no rewrite takes it away; otherwise empty.
 std::string why_it_must_avoid_the_gpu(const Node& node);
+// Whether it provably has one element.
+bool is_flag(const Value& value);
 // Why a GroupQueryAttention's result cannot be computed again from its caches; null if it can.
 const char* obstacle_to_recomputing(const Node& attention);
 // Whether MultiHeadAttention may choose flash attention for these sizes.
@@ -41,6 +45,7 @@ Rules image_rules();
 Rules standard_image_rules();
 // These too come after the last cleanup.
 Rules backward_slice_rules();
+Rules float64_rules();
 Rules attention_rules();
 // For the gates that BiasSplitGelu has left.
 Rules gate_rules();
