@@ -63,8 +63,10 @@ RuntimeSession open_manifest_on_the_cpu(const std::string& path, SessionOptions 
   return open_manifest(path, session);
 }
 
-Candidate candidate_of(const std::string& path, const Checking& checking, Precision precision, const Source& source) {
-  if (checking.open != nullptr) return {.open = std::bind_front(checking.open, path), .tries_settings = false};
+Candidate candidate_of(const std::string& path, const Checking& checking, CheckedOn place, Precision precision,
+                       const Source& source) {
+  if (place == CheckedOn::kTarget && checking.open != nullptr)
+    return {.open = std::bind_front(checking.open, path), .tries_settings = false};
   Candidate candidate{.tries_stock_runtime = true};
   const bool is_half = precision == Precision::kFp16;
   if (checking.is_simulated || is_half)
@@ -121,10 +123,11 @@ std::string unchecked_translation(const Source& source) {
       source.refusal());
 }
 
-Checker::Checker(Source& source, const CompileOptions& options, const TargetDef& target)
+Checker::Checker(Source& source, const CompileOptions& options, const TargetDef& target, CheckedOn place)
     : source_(source),
       options_(options),
       target_(target),
+      place_(place),
       session_(target.checking.has_exact_blocked_products
                    ? with_exact_blocked_products(source, checking_session(source, options))
                    : checking_session(source, options)),
@@ -137,24 +140,22 @@ Checker::Checker(Source& source, const CompileOptions& options, const TargetDef&
   session_.seconds_per_run *= kSlowdownAllowed;
 }
 
-Verification Checker::check(const std::string& path, bool uses_kernels) {
-  return check(path, uses_kernels, target_.checking);
-}
+Verification Checker::check(const std::string& path, bool uses_kernels) { return check(path, uses_kernels, place_); }
 
 Verification Checker::check_as_onnx(Model& model, const std::string& folder) {
   const TemporaryFolder scratch(folder);
   write_as_onnx(model, scratch.file("graph.onnx"));
-  return check(scratch.file("graph.onnx"), false, {.is_simulated = target_.checking.is_simulated});
+  return check(scratch.file("graph.onnx"), false, CheckedOn::kCpu);
 }
 
-Verification Checker::check(const std::string& path, bool uses_kernels, const Checking& checking) {
+Verification Checker::check(const std::string& path, bool uses_kernels, CheckedOn place) {
   if (uses_kernels) require_kernels();
   judge_.set_rounding_steps(uses_kernels ? kKernelRoundingSteps : kPlainRoundingSteps);
   if (options_.precision != Precision::kFp32) judge_.set_narrowed(narrowed_outputs(path));
   SessionOptions session = session_;
   session.kernels = uses_kernels;
   const std::vector<Way> ways =
-      ways_to_run(candidate_of(path, checking, options_.precision, source_), source_, session);
+      ways_to_run(candidate_of(path, target_.checking, place, options_.precision, source_), source_, session);
   if (options_.progress) options_.progress("running the result", -1);
   Verification verdict = judge_.check(ways);
   if (verdict.status == Status::kDiffers) return verdict;

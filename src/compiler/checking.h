@@ -18,9 +18,12 @@ std::function<bool(const std::string&)> narrowed_outputs(const std::string& path
 // Why running the source shows only cleave's own reading of it; empty if it runs as it is.
 std::string unchecked_translation(const Source& source);
 
+// A graph that is not yet lowered is checked on the CPU, since the target's device may compute parts of it wrongly.
+enum class CheckedOn : uint8_t { kTarget, kCpu };
+
 class Checker {
  public:
-  Checker(Source& source, const CompileOptions& options, const TargetDef& target);
+  Checker(Source& source, const CompileOptions& options, const TargetDef& target, CheckedOn place = CheckedOn::kTarget);
 
   const Reference& reference() const { return judge_.reference(); }
 
@@ -30,13 +33,14 @@ class Checker {
   Verification check_as_onnx(Model& model, const std::string& folder);
 
  private:
-  Verification check(const std::string& path, bool uses_kernels, const Checking& checking);
+  Verification check(const std::string& path, bool uses_kernels, CheckedOn place);
   void check_expected_outputs(const Way& way, Verification& verdict) const;
   void state_limits(Verification& verdict) const;
 
   const Source& source_;
   const CompileOptions& options_;
   const TargetDef& target_;
+  CheckedOn place_;
   SessionOptions session_;
   Samples data_;
   Judge judge_;

@@ -87,7 +87,7 @@ class Compilation {
       check_quantised(*source_, output.staged_path(), target_, laboratory_, first_trial_, report_);
       refuse_if_unproved(report_.verification, *source_, report_.output, options_);
     }
-    if (options_.verify && !is_lossy()) verify(output.staged_path(), options_, target_);
+    if (options_.verify && !is_lossy()) verify(output.staged_path(), options_, CheckedOn::kTarget);
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
     remove_bodies_if_required(output.staged_path(), report_);
@@ -236,16 +236,12 @@ class Compilation {
     report_.fused = kernel_operators(model);
     CompileOptions in_floats = options_;
     in_floats.precision = Precision::kFp32;
-    // The graph is not yet lowered for the target's device, which may compute parts of it wrongly.
-    TargetDef on_the_cpu = target_;
-    on_the_cpu.checking.open = nullptr;
-    on_the_cpu.checking.why_not_run = nullptr;
-    verify(path, in_floats, on_the_cpu);
+    verify(path, in_floats, CheckedOn::kCpu);
   }
 
-  void verify(const std::string& path, const CompileOptions& options, const TargetDef& target) {
-    Checker checker(*source_, options, target);
-    const bool can_run = why_not_run(target).empty();
+  void verify(const std::string& path, const CompileOptions& options, CheckedOn place) {
+    Checker checker(*source_, options, target_, place);
+    const bool can_run = place == CheckedOn::kCpu || why_not_run(target_).empty();
     report_.verification =
         can_run ? checker.check(path, !report_.fused.empty()) : check_graph_instead(checker, folder_of(path));
     refuse_if_unproved(report_.verification, *source_, report_.output, options_);

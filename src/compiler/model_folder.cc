@@ -48,9 +48,8 @@ class FolderCompilation {
     const std::string library = names_library || options_.copy_kernels ? file_name_of(kernel_library_path()) : "";
     // Before the long work, since it may refuse the config.
     if (names_library) write_text(staged(kGenaiConfig), config_with_library(source_.path, library));
-    // It knows the GPUs' providers by the names of our targets.
-    if (is_genai_ && (target_.device == Device::Kind::kCuda || target_.device == Device::Kind::kWebGpu))
-      write_text(staged(kGenaiConfig), config_with_provider(source_.path, std::string(target_.name)));
+    if (is_genai_ && !target_.genai_provider.empty())
+      write_text(staged(kGenaiConfig), config_with_provider(source_.path, std::string(target_.genai_provider)));
     for (const FolderPart& part : parts_) compile_part(part);
     if (target_.format == &kOnnxFile && options_.weights != WeightPlace::kInside && !is_for_javascript_)
       share_weights();

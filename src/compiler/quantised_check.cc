@@ -10,6 +10,7 @@
 #include "quantise/quality.h"
 #include "runtime/libraries.h"
 #include "targets/onnx/lowering.h"
+#include "targets/registry.h"
 #include "verify/decoder.h"
 
 namespace cleave {
@@ -102,9 +103,11 @@ std::string excess_in(const std::vector<OutputError>& outputs) {
   throw MismatchError(format("the quantised result fails its check, so nothing was written\n  {}", reason));
 }
 
-bool is_qdq(const Source& result) { return result.lower_precision() == "w8a16"; }
+bool is_qdq(const Source& result) {
+  const PrecisionDef* precision = precision_named(result.lower_precision());
+  return precision != nullptr && precision->is_qdq;
+}
 
-// On the CPU, ONNX Runtime's optimiser would round some 16-bit activations to 8 bits.
 SessionOptions as_quantised(const Source& result, SessionOptions options) {
   if (is_qdq(result) && options.device.is_cpu()) options.optimise = false;
   return options;

@@ -79,6 +79,14 @@ const PrecisionDef& precision_def(const TargetDef& target, Precision precision) 
              takers.empty() ? "no target" : join(takers, ", "));
 }
 
+const PrecisionDef* precision_named(std::string_view name) {
+  for (const TargetDef* target : all_targets()) {
+    const auto found = std::ranges::find(target->precisions, name, &PrecisionDef::name);
+    if (found != target->precisions.end()) return &*found;
+  }
+  return nullptr;
+}
+
 std::vector<std::string> stage_names(const TargetDef& target, Precision precision, Executor& executor) {
   const Listing listing(target, precision_def(target, precision), executor);
   std::vector<std::string> names;

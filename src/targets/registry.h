@@ -17,6 +17,9 @@ const TargetDef& target_for(Device::Kind device);
 // Throws UsageError, which names the targets that take the precision, unless this one does.
 const PrecisionDef& precision_def(const TargetDef& target, Precision precision);
 
+// Some target's precision of this name, as a result records it. Null if there is none.
+const PrecisionDef* precision_named(std::string_view name);
+
 // The stages that --print-after can name, in order.
 std::vector<std::string> stage_names(const TargetDef& target, Precision precision, Executor& executor);
 

@@ -27,6 +27,9 @@ struct PrecisionDef {
   bool needs_data = false;
   // What transformers.js calls it, as in model_fp16.onnx. If it is empty, a result there keeps its source's name.
   std::string_view javascript_dtype;
+  // Its results are QuantizeLinear and DequantizeLinear around standard operators, for another device. The CPU runs
+  // them in one way only: without the optimiser, which would round some 16-bit activations to 8 bits.
+  bool is_qdq = false;
 };
 
 // A result records any precision but fp32 in its metadata. The name is empty for a model that has none.
@@ -87,6 +90,23 @@ struct Checking {
   std::string_view advice;
 };
 
+// Why the device cannot take a node; empty if it can. It may remember what it has learnt of the graph.
+using ObstacleFinder = std::function<std::string(const Node&)>;
+
+// How `split` treats the target's device. The defaults suit one that runs any standard operator.
+struct Splitting {
+  // Makes a finder for one graph. A node with an obstacle goes to the next device.
+  ObstacleFinder (*obstacles)() = nullptr;
+  // The whole model goes through this target's stages, in place of those of `onnx`, before it is cut. The other
+  // devices' segments then stay standard ONNX.
+  bool shapes_the_whole_model = false;
+  // The device gets some standard operators wrong. So its segments go through this target's stages whatever has shaped
+  // the whole model, and the user hears their warnings.
+  bool needs_its_stages = false;
+  // Where such a device is the preferred one, all that are listed share the work.
+  bool shares_work = false;
+};
+
 struct TargetDef {
   Target id;
   // For --target.
@@ -99,6 +119,9 @@ struct TargetDef {
   int newest_opset = INT32_MAX;
   // `split` lowers the segments of such devices for this target.
   std::optional<Device::Kind> device;
+  Splitting splitting;
+  // What onnxruntime-genai calls the provider that runs its results. If it is empty, a folder's config asks for none.
+  std::string_view genai_provider;
   const FileFormat* format;
   Checking checking;
 

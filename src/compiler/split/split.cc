@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cmath>
 #include <filesystem>
+#include <map>
 
 #include "base/strings.h"
 #include "compiler/checking.h"
@@ -25,7 +26,6 @@
 #include "targets/cpu/full_precision.h"
 #include "targets/htp/htp.h"
 #include "targets/onnx/target.h"
-#include "targets/webgpu/webgpu.h"
 
 namespace cleave {
 namespace {
@@ -40,6 +40,14 @@ std::vector<Device> parse_devices(const SplitOptions& options) {
     if (std::ranges::count(options.devices, name) > 1) fail_usage("--devices names {} twice", name);
   }
   return devices;
+}
+
+// The target whose stages the whole model goes through before it is cut.
+const TargetDef& target_for_the_whole(const std::vector<Device>& devices) {
+  for (const Device& device : devices) {
+    if (const TargetDef& target = target_for(device.kind); target.splitting.shapes_the_whole_model) return target;
+  }
+  return onnx_target();
 }
 
 bool is_quantised(const SplitOptions& options) { return options.compile.precision == Precision::kW8A16; }
@@ -86,6 +94,7 @@ class Splitter {
         compile_(options.compile),
         in_floats_(options.compile),
         devices_(parse_devices(options)),
+        whole_target_(target_for_the_whole(devices_)),
         source_(path, compile_.edits, compile_.source) {
     report_.output = compile_.output.empty() ? beside_model(path, ".split.json") : compile_.output;
     report_.warnings = source_.warnings();
@@ -129,7 +138,7 @@ class Splitter {
   void optimise(Model& model, const Pins& pins) {
     announce("optimising");
     freeze_defaults(model, report_.warnings);
-    PipelineOptions pipeline{.target = has_device(kHtpDevice) ? &target_for(Device::Kind::kHtp) : &onnx_target(),
+    PipelineOptions pipeline{.target = &whole_target_,
                              .precision = compile_.precision,
                              .opset = compile_.opset,
                              .rewrite = rewrite_options(compile_)};
@@ -142,15 +151,17 @@ class Splitter {
 
   // On the first device that supports the task, unless it is pinned.
   Placements place(const Workload& workload, const Pins& pins) const {
-    htp::Support support;
+    std::map<std::string, ObstacleFinder> finders;
+    for (const Device& device : devices_) {
+      if (const auto make = target_for(device.kind).splitting.obstacles) finders[device.name] = make();
+    }
     Placements placements;
     for (const Task& task : workload.tasks()) {
       const auto obstacle_on = [&](const std::string& device) {
         std::string reason;
-        for (size_t i = 0; reason.empty() && i < task.group.size(); ++i) {
-          if (device == kHtpDevice) reason = support.why_not(*task.group[i]);
-          if (device == kWebGpuDevice) reason = webgpu::why_it_must_avoid_the_gpu(*task.group[i]);
-        }
+        const auto finder = finders.find(device);
+        if (finder == finders.end()) return reason;
+        for (size_t i = 0; reason.empty() && i < task.group.size(); ++i) reason = finder->second(*task.group[i]);
         return reason;
       };
       if (const Pin* pin = pins.pin_of(*task.node)) {
@@ -171,9 +182,10 @@ class Splitter {
 
   PlanOptions plan_options() const {
     PlanOptions plan{.memory = options_.memory > 0 ? options_.memory : UINT64_MAX, .has_host = has_device(kHostDevice)};
-    if (!devices_.front().is(Device::Kind::kCuda)) return plan;
+    const Device::Kind preferred = devices_.front().kind;
+    if (!target_for(preferred).splitting.shares_work) return plan;
     for (const Device& device : devices_) {
-      if (device.is(Device::Kind::kCuda)) plan.peers.push_back(device.name);
+      if (device.is(preferred)) plan.peers.push_back(device.name);
     }
     return plan;
   }
@@ -281,18 +293,17 @@ class Splitter {
   void write(const Workload& workload, const Plan& plan, const std::string& path) {
     const bool has_exact_readers =
         plan.segments.size() > 1 && has_layers_whose_readers_need_full_precision(workload.model().graph());
-    // Beside an HTP, the CPU is a phone's, and has only ONNX Runtime's own kernels.
     const auto lower = [&](Model& model, const std::string& name) {
       const Device& device = *std::ranges::find(devices_, name, &Device::name);
       const TargetDef& target = target_for(device.kind);
-      // The whole model has been through the stages of `onnx` already.
-      if ((has_device(kHtpDevice) && name != kWebGpuDevice) || &target == &onnx_target()) return;
+      const bool stays_standard = whole_target_.splitting.shapes_the_whole_model && !target.splitting.needs_its_stages;
+      if (&target == &whole_target_ || stays_standard) return;
       const PipelineResult lowered = run_pipeline(model, registry_,
                                                   {.target = &target,
                                                    .opset = compile_.opset,
                                                    .rewrite = rewrite_options(compile_),
                                                    .has_exact_readers = has_exact_readers});
-      if (name == kWebGpuDevice) std::ranges::copy(lowered.warnings, std::back_inserter(report_.warnings));
+      if (target.splitting.needs_its_stages) std::ranges::copy(lowered.warnings, std::back_inserter(report_.warnings));
       uses_kernels_ |= !kernel_operators(model).empty();
     };
     Manifest manifest = write_segments(workload, plan, path, options_, lower);
@@ -307,7 +318,7 @@ class Splitter {
   }
 
   void record_quantisation(ManifestTarget& target) const {
-    target.precision = precision_def(target_for(Device::Kind::kHtp), compile_.precision).name;
+    target.precision = precision_def(whole_target_, compile_.precision).name;
     for (const LayerPrecision& layer : report_.quantisation.layers) {
       if (!layer.reason.empty()) target.widened.push_back({layer.node, layer.format, layer.reason});
     }
@@ -361,6 +372,7 @@ class Splitter {
   // For the checker, which never sees a quantised graph.
   CompileOptions in_floats_;
   const std::vector<Device> devices_;
+  const TargetDef& whole_target_;
   Source source_;
   OperatorRegistry registry_;
   std::optional<Checker> checker_;

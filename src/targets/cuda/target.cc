@@ -68,6 +68,8 @@ const TargetDef& cuda_target() {
                      contrib::int4_precision(stages_before_int4, int4_stage)},
       .oldest_opset = 18,
       .device = Device::Kind::kCuda,
+      .splitting = {.shares_work = true},
+      .genai_provider = "cuda",
       .format = &kOnnxFile,
       .checking = {.is_simulated = true,
                    .has_exact_blocked_products = true,

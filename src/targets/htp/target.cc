@@ -74,7 +74,12 @@ PrecisionDef w8a16_precision() {
           .stages = stages,
           .quantisation = quantise,
           .default_max_error = 0.02,
-          .needs_data = true};
+          .needs_data = true,
+          .is_qdq = true};
+}
+
+ObstacleFinder obstacles_on_the_htp() {
+  return [support = htp::Support()](const Node& node) mutable { return support.why_not(node); };
 }
 
 }  // namespace
@@ -88,6 +93,8 @@ const TargetDef& htp_target() {
                                 .oldest_opset = htp::kOpset,
                                 .newest_opset = htp::kOpset,
                                 .device = Device::Kind::kHtp,
+                                // Beside an HTP, the CPU is a phone's, and has only ONNX Runtime's own kernels.
+                                .splitting = {.obstacles = obstacles_on_the_htp, .shapes_the_whole_model = true},
                                 .format = &kOnnxFile};
   return target;
 }

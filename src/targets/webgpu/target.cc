@@ -101,6 +101,9 @@ const TargetDef& webgpu_target() {
       // It has Gelu.
       .oldest_opset = 20,
       .device = Device::Kind::kWebGpu,
+      .splitting = {.obstacles = []() -> ObstacleFinder { return webgpu::why_it_must_avoid_the_gpu; },
+                    .needs_its_stages = true},
+      .genai_provider = "webgpu",
       .format = &kOnnxFile,
       .checking = {.open = webgpu::open_on_provider,
                    .why_not_run = webgpu::why_provider_is_not_run,
