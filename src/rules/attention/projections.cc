@@ -1,4 +1,6 @@
 // Packs the projections of queries, keys and values that read one tensor into one product.
+#include "rules/attention/projections.h"
+
 #include <algorithm>
 
 #include "analysis/view.h"
@@ -9,32 +11,6 @@
 
 namespace cleave {
 namespace {
-
-// input @ weights + bias
-struct Projection {
-  Value* input;
-  Value* product;
-  Value* result;
-  Tensor weights;
-  std::optional<Tensor> bias;
-};
-
-std::optional<Projection> as_projection(Value* value) {
-  m::Any sum;
-  m::Constant bias;
-  const bool has_bias = Patch::match_shared(value, m::Add(sum, bias));
-  const Node* product = (has_bias ? static_cast<Value*>(sum) : value)->producer();
-  if (product == nullptr) return std::nullopt;
-  const bool is_quantised = product->is(op::QuantisedMatMul) && product->input(kQuantisedBias) == nullptr &&
-                            product->input(kQuantisedScales)->constant() != nullptr;
-  if (!product->is(op::MatMul) && !is_quantised) return std::nullopt;
-  Value* input = product->input(0);
-  const Tensor* weights = product->input(1)->constant();
-  if (weights == nullptr || weights->rank() != 2 || !input->has_shape()) return std::nullopt;
-  if (has_bias && (bias->shape() != Shape{weights->shape()[1]} || !product->output()->has_one_use()))
-    return std::nullopt;
-  return Projection{input, product->output(), value, *weights, has_bias ? std::optional(bias.tensor()) : std::nullopt};
-}
 
 // Quantised products must also round their input alike.
 bool read_the_same(const Projection& a, const Projection& b) {
@@ -94,6 +70,23 @@ Outcome pack_projections(const Node& root, Patch& patch) {
 }
 
 }  // namespace
+
+std::optional<Projection> as_projection(Value* value) {
+  m::Any sum;
+  m::Constant bias;
+  const bool has_bias = Patch::match_shared(value, m::Add(sum, bias));
+  const Node* product = (has_bias ? static_cast<Value*>(sum) : value)->producer();
+  if (product == nullptr) return std::nullopt;
+  const bool is_quantised = product->is(op::QuantisedMatMul) && product->input(kQuantisedBias) == nullptr &&
+                            product->input(kQuantisedScales)->constant() != nullptr;
+  if (!product->is(op::MatMul) && !is_quantised) return std::nullopt;
+  Value* input = product->input(0);
+  const Tensor* weights = product->input(1)->constant();
+  if (weights == nullptr || weights->rank() != 2 || !input->has_shape()) return std::nullopt;
+  if (has_bias && (bias->shape() != Shape{weights->shape()[1]} || !product->output()->has_one_use()))
+    return std::nullopt;
+  return Projection{input, product->output(), value, *weights, has_bias ? std::optional(bias.tensor()) : std::nullopt};
+}
 
 Rule pack_projections_rule() {
   // A projection without a bias may gain one of zeros.

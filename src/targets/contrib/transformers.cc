@@ -6,14 +6,8 @@
 namespace cleave::contrib {
 
 std::optional<Projection> shared_projection_of(Value* value) {
-  m::Any x;
-  m::Constant weights, bias;
-  m::Op product{op::MatMul};
-  const bool has_bias = Patch::match_shared(value, m::Add(product(x, weights), bias));
-  if (!has_bias && !Patch::match_shared(value, product(x, weights))) return std::nullopt;
-  if (!value->has_rank(3) || (has_bias && !product->output()->has_one_use())) return std::nullopt;
-  if (weights->rank() != 2 || (has_bias && bias->shape() != Shape{weights->dim(1)})) return std::nullopt;
-  return Projection{x, weights.tensor(), has_bias ? std::optional(bias.tensor()) : std::nullopt};
+  const std::optional<Projection> found = as_projection(value);
+  return found && value->has_rank(3) && found->product->produced_by(op::MatMul) != nullptr ? found : std::nullopt;
 }
 
 std::optional<Projection> projection_of(Value* value) {
@@ -21,7 +15,7 @@ std::optional<Projection> projection_of(Value* value) {
 }
 
 Value* add_projection(Patch& patch, const Projection& projection, const std::function<Tensor(const Tensor&)>& change) {
-  Value* product = patch.add(op::MatMul, {projection.x, patch.constant(change(projection.weights))});
+  Value* product = patch.add(op::MatMul, {projection.input, patch.constant(change(projection.weights))});
   return projection.bias ? patch.add(op::Add, {product, patch.constant(change(*projection.bias))}) : product;
 }
 

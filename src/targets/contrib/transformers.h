@@ -2,17 +2,11 @@
 #pragma once
 
 #include "rewrite/rule.h"
+#include "rules/attention/projections.h"
 
 namespace cleave::contrib {
 
-// x @ weights + bias
-struct Projection {
-  Value* x;
-  Tensor weights;
-  std::optional<Tensor> bias;
-};
-
-// Empty unless the value has three axes, and its weights are constant.
+// Only one in floats, whose result has three axes.
 std::optional<Projection> shared_projection_of(Value* value);
 // The same for a value with one reader.
 std::optional<Projection> projection_of(Value* value);

@@ -27,7 +27,7 @@ Value* add_packed_projection(Patch& patch, const Values& pieces, int64_t heads) 
   for (const Value* piece : pieces) {
     if (!piece->has_one_use() || !have_same_shape(piece, pieces.front())) return nullptr;
   }
-  const std::optional<contrib::Projection> projection = contrib::projection_of(split->input(0));
+  const std::optional<Projection> projection = contrib::projection_of(split->input(0));
   if (!projection) return nullptr;
   const auto count = std::ssize(pieces);
   Value* packed = contrib::add_projection(patch, *projection,
@@ -44,7 +44,7 @@ void pad_keys(Patch& patch, Values& inputs) {
 }
 
 // query * factor. The factor goes into the weights of the query's projection, if it has one.
-Value* add_scaled(Patch& patch, Value* query, const std::optional<contrib::Projection>& projection, double factor) {
+Value* add_scaled(Patch& patch, Value* query, const std::optional<Projection>& projection, double factor) {
   if (!projection) return Expr(patch, query) * factor;
   return contrib::add_projection(patch, *projection, [&](const Tensor& weights) {
     const Tensor scaled = multiplied(weights, Tensor::scalar(DType::kF64, factor));
@@ -75,7 +75,7 @@ Outcome use_multi_head_attention(bool may_pack, const Node& root, Patch& patch) 
     return patch.replace(root, contrib::within(why_not, add_attention({all}, scale)).output());
 
   // Before anything new reads the query.
-  const std::optional<contrib::Projection> projection = contrib::projection_of(root.input(kQuery));
+  const std::optional<Projection> projection = contrib::projection_of(root.input(kQuery));
   if (Value* two = packs ? add_packed_projection(patch, {inputs[kKey], inputs[kValue]}, heads) : nullptr)
     inputs = {inputs[kQuery], two};
   for (Value*& input : inputs) input = add_rows(patch, input);

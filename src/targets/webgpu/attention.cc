@@ -29,7 +29,7 @@ Tensor with_wider_heads(const Tensor& weights, int64_t heads) {
 
 // A product whose results lie side by side, and which a Split takes apart if there are several.
 struct PackedProjection {
-  contrib::Projection whole;
+  Projection whole;
   Values pieces;
 };
 
