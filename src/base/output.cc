@@ -90,6 +90,12 @@ TemporaryFolder::~TemporaryFolder() {
   live_folders().paths.erase(path_);
 }
 
+void create_folder(const std::string& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) fail("cannot create the folder {}: {}", path, error.message());
+}
+
 NewFolders::NewFolders(const std::string& path) {
   std::error_code error;
   for (fs::path folder = path; !folder.empty() && fs::symlink_status(folder, error).type() == fs::file_type::not_found;
@@ -97,10 +103,12 @@ NewFolders::NewFolders(const std::string& path) {
     missing_.push_back(folder);
   }
   if (missing_.empty()) return;
-  fs::create_directories(path, error);
-  if (!error) return;
-  remove_if_empty();
-  fail("cannot create the folder {}: {}", path, error.message());
+  try {
+    create_folder(path);
+  } catch (const Error&) {
+    remove_if_empty();
+    throw;
+  }
 }
 
 NewFolders::~NewFolders() { remove_if_empty(); }

@@ -44,7 +44,10 @@ class TemporaryFolder {
   std::string path_;
 };
 
-// Makes a folder and those above it. When this object ends, the new ones that are still empty are removed again.
+// Makes a folder and those above it, unless it is there.
+void create_folder(const std::string& path);
+
+// The same, but when this object ends, the new ones that are still empty are removed again.
 class NewFolders {
  public:
   explicit NewFolders(const std::string& path);

@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "base/bytes.h"
-#include "base/error.h"
 #include "base/output.h"
 
 namespace cleave {
@@ -38,11 +37,5 @@ void write_text(const std::string& path, std::string_view contents) {
 }
 
 void copy_contents(const std::string& from, const std::string& to) { write_text(to, map_file(from).text()); }
-
-void create_folder(const std::string& path) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (error) fail("cannot create the folder {}: {}", path, error.message());
-}
 
 }  // namespace cleave

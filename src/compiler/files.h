@@ -21,7 +21,5 @@ std::string beside_model(const std::string& model, std::string_view ending);
 void write_text(const std::string& path, std::string_view contents);
 // The copy is writable, even if the original is not.
 void copy_contents(const std::string& from, const std::string& to);
-// With the folders above it, unless it is there.
-void create_folder(const std::string& path);
 
 }  // namespace cleave
