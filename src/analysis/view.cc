@@ -114,4 +114,10 @@ bool moves_elements(const Node& node) {
   return is_move && node.input(0)->has_shape() && node.output()->has_shape();
 }
 
+double typical_count(const Shape& shape) {
+  double count = 1;
+  for (const Dim size : shape) count *= static_cast<double>(size.constant().value_or(kTypicalSize));
+  return count;
+}
+
 }  // namespace cleave

@@ -10,6 +10,9 @@ namespace cleave {
 // What stands for a free size where only costs are compared.
 inline constexpr int64_t kTypicalSize = 64;
 
+// The number of elements, with that for each free size.
+double typical_count(const Shape& shape);
+
 // Where each element of a tensor lies in a dense source.
 class View {
  public:

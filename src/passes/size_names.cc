@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "analysis/branches.h"
+#include "analysis/view.h"
 #include "base/strings.h"
 #include "ir/origin_builder.h"
 #include "ops/ops.h"
@@ -132,12 +133,7 @@ Value* add_disagreement(Builder& builder, const std::map<std::string, Places>& n
 // The check passes through a value that the results need, or a runtime would drop it. It costs a copy, so it takes the
 // output that is likely to be smallest; if no output has axes, an input. Null if there is neither.
 Value* carrier_of_check(const Graph& graph) {
-  const auto elements = [](const Value* value) {
-    constexpr int64_t kTypicalSize = 64;
-    double count = 1;
-    for (const Dim size : value->shape()) count *= static_cast<double>(size.constant().value_or(kTypicalSize));
-    return count;
-  };
+  const auto elements = [](const Value* value) { return typical_count(value->shape()); };
   for (Values values : {graph.outputs(), graph.inputs()}) {
     std::erase_if(values, [](const Value* value) {
       const bool is_passed_through = value->producer() == nullptr && value->is_graph_output();

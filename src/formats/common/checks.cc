@@ -3,19 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/view.h"
 #include "formats/common/emitter.h"
 
 namespace cleave {
 namespace {
 
 // Only to compare outputs with each other.
-double typical_count(const Value* value) {
-  constexpr int64_t kTypicalSize = 64;
+double cost_of_copying(const Value* value) {
   if (!is_numeric(value->dtype())) return HUGE_VAL;
   if (!value->has_shape()) return 0x1p63;
-  double count = 1;
-  for (const Dim size : value->shape()) count *= static_cast<double>(size.constant().value_or(kTypicalSize));
-  return count;
+  return typical_count(value->shape());
 }
 
 }  // namespace
@@ -24,7 +22,7 @@ void Checks::require(Value* condition, const std::string& message) {
   if (const auto known = known_ints(condition); known && !contains(*known, 0)) return;
   Emitter e(graph_, std::make_shared<Origin>(Origin{"check: " + message, "Assert"}));
   Expr fails = ~Expr(e, condition);
-  if (typical_count(fails) != 1) {
+  if (cost_of_copying(fails) != 1) {
     fails = emit(e, op::ReduceSum, {fails.to(DType::kF32)}, {{attr::kKeepdims, false}}) > 0;
   }
   const Expr table = constant(e, Tensor::filled(DType::kF32, {1}, 1));
@@ -46,7 +44,7 @@ bool is_check(const Node& node) {
 void Checks::attach() {
   if (one_ == nullptr) return;
   const Values& outputs = graph_.outputs();
-  const auto smallest = std::ranges::min_element(outputs, {}, typical_count);
+  const auto smallest = std::ranges::min_element(outputs, {}, cost_of_copying);
   if (smallest == outputs.end() || !is_numeric((*smallest)->dtype())) fail("it has checks, but no numeric output");
   Emitter e(graph_, std::make_shared<Origin>(Origin{"checks", "Assert"}));
   const DType dtype = (*smallest)->dtype();

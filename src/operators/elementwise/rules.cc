@@ -3,6 +3,7 @@
 #include <map>
 
 #include "analysis/operands.h"
+#include "analysis/view.h"
 #include "operators/elementwise/elementwise.h"
 #include "ops/expr/tensors.h"
 #include "ops/stored/epilogue.h"
@@ -83,13 +84,7 @@ std::optional<Fragment> fragment_of(const Node& node) {
 
 bool drops_axes(const Node& node) { return node.has(kReduces) && !node.get(attr::kKeepdims); }
 
-// Sizes that are not known are taken to be large.
-double bytes_of(const Value& value) {
-  constexpr int64_t kUnknownSize = 64;
-  double bytes = sizeof(float);
-  for (const Dim size : value.shape()) bytes *= static_cast<double>(size.constant().value_or(kUnknownSize));
-  return bytes;
-}
+double bytes_of(const Value& value) { return sizeof(float) * typical_count(value.shape()); }
 
 // Some nodes, of which only the last is read by others, as one program.
 class Region {

@@ -16,9 +16,7 @@ Outcome lower_transpose(const Node& root, Patch& patch) {
   if (!x->has_shape() || !root.has(attr::kPerm)) return no_match();
   if (x->dtype() != DType::kF32) return decline("there is no kernel for {}", x->dtype());
   if (x->rank() > abi::transpose::kMostAxes) return decline("it has more than {} axes", abi::transpose::kMostAxes);
-  double elements = 1;
-  for (const Dim size : x->shape()) elements *= static_cast<double>(size.constant().value_or(kTypicalSize));
-  if (elements < kFewestElements) return decline("it is too small to gain");
+  if (typical_count(x->shape()) < kFewestElements) return decline("it is too small to gain");
   const auto is_product = [](const Use& use) { return is_one_of(*use.user, {&op::MatMul, &op::Gemm}); };
   if (x->constant() != nullptr || is_dequantised(x) || std::ranges::any_of(root.output()->uses(), is_product))
     return decline("the runtime may fold it into its neighbour");
