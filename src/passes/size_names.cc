@@ -64,15 +64,21 @@ void infer_again(Graph& graph) {
   });
 }
 
-void separate(Graph& graph, const std::map<std::string, Places>& names) {
-  for (const auto& [name, places] : names) {
-    for (const auto& [input, axis] : std::span(places).subspan(1)) {
-      Type type = input->type();
-      type.shape.value()[axis] = Dim::unknown();
-      Graph::set_type(*input, type);
-    }
+// Gives each place a size of its own.
+void forget_sizes(Graph& graph, const Places& places) {
+  for (const auto& [input, axis] : places) {
+    Type type = input->type();
+    type.shape.value()[axis] = Dim::unknown();
+    Graph::set_type(*input, type);
   }
-  if (!names.empty()) infer_again(graph);
+  if (!places.empty()) infer_again(graph);
+}
+
+// The first place keeps the name.
+void separate(Graph& graph, const std::map<std::string, Places>& names) {
+  Places later;
+  for (const auto& [name, places] : names) later.insert(later.end(), places.begin() + 1, places.end());
+  forget_sizes(graph, later);
 }
 
 // Whether the source's only use of a vector is to stretch it to the size that its name already has.
@@ -158,17 +164,11 @@ void separate_placeholder_sizes(Graph& graph) {
 }
 
 void separate_sizes_of_optional_inputs(Graph& graph) {
-  bool has_changed = false;
-  for (const auto& [name, places] : shared_names(graph)) {
-    for (const auto& [input, axis] : places) {
-      if (!is_read_in_one_branch(*input, graph)) continue;
-      Type type = input->type();
-      type.shape.value()[axis] = Dim::unknown();
-      Graph::set_type(*input, type);
-      has_changed = true;
-    }
-  }
-  if (has_changed) infer_again(graph);
+  const auto is_optional = [&](const Place& place) { return is_read_in_one_branch(*place.input, graph); };
+  Places optional;
+  for (const auto& [name, places] : shared_names(graph))
+    std::ranges::copy_if(places, std::back_inserter(optional), is_optional);
+  forget_sizes(graph, optional);
 }
 
 Values broadcast_inputs(const Graph& graph) {
