@@ -165,7 +165,10 @@ class Compilation {
     report_.fused = kernel_operators(*model);
     if (&target_ == &default_target()) report_.runtime_share = runtime_share(model->graph());
     report_.requires_kernels = options_.require_kernels && !report_.fused.empty();
-    if (target_.format == &kOnnxFile) record_provenance(*model, {target_.name, need_for_kernels(report_)});
+    if (target_.format == &kOnnxFile)
+      record_provenance(*model, {.target = target_.name,
+                                 .uses_kernels = !report_.fused.empty(),
+                                 .requires_kernels = report_.requires_kernels});
 
     const std::string& path = output.staged_path();
     const auto progress = [&](double share) { announce("writing", share); };

@@ -8,11 +8,6 @@
 
 namespace cleave {
 
-std::string_view need_for_kernels(const CompileReport& report) {
-  if (report.fused.empty()) return "none";
-  return report.requires_kernels ? "required" : "optional";
-}
-
 std::unique_ptr<StagedOutput> stage_kernel_library(const std::string& folder, CompileReport& report) {
   report.kernels_copy = std::filesystem::path(folder) / file_name_of(kernel_library_path());
   auto copy = std::make_unique<StagedOutput>(report.kernels_copy);

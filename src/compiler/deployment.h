@@ -8,9 +8,6 @@
 
 namespace cleave {
 
-// The value of the metadata's key "cleave.kernels".
-std::string_view need_for_kernels(const CompileReport& report);
-
 // A copy of the kernel library for this folder, whose path goes into the report.
 std::unique_ptr<StagedOutput> stage_kernel_library(const std::string& folder, CompileReport& report);
 

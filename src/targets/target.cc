@@ -48,7 +48,7 @@ void record_max_error(Model& model, double max_error) {
 
 void record_provenance(Model& model, const Provenance& provenance) {
   // A file that has no use for the kernels keeps just its source's metadata.
-  if (provenance.kernels == "none") {
+  if (!provenance.uses_kernels) {
     std::erase_if(model.metadata.properties, [](const auto& entry) {
       return entry.first == kVersionProperty || entry.first == kTargetProperty || entry.first == kKernelsProperty;
     });
@@ -56,7 +56,7 @@ void record_provenance(Model& model, const Provenance& provenance) {
   }
   set_property(model, kVersionProperty, kVersion);
   set_property(model, kTargetProperty, provenance.target);
-  set_property(model, kKernelsProperty, provenance.kernels);
+  set_property(model, kKernelsProperty, provenance.requires_kernels ? "required" : "optional");
 }
 
 bool requires_kernels(const Model& model) { return property(model, kKernelsProperty) == "required"; }

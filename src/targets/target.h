@@ -42,8 +42,8 @@ void record_max_error(Model& model, double max_error);
 // Says in an ONNX result's metadata what made it, and what it needs. It replaces what an earlier compile has said.
 struct Provenance {
   std::string_view target;
-  // "none", "optional" or "required"
-  std::string_view kernels;
+  bool uses_kernels;
+  bool requires_kernels;
 };
 void record_provenance(Model& model, const Provenance& provenance);
 bool requires_kernels(const Model& model);
