@@ -311,8 +311,9 @@ void copy_model(const std::string& model, const std::string& destination) {
     // The model names its data file, so it is written anew.
     const ReadResult read = onnx_format::read_file(model, {.keep_cleave_operators = true});
     onnx_format::write_file(*read.model, output.staged_path(),
-                            {.data_file = {output.data_file_name()}, .weights = WeightPlace::kBeside});
-    if (requires_kernels(*read.model)) onnx_format::remove_bodies(output.staged_path());
+                            {.data_file = {output.data_file_name()},
+                             .weights = WeightPlace::kBeside,
+                             .omits_bodies = requires_kernels(*read.model)});
   } else {
     copy_contents(model, output.staged_path());
   }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/output.h"
 #include "compiler/compilation.h"
-#include "compiler/deployment.h"
 #include "compiler/files.h"
 #include "compiler/folder_plan.h"
 #include "compiler/genai_folder.h"
@@ -151,11 +151,11 @@ class FolderCompilation {
 
   void merge_weights(const std::vector<size_t>& indices, const fs::path& data) {
     std::vector<ReadResult> files;
-    std::vector<std::pair<const Model*, std::string>> models;
+    std::vector<onnx_format::SharingModel> models;
     for (const size_t index : indices) {
       const std::string path = staged(parts_[index].file);
       files.push_back(onnx_format::read_file(path, {.keep_cleave_operators = true}));
-      models.emplace_back(files.back().model.get(), path);
+      models.push_back({files.back().model.get(), path, reports_[index].requires_kernels});
       // The mappings keep the contents.
       for (const std::string& read : files.back().files) fs::remove(read);
     }
@@ -164,7 +164,6 @@ class FolderCompilation {
     for (const size_t index : indices) {
       const fs::path path = staged(parts_[index].file);
       reports_[index].after.file_bytes = fs::file_size(path) + fs::file_size(staged(data));
-      remove_bodies_if_required(path, reports_[index]);
     }
   }
 

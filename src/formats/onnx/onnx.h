@@ -36,13 +36,20 @@ struct WriteOptions {
   std::function<void(double)> progress;
   DataFileLayout data_file;
   WeightPlace weights = WeightPlace::kAutomatic;
+  // Leaves out the functions, so that the file runs only with the kernel library.
+  bool omits_bodies = false;
+};
+
+struct SharingModel {
+  const Model* model;
+  std::string path;
+  bool omits_bodies = false;
 };
 
 // One weight at a time is in memory.
 void write_file(const Model& model, const std::string& path, const WriteOptions& options = {});
 // Writes models of one folder with one data file, which has each distinct weight once.
-void write_with_shared_weights(const std::vector<std::pair<const Model*, std::string>>& models_and_paths,
-                               const std::string& data_path);
+void write_with_shared_weights(const std::vector<SharingModel>& models, const std::string& data_path);
 // Rewrites a file without its functions.
 void remove_bodies(const std::string& path);
 // With the weights inside.

@@ -105,6 +105,7 @@ class Writer {
   Writer(const Model& model, WriteOptions options)
       : options_(std::move(options)), proto_(*google::protobuf::Arena::Create<onnx::ModelProto>(&arena_)) {
     weights_ = encode(model, proto_);
+    if (options_.omits_bodies) proto_.clear_functions();
     for (const Weight& weight : weights_) {
       initializers_.push_back(inline_initializer(weight));
       weight_bytes_ += weight.tensor.byte_size();
@@ -225,15 +226,15 @@ void write_file(const Model& model, const std::string& path, const WriteOptions&
   writer.write_root(path);
 }
 
-void write_with_shared_weights(const std::vector<std::pair<const Model*, std::string>>& models_and_paths,
-                               const std::string& data_path) {
+void write_with_shared_weights(const std::vector<SharingModel>& models, const std::string& data_path) {
   DataFile data(data_path, /*merges_equals=*/true);
   std::deque<Writer> writers;
-  for (const auto& [model, path] : models_and_paths) writers.emplace_back(*model, WriteOptions()).move_weights_to(data);
+  for (const SharingModel& part : models)
+    writers.emplace_back(*part.model, WriteOptions{.omits_bodies = part.omits_bodies}).move_weights_to(data);
   const std::string checksum = data.finish();
   for (size_t i = 0; i < writers.size(); ++i) {
     writers[i].record_checksum(checksum);
-    writers[i].write_root(models_and_paths[i].second);
+    writers[i].write_root(models[i].path);
   }
 }
 
