@@ -46,6 +46,30 @@ def devices(report):
     return [segment["device"] for segment in report["segments"]]
 
 
+NOISY = """(float[64,128] x) => (float[64,128] y) {
+    h = MatMul(x, w)  n = RandomNormalLike(h)  s = Add(h, n)  y = MatMul(s, w)
+}"""
+
+
+@pytest.mark.parametrize("options", [None, (), ("--precision", "w8a16")], ids=["made up", "given", "w8a16"])
+def test_random_numbers_are_drawn_on_the_cpu_and_fixed_only_for_the_proof(tmp_path, options):
+    arguments = prepare(tmp_path, NOISY, {"x": noise(64, 128)}, w=noise(128, 128) / 11)
+    report = cleave_json(*(arguments[:-2] if options is None else arguments + options))
+    assert devices(report) == ["htp", "cpu", "htp"] and report["simulator_runs"] > 0
+    assert 35 < report["db"] < 80
+    assert "RandomNormalLike" in operators(tmp_path / "parts.s1.cpu.onnx")
+    # The noise is as strong as the signal, and two draws differ by twice its power.
+    assert db_of_manifest(tmp_path) == pytest.approx(0, abs=1)
+
+
+@pytest.mark.parametrize("statement", ["GlobalLpPool(x)", "Bernoulli(x)", "RandomUniformLike(x)"])
+def test_the_opset_stays_where_the_runtime_has_a_kernel(tmp_path, statement):
+    source = save(make_model(f"(float[1,2,3,3] x) => (float[1,2,H,W] y) {{ y = {statement} }}"), tmp_path / "m.onnx")
+    report = cleave_json("compile", source, "-o", tmp_path / "out.onnx", "--target", "htp")
+    assert report["after"]["opset"] == 21 and "does not get opset 23" in report["warnings"][0]
+    run_model(tmp_path / "out.onnx", {"x": np.abs(noise(1, 2, 3, 3)) / 9})
+
+
 def test_a_time_embedding_moves_to_the_cpu_in_three_runs(embedding, tmp_path):
     report = cleave_json(*embedding)
     assert devices(report) == ["cpu", "htp"]

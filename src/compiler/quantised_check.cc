@@ -4,12 +4,12 @@
 #include <filesystem>
 
 #include "compiler/exactness.h"
+#include "compiler/repeatable.h"
 #include "compiler/running.h"
 #include "compiler/text_samples.h"
 #include "compiler/ways.h"
 #include "quantise/quality.h"
 #include "runtime/libraries.h"
-#include "targets/onnx/lowering.h"
 #include "targets/registry.h"
 #include "verify/decoder.h"
 
@@ -17,24 +17,6 @@ namespace cleave {
 namespace {
 
 using Status = Verification::Status;
-
-// Opens a model as it is, or a copy with fixed noise if it draws any.
-class Repeatable {
- public:
-  Repeatable(Source& source, bool keeps_kernels, const std::string& folder) : source_(source) {
-    if (!draws_noise(source.model().graph())) return;
-    const ReadResult stored =
-        keeps_kernels ? onnx_format::read_file(source.path(), {.keep_cleave_operators = true}) : ReadResult{};
-    Rewriter rewriter(copy_.emplace(keeps_kernels ? *stored.model : source.model(), folder).model(), {});
-    decompose_unwritable_nodes(rewriter);
-  }
-
-  RuntimeSession open(const SessionOptions& options) { return copy_ ? copy_->open(options) : source_.open(options); }
-
- private:
-  Source& source_;
-  std::optional<Experiment> copy_;
-};
 
 class QualityCheck {
  public:

@@ -5,8 +5,10 @@
 
 #include "analysis/operands.h"
 #include "base/hash.h"
+#include "compiler/writers.h"
 #include "formats/onnx/onnx.h"
 #include "ir/builder.h"
+#include "quantise/experiment.h"
 #include "runtime/environment.h"
 #include "runtime/plugins.h"
 #include "runtime/worker.h"
@@ -152,7 +154,11 @@ class Simulator::Batch {
   bool run_segment(Model& model, const Segment& segment, size_t index) {
     const TemporaryFolder scratch;
     const std::string path = scratch.file("segment.onnx");
-    onnx_format::write_file(model, path);
+    if (draws_noise(model.graph())) {
+      write_as_onnx(Experiment(model, scratch.path()).model(), path);  // With the noise that the examples had.
+    } else {
+      onnx_format::write_file(model, path);
+    }
     SessionOptions on_cpu = literal_session();
     on_cpu.threads = simulator_.options_.compile.threads;
     const std::vector<Feed> wanted = results_of(RuntimeSession::open_file(path, on_cpu), inputs_of(segment, exact_));

@@ -13,6 +13,7 @@
 #include "compiler/model_output.h"
 #include "compiler/options.h"
 #include "compiler/pipeline.h"
+#include "compiler/repeatable.h"
 #include "compiler/report_page.h"
 #include "compiler/split/quantised_search.h"
 #include "compiler/split/split_page.h"
@@ -216,7 +217,7 @@ class Splitter {
     }
     if (!compile_.data.empty()) return given_examples(source_, compile_, folder);
     report_.warnings.emplace_back("accuracy was measured on made-up inputs; give real ones with --data");
-    return made_up_example(checker_.value().reference());
+    return made_up_example(checker_.value().reference(), source_, compile_, folder);
   }
 
   void require_accuracy(const SearchResult& found, int simulator_runs) {
@@ -275,7 +276,12 @@ class Splitter {
     on_cpu.threads = compile_.threads;
     on_cpu.substitutes.emplace();
     for (const std::string& device : options_.devices) on_cpu.substitutes->emplace(device, kHostDevice);
-    const RuntimeSession session = open_manifest(path, on_cpu);
+    // Noise can be fixed only in the segments joined into one model.
+    std::optional<Source> joined;
+    std::optional<Repeatable> repeatable;
+    if (draws_noise(source_.model().graph()))
+      repeatable.emplace(joined.emplace(path), /*keeps_kernels=*/false, folder_of(report_.output));
+    const RuntimeSession session = repeatable ? repeatable->open(on_cpu) : open_manifest(path, on_cpu);
     double db = kExactDb;
     const MeasuredSamples measured(examples.inputs.count);
     for (const std::vector<size_t>* group : {&measured.held_out, &measured.calibrating}) {

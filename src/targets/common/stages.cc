@@ -1,6 +1,7 @@
 #include "targets/common/stages.h"
 
 #include <algorithm>
+#include <array>
 
 #include "formats/onnx/onnx.h"
 #include "passes/duplicate_weights.h"
@@ -17,13 +18,38 @@
 namespace cleave {
 namespace {
 
+constexpr int kNewestOpsetWithAllKernels = 21;
+
+// A node that ONNX Runtime has a kernel for only up to that opset. Null if there is none.
+const Node* node_without_a_newer_kernel(const Graph& graph) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RandomNormal",
+                                       "RandomNormalLike", "RandomUniform", "RandomUniformLike", "RoiAlign"});
+  const Node* found = nullptr;
+  for_each_node(graph, [&](const Node& node) {
+    if (found == nullptr && node.op().domain.empty() && std::ranges::count(kNames, node.op().name) > 0) found = &node;
+  });
+  return found;
+}
+
+// The nearest in the target's range, unless the model would no longer run there.
+int opset_for_the_target(const Model& model, const StageContext& context) {
+  const TargetDef& target = *context.options.target;
+  const int nearest = std::clamp(model.opset, target.oldest_opset, target.newest_opset);
+  if (model.opset > kNewestOpsetWithAllKernels || nearest <= kNewestOpsetWithAllKernels) return nearest;
+  const Node* node = node_without_a_newer_kernel(model.graph());
+  if (node == nullptr) return nearest;
+  context.result.warnings.push_back(
+      format("the model does not get opset {}, at which ONNX Runtime cannot run {}", nearest, node->describe()));
+  return kNewestOpsetWithAllKernels;
+}
+
 void choose_opset(Model& model, const StageContext& context) {
   const PipelineOptions& options = context.options;
   std::vector<std::string>& warnings = context.result.warnings;
   if (model.opset > onnx_format::kNewestOpset)
     warnings.push_back(format("opset {} is newer than cleave knows, so its operators pass through", model.opset));
-  const int wanted =
-      options.opset.value_or(std::clamp(model.opset, options.target->oldest_opset, options.target->newest_opset));
+  const int wanted = options.opset ? *options.opset : opset_for_the_target(model, context);
   if (wanted == model.opset) return;
   const std::string obstacle = obstacle_to_opset(model, wanted);
   if (obstacle.empty()) {
