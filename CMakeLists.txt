@@ -59,7 +59,7 @@ cleave_sources(tensor_sources src/tensor)
 set_source_files_properties(${tensor_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(src/targets/cpu/int8_layers.cc src/targets/cpu/embeddings.cc src/quantise/quality.cc
                             src/targets/cpu/byte_weights.cc src/targets/cpu/rotated_layer.cc src/targets/cpu/int4_layers.cc
-                            src/quantise/compensation.cc src/quantise/matrix.cc src/targets/cpu/blocked_products.cc
+                            src/quantise/compensation.cc src/quantise/matrix.cc src/operators/linear_blocked/rules.cc
                             src/targets/contrib/rounding.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 add_library(cleave_core OBJECT ${core_sources})

@@ -35,7 +35,7 @@ def layer_of(parts: tuple[str, ...]) -> str:
     name = parts[-1]
     if name.endswith(("kernel.h", "kernel.cc")):
         return "kernels"
-    return {"adapter.cc": "oplib", "definition.cc": "ops", "rules.cc": "targets"}.get(name, "abi")
+    return {"adapter": "oplib", "definition": "ops", "rules": "targets"}.get(Path(name).stem, "abi")
 
 
 def fault_in(path: Path, header: str) -> str | None:

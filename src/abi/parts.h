@@ -73,7 +73,7 @@ inline constexpr auto kInputs = list_of<Port>(kBias, kResidual, kOperands);
 inline constexpr auto kAttributes = list_of<AnySetting>(kActivation.all(), kProgram, kProgramParameters);
 }  // namespace epilogue
 
-// The inputs that hold one matrix of weights, in each number format.
+// The inputs that hold one matrix of weights, in the number formats that several operators have.
 
 struct FloatWeights {
   constexpr auto all() const { return std::array<Port, 1>{values}; }
@@ -95,23 +95,6 @@ struct Int8Weights {
   PortOf<int8_t> values;
   PortOf<float> scales;
   PortOf<int32_t> column_sums;
-};
-
-struct Int4Weights {
-  constexpr auto all() const { return std::array<Port, 4>{values, scales, column_sums, blocks}; }
-
-  PortOf<uint8_t> values;
-  PortOf<float> scales;
-  PortOf<int32_t> column_sums;
-  PortOf<uint8_t> blocks;
-};
-
-struct BlockedWeights {
-  constexpr auto all() const { return std::array<Port, 3>{values, scales, zero_points}; }
-
-  PortOf<uint8_t> values;
-  PortOf<float> scales;
-  PortOf<uint8_t> zero_points;
 };
 
 inline constexpr FloatWeights kWeights{required(1, "the weight tensor")};
@@ -163,25 +146,7 @@ inline constexpr auto kInputs = list_of<Port>(kWeights.all(), kCentre, kSmoothin
 inline constexpr auto kAttributes = list_of<AnySetting>(kQuantiser, kRotation, kInputScale, kInputZeroPoint);
 }  // namespace int8
 
-// 8-bit weights, of which each is (code - zero point) * step. A code has four bits. A block of a column shares one
-// byte, with the zero point in its high half and the step in its low half.
-namespace int4 {
-inline constexpr int64_t kBlock = 32;
-inline constexpr Int4Weights kWeights{required<uint8_t>(1, "the weight tensor"), int8::kWeights.scales,
-                                      int8::kWeights.column_sums, optional<uint8_t>(16, "the blocks")};
-inline constexpr Int4Weights kGate{optional<uint8_t>(4, "the gate's weight tensor"), int8::kGate.scales,
-                                   int8::kGate.column_sums, optional<uint8_t>(17, "the gate's blocks")};
-inline constexpr auto kInputs = list_of<Port>(kWeights.all(), int8::kCentre, int8::kSmoothing);
-}  // namespace int4
-
-// Float weights, of which each is (code - zero point) * scale. The codes and the blocks are as in int4.
-namespace blocked {
-// Where there is no tensor of them.
-inline constexpr int32_t kZeroPoint = 8;
-inline constexpr BlockedWeights kWeights{int4::kWeights.values, int4::kWeights.scales,
-                                         optional<uint8_t>(16, "the zero points")};
-inline constexpr BlockedWeights kGate{int4::kGate.values, int4::kGate.scales,
-                                      optional<uint8_t>(17, "the gate's zero points")};
-}  // namespace blocked
+// Codes of four bits come in blocks of this many along K.
+inline constexpr int64_t kCodeBlock = 32;
 
 }  // namespace cleave::abi

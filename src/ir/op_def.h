@@ -48,6 +48,8 @@ enum Trait : uint32_t {
   kHasEpilogue = 1 << 12,
   // It has no entry in the table, so its attributes are not declared. ONNX's schemas check them when it is written.
   kUndeclaredAttributes = 1 << 13,
+  // The kernel library's Linear in any number format. Only the inputs that hold the weights differ among those.
+  kLinearLayer = 1 << 14,
 };
 
 struct OpDef {

@@ -169,7 +169,7 @@ struct Attention {
   // A row whose Softmax is NaN gives zeros.
   bool zeroes_undefined_rows = false;
   // That of both products' operands: floats or 16-bit integers.
-  NumberFormat format = NumberFormat::kFloat;
+  const NumberFormat* format = &kFloat;
   Extensions extensions;
   float* output = nullptr;  // [batch, queries, heads, value_size]
 };

@@ -11,12 +11,71 @@ namespace cleave::kernels {
 using abi::kPanel;
 inline constexpr int64_t kLineBytes = 64;
 
-enum class NumberFormat : uint8_t { kFloat, kInt16, kInt8, kInt4, kBlocked };
+// Vector instructions that sum several products of integers at once.
+enum class DotProducts : uint8_t { kNone, kVnni, kSdot, kSmmla };
+
+// Whether products may run on matrix tiles. See docs/amx.md.
+struct Tiles {
+  enum Unit : uint8_t { kNone, kHardware, kEmulated };
+
+  Unit unit = kNone;
+  // Otherwise the vector kernels keep the sizes at which they are faster.
+  bool at_any_size = false;
+};
+
+// What a product may use beyond the vectors that its kernel was compiled for.
+struct Extensions {
+  DotProducts dot_products = DotProducts::kNone;
+  Tiles tiles;
+};
+
+namespace portable {
+struct ProductKernel;
+}
+namespace avx2 {
+struct ProductKernel;
+}
+namespace avx512 {
+struct ProductKernel;
+}
+
+// For each build, the function that chooses the format's fastest kernel for a product of so many rows. With 0 rows that
+// is one on vectors. A format is known by its address.
+struct NumberFormat {
+  portable::ProductKernel (*portable)(const Extensions& extensions, int64_t rows);
+  avx2::ProductKernel (*avx2)(const Extensions& extensions, int64_t rows);
+  avx512::ProductKernel (*avx512)(const Extensions& extensions, int64_t rows);
+};
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define CLEAVE_DECLARE_CHOOSER_IN(build, chooser)                    \
+  namespace build {                                                  \
+  ProductKernel chooser(const Extensions& extensions, int64_t rows); \
+  }
+
+// Declares `chooser` in each build, and defines the format. It belongs in the namespace cleave::kernels.
+#ifdef __x86_64__
+#define CLEAVE_NUMBER_FORMAT(name, chooser)    \
+  CLEAVE_DECLARE_CHOOSER_IN(portable, chooser) \
+  CLEAVE_DECLARE_CHOOSER_IN(avx2, chooser)     \
+  CLEAVE_DECLARE_CHOOSER_IN(avx512, chooser)   \
+  inline constexpr NumberFormat name{portable::chooser, avx2::chooser, avx512::chooser};
+#else
+#define CLEAVE_NUMBER_FORMAT(name, chooser)    \
+  CLEAVE_DECLARE_CHOOSER_IN(portable, chooser) \
+  inline constexpr NumberFormat name{portable::chooser, nullptr, nullptr};
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
+
+// The formats that several operators have. Their kernels are in simd/formats.
+CLEAVE_NUMBER_FORMAT(kFloat, float_kernel)
+CLEAVE_NUMBER_FORMAT(kInt16, int16_kernel)
+CLEAVE_NUMBER_FORMAT(kInt8, int8_kernel)
 
 // A matrix [K, columns] as panels of kPanel columns, with zeros after the last column. A panel is a run of cache lines,
 // in which each column has four bytes: one float, or two, four or eight integers that follow each other along K.
 struct Weights {
-  NumberFormat format = NumberFormat::kFloat;
+  const NumberFormat* format = &kFloat;
   const std::byte* panels = nullptr;
   // The rest have an entry for each column of the panels. This is what one step of the integers stands for.
   const float* scales = nullptr;
@@ -48,24 +107,6 @@ struct Quantiser {
   // If it is static.
   float scale = 1;
   int32_t zero_point = 0;
-};
-
-// Vector instructions that sum several products of integers at once.
-enum class DotProducts : uint8_t { kNone, kVnni, kSdot, kSmmla };
-
-// Whether products may run on matrix tiles. See docs/amx.md.
-struct Tiles {
-  enum Unit : uint8_t { kNone, kHardware, kEmulated };
-
-  Unit unit = kNone;
-  // Otherwise the vector kernels keep the sizes at which they are faster.
-  bool at_any_size = false;
-};
-
-// What a product may use beyond the vectors that its kernel was compiled for.
-struct Extensions {
-  DotProducts dot_products = DotProducts::kNone;
-  Tiles tiles;
 };
 
 }  // namespace cleave::kernels

@@ -9,63 +9,16 @@ namespace cleave::oplib {
 namespace {
 
 using kernels::kPanel;
-using kernels::NumberFormat;
 
 int64_t product(const Ints& sizes) { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
-
-// [panels, lines..., 16], and then `per_line` if a column has several numbers in each line.
-Ints packed_shape(int64_t columns, Ints lines, int64_t per_line = 1) {
-  lines.insert(lines.begin(), kernels::ceil_div(columns, kPanel));
-  lines.push_back(kPanel);
-  if (per_line > 1) lines.push_back(per_line);
-  return lines;
-}
-
-const std::byte* as_bytes(const void* data) { return static_cast<const std::byte*>(data); }
-
-template <class T>
-const T* read_by_column(const Invocation& call, const abi::PortOf<T>& port, int64_t columns) {
-  return call.input(port, /*is_required=*/true).with_shape(packed_shape(columns, {}));
-}
-
-int64_t padded_for_bytes(const Ints& k) {
-  const double length = std::reduce(k.begin(), k.end(), 1.0, std::multiplies<double>());
-  if (length < 1 || length > abi::int8::kLargestK)
-    fail("a sum of 8-bit products must have 1 to " + std::to_string(abi::int8::kLargestK) + " terms");
-  return kernels::round_up(product(k), abi::int8::kPaddedTo);
-}
 
 kernels::Weights read_int8(const Invocation& call, const abi::Int8Weights& ports, int64_t columns, const Ints& k) {
   const InputOf<int8_t> values = call.input(ports.values);
   if (!values.is_present) return {};
-  return {.format = NumberFormat::kInt8,
+  return {.format = &kernels::kInt8,
           .panels = as_bytes(values.with_shape(packed_shape(columns, {padded_for_bytes(k) / 4}, 4))),
           .scales = read_by_column(call, ports.scales, columns),
           .column_sums = read_by_column(call, ports.column_sums, columns)};
-}
-
-kernels::Weights read_int4(const Invocation& call, const abi::Int4Weights& ports, int64_t columns, const Ints& k) {
-  const InputOf<uint8_t> values = call.input(ports.values);
-  if (!values.is_present) return {};
-  const int64_t padded = padded_for_bytes(k);
-  const InputOf<uint8_t> blocks = call.input(ports.blocks, /*is_required=*/true);
-  return {.format = NumberFormat::kInt4,
-          .panels = as_bytes(values.with_shape(packed_shape(columns, {padded / 8}, 4))),
-          .scales = read_by_column(call, ports.scales, columns),
-          .column_sums = read_by_column(call, ports.column_sums, columns),
-          .blocks = as_bytes(blocks.with_shape(packed_shape(columns, {padded / abi::int4::kBlock})))};
-}
-
-kernels::Weights read_blocked(const Invocation& call, const abi::BlockedWeights& ports, int64_t columns,
-                              const Ints& k) {
-  const InputOf<uint8_t> values = call.input(ports.values);
-  if (!values.is_present) return {};
-  if (k.back() % abi::int4::kBlock != 0) fail("weights in blocks need a whole number of blocks of input channels");
-  const Ints by_block = packed_shape(columns, {k.back() / abi::int4::kBlock});
-  return {.format = NumberFormat::kBlocked,
-          .panels = as_bytes(values.with_shape(packed_shape(columns, {k.back() / 8}, 4))),
-          .blocks = as_bytes(call.input(ports.zero_points).with_shape(by_block)),
-          .block_scales = call.input(ports.scales, /*is_required=*/true).with_shape(by_block)};
 }
 
 // As DynamicQuantizeLinear finds them.
@@ -78,6 +31,20 @@ kernels::Quantiser quantiser_for(kernels::Bounds range) {
 }
 
 }  // namespace
+
+Ints packed_shape(int64_t columns, Ints lines, int64_t per_line) {
+  lines.insert(lines.begin(), kernels::ceil_div(columns, kPanel));
+  lines.push_back(kPanel);
+  if (per_line > 1) lines.push_back(per_line);
+  return lines;
+}
+
+int64_t padded_for_bytes(const Ints& k) {
+  const double length = std::reduce(k.begin(), k.end(), 1.0, std::multiplies<double>());
+  if (length < 1 || length > abi::int8::kLargestK)
+    fail("a sum of 8-bit products must have 1 to " + std::to_string(abi::int8::kLargestK) + " terms");
+  return kernels::round_up(product(k), abi::int8::kPaddedTo);
+}
 
 const float* float_panels(const Input& weights, int64_t columns, const Ints& k) {
   return weights.with_shape(packed_shape(columns, k));
@@ -109,18 +76,10 @@ kernels::Weights Int16Format::read(const Invocation& call, const abi::Int16Weigh
   lines.back() /= 2;
   // Only the tiles read the headroom.
   const bool has_tiles = call.extensions(may_use_tiles()).tiles.unit != kernels::Tiles::kNone;
-  return {.format = NumberFormat::kInt16,
+  return {.format = &kernels::kInt16,
           .panels = as_bytes(values.with_shape(packed_shape(columns, lines, 2))),
           .scales = scales,
           .headroom = has_tiles ? read_by_column(call, ports.headroom, columns) : nullptr};
-}
-
-kernels::Weights BlockedFormat::weights(const Invocation& call, int64_t columns, const Ints& k) {
-  return read_blocked(call, abi::blocked::kWeights, columns, k);
-}
-
-kernels::Weights BlockedFormat::gate(const Invocation& call, int64_t columns, const Ints& k) {
-  return read_blocked(call, abi::blocked::kGate, columns, k);
 }
 
 Int8Format::Int8Format(const Attributes& attributes) {
@@ -147,14 +106,6 @@ kernels::Weights Int8Format::weights(const Invocation& call, int64_t columns, co
 
 kernels::Weights Int8Format::gate(const Invocation& call, int64_t columns, const Ints& k) {
   return read_int8(call, abi::int8::kGate, columns, k);
-}
-
-kernels::Weights Int4Format::weights(const Invocation& call, int64_t columns, const Ints& k) {
-  return read_int4(call, abi::int4::kWeights, columns, k);
-}
-
-kernels::Weights Int4Format::gate(const Invocation& call, int64_t columns, const Ints& k) {
-  return read_int4(call, abi::int4::kGate, columns, k);
 }
 
 kernels::Quantiser Int8Format::quantiser(const Invocation& call, const Input& input, const Ints& k) const {

@@ -15,6 +15,19 @@
 
 namespace cleave::oplib {
 
+// [panels, lines..., 16], and then `per_line` if a column has several numbers in each line.
+Ints packed_shape(int64_t columns, Ints lines, int64_t per_line = 1);
+// The length of a sum of 8-bit products, with its padding. Fails if it could overflow.
+int64_t padded_for_bytes(const Ints& k);
+
+inline const std::byte* as_bytes(const void* data) { return static_cast<const std::byte*>(data); }
+
+// A required input with one entry for each column of the panels.
+template <class T>
+const T* read_by_column(const Invocation& call, const abi::PortOf<T>& port, int64_t columns) {
+  return call.input(port, /*is_required=*/true).with_shape(packed_shape(columns, {}));
+}
+
 // Checks that they are [panels, k..., 16]. Null if they are absent.
 const float* float_panels(const Input& weights, int64_t columns, const Ints& k);
 
@@ -53,18 +66,6 @@ class Int16Format : public FloatFormat {
   kernels::Weights read(const Invocation& call, const abi::Int16Weights& ports, int64_t columns, const Ints& k) const;
 };
 
-class BlockedFormat : public FloatFormat {
- public:
-  static constexpr auto kMagnitudes = abi::blocked::kWeights.scales;
-  static constexpr auto kGateMagnitudes = abi::blocked::kGate.scales;
-
-  using FloatFormat::FloatFormat;
-
-  static bool may_use_tiles() { return false; }
-  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
-  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
-};
-
 class Int8Format {
  public:
   static constexpr bool kAllowsRoughActivations = true;
@@ -83,14 +84,6 @@ class Int8Format {
   kernels::Quantiser settings_;
   // Whether the scale and the zero point follow from each input's range.
   bool is_dynamic_ = false;
-};
-
-class Int4Format : public Int8Format {
- public:
-  using Int8Format::Int8Format;
-
-  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
-  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
 };
 
 }  // namespace cleave::oplib

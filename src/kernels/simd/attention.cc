@@ -156,10 +156,10 @@ void attend(const Attention& work, const Threads& threads) {
     FiniteCheck check;
     attend_on_vectors(work, check, threads);
     // Integers turn an infinity into NaN.
-    if (work.format == NumberFormat::kFloat || check.holds()) return;
+    if (work.format == &kFloat || check.holds()) return;
   }
   Attention in_floats = work;
-  in_floats.format = NumberFormat::kFloat;
+  in_floats.format = &kFloat;
   FiniteCheck unused;
   attend_on_vectors(in_floats, unused, threads);
 }

@@ -123,15 +123,12 @@ struct ProductKernel {
   void (*unpack_panels)(const Weights& weights, int64_t panels, int64_t k, float* to) = nullptr;
 };
 
-// The fastest for a product of this many rows. With 0 rows it is one on vectors.
-ProductKernel product_kernel(NumberFormat format, const Extensions& extensions, int64_t rows = 0);
+inline ProductKernel product_kernel(const NumberFormat* format, const Extensions& extensions, int64_t rows = 0) {
+  return format->CLEAVE_ISA(extensions, rows);
+}
 
-// Each format's own choice, from its file in formats/.
+// Floats have one kernel for all products.
 const ProductKernel& float_kernel();
-const ProductKernel& int16_kernel(DotProducts dot_products);
-const ProductKernel& int8_kernel(const Extensions& extensions, int64_t rows);
-ProductKernel int4_kernel(const Extensions& extensions, int64_t rows);
-ProductKernel blocked_kernel(DotProducts dot_products, int64_t rows);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -20,8 +20,8 @@ class RunningSoftmax {
     const Vector largest = largest_score(scores, padded);
     if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
     const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
-    const Vector sum = head.work.format == NumberFormat::kFloat ? exponentiate<false>(scores, padded, shift)
-                                                                : exponentiate<true>(scores, padded, shift);
+    const Vector sum = head.work.format == &kFloat ? exponentiate<false>(scores, padded, shift)
+                                                   : exponentiate<true>(scores, padded, shift);
     const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
     store(mul_add(shrinkage, load(totals_.data()), sum), totals_.data());
     return shrinkage;

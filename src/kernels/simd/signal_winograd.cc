@@ -294,7 +294,7 @@ Outcome convolve_signal_if_faster(const Convolution& work, const Threads& thread
 
 Outcome convolve_signal_by_winograd(const Convolution& work, const Threads& threads) {
   const Window& window = work.horizontal;
-  if (work.weights.format != NumberFormat::kFloat || work.upsamples || !work.vertical.reads_each_input_once() ||
+  if (work.weights.format != &kFloat || work.upsamples || !work.vertical.reads_each_input_once() ||
       window.stride != 1 || window.size < 3 || work.input.channels < kPanel) {
     return Outcome::kDeclined;
   }

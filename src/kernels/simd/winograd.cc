@@ -273,8 +273,7 @@ struct Costs {
 Costs costs_of(const Convolution& work) {
   // The level 2 cache limits the weights' transform, so it does not gain from wider vectors as the products do.
   constexpr double kWeightsAsTiles = kLanes == 16 ? 15 : 5;
-  return work.weights.format == NumberFormat::kFloat ? Costs{8, 12, kWeightsAsTiles}
-                                                     : Costs{24, 32, kWeightsAsTiles + 5};
+  return work.weights.format == &kFloat ? Costs{8, 12, kWeightsAsTiles} : Costs{24, 32, kWeightsAsTiles + 5};
 }
 
 double direct_cost(const Convolution& work) {
@@ -301,7 +300,7 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
   constexpr double kMargin = 0.9;
   constexpr int64_t kFewestChannels = 64;
   if (cost_with<Small>(work) >= direct_cost(work)) return Outcome::kDeclined;
-  const bool may_be_large = work.weights.format == NumberFormat::kFloat && work.input.channels >= kFewestChannels;
+  const bool may_be_large = work.weights.format == &kFloat && work.input.channels >= kFewestChannels;
   const bool is_large = may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work);
   return is_large ? Winograd<Large>(work, threads).run(threads) : Winograd<Small>(work, threads).run(threads);
 }

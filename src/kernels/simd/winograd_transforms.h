@@ -167,8 +167,8 @@ HWY_INLINE Vectors<Scheme::kPoints> transform_taps(PackedRows taps, const Read& 
 // Transforms some lines of a panel for one row of points. Row p of `points` is point p. A line of pairs becomes two of
 // floats, which are 65,536 times too large. They are unpacked here, since a pass of its own would double the traffic.
 template <class Scheme, int64_t kRow>
-HWY_FLATTEN void transform_weights_row(NumberFormat format, PackedRows taps, int64_t lines, MutableRows points) {
-  if (format == NumberFormat::kFloat) {
+HWY_FLATTEN void transform_weights_row(const NumberFormat* format, PackedRows taps, int64_t lines, MutableRows points) {
+  if (format == &kFloat) {
     const auto read = [](const std::byte* from) { return load_as(Floats(), from); };
     for (int64_t i = 0; i < lines * kPanel; i += kLanes)
       store_vectors(transform_taps<Scheme, kRow>({taps.data + i * kFloatBytes, taps.stride}, read), points.data + i,
@@ -186,7 +186,7 @@ HWY_FLATTEN void transform_weights_row(NumberFormat format, PackedRows taps, int
 }
 
 template <class Scheme, int64_t kRow = 0>
-void transform_weights(NumberFormat format, int64_t row, PackedRows taps, int64_t lines, MutableRows points) {
+void transform_weights(const NumberFormat* format, int64_t row, PackedRows taps, int64_t lines, MutableRows points) {
   if (row == kRow) {
     transform_weights_row<Scheme, kRow>(format, taps, lines, points);
   } else if constexpr (kRow + 1 < Scheme::kPoints) {

@@ -12,15 +12,14 @@ namespace stored = abi::attention;
 class Attention final : public Operator {
  public:
   explicit Attention(const Attributes& attributes)
-      : settings_{
-            .heads = read_positive(attributes, abi::kHeads),
-            .kv_heads = read_positive(attributes, stored::kKvHeads),
-            .head_size = read_positive(attributes, abi::kHeadSize),
-            .value_size = read_positive(attributes, stored::kValueSize),
-            .scale = attributes.get(stored::kScale),
-            .fill = attributes.get(stored::kFill),
-            .zeroes_undefined_rows = attributes.get(stored::kZeroUndefinedRows),
-            .format = attributes.get(stored::kInt16) ? kernels::NumberFormat::kInt16 : kernels::NumberFormat::kFloat},
+      : settings_{.heads = read_positive(attributes, abi::kHeads),
+                  .kv_heads = read_positive(attributes, stored::kKvHeads),
+                  .head_size = read_positive(attributes, abi::kHeadSize),
+                  .value_size = read_positive(attributes, stored::kValueSize),
+                  .scale = attributes.get(stored::kScale),
+                  .fill = attributes.get(stored::kFill),
+                  .zeroes_undefined_rows = attributes.get(stored::kZeroUndefinedRows),
+                  .format = attributes.get(stored::kInt16) ? &kernels::kInt16 : &kernels::kFloat},
         offsets_(read_list(attributes, abi::kOffsets, 3, 0, 0)),
         may_use_tiles_(attributes.get(abi::kTiles)) {
     check_list("heads and their sizes", {settings_.heads, settings_.head_size, settings_.value_size}, 3, 1);

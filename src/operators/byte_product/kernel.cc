@@ -104,7 +104,7 @@ void multiply_bytes(const ByteProduct& work, const Threads& threads) {
       .weights = work.weights,
       .epilogue = {.bias = work.bias},
       .bytes = work.output};
-  const ProductKernel kernel = product_kernel(NumberFormat::kInt8, work.extensions, product.rows);
+  const ProductKernel kernel = product_kernel(&kInt8, work.extensions, product.rows);
   multiply_packed(product, kernel, BytePatches(work, kernel), threads);
 }
 

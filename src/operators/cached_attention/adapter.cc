@@ -19,8 +19,7 @@ class CachedAttention final : public Operator {
                   .causality = {.window = attributes.get(stored::kWindow)},
                   .scale = attributes.get(abi::attention::kScale),
                   .soft_cap = attributes.get(stored::kSoftCap),
-                  .format = attributes.get(abi::attention::kInt16) ? kernels::NumberFormat::kInt16
-                                                                   : kernels::NumberFormat::kFloat},
+                  .format = attributes.get(abi::attention::kInt16) ? &kernels::kInt16 : &kernels::kFloat},
         slides_(attributes.get(stored::kSlidingCache)),
         is_interleaved_(attributes.get(stored::kInterleaved)),
         may_use_tiles_(attributes.get(abi::kTiles)) {

@@ -1,4 +1,4 @@
-// Linear: a product with constant weights, in each number format.
+// Linear: a product with constant weights, in the number formats that Convolution has too.
 #pragma once
 
 #include "abi/parts.h"
@@ -19,8 +19,6 @@ inline constexpr auto kCommonAttributes =
 inline constexpr auto kInputs = list_of<Port>(kCommonInputs, kWeights.all(), kGate.all());
 inline constexpr auto kInt16Inputs = list_of<Port>(kCommonInputs, int16::kWeights.all(), int16::kGate.all());
 inline constexpr auto kInt8Inputs = list_of<Port>(kCommonInputs, int8::kInputs, int8::kGate.all());
-inline constexpr auto kInt4Inputs = list_of<Port>(kCommonInputs, int4::kInputs, int4::kGate.all());
-inline constexpr auto kBlockedInputs = list_of<Port>(kCommonInputs, blocked::kWeights.all(), blocked::kGate.all());
 inline constexpr auto kAttributes = list_of<AnySetting>(kCommonAttributes, kTiles);
 inline constexpr auto kInt8Attributes = list_of<AnySetting>(kCommonAttributes, int8::kAttributes);
 }  // namespace linear
@@ -29,10 +27,6 @@ inline constexpr OperatorSpec kLinear{"Linear", linear::kInputs, kOneOutput, lin
 inline constexpr OperatorSpec kLinearInt16{"LinearInt16", linear::kInt16Inputs, kOneOutput, linear::kAttributes};
 inline constexpr OperatorSpec kLinearInt8{"LinearInt8", linear::kInt8Inputs, kOneOutput, linear::kInt8Attributes,
                                           /*may_overwrite_residual=*/true};
-inline constexpr OperatorSpec kLinearInt4{"LinearInt4", linear::kInt4Inputs, kOneOutput, linear::kInt8Attributes,
-                                          /*may_overwrite_residual=*/true};
-inline constexpr OperatorSpec kLinearBlocked{"LinearBlocked", linear::kBlockedInputs, kOneOutput,
-                                             linear::kCommonAttributes};
 
 }  // namespace abi
 
@@ -40,8 +34,6 @@ namespace op {
 extern const OpDef Linear;
 extern const OpDef LinearInt16;
 extern const OpDef LinearInt8;
-extern const OpDef LinearInt4;
-extern const OpDef LinearBlocked;
 }  // namespace op
 
 std::vector<Rule> linear_kernel_rules();

@@ -140,11 +140,10 @@ Outcome fuse_input_norm(const Node& root, Patch& patch) {
 }  // namespace
 
 Rules linear_norm_rules() {
-  return {{"fuse-input-norm",
-           "in a decoder, where each call counts, a norm joins the one Linear that reads it",
-           {&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4, &op::LinearBlocked},
-           fuse_input_norm,
-           RuleKind::kFusion}};
+  std::vector<const OpDef*> linears = StoredOperators::all();
+  std::erase_if(linears, [](const OpDef* op) { return !op->has(kLinearLayer); });
+  return {{"fuse-input-norm", "in a decoder, where each call counts, a norm joins the one Linear that reads it",
+           linears, fuse_input_norm, RuleKind::kFusion}};
 }
 
 Rules linear_kernel_rules() {

@@ -17,11 +17,6 @@ int64_t last_size(Expr x) {
   return *size;
 }
 
-Expr needed_input(Builder& builder, const Node& node, const abi::Port& port) {
-  if (node.input(port) == nullptr) fail("{} is missing", port.name);
-  return {builder, node.input(port)};
-}
-
 // The Hadamard transform of each block of the last axis. One product by its matrix would add in another order than the
 // kernels do. So each stage is a product, with the blocks side by side to keep its rows long.
 Expr hadamard(Expr x, int64_t block) {
@@ -67,21 +62,6 @@ QuantisedRows quantise_rotated(const Node& node, Expr x, const TapReader& taps_o
   return {parts, unit * (1.0F / 127)};
 }
 
-// `padded` is [K, columns], with the padding of both.
-Expr multiply_by_matrix(const Node& node, const QuantisedRows& rows, Expr padded, const abi::Port& scales) {
-  const int64_t channels = node.get(abi::kChannels);
-  const Expr matrix = without_padding(padded, 1, channels);
-  Expr sum;
-  int64_t first = 0;
-  for (const Expr part : rows.parts) {
-    const int64_t length = last_size(part);
-    const Expr product = matmul(part, slice(matrix, 0, first, first + length).to(DType::kF32));
-    sum = first == 0 ? product : sum + product;
-    first += length;
-  }
-  return sum * without_padding(reshape(needed_input(padded.builder(), node, scales), {-1}), 0, channels) * rows.scale;
-}
-
 }  // namespace
 
 QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of) {
@@ -97,28 +77,24 @@ QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of) 
   return {taps_of(results[0].to(DType::kF32) - results[2].to(DType::kF32)), results[1]};
 }
 
+Expr multiply_by_matrix(const Node& node, const QuantisedRows& rows, Expr padded, const abi::Port& scales) {
+  const int64_t channels = node.get(abi::kChannels);
+  const Expr matrix = without_padding(padded, 1, channels);
+  Expr sum;
+  int64_t first = 0;
+  for (const Expr part : rows.parts) {
+    const int64_t length = last_size(part);
+    const Expr product = matmul(part, slice(matrix, 0, first, first + length).to(DType::kF32));
+    sum = first == 0 ? product : sum + product;
+    first += length;
+  }
+  return sum * without_padding(reshape(needed_input(padded.builder(), node, scales), {-1}), 0, channels) * rows.scale;
+}
+
 Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int8Weights& ports) {
   const Ints sizes = fixed_sizes(*node.input(ports.values), 4);
   const Expr by_row = transpose({rows.scale.builder(), node.input(ports.values)}, {1, 3, 0, 2});
   return multiply_by_matrix(node, rows, reshape(by_row, {sizes[1] * sizes[3], sizes[0] * sizes[2]}), ports.scales);
-}
-
-Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int4Weights& ports) {
-  Builder& builder = rows.scale.builder();
-  const Ints sizes = fixed_sizes(*node.input(ports.values), 4);
-  const int64_t columns = sizes[0] * sizes[2];
-  const Expr codes =
-      reshape(transpose({builder, node.input(ports.values)}, {0, 2, 1, 3}), {columns, sizes[1], sizes[3]});
-  const Expr blocks = reshape(transpose(needed_input(builder, node, ports.blocks), {0, 2, 1}), {columns, -1});
-  return multiply_by_matrix(node, rows, transpose(expand_codes(codes, blocks), {1, 0}), ports.scales);
-}
-
-Expr expand_codes(Expr codes, Expr blocks) {
-  // A 0 keeps the number of columns, which may itself be 0.
-  const int64_t count = blocks->dim(1).value();
-  const Expr by_block = apply(op::Reshape, concat(halves_of(codes), 2), Ints{0, count, abi::int4::kBlock});
-  const Exprs steps_and_zeros = halves_of(unsqueeze(blocks, {2}));
-  return apply(op::Reshape, (by_block - steps_and_zeros[1]) * steps_and_zeros[0], Ints{0, count * abi::int4::kBlock});
 }
 
 }  // namespace cleave

@@ -25,9 +25,7 @@ QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of =
 
 // The product of the rows and one of the node's matrices.
 Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int8Weights& ports);
-Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int4Weights& ports);
-
-// From the codes [columns, K / 8, 4] and the blocks [columns, K / 32] of 4-bit weights to whole floats [columns, K].
-Expr expand_codes(Expr codes, Expr blocks);
+// The same with whole numbers [K, columns], which have the padding of both. `scales` has one for each column.
+Expr multiply_by_matrix(const Node& node, const QuantisedRows& rows, Expr padded, const abi::Port& scales);
 
 }  // namespace cleave

@@ -29,6 +29,11 @@ Ints fixed_sizes(const Value& weights, int64_t least_rank) {
   return sizes;
 }
 
+Expr needed_input(Builder& builder, const Node& node, const abi::Port& port) {
+  if (node.input(port) == nullptr) fail("{} is missing", port.name);
+  return {builder, node.input(port)};
+}
+
 Expr without_padding(Expr weights, int64_t axis, int64_t channels) {
   return channels % abi::kPanel == 0 ? weights : slice(weights, axis, 0, channels);
 }
@@ -40,26 +45,6 @@ Values with_float_weights(Builder& builder, const Node& node, std::initializer_l
     inputs[ports.values] = dequantised({builder, node.input(ports.values)}, {builder, node.input(ports.scales)});
     inputs[ports.scales] = nullptr;
     if (node.input(ports.headroom) != nullptr) inputs[ports.headroom] = nullptr;
-  }
-  return inputs;
-}
-
-Values with_float_weights(Builder& builder, const Node& node, std::initializer_list<abi::BlockedWeights> matrices) {
-  Values inputs = node.inputs();
-  for (const abi::BlockedWeights& ports : matrices) {
-    if (node.input(ports.values) == nullptr) continue;
-    if (node.input(ports.scales) == nullptr) fail("{} is missing", ports.scales.name);
-    const int64_t panels = fixed_sizes(*node.input(ports.values), 4).front();
-    const auto by_block = [&](const abi::Port& port) {
-      return unsqueeze(Expr(builder, node.input(port)).to(DType::kF32), {2});
-    };
-    const Expr words = concat(halves_of({builder, node.input(ports.values)}), 3);
-    const Expr codes = reshape(transpose(words, {0, 1, 3, 2}), {panels, -1, abi::int4::kBlock, abi::kPanel});
-    const bool has_zero_points = node.input(ports.zero_points) != nullptr;
-    const Expr steps = has_zero_points ? codes - by_block(ports.zero_points) : codes - abi::blocked::kZeroPoint;
-    inputs[ports.values] = reshape(steps * by_block(ports.scales), {panels, -1, abi::kPanel});
-    inputs[ports.scales] = nullptr;
-    if (has_zero_points) inputs[ports.zero_points] = nullptr;
   }
   return inputs;
 }

@@ -20,7 +20,6 @@ Rules prologue_rules();
 Rules input_scale_rules();
 Rules program_rules();
 Rules quantised_kernel_rules();
-Rules blocked_product_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
 inline Outcome replace_attributes(const Node& root, Patch& patch, const Attributes& changes) {
@@ -29,9 +28,11 @@ inline Outcome replace_attributes(const Node& root, Patch& patch, const Attribut
   return patch.replace(root, changed.outputs());
 }
 
-inline bool is_gated(const Node& node) {
-  return is_one_of(node, {&op::Linear, &op::LinearInt16, &op::LinearInt8, &op::LinearInt4, &op::LinearBlocked}) &&
-         node.input(abi::kGate.values) != nullptr;
-}
+inline bool is_gated(const Node& node) { return node.has(kLinearLayer) && node.input(abi::kGate.values) != nullptr; }
+
+// For a rule on a Mul: linear(x, A) * linear<activation>(x, B)  =>  linear(x, A, gate = B). `linear` is quantised, and
+// has its matrix in the inputs `weights` and its gate's in `gate_weights`.
+Outcome fuse_quantised_gate(const Node& root, Patch& patch, const OpDef& linear, std::span<const abi::Port> weights,
+                            std::span<const abi::Port> gate_weights);
 
 }  // namespace cleave

@@ -31,16 +31,14 @@ bool has_computed_elements(const Value* value) {
 
 bool is_standard(const Node& node, std::string_view name) { return node.op().domain.empty() && node.op().name == name; }
 
-bool is_product(const Node& node) {
-  return is_one_of(
-      node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::TransposedMatMul, &op::PackedAttention,
-             &op::CachedAttention, &op::MatMul, &op::Gemm, &op::Einsum, &op::Conv, &op::ConvTranspose, &op::LinearInt8,
-             &op::LinearBlocked, &op::ConvolutionInt8, &op::PackedLstm, &op::PackedGru});
+bool has_residual_slot(const Node& node) {
+  return node.has(kLinearLayer) || is_one_of(node, {&op::Convolution, &op::GroupedConvolution, &op::ConvolutionInt8});
 }
 
-bool has_residual_slot(const Node& node) {
-  return is_one_of(node, {&op::Linear, &op::Convolution, &op::GroupedConvolution, &op::LinearInt8, &op::LinearBlocked,
-                          &op::ConvolutionInt8});
+bool is_product(const Node& node) {
+  return has_residual_slot(node) ||
+         is_one_of(node, {&op::TransposedMatMul, &op::PackedAttention, &op::CachedAttention, &op::MatMul, &op::Gemm,
+                          &op::Einsum, &op::Conv, &op::ConvTranspose, &op::PackedLstm, &op::PackedGru});
 }
 
 // Its result has a scale of its own, whatever that of its input.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "operators/linear_int4/linear_int4.h"
 #include "quantise/compensation.h"
 #include "targets/cpu/int8_layers.h"
 #include "tensor/elements.h"
@@ -11,7 +12,7 @@ namespace cleave {
 namespace {
 
 using abi::kPanel;
-using abi::int4::kBlock;
+constexpr int64_t kBlock = abi::kCodeBlock;
 
 constexpr float kLargestStep = 15;
 constexpr float kLargestCode = 15;

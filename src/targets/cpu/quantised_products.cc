@@ -36,11 +36,16 @@ bool has_more_than_a_bias(const Node& linear) {
   return is_gated(linear) || linear.input(abi::epilogue::kResidual) != nullptr || has_program(linear);
 }
 
-// LinearInt8(x, A) * LinearInt8<activation>(x, B)  =>  LinearInt8(x, A, gate = B), and the same for LinearBlocked
-template <const OpDef& kLinear, const auto& kWeights, const auto& kGate>
-Outcome fuse_quantised_gate(const Node& root, Patch& patch) {
-  const Node* value = root.input(0)->produced_by(kLinear);
-  const Node* gate = root.input(1)->produced_by(kLinear);
+Outcome fuse_int8_gate(const Node& root, Patch& patch) {
+  return fuse_quantised_gate(root, patch, op::LinearInt8, stored::kWeights.all(), stored::kGate.all());
+}
+
+}  // namespace
+
+Outcome fuse_quantised_gate(const Node& root, Patch& patch, const OpDef& linear, std::span<const abi::Port> weights,
+                            std::span<const abi::Port> gate_weights) {
+  const Node* value = root.input(0)->produced_by(linear);
+  const Node* gate = root.input(1)->produced_by(linear);
   if (value == nullptr || gate == nullptr) return no_match();
   if (has_activation(*value)) std::swap(value, gate);
   if (has_activation(*value) || !has_activation(*gate)) return no_match();
@@ -55,12 +60,10 @@ Outcome fuse_quantised_gate(const Node& root, Patch& patch) {
   patch.consume(*value);
   patch.consume(*gate);
   Values inputs = inputs_with(value->inputs(), abi::kGateBias, gate->input(abi::epilogue::kBias));
-  for (size_t i = 0; i < kGate.all().size(); ++i)
-    inputs = inputs_with(inputs, kGate.all()[i], gate->input(kWeights.all()[i]));
-  return patch.replace(root, patch.add(kLinear, inputs, gate->attributes()));
+  for (size_t i = 0; i < gate_weights.size(); ++i)
+    inputs = inputs_with(inputs, gate_weights[i], gate->input(weights[i]));
+  return patch.replace(root, patch.add(linear, inputs, gate->attributes()));
 }
-
-}  // namespace
 
 Rules quantised_kernel_rules() {
   return {{"skip-quantiser",
@@ -76,10 +79,8 @@ Rules quantised_kernel_rules() {
           {"fuse-quantised-gate",
            "a quantised product and the one that gates it are one operator",
            {&op::Mul},
-           fuse_quantised_gate<op::LinearInt8, stored::kWeights, stored::kGate>,
-           RuleKind::kFusion,
-           /*may_grow_file=*/false,
-           fuse_quantised_gate<op::LinearBlocked, abi::blocked::kWeights, abi::blocked::kGate>}};
+           fuse_int8_gate,
+           RuleKind::kFusion}};
 }
 
 }  // namespace cleave

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "operators/linear_int4/linear_int4.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {

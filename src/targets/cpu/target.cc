@@ -7,6 +7,7 @@
 #include "operators/elementwise/elementwise.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
+#include "operators/linear_blocked/linear_blocked.h"
 #include "operators/matmul/matmul.h"
 #include "operators/pixel_shuffle/pixel_shuffle.h"
 #include "operators/recurrent/recurrent.h"
@@ -61,7 +62,7 @@ Steps kernel_steps(const StageContext& context) {
       {concatenate({cleanup_rules(context),     linear_kernel_rules(),
                     convolution_kernel_rules(), byte_product_rules(),
                     byte_pool_rules(),          quantised_kernel_rules(),
-                    blocked_product_rules(),    group_norm_kernel_rules(),
+                    linear_blocked_rules(),     group_norm_kernel_rules(),
                     resampling_kernel_rules(),  resize_rules(),
                     pixel_shuffle_rules(),      recurrent_kernel_rules(),
                     batch_norm_rules(),         layout_rules(),

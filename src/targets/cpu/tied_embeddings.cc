@@ -2,8 +2,9 @@
 
 #include <bit>
 
+#include "operators/linear_int4/definition.h"
+#include "operators/linear_int4/linear_int4.h"
 #include "ops/expr/tensors.h"
-#include "ops/stored/int8.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/embeddings.h"
 #include "targets/cpu/families.h"

@@ -320,7 +320,7 @@ class QueryTask {
 };
 
 void attend_queries(const Head& head, Range queries, const SplitHead& operands, RangeCheck& check) {
-  if (head.work.format == NumberFormat::kFloat) return QueryTask<Format::kBf16x3>(head, queries, operands).run(check);
+  if (head.work.format == &kFloat) return QueryTask<Format::kBf16x3>(head, queries, operands).run(check);
   QueryTask<Format::kBf16x2>(head, queries, operands).run(check);
 }
 

@@ -26,13 +26,11 @@ HWY_INLINE void store_words(WordVector words, std::byte* line, int64_t lane) {
 }
 
 // Whether the tiles take these weights in two parts. Bytes go whole, through a ProductKernel.
-inline bool is_split(const Weights& weights) {
-  return weights.format == NumberFormat::kFloat || weights.format == NumberFormat::kInt16;
-}
+inline bool is_split(const Weights& weights) { return weights.format == &kFloat || weights.format == &kInt16; }
 
 // For weights that are split.
 inline Format format_of(const Weights& weights) {
-  return weights.format == NumberFormat::kFloat ? Format::kBf16x3 : Format::kInt8x3;
+  return weights.format == &kFloat ? Format::kBf16x3 : Format::kInt8x3;
 }
 
 // An Activation or a Program, which need be no more exact than the products beside it.

@@ -6,7 +6,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
-using abi::int4::kBlock;
+inline constexpr int64_t kBlock = abi::kCodeBlock;
 using UnsignedBytes = hn::Repartition<uint8_t, Floats>;
 using SignedBytes = hn::Repartition<int8_t, Floats>;
 

@@ -75,5 +75,7 @@ const ProductKernel& float_kernel() {
   return kKernel;
 }
 
+ProductKernel float_kernel(const Extensions& /*extensions*/, int64_t /*rows*/) { return float_kernel(); }
+
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

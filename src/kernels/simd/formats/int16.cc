@@ -165,11 +165,11 @@ HWY_INLINE void add_pair_products_by_vnni(IntegerVector& sum, IntegerVector a, I
 
 }  // namespace
 
-const ProductKernel& int16_kernel([[maybe_unused]] DotProducts dot_products) {
+ProductKernel int16_kernel([[maybe_unused]] const Extensions& extensions, int64_t /*rows*/) {
 #if CLEAVE_X86_ASSEMBLY
   static constexpr ProductKernel kVnni =
       on_vectors<WordMultiplier<Integers, 2, add_pair_products_by_vnni>>(4, kPacking);
-  if (dot_products == DotProducts::kVnni) return kVnni;
+  if (extensions.dot_products == DotProducts::kVnni) return kVnni;
 #endif
   static constexpr ProductKernel kPlain = on_vectors<WordMultiplier<Integers, 2, add_pair_products>>(4, kPacking);
   return kPlain;

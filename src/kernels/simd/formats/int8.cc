@@ -136,7 +136,7 @@ void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64
   quantise_rows<RowForm::kSigned>(quantiser, from, rows, k, to, scales);
 }
 
-const ProductKernel& int8_kernel(const Extensions& extensions, int64_t rows) {
+ProductKernel int8_kernel(const Extensions& extensions, int64_t rows) {
   // With fewer rows the vectors keep up with the memory too, and need no configuration.
   constexpr int64_t kFewestRowsOnTiles = 8;
   const Tiles& tiles = extensions.tiles;

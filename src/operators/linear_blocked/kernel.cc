@@ -1,9 +1,12 @@
-// The product kernels for 4-bit weights with a float scale for each block: see abi::blocked. They are as exact as
+// The product kernels for 4-bit weights with a float scale for each block. They are as exact as
 // floats.
 //
 // Many rows take the float kernel, for which each strip is expanded once. For a few, that would cost three times what
 // memory does. So each block of a row becomes integers of 23 bits, whose three bytes meet the codes where they lie.
+#include "operators/linear_blocked/kernel.h"
+
 #include "kernels/simd/formats/codes.h"
+#include "operators/linear_blocked/linear_blocked.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -135,7 +138,7 @@ struct OnCodes {
 
 }  // namespace
 
-ProductKernel blocked_kernel(DotProducts dot_products, int64_t rows) {
+ProductKernel blocked_kernel(const Extensions& extensions, int64_t rows) {
   constexpr int64_t kMostRowsOnCodes = 4;
   ProductKernel kernel = float_kernel();
   kernel.takes_ragged_columns = false;
@@ -144,7 +147,7 @@ ProductKernel blocked_kernel(DotProducts dot_products, int64_t rows) {
   if (rows > kMostRowsOnCodes) {
     kernel.expand_panels = expand_panels;
   } else {
-    kernel.block = kernel.row = routine_on_codes<OnCodes>(dot_products);
+    kernel.block = kernel.row = routine_on_codes<OnCodes>(extensions.dot_products);
     kernel.pack_rows = pack_rows;
     kernel.unpack_panels = unpack_panels;
   }

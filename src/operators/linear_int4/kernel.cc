@@ -1,8 +1,10 @@
-// The product kernels for 4-bit weights, which stand for bytes: see abi::int4. Both give the sums that those bytes
+// The product kernels for 4-bit weights, which stand for bytes. Both give the sums that those bytes
 // would.
 //
 // Many rows take the 8-bit kernel, for which each strip is expanded once. One or two multiply the codes where they lie,
 // at about 10 bytes of weights a cycle with AVX-512, so that memory limits them.
+#include "operators/linear_int4/kernel.h"
+
 #include "kernels/simd/formats/codes.h"
 #include "kernels/simd/formats/int8.h"
 #include "kernels/simd/formats/int8_finish.h"

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "operators/linear_blocked/linear_blocked.h"
 #include "ops/contrib_attributes.h"
 #include "ops/foreign.h"
 #include "targets/cpu/families.h"
@@ -11,7 +12,7 @@ namespace cleave {
 namespace {
 
 using abi::kPanel;
-using abi::int4::kBlock;
+constexpr int64_t kBlock = abi::kCodeBlock;
 
 enum Input : uint8_t { kData, kCodes, kScales, kZeroPoints, kGroupIndices, kBias };
 
@@ -121,15 +122,24 @@ Outcome lower_blocked_product(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::LinearBlocked, inputs, {{abi::kChannels, sizes.columns}}));
 }
 
+Outcome fuse_blocked_gate(const Node& root, Patch& patch) {
+  return fuse_quantised_gate(root, patch, op::LinearBlocked, abi::blocked::kWeights.all(), abi::blocked::kGate.all());
+}
+
 }  // namespace
 
-Rules blocked_product_rules() {
+Rules linear_blocked_rules() {
   return {{"lower-blocked-product",
            "a MatMulNBits of 4 bits runs on the kernels",
            {&matmul_nbits()},
            lower_blocked_product,
            RuleKind::kLowering,
-           /*may_grow_file=*/true}};
+           /*may_grow_file=*/true},
+          {"fuse-blocked-gate",
+           "a product of 4-bit blocks and the one that gates it are one operator",
+           {&op::Mul},
+           fuse_blocked_gate,
+           RuleKind::kFusion}};
 }
 
 }  // namespace cleave

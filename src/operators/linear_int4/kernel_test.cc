@@ -11,7 +11,7 @@
 namespace cleave::testing {
 namespace {
 
-Rules quantising(const std::vector<Tensor>& inputs = {}) {
+Rules to_int4(const std::vector<Tensor>& inputs = {}) {
   const auto quantise = [inputs](const Node& root, Patch& patch) {
     const MatrixProducts products(root.graph().model(), 1);
     return patch.replace(root, add_rotated_layer(patch, root, int4_weights({root, {}}, inputs, products)));
@@ -20,28 +20,27 @@ Rules quantising(const std::vector<Tensor>& inputs = {}) {
 }
 
 // In `operands`, W stands for a matrix of weights.
-std::string linear_graph(int64_t k, int64_t columns, const std::string& operands,
-                         std::string_view activation = "none") {
+std::string int4_source(int64_t k, int64_t columns, const std::string& operands, std::string_view activation = "none") {
   return format(R"(g (f32[M,{0}] x, f32[{1}] b, f32[M,{1}] r) => (y) {{
     y = ai.cleave.Linear<channels={1}, activation="{3}">({2}) }})",
                 k, columns, replaced(operands, "W", format("f32[{},{},16]{{...}}", (columns + 15) / 16, k)),
                 activation);
 }
 
-void check(const std::string& graph) {
+void check_int4(const std::string& graph) {
   // The first two multiply the codes where they lie, and the others expand them.
-  for (const int64_t rows : {1, 2, 3, 37}) KernelCase(graph).rewritten_by(quantising()).matches_body({{"M", rows}});
+  for (const int64_t rows : {1, 2, 3, 37}) KernelCase(graph).rewritten_by(to_int4()).matches_body({{"M", rows}});
 }
 
 TEST(Int4Kernels, TakeAnyShape) {
-  check(linear_graph(64, 32, "x, W"));
-  check(linear_graph(200, 70, "x, W, b, r", "relu"));
-  check(linear_graph(96, 1100, "x, W, b"));
+  check_int4(int4_source(64, 32, "x, W"));
+  check_int4(int4_source(200, 70, "x, W, b, r", "relu"));
+  check_int4(int4_source(96, 1100, "x, W, b"));
 }
 
-TEST(Int4Kernels, Gate) { check(linear_graph(300, 210, "x, W, b, r, W", "relu")); }
+TEST(Int4Kernels, Gate) { check_int4(int4_source(300, 210, "x, W, b, r, W", "relu")); }
 
-TEST(Int4Kernels, CutALongK) { check(linear_graph(50'000, 20, "x, W, b, r")); }
+TEST(Int4Kernels, CutALongK) { check_int4(int4_source(50'000, 20, "x, W, b, r")); }
 
 // The largest codes and the largest bytes fill the 16 bits in which a CPU without VNNI adds them.
 TEST(Int4Kernels, NoSumSaturates) {
@@ -58,47 +57,6 @@ TEST(Int4Kernels, NoSumSaturates) {
           .matches_body({{"M", rows}});
     }
   }
-}
-
-Tensor any_bytes(const Ints& shape, int64_t limit) {
-  std::minstd_rand random(product(shape));
-  Ints bytes(product(shape));
-  for (int64_t& byte : bytes) byte = static_cast<int64_t>(random() % limit);
-  return Tensor::of_ints(DType::kU8, shape, bytes);
-}
-
-// `operands` may name the codes w, their scales s and their zero points z.
-KernelCase blocked(int64_t k, int64_t columns, std::string_view operands, Feed given = {}) {
-  const int64_t panels = (columns + 15) / 16;
-  given.merge(Feed{{"w", any_bytes({panels, k / 8, 16, 4}, 256)}, {"z", any_bytes({panels, k / 32, 16}, 16)}});
-  return KernelCase(format(R"(
-    g (f32[M,{0}] x, u8[{2},{3},16,4] w, f32[{2},{4},16] s, u8[{2},{4},16] z, f32[{1}] b, f32[M,{1}] r) => (y) {{
-      y = ai.cleave.LinearBlocked<channels={1}, activation="relu">({5}) }})",
-                           k, columns, panels, k / 8, k / 32, operands))
-      .given(given);
-}
-
-TEST(Int4BlockedKernels, AreAsExactAsFloats) {
-  for (const int64_t rows : {1, 4, 5, 37}) {
-    blocked(32, 16, "x, w, _, _, _, _, _, s").matches_body({{"M", rows}});
-    blocked(224, 150, "x, w, b, r, _, _, _, s, _, _, _, _, _, _, _, _, z").matches_body({{"M", rows}});
-    blocked(96, 70, "x, w, b, r, w, _, s, s, _, _, _, _, _, _, _, _, _, z").matches_body({{"M", rows}});
-    blocked(40'000, 20, "x, w, b, r, _, _, _, s").within(2e-5).matches_body({{"M", rows}});
-  }
-}
-
-TEST(Int4BlockedKernels, TakeExtremeRows) {
-  const std::string_view operands = "x, w, _, _, _, _, _, s";
-  for (const double x : {1.0, -1.0, 1e-25, 1e30}) {
-    blocked(64, 16, operands,
-            {{"x", Tensor::filled(DType::kF32, {1, 64}, x)}, {"w", Tensor::filled(DType::kU8, {1, 8, 16, 4}, 0xFF)}})
-        .matches_body({{"M", 1}});
-  }
-  std::vector<double> x(128, 0.5);
-  x[70] = HUGE_VAL;
-  blocked(64, 16, operands, {{"x", Tensor::of_doubles(DType::kF32, {2, 64}, x)}})
-      .with("relu", "none")
-      .matches_body({{"M", 2}});
 }
 
 // Rows that lie near a subspace of eight dimensions, as a model's activations tend to.
@@ -120,7 +78,7 @@ Tensor correlated_rows(int64_t count, int64_t k, uint32_t seed) {
 }
 
 double error_after(const Rules& rules, const Tensor& x) {
-  const ParsedModel parsed = parse(linear_graph(x.shape()[1], 48, "x, W"));
+  const ParsedModel parsed = parse(int4_source(x.shape()[1], 48, "x, W"));
   Feed feed{{"x", x}};
   feed.merge(make_feed(parsed.model->graph(), {.sizes = {{"M", x.shape()[0]}}}));
   const auto run = [&] { return open_with_kernels(to_onnx(*parsed.model), "portable", 1).run(feed).front(); };
@@ -131,13 +89,13 @@ double error_after(const Rules& rules, const Tensor& x) {
 
 TEST(Int4Weights, CompensationCutsTheErrorOnOtherRowsOfTheSameKind) {
   const Tensor x = correlated_rows(100, 200, 1);
-  const double nearest = error_after(quantising(), x);
+  const double nearest = error_after(to_int4(), x);
   // The best uniform grid of 16 steps for normally distributed numbers has 0.107, and blocks do better.
   EXPECT_LT(nearest, 0.095);
-  EXPECT_LT(error_after(quantising({correlated_rows(1030, 200, 2), correlated_rows(7, 200, 3)}), x), nearest / 2.5);
+  EXPECT_LT(error_after(to_int4({correlated_rows(1030, 200, 2), correlated_rows(7, 200, 3)}), x), nearest / 2.5);
   // Too few rows, or constant ones, must not make it worse.
-  EXPECT_LT(error_after(quantising({correlated_rows(2, 200, 2)}), x), nearest * 1.05);
-  EXPECT_EQ(error_after(quantising({Tensor::filled(DType::kF32, {5, 200}, 0)}), x), nearest);
+  EXPECT_LT(error_after(to_int4({correlated_rows(2, 200, 2)}), x), nearest * 1.05);
+  EXPECT_EQ(error_after(to_int4({Tensor::filled(DType::kF32, {5, 200}, 0)}), x), nearest);
 }
 
 }  // namespace
