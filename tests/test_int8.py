@@ -161,9 +161,11 @@ def test_a_layer_that_decides_a_size_stays_in_float32(tmp_path):
         total = ReduceSum<keepdims=0>(whole)  steps = Range(zero, total, one)
         sound = MatMul(t, b)  loud = Abs(sound)  level = ReduceMean<keepdims=0>(loud)  y = Mul(steps, level) }}"""
     constants = {"a": weights(WIDTH, 32), "b": weights(WIDTH, 64), "zero": np.float32(0), "one": np.float32(1)}
-    report, *_ = compile_int8(tmp_path, named(make_model(text, **constants)), rows(4))
+    report, source, _ = compile_int8(tmp_path, named(make_model(text, **constants)), rows(4))
     assert sorted(bits_of(report).values()) == [8, 32]
     assert "it decides the size of a tensor" in [layer["reason"] for layer in report["quantisation"]["layers"]]
+    fast = cleave_json("compile", source, "-o", tmp_path / "fast.onnx", "--precision", "fast")
+    assert (fast["fused"]["Linear"], fast["fused"]["LinearInt16"]) == (1, 1)
 
 
 def test_a_branch_that_the_samples_miss_is_not_quantised(tmp_path):

@@ -5,8 +5,11 @@
 
 namespace cleave {
 
+// Why a node must stay in float32. It is empty if there is no reason.
+using Exemption = std::function<std::string_view(const Node&)>;
+
 // For a lowered graph. They change more than rounding, and are for `--precision fast` alone.
-Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32 = nullptr);
+Rules int16_rules(const Exemption& exemption = nullptr);
 
 // The integers and the scales that those rules make of packed weights. Throws Decline if they make none.
 std::pair<Tensor, Tensor> int16_matrix(const Tensor& packed);

@@ -148,10 +148,11 @@ std::pair<Tensor, Tensor> int16_matrix(const Tensor& packed) {
   return {as_int16(packed, scales), scales};
 }
 
-Rules int16_rules(const std::function<bool(const Node&)>& keeps_fp32) {
+Rules int16_rules(const Exemption& exemption) {
   const auto unless_kept = [&](Outcome (*quantise)(const Node&, Patch&)) {
     return [=](const Node& root, Patch& patch) {
-      return keeps_fp32 && keeps_fp32(root) ? decline("it is kept by --keep-fp32") : quantise(root, patch);
+      const std::string_view reason = exemption ? exemption(root) : "";
+      return reason.empty() ? quantise(root, patch) : decline("{}", reason);
     };
   };
   return {{"narrow-product",

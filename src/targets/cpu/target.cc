@@ -112,9 +112,15 @@ Stages fp32_stages(const StageContext& context) {
 }
 
 Stages fast_stages(const StageContext& context) {
-  const auto& keeps_fp32 = context.options.keeps_fp32;
-  const Steps narrow{{{narrow_tied_embedding_rule(keeps_fp32)}, Legality::kDecomposable},
-                     {int16_rules(keeps_fp32), Legality::kDecomposable}};
+  // A rounding error in these would now and then give a result of another shape, such as speech of another length.
+  const auto decide_sizes = std::make_shared<FullPrecision>();
+  const Exemption exemption = [decide_sizes, keeps_fp32 = context.options.keeps_fp32](const Node& node) {
+    if (keeps_fp32 && keeps_fp32(node)) return std::string_view("it is kept by --keep-fp32");
+    return decide_sizes->contains(&node) ? decide_sizes->at(&node) : std::string_view();
+  };
+  const Steps narrow{{.action = [=](Model& model) { *decide_sizes = find_size_deciding_nodes(model.graph()); }},
+                     {{narrow_tied_embedding_rule(exemption)}, Legality::kDecomposable},
+                     {int16_rules(exemption), Legality::kDecomposable}};
   return stages_with(narrow, last_fusions(), context);
 }
 

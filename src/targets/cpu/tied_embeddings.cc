@@ -101,9 +101,11 @@ Rule share_tied_embedding_rule() {
   });
 }
 
-Rule narrow_tied_embedding_rule(const std::function<bool(const Node&)>& keeps_fp32) {
-  return tying(RuleKind::kQuantisation, [keeps_fp32](const Node& gather, const Node& head) {
-    if (keeps_fp32 && (keeps_fp32(gather) || keeps_fp32(head))) throw_decline("it is kept by --keep-fp32");
+Rule narrow_tied_embedding_rule(const Exemption& exemption) {
+  return tying(RuleKind::kQuantisation, [exemption](const Node& gather, const Node& head) {
+    for (const Node* reader : {&gather, &head}) {
+      if (exemption && !exemption(*reader).empty()) throw_decline("{}", exemption(*reader));
+    }
     const auto [values, scales] = int16_matrix(*head.input(abi::kWeights.values)->constant());
     return StoredWeights{.bits = 16,
                          .constants = {{abi::int16::kWeights.values, values}, {abi::int16::kWeights.scales, scales}}};

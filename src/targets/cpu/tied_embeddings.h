@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rewrite/rule.h"
+#include "targets/cpu/cpu.h"
 #include "targets/cpu/rotated_layer.h"
 
 namespace cleave {
@@ -16,6 +17,6 @@ Value* add_tied_lookup(Builder& builder, const Node& gather, const StoredWeights
 // For a head that stays in float32.
 Rule share_tied_embedding_rule();
 // For one that narrow-product is about to give 16 bits.
-Rule narrow_tied_embedding_rule(const std::function<bool(const Node&)>& keeps_fp32);
+Rule narrow_tied_embedding_rule(const Exemption& exemption);
 
 }  // namespace cleave
