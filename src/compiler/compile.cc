@@ -82,11 +82,7 @@ class Compilation {
       laboratory_ = {samples_for(*source_, options_.data), folder_of(output.staged_path()), options_.threads,
                      options_.progress, measures_for(source_->model().graph())};
     }
-    optimise_into(output);
-    if (options_.verify && is_lossy()) {
-      check_quantised(*source_, output.staged_path(), target_, laboratory_, first_trial_, report_);
-      refuse_if_unproved(report_.verification, *source_, report_.output, options_);
-    }
+    options_.verify&& is_lossy() ? quantise_and_check(output) : optimise_into(output);
     if (options_.verify && !is_lossy()) verify(output.staged_path(), options_, CheckedOn::kTarget);
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
@@ -115,6 +111,8 @@ class Compilation {
   PipelineOptions pipeline_options() {
     std::vector<std::string> exempt = options_.keep_fp32;
     exempt.insert(exempt.end(), options_.keep.begin(), options_.keep.end());
+    constexpr double kAimedShare = 0.99;
+    const double max_error = options_.max_error.value_or(precision().default_max_error);
     return {.target = &target_,
             .precision = options_.precision,
             .opset = options_.opset,
@@ -122,7 +120,29 @@ class Compilation {
             .keeps_fp32 = matches_any(exempt),
             .for_each_sample = [this](const RunSample& run) { run_on_samples(run, source_.value(), options_); },
             .laboratory = &laboratory_,
-            .max_error = options_.max_error.value_or(precision().default_max_error)};
+            .max_error = max_error,
+            .aimed_error = kAimedShare * max_error};
+  }
+
+  // The choice of layers rests on a copy of the model. If the file itself misses the limit narrowly, it is made again
+  // with a lower aim. A wide miss is a fault, which wider layers must not hide.
+  void quantise_and_check(const ModelOutput& output) {
+    constexpr int kAttempts = 3;
+    constexpr double kNarrowMiss = 1.2;
+    constexpr double kFurtherMargin = 0.95;
+    const CompileReport before = report_;
+    for (int attempt = 1;; ++attempt, report_ = before) {
+      optimise_into(output);
+      try {
+        check_quantised(*source_, output.staged_path(), target_, laboratory_, first_trial_, report_);
+        break;
+      } catch (const ErrorAboveLimit& miss) {
+        const double excess = miss.error / pipeline_options_.max_error;
+        if (attempt == kAttempts || excess > kNarrowMiss) throw;
+        pipeline_options_.aimed_error *= kFurtherMargin / excess;
+      }
+    }
+    refuse_if_unproved(report_.verification, *source_, report_.output, options_);
   }
 
   void optimise_into(const ModelOutput& output) {

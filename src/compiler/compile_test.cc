@@ -5,9 +5,11 @@
 #include "base/output.h"
 #include "compiler/compilation.h"
 #include "formats/onnx/onnx.h"
+#include "ops/expr/expr.h"
 #include "rules/canonical/canonical.h"
 #include "targets/common/stages.h"
 #include "targets/onnx/target.h"
+#include "tensor/npy.h"
 #include "testing/models.h"
 
 namespace cleave {
@@ -119,6 +121,38 @@ TEST(UnloadableResult, DiffersEvenIfNoMadeUpInputSuitsTheSource) {
   });
   EXPECT_EQ(compile(folder.file("source.onnx")).verification.status, Verification::Status::kInconclusive);
   EXPECT_THROW(compile_for(target, folder.file("source.onnx"), {}), MismatchError);
+}
+
+// Its result has kPercent of the error that it aims at.
+template <int kPercent>
+Stage quantise_and_overshoot(const StageContext& context) {
+  context.result.quantisation.max_error = context.options.max_error;
+  const auto scale = [&context](const Node& root, Patch& patch) {
+    const double error = context.options.aimed_error * kPercent / 100;
+    return patch.replace(root, Expr(patch, root.input(0)) * (-1 - error));
+  };
+  return {"quantise", {Step{{{"scale", "", {&op::Neg}, scale, RuleKind::kQuantisation}}}}};
+}
+
+TEST(QuantisedResult, IsMadeAgainOnlyIfItMissesTheLimitNarrowly) {
+  const TemporaryFolder folder;
+  const ParsedModel parsed = testing::parse("g (f32[8] x) => (y) { y = Neg(x) }");
+  onnx_format::write_file(*parsed.model, folder.file("source.onnx"));
+  write_npz({{"x", Tensor::filled(DType::kF32, {8}, 3)}}, folder.file("sample.npz"));
+  const auto error_with = [&](Stage (*quantisation)(const StageContext&)) {
+    TargetDef target = target_with([](const StageContext& /*context*/) { return Stages{}; });
+    target.precisions.push_back({.id = Precision::kInt8,
+                                 .name = "int8",
+                                 .stages = target.precisions.front().stages,
+                                 .quantisation = quantisation,
+                                 .default_max_error = 0.02});
+    CompileOptions options{.precision = Precision::kInt8};
+    options.data = folder.file("sample.npz");
+    return compile_for(target, folder.file("source.onnx"), options).quantisation.error;
+  };
+  EXPECT_NEAR(error_with(quantise_and_overshoot<100>), 0.0198, 1e-5);
+  EXPECT_NEAR(error_with(quantise_and_overshoot<110>), 0.019, 1e-5);
+  EXPECT_THROW(error_with(quantise_and_overshoot<150>), MismatchError);
 }
 
 }  // namespace

@@ -81,9 +81,11 @@ std::string excess_in(const std::vector<OutputError>& outputs) {
   return "";
 }
 
-[[noreturn]] void refuse(const std::string& reason) {
-  throw MismatchError(format("the quantised result fails its check, so nothing was written\n  {}", reason));
+std::string refusal(const std::string& reason) {
+  return format("the quantised result fails its check, so nothing was written\n  {}", reason);
 }
+
+[[noreturn]] void refuse(const std::string& reason) { throw MismatchError(refusal(reason)); }
 
 bool is_qdq(const Source& result) {
   const PrecisionDef* precision = precision_named(result.lower_precision());
@@ -149,8 +151,9 @@ void check_quantised(Source& source, const std::string& path, const TargetDef& t
       is_on_device ? target.checking.open(path, options) : check.open_result(as_quantised(result, options)),
       {measured.held_out, measured.calibrating});
   verdict.outputs = worst_of(groups, check.output_names(), laboratory.measures, quantisation.max_error);
-  if (const std::string excess = excess_in(verdict.outputs); !excess.empty()) refuse(excess);
   quantisation.error = std::max(groups.front().worst(), groups.back().worst());
+  if (const std::string excess = excess_in(verdict.outputs); !excess.empty())
+    throw ErrorAboveLimit(refusal(excess), quantisation.error);
   if (!is_on_device && !is_qdq(result))
     check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
   if (obstacle.empty() || verdict.status == Status::kInconclusive) return;

@@ -32,6 +32,8 @@ struct PipelineOptions {
   // For a precision's `quantisation` stage.
   const Laboratory* laboratory = nullptr;
   double max_error = 0;
+  // What the choice of layers aims at. It is a little lower, since the finished file rounds a few numbers otherwise.
+  double aimed_error = 0;
   // The model is one segment of a split, and a later segment may need every bit of its results.
   bool has_exact_readers = false;
   std::function<void(std::string_view stage, const Model& model)> after_stage;

@@ -18,7 +18,7 @@ namespace {
 // Below this in either direction, the scales and the unpacking cost more than the codes save.
 constexpr int64_t kLeastSide = 32;
 // The choice is measured in float32, and fp16 adds an error of its own.
-constexpr double kShareForTheWeights = 0.95;
+constexpr double kShareForTheWeights = 0.96;
 constexpr size_t kMostRankingRuns = 24;
 
 // One matrix of weights. The layers that read it get the same form.
@@ -157,7 +157,7 @@ class WeightChooser {
   }
 
   Selection select(const Calibration& calibration) {
-    SelectionProblem problem{.max_error = options_.max_error * kShareForTheWeights,
+    SelectionProblem problem{.max_error = options_.aimed_error * kShareForTheWeights,
                              .power = result_.is_divergence ? 1.0 : 2.0};
     std::vector<Switchboard::Layer> switched;
     for (const RoundedMatrix& matrix : plan_.matrices) {
@@ -193,7 +193,7 @@ class WeightChooser {
     result_.calibrating_samples = static_cast<int64_t>(laboratory_.samples.count) - result_.held_out_samples;
     if (plan_.matrices.empty()) return;
     const Selection selection = select(calibration);
-    if (selection.error > options_.max_error * kShareForTheWeights) {
+    if (selection.error > options_.aimed_error * kShareForTheWeights) {
       throw MismatchError(
           format("even with 8 bits in every layer the error on the samples is {:.1e}, so nothing was written\n"
                  "  Raise --max-error from {:g}, or exempt layers with --keep-fp32.",

@@ -18,8 +18,6 @@ namespace {
 constexpr double kRankingBudget = 3e12;
 constexpr double kFewestGroups = 24;
 constexpr double kMostRankingSamples = 4;
-// The finished file may round a few numbers otherwise than the switchboard does.
-constexpr double kShareOfTheLimit = 0.99;
 
 Rules wide_rules() {
   const auto quantise_embedding = [](const Node& root, Patch& patch) {
@@ -104,7 +102,7 @@ class Chooser {
 
   void measure_and_choose(const Calibration& calibration, Quantisation& result) const {
     const Selection selection = select(calibration, result.is_divergence);
-    if (selection.error > options_.max_error * kShareOfTheLimit) {
+    if (selection.error > options_.aimed_error) {
       throw MismatchError(
           format("even with no layer at {} bits the error on the samples is {:.1e}, so nothing was written\n"
                  "  Raise --max-error from {:g}, exempt layers with --keep-fp32, or end the graph before a step that "
@@ -150,7 +148,7 @@ class Chooser {
   }
 
   Selection select(const Calibration& calibration, bool is_divergence) const {
-    SelectionProblem problem{.max_error = options_.max_error * kShareOfTheLimit, .power = is_divergence ? 1.0 : 2.0};
+    SelectionProblem problem{.max_error = options_.aimed_error, .power = is_divergence ? 1.0 : 2.0};
     double total_gain = 0;
     for (const PlannedLayer* layer : candidates_) {
       total_gain += problem.gains.emplace_back(layer->gain);

@@ -52,9 +52,7 @@ Stage quantise(const StageContext& context) {
     htp::prepare_for_quantising(model, *options.laboratory, options.keeps_fp32);
     const std::unique_ptr<Model> floats = model.clone();
     htp::Quantiser quantiser(*floats, *options.laboratory, {.is_exempt = options.keeps_fp32});
-    // The finished file may round a few numbers otherwise.
-    constexpr double kShareOfTheLimit = 0.99;
-    const double error = quantiser.choose(kShareOfTheLimit * options.max_error);
+    const double error = quantiser.choose(options.aimed_error);
     if (error > options.max_error) {
       throw MismatchError(
           format("even with 16-bit weights the error on the samples is {:.1e}, so nothing was written\n"
