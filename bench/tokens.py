@@ -23,7 +23,12 @@ from quantisers import feeds_of, sample_folder
 from race import print_row
 
 PROMPT, SHORT, LONG, NEW = 512, 16, 2000, 32
-CONTENDERS = ["cleave-fp32", "genai-fp32", "cleave-int8", "llama-Q8_0", "cleave-int4", "llama-Q4_0", "genai-int4"]
+HALF_CACHE = "+fp16-cache"
+CONTENDERS = [
+    *("cleave-fp32", "genai-fp32"),
+    *("cleave-int8", f"cleave-int8{HALF_CACHE}", "llama-Q8_0"),
+    *("cleave-int4", f"cleave-int4{HALF_CACHE}", "llama-Q4_0", "genai-int4", "cleave-nbits"),
+]
 RATES = ["prompt", "short", "long"]
 
 
@@ -50,7 +55,7 @@ def genai_folder(size: str, precision: str) -> Path:
 
 def prepare(contender: str, size: str, scratch: Path) -> Path:
     """`cleave-nbits` is onnxruntime-genai's int4 model, compiled by cleave."""
-    tool, precision = contender.split("-")
+    tool, precision = contender.removesuffix(HALF_CACHE).split("-")
     if tool == "genai":
         return genai_folder(size, precision)
     if tool == "llama":
@@ -60,6 +65,8 @@ def prepare(contender: str, size: str, scratch: Path) -> Path:
         options += ["--precision", precision]
     if precision.startswith("int"):
         options += ["--data", sample_folder("smollm2", "calibration")]
+    if contender.endswith(HALF_CACHE):
+        options.append("--fp16-cache")
     subprocess.run([CLEAVE, "compile", *options, "-o", scratch / contender, "--no-verify", "--quiet"], check=True)
     return scratch / contender
 
@@ -109,6 +116,18 @@ class Genai:
         generator.append_tokens(ids.ravel())
         return generator, time.perf_counter() - start
 
+    def logits(self, ids: np.ndarray) -> np.ndarray:
+        """The text goes in piece by piece, so that any loss in the cache shows."""
+        import onnxruntime_genai as genai
+
+        parameters = genai.GeneratorParams(self.model)
+        parameters.set_search_options(max_length=ids.size + 1)
+        generator, pieces = genai.Generator(self.model, parameters), []
+        for piece in np.split(ids.ravel(), 8):
+            generator.append_tokens(piece)
+            pieces.append(generator.get_output("logits")[0])
+        return np.concatenate(pieces)
+
     def seconds(self, past: int, new: int) -> float:
         """For the prompt if `new` is 0, and otherwise for so many tokens after it."""
         generator, seconds = self.after(np.arange(past))
@@ -122,15 +141,14 @@ class Genai:
 def measure_in_this_process(what: str, size: str, model: str) -> Row:
     path = Path(model)
     if what == "divergence" and path.is_dir():
-        runner = Genai(path)
-        return divergences(size, lambda ids: runner.after(ids)[0].get_output("logits")[0])
+        return divergences(size, Genai(path).logits)
     if what == "divergence":
         return divergences(size, llama_peer.with_weights_of(path, torch_model(size)))
     seconds = (Genai(path) if path.is_dir() else llama_peer.Runner(path)).seconds
     return {
         "prompt": round(PROMPT / min(seconds(PROMPT, 0) for _ in range(2))),
         "short": round(NEW / min(seconds(SHORT, NEW) for _ in range(3))),
-        "long": round(NEW / seconds(LONG, NEW)),
+        "long": round(NEW / min(seconds(LONG, NEW) for _ in range(2))),
     }
 
 
@@ -145,7 +163,7 @@ def measure(what: str, size: str, model: Path) -> Row:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("size", nargs="?", choices=["135M", "360M"], default="135M")
-    parser.add_argument("--only", nargs="+", default=[*CONTENDERS, "cleave-nbits"])
+    parser.add_argument("--only", nargs="+", default=CONTENDERS)
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
