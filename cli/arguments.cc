@@ -235,6 +235,7 @@ class Parser {
     add_repeatable(command, "--note", notes_, "KEY=VALUE", "Record this in the result's metadata");
     command.add_flag("--fp16-io", edits.fp16_io, "Make every float32 input and output float16");
     command.add_flag("--last-logits", edits.last_logits, "Make a language model give only its last token's logits");
+    command.add_flag("--fp16-cache", edits.fp16_cache, "Make a language model's caches of keys and values float16");
 
     add_data_and_threads(command, "Real inputs to verify and calibrate with: a file, or a folder of samples");
     command.add_option("--expect", options.expect, "The outputs that --data must give")->type_name("OUT.npz");

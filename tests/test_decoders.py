@@ -214,6 +214,29 @@ def test_last_logits_spares_the_head_the_other_tokens(chat):
     assert generate(result, PROMPT, 10)[0] == generate(chat, PROMPT, 10)[0]
 
 
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_genai_generates_through_caches_of_float16(chat, text, precision):
+    options = ("--precision", precision, "--data", text)
+    report, result = compiled(chat, *options, "--fp16-cache")
+    assert report["verification"]["status"] == "verified"
+    assert report["fused"]["CachedAttentionFp16"] == LAYERS
+    graph = onnx.load(result / "model.onnx").graph
+    halves = [
+        port for port in (*graph.input, *graph.output) if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    ]
+    assert len(halves) == 4 * LAYERS
+    expected = generate(compiled(chat, *options, name="floats")[1], PROMPT, 10)[0]
+    assert generate(result, PROMPT, 10)[0] == expected
+    change_config(result, lambda part: part["session_options"].pop("custom_ops_library"))
+    assert generate(result, PROMPT, 10)[0] == expected
+
+
+def test_fp16_cache_needs_a_decoder(tmp_path):
+    source = ROOT / "examples" / "decoder" / "decoder.onnx"
+    result = cleave("compile", source, "-o", tmp_path / "result.onnx", "--fp16-cache", status=1)
+    assert "GroupQueryAttention" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

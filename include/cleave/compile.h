@@ -72,6 +72,8 @@ struct Edits {
   bool fp16_io = false;
   // A language model's output "logits" has only the last token's.
   bool last_logits = false;
+  // Makes the caches of a decoder with GroupQueryAttention float16.
+  bool fp16_cache = false;
 
   bool operator==(const Edits&) const = default;
 };

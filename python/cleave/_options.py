@@ -56,6 +56,7 @@ class OptimiseOptions(InspectOptions, total=False):
     layout: Strings
     fp16_io: bool
     last_logits: bool
+    fp16_cache: bool
     note: Mapping[str, str]
     opset: int
     data: Samples

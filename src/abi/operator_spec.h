@@ -26,11 +26,24 @@ namespace cleave::abi {
 inline constexpr std::string_view kDomain = "ai.cleave";
 
 // Element types, by ONNX's numbers.
-enum class Element : uint8_t { kFloat = 1, kUint8 = 2, kInt8 = 3, kInt16 = 5, kInt32 = 6, kInt64 = 7, kBool = 9 };
+enum class Element : uint8_t {
+  kFloat = 1,
+  kUint8 = 2,
+  kInt8 = 3,
+  kInt16 = 5,
+  kInt32 = 6,
+  kInt64 = 7,
+  kBool = 9,
+  kFloat16 = 10
+};
+
+// The bits of an IEEE half-precision number.
+enum class Float16 : uint16_t {};
 
 template <class T>
 consteval Element element_of() {
   if constexpr (std::is_same_v<T, float>) return Element::kFloat;
+  if constexpr (std::is_same_v<T, Float16>) return Element::kFloat16;
   if constexpr (std::is_same_v<T, uint8_t>) return Element::kUint8;
   if constexpr (std::is_same_v<T, int8_t>) return Element::kInt8;
   if constexpr (std::is_same_v<T, int16_t>) return Element::kInt16;

@@ -25,10 +25,11 @@ void check_shared_options(const CompileOptions& options) {
 }
 
 void check_genai_options(const CompileOptions& options) {
-  if (options.edits != Edits{.fp16_io = options.edits.fp16_io, .last_logits = options.edits.last_logits})
+  const Edits& edits = options.edits;
+  if (edits != Edits{.fp16_io = edits.fp16_io, .last_logits = edits.last_logits, .fp16_cache = edits.fp16_cache})
     fail_usage(
-        "onnxruntime-genai needs the decoder's inputs and outputs as they are; only --last-logits and --fp16-io may "
-        "change them");
+        "onnxruntime-genai needs the decoder's inputs and outputs as they are; only --last-logits, --fp16-cache and "
+        "--fp16-io may change them");
   const FileFormat& format = *target_def(options.target).format;
   if (&format != default_target().format) fail_usage("onnxruntime-genai does not open {}", format.name);
 }

@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "ir/builder.h"
+#include "ops/group_query_attention.h"
 #include "ops/ops.h"
 #include "passes/edit_syntax.h"
 #include "passes/last_logits.h"
@@ -150,18 +151,40 @@ void change_input_type(Graph& graph, Value& input, DType dtype) {
   insert_after_input(input, [&](Builder& builder) { return builder.add(op::Cast, {&input}, {{attr::kTo, inner}}); });
 }
 
+void round_output_to_fp16(Graph& graph, size_t index) {
+  Value* output = graph.outputs()[index];
+  if (output->dtype() != DType::kF32) return;
+  Graph::set_input(graph.return_node(), index, GraphBuilder(graph).add(op::Cast, {output}, {{attr::kTo, DType::kF16}}));
+  graph.output_port(index).declaration.clear();
+}
+
+void use_fp16_caches(Graph& graph) {
+  Values pasts;
+  Values presents;
+  for (const Node& node : graph) {
+    if (!node.is(gqa::op()) || node.output_count() < 3) continue;
+    pasts.insert(pasts.end(), {node.input(gqa::kPastKey), node.input(gqa::kPastValue)});
+    presents.insert(presents.end(), {node.output(1), node.output(2)});
+  }
+  bool has_caches = false;
+  for (Value* input : graph.inputs()) {
+    if (std::ranges::count(pasts, input) == 0) continue;
+    has_caches = true;
+    if (input->dtype() == DType::kF32) change_input_type(graph, *input, DType::kF16);
+  }
+  if (!has_caches) fail("--fp16-cache needs a decoder whose caches are inputs of GroupQueryAttention");
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    if (std::ranges::count(presents, graph.outputs()[i]) > 0) round_output_to_fp16(graph, i);
+  }
+}
+
 void use_fp16_at_the_edges(Graph& graph) {
   for (size_t i = 0; i < graph.inputs().size(); ++i) {
     Value& input = *graph.inputs()[i];
     if (input.dtype() == DType::kF32 && !graph.input_ports()[i].default_value)
       change_input_type(graph, input, DType::kF16);
   }
-  for (size_t i = 0; i < graph.outputs().size(); ++i) {
-    Value* output = graph.outputs()[i];
-    if (output->dtype() != DType::kF32) continue;
-    Graph::set_input(graph.return_node(), i, GraphBuilder(graph).add(op::Cast, {output}, {{attr::kTo, DType::kF16}}));
-    graph.output_port(i).declaration.clear();
-  }
+  for (size_t i = 0; i < graph.outputs().size(); ++i) round_output_to_fp16(graph, i);
 }
 
 }  // namespace
@@ -211,6 +234,7 @@ void apply_edits(Model& model, const Edits& edits) {
   for (const auto& [input, dtype] : named_inputs) change_input_type(graph, *input, dtype.value_or(input->dtype()));
   change_layouts(graph, edits);
   if (edits.last_logits) keep_last_logits(graph);
+  if (edits.fp16_cache) use_fp16_caches(graph);
   if (edits.fp16_io) use_fp16_at_the_edges(graph);
   graph.remove_dead_nodes();
   try {

@@ -5,6 +5,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "analysis/operands.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "ops/group_query_attention.h"
 #include "ops/queries.h"
@@ -122,7 +123,8 @@ Tensor perturbed(const Tensor& tensor, double relative) {
 }  // namespace
 
 bool multiplies_integers(const Node& node) {
-  if (node.is(op::PackedAttention) || node.is(op::CachedAttention)) return node.get(abi::attention::kInt16);
+  if (is_one_of(node, {&op::PackedAttention, &op::CachedAttention, &op::CachedAttentionFp16}))
+    return node.get(abi::attention::kInt16);
   return node.has(kHasEpilogue) && node.has(kComputeBound) && is_integer(node.input(abi::kWeights.values)->dtype());
 }
 

@@ -16,8 +16,6 @@ namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 constexpr int64_t kMostQueries = 48;
-// Below this, packing the keys costs more than it saves.
-constexpr int64_t kFewestTiledQueries = 3;
 
 // Some queries, and the blocks of scores and sums that they pass through.
 class QueryBlock {

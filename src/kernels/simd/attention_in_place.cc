@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "kernels/scratch.h"
+#include "kernels/simd/float16.h"
 #include "kernels/simd/running_softmax.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -12,136 +13,215 @@ namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 constexpr int64_t kRunKeys = 256;
-// These stay in the level 1 cache while the queries take turns.
+// These stay in the level 1 cache while the tiles of readers take turns.
 constexpr int64_t kBlockKeys = 32;
+// A reader is one query of one head. So many share each load of a key or a value, which fills the registers.
+constexpr size_t kMostReaders = kLanes == 16 ? 4 : 3;
+constexpr int64_t kKeysAtOnce = kLanes == 16 ? 4 : 2;
 
-// Lane i of the result is the sum of the lanes of vectors[i].
-HWY_INLINE Vector sums_of_lanes(std::array<Vector, kLanes>& vectors) {
-  CLEAVE_UNROLL
-  for (int64_t i = 0; i < kLanes - 1; ++i) {
-    // The halves of each pair's sum queue up behind the vectors, in the places of those that are done.
-    const Vector first = vectors[2 * i % kLanes];
-    const Vector second = vectors[(2 * i + 1) % kLanes];
-    vectors[i] = hn::Add(hn::ConcatEven(Floats(), second, first), hn::ConcatOdd(Floats(), second, first));
+// Some keys or values. Reading an element fetches the one that lies `ahead` of it, which keeps memory evenly busy.
+template <class Element>
+struct Stream {
+  template <class Lanes>
+  HWY_INLINE Vector read(Lanes lanes, const Element* at) const {
+    __builtin_prefetch(at + ahead);
+    return load_as_floats(lanes, at);
   }
-  return vectors[kLanes - 2];
-}
 
-// `scores` has room up to a whole vector.
-HWY_INLINE void score_keys(const Attention& work, const float* query, Rows keys, int64_t count, float* scores) {
-  const auto score = [&](int64_t first, const auto& key_at) {
-    std::array<Vector, kLanes> sums;
-    CLEAVE_UNROLL
-    for (Vector& sum : sums) sum = zero();
-    for_each_vector(work.head_size, [&](int64_t i, auto lanes) {
-      const Vector factor = lanes.load(query + i);
-      CLEAVE_UNROLL
-      for (int64_t key = 0; key < kLanes; ++key)
-        sums[key] = hn::MulAdd(factor, lanes.load(key_at(first + key) + i), sums[key]);
-    });
-    store(hn::Mul(sums_of_lanes(sums), splat(work.scale)), scores + first);
+  Strided<const Element> rows;
+  int64_t ahead;
+};
+
+// The products of kReaders queries with kKeys keys from `first` on. Each key has kLanes / kKeys lanes, whose sum is its
+// score. Keys after `last` repeat that one.
+template <int64_t kKeys, size_t kReaders, class Element>
+HWY_INLINE std::array<Vector, kReaders> partial_scores(const std::array<const float*, kReaders>& queries,
+                                                       const Stream<Element>& keys, int64_t first, int64_t last,
+                                                       int64_t size) {
+  const auto pairwise_sums = [](Vector low, Vector high) {
+    return hn::Add(hn::ConcatEven(Floats(), high, low), hn::ConcatOdd(Floats(), high, low));
   };
-  int64_t first = 0;
-  for (; first + kLanes <= count; first += kLanes) score(first, [&](int64_t key) { return keys.row(key); });
-  if (first < count) score(first, [&](int64_t key) { return keys.row(std::min(key, count - 1)); });
-}
-
-// sums = shrinkage * sums + weights @ values. `sums` has room up to a whole vector.
-HWY_INLINE void add_values(const float* weights, Rows values, int64_t count, int64_t size, float shrinkage,
-                           float* sums) {
-  constexpr int64_t kAtOnce = 4;
-  int64_t column = 0;
-  for (; column + kAtOnce * kLanes <= size; column += kAtOnce * kLanes) {
-    std::array<Vector, kAtOnce> parts{zero(), zero(), zero(), zero()};
-    for (int64_t key = 0; key < count; ++key) {
-      CLEAVE_UNROLL
-      for (int64_t v = 0; v < kAtOnce; ++v)
-        parts[v] = mul_add(weights[key], load(values.row(key) + column + v * kLanes), parts[v]);
-    }
+  std::array<Vector, kReaders> result;
+  if constexpr (kKeys > kKeysAtOnce) {
+    const auto low = partial_scores<kKeys / 2>(queries, keys, first, last, size);
+    const auto high = partial_scores<kKeys / 2>(queries, keys, first + kKeys / 2, last, size);
     CLEAVE_UNROLL
-    for (int64_t v = 0; v < kAtOnce; ++v)
-      store(mul_add(shrinkage, load(sums + column + v * kLanes), parts[v]), sums + column + v * kLanes);
+    for (size_t r = 0; r < kReaders; ++r) result[r] = pairwise_sums(low[r], high[r]);
+  } else {
+    std::array<const Element*, kKeys> rows;
+    std::array<std::array<Vector, kKeys>, kReaders> sums;
+    CLEAVE_UNROLL
+    for (int64_t key = 0; key < kKeys; ++key) {
+      rows[key] = keys.rows.row(std::min(first + key, last));
+      CLEAVE_UNROLL
+      for (size_t r = 0; r < kReaders; ++r) sums[r][key] = zero();
+    }
+    for_each_vector(size, [&](int64_t i, auto lanes) {
+      CLEAVE_UNROLL
+      for (int64_t key = 0; key < kKeys; ++key) {
+        const Vector elements = keys.read(lanes, rows[key] + i);
+        CLEAVE_UNROLL
+        for (size_t r = 0; r < kReaders; ++r)
+          sums[r][key] = hn::MulAdd(lanes.load(queries[r] + i), elements, sums[r][key]);
+      }
+    });
+    CLEAVE_UNROLL
+    for (size_t r = 0; r < kReaders; ++r) {
+      result[r] = pairwise_sums(sums[r][0], sums[r][1]);
+      if constexpr (kKeys == 4) result[r] = pairwise_sums(result[r], pairwise_sums(sums[r][2], sums[r][3]));
+    }
   }
-  for_each_vector(size - column, [&](int64_t i, auto lanes) {
-    Vector part = zero();
-    for (int64_t key = 0; key < count; ++key)
-      part = mul_add(weights[key], lanes.load(values.row(key) + column + i), part);
-    store(mul_add(shrinkage, load(sums + column + i), part), sums + column + i);
-  });
+  return result;
 }
 
-HWY_INLINE void prefetch_rows(Rows matrix, Range rows, int64_t size) {
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    for (int64_t i = 0; i < size; i += kLineFloats) prefetch(matrix.row(row) + i);
+// One reader's weights for a block of keys, and the factor by which its earlier ones have shrunk.
+struct BlockWeights {
+  std::array<float, kBlockKeys> of_keys;
+  float shrinkage;
+};
+
+// sums = shrinkage * sums + weights @ values, for kVectors vectors of columns. `sums` has a row for each reader.
+template <int64_t kVectors, size_t kReaders, class Element, class Lanes>
+HWY_INLINE void add_values(const std::array<BlockWeights, kReaders>& weights, const Stream<Element>& values,
+                           int64_t count, int64_t column, Lanes lanes, MutableRows sums) {
+  std::array<std::array<Vector, kVectors>, kReaders> parts;
+  CLEAVE_UNROLL
+  for (auto& part : parts) {
+    CLEAVE_UNROLL
+    for (Vector& sum : part) sum = zero();
+  }
+  for (int64_t key = 0; key < count; ++key) {
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) {
+      const Vector elements = values.read(lanes, values.rows.row(key) + column + v * kLanes);
+      CLEAVE_UNROLL
+      for (size_t r = 0; r < kReaders; ++r) parts[r][v] = mul_add(weights[r].of_keys[key], elements, parts[r][v]);
+    }
+  }
+  CLEAVE_UNROLL
+  for (size_t r = 0; r < kReaders; ++r) {
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) {
+      float* sum = sums.row(static_cast<int64_t>(r)) + column + v * kLanes;
+      store(mul_add(weights[r].shrinkage, load(sum), parts[r][v]), sum);
+    }
   }
 }
 
-// A reader is one query of one head. Those of one key head follow each other.
+// The readers of one key head follow each other.
 class Runs {
  public:
-  explicit Runs(const Attention& work)
+  Runs(const Attention& work, const Fp16Past& past)
       : work_(work),
-        readers_(work.batch * work.heads * work.queries),
+        past_(past),
+        count_(work.batch * work.heads * work.queries),
         group_(work.heads / work.kv_heads * work.queries),
         keys_(work.causality.keys_of({0, work.queries}, work.keys)),
         runs_(ceil_div(keys_.size(), kRunKeys)),
         padded_(round_up(work.value_size, kLineFloats)),
-        visible_(readers_),
-        softmaxes_(runs_ * readers_),
-        sums_(runs_ * readers_ * padded_) {}
+        readers_(count_),
+        softmaxes_(runs_ * count_),
+        sums_(runs_ * count_ * padded_) {}
 
   void attend(const Threads& threads) const {
-    for (int64_t reader = 0; reader < readers_; ++reader)
-      visible_.data()[reader] = visible_keys(head_of(reader), {query_of(reader), query_of(reader) + 1});
+    for (int64_t reader = 0; reader < count_; ++reader) {
+      const Head head = head_of(reader);
+      const int64_t query = query_of(reader);
+      readers_.data()[reader] = {head.batch, head.index, query, visible_keys(head, {query, query + 1})};
+    }
     const int64_t floats_per_run = keys_.size() / runs_ * (work_.head_size + work_.value_size);
-    threads.for_ranges(readers_ / group_ * runs_, floats_per_run * (8 + group_) / kLanes, [&](Range items) {
+    threads.for_ranges(count_ / group_ * runs_, floats_per_run * (8 + group_) / kLanes, [&](Range items) {
       for (int64_t item = items.begin; item < items.end; ++item) attend_run(item / runs_ * group_, item % runs_);
     });
-    for (int64_t reader = 0; reader < readers_; ++reader) finish(reader);
+    for (int64_t reader = 0; reader < count_; ++reader) finish(reader);
   }
 
  private:
+  struct Reader {
+    int64_t batch;
+    int64_t head;
+    int64_t query;
+    Range visible;
+  };
+
   Head head_of(int64_t reader) const {
     return {work_, reader / work_.queries / work_.heads, reader / work_.queries % work_.heads};
   }
   int64_t query_of(int64_t reader) const { return reader % work_.queries; }
-  RunningSoftmax* softmax(int64_t run, int64_t reader) const { return softmaxes_.data() + run * readers_ + reader; }
-  float* sums(int64_t run, int64_t reader) const { return sums_.data() + (run * readers_ + reader) * padded_; }
+  RunningSoftmax* softmax(int64_t run, int64_t reader) const { return softmaxes_.data() + run * count_ + reader; }
+  float* sums(int64_t run, int64_t reader) const { return sums_.data() + (run * count_ + reader) * padded_; }
 
-  HWY_FLATTEN void attend_run(int64_t first_reader, int64_t run) const {
+  void attend_run(int64_t first_reader, int64_t run) const {
     std::uninitialized_default_construct_n(softmax(run, first_reader), group_);
     std::fill_n(sums(run, first_reader), group_ * padded_, 0.0F);
-    const Head first = head_of(first_reader);
-    const Rows keys{work_.key.row(first.batch, first.kv_index(), 0), work_.key.token_stride};
-    const Rows values{work_.value.row(first.batch, first.kv_index(), 0), work_.value.token_stride};
+    const Head head = head_of(first_reader);
     const Range part = part_of(keys_.size(), runs_, run, kBlockKeys);
-    const int64_t end = keys_.begin + part.end;
-    const int64_t fetched_by_each = ceil_div(kBlockKeys, group_);
-    for (int64_t block = keys_.begin + part.begin; block < end; block += kBlockKeys) {
-      Head head = first;
-      int64_t query = 0;
-      for (int64_t member = 0; member < group_; ++member) {
-        const int64_t next = block + kBlockKeys + member * fetched_by_each;
-        const Range fetched{next, std::min(next + fetched_by_each, keys_.end)};
-        const int64_t reader = first_reader + member;
-        const Range visible = visible_.data()[reader];
-        const Range seen{std::max(block, visible.begin), std::min({block + kBlockKeys, end, visible.end})};
-        if (seen.size() > 0) {
-          std::array<float, kBlockKeys> scores;
-          prefetch_rows(keys, fetched, work_.head_size);
-          score_keys(work_, work_.query.row(head.batch, head.index, query), keys.from(seen.begin, 0), seen.size(),
-                     scores.data());
-          const float shrinkage = softmax(run, reader)->absorb(head, query, seen, scores.data());
-          prefetch_rows(values, fetched, work_.value_size);
-          add_values(scores.data(), values.from(seen.begin, 0), seen.size(), work_.value_size, shrinkage,
-                     sums(run, reader));
-        }
-        if (++query == work_.queries) {
-          query = 0;
-          ++head.index;
-        }
+    const Range tokens{keys_.begin + part.begin, keys_.begin + part.end};
+    const int64_t start = head.kv_index() * past_.head_stride;
+    attend_blocks<Float16>(first_reader, run, {tokens.begin, std::min(tokens.end, past_.tokens)}, {0, past_.tokens},
+                           {past_.keys + start, work_.head_size}, {past_.values + start, work_.value_size});
+    const auto rows_of = [&](const Heads& all) {
+      return Rows{all.row(head.batch, head.kv_index(), 0), all.token_stride};
+    };
+    attend_blocks(first_reader, run, {std::max(tokens.begin, past_.tokens), tokens.end}, {past_.tokens, keys_.end},
+                  rows_of(work_.key), rows_of(work_.value));
+  }
+
+  // `keys` and `values` have the tokens in `held`. Neighbours that see the same of a block's keys make a tile.
+  template <class Element>
+  void attend_blocks(int64_t first_reader, int64_t run, Range tokens, Range held, Strided<const Element> keys,
+                     Strided<const Element> values) const {
+    for (int64_t block = tokens.begin; block < tokens.end; block += kBlockKeys) {
+      const auto seen_by = [&](int64_t reader) {
+        const Range visible = readers_.data()[reader].visible;
+        return std::pair(std::max(block, visible.begin), std::min({block + kBlockKeys, tokens.end, visible.end}));
+      };
+      const int64_t ahead = block + kBlockKeys < held.end ? kBlockKeys : 0;
+      for (Range tile{first_reader, 0}; tile.begin < first_reader + group_; tile.begin = tile.end) {
+        const auto seen = seen_by(tile.begin);
+        const int64_t limit = std::min<int64_t>(tile.begin + kMostReaders, first_reader + group_);
+        tile.end = tile.begin + 1;
+        while (tile.end < limit && seen_by(tile.end) == seen) ++tile.end;
+        if (seen.first >= seen.second) continue;
+        const auto stream_of = [&](Strided<const Element> rows) {
+          return Stream<Element>{rows.from(seen.first - held.begin, 0), ahead * rows.stride};
+        };
+        attend_tile(tile, run, {seen.first, seen.second}, stream_of(keys), stream_of(values));
       }
     }
+  }
+
+  template <class Element, size_t kReaders = kMostReaders>
+  HWY_NOINLINE HWY_FLATTEN void attend_tile(Range tile, int64_t run, Range seen, Stream<Element> keys,
+                                            Stream<Element> values) const {
+    if constexpr (kReaders > 1) {
+      if (tile.size() < int64_t{kReaders}) return attend_tile<Element, kReaders - 1>(tile, run, seen, keys, values);
+    }
+    const Reader* readers = readers_.data() + tile.begin;
+    std::array<const float*, kReaders> queries;
+    for (size_t r = 0; r < kReaders; ++r)
+      queries[r] = work_.query.row(readers[r].batch, readers[r].head, readers[r].query);
+
+    std::array<BlockWeights, kReaders> weights;
+    for (int64_t first = 0; first < seen.size(); first += kLanes) {
+      const auto scores = partial_scores<kLanes>(queries, keys, first, seen.size() - 1, work_.head_size);
+      CLEAVE_UNROLL
+      for (size_t r = 0; r < kReaders; ++r)
+        store(hn::Mul(scores[r], splat(work_.scale)), weights[r].of_keys.data() + first);
+    }
+    for (size_t r = 0; r < kReaders; ++r) {
+      weights[r].shrinkage = softmax(run, tile.begin)[r].absorb({work_, readers[r].batch, readers[r].head},
+                                                                readers[r].query, seen, weights[r].of_keys.data());
+    }
+
+    constexpr int64_t kVectors = 4;
+    const MutableRows totals{sums(run, tile.begin), padded_};
+    int64_t column = 0;
+    for (; column + kVectors * kLanes <= work_.value_size; column += kVectors * kLanes)
+      add_values<kVectors>(weights, values, seen.size(), column, AllLanes(), totals);
+    for_each_vector(work_.value_size - column, [&](int64_t i, auto lanes) {
+      add_values<1>(weights, values, seen.size(), column + i, lanes, totals);
+    });
   }
 
   HWY_FLATTEN void finish(int64_t reader) const {
@@ -152,20 +232,24 @@ class Runs {
   }
 
   const Attention& work_;
-  int64_t readers_;
+  Fp16Past past_;
+  // Of the readers.
+  int64_t count_;
   // The readers of one key head.
   int64_t group_;
   Range keys_;
   int64_t runs_;
   int64_t padded_;
-  ScratchOf<Range> visible_;
+  ScratchOf<Reader> readers_;
   ScratchOf<RunningSoftmax> softmaxes_;
   Scratch sums_;
 };
 
 }  // namespace
 
-void attend_in_place(const Attention& work, const Threads& threads) { Runs(work).attend(threads); }
+void attend_in_place(const Attention& work, const Threads& threads, const Fp16Past& past) {
+  Runs(work, past).attend(threads);
+}
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

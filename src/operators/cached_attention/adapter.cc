@@ -9,6 +9,7 @@ namespace {
 
 namespace stored = abi::cached_attention;
 
+template <class CacheElement>
 class CachedAttention final : public Operator {
  public:
   explicit CachedAttention(const Attributes& attributes)
@@ -30,26 +31,27 @@ class CachedAttention final : public Operator {
   }
 
   void run(const Invocation& call) const override {
-    kernels::DecoderStep step{.attention = settings_, .slides = slides_};
+    kernels::DecoderStep step{
+        .attention = settings_, .has_fp16_caches = std::is_same_v<CacheElement, abi::Float16>, .slides = slides_};
     kernels::Attention& work = step.attention;
     work.extensions = call.extensions(may_use_tiles_);
     work.sinks = call.input(stored::kSinks).with_shape({work.heads});
     read_new_tokens(call, work);
 
-    const Input past_key = call.input(stored::kPastKey);
+    const InputOf<CacheElement> past_key = call.input(stored::kPastKey<CacheElement>);
     if (past_key.shape.size() != 4) past_key.reject("4 axes");
     step.past_capacity = past_key.shape[2];
     if (slides_ && step.past_capacity < work.causality.window) past_key.reject("room for a window of tokens");
     Ints cache_shape{work.batch, work.kv_heads, step.past_capacity, work.head_size};
     step.keys.past = past_key.with_shape(cache_shape);
-    step.values.past = call.input(stored::kPastValue).with_shape(cache_shape);
+    step.values.past = call.input(stored::kPastValue<CacheElement>).with_shape(cache_shape);
     step.capacity = step.past_capacity;
     if (!slides_) read_total_length(call, step);
     read_rotary_tables(call, read_lengths(call, step), step.rotary);
 
     cache_shape[2] = step.capacity;
-    step.keys.present = call.output(cache_shape, stored::kPresentKey);
-    step.values.present = call.output(cache_shape, stored::kPresentValue);
+    step.keys.present = call.output(cache_shape, stored::kPresentKey<CacheElement>);
+    step.values.present = call.output(cache_shape, stored::kPresentValue<CacheElement>);
     work.output = call.output({work.batch, work.queries, work.heads * work.head_size});
     if (work.batch > 0) call.compute_without_denormals(step, {stored::kQuery, stored::kKey, stored::kValue});
   }
@@ -120,7 +122,8 @@ class CachedAttention final : public Operator {
   bool may_use_tiles_;
 };
 
-const Registration kCachedAttention(abi::kCachedAttention, make<CachedAttention>);
+const Registration kCachedAttention(abi::kCachedAttention, make<CachedAttention<float>>);
+const Registration kCachedAttentionFp16(abi::kCachedAttentionFp16, make<CachedAttention<abi::Float16>>);
 
 }  // namespace
 }  // namespace cleave::oplib

@@ -3,6 +3,7 @@
 #include "operators/cached_attention/cached_attention.h"
 #include "ops/contrib_attributes.h"
 #include "ops/group_query_attention.h"
+#include "ops/ops.h"
 
 namespace cleave {
 namespace {
@@ -25,8 +26,8 @@ Values decompose(const Node& node, Builder& builder) {
   inputs[gqa::kQuery] = node.input(stored::kQuery);
   inputs[gqa::kKey] = node.input(stored::kKey);
   inputs[gqa::kValue] = node.input(stored::kValue);
-  inputs[gqa::kPastKey] = node.input(stored::kPastKey);
-  inputs[gqa::kPastValue] = node.input(stored::kPastValue);
+  inputs[gqa::kPastKey] = node.input(stored::kPastKey<float>);
+  inputs[gqa::kPastValue] = node.input(stored::kPastValue<float>);
   inputs[gqa::kLastPositions] = node.input(stored::kLastPositions);
   inputs[gqa::kTotalLength] = node.input(stored::kTotalLength);
   inputs[gqa::kCos] = node.input(stored::kCos);
@@ -42,14 +43,28 @@ Values decompose(const Node& node, Builder& builder) {
                         {gqa::kRotaryInterleaved, node.get(stored::kInterleaved)}};
   // Older runtimes do not know it.
   if (node.get(stored::kSlidingCache)) attributes.set({gqa::kSlidingWindowCache, true});
-  return builder.add_node({gqa::op(), inputs, attributes, stored::kOutputs.size()}).outputs();
+  return builder.add_node({gqa::op(), inputs, attributes, stored::kOutputs<float>.size()}).outputs();
 }
 
-const StoredOperators kRegistered{&op::CachedAttention};
+Values decompose_fp16(const Node& node, Builder& builder) {
+  const auto cast = [&](Value* cache, DType dtype) { return builder.add(op::Cast, {cache}, {{attr::kTo, dtype}}); };
+  Values inputs = node.inputs();
+  for (const size_t past : {stored::kPastKey<float>.index, stored::kPastValue<float>.index})
+    inputs[past] = cast(inputs[past], DType::kF32);
+  Values outputs = builder.add_node({op::CachedAttention, inputs, node.attributes(), node.output_count()}).outputs();
+  for (const size_t present : {stored::kPresentKey<float>.index, stored::kPresentValue<float>.index})
+    outputs.at(present) = cast(outputs.at(present), DType::kF16);
+  return outputs;
+}
+
+const StoredOperators kRegistered{&op::CachedAttention, &op::CachedAttentionFp16};
 
 }  // namespace
 
 const OpDef op::CachedAttention =
     stored_operator<abi::kCachedAttention, infer>({.traits = kComputeBound, .flops = flops, .decompose = decompose});
+
+const OpDef op::CachedAttentionFp16 = stored_operator<abi::kCachedAttentionFp16, infer>(
+    {.traits = kComputeBound, .flops = flops, .decompose = decompose_fp16});
 
 }  // namespace cleave

@@ -1,24 +1,29 @@
-// A cache that is updated in place costs one row for each new token. Any other is copied whole first.
+// A cache that is updated in place costs one row for each new token. Any other is copied whole.
+//
+// A few queries read a cache of float16 where it lies. For more, the tokens that they see are widened first.
 #include "operators/cached_attention/kernel.h"
 
 #include <cstring>
 
 #include "kernels/scratch.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/attention_in_place.h"
+#include "kernels/simd/float16.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 // One batch entry's keys or values, as [kv_heads, capacity, head_size] from the token at `first` on.
-struct CacheView {
-  float* row(int64_t head, int64_t position) const { return data + (head * capacity + position - first) * head_size; }
+template <class Element>
+struct CacheViewOf {
+  Element* row(int64_t head, int64_t position) const { return data + (head * capacity + position - first) * head_size; }
 
-  float* data;
+  Element* data;
   int64_t capacity;
   int64_t first;
   int64_t head_size;
 };
+using CacheView = CacheViewOf<float>;
 
 // The oldest token in a cache that has been given `length`. A sliding cache drops all that it can when it overflows.
 int64_t oldest_token(const DecoderStep& step, int64_t length) {
@@ -26,13 +31,19 @@ int64_t oldest_token(const DecoderStep& step, int64_t length) {
   return round_up(length - step.capacity, step.capacity - step.attention.causality.window + 1);
 }
 
-void copy_tokens(const DecoderStep& step, const CacheView& from, const CacheView& to, Range tokens,
+template <class From, class To>
+void copy_tokens(const DecoderStep& step, const CacheViewOf<From>& from, const CacheViewOf<To>& to, Range tokens,
                  const Threads& threads) {
-  if (tokens.size() <= 0 || (from.data == to.data && from.first == to.first)) return;
-  const int64_t floats = tokens.size() * from.head_size;
-  threads.for_ranges(step.attention.kv_heads, floats / 2, [&](Range heads) {
-    for (int64_t head = heads.begin; head < heads.end; ++head)
-      std::memmove(to.row(head, tokens.begin), from.row(head, tokens.begin), floats * sizeof(float));
+  if (tokens.size() <= 0 || (static_cast<void*>(from.data) == to.data && from.first == to.first)) return;
+  const int64_t count = tokens.size() * from.head_size;
+  threads.for_ranges(step.attention.kv_heads, count / 2, [&](Range heads) {
+    for (int64_t head = heads.begin; head < heads.end; ++head) {
+      if constexpr (std::is_same_v<From, To>) {
+        std::memmove(to.row(head, tokens.begin), from.row(head, tokens.begin), count * sizeof(To));
+      } else {
+        convert(from.row(head, tokens.begin), count, to.row(head, tokens.begin));
+      }
+    }
   });
 }
 
@@ -56,7 +67,8 @@ HWY_INLINE void rotate_head(const RotaryTables& tables, int64_t position, const 
   if (size > 2 * pairs) copy_floats(x + 2 * pairs, size - 2 * pairs, y + 2 * pairs);
 }
 
-// The step for one batch entry.
+// The step for one batch entry, with caches of this type.
+template <class Element>
 class Entry {
  public:
   Entry(const DecoderStep& step, int64_t index, const Threads& threads)
@@ -68,7 +80,8 @@ class Entry {
         new_{step.past(index), step.past(index) + work_.queries},
         first_seen_(work_.causality.window > 0 ? std::max<int64_t>(new_.begin + 1 - work_.causality.window, 0) : 0),
         oldest_kept_(oldest_token(step, new_.end)),
-        staged_tokens_(oldest_kept_ > first_seen_ ? new_.end - first_seen_ : 0),
+        first_float_(kIsFp16 && work_.queries < kFewestTiledQueries ? new_.begin : first_seen_),
+        staged_tokens_(kIsFp16 || oldest_kept_ > first_seen_ ? new_.end - first_float_ : 0),
         staged_(2 * work_.kv_heads * staged_tokens_ * work_.head_size),
         rotated_(step.rotary.pairs > 0 ? work_.queries * width_ : 0) {}
 
@@ -84,26 +97,37 @@ class Entry {
   }
 
  private:
-  CacheView view_of(float* cache, int64_t capacity, int64_t first) const {
-    return {cache + index_ * work_.kv_heads * capacity * work_.head_size, capacity, first, work_.head_size};
+  static constexpr bool kIsFp16 = std::is_same_v<Element, Float16>;
+
+  CacheViewOf<Element> view_of(void* cache, int64_t capacity, int64_t first) const {
+    return {static_cast<Element*>(cache) + index_ * work_.kv_heads * capacity * work_.head_size, capacity, first,
+            work_.head_size};
+  }
+  CacheViewOf<Element> past_of(const Cache& cache) const {
+    return view_of(const_cast<void*>(cache.past), step_.past_capacity, oldest_token(step_, new_.begin));
+  }
+  CacheViewOf<Element> present_of(const Cache& cache) const {
+    return view_of(cache.present, step_.capacity, oldest_kept_);
   }
 
-  // Returns where the past tokens now lie, with room for the new ones.
+  // Returns where the past tokens now lie as floats, with room for the new ones.
   CacheView open(const Cache& cache, int64_t place) const {
-    const CacheView staged{staged_.data() + place * work_.kv_heads * staged_tokens_ * work_.head_size, staged_tokens_,
-                           first_seen_, work_.head_size};
-    const CacheView working = staged_tokens_ > 0 ? staged : view_of(cache.present, step_.capacity, oldest_kept_);
-    const CacheView past =
-        view_of(const_cast<float*>(cache.past), step_.past_capacity, oldest_token(step_, new_.begin));
-    copy_tokens(step_, past, working, {working.first, new_.begin}, threads_);
+    CacheView working{staged_.data() + place * work_.kv_heads * staged_tokens_ * work_.head_size, staged_tokens_,
+                      first_float_, work_.head_size};
+    if constexpr (!kIsFp16) {
+      if (staged_tokens_ == 0) working = present_of(cache);
+    }
+    copy_tokens(step_, past_of(cache), working, {working.first, new_.begin}, threads_);
     return working;
   }
 
   void close(const Cache& cache, const CacheView& working) const {
-    const CacheView present = view_of(cache.present, step_.capacity, oldest_kept_);
-    copy_tokens(step_, working, present, {oldest_kept_, new_.end}, threads_);
+    const CacheViewOf<Element> present = present_of(cache);
+    const int64_t first_from_floats = std::max(oldest_kept_, kIsFp16 ? new_.begin : 0);
+    copy_tokens(step_, past_of(cache), present, {oldest_kept_, first_from_floats}, threads_);
+    copy_tokens(step_, working, present, {first_from_floats, new_.end}, threads_);
     for (int64_t head = 0; cache.past != cache.present && head < work_.kv_heads; ++head)
-      std::fill(present.row(head, new_.end), present.row(head + 1, present.first), 0.0F);
+      std::fill(present.row(head, new_.end), present.row(head + 1, present.first), Element{});
   }
 
   HWY_FLATTEN void append(int64_t token, const CacheView& keys, const CacheView& values) const {
@@ -128,13 +152,20 @@ class Entry {
     work.keys = end - first_seen_;
     work.query = step_.rotary.pairs > 0 ? Heads{rotated_.data(), 0, size, width_}
                                         : Heads{work_.query.row(index_, 0, 0), 0, size, work_.query.token_stride};
-    work.key = {keys.row(0, first_seen_), 0, keys.capacity * size, size};
-    work.value = {values.row(0, first_seen_), 0, values.capacity * size, size};
+    work.key = {keys.row(0, first_float_), 0, keys.capacity * size, size};
+    work.value = {values.row(0, first_float_), 0, values.capacity * size, size};
     work.causality = {.applies = true, .past = new_.begin - first_seen_, .window = window};
     work.output += index_ * work_.queries * width_;
     // The window of a padding token may lie wholly behind the prompt. Its result is 0.
     if (window > 0) work.queries = std::min(work_.queries, end - new_.begin + window - 1);
     std::fill(work.output + work.queries * width_, work.output + work_.queries * width_, 0.0F);
+    if constexpr (kIsFp16) {
+      if (first_float_ > first_seen_) {
+        const Fp16Past past{past_of(step_.keys).row(0, first_seen_), past_of(step_.values).row(0, first_seen_),
+                            step_.past_capacity * size, first_float_ - first_seen_};
+        return attend_in_place(work, threads_, past);
+      }
+    }
     attend(work, threads_);
   }
 
@@ -147,7 +178,10 @@ class Entry {
   Range new_;
   int64_t first_seen_;
   int64_t oldest_kept_;
-  // A step that sees tokens which it also drops works on a copy of so many. Otherwise this is 0.
+  // The tokens before this one are read as float16.
+  int64_t first_float_;
+  // A step works on a copy of so many tokens if its caches are not floats, or if it sees tokens which it also drops.
+  // Otherwise this is 0.
   int64_t staged_tokens_;
   Scratch staged_;
   Scratch rotated_;
@@ -156,7 +190,8 @@ class Entry {
 }  // namespace
 
 void attend_to_cache(const DecoderStep& step, const Threads& threads) {
-  for (int64_t index = 0; index < step.attention.batch; ++index) Entry(step, index, threads).run();
+  for (int64_t index = 0; index < step.attention.batch; ++index)
+    step.has_fp16_caches ? Entry<Float16>(step, index, threads).run() : Entry<float>(step, index, threads).run();
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

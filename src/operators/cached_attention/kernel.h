@@ -7,8 +7,8 @@ namespace cleave::kernels {
 
 // Both are [batch, kv_heads, capacity, head_size], and may be one buffer.
 struct Cache {
-  const float* past = nullptr;
-  float* present = nullptr;
+  const void* past = nullptr;
+  void* present = nullptr;
 };
 
 // Turns the first 2 * pairs elements of a head. With no pairs it does nothing.
@@ -30,6 +30,8 @@ struct DecoderStep {
   Attention attention;
   Cache keys;
   Cache values;
+  // Otherwise they hold floats.
+  bool has_fp16_caches = false;
   int64_t past_capacity = 0;
   int64_t capacity = 0;
   const int32_t* last_positions = nullptr;  // [batch]

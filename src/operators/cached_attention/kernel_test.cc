@@ -69,18 +69,43 @@ TEST(CachedAttentionKernel, KeepsToItsWindow) {
   for (const int window : {1, 3, 290}) check(packed().with("scale=", format("window={}, scale=", window)));
 }
 
+KernelCase with_fp16_caches() { return packed().with("f32[B,2,C", "f16[B,2,C").with("Attention<", "AttentionFp16<"); }
+
+TEST(CachedAttentionKernel, ReadsAndExtendsCachesOfFloat16) {
+  const KernelCase result_alone = with_fp16_caches().with("=> (y, k, v)", "=> (y)");
+  check(result_alone);
+  check(result_alone.with("scale=", "window=290, scale="));
+  // Without a rotation both round the same numbers.
+  const KernelCase unrotated = with_fp16_caches().with(", _, _, f32[700,32]{...}, f32[700,32]{...}", "");
+  check(unrotated);
+  check(unrotated.with("640]", "240]").with(",64]", ",24]").with("=64", "=24"));
+}
+
+TEST(CachedAttentionKernel, RoundsToFloat16AsCastDoes) {
+  // Ties, the ends of the range, and subnormal numbers.
+  const std::vector<double> edges{1 + 0x1p-11, 1 + 0x3p-11, 65519, 65520, -1e9, 0x1p-24, 0x3p-25, 0x1p-25};
+  for (const double edge : edges) {
+    const Step step{1, 1, 2, {2}};
+    Feed feed = step.lengths_feed();
+    feed.emplace("x", Tensor::filled(DType::kF32, {1, 1, 640}, edge));
+    feed.emplace("pv", Tensor::filled(DType::kF16, {1, 2, 1, 64}, 0));
+    with_fp16_caches().with("=> (y, k, v)", "=> (v)").given(feed).matches_body(step.sizes());
+  }
+}
+
 // The runtime leaves anything in the spare rows, so only those that hold tokens are compared.
 TEST(CachedAttentionKernel, ASlidingCacheDropsTheOldestTokens) {
   const auto check_sliding = [](int64_t tokens, const Ints& lengths, int64_t held) {
     const Step step{tokens, 12, std::ranges::max(lengths), lengths};
-    packed()
-        .with("scale=", "window=8, sliding_cache=1, scale=")
-        .with("(y, k, v) {", "(y, held_keys, held_values) {")
-        .with(
-            "{...}) }",
-            format("{{...}})  held_keys = Slice(k, [0], [{0}], [2])  held_values = Slice(v, [0], [{0}], [2]) }}", held))
-        .given(step.lengths_feed())
-        .matches_body(step.sizes());
+    for (const KernelCase& c : {packed(), with_fp16_caches().within(1e-3)}) {
+      c.with("scale=", "window=8, sliding_cache=1, scale=")
+          .with("(y, k, v) {", "(y, held_keys, held_values) {")
+          .with("{...}) }",
+                format("{{...}})  held_keys = Slice(k, [0], [{0}], [2])  held_values = Slice(v, [0], [{0}], [2]) }}",
+                       held))
+          .given(step.lengths_feed())
+          .matches_body(step.sizes());
+    }
   };
   check_sliding(5, {5}, 5);
   check_sliding(1, {12}, 12);

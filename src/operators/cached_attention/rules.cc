@@ -48,13 +48,13 @@ Outcome lower_cached_attention(const Node& root, Patch& patch) {
                       rotates ? root.input(gqa::kCos) : nullptr,
                       rotates ? root.input(gqa::kSin) : nullptr,
                       root.input(gqa::kSinks)};
-  for (const abi::Port& port : stored::kInputs) {
+  for (const abi::Port& port : stored::kInputs<float>) {
     const DType wanted = dtype_from_onnx(static_cast<int>(port.element));
     const bool is_needed = port.is_required || (rotates && (port == stored::kCos || port == stored::kSin));
     if ((is_needed || inputs[port] != nullptr) && !has_type(inputs[port], wanted))
       return decline("it lacks {} in {}", port.name, wanted);
   }
-  if (root.output_count() != stored::kOutputs.size() || std::ranges::any_of(root.outputs(), &Value::is_omitted))
+  if (root.output_count() != stored::kOutputs<float>.size() || std::ranges::any_of(root.outputs(), &Value::is_omitted))
     return decline("it does not give exactly its result and both caches");
   const std::optional<int64_t> head_size = gqa::head_size_of(root);
   const int64_t kv_heads = root.get_or(attr::kKvNumHeads, 0);
@@ -77,7 +77,36 @@ Outcome lower_cached_attention(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add_node({op::CachedAttention, inputs, attributes, root.output_count()}).outputs());
 }
 
+// CachedAttention(float32(past)), whose presents become float16  =>  CachedAttentionFp16(past)
+Outcome fuse_cache_casts(const Node& root, Patch& patch) {
+  Values inputs = root.inputs();
+  for (const size_t past : {stored::kPastKey<float>.index, stored::kPastValue<float>.index}) {
+    const Node* widening = root.input(past)->produced_by(op::Cast);
+    if (widening == nullptr || widening->input(0)->dtype() != DType::kF16) return no_match();
+    inputs[past] = widening->input(0);
+  }
+  Values rounded(root.output_count());
+  for (const size_t index : {stored::kPresentKey<float>.index, stored::kPresentValue<float>.index}) {
+    const Value& present = *root.output(index);
+    const Node* rounding = present.has_one_use() ? present.uses().front().user : nullptr;
+    if (rounding == nullptr || !rounding->is(op::Cast) || rounding->output()->dtype() != DType::kF16)
+      return decline("a present cache is also needed in float32");
+    rounded[index] = rounding->output();
+  }
+  const Node& fused = patch.add_node({op::CachedAttentionFp16, inputs, root.attributes(), root.output_count()});
+  for (size_t i = 1; i < rounded.size(); ++i) patch.replace(rounded[i], fused.output(i));
+  return patch.replace(root, fused.output());
+}
+
 }  // namespace
+
+Rules fp16_cache_rules() {
+  return {{"fuse-cache-casts",
+           "attention reads and extends caches of float16 where they lie",
+           {&op::CachedAttention},
+           fuse_cache_casts,
+           RuleKind::kFusion}};
+}
 
 Rules cached_attention_rules() {
   return {{"lower-cached-attention",

@@ -19,5 +19,21 @@ TEST(LowerCachedAttention, DeclinesWhatTheKernelLacks) {
   c.with("pk, pv, last", "_, _, last").declines("the past key");
 }
 
+TEST(FuseCacheCasts, NeedsBothCachesInFloat16Only) {
+  const RuleCase c{"fuse-cache-casts", R"(
+    g (f32[1,1,64] x, f16[1,1,3,16] pk, f16[1,1,3,16] pv) => (y, k, v) {
+      wide_pk = Cast<to=f32>(pk)
+      wide_pv = Cast<to=f32>(pv)
+      y, wide_k, wide_v = ai.cleave.CachedAttention<heads=2, kv_heads=1, head_size=16, scale=0.25>(
+          x, wide_pk, wide_pv, i32[1]{3}, i32[]{4})
+      k = Cast<to=f16>(wide_k)
+      v = Cast<to=f16>(wide_v)
+    })"};
+  c.becomes(R"(y, k, v = ai.cleave.CachedAttentionFp16<heads=2, kv_heads=1, head_size=16, scale=0.25>(
+      x, pk, pv, i32[1]{3}, i32[]{4}))");
+  c.with("=> (y, k, v)", "=> (y, k, v, wide_k)").declines("also needed in float32");
+  c.with("v = Cast<to=f16>", "v = Cast<to=bf16>").declines("also needed in float32");
+}
+
 }  // namespace
 }  // namespace cleave::testing

@@ -94,7 +94,7 @@ Steps decoder_steps() {
 // The fusions that hide a layer or its input, and so wait until each layer has its number format.
 Steps last_fusions() {
   return in_sequence({decoder_steps(),
-                      {{input_scale_rules(), Legality::kDecomposable},
+                      {{concatenate({fp16_cache_rules(), input_scale_rules()}), Legality::kDecomposable},
                        {separable_rules(), Legality::kDecomposable},
                        {concatenate({elementwise_rules(), transpose_kernel_rules()}), Legality::kDecomposable}}});
 }
