@@ -56,6 +56,26 @@ def test_attention_within_shifted_windows_is_one_operator(tmp_path, batch, mask_
     assert not {"Softmax", "Transpose", "Split"} & set(found)
 
 
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "given = Shape<start=2>(x)  more = Add(given, one)  halves = Div(more, two)  sizes = Mul(halves, two)",
+        "sizes = Shape<start=2>(joined)",
+    ],
+    ids=["as dynamo computes them", "as TorchScript reads them"],
+)
+def test_the_sizes_after_a_skip_connection_hold_up_no_fusion(tmp_path, sizes):
+    text = f"""(float[1,16,H,W] x) => (float[1,32,?,?] y, int64[2] sizes) {{
+        low = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)  high = Resize<mode="nearest">(low, "", scales)
+        smooth = Conv<pads=[1,1,1,1]>(high, w)  joined = Concat<axis=1>(smooth, x)
+        {sizes}
+        target = Concat<axis=0>(front, sizes)  y = Reshape(joined, target) }}"""
+    constants = {"w": noise(16, 16, 3, 3) / 12, "scales": np.float32([1, 1, 2, 2]), "front": np.array([1, 32])}
+    constants |= {"one": np.array(1), "two": np.array(2)}
+    found = compile_and_compare(tmp_path, text, {"x": noise(1, 16, 8, 12)}, **constants)
+    assert not {"Reshape", "NearestUpsample"} & set(found)
+
+
 def test_a_vocoder_stays_channels_last(tmp_path):
     text = """(float[1,32,T] x) => (float[1,32,?] y) {
         long = ConvTranspose<strides=[4], pads=[2,2]>(x, spread)  normed = InstanceNormalization(long, gain, gain)

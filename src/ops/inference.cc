@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "sym/polynomial.h"
-
 namespace cleave {
 
 Types infer_like_input(const Node& node) { return with_shape(node, node.input(0)->type().shape); }
@@ -31,11 +29,8 @@ Dim unify(Dim a, Dim b, std::string_view what) {
   if (a.is_constant() && b.is_constant() && a != b) fail("{} differ: {} and {}", what, a, b);
   if (a.is_constant() || b.is_constant()) return a.is_constant() ? a : b;
   if (a.has_unknown_since(0) != b.has_unknown_since(0)) return a.has_unknown_since(0) ? b : a;
-  // A skip connection's div(h,2) is better known than the upsampled 2*div(h,4) that it meets.
-  const auto plainness = [](Dim size) {
-    return (size.is_symbol() ? 1 : 0) + (sym::lone_atom(size) != nullptr ? 1 : 0);
-  };
-  return plainness(b) > plainness(a) ? b : a;
+  // PyTorch's exporter does the same, and writes the targets of later Reshapes in terms of that size.
+  return a;
 }
 
 Type with_contents(Type type, std::vector<Dim> contents) {

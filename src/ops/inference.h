@@ -20,7 +20,8 @@ void normalise_axis_attribute(const Node& node, Attributes& attributes);
 
 // An element of a shape tensor, as a size.
 Dim as_size(Dim element);
-// For sizes that must be equal if the node runs at all: the one that says more. Throws Error if they differ.
+// For sizes that must be equal if the node runs at all: the one that says more, or else the first. Throws Error if they
+// differ.
 Dim unify(Dim a, Dim b, std::string_view what);
 
 // `contents` if the type is one that tracks them and they fit it.

@@ -42,7 +42,7 @@ class SizeBuilder {
   // A product is multiplied out even where some value has it as a size: that value may lie inside a pattern.
   std::optional<SizeSource> source_of(Dim size) const {
     const std::vector<sym::Term>& terms = size.polynomial()->terms;
-    const bool is_product = terms.size() == 1 && terms.front().factors.size() > 1;
+    const bool is_product = terms.size() == 1 && (terms.front().factors.size() > 1 || terms.front().coefficient != 1);
     return is_product ? input_with_size(root_, size) : earliest_with_size(root_, size);
   }
 
