@@ -227,6 +227,8 @@ def test_genai_generates_through_caches_of_float16(chat, text, precision):
     assert len(halves) == 4 * LAYERS
     expected = generate(compiled(chat, *options, name="floats")[1], PROMPT, 10)[0]
     assert generate(result, PROMPT, 10)[0] == expected
+    timings = cleave_json("bench", chat, result, "--seconds", "0.01")["models"]
+    assert [timing["generated_tokens_per_second"] > 0 for timing in timings] == [True, True]
     change_config(result, lambda part: part["session_options"].pop("custom_ops_library"))
     assert generate(result, PROMPT, 10)[0] == expected
 

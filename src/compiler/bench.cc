@@ -7,6 +7,7 @@
 #include "compiler/running.h"
 #include "compiler/text_samples.h"
 #include "runtime/profile.h"
+#include "tensor/recipes.h"
 #include "verify/data.h"
 #include "verify/decoder.h"
 #include "verify/demands.h"
@@ -56,6 +57,18 @@ Feed first_accepted_feed(const RuntimeSession& session, const Graph& graph, cons
     }
   }
   fail("it does not run on made-up inputs, so give --dim or --data: {}", refusal);
+}
+
+// All models get the first one's inputs, but --fp16-cache or --fp16-io may have given a later one narrower floats.
+Feed in_types_of(const Source& source, Feed feed) {
+  const Graph& graph = source.model().graph();
+  for (size_t i = 0; i < graph.inputs().size(); ++i) {
+    const auto given = feed.find(graph.input_ports()[i].name);
+    const DType wanted = graph.inputs()[i]->dtype();
+    if (given != feed.end() && is_float(given->second.dtype()) && is_float(wanted))
+      given->second = converted(given->second, wanted);
+  }
+  return feed;
 }
 
 struct DecoderSteps {
@@ -112,7 +125,7 @@ class Bench {
       feed_ = steps->token;
     }
     if (feed_) {
-      session.run_values(*feed_);
+      session.run_values(in_types_of(source, *feed_));
     } else {
       feed_ = first_accepted_feed(session, graph, options_.run.dims);
     }
@@ -144,13 +157,15 @@ class Bench {
     timing.load_seconds = seconds_for([&] { session.emplace(source.open(options)); });
     warm_up(*session, source);
 
-    const std::vector<double> times = times_of(session->bind(feed()), source);
+    const Feed inputs = in_types_of(source, feed());
+    const std::vector<double> times = times_of(session->bind(inputs), source);
     timing.runs = static_cast<int>(times.size());
     timing.min_ms = 1000 * times.front();
     timing.median_ms = 1000 * times[times.size() / 2];
     timing.p90_ms = 1000 * times[times.size() * 9 / 10];
     if (prompt_) {
-      const std::vector<double> prompt_times = times_of(session->bind(*prompt_), source);
+      const Feed prompt = in_types_of(source, *prompt_);
+      const std::vector<double> prompt_times = times_of(session->bind(prompt), source);
       timing.prompt_tokens_per_second = kPromptTokens / prompt_times[prompt_times.size() / 2];
       timing.generated_tokens_per_second = 1000 / timing.median_ms;
     }
@@ -165,7 +180,7 @@ class Bench {
     options.profile_prefix = folder.file("profile");
     RuntimeSession session = source.open(options);
     // The first run allocates, and the second settles ONNX Runtime's memory plan.
-    for (size_t run = 0; run < kFewestRuns; ++run) session.run_values(feed());
+    for (size_t run = 0; run < kFewestRuns; ++run) session.run_values(in_types_of(source, feed()));
     for (const auto& [name, total] : last_run_by_operator(session.finish_profile())) {
       timing.operators.push_back({name, total.calls, total.milliseconds});
     }
