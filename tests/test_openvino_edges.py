@@ -55,6 +55,15 @@ def test_a_value_outlives_the_test_of_whether_it_is_finite(tmp_path, test):
     np.testing.assert_array_equal(load_ir(tmp_path / "model.xml")(feed)["y"], expected)
 
 
+@pytest.mark.parametrize("comparison", ["Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"])
+def test_no_comparison_is_true_of_a_nan(tmp_path, comparison):
+    text = f"(float[30] a, float[30] b) => (bool[30] y) {{ y = {comparison}(a, b) }}"
+    feed = {"a": np.float32([np.nan, 1, np.nan, 1, 2, 1] * 5), "b": np.float32([1, np.nan, np.nan, 1, 1, 2] * 5)}
+    write_ir(tmp_path, make_model(text))
+    expected = open_session(tmp_path / "source.onnx").run(None, feed)[0]
+    np.testing.assert_array_equal(load_ir(tmp_path / "model.xml")(feed)["y"], expected)
+
+
 def test_large_integers_are_chosen_exactly(tmp_path):
     model = make_model(
         "(bool[2] c, int32[2] a, int32[2] b) => (int32[2] y) { n = Less(a, b)  m = Xor(c, n)  y = Where(m, a, b) }"

@@ -24,12 +24,17 @@ const NameTable<Layer>& unary_layers() {
 }
 
 const NameTable<Layer>& broadcasting_layers() {
-  static const NameTable<Layer> table{{"Equal Less Greater", {}},     {"BitwiseAnd BitwiseOr BitwiseXor", {"", 13}},
-                                      {"Add Sum", {"Add"}},           {"Sub", {"Subtract"}},
-                                      {"Mul", {"Multiply"}},          {"Min", {"Minimum"}},
-                                      {"Max", {"Maximum"}},           {"And", {"LogicalAnd"}},
-                                      {"Or", {"LogicalOr"}},          {"Xor", {"LogicalXor", 2}},
-                                      {"LessOrEqual", {"LessEqual"}}, {"GreaterOrEqual", {"GreaterEqual"}}};
+  static const NameTable<Layer> table{{"Equal Less", {}},
+                                      {"BitwiseAnd BitwiseOr BitwiseXor", {"", 13}},
+                                      {"Add Sum", {"Add"}},
+                                      {"Sub", {"Subtract"}},
+                                      {"Mul", {"Multiply"}},
+                                      {"Min", {"Minimum"}},
+                                      {"Max", {"Maximum"}},
+                                      {"And", {"LogicalAnd"}},
+                                      {"Or", {"LogicalOr"}},
+                                      {"Xor", {"LogicalXor", 2}},
+                                      {"LessOrEqual", {"LessEqual"}}};
   return table;
 }
 
@@ -248,6 +253,10 @@ void add_math_lowerings(Lowerings& table) {
       // On AVX2, OpenVINO's own IsNaN and IsInf overwrite their input when they are fused with its other readers.
       {"IsNaN", [](Lowering& l) -> Exprs { return {broadcasting(l, {"NotEqual"}, {l.input(0), l.input(0)})}; }},
       {"IsInf", is_infinite},
+      // On AVX-512, OpenVINO's own Greater and GreaterEqual are true of a NaN.
+      {"Greater", [](Lowering& l) -> Exprs { return {broadcasting(l, {"Less"}, {l.input(1), l.input(0)})}; }},
+      {"GreaterOrEqual",
+       [](Lowering& l) -> Exprs { return {broadcasting(l, {"LessEqual"}, {l.input(1), l.input(0)})}; }},
       {"Clip", clip},
       {"Elu", [](Lowering& l) -> Exprs { return {l.layer({"Elu"}, {l.input(0)}, l.attributes)}; }},
       {"Selu",
