@@ -98,19 +98,24 @@ SessionOptions as_quantised(const Source& result, SessionOptions options) {
 }
 
 // The other ways in which the file may come to run.
-std::vector<std::pair<std::string, SessionOptions>> other_ways(int threads) {
-  const auto with_tiles = [&](const char* when) {
-    return SessionOptions{.kernels = true, .threads = threads, .config = {{"ai.cleave.tiles", when}}};
-  };
+std::vector<std::pair<std::string, SessionOptions>> other_ways(const Source& source, int threads) {
+  // Without the library the runtime expands all the weights at once. `measure_exactness` has run each body by itself.
+  constexpr uint64_t kMostBytesExpanded = uint64_t{1} << 30;
+  std::vector<std::pair<std::string, SessionOptions>> ways;
+  if (source.size().file_bytes <= kMostBytesExpanded)
+    ways.push_back({"without the kernel library", {.optimise = false, .frugal = true, .threads = threads}});
   const bool has_tiles = kernel_instruction_set().starts_with("amx");
-  return {{"without the kernel library", {.optimise = false, .frugal = true, .threads = threads}},
-          {has_tiles ? "without matrix tiles" : "with matrix tiles", with_tiles(has_tiles ? "never" : "always")}};
+  ways.push_back(
+      {has_tiles ? "without matrix tiles" : "with matrix tiles",
+       {.kernels = true, .threads = threads, .config = {{"ai.cleave.tiles", has_tiles ? "never" : "always"}}}});
+  return ways;
 }
 
 // They are slow, so they get one sample. They round other numbers up and down, so their error is only alike in size.
-void check_other_ways(QualityCheck& check, const OutputErrors& usual, double max_error, int threads) {
+void check_other_ways(QualityCheck& check, const Source& source, const OutputErrors& usual, double max_error,
+                      int threads) {
   constexpr double kSpreadOfOneSample = 4;
-  for (const auto& [name, options] : other_ways(threads)) {
+  for (const auto& [name, options] : other_ways(source, threads)) {
     const OutputErrors errors = check.measure(check.open_result(options), {{0}}).front();
     for (size_t i = 0; i < errors.outputs.size(); ++i) {
       const double error = errors.outputs[i].relative_to(usual.outputs[i]);
@@ -155,7 +160,7 @@ void check_quantised(Source& source, const std::string& path, const TargetDef& t
   if (const std::string excess = excess_in(verdict.outputs); !excess.empty())
     throw ErrorAboveLimit(refusal(excess), quantisation.error);
   if (!is_on_device && !is_qdq(result))
-    check_other_ways(check, groups.back(), quantisation.max_error, laboratory.threads);
+    check_other_ways(check, source, groups.back(), quantisation.max_error, laboratory.threads);
   if (obstacle.empty() || verdict.status == Status::kInconclusive) return;
   verdict.status = Status::kInconclusive;
   verdict.reason = format("{}. On the CPU it keeps to --max-error.", obstacle);

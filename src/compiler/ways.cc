@@ -1,5 +1,7 @@
 #include "compiler/ways.h"
 
+#include <algorithm>
+
 #include "compiler/writers.h"
 #include "ops/foreign.h"
 #include "runtime/libraries.h"
@@ -13,12 +15,17 @@ constexpr uint64_t kMostBytesUnfolded = uint64_t{128} << 20;
 
 constexpr const char* kNoPacking = "session.disable_prepacking";
 
-// MatMulNBits, for one, multiplies 8-bit integers only if its weights are packed.
+// MatMulNBits, for one, multiplies 8-bit integers only if its weights are packed. Packing copies every weight of the
+// model, so it is left off where no operator has quantised operands.
 bool packing_may_matter(const Graph& graph) {
+  const auto is_quantised = [](const Value* input) {
+    return input != nullptr && is_numeric(input->dtype()) && bit_width(input->dtype()) <= 8;
+  };
   bool matters = false;
   for_each_node(graph, [&](const Node& node) {
     const std::string_view name = node.op().name;
-    matters |= node.op().domain == "com.microsoft" || name.starts_with("QLinear") || name.ends_with("Integer");
+    matters |= name.starts_with("QLinear") || name.ends_with("Integer") ||
+               (node.op().domain == "com.microsoft" && std::ranges::any_of(node.inputs(), is_quantised));
   });
   return matters;
 }
