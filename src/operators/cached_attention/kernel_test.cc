@@ -130,6 +130,10 @@ TEST(CachedAttentionKernel, MultipliesIntegersOrUsesTiles) {
   }
 }
 
+TEST(StoredOperators, RefuseSizesThatCouldOverflow) {
+  EXPECT_THROW(parse(replaced(std::string(kGraph), "heads=6", "heads=4611686018427387904")), Error);
+}
+
 TEST(CachedAttentionKernel, RefusesLengthsThatDoNotFit) {
   const ParsedModel parsed = parse(kGraph);
   const RuntimeSession session = open_with_kernels(to_onnx(*parsed.model), "portable", 1);

@@ -33,6 +33,13 @@ void check_ports(const Node& node, const abi::OperatorSpec& spec) {
     if (input->dtype() != wanted && input->dtype() != DType::kUnknown)
       fail("{} is {}, expected {}", port->name, input->dtype(), wanted);
   }
+  // Bodies multiply such sizes, which must not overflow.
+  for (const abi::AnySetting& setting : spec.attributes) {
+    const auto* key = std::get_if<abi::Setting<int64_t>>(&setting);
+    if (key == nullptr || !node.has(*key)) continue;
+    if (const int64_t value = node.get(*key); value < INT32_MIN || value > INT32_MAX)
+      fail("{} is {}, which is out of range", key->name, value);
+  }
 }
 
 OpDef with_spec(const abi::OperatorSpec& spec, OpDef definition) {

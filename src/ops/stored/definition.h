@@ -6,7 +6,8 @@
 
 namespace cleave {
 
-// Throws Error if the node has an input that the operator lacks, or one of another element type.
+// Throws Error if the node has an input that the operator lacks, or one of another element type, or if an integer
+// attribute does not fit 32 bits.
 void check_ports(const Node& node, const abi::OperatorSpec& spec);
 // `definition` with the name, the inputs and the attributes of `spec`.
 OpDef with_spec(const abi::OperatorSpec& spec, OpDef definition);
