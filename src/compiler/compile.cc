@@ -82,8 +82,12 @@ class Compilation {
       laboratory_ = {samples_for(*source_, options_.data), folder_of(output.staged_path()), options_.threads,
                      options_.progress, measures_for(source_->model().graph())};
     }
-    options_.verify&& is_lossy() ? quantise_and_check(output) : optimise_into(output);
-    if (options_.verify && !is_lossy()) verify(output.staged_path(), options_, CheckedOn::kTarget);
+    if (options_.verify && is_lossy()) {
+      quantise_and_check(output);
+    } else {
+      optimise_into(output);
+      if (options_.verify) verify(output.staged_path(), options_, CheckedOn::kTarget);
+    }
     if (page) write_page(output.staged_path(), page->staged_path());
     announce("finishing");
     remove_bodies_if_required(output.staged_path(), report_);

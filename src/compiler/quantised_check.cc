@@ -105,9 +105,8 @@ std::vector<std::pair<std::string, SessionOptions>> other_ways(const Source& sou
   if (source.size().file_bytes <= kMostBytesExpanded)
     ways.push_back({"without the kernel library", {.optimise = false, .frugal = true, .threads = threads}});
   const bool has_tiles = kernel_instruction_set().starts_with("amx");
-  ways.push_back(
-      {has_tiles ? "without matrix tiles" : "with matrix tiles",
-       {.kernels = true, .threads = threads, .config = {{"ai.cleave.tiles", has_tiles ? "never" : "always"}}}});
+  ways.emplace_back(has_tiles ? "without matrix tiles" : "with matrix tiles",
+                    with_tiles({.kernels = true, .threads = threads}, has_tiles ? "never" : "always"));
   return ways;
 }
 

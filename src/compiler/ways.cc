@@ -30,12 +30,12 @@ bool packing_may_matter(const Graph& graph) {
   return matters;
 }
 
+}  // namespace
+
 SessionOptions with_tiles(SessionOptions session, const char* when) {
   session.config["ai.cleave.tiles"] = when;
   return session;
 }
-
-}  // namespace
 
 SessionOptions with_exact_blocked_products(const Source& source, SessionOptions session) {
   for_each_node(source.model().graph(), [&](const Node& node) {

@@ -20,6 +20,9 @@ SessionOptions default_session(const Source& source, SessionOptions session);
 // The source must outlive them.
 SourceVariants variants_of(Source& source, const SessionOptions& session);
 
+// `when` is "always" or "never", whatever matrix tiles this CPU has.
+SessionOptions with_tiles(SessionOptions session, const char* when);
+
 // Whether ONNX Runtime can afford to unfold operators' bodies, or to widen half-precision weights, in this model.
 bool is_small(const Source& source);
 
