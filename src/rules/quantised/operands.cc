@@ -21,6 +21,17 @@ Tensor by_channel(const Value& value, int64_t channels, std::string_view what) {
   return broadcast_to(tensor->reshaped({tensor->count()}), {channels});
 }
 
+// As scalars, since the standard operators would take vectors of one element for scales along an axis.
+std::pair<Value*, Value*> add_grid(Builder& builder, const Node& node, size_t scale_place, DType dtype) {
+  const Value* scale = node.input(scale_place);
+  const Value* zero_point = node.input(scale_place + 1);
+  const std::optional<double> step = scale != nullptr ? single_element(scale) : std::nullopt;
+  const std::optional<double> zero = zero_point != nullptr ? single_element(zero_point) : 0.0;
+  if (!step || !zero) throw_decline("the activations do not have one constant scale and zero point");
+  if (scale->dtype() != DType::kF32 || !is_byte(dtype)) throw_decline("it does not round f32 to bytes");
+  return {builder.scalar(DType::kF32, *step), builder.scalar(dtype, *zero)};
+}
+
 // Calls visit(index, weight - zero point).
 template <class Visit>
 void for_each_difference(const Tensor& weights, const Ints& zero_points, int64_t axis, const Visit& visit) {
@@ -52,6 +63,19 @@ Grid grid_of(const Node& node) {
   const auto step = static_cast<float>(*scale);
   if (step < 0 || !std::isnormal(step) || !std::isnormal(1 / step)) throw_decline("the scale is {}", step);
   return {step, static_cast<int64_t>(*zero_point) + (integers.dtype() == DType::kI8 ? 128 : 0)};
+}
+
+Value* add_dequantised_operand(Builder& builder, const Node& node, size_t place) {
+  Value* bytes = node.input(place);
+  if (bytes == nullptr || !is_byte(bytes->dtype())) throw_decline("its input {} is not known to hold bytes", place);
+  const auto [scale, zero_point] = add_grid(builder, node, place + 1, bytes->dtype());
+  return builder.add(op::DequantizeLinear, {bytes, scale, zero_point});
+}
+
+Value* add_quantised_result(Builder& builder, Value* floats, const Node& node, size_t scale_place, DType dtype) {
+  const Value* given = node.input(scale_place + 1);
+  const auto [scale, zero_point] = add_grid(builder, node, scale_place, given != nullptr ? given->dtype() : dtype);
+  return builder.add(op::QuantizeLinear, {floats, scale, zero_point});
 }
 
 Attributes static_quantiser(const Grid& grid) {

@@ -1,7 +1,7 @@
 // Reads the scales and zero points of quantised operands. Each function throws Decline for a form that it cannot hold.
 #pragma once
 
-#include "ir/node.h"
+#include "ir/builder.h"
 
 namespace cleave {
 
@@ -15,6 +15,11 @@ struct Grid {
 
 // Of a QuantizeLinear or a DequantizeLinear with one scale for the whole tensor.
 Grid grid_of(const Node& node);
+
+// For an operator of the QOperator form. Its input at `place` holds bytes, and the next two their grid.
+Value* add_dequantised_operand(Builder& builder, const Node& node, size_t place);
+// The grid is in its inputs from `scale_place` on. Without a zero point, the bytes have this type.
+Value* add_quantised_result(Builder& builder, Value* floats, const Node& node, size_t scale_place, DType dtype);
 
 // The attributes of a quantised product that rounds its data to the grid.
 Attributes static_quantiser(const Grid& grid);

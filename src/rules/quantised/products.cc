@@ -99,7 +99,7 @@ Outcome raise_static(const Node& root, Patch& patch) {
   const Node* data = root.input(0)->produced_by(op::DequantizeLinear);
   const Node* weights = root.input(1)->produced_by(op::DequantizeLinear);
   if (weights == nullptr || weights->input(0)->constant() == nullptr) return no_match();
-  if (data == nullptr) return decline("only its weights are quantised");
+  if (data == nullptr) return no_match();
   const bool is_gemm = root.is(op::Gemm);
   if (is_gemm && (root.get(attr::kTransA) || root.get(attr::kAlpha) != 1 || root.get(attr::kBeta) != 1))
     return decline("it transposes its input, or alpha or beta is not 1");
@@ -119,31 +119,54 @@ Outcome raise_static(const Node& root, Patch& patch) {
   return patch.replace(root, add_product(patch, product, root.is(op::Conv) ? &root : nullptr));
 }
 
+// The inputs that the products of the QOperator form start with.
+enum OperatorInput : uint8_t { kBytes, kByteScale, kByteZero, kMatrix, kMatrixScales, kMatrixZeros };
+
+// `axis` is that of the weights' output channels, and `bias` null or int32 in steps of the sums.
+Product product_of_operator(Patch& patch, const Node& node, int64_t axis, const Value* bias, float factor = 1) {
+  const Tensor integers = signed_weights(*node.input(kMatrix), node.input(kMatrixZeros), axis);
+  Tensor scales = scales_by_channel(*node.input(kMatrixScales), integers.shape()[axis]);
+  if (factor != 1) scales = multiplied(scales, Tensor::scalar(DType::kF32, factor));
+  Value* data = add_dequantised_operand(patch, node, kBytes);
+  const Grid grid = grid_of(*data->producer());
+  if (bias == nullptr) return {data, static_quantiser(grid), integers, scales};
+
+  const Tensor* sums = bias->constant();
+  if (sums == nullptr || sums->rank() == 0 || sums->count() != scales.count() || sums->shape().back() != scales.count())
+    throw_decline("the bias is not a constant with an entry for each channel");
+  const Tensor steps = multiplied(scales, Tensor::scalar(DType::kF32, grid.scale));
+  const Tensor floats = multiplied(steps, converted(sums->reshaped(scales.shape()), DType::kF64));
+  return {data, static_quantiser(grid), integers, scales, patch.constant(floats)};
+}
+
+bool has_weights(const Node& node) { return node.input(kMatrix) != nullptr && node.input(kMatrixScales) != nullptr; }
+
 // QLinearMatMul(q, ..., w, ...)  =>  QuantizeLinear(QuantisedMatMul<static>(DequantizeLinear(q), w, scales)), and the
 // same for QLinearConv
 Outcome raise_operator(const Node& root, Patch& patch) {
-  enum Input : uint8_t { kData, kScale, kZero, kWeights, kScales, kZeros, kOutputScale, kOutputZero, kBias };
-  if (root.inputs().size() < kBias || std::count(root.inputs().begin(), root.inputs().begin() + kBias, nullptr) > 0)
-    return no_match();
-  if (!single_element(root.input(kOutputScale))) return decline("the result does not have one constant scale");
+  constexpr size_t kOutputScale = 6;
+  constexpr size_t kBias = 8;
+  if (!has_weights(root)) return no_match();
   const bool is_conv = root.op().name == "QLinearConv";
-  const int64_t axis = channel_axis(*root.input(kWeights), is_conv);
-  const Tensor integers = signed_weights(*root.input(kWeights), root.input(kZeros), axis);
-  const Tensor scales = scales_by_channel(*root.input(kScales), integers.shape()[axis]);
-  Value* data = patch.add(op::DequantizeLinear, {root.input(kData), root.input(kScale), root.input(kZero)});
-  const Grid grid = grid_of(*data->producer());
-
-  Value* bias = root.input(kBias);
-  if (bias != nullptr) {
-    if (bias->constant() == nullptr || bias->constant()->shape() != scales.shape())
-      return decline("the bias is not a constant with an entry for each channel");
-    const Tensor steps = multiplied(scales, Tensor::scalar(DType::kF32, grid.scale));
-    bias = patch.constant(multiplied(steps, converted(*bias->constant(), DType::kF64)));
-  }
-  const Product product{data, static_quantiser(grid), integers, scales, bias};
+  const Product product =
+      product_of_operator(patch, root, channel_axis(*root.input(kMatrix), is_conv), root.input(kBias));
   Value* floats = add_product(patch, product, is_conv ? &root : nullptr);
-  return patch.replace(root,
-                       patch.add(op::QuantizeLinear, {floats, root.input(kOutputScale), root.input(kOutputZero)}));
+  return patch.replace(root, add_quantised_result(patch, floats, root, kOutputScale, root.output()->dtype()));
+}
+
+// The same for QGemm, whose result stays in floats unless it has a scale
+Outcome raise_gemm(const Node& root, Patch& patch) {
+  constexpr size_t kBias = 6;
+  constexpr size_t kOutputScale = 7;
+  if (!has_weights(root)) return no_match();
+  if (root.get_or(attr::kTransA, false)) return decline("it transposes its input");
+  const bool is_transposed = root.get_or(attr::kTransB, false);
+  const int64_t axis = channel_axis(*root.input(kMatrix), /*is_conv=*/false) - (is_transposed ? 1 : 0);
+  Product product = product_of_operator(patch, root, axis, root.input(kBias), root.get_or(attr::kAlpha, 1));
+  if (is_transposed) product.weights = transposed(product.weights, {1, 0});
+  Value* floats = add_product(patch, product, nullptr);
+  if (root.input(kOutputScale) == nullptr) return patch.replace(root, floats);
+  return patch.replace(root, add_quantised_result(patch, floats, root, kOutputScale, root.output()->dtype()));
 }
 
 // QuantizeLinear to int8, which only DequantizeLinear reads  =>  the same in uint8, with the zero points 128 higher
@@ -189,7 +212,14 @@ Rules quantised_product_rules() {
            {&standard_op("QLinearMatMul"), &standard_op("QLinearConv")},
            raise_operator,
            RuleKind::kSimplification,
-           kMayGrowFile}};
+           kMayGrowFile},
+          {"raise-qgemm",
+           "ONNX Runtime's QGemm is a quantised product",
+           {&opaque_op("com.microsoft", "QGemm")},
+           raise_gemm,
+           RuleKind::kSimplification,
+           kMayGrowFile},
+          qlinear_operator_rule()};
 }
 
 }  // namespace cleave
