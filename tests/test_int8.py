@@ -312,3 +312,62 @@ def test_a_folder_of_samples_serves_the_other_precisions(tmp_path):
     assert [each["given"] for each in sets[:5]] == [True] * 4 + [False]
     report = cleave_json("compile", source, "--data", samples, "--target", "onnx", "--precision", "fp16")
     assert "overflow" in report["kept_fp32"][0]["reason"]
+
+
+def bottleneck():
+    text = """(float[N,128,H,W] x) => (float[N,128,H,W] y) {
+        t = Tanh(x)  a = Conv(t, narrow)  ra = Relu(a)  b = Conv<pads=[1,1,1,1]>(ra, window)  rb = Relu(b)
+        c = Conv(rb, wide)  y = Add(c, t) }"""
+    shapes = {"narrow": (64, 128, 1, 1), "window": (64, 64, 3, 3), "wide": (128, 64, 1, 1)}
+    filters = {name: noise(*shape) / np.float32(np.sqrt(np.prod(shape[1:]))) for name, shape in shapes.items()}
+    return named(make_model(text, **filters))
+
+
+def test_convolutions_pass_bytes_and_clip_nothing(tmp_path):
+    feeds = [{"x": noise(1, 128, 6, 7, seed=seed) / 8} for seed in range(4)]
+    report, source, result = compile_int8(tmp_path, bottleneck(), feeds)
+    assert [name for name in operators(result) if "Conv" in name] == [
+        "ConvolutionToBytes",
+        "ConvolutionBetweenBytes",
+        "ConvolutionFromBytes",
+    ]
+    assert report["quantisation"]["exact_layers"] == 3
+    louder = [{"x": noise(2, 128, 9, 5) * 8}]
+    for kernels in (True, False):
+        assert error_on(louder, source, result, kernels) < 0.02
+
+
+def test_a_convolution_that_stays_wide_gets_floats(tmp_path):
+    feeds = [{"x": noise(1, 128, 6, 7, seed=seed)} for seed in range(4)]
+    _, _, result = compile_int8(tmp_path, bottleneck(), feeds, "--keep-fp32", "^c$")
+    assert [name for name in operators(result) if "Conv" in name] == [
+        "ConvolutionToBytes",
+        "ConvolutionFromBytes",
+        "Convolution",
+    ]
+
+
+def self_attention(heads=2):
+    """The keys have a mean that is thirty times their spread."""
+    text = f"""(float[B,T,{WIDTH}] x) => (float[B,T,{WIDTH}] y)
+        <int64[4] heads = {{0, 0, {heads}, -1}}, int64[3] merged = {{0, 0, {WIDTH}}}, float scale = {{0.125}}> {{
+        t = Tanh(x)  q = MatMul(t, wq)  q4 = Reshape(q, heads)  qt = Transpose<perm=[0,2,1,3]>(q4)
+        k = MatMul(t, wk)  kb = Add(k, mean)  k4 = Reshape(kb, heads)  kt = Transpose<perm=[0,2,3,1]>(k4)
+        v = MatMul(t, wv)  v4 = Reshape(v, heads)  vt = Transpose<perm=[0,2,1,3]>(v4)
+        s = MatMul(qt, kt)  scaled = Mul(s, scale)  shares = Softmax(scaled)  mixed = MatMul(shares, vt)
+        back = Transpose<perm=[0,2,1,3]>(mixed)  y = Reshape(back, merged) }}"""
+    matrices = {name: weights(WIDTH, WIDTH, seed) for seed, name in enumerate(("wq", "wk", "wv"))}
+    return named(make_model(text, mean=noise(WIDTH) * 20, **matrices))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "heads", "reason"), [(600, 2, None), (40, 2, "faster in 16 bits"), (600, 4, "no multiple of 64")]
+)
+def test_attention_multiplies_bytes_where_that_pays(tmp_path, tokens, heads, reason):
+    feeds = [{"x": noise(1, tokens, WIDTH, seed=seed)} for seed in range(4)]
+    report, source, result = compile_int8(tmp_path, self_attention(heads), feeds)
+    (layer,) = (layer for layer in report["quantisation"]["layers"] if "Attention" in layer["node"])
+    assert ("AttentionInt8" in operators(result)) == (reason is None)
+    assert layer["bits"] == 8 if reason is None else reason in layer["reason"]
+    for kernels in (True, False):
+        assert error_on([{"x": noise(2, 70, WIDTH, seed=9)}], source, result, kernels) < 0.02

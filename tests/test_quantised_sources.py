@@ -1,6 +1,7 @@
 """Models that ONNX Runtime's quantiser has written run on our 8-bit kernels, with their own integers."""
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -76,8 +77,43 @@ def test_qoperator_keeps_its_tensors_in_bytes(tmp_path):
     options = {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8, "per_channel": True}
     quantise_static(tmp_path, residual_network(), IMAGES, **options)
     fused, names = compiled(tmp_path, IMAGES)
-    assert fused == {"ByteProduct": 3, "ByteMaxPool": 1}
+    assert fused == {"ByteProduct": 4, "ByteMaxPool": 1}
     assert names.count("QLinearConv") == 1
+    assert not {"Add", "QLinearAdd", "QGemm"} & set(names)
+
+
+def test_qoperator_reaches_the_kernels_behind_the_runtimes_own_operators(tmp_path):
+    text = """(float[N,3,12,12] x) => (float[N,8,6,6] y) {
+        a = Conv<pads=[1,1,1,1]>(x, first)  s = Sigmoid(a)  m = Mul(a, s)  l = LeakyRelu<alpha=0.2>(a)
+        c = Concat<axis=1>(m, l)  p = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(c)
+        y = Conv(p, last) }"""
+    model = make_model(text, first=noise(16, 3, 3, 3) / 4, last=noise(8, 32, 1, 1) / 4)
+    quantise_static(tmp_path, model, IMAGES, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8)
+    theirs = {"QLinearSigmoid", "QLinearMul", "QLinearLeakyRelu", "QLinearConcat", "QLinearAveragePool"}
+    assert theirs < set(operators(tmp_path / "quantised.onnx"))
+    fused, names = compiled(tmp_path, IMAGES)
+    assert fused["ByteProduct"] == 2
+    assert not theirs & set(names)
+
+
+@pytest.mark.parametrize(("attributes", "result"), [("", ""), ("<transB=1, alpha=0.5>", ", step, zero")])
+def test_qgemm_keeps_its_meaning(tmp_path, attributes, result):
+    ending = "y = DequantizeLinear(g, step, zero)" if result else "y = Identity(g)"
+    text = f"""(float[N,40] x) => (float[N,40] y) <float scale = {{0.03125}}, float step = {{0.25}}, uint8 zero = {{120}}> {{
+        q = QuantizeLinear(x, scale, zero)
+        g = com.microsoft.QGemm{attributes}(q, scale, zero, w, scales, zeros, bias{result})  {ending} }}"""
+    random = np.random.default_rng(0)
+    constants = {
+        "w": random.integers(-64, 64, (40, 40), np.int8),
+        "scales": (2.0 ** random.integers(-7, -4, 40)).astype(np.float32),
+        "zeros": np.zeros(40, np.int8),
+        "bias": random.integers(-3000, 3000, (1, 40), np.int32),
+    }
+    source = save(make_model(text, imports=', "com.microsoft": 1', **constants), tmp_path / "source.onnx")
+    report = cleave_json("compile", source, "-o", tmp_path / "result.onnx")
+    assert report["fused"] == {"ByteProduct" if result else "LinearInt8": 1}
+    feed = {"x": noise(5, 40)}
+    assert_close(run_model(tmp_path / "result.onnx", feed, kernels=True), run_model(source, feed))
 
 
 def test_qdq_with_float_results_gets_the_fusions(tmp_path):
@@ -127,7 +163,7 @@ def blocked_model(k=160, block=32, zero_points=False, extra="", bits=4):
         constants[name] = random.integers(0, 256, (40, blocks, block * bits // 8), np.uint8)
         constants[f"{name}_scales"] = random.normal(0, 0.02, 40 * blocks).astype(np.float32)
     if zero_points:
-        constants["zeros"] = random.integers(0, 256, (40, -(-blocks // 2)), np.uint8)
+        constants["zeros"] = random.integers(0, 256, (40, -(-blocks * bits // 8)), np.uint8)
     call = f"com.microsoft.MatMulNBits<K={k}, N=40, bits={bits}, block_size={block}{extra}>"
     text = f"""(float[B,T,{k}] x) => (float[B,T,40] y) {{
         u = {call}(x, up, up_scales, {"zeros" if zero_points else ""}, , bias)
@@ -135,12 +171,14 @@ def blocked_model(k=160, block=32, zero_points=False, extra="", bits=4):
     return make_model(text, imports=', "com.microsoft": 1', **constants)
 
 
+@pytest.mark.parametrize(("bits", "operator"), [(4, "LinearBlocked"), (8, "LinearBlockedBytes")])
 @pytest.mark.parametrize(("block", "zero_points"), [(32, False), (32, True), (128, True)])
-def test_matmulnbits_keeps_its_values(tmp_path, block, zero_points):
-    exact = save(blocked_model(block=block, zero_points=zero_points), tmp_path / "exact.onnx")
-    source = save(blocked_model(block=block, zero_points=zero_points, extra=", accuracy_level=4"), tmp_path / "a.onnx")
+def test_matmulnbits_keeps_its_values(tmp_path, block, zero_points, bits, operator):
+    settings = {"block": block, "zero_points": zero_points, "bits": bits}
+    exact = save(blocked_model(**settings), tmp_path / "exact.onnx")
+    source = save(blocked_model(**settings, extra=", accuracy_level=4"), tmp_path / "a.onnx")
     report = cleave_json("compile", source, "-o", tmp_path / "result.onnx", "--strict")
-    assert report["after"]["operators"] == {"LinearBlocked": 1}
+    assert report["after"]["operators"] == {operator: 1}
     for feed in ({"x": noise(1, 1, 160)}, {"x": noise(2, 9, 160)}):
         for kernels in (True, False):
             assert_close(run_model(tmp_path / "result.onnx", feed, kernels=kernels), run_model(exact, feed))
@@ -148,10 +186,49 @@ def test_matmulnbits_keeps_its_values(tmp_path, block, zero_points):
 
 @pytest.mark.parametrize(
     ("settings", "reason"),
-    [({"bits": 8}, "4 bits"), ({"block": 16}, "multiples of 32"), ({"k": 48}, "multiples of 32")],
+    [({"bits": 2}, "4 or 8 bits"), ({"block": 16}, "multiples of 32"), ({"k": 48}, "multiples of 32")],
 )
 def test_other_forms_of_matmulnbits_stay_with_the_runtime(tmp_path, settings, reason):
     source = save(blocked_model(extra=", accuracy_level=4", **settings), tmp_path / "source.onnx")
     report = cleave_json("compile", source, "--explain", "lower-blocked-product", "--strict")
     assert reason in report["explanations"][0]["reason"]
     assert report["after"]["operators"]["MatMulNBits"] == 2
+
+
+def weight_only_model(dtype, scales_shape, attributes, k=96, product="MatMul(x, w)"):
+    bits = 4 if "4" in dtype else 8
+    least = 0 if dtype.startswith("u") else -(2 ** (bits - 1))
+    random = np.random.default_rng(0)
+    text = f"""(float[N,{k}] x) => (float[N,{k}] y) {{
+        w = DequantizeLinear<{attributes}>(codes, scales, zeros)  p = {product}  y = Relu(p) }}"""
+    model = make_model(text, opset=21, scales=np.abs(noise(*scales_shape)) / 50, bias=noise(k))
+    for name, shape in (("codes", (k, k)), ("zeros", scales_shape)):
+        numbers = random.integers(least, least + 2**bits, shape).ravel().tolist()
+        model.graph.initializer.append(
+            onnx.helper.make_tensor(name, getattr(onnx.TensorProto, dtype.upper()), shape, numbers)
+        )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "operator"),
+    [
+        (("int8", (96,), "axis=1"), "LinearBlockedBytes"),
+        (("uint8", (96,), "axis=0", 96, "Gemm<transB=1>(x, w, bias)"), "LinearBlockedBytes"),
+        (("int4", (3, 96), "axis=0, block_size=32"), "LinearBlocked"),
+        (("uint4", (2, 96), "axis=0, block_size=64"), "LinearBlocked"),
+    ],
+)
+def test_weights_that_alone_are_quantised_keep_their_values(tmp_path, model, operator):
+    source = save(weight_only_model(*model), tmp_path / "source.onnx")
+    report = cleave_json("compile", source, "-o", tmp_path / "result.onnx", "--strict")
+    assert report["after"]["operators"] == {operator: 1}
+    for feed in ({"x": noise(1, 96)}, {"x": noise(9, 96)}):
+        assert_close(run_model(tmp_path / "result.onnx", feed, kernels=True), run_model(source, feed, optimise=False))
+
+
+def test_such_weights_stay_as_they_are_where_the_kernels_cannot_take_them(tmp_path):
+    source = save(weight_only_model("int8", (40,), "axis=1", k=40), tmp_path / "source.onnx")
+    report = cleave_json("compile", source, "--explain", "use-matmul-nbits", "--strict")
+    assert "multiples of 32" in report["explanations"][0]["reason"]
+    assert "MatMulNBits" not in report["after"]["operators"]

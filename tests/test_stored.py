@@ -62,6 +62,17 @@ def test_a_stored_file_with_4_bit_weights_gives_its_answers(name, tolerance, ker
     assert_close(run_model(STORED / f"{name}.onnx", feed, kernels=kernels)[:1], [expected], tolerance)
 
 
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("rounded_pixels", 3e-3), ("byte_scores", 3e-3), ("blocked_bytes", 1e-5)]
+)
+def test_a_stored_file_that_passes_or_widens_bytes_gives_its_answers(name, tolerance, kernels):
+    feed = dict(np.load(STORED / f"{name}.npz"))
+    expected = feed.pop("expected")
+    (actual,) = run_model(STORED / f"{name}.onnx", feed, kernels=kernels)
+    assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("name", ["fp32.onnx", "fast.onnx"])
 def test_a_stored_model_compiles_again(tmp_path, name):
     cleave("compile", STORED / name, "-o", tmp_path / "again.onnx", "--target", "onnx")

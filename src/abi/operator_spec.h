@@ -104,7 +104,7 @@ struct OperatorSpec {
   std::span<const Port> inputs;
   std::span<const Port> outputs;
   std::span<const AnySetting> attributes;
-  // Whether the runtime may give the output the memory of the residual, if nothing else reads that.
+  // Whether the runtime may give the last output the memory of the residual, if nothing else reads that.
   bool may_overwrite_residual = false;
 };
 

@@ -119,19 +119,22 @@ inline constexpr Int8Weights kGate{optional<int8_t>(4, "the gate's weight tensor
                                    optional(6, "the gate's scale tensor"),
                                    optional<int32_t>(9, "the gate's column sums")};
 
-// How the input becomes bytes: one of the three names after it.
+// How the input becomes bytes: one of the four names after it.
 inline constexpr Setting<std::string> kQuantiser{"quantiser"};
 inline constexpr std::string_view kRotatedRows = "rotated_rows";
+inline constexpr std::string_view kRotatedPixels = "rotated_pixels";
 inline constexpr std::string_view kStatic = "static";
 inline constexpr std::string_view kDynamic = "dynamic";
 
-// For rotated rows.
+// For rotated rows and pixels.
 inline constexpr auto kCentre = optional(14, "the centre");
 inline constexpr auto kSmoothing = optional(15, "the smoothing");
 inline constexpr Setting<int64_t> kRotation{"rotation", 0};
 inline constexpr std::array<int64_t, 3> kRotations{128, 64, 32};
 // A row is scaled as if its largest magnitude were at least this.
 inline constexpr float kLeastMagnitude = 1e-30F;
+// A rounded pixel goes to the scale of a patch through a fraction with this denominator.
+inline constexpr float kRescalingUnit = 1 << 15;
 // For a static quantiser, as QuantizeLinear has them for uint8.
 inline constexpr Setting<float> kInputScale{"input_scale", 1};
 inline constexpr Setting<int64_t> kInputZeroPoint{"input_zero_point", 0};

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "operators/rounded_convolution/rounded_convolution.h"
 #include "ops/expr/tensors.h"
 #include "ops/function_body.h"
 #include "verify/sensitivity.h"
@@ -16,13 +17,20 @@ constexpr double kInt8Tolerance = 2e-3;
 constexpr double kInt16Tolerance = 1e-2;
 
 double tolerance_of(const Node& layer) {
-  return layer.has(kHasEpilogue) && bit_width(layer.input(1)->dtype()) == 8 ? kInt8Tolerance : kInt16Tolerance;
+  return bit_width(layer.input(1)->dtype()) == 8 ? kInt8Tolerance : kInt16Tolerance;
+}
+
+// The numbers that a layer's outputs stand for.
+Expr result_of(Builder& builder, const Node& layer, const Values& outputs) {
+  const Expr first(builder, outputs.front());
+  if (!writes_rounded_pixels(layer)) return first;
+  return (first.to(DType::kF32) - abi::rounded::kZeroPoint) * outputs.at(abi::rounded::kScales);
 }
 
 // The squares of the distance and of the body's norm, over the elements that are not NaN in both.
 Exprs compare_with_body(Builder& builder, const Node& layer) {
-  const Expr kernel(builder, layer.output());
-  const Expr body(builder, builder.inline_graph(function_body(layer)->graph(), layer.inputs()).front());
+  const Expr kernel = result_of(builder, layer, layer.outputs());
+  const Expr body = result_of(builder, layer, builder.inline_graph(function_body(layer)->graph(), layer.inputs()));
   const Expr is_nan = apply(op::IsNaN, kernel) & apply(op::IsNaN, body);
   const auto squares = [&](Expr x) {
     return reduce(op::ReduceSumSquare, reshape(where(is_nan, 0.0, x), {-1}), {0}, true);

@@ -14,6 +14,20 @@
 
 namespace cleave::kernels {
 
+// Rows that are rounded for an 8-bit product. A byte stands for (byte - 128) * the scale of its row. Their length is a
+// multiple of abi::int8::kPaddedTo.
+struct RoundedRows {
+  const uint8_t* bytes = nullptr;
+  const float* scales = nullptr;
+};
+
+// Where an 8-bit product leaves its rows for the next, whose quantiser this is. There are none if `bytes` is null.
+struct RoundedOutput {
+  Quantiser quantiser;
+  uint8_t* bytes = nullptr;
+  float* scales = nullptr;
+};
+
 // output = epilogue(input @ weights). With a gate it is
 // (input @ weights + bias) * gate_activation(input @ gate + gate_bias) + residual, and the epilogue has no more.
 struct Linear {
@@ -33,6 +47,8 @@ struct Linear {
   float* output = nullptr;  // [rows, columns]
   // If its data is not null, it takes the place of `output`. There is then no gate, and the epilogue has only a bias.
   ByteOutput bytes;
+  // If there is one, `output` may be null.
+  RoundedOutput rounded;
 };
 
 // Finds the least and the greatest of some floats and 0. It passes over a NaN.
@@ -85,6 +101,8 @@ struct ChannelAffine {
 // The input goes through `prologue`, is upsampled, and is padded with zeros, in that order.
 struct Convolution {
   Images input;
+  // With a quantiser of rotated pixels, these may take the place of the input's data. There is then no prologue.
+  RoundedRows rounded_input;
   ChannelAffine prologue;
   // Each pixel counts twice along both axes.
   bool upsamples = false;
@@ -97,6 +115,8 @@ struct Convolution {
   Weights weights;  // [taps * input channels, output channels]
   Epilogue epilogue;
   float* output = nullptr;
+  // As for a Linear.
+  RoundedOutput rounded;
 };
 
 // Finds the ChannelAffine that takes `input` to GroupNormalization(input + addend, gain, bias).
@@ -170,6 +190,8 @@ struct Attention {
   bool zeroes_undefined_rows = false;
   // That of both products' operands: floats or 16-bit integers.
   const NumberFormat* format = &kFloat;
+  // Whether each query and each key is bytes times a scale, so that an 8-bit product gives the same scores.
+  bool has_byte_scores = false;
   Extensions extensions;
   float* output = nullptr;  // [batch, queries, heads, value_size]
 };

@@ -93,6 +93,11 @@ struct Quantiser {
   enum Kind : uint8_t {
     // Each row goes through (x - centre) * smoothing and a Hadamard transform, and gets a scale of its own.
     kRotatedRows,
+    // Each pixel is rounded as such a row. The pixels of a patch are then rounded again, to the largest of their
+    // scales.
+    kRotatedPixels,
+    // Each row gets a scale of its own, and nothing else is done to it.
+    kPlainRows,
     // As QuantizeLinear to uint8.
     kStatic,
   };

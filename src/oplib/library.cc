@@ -117,7 +117,7 @@ class CustomOp : public OrtCustomOp {
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetStartVersion = [](const OrtCustomOp*) { return 1; };
     GetEndVersion = [](const OrtCustomOp*) { return INT32_MAX; };
-    if (registration.spec.may_overwrite_residual) allow_overwriting();
+    if (registration.spec.may_overwrite_residual) allow_overwriting(abi::port_count(registration.spec.outputs) - 1);
     CreateKernelV2 = create;
     KernelComputeV2 = compute;
     KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
@@ -127,14 +127,18 @@ class CustomOp : public OrtCustomOp {
   static const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
   static const abi::OperatorSpec& spec_of(const OrtCustomOp* op) { return self(op).registration_->spec; }
 
-  void allow_overwriting() {
-    GetMayInplace = [](int** inputs, int** outputs) -> size_t {
-      static int residual = abi::epilogue::kResidual.index;
-      static int first = 0;
-      *inputs = &residual;
-      *outputs = &first;
-      return 1;
-    };
+  template <int kOutput>
+  static size_t pair_with_residual(int** inputs, int** outputs) {
+    static int residual = abi::epilogue::kResidual.index;
+    static int output = kOutput;
+    *inputs = &residual;
+    *outputs = &output;
+    return 1;
+  }
+
+  // The runtime does not tell this callback which operator it asks about.
+  void allow_overwriting(size_t output) {
+    GetMayInplace = std::array{pair_with_residual<0>, pair_with_residual<1>, pair_with_residual<2>}.at(output);
     ReleaseMayInplace = [](int* /*inputs*/, int* /*outputs*/) {};
   }
 

@@ -46,6 +46,17 @@ int64_t padded_for_bytes(const Ints& k) {
   return kernels::round_up(product(k), abi::int8::kPaddedTo);
 }
 
+int64_t read_rotation(const Attributes& attributes, const abi::Setting<int64_t>& key) {
+  const int64_t rotation = attributes.get(key);
+  if (std::ranges::count(abi::int8::kRotations, rotation) == 0) fail(std::string(key.name) + " must be 32, 64 or 128");
+  return rotation;
+}
+
+void check_rounded_channels(int64_t channels, int64_t rotation) {
+  if (channels % std::max(abi::int8::kPaddedTo, rotation) != 0)
+    fail("the channels of rounded pixels must be a multiple of 64 and of the rotation");
+}
+
 const float* float_panels(const Input& weights, int64_t columns, const Ints& k) {
   return weights.with_shape(packed_shape(columns, k));
 }
@@ -84,9 +95,9 @@ kernels::Weights Int16Format::read(const Invocation& call, const abi::Int16Weigh
 
 Int8Format::Int8Format(const Attributes& attributes) {
   const std::string kind = attributes.get(abi::int8::kQuantiser);
-  if (kind == abi::int8::kRotatedRows) {
-    settings_.rotation = attributes.get(abi::int8::kRotation);
-    if (std::ranges::count(abi::int8::kRotations, settings_.rotation) == 0) fail("rotation must be 32, 64 or 128");
+  if (kind == abi::int8::kRotatedRows || kind == abi::int8::kRotatedPixels) {
+    settings_.rotation = read_rotation(attributes, abi::int8::kRotation);
+    if (kind == abi::int8::kRotatedPixels) settings_.kind = kernels::Quantiser::kRotatedPixels;
   } else if (kind == abi::int8::kStatic) {
     const float scale = attributes.get(abi::int8::kInputScale);
     const int64_t zero_point = attributes.get(abi::int8::kInputZeroPoint);
@@ -117,6 +128,7 @@ kernels::Quantiser Int8Format::quantiser(const Invocation& call, const Input& in
   }
   kernels::Quantiser quantiser = settings_;
   if (quantiser.kind == kernels::Quantiser::kStatic) return quantiser;
+  if (quantiser.kind == kernels::Quantiser::kRotatedPixels) check_rounded_channels(k.back(), quantiser.rotation);
   quantiser.period = abi::int8::rotated_length(quantiser.rotation, k.back(), product(k) / k.back());
   if (quantiser.period > kernels::round_up(product(k), abi::int8::kPaddedTo))
     fail("the rotation's last block passes the end of the weights");

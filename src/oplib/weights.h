@@ -19,6 +19,9 @@ namespace cleave::oplib {
 Ints packed_shape(int64_t columns, Ints lines, int64_t per_line = 1);
 // The length of a sum of 8-bit products, with its padding. Fails if it could overflow.
 int64_t padded_for_bytes(const Ints& k);
+int64_t read_rotation(const Attributes& attributes, const abi::Setting<int64_t>& key);
+// Fails unless pixels of so many channels can be rounded on their own.
+void check_rounded_channels(int64_t channels, int64_t rotation);
 
 inline const std::byte* as_bytes(const void* data) { return static_cast<const std::byte*>(data); }
 

@@ -51,7 +51,8 @@ class Moments {
   LayerProfile profile() const {
     constexpr double kPriorRows = 8;
     if (samples_ == 0) return {};
-    LayerProfile profile{.input = {.mean = mean_}, .output_elements = output_elements_ / samples_};
+    LayerProfile profile{
+        .input = {.mean = mean_}, .output_elements = output_elements_ / samples_, .input_rows = rows_ / samples_};
     std::vector<double> sorted = squares_;
     std::erase_if(sorted, [](double squares) { return !std::isfinite(squares); });
     std::ranges::sort(sorted);

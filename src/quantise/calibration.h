@@ -32,6 +32,7 @@ struct LayerProfile {
   ChannelStatistics input;
   // In an average sample. It is 0 if no sample gave the layer any work.
   double output_elements = 0;
+  double input_rows = 0;
   // If they were asked for: some thousands of the rows that it multiplied, as matrices in mapped files.
   std::vector<Tensor> rows;
 };

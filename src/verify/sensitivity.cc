@@ -7,6 +7,7 @@
 
 #include "analysis/operands.h"
 #include "operators/cached_attention/cached_attention.h"
+#include "operators/rounded_convolution/rounded_convolution.h"
 #include "ops/group_query_attention.h"
 #include "ops/queries.h"
 
@@ -123,6 +124,7 @@ Tensor perturbed(const Tensor& tensor, double relative) {
 }  // namespace
 
 bool multiplies_integers(const Node& node) {
+  if (writes_rounded_pixels(node) || node.is(op::AttentionInt8)) return true;
   if (is_one_of(node, {&op::PackedAttention, &op::CachedAttention, &op::CachedAttentionFp16}))
     return node.get(abi::attention::kInt16);
   return node.has(kHasEpilogue) && node.has(kComputeBound) && is_integer(node.input(abi::kWeights.values)->dtype());

@@ -20,15 +20,15 @@ constexpr int64_t kMostQueries = 48;
 // Some queries, and the blocks of scores and sums that they pass through.
 class QueryBlock {
  public:
-  QueryBlock(const Head& head, Range queries, const ProductKernel& kernel, const PackedHeads& packed)
+  QueryBlock(const Head& head, Range queries, const AttentionKernels& kernels, const PackedHeads& packed)
       : head_(head),
         work_(head.work),
         queries_(queries),
-        kernel_(kernel),
+        kernels_(kernels),
         packed_(packed),
-        query_rows_(kernel, queries.size(), work_.head_size),
+        query_rows_(kernels.scores, queries.size(), work_.head_size),
         scores_(queries.size(), packed.block_keys()),
-        weights_(kernel, kernel.packs() ? queries.size() : 0, packed.block_keys()),
+        weights_(kernels.values, kernels.values.packs() ? queries.size() : 0, packed.block_keys()),
         sums_(queries.size(), round_up(work_.value_size, kPanel)) {}
 
   HWY_FLATTEN void attend(FiniteCheck& check) {
@@ -58,20 +58,21 @@ class QueryBlock {
 
   struct LeftOperand {
     LeftOperand(const ProductKernel& kernel, int64_t count, int64_t k)
-        : memory(count * spread_bytes(kernel.row_bytes(k))), rows{memory.data(), spread_bytes(kernel.row_bytes(k))} {}
+        : memory(round_up(count, kernel.row_unit) * spread_bytes(kernel.row_bytes(k))),
+          rows{memory.data(), spread_bytes(kernel.row_bytes(k))} {}
 
     ByteScratch memory;
     MutablePackedRows rows;
     std::array<float, kMostQueries> scales{};
   };
 
-  void pack(Rows floats, int64_t k, LeftOperand& to) const {
-    kernel_.pack_rows({}, floats, queries_.size(), k, to.rows, {to.scales.data(), 1});
+  void pack(const ProductKernel& kernel, Rows floats, int64_t k, LeftOperand& to) const {
+    kernel.pack_rows({.kind = Quantiser::kPlainRows}, floats, queries_.size(), k, to.rows, {to.scales.data(), 1});
   }
 
   void read_queries() {
     const Rows given{work_.query.row(head_.batch, head_.index, queries_.begin), work_.query.token_stride};
-    if (kernel_.packs()) return pack(given, work_.head_size, query_rows_);
+    if (kernels_.scores.packs()) return pack(kernels_.scores, given, work_.head_size, query_rows_);
     for (int64_t row = 0; row < queries_.size(); ++row)
       copy_floats(given.row(row), work_.head_size, as_floats(query_rows_.rows).row(row));
   }
@@ -80,34 +81,36 @@ class QueryBlock {
     const int64_t rows = queries_.size();
     const int64_t padded_values = round_up(work_.value_size, kPanel);
     const PackedHeads::Block operands = packed_.block(head_.batch, head_.kv_index(), block);
-    kernel_.multiply({.rows = rows,
-                      .k = work_.head_size,
-                      .panels = ceil_div(keys.size(), kPanel),
-                      .left = query_rows_.rows,
-                      .right = operands.keys,
-                      .row_scales = query_rows_.scales.data(),
-                      .column_scales = operands.key_scales,
-                      .sums = scores_.rows});
+    kernels_.scores.multiply({.rows = rows,
+                              .k = work_.head_size,
+                              .panels = ceil_div(keys.size(), kPanel),
+                              .left = query_rows_.rows,
+                              .right = operands.keys,
+                              .row_scales = query_rows_.scales.data(),
+                              .column_scales = operands.key_scales,
+                              .zero_point = kernels_.scores.zero_point,
+                              .column_sums = operands.key_sums,
+                              .sums = scores_.rows});
     for (int64_t row = 0; row < rows; ++row) {
       const float shrinkage = softmaxes_[row].absorb(head_, queries_.begin + row, keys, scores_.rows.row(row));
       if (!is_first && shrinkage != 1) multiply_by(shrinkage, sums_.rows.row(row), padded_values);
     }
-    if (kernel_.packs()) pack(scores_.rows, keys.size(), weights_);
-    kernel_.multiply({.rows = rows,
-                      .k = keys.size(),
-                      .panels = padded_values / kPanel,
-                      .left = kernel_.packs() ? weights_.rows : as_packed(scores_.rows),
-                      .right = operands.values,
-                      .row_scales = weights_.scales.data(),
-                      .column_scales = operands.value_scales,
-                      .addend = is_first ? MutableRows{} : sums_.rows,
-                      .sums = sums_.rows});
+    if (kernels_.values.packs()) pack(kernels_.values, scores_.rows, keys.size(), weights_);
+    kernels_.values.multiply({.rows = rows,
+                              .k = keys.size(),
+                              .panels = padded_values / kPanel,
+                              .left = kernels_.values.packs() ? weights_.rows : as_packed(scores_.rows),
+                              .right = operands.values,
+                              .row_scales = weights_.scales.data(),
+                              .column_scales = operands.value_scales,
+                              .addend = is_first ? MutableRows{} : sums_.rows,
+                              .sums = sums_.rows});
   }
 
   const Head& head_;
   const Attention& work_;
   Range queries_;
-  const ProductKernel& kernel_;
+  const AttentionKernels& kernels_;
   const PackedHeads& packed_;
   LeftOperand query_rows_;
   Matrix scores_;
@@ -123,7 +126,11 @@ void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads&
   const auto head_at = [&](int64_t index) { return Head{work, index / work.heads, index % work.heads}; };
   const int64_t cycles_per_query = work.keys * (work.head_size + work.value_size) / kLanes;
   const ProductKernel kernel = product_kernel(work.format, work.extensions);
-  const PackedHeads packed(work, kernel);
+  // Without an instruction for bytes they would be widened again.
+  const bool multiplies_bytes =
+      work.has_byte_scores && kernel.packs() && work.extensions.dot_products != DotProducts::kNone;
+  const AttentionKernels kernels{multiplies_bytes ? product_kernel(&kInt8, work.extensions) : kernel, kernel};
+  const PackedHeads packed(work, kernels);
   packed.fill(threads);
   // Whole tiles of the kernel, and enough blocks to keep every thread busy.
   const int64_t most_blocks = ceil_div(work.queries, kernel.tile_rows);
@@ -131,7 +138,7 @@ void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads&
       std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
   const auto run = [&](int64_t item) {
     const Head head = head_at(item / blocks);
-    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kernel.tile_rows), kernel, packed).attend(check);
+    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kernel.tile_rows), kernels, packed).attend(check);
   };
   // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
   constexpr int64_t kCyclesOfALargeBlock = 20'000;

@@ -3,6 +3,7 @@
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/int8_convolution.h"
+#include "kernels/simd/rounded_convolution.h"
 #include "kernels/simd/signal_winograd.h"
 #include "kernels/simd/winograd.h"
 
@@ -144,7 +145,9 @@ void convolve(const Convolution& work, const Threads& threads) {
                  .quantiser = work.quantiser,
                  .weights = work.weights,
                  .epilogue = work.epilogue,
-                 .output = work.output};
+                 .output = work.output,
+                 .rounded = work.rounded};
+  if (work.quantiser.kind == Quantiser::kRotatedPixels) return convolve_rounded_pixels(work, product, threads);
   const bool is_plain = !work.upsamples && work.prologue.scale == nullptr;
   if (product.k == 0 ||
       (is_plain && work.vertical.reads_each_input_once() && work.horizontal.reads_each_input_once())) {

@@ -8,6 +8,7 @@
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/amx/micro_kernel.h"
 #include "kernels/simd/finite_check.h"
+#include "kernels/simd/formats/int8.h"
 #include "kernels/simd/output_block.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -79,7 +80,9 @@ Blocking choose_blocking(const Linear& work, const ProductKernel& kernel, const 
   };
   // Tasks that share out the rows each read all the weights, and those that share out the columns all the rows. A
   // second read of the weights costs more.
-  const int64_t input_bytes = work.rows * work.k * kFloatBytes / (kernel.carries_sums ? 1 : kernel.k_per_line);
+  int64_t input_bytes = work.rows * work.k * kFloatBytes / (kernel.carries_sums ? 1 : kernel.k_per_line);
+  // A row that is shared out must be read again to be rounded.
+  if (work.rounded.bytes != nullptr) input_bytes += work.rows * work.columns * kFloatBytes;
   while (!is_enough(blocking.row_blocks * blocking.column_blocks)) {
     const bool can_split_rows = blocking.row_blocks < row_tiles;
     const bool can_split_columns = blocking.column_blocks < strips;
@@ -137,6 +140,12 @@ class Product {
     });
   }
 
+  void run_in_place(PackedBlock left) const {
+    for_each_block([&](Range rows, int64_t block, const auto& accumulate) {
+      accumulate({left.rows.from(rows.begin, kernel_.row_bytes(k_range(block).begin)), left.scales + rows.begin});
+    });
+  }
+
   // With `needs_whole_rows`, the packer cannot start in the middle of one.
   void run(RowPacker packer, bool needs_whole_rows) const {
     constexpr int64_t kSharedCaches = 4;
@@ -161,23 +170,35 @@ class Product {
   void for_each_block(const Provide& provide) const {
     const int64_t column_blocks = blocking_.column_blocks;
     const int64_t strip_columns = kernel_.routine_for(work_.rows).strip_columns();
+    // A task that has whole rows rounds them while they are in its cache.
+    const bool tasks_round = work_.rounded.bytes != nullptr && column_blocks == 1;
+    const bool rounds_afterwards = work_.rounded.bytes != nullptr && column_blocks > 1;
+    const Scratch unwanted(rounds_afterwards && work_.output == nullptr ? work_.rows * work_.columns : 0);
+    const MutableRows all{rounds_afterwards && work_.output == nullptr ? unwanted.data() : work_.output, work_.columns};
     threads_.parallel_for(blocking_.row_blocks * column_blocks, [&](int64_t task) {
       const Range rows = part_of(work_.rows, blocking_.row_blocks, task / column_blocks, kernel_.row_unit);
       const Range columns = part_of(work_.columns, column_blocks, task % column_blocks, strip_columns);
       std::optional<amx::TileScope> tiles;
       if (kernel_.tiles != Tiles::kNone) tiles.emplace(kernel_.tiles);
       const int64_t height = blocking_.rows_per_pass > 0 ? blocking_.rows_per_pass : rows.size();
+      const bool has_own_floats = tasks_round && all.data == nullptr;
+      const Scratch own(has_own_floats ? height * work_.columns : 0);
       for (int64_t top = rows.begin; top < rows.end; top += height) {
         const Range pass{top, std::min(top + height, rows.end)};
-        const OutputBlock output(work_, kernel_, pass, columns, blocking_.k_blocks > 1);
+        const MutableRows floats = has_own_floats ? MutableRows{own.data(), work_.columns} : all.from(top, 0);
+        const OutputBlock output(work_, kernel_, pass, columns, blocking_.k_blocks > 1, floats);
         for (int64_t block = 0; block < blocking_.k_blocks; ++block) {
           provide(pass, block, [&](PackedBlock left) {
             if (top == rows.begin) return output.accumulate(left, k_range(block), k_range(block + 1));
             output.compute_and_fetch(left, input_of({pass.end, std::min(pass.end + height, rows.end)}));
           });
         }
+        if (tasks_round) round_rows(floats, pass, work_.columns, work_.rounded);
       }
     });
+    if (!rounds_afterwards) return;
+    threads_.for_ranges(work_.rows, 8 * work_.columns / kLanes,
+                        [&](Range rows) { round_rows(all.from(rows.begin, 0), rows, work_.columns, work_.rounded); });
   }
 
   std::span<const std::byte> input_of(Range rows) const {
@@ -238,7 +259,7 @@ void multiply(const Linear& work, RowSource source, const Threads& threads) {
     const bool is_finite = pack_and_multiply(work, kernel, source, threads);
     if (is_finite || kernel.unpack_panels == nullptr) return;
   }
-  if (kernel.expand_panels != nullptr) return Product(work, kernel, threads).run_on_floats(source);
+  if (!kernel.packs()) return Product(work, kernel, threads).run_on_floats(source);
   multiply_in_floats(work, source, threads);
 }
 
@@ -261,6 +282,10 @@ void multiply_in_floats(const Linear& work, RowSource source, const Threads& thr
 
 void multiply_packed(const Linear& work, const ProductKernel& kernel, RowPacker packer, const Threads& threads) {
   Product(work, kernel, threads).run(packer, /*needs_whole_rows=*/false);
+}
+
+void multiply_in_place(const Linear& work, const ProductKernel& kernel, RoundedRows left, const Threads& threads) {
+  Product(work, kernel, threads).run_in_place({{reinterpret_cast<const std::byte*>(left.bytes), work.k}, left.scales});
 }
 
 void linear(const Linear& work, const Threads& threads) {

@@ -40,5 +40,8 @@ using RowPacker = FunctionRef<void(Range rows, Range k_range, MutablePackedRows 
 // As `multiply`, for a caller that packs the rows itself.
 void multiply_packed(const Linear& work, const ProductKernel& kernel, RowPacker packer, const Threads& threads);
 
+// The same for rows that need no packing, since the kernel takes unsigned bytes.
+void multiply_in_place(const Linear& work, const ProductKernel& kernel, RoundedRows left, const Threads& threads);
+
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -2,9 +2,9 @@
 // for each tap, at about a fifth of what preparing it costs.
 #include "kernels/simd/int8_convolution.h"
 
-#include "kernels/simd/activation.h"
 #include "kernels/simd/formats/int8.h"
 #include "kernels/simd/gemm.h"
+#include "kernels/simd/patch_walker.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -28,7 +28,9 @@ class PreparedImages {
     std::fill_n(zeros.data(), channels_, 0.0F);
     prepare({zeros.data(), 0}, {pixels_, pixels_ + 1});
     threads.for_ranges(pixels_, 8 * channels_ / kLanes, [&](Range pixels) {
-      const auto source = [&](Range batch, Range /*channels*/, MutableRows buffer) { return read(batch, buffer); };
+      const auto source = [&](Range batch, Range /*channels*/, MutableRows buffer) {
+        return read_pixels(work_, batch, buffer);
+      };
       for_each_batch(source, pixels, {0, channels_}, [&](Range batch, Rows floats) { prepare(floats, batch); });
     });
   }
@@ -40,9 +42,9 @@ class PreparedImages {
     const int64_t k_end = std::min(k_range.end, taps * channels_);
     // Neighbouring pixels then make one run.
     const bool is_dense = stride_ == channels_;
-    Place place = place_of(rows.begin);
-    for (int64_t row = 0; row < rows.size(); ++row, advance(place)) {
-      const auto [factor, scale] = scale_for(work_.quantiser, list_sources(place, sources.data()));
+    PatchWalker walker(work_, rows.begin);
+    for (int64_t row = 0; row < rows.size(); ++row) {
+      const auto [factor, scale] = scale_for(work_.quantiser, list_sources(walker, sources.data()));
       scales[row] = scale;
       for (int64_t tap = first_tap, k = k_range.begin; k < k_end;) {
         const float* from = floats_.data() + sources.data()[tap] * stride_ + (k - tap * channels_);
@@ -56,52 +58,14 @@ class PreparedImages {
   }
 
  private:
-  // Of an output pixel.
-  struct Place {
-    int64_t image;
-    int64_t y;
-    int64_t x;
-  };
-
-  Place place_of(int64_t row) const {
-    const int64_t line = row / work_.horizontal.outputs;
-    return {line / work_.vertical.outputs, line % work_.vertical.outputs, row % work_.horizontal.outputs};
-  }
-
-  HWY_INLINE void advance(Place& place) const {
-    if (++place.x < work_.horizontal.outputs) return;
-    place.x = 0;
-    if (++place.y < work_.vertical.outputs) return;
-    place.y = 0;
-    ++place.image;
-  }
-
   // Writes the pixel under each tap, and returns their largest magnitude.
-  HWY_INLINE uint32_t list_sources(const Place& place, int64_t* sources) const {
-    const Images& input = work_.input;
-    const int shift = work_.upsamples ? 1 : 0;
+  HWY_INLINE uint32_t list_sources(PatchWalker& walker, int64_t* sources) const {
     uint32_t largest = 0;
-    for (int64_t tap_y = 0; tap_y < work_.vertical.size; ++tap_y) {
-      const int64_t y = work_.vertical.position(place.y, tap_y) >> shift;
-      const bool has_row = y >= 0 && y < input.height;
-      const int64_t first = (place.image * input.height + y) * input.width;
-      for (int64_t tap_x = 0; tap_x < work_.horizontal.size; ++tap_x, ++sources) {
-        const int64_t x = work_.horizontal.position(place.x, tap_x) >> shift;
-        *sources = has_row && x >= 0 && x < input.width ? first + x : pixels_;
-        largest = std::max(largest, magnitudes_.data()[*sources]);
-      }
-    }
+    walker.step([&](int64_t pixel) {
+      *sources = pixel != PatchWalker::kPadding ? pixel : pixels_;
+      largest = std::max(largest, magnitudes_.data()[*sources++]);
+    });
     return largest;
-  }
-
-  Rows read(Range pixels, MutableRows buffer) const {
-    const Rows given = Rows{work_.input.data, channels_}.from(pixels.begin, 0);
-    if (work_.prologue.scale == nullptr) return given;
-    for (int64_t row = 0; row < pixels.size(); ++row) {
-      const int64_t image = (pixels.begin + row) / (work_.input.height * work_.input.width);
-      read_channels(work_.prologue, image * channels_, given.row(row), channels_, buffer.row(row));
-    }
-    return buffer;
   }
 
   void prepare(Rows floats, Range pixels) const {

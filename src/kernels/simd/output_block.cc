@@ -22,12 +22,14 @@ Range buffered_columns(const Linear& work, const ProductKernel& kernel, Range co
 
 }  // namespace
 
-OutputBlock::OutputBlock(const Linear& work, const ProductKernel& kernel, Range rows, Range columns, bool is_cut)
+OutputBlock::OutputBlock(const Linear& work, const ProductKernel& kernel, Range rows, Range columns, bool is_cut,
+                         MutableRows output)
     : work_(work),
       kernel_(kernel),
       routine_(kernel.routine_for(rows.size())),
       rows_(rows),
       columns_(columns),
+      output_(output),
       buffered_(buffered_columns(work, kernel, columns)),
       // Floats wait in the buffers between two parts of K. Otherwise the same few columns serve again and again.
       buffer_columns_(is_cut && !kernel.carries_sums ? buffered_.size() : std::min(buffered_.size(), kFinishedColumns)),
@@ -38,10 +40,6 @@ OutputBlock::OutputBlock(const Linear& work, const ProductKernel& kernel, Range 
                         ? spread_stride((work.is_gated() ? 2 : 1) * round_up(columns.size(), kPanel))
                         : 0),
       carry_(round_up(rows.size(), kernel.row_unit) * carry_stride_) {}
-
-MutableRows OutputBlock::output(int64_t column) const {
-  return MutableRows{work_.output, work_.columns}.from(rows_.begin, column);
-}
 
 Rows OutputBlock::residual(int64_t column) const {
   return Rows{work_.epilogue.residual, work_.columns}.from(rows_.begin, column);

@@ -19,8 +19,9 @@ class OutputBlock {
   // Activations run on this many columns at once, while they are still in cache.
   static constexpr int64_t kFinishedColumns = 64;
 
-  // `is_cut` says whether K comes in several parts.
-  OutputBlock(const Linear& work, const ProductKernel& kernel, Range rows, Range columns, bool is_cut);
+  // `is_cut` says whether K comes in several parts. Row 0 of `output` is the first of `rows`, and has all the columns.
+  OutputBlock(const Linear& work, const ProductKernel& kernel, Range rows, Range columns, bool is_cut,
+              MutableRows output);
 
   // Adds one part of K, which counts its padding. The last part also applies the epilogue. Meanwhile it fetches each
   // strip of weights ahead, and in the end those for `next_k_range`.
@@ -39,7 +40,7 @@ class OutputBlock {
   void combine(Range columns) const;
 
   bool is_last(Range k_range) const { return k_range.end == kernel_.padded(work_.k); }
-  MutableRows output(int64_t column) const;
+  MutableRows output(int64_t column) const { return output_.from(0, column); }
   Rows residual(int64_t column) const;
   MutableRows buffer(const Scratch& sums, int64_t column) const;
 
@@ -48,6 +49,7 @@ class OutputBlock {
   const ProductRoutine& routine_;
   Range rows_;
   Range columns_;
+  MutableRows output_;
   // Most kernels store whole panels, and none knows of gates. These columns go through a buffer.
   Range buffered_;
   int64_t buffer_columns_;

@@ -1,6 +1,7 @@
 #include "kernels/simd/packed_heads.h"
 
 #include "kernels/machine.h"
+#include "kernels/simd/formats/int8.h"
 #include "kernels/simd/panels.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,36 +15,43 @@ int64_t choose_block_keys(const Attention& work, const ProductKernel& kernel) {
   return round_up(ceil_div(work.keys, blocks), std::max(kernel.block.strip_columns(), 2 * kLanes));
 }
 
-}  // namespace
-
-PackedHeads::PackedHeads(const Attention& work, const ProductKernel& kernel)
-    : work_(work),
-      kernel_(kernel),
-      block_keys_(choose_block_keys(work, kernel)),
-      blocks_(ceil_div(work.keys, block_keys_)),
-      batches_(work.key.batch_stride == 0 && work.value.batch_stride == 0 ? 1 : work.batch),
-      storage_(batches_ * work.kv_heads * blocks_ * bytes_per_block(kernel)) {}
-
-// Each panel also has a line of scales.
-int64_t PackedHeads::bytes_per_block(const ProductKernel& kernel) const {
-  return ceil_div(block_keys_, kPanel) * (kernel.panel_bytes(work_.head_size) + kLineBytes) +
-         ceil_div(work_.value_size, kPanel) * (kernel.panel_bytes(block_keys_) + kLineBytes);
+const AttentionKernels& on_floats() {
+  static const AttentionKernels kernels{float_kernel(), float_kernel()};
+  return kernels;
 }
 
-PackedHeads::Block PackedHeads::layout_at(std::byte* data, const ProductKernel& kernel) const {
-  const MutablePackedRows keys{data, kernel.panel_bytes(work_.head_size)};
-  const MutablePackedRows values{keys.row(block_keys_ / kPanel), kernel.panel_bytes(block_keys_)};
+}  // namespace
+
+PackedHeads::PackedHeads(const Attention& work, const AttentionKernels& kernels)
+    : work_(work),
+      kernels_(kernels),
+      block_keys_(choose_block_keys(work, kernels.values)),
+      blocks_(ceil_div(work.keys, block_keys_)),
+      batches_(work.key.batch_stride == 0 && work.value.batch_stride == 0 ? 1 : work.batch),
+      storage_(batches_ * work.kv_heads * blocks_ * bytes_per_block(kernels)) {}
+
+// Each panel also has a line of scales, and one of keys a line of sums.
+int64_t PackedHeads::bytes_per_block(const AttentionKernels& kernels) const {
+  return ceil_div(block_keys_, kPanel) * (kernels.scores.panel_bytes(work_.head_size) + 2 * kLineBytes) +
+         ceil_div(work_.value_size, kPanel) * (kernels.values.panel_bytes(block_keys_) + kLineBytes);
+}
+
+PackedHeads::Block PackedHeads::layout_at(std::byte* data, const AttentionKernels& kernels) const {
+  const MutablePackedRows keys{data, kernels.scores.panel_bytes(work_.head_size)};
+  const MutablePackedRows values{keys.row(block_keys_ / kPanel), kernels.values.panel_bytes(block_keys_)};
   auto* key_scales = reinterpret_cast<float*>(values.row(ceil_div(work_.value_size, kPanel)));
-  return {keys, values, key_scales, key_scales + block_keys_};
+  float* value_scales = key_scales + block_keys_;
+  return {keys, values, key_scales, value_scales,
+          reinterpret_cast<int32_t*>(value_scales + round_up(work_.value_size, kPanel))};
 }
 
 PackedHeads::Block PackedHeads::block(int64_t batch, int64_t kv_head, int64_t index) const {
   const int64_t item = (batch % batches_ * work_.kv_heads + kv_head) * blocks_ + index;
-  return layout_at(storage_.data() + item * bytes_per_block(kernel_), kernel_);
+  return layout_at(storage_.data() + item * bytes_per_block(kernels_), kernels_);
 }
 
 void PackedHeads::fill(const Threads& threads) const {
-  threads.for_ranges(batches_ * work_.kv_heads * blocks_, bytes_per_block(float_kernel()) / 8, [&](Range items) {
+  threads.for_ranges(batches_ * work_.kv_heads * blocks_, bytes_per_block(on_floats()) / 8, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) pack(item);
   });
 }
@@ -54,18 +62,25 @@ void PackedHeads::pack(int64_t item) const {
   const int64_t head = item / blocks_ % work_.kv_heads;
   const int64_t batch = item / blocks_ / work_.kv_heads;
   const Block result = block(batch, head, item % blocks_);
-  const ByteScratch memory(kernel_.packs() ? bytes_per_block(float_kernel()) : 0);
-  const Block floats = kernel_.packs() ? layout_at(memory.data(), float_kernel()) : result;
+  const ByteScratch memory(kernels_.values.packs() ? bytes_per_block(on_floats()) : 0);
+  const Block floats = kernels_.values.packs() ? layout_at(memory.data(), on_floats()) : result;
   const MutableRows keys = as_floats(floats.keys);
   const MutableRows values = as_floats(floats.values);
 
   pack_columns({work_.key.row(batch, head, first), work_.key.token_stride}, work_.head_size, count, work_.scale, keys);
   pack_rows({work_.value.row(batch, head, first), work_.value.token_stride}, count, work_.value_size, values);
-  if (!kernel_.packs()) return;
-  for (int64_t panel = 0; panel * kPanel < count; ++panel)
-    kernel_.pack_panel(keys.row(panel), work_.head_size, result.keys.row(panel), result.key_scales + panel * kPanel);
+  if (!kernels_.values.packs()) return;
+  for (int64_t panel = 0; panel * kPanel < count; ++panel) {
+    float* scales = result.key_scales + panel * kPanel;
+    if (kernels_.scores.carries_sums) {
+      round_panel(keys.row(panel), work_.head_size, result.keys.row(panel), scales, result.key_sums + panel * kPanel);
+    } else {
+      kernels_.scores.pack_panel(keys.row(panel), work_.head_size, result.keys.row(panel), scales);
+    }
+  }
   for (int64_t panel = 0; panel * kPanel < work_.value_size; ++panel)
-    kernel_.pack_panel(values.row(panel), count, result.values.row(panel), result.value_scales + panel * kPanel);
+    kernels_.values.pack_panel(values.row(panel), count, result.values.row(panel),
+                               result.value_scales + panel * kPanel);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -7,6 +7,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
+// For the two products. Either both pack their operands or neither does.
+struct AttentionKernels {
+  ProductKernel scores;
+  ProductKernel values;
+};
+
 class PackedHeads {
  public:
   struct Block {
@@ -17,21 +23,23 @@ class PackedHeads {
     // For integers.
     float* key_scales;
     float* value_scales;
+    // For bytes.
+    int32_t* key_sums;
   };
 
-  PackedHeads(const Attention& work, const ProductKernel& kernel);
+  PackedHeads(const Attention& work, const AttentionKernels& kernels);
 
   void fill(const Threads& threads) const;
   int64_t block_keys() const { return block_keys_; }
   Block block(int64_t batch, int64_t kv_head, int64_t index) const;
 
  private:
-  int64_t bytes_per_block(const ProductKernel& kernel) const;
-  Block layout_at(std::byte* data, const ProductKernel& kernel) const;
+  int64_t bytes_per_block(const AttentionKernels& kernels) const;
+  Block layout_at(std::byte* data, const AttentionKernels& kernels) const;
   void pack(int64_t item) const;
 
   const Attention& work_;
-  const ProductKernel& kernel_;
+  const AttentionKernels& kernels_;
   int64_t block_keys_;
   int64_t blocks_;
   int64_t batches_;

@@ -59,6 +59,13 @@ struct ProductRoutine {
   }
 };
 
+// Bytes that stand for (byte - 128) * factor / abi::int8::kRescalingUnit. The largest factor leaves them as they are.
+struct ByteRun {
+  const uint8_t* bytes;
+  int64_t count;
+  int16_t factor = INT16_MAX;
+};
+
 struct ProductKernel {
   // K with its padding.
   int64_t padded(int64_t k) const { return round_up(k, k_padding); }
@@ -70,6 +77,8 @@ struct ProductKernel {
   int64_t block_entries(int64_t k) const { return padded(k) / k_per_block * kPanel; }
   // Otherwise the operands are floats, which are multiplied where they lie.
   bool packs() const { return pack_rows != nullptr; }
+  // Whether rows of bytes with 128 for 0 are in its form already.
+  bool takes_unsigned_bytes() const { return zero_point == 128 && row_unit == 1; }
 
   const ProductRoutine& routine_for(int64_t rows) const { return rows == 1 ? row : block; }
   void multiply(const BlockProduct& product) const {
@@ -112,6 +121,8 @@ struct ProductKernel {
   // Rounds `count` floats, times `factor`, into a part of a left row. It reads and writes up to a multiple of
   // k_padding.
   void (*round_run)(const float* from, int64_t count, float factor, std::byte* to) = nullptr;
+  // Rounds one run after another into a part of a left row. Each is a multiple of k_padding long.
+  void (*rescale_runs)(std::span<const ByteRun> runs, std::byte* to) = nullptr;
   // Packs a panel [K, kPanel] of a right operand that is known only while running, and writes its kPanel scales.
   void (*pack_panel)(const float* from, int64_t k, std::byte* to, float* scales) = nullptr;
   // If there is such a routine, the weights are stored more compactly than the others take them. It writes a product's

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "operators/attention/attention.h"
+#include "operators/attention/kernel.h"
 #include "oplib/heads.h"
 #include "oplib/settings.h"
 
@@ -9,6 +10,7 @@ namespace {
 
 namespace stored = abi::attention;
 
+template <bool kRounds>
 class Attention final : public Operator {
  public:
   explicit Attention(const Attributes& attributes)
@@ -24,6 +26,7 @@ class Attention final : public Operator {
         may_use_tiles_(attributes.get(abi::kTiles)) {
     check_list("heads and their sizes", {settings_.heads, settings_.head_size, settings_.value_size}, 3, 1);
     if (settings_.heads % settings_.kv_heads != 0) fail("heads is not a multiple of kv_heads");
+    if (kRounds && settings_.head_size % stored::kRotation != 0) fail("head_size is not a multiple of 64");
   }
 
   void run(const Invocation& call) const override {
@@ -52,10 +55,21 @@ class Attention final : public Operator {
       std::fill_n(work.output, work.batch * work.queries * work.heads * work.value_size, 0.0F);
       return;
     }
-    call.compute_without_denormals(work, {stored::kQuery, stored::kKey, stored::kValue});
+    const auto compute = [&](const auto& any_work) {
+      call.compute_without_denormals(any_work, {stored::kQuery, stored::kKey, stored::kValue});
+    };
+    kRounds ? compute(with_rounding(call, work)) : compute(work);
   }
 
  private:
+  static kernels::RoundedAttention with_rounding(const Invocation& call, const kernels::Attention& work) {
+    return {
+        .attention = work,
+        .rotation = stored::kRotation,
+        .key_centre = call.input(stored::kKeyCentre, /*is_required=*/true).with_shape({work.kv_heads * work.head_size}),
+        .signs = call.input(stored::kSigns, /*is_required=*/true).with_shape({work.head_size})};
+  }
+
   // The kernel wants whole rows, so a mask with one entry for all keys is spread into `storage`.
   kernels::Heads view_mask(const Input& mask, int64_t keys, CommonSize& batch, CommonSize& queries,
                            std::vector<float>& storage) const {
@@ -81,7 +95,8 @@ class Attention final : public Operator {
   bool may_use_tiles_;
 };
 
-const Registration kAttention(abi::kAttention, make<Attention>);
+const Registration kAttention(abi::kAttention, make<Attention<false>>);
+const Registration kAttentionInt8(abi::kAttentionInt8, make<Attention<true>>);
 
 }  // namespace
 }  // namespace cleave::oplib

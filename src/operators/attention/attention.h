@@ -1,4 +1,4 @@
-// Attention, on heads that may lie in a packed projection.
+// Attention, on heads that may lie in a packed projection, and AttentionInt8, which rounds its queries and keys.
 #pragma once
 
 #include "abi/parts.h"
@@ -22,14 +22,23 @@ inline constexpr Setting<bool> kInt16{"int16", false};
 inline constexpr auto kInputs = list_of<Port>(kQuery, kKey, kValue, kBias, kKeep);
 inline constexpr auto kAttributes = list_of<AnySetting>(kHeads, kKvHeads, kHeadSize, kValueSize, kOffsets, kScale,
                                                         kFill, kZeroUndefinedRows, kInt16, kTiles);
+
+// For AttentionInt8.
+inline constexpr auto kKeyCentre = optional(5, "the keys' centre");
+inline constexpr auto kSigns = optional(6, "the signs");
+inline constexpr int64_t kRotation = 64;
+inline constexpr auto kInt8Inputs = list_of<Port>(kInputs, kKeyCentre, kSigns);
 }  // namespace attention
 
 inline constexpr OperatorSpec kAttention{"Attention", attention::kInputs, kOneOutput, attention::kAttributes};
+inline constexpr OperatorSpec kAttentionInt8{"AttentionInt8", attention::kInt8Inputs, kOneOutput,
+                                             attention::kAttributes};
 
 }  // namespace abi
 
 namespace op {
 extern const OpDef PackedAttention;
+extern const OpDef AttentionInt8;
 }  // namespace op
 
 std::vector<Rule> attention_kernel_rules();

@@ -30,6 +30,31 @@ TEST(AttentionKernel, MatchesItsBodyAtAwkwardSizes) {
   }
 }
 
+KernelCase with_byte_scores(int head_size) {
+  return attention(head_size, 40)
+      .with("Attention<", "AttentionInt8<")
+      .with("(q, k, v)", format("(q, k, v, bias, _, f32[{0}]{{...}}, f32[{0}]{{...}})", head_size));
+}
+
+// In floats, the scores of the rounded operands are the body's. That holds the rounding to a far smaller error than its
+// own.
+TEST(Int8AttentionKernel, RoundsAsItsBodyDoes) {
+  for (const int size : {64, 192}) {
+    for (const int queries : {1, 53}) with_byte_scores(size).matches_body({{"B", 2}, {"S", queries}, {"L", 77}});
+  }
+  KernelCase(R"(g (f32[2,9,400] all, f32[1,2,21,64] cache) => (y) {
+    y = ai.cleave.AttentionInt8<heads=4, kv_heads=2, head_size=64, value_size=64, offsets=[70,0,0], scale=0.002>(
+        all, cache, cache, _, _, f32[128]{...}, f32[64]{...}) })")
+      .matches_body();
+}
+
+TEST(Int8AttentionKernel, MultipliesBytes) {
+  for (const int size : {64, 128}) {
+    const KernelCase c = with_byte_scores(size).with("heads=3", "int16=1, heads=3").within(1e-3);
+    for (const int keys : {1, 17, 530}) c.matches_body({{"B", 2}, {"S", 49}, {"L", keys}});
+  }
+}
+
 TEST(AttentionKernel, RescalesWhenLaterKeysScoreHigher) {
   // Rounding in the scores is amplified by their size, which is some tens here.
   const KernelCase sharp = attention(8, 8).with("scale=0.002", "scale=0.05").within(2e-5);

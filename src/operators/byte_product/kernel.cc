@@ -16,16 +16,16 @@ class BytePatches {
 
   HWY_FLATTEN void operator()(Range rows, Range k_range, MutablePackedRows to, float* scales) const {
     std::fill_n(scales, rows.size(), work_.grid.scale);
-    const bool takes_bytes_as_they_are = kernel_.zero_point == 128 && k_range.size() == kernel_.padded(k_);
+    const bool takes_bytes_as_they_are = kernel_.takes_unsigned_bytes() && k_range.size() == kernel_.padded(k_);
     const ByteScratch patch(takes_bytes_as_they_are ? 0 : kernel_.padded(k_) + kLineBytes);
-    const Scratch floats(kernel_.left_element_bytes > 1 ? k_range.size() : 0);
+    const ByteRun wanted{reinterpret_cast<const uint8_t*>(patch.data()) + k_range.begin, k_range.size()};
     const int64_t width = work_.horizontal.outputs;
     int64_t line = rows.begin / width;
     int64_t x = rows.begin % width;
     Line source = line_at(line);
     for (int64_t row = 0; row < rows.size(); ++row) {
       gather(source, x, takes_bytes_as_they_are ? to.row(row) : patch.data());
-      if (!takes_bytes_as_they_are) recode(patch.data() + k_range.begin, k_range.size(), floats.data(), to.row(row));
+      if (!takes_bytes_as_they_are) kernel_.rescale_runs({&wanted, 1}, to.row(row));
       if (++x < width) continue;
       x = 0;
       source = line_at(++line);
@@ -73,20 +73,6 @@ class BytePatches {
     }
   }
 
-  // Into the form of the kernel's rows. `count` is a whole number of cache lines.
-  HWY_INLINE void recode(const std::byte* from, int64_t count, float* floats, std::byte* to) const {
-    if (kernel_.left_element_bytes == 1) {
-      const WordVector signs = hn::Set(Words(), kernel_.zero_point == 0 ? 0x80808080 : 0);
-      for (int64_t i = 0; i < count; i += kVectorBytes) store_bytes(hn::Xor(load_as(Words(), from + i), signs), to + i);
-      return;
-    }
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), reinterpret_cast<const uint8_t*>(from + i));
-      store(hn::Sub(hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), bytes)), splat(128)), floats + i);
-    }
-    kernel_.round_run(floats, count, 1, to);
-  }
-
   const ByteProduct& work_;
   const ProductKernel& kernel_;
   int64_t k_;
@@ -105,7 +91,12 @@ void multiply_bytes(const ByteProduct& work, const Threads& threads) {
       .epilogue = {.bias = work.bias},
       .bytes = work.output};
   const ProductKernel kernel = product_kernel(&kInt8, work.extensions, product.rows);
-  multiply_packed(product, kernel, BytePatches(work, kernel), threads);
+  const bool is_pointwise = work.vertical.reads_each_input_once() && work.horizontal.reads_each_input_once();
+  if (!is_pointwise || !kernel.takes_unsigned_bytes() || product.k != kernel.padded(product.k))
+    return multiply_packed(product, kernel, BytePatches(work, kernel), threads);
+  const Scratch scales(product.rows);
+  std::fill_n(scales.data(), product.rows, work.grid.scale);
+  multiply_in_place(product, kernel, {work.input, scales.data()}, threads);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

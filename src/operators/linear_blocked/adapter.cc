@@ -5,6 +5,7 @@
 namespace cleave::oplib {
 namespace {
 
+template <int kBits>
 class BlockedFormat : public FloatFormat {
  public:
   static constexpr auto kMagnitudes = abi::blocked::kWeights.scales;
@@ -27,14 +28,16 @@ class BlockedFormat : public FloatFormat {
     if (!values.is_present) return {};
     if (k.back() % abi::kCodeBlock != 0) fail("weights in blocks need a whole number of blocks of input channels");
     const Ints by_block = packed_shape(columns, {k.back() / abi::kCodeBlock});
-    return {.format = &kernels::kBlocked,
-            .panels = as_bytes(values.with_shape(packed_shape(columns, {k.back() / 8}, 4))),
+    const Ints shape = kBits == 4 ? packed_shape(columns, {k.back() / 8}, 4) : packed_shape(columns, k);
+    return {.format = kBits == 4 ? &kernels::kBlocked : &kernels::kBlockedBytes,
+            .panels = as_bytes(values.with_shape(shape)),
             .blocks = as_bytes(call.input(ports.zero_points).with_shape(by_block)),
             .block_scales = call.input(ports.scales, /*is_required=*/true).with_shape(by_block)};
   }
 };
 
-const Registration kLinearBlocked(abi::kLinearBlocked, make<Linear<BlockedFormat>>);
+const Registration kLinearBlocked(abi::kLinearBlocked, make<Linear<BlockedFormat<4>>>);
+const Registration kLinearBlockedBytes(abi::kLinearBlockedBytes, make<Linear<BlockedFormat<8>>>);
 
 }  // namespace
 }  // namespace cleave::oplib

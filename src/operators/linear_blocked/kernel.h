@@ -1,4 +1,4 @@
-// The number format of LinearBlocked's weights.
+// The number formats of LinearBlocked's and LinearBlockedBytes's weights.
 #pragma once
 
 #include "kernels/numbers.h"
@@ -6,5 +6,6 @@
 namespace cleave::kernels {
 
 CLEAVE_NUMBER_FORMAT(kBlocked, blocked_kernel)
+CLEAVE_NUMBER_FORMAT(kBlockedBytes, blocked_bytes_kernel)
 
 }  // namespace cleave::kernels

@@ -32,6 +32,23 @@ TEST(BlockedKernels, AreAsExactAsFloats) {
   }
 }
 
+TEST(BlockedKernels, TakeCodesOfEightBits) {
+  const auto with_bytes = [](int64_t k, int64_t columns, std::string_view operands) {
+    const int64_t panels = (columns + 15) / 16;
+    return blocked(k, columns, operands,
+                   {{"w", any_bytes({panels, k, 16}, 256)}, {"z", any_bytes({panels, k / 32, 16}, 256)}})
+        .with("LinearBlocked", "LinearBlockedBytes")
+        .with(format("{},16,4] w", k / 8), format("{},16] w", k));
+  };
+  for (const int64_t rows : {1, 2, 3, 4, 5, 37}) {
+    with_bytes(32, 16, "x, w, _, _, _, _, _, s").matches_body({{"M", rows}});
+    with_bytes(224, 150, "x, w, b, r, _, _, _, s, _, _, _, _, _, _, _, _, z").matches_body({{"M", rows}});
+    with_bytes(96, 70, "x, w, b, r, w, _, s, s, _, _, _, _, _, _, _, _, _, z").matches_body({{"M", rows}});
+  }
+  for (const int64_t rows : {1, 5})
+    with_bytes(40'000, 20, "x, w, b, r, _, _, _, s").within(2e-5).matches_body({{"M", rows}});
+}
+
 TEST(BlockedKernels, TakeExtremeRows) {
   const std::string_view operands = "x, w, _, _, _, _, _, s";
   for (const double x : {1.0, -1.0, 1e-25, 1e30}) {

@@ -1,10 +1,12 @@
-// MatMulNBits runs on the kernels, with its own codes and scales.
+// MatMulNBits runs on the kernels, with its own codes and scales. So does a product of floats and dequantised weights,
+// which first becomes one.
 #include <algorithm>
 #include <array>
 
 #include "operators/linear_blocked/linear_blocked.h"
 #include "ops/contrib_attributes.h"
 #include "ops/foreign.h"
+#include "targets/contrib/contrib.h"
 #include "targets/cpu/families.h"
 #include "tensor/elements.h"
 
@@ -23,6 +25,7 @@ struct BlockSizes {
   int64_t columns;
   int64_t k;
   int64_t block;
+  int64_t bits;
 };
 
 uint8_t half_byte_at(const std::byte* bytes, int64_t index) {
@@ -47,6 +50,21 @@ Tensor packed_codes(const Tensor& codes, const BlockSizes& sizes) {
                         {sizes.panels(), sizes.k / 8, kPanel, 4}, {codes}, fill);
 }
 
+// From [columns, K] with its padding, to [panels, K, 16].
+Tensor packed_byte_codes(const Tensor& codes, const BlockSizes& sizes) {
+  const auto fill = [sizes](std::span<const Tensor> sources, std::span<std::byte> out) {
+    const Bytes bytes = sources[0].bytes();
+    std::ranges::fill(out, std::byte{0});
+    for (int64_t column = 0; column < sizes.columns; ++column) {
+      const std::byte* from = bytes.data() + column * sizes.blocks() * sizes.block;
+      std::byte* to = out.data() + column / kPanel * sizes.k * kPanel + column % kPanel;
+      for (int64_t i = 0; i < sizes.k; ++i) to[i * kPanel] = from[i];
+    }
+  };
+  return Tensor::recipe(format("pack {} columns of bytes", sizes.columns), DType::kU8,
+                        {sizes.panels(), sizes.k, kPanel}, {codes}, fill);
+}
+
 // [panels, K / 32, 16], from entry_of(bytes, column, block). A longer block's entry is repeated.
 template <class T, class EntryOf>
 Tensor packed_by_block(const Tensor& source, const BlockSizes& sizes, const EntryOf& entry_of) {
@@ -61,8 +79,8 @@ Tensor packed_by_block(const Tensor& source, const BlockSizes& sizes, const Entr
       }
     }
   };
-  return Tensor::recipe(format("pack {} columns in blocks of {}", sizes.columns, sizes.block), source.dtype(),
-                        {sizes.panels(), blocks, kPanel}, {source}, fill);
+  return Tensor::recipe(format("pack {} columns of {} bits in blocks of {}", sizes.columns, sizes.bits, sizes.block),
+                        source.dtype(), {sizes.panels(), blocks, kPanel}, {source}, fill);
 }
 
 const Tensor& constant_input(const Node& node, Input input, DType dtype, int64_t count) {
@@ -78,10 +96,10 @@ BlockSizes sizes_of(const Node& node) {
   for (const Attribute& attribute : node.attributes()) {
     if (std::ranges::count(kKnown, attribute.name) == 0) throw_decline("it has the attribute {}", attribute.name);
   }
-  if (node.get_or(attr::contrib::kBits, 4) != 4) throw_decline("its weights do not have 4 bits");
   if (node.input(kGroupIndices) != nullptr) throw_decline("its channels are not in the order of their blocks");
   const BlockSizes sizes{node.get_or(attr::contrib::kN, 0), node.get_or(attr::contrib::kK, 0),
-                         node.get_or(attr::kBlockSize, 0)};
+                         node.get_or(attr::kBlockSize, 0), node.get_or(attr::contrib::kBits, 4)};
+  if (sizes.bits != 4 && sizes.bits != 8) throw_decline("its weights do not have 4 or 8 bits");
   const auto is_sane = [](int64_t size) { return size > 0 && size < 1 << 30; };
   if (!std::ranges::all_of(Ints{sizes.columns, sizes.k, sizes.block}, is_sane) || sizes.k % kBlock != 0 ||
       sizes.block % kBlock != 0) {
@@ -90,53 +108,67 @@ BlockSizes sizes_of(const Node& node) {
   return sizes;
 }
 
-// MatMulNBits(x, codes, scales)  =>  LinearBlocked(x, packed codes, packed scales)
+// Empty if the kernels take these sizes and this input.
+std::string why_no_blocked_kernel(const Node& node) {
+  const BlockSizes sizes = sizes_of(node);
+  const Value* x = node.input(kData);
+  if (x == nullptr || x->dtype() != DType::kF32) return "it does not compute in f32";
+  return x->has_shape() && x->rank() > 0 && x->dim(-1) == sizes.k ? "" : "the input's channels are not known";
+}
+
+// MatMulNBits(x, codes, scales)  =>  LinearBlocked(x, packed codes, packed scales), or LinearBlockedBytes
 //
 // Its accuracy_level only permits a less exact product.
 Outcome lower_blocked_product(const Node& root, Patch& patch) {
+  if (const std::string reason = why_no_blocked_kernel(root); !reason.empty()) return decline("{}", reason);
   const BlockSizes sizes = sizes_of(root);
-  Value* x = root.input(kData);
-  if (x == nullptr || x->dtype() != DType::kF32) return decline("it does not compute in f32");
-  if (!x->has_shape() || x->rank() == 0 || x->dim(-1) != sizes.k) return decline("the input's channels are not known");
   if (root.input(kBias) != nullptr) constant_input(root, kBias, DType::kF32, sizes.columns);
 
   const int64_t blocks = sizes.blocks();
-  const Tensor& codes = constant_input(root, kCodes, DType::kU8, sizes.columns * blocks * sizes.block / 2);
+  const bool has_bytes = sizes.bits == 8;
+  const Tensor& codes =
+      constant_input(root, kCodes, DType::kU8, sizes.columns * blocks * (sizes.block / 8 * sizes.bits));
   const Tensor& scales = constant_input(root, kScales, DType::kF32, sizes.columns * blocks);
   const auto scale_of = [blocks](const std::byte* all, int64_t column, int64_t block) {
     return load_element<float>(all, column * blocks + block);
   };
-  Values inputs{x, patch.constant(packed_codes(codes, sizes)), root.input(kBias)};
+  const Tensor packed = has_bytes ? packed_byte_codes(codes, sizes) : packed_codes(codes, sizes);
+  Values inputs{root.input(kData), patch.constant(packed), root.input(kBias)};
   inputs = inputs_with(inputs, abi::blocked::kWeights.scales,
                        patch.constant(packed_by_block<float>(scales, sizes, scale_of)));
   if (root.input(kZeroPoints) != nullptr) {
     // Those of each column start on a byte.
-    const int64_t stride = (blocks + 1) / 2;
-    const auto zero_point_of = [stride](const std::byte* all, int64_t column, int64_t block) {
-      return half_byte_at(all + column * stride, block);
+    const int64_t stride = has_bytes ? blocks : (blocks + 1) / 2;
+    const auto zero_point_of = [=](const std::byte* all, int64_t column, int64_t block) {
+      const std::byte* of_column = all + column * stride;
+      return has_bytes ? static_cast<uint8_t>(of_column[block]) : half_byte_at(of_column, block);
     };
     const Tensor& zero_points = constant_input(root, kZeroPoints, DType::kU8, sizes.columns * stride);
     inputs = inputs_with(inputs, abi::blocked::kWeights.zero_points,
                          patch.constant(packed_by_block<uint8_t>(zero_points, sizes, zero_point_of)));
   }
-  return patch.replace(root, patch.add(op::LinearBlocked, inputs, {{abi::kChannels, sizes.columns}}));
+  const OpDef& linear = has_bytes ? op::LinearBlockedBytes : op::LinearBlocked;
+  return patch.replace(root, patch.add(linear, inputs, {{abi::kChannels, sizes.columns}}));
 }
 
 Outcome fuse_blocked_gate(const Node& root, Patch& patch) {
-  return fuse_quantised_gate(root, patch, op::LinearBlocked, abi::blocked::kWeights.all(), abi::blocked::kGate.all());
+  const bool has_bytes = root.input(0)->produced_by(op::LinearBlockedBytes) != nullptr;
+  return fuse_quantised_gate(root, patch, has_bytes ? op::LinearBlockedBytes : op::LinearBlocked,
+                             abi::blocked::kWeights.all(), abi::blocked::kGate.all());
 }
 
 }  // namespace
 
 Rules linear_blocked_rules() {
-  return {{"lower-blocked-product",
-           "a MatMulNBits of 4 bits runs on the kernels",
+  return {contrib::dequantised_weights_rule(why_no_blocked_kernel),
+          {"lower-blocked-product",
+           "a MatMulNBits of 4 or 8 bits runs on the kernels",
            {&matmul_nbits()},
            lower_blocked_product,
            RuleKind::kLowering,
            /*may_grow_file=*/true},
           {"fuse-blocked-gate",
-           "a product of 4-bit blocks and the one that gates it are one operator",
+           "a product of weights in blocks and the one that gates it are one operator",
            {&op::Mul},
            fuse_blocked_gate,
            RuleKind::kFusion}};

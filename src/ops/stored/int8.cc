@@ -17,6 +17,12 @@ int64_t last_size(Expr x) {
   return *size;
 }
 
+void check_rotation(int64_t rotation) {
+  if (std::ranges::count(stored::kRotations, rotation) == 0) fail("rotation is {}", rotation);
+}
+
+Expr largest_in_rows(Expr rows) { return reduce(op::ReduceMax, abs(rows), {-1}, true); }
+
 // The Hadamard transform of each block of the last axis. One product by its matrix would add in another order than the
 // kernels do. So each stage is a product, with the blocks side by side to keep its rows long.
 Expr hadamard(Expr x, int64_t block) {
@@ -43,8 +49,7 @@ Expr rotated(const Node& node, Expr x) {
 
 QuantisedRows quantise_rotated(const Node& node, Expr x, const TapReader& taps_of) {
   const int64_t rotation = node.get(stored::kRotation);
-  if (std::ranges::count(stored::kRotations, rotation) == 0) fail("rotation is {}", rotation);
-  const auto largest_in_rows = [](Expr rows) { return reduce(op::ReduceMax, abs(rows), {-1}, true); };
+  check_rotation(rotation);
   Exprs parts;
   Exprs magnitudes;
   if (last_size(x) % rotation == 0) {
@@ -64,9 +69,36 @@ QuantisedRows quantise_rotated(const Node& node, Expr x, const TapReader& taps_o
 
 }  // namespace
 
+RoundedPixels round_pixels(Expr centred, Expr smoothing, int64_t rotation) {
+  check_rotation(rotation);
+  const Expr pixels = hadamard(centred * smoothing, rotation);
+  const Expr unit = maximum(largest_in_rows(pixels), stored::kLeastMagnitude);
+  // ReduceMax may pass over a NaN, and bytes cannot hold one.
+  const Expr nan_unless_finite = reduce(op::ReduceSum, pixels * 0, {-1}, true);
+  return {apply(op::Round, pixels * (127.0 / unit)), unit * (1.0F / 127) + nan_unless_finite};
+}
+
+QuantisedRows rescale_patches(const RoundedPixels& padded, const TapReader& taps_of) {
+  Exprs parts = taps_of(padded.integers);
+  const Exprs scales = taps_of(padded.scales);
+  if (parts.size() == 1) return {parts, scales.front()};
+  const Expr largest = emit(scales.front().builder(), op::Max, scales);
+  const Expr inverse = stored::kRescalingUnit / largest;
+  for (size_t tap = 0; tap < parts.size(); ++tap) {
+    const Expr factor = apply(op::Round, minimum(scales[tap] * inverse, INT16_MAX));
+    parts[tap] = floor(parts[tap] * (factor * (1 / stored::kRescalingUnit)) + 0.5);
+  }
+  return {parts, largest};
+}
+
 QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of) {
   const std::string& quantiser = node.get(stored::kQuantiser);
   if (quantiser == stored::kRotatedRows) return quantise_rotated(node, x, taps_of);
+  if (quantiser == stored::kRotatedPixels) {
+    const Expr centred = x - needed_input(x.builder(), node, stored::kCentre);
+    const Expr smoothing = needed_input(x.builder(), node, stored::kSmoothing);
+    return rescale_patches(round_pixels(centred, smoothing, node.get(stored::kRotation)), taps_of);
+  }
   if (quantiser == stored::kStatic) {
     const Expr scale = scalar(x.builder(), DType::kF32, node.get(stored::kInputScale));
     const int64_t zero_point = node.get(stored::kInputZeroPoint);

@@ -23,6 +23,18 @@ using TapReader = std::function<Exprs(Expr padded)>;
 // Quantises rows as the node's attributes say. A row is the last axis of `x`, under each of the taps in turn.
 QuantisedRows quantise_rows(const Node& node, Expr x, const TapReader& taps_of = [](Expr all) { return Exprs{all}; });
 
+struct RoundedPixels {
+  // Whole numbers from -127 to 127.
+  Expr integers;
+  // The last axis has size 1. A pixel that is not finite has the scale NaN.
+  Expr scales;
+};
+
+// Smooths, rotates and rounds along the last axis, whose size is a multiple of the rotation.
+RoundedPixels round_pixels(Expr centred, Expr smoothing, int64_t rotation);
+// Rounds the pixels of each patch again, to the largest of their scales.
+QuantisedRows rescale_patches(const RoundedPixels& padded, const TapReader& taps_of);
+
 // The product of the rows and one of the node's matrices.
 Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::Int8Weights& ports);
 // The same with whole numbers [K, columns], which have the padding of both. `scales` has one for each column.

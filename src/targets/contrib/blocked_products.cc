@@ -140,13 +140,15 @@ Outcome fit_matmul_nbits(const Limits& limits, const Node& root, Patch& patch) {
 
 }  // namespace
 
+Rule dequantised_weights_rule(const Limits& limits) {
+  return {"use-matmul-nbits",       "a product of floats and dequantised weights of 4 or 8 bits is MatMulNBits",
+          {&op::MatMul, &op::Gemm}, with_limits(use_matmul_nbits, limits),
+          RuleKind::kLowering,
+          /*may_grow_file=*/true};
+}
+
 Rules blocked_product_rules(const Limits& limits) {
-  return {{"use-matmul-nbits",
-           "for a GPU, a product with dequantised weights of 4 or 8 bits is MatMulNBits",
-           {&op::MatMul, &op::Gemm},
-           with_limits(use_matmul_nbits, limits),
-           RuleKind::kLowering,
-           /*may_grow_file=*/true},
+  return {dequantised_weights_rule(limits),
           {"fit-matmul-nbits",
            "for a GPU, a MatMulNBits computes in floats, and leaves its bias to an Add if it must",
            {&matmul_nbits()},

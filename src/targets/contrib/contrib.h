@@ -33,6 +33,8 @@ BiasedValue take_bias(Patch& patch, Value* value);
 // The standard RotaryEmbedding as ONNX Runtime's, so that it does not hold the model at opset 23.
 Rule standard_rotary_rule(const Limits& limits);
 // Weights that arrive quantised go into MatMulNBits.
+Rule dequantised_weights_rule(const Limits& limits);
+// That rule, and one that fits a source's own MatMulNBits to the limits.
 Rules blocked_product_rules(const Limits& limits);
 
 // The rules below are for a graph in its final precision.

@@ -1,5 +1,6 @@
 #include "targets/cpu/int8_gain.h"
 
+#include "operators/attention/attention.h"
 #include "targets/cpu/families.h"
 
 namespace cleave {
@@ -40,6 +41,16 @@ double winograd_share(const Node& layer, double rows) {
 
 double multiply_adds_of(const Node& layer, double output_elements) {
   return rows_of(layer, output_elements) * weights_in(layer);
+}
+
+double byte_scores_gain(const Node& attention, double output_elements, double keys) {
+  constexpr double kCyclesToRoundAnElement = 1.2;
+  const double query_elements = output_elements / static_cast<double>(attention.get(abi::attention::kValueSize)) *
+                                static_cast<double>(attention.get(abi::kHeadSize));
+  const double saving = keys / kInt16MultiplyAddsPerCycle - keys / kInt8MultiplyAddsPerCycle;
+  const double key_elements =
+      keys * static_cast<double>(attention.get(abi::attention::kKvHeads) * attention.get(abi::kHeadSize));
+  return query_elements * saving - (query_elements + key_elements) * kCyclesToRoundAnElement;
 }
 
 double int4_gain(const Node& layer) { return weights_in(layer) / 2 * kCyclesPerWeightByte; }

@@ -14,6 +14,9 @@ double multiply_adds_of(const Node& layer, double output_elements);
 // The same, or an embedding. It is 0 or less for one that is faster in 16 bits.
 double int8_gain(const Node& layer, double output_elements);
 
+// The same for an Attention that has so many keys, if its scores are products of bytes.
+double byte_scores_gain(const Node& attention, double output_elements, double keys);
+
 // The same for 4 bits in place of 8. They save nothing but the fetching of weights.
 double int4_gain(const Node& layer);
 

@@ -1,9 +1,11 @@
 #include "targets/cpu/layer_plan.h"
 
+#include "operators/rounded_convolution/rounded_convolution.h"
 #include "quantise/spill.h"
 #include "targets/cpu/embeddings.h"
 #include "targets/cpu/families.h"
 #include "targets/cpu/int4_layers.h"
+#include "targets/cpu/int8_attention.h"
 #include "targets/cpu/int8_gain.h"
 #include "targets/cpu/int8_layers.h"
 #include "targets/cpu/tied_embeddings.h"
@@ -38,7 +40,13 @@ class Planner {
       if (!layer.report.reason.empty() || layer.head != nullptr) continue;
       try {
         const LayerProfile* profile = calibration ? calibration->profile_of(*layer.node) : nullptr;
-        layer.node->is(op::Gather) ? prepare_table(layer) : prepare_product(layer, profile);
+        if (layer.node->is(op::Gather)) {
+          prepare_table(layer);
+        } else if (layer.node->is(op::PackedAttention)) {
+          prepare_attention(layer, profile);
+        } else {
+          prepare_product(layer, profile);
+        }
       } catch (const Decline& decline) {
         layer.report.reason = decline.what();
       }
@@ -61,6 +69,8 @@ class Planner {
         layer.report.reason = "it was asked for";
       } else if (decide_sizes.contains(&node)) {
         layer.report.reason = decide_sizes.at(&node);
+      } else if (node.is(op::PackedAttention) && bits_ == 8) {
+        layer.report.reason = layer.needs_floats ? raw.at(&node) : why_no_byte_scores(node);
       } else if (!is_embedding(node)) {
         layer.report.reason = why_no_int8(node);
       }
@@ -79,7 +89,10 @@ class Planner {
       if (layer.report.reason.empty() && !node.is(op::Gather) && &node.graph() == &model_.graph())
         calibrated.push_back(&node);
     }
-    return Calibration(model_, calibrated, add_operand_of, /*keeps_rows=*/bits_ == 4, laboratory_);
+    const auto operand_of = [](Builder& builder, const Node& layer) {
+      return layer.is(op::PackedAttention) ? add_first_keys(builder, layer) : add_operand_of(builder, layer);
+    };
+    return Calibration(model_, calibrated, operand_of, /*keeps_rows=*/bits_ == 4, laboratory_);
   }
 
   static void prepare_table(PlannedLayer& layer) {
@@ -89,6 +102,14 @@ class Planner {
     };
     layer.narrow = {add, 8};
     layer.gain = int8_gain(*layer.node, 0);
+  }
+
+  static void prepare_attention(PlannedLayer& layer, const LayerProfile* profile) {
+    if (profile == nullptr) throw_decline("its keys cannot be measured, since it lies in a subgraph");
+    if (profile->output_elements == 0) throw_decline("the samples do not reach it");
+    layer.gain = byte_scores_gain(*layer.node, profile->output_elements, profile->input_rows);
+    if (layer.gain <= 0) throw_decline("it is faster in 16 bits at the samples' sizes");
+    layer.narrow = {form_with_byte_scores(profile->input), 8};
   }
 
   void prepare_product(PlannedLayer& layer, const LayerProfile* measured) {
@@ -103,6 +124,8 @@ class Planner {
 
     const RotatedLayer rotated(node, profile.input);
     std::optional<StoredWeights> narrow = int8_weights(rotated);
+    narrow->rounds_pixels =
+        node.is(op::Convolution) && rotated.geometry.k > rotated.geometry.channels && may_get_rounded_pixels(node);
     std::optional<StoredWeights> wide;
     if (has_int4) wide = std::exchange(narrow, spilled(int4_weights(rotated, profile.rows, products_.value())));
     for (PlannedLayer& reader : plan_.layers) {

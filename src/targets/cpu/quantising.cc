@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/os/memory.h"
+#include "operators/attention/attention.h"
 #include "quantise/switchboard.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/embeddings.h"
@@ -58,8 +59,8 @@ Rules rules_for(const std::shared_ptr<LayerPlan>& plan) {
     return add ? patch.replace(root, add(patch, root)) : decline("{}", layer.report.reason);
   };
   const Rule narrow{"quantise-layer",
-                    "with --precision int8 or int4, a Linear, a Convolution or a table of embeddings has 8 or 4 bits",
-                    {&op::Linear, &op::Convolution, &op::Gather},
+                    "with --precision int8 or int4, a layer or a table of embeddings has 8 or 4 bits",
+                    {&op::Linear, &op::Convolution, &op::PackedAttention, &op::Gather},
                     quantise,
                     RuleKind::kQuantisation,
                     /*may_grow_file=*/true};

@@ -62,14 +62,6 @@ std::vector<double> over_period(const std::vector<double>& by_channel, const Geo
   return entries;
 }
 
-// The transform would gather a smooth row, such as a patch of sky, into one huge number. With random signs no row is
-// smooth.
-std::vector<double> with_random_signs(std::vector<double> factors) {
-  std::mt19937 random;
-  for (double& factor : factors) factor *= random() % 2 == 0 ? 1 : -1;
-  return factors;
-}
-
 std::vector<double> shifts_of(const Bytes& weights, const std::vector<double>& centre, const Geometry& geometry) {
   std::vector<double> shifts;
   for (int64_t index = 0; index < geometry.panels; ++index) {
@@ -108,6 +100,12 @@ Geometry::Geometry(const Tensor& packed)
   period = stored::rotated_length(rotation, channels, k / channels);
 }
 
+std::vector<double> with_random_signs(std::vector<double> factors) {
+  std::mt19937 random;
+  for (double& factor : factors) factor *= random() % 2 == 0 ? 1 : -1;
+  return factors;
+}
+
 void rotate(Panel& panel, const Geometry& geometry) {
   for (int64_t distance = 1; distance < geometry.rotation; distance *= 2) {
     for (int64_t row = 0; row < geometry.padded_k; ++row) {
@@ -137,8 +135,9 @@ Value* add_rotated_layer(Builder& builder, const Node& layer, const StoredWeight
   for (const auto& [place, tensor] : weights.constants) inputs = inputs_with(inputs, place, builder.constant(tensor));
   for (const auto& [place, shift] : weights.shifts)
     inputs[place] = add_shifted_bias(builder, layer.input(place), shift, layer.get(abi::kChannels));
-  Attributes attributes = layer.attributes().with(
-      {{stored::kQuantiser, std::string(stored::kRotatedRows)}, {stored::kRotation, weights.rotation}});
+  const std::string quantiser(weights.rounds_pixels ? stored::kRotatedPixels : stored::kRotatedRows);
+  Attributes attributes =
+      layer.attributes().with({{stored::kQuantiser, quantiser}, {stored::kRotation, weights.rotation}});
   attributes.erase(abi::kTiles.name);
   const OpDef& linear = weights.bits == 4 ? op::LinearInt4 : op::LinearInt8;
   return builder.add(layer.is(op::Linear) ? linear : op::ConvolutionInt8, inputs, attributes);

@@ -27,6 +27,9 @@ struct Geometry {
   int64_t period = 0;
 };
 
+// The transform would gather a smooth row, such as a patch of sky, into one huge number. With random signs no row is
+// smooth.
+std::vector<double> with_random_signs(std::vector<double> factors);
 // The Hadamard transform of each column's blocks.
 void rotate(Panel& panel, const Geometry& geometry);
 // A panel of packed weights, after the inverse of what the kernel does to a row.
@@ -37,6 +40,8 @@ struct StoredWeights {
   int bits = 32;
   // 0 if they are not rotated.
   int64_t rotation = 0;
+  // Whether a convolution rounds its pixels before its patches, so that the one before it can do that.
+  bool rounds_pixels = false;
   // By the input's place.
   std::map<size_t, Tensor> constants;
   // By the place of a bias: the product of the centre and the exact weights, which that bias takes on.

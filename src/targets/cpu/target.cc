@@ -14,6 +14,7 @@
 #include "operators/resampling/resampling.h"
 #include "operators/resize/resize.h"
 #include "operators/rotary/rotary.h"
+#include "operators/rounded_convolution/rounded_convolution.h"
 #include "operators/separable/separable.h"
 #include "operators/transpose/transpose.h"
 #include "passes/folding.h"
@@ -129,7 +130,8 @@ Stages stages_before_quantising(const StageContext& context) { return stages_wit
 
 template <int kBits>
 Stage quantise(const StageContext& context) {
-  return {"quantise", in_sequence({quantising_steps(context, kBits), last_fusions()})};
+  const Step pass_bytes{rounded_convolution_rules(), Legality::kDecomposable};
+  return {"quantise", in_sequence({quantising_steps(context, kBits), last_fusions(), {pass_bytes}})};
 }
 
 }  // namespace

@@ -65,6 +65,32 @@ HWY_FLATTEN void round_one_run(const float* from, int64_t count, float factor, s
   round_run<kForm>(from, count, factor, to);
 }
 
+// The even and the odd bytes are multiplied apart, each in the 16 bits that hold both.
+template <RowForm kForm>
+HWY_FLATTEN void rescale_runs(std::span<const ByteRun> runs, std::byte* to) {
+  const auto top_bits = hn::BitCast(Shorts(), hn::Set(Words(), 0x80808080));
+  for (const ByteRun& run : runs) {
+    const auto* from = reinterpret_cast<const std::byte*>(run.bytes);
+    const auto factor = hn::Set(Shorts(), run.factor);
+    for (const std::byte* end = from + run.count; from != end; from += kVectorBytes) {
+      const auto pairs = hn::Xor(load_as(Shorts(), from), top_bits);
+      const auto even = hn::MulFixedPoint15(hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)), factor);
+      const auto odd = hn::MulFixedPoint15(hn::ShiftRight<8>(pairs), factor);
+      if constexpr (kForm == RowForm::kWide) {
+        const WordVector first = hn::BitCast(Words(), even);
+        const WordVector second = hn::BitCast(Words(), odd);
+        store_bytes(hn::InterleaveWholeLower(Words(), first, second), to);
+        store_bytes(hn::InterleaveWholeUpper(Words(), first, second), to + kVectorBytes);
+        to += 2 * kVectorBytes;
+      } else {
+        const auto both = hn::OrAnd(hn::ShiftLeft<8>(odd), even, hn::Set(Shorts(), 0xFF));
+        store_bytes(kForm == RowForm::kUnsigned ? hn::Xor(both, top_bits) : both, to);
+        to += kVectorBytes;
+      }
+    }
+  }
+}
+
 template <RowForm kForm>
 constexpr ProductKernel with_rows() {
   return {.k_per_line = 4,
@@ -75,7 +101,8 @@ constexpr ProductKernel with_rows() {
           .zero_point = kForm == RowForm::kUnsigned ? 128 : 0,
           .rows_past_cached_weights = 96,
           .pack_rows = quantise_rows<kForm>,
-          .round_run = round_one_run<kForm>};
+          .round_run = round_one_run<kForm>,
+          .rescale_runs = rescale_runs<kForm>};
 }
 
 // Without an instruction for bytes, the weights are widened once for all the rows of a tile. AVX2's vpmaddubsw would
@@ -134,6 +161,35 @@ ProductKernel tile_kernel(Tiles::Unit unit) {
 void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
                       MutableRows scales) {
   quantise_rows<RowForm::kSigned>(quantiser, from, rows, k, to, scales);
+}
+
+void round_rows(Rows from, Range rows, int64_t k, const RoundedOutput& to) {
+  const MutablePackedRows bytes{reinterpret_cast<std::byte*>(to.bytes) + rows.begin * k, k};
+  quantise_rows<RowForm::kUnsigned>(to.quantiser, from, rows.size(), k, bytes, {to.scales + rows.begin, 1});
+}
+
+HWY_FLATTEN void round_panel(const float* from, int64_t k, std::byte* to, float* scales, int32_t* column_sums) {
+  for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+    const float* columns = from + lane;
+    WordVector largest = hn::BitCast(Words(), splat(abi::int8::kLeastMagnitude));
+    for (int64_t i = 0; i < k; ++i)
+      largest = hn::Max(largest, hn::BitCast(Words(), hn::Abs(load(columns + i * kPanel))));
+    const Vector unit = hn::BitCast(Floats(), largest);
+    const Vector factor = hn::Div(splat(127), unit);
+    store(mul_add(1.0F / 127, unit, hn::Mul(zero(), unit)), scales + lane);
+    IntegerVector sums = hn::Zero(Integers());
+    for (int64_t first = 0; first < k; first += 4) {
+      WordVector word = hn::Zero(Words());
+      CLEAVE_UNROLL
+      for (int64_t i = first; i < first + 4; ++i) {
+        const IntegerVector whole = hn::NearestInt(hn::Mul(load(columns + i * kPanel), factor));
+        sums = hn::Add(sums, whole);
+        word = hn::Or(hn::ShiftRight<8>(word), hn::ShiftLeft<24>(hn::BitCast(Words(), whole)));
+      }
+      store_bytes(word, to + first / 4 * kLineBytes + lane * kFloatBytes);
+    }
+    hn::StoreU(sums, Integers(), column_sums + lane);
+  }
 }
 
 ProductKernel int8_kernel(const Extensions& extensions, int64_t rows) {

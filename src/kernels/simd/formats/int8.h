@@ -39,6 +39,13 @@ constexpr int32_t zero_point_of(const Quantiser& quantiser) {
 void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
                       MutableRows scales);
 
+// Rounds some rows of `k` floats, the first of which is row 0 of `from`.
+void round_rows(Rows from, Range rows, int64_t k, const RoundedOutput& to);
+
+// Rounds a panel [K, kPanel] that is known only while running, as weights are stored. K has no padding to add. A column
+// that is not finite gets the scale NaN.
+void round_panel(const float* from, int64_t k, std::byte* to, float* scales, int32_t* column_sums);
+
 namespace amx {
 // The routine on matrix tiles, whose rows are signed bytes.
 ProductRoutine int8_routine(Tiles::Unit unit);

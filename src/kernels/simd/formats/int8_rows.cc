@@ -101,15 +101,30 @@ HWY_FLATTEN void divide_rows(const Quantiser& quantiser, Rows from, int64_t rows
   }
 }
 
+HWY_FLATTEN void copy_rows(const Quantiser& /*quantiser*/, Rows from, int64_t rows, int64_t count, MutableRows to,
+                           uint32_t* magnitudes) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Largest largest;
+    for_each_vector(count, [&](int64_t i, auto lanes) {
+      const Vector x = lanes.load(from.row(row) + i);
+      largest.take(x);
+      store(x, to.row(row) + i);
+    });
+    fill_padding(to.row(row), round_up(count, kLanes));
+    magnitudes[row] = largest.bits();
+  }
+}
+
 }  // namespace
 
 void prepare_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t count, MutableRows to,
                   uint32_t* magnitudes) {
   static_assert(abi::int8::kRotations == std::array<int64_t, 3>{128, 64, 32});
-  const auto prepare = quantiser.kind == Quantiser::kStatic ? divide_rows
-                       : quantiser.rotation == 128          ? rotate_rows<128>
-                       : quantiser.rotation == 64           ? rotate_rows<64>
-                                                            : rotate_rows<32>;
+  const auto prepare = quantiser.kind == Quantiser::kStatic      ? divide_rows
+                       : quantiser.kind == Quantiser::kPlainRows ? copy_rows
+                       : quantiser.rotation == 128               ? rotate_rows<128>
+                       : quantiser.rotation == 64                ? rotate_rows<64>
+                                                                 : rotate_rows<32>;
   prepare(quantiser, from, rows, count, to, magnitudes);
 }
 
