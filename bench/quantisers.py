@@ -16,7 +16,7 @@ def sample_folder(name: str, part: str) -> Path:
     folder = ZOO / name / part
     if not folder.exists():
         feeds = samples(name, part, 16 if part == "calibration" else 4)
-        folder.mkdir()
+        folder.mkdir(parents=True)
         for index, feed in enumerate(feeds):
             np.savez(folder / f"{index:02}.npz", allow_pickle=False, **feed)
     return folder
