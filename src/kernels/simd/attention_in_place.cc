@@ -13,18 +13,19 @@ namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 constexpr int64_t kRunKeys = 256;
-// These stay in the level 1 cache while the tiles of readers take turns.
-constexpr int64_t kBlockKeys = 32;
+// These stay in the level 1 cache while the tiles of readers take turns. Short blocks keep keys and values both coming.
+constexpr int64_t kBlockKeys = 16;
 // A reader is one query of one head. So many share each load of a key or a value, which fills the registers.
 constexpr size_t kMostReaders = kLanes == 16 ? 4 : 3;
 constexpr int64_t kKeysAtOnce = kLanes == 16 ? 4 : 2;
 
 // Some keys or values. Reading an element fetches the one that lies `ahead` of it, which keeps memory evenly busy.
+// It goes only to the level 2 cache, which can wait for more lines at once.
 template <class Element>
 struct Stream {
   template <class Lanes>
   HWY_INLINE Vector read(Lanes lanes, const Element* at) const {
-    __builtin_prefetch(at + ahead);
+    prefetch(at + ahead);
     return load_as_floats(lanes, at);
   }
 
