@@ -1,7 +1,11 @@
 #include "ops/function_body.h"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ops/ops.h"
 
 namespace cleave {
 namespace {
@@ -31,6 +35,33 @@ void decompose_unwritable_nodes(Model& model) {
   model.graph().remove_dead_nodes();
 }
 
+// ONNX Runtime orders nodes from the outputs back, and of a node's operands it computes the last defined first. If that
+// were the unpacked weights, all layers would unpack theirs before the first one ran. So the data is defined once more.
+void unpack_weights_late(Graph& body, const Node& call) {
+  std::unordered_set<const Value*> data;
+  std::unordered_set<const Value*> weights;
+  const Values formals = body.inputs();
+  for (size_t i = 0; i < formals.size(); ++i) {
+    if (call.input(i) == nullptr) continue;
+    const Tensor* constant = call.input(i)->constant();
+    if (constant == nullptr) data.insert(formals[i]);
+    if (constant != nullptr && !constant->is_small()) weights.insert(formals[i]);
+  }
+  const auto is_data = [&](const Value* value) { return data.contains(value); };
+  const auto is_weights = [&](const Value* value) { return weights.contains(value); };
+  const auto is_unpacked = [&](const Value* value) { return is_weights(value) && value->producer() != nullptr; };
+  for (Node& node : body) {
+    const Values operands = node.inputs();
+    const bool reads_data = std::ranges::any_of(operands, is_data);
+    if (!reads_data && std::ranges::none_of(operands, is_weights)) continue;
+    for (const Value* output : node.outputs()) (reads_data ? data : weights).insert(output);
+    if (std::ranges::none_of(operands, is_unpacked)) continue;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (is_data(operands[i])) Graph::set_input(node, i, GraphBuilder(node).add(op::Identity, {operands[i]}));
+    }
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Model> function_body(const Node& node) {
@@ -45,6 +76,7 @@ std::unique_ptr<Model> function_body(const Node& node) {
   }
   add_outputs(graph, GraphBuilder(graph).add_like(node, inputs));
   decompose_unwritable_nodes(*body);
+  unpack_weights_late(graph, node);
   return body;
 }
 
