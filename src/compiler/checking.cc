@@ -67,7 +67,7 @@ Candidate candidate_of(const std::string& path, const Checking& checking, Checke
                        const Source& source) {
   if (place == CheckedOn::kTarget && checking.open != nullptr)
     return {.open = std::bind_front(checking.open, path), .tries_settings = false};
-  // Nobody will run an unfinished graph without the kernels, and its bodies would copy all the weights.
+  // Nobody will run an unfinished graph without the kernels, and its bodies would unpack every weight.
   Candidate candidate{.tries_stock_runtime = place == CheckedOn::kTarget};
   const bool is_half = precision == Precision::kFp16;
   if (checking.is_simulated || is_half)

@@ -50,8 +50,10 @@ Exactness measure_exactness(const Model& model, const Sample& sample, const Labo
     experiment.observe(copy, [&](Builder& builder) { return compare_with_body(builder, copy); });
   }
   if (layers.empty()) return {};
-  const Outputs outputs =
-      run_sample(experiment.open({.optimise = false, .kernels = true, .threads = laboratory.threads}), sample);
+  // Each body expands its weights to floats, in several steps. None of those may outlast the layer.
+  const SessionOptions options{
+      .optimise = false, .kernels = true, .frugal = true, .reuses_buffers = false, .threads = laboratory.threads};
+  const Outputs outputs = run_sample(experiment.open(options), sample);
 
   Exactness exactness;
   for (size_t i = 0; i < layers.size(); ++i) {

@@ -99,7 +99,7 @@ SessionOptions as_quantised(const Source& result, SessionOptions options) {
 
 // The other ways in which the file may come to run.
 std::vector<std::pair<std::string, SessionOptions>> other_ways(const Source& source, int threads) {
-  // Without the library the runtime expands all the weights at once. `measure_exactness` has run each body by itself.
+  // Without the library the runtime expands every weight, and `measure_exactness` has run each body already.
   constexpr uint64_t kMostBytesExpanded = uint64_t{1} << 30;
   std::vector<std::pair<std::string, SessionOptions>> ways;
   if (source.size().file_bytes <= kMostBytesExpanded)

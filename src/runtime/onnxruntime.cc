@@ -134,6 +134,12 @@ Ort::SessionOptions to_ort(const SessionOptions& options) {
     result.DisableCpuMemArena();
     result.DisableMemPattern();
   }
+  if (!options.reuses_buffers) {
+    // The C API has no switch for that alone. This mode implies it, and needs two threads, but nodes still run in turn.
+    result.SetExecutionMode(ORT_PARALLEL);
+    result.SetInterOpNumThreads(2);
+    config.try_emplace("session.inter_op.allow_spinning", "0");
+  }
   // Packing may change what a GPU computes: only then does NhwcConv learn that its weights are channels-last.
   if (cuda_index(options.device) || options.device.is(Device::Kind::kWebGpu))
     config.erase("session.disable_prepacking");

@@ -45,6 +45,8 @@ struct SessionOptions {
   bool kernels = false;
   // Trades speed for memory: weights stay mapped, and freed tensors go back to the system.
   bool frugal = false;
+  // ONNX Runtime keeps a dead tensor's buffer for the next tensor of that shape, however much later it comes.
+  bool reuses_buffers = true;
   // Outputs are not copied. Each then holds the session's memory for as long as it lives.
   bool shares_outputs = false;
   // Takes its tensors from a pool that all such sessions share, so that what one frees another can use.
