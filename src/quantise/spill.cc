@@ -1,5 +1,6 @@
 #include "quantise/spill.h"
 
+#include "base/os/memory.h"
 #include "base/output.h"
 
 namespace cleave {
@@ -17,6 +18,7 @@ void spill(std::span<Tensor* const> tensors, const std::string& folder) {
     *tensor = Tensor(tensor->dtype(), tensor->shape(), file.slice(offset, tensor->byte_size()));
     offset += tensor->byte_size();
   }
+  os::release_free_memory();  // Or the small things that stay would each pin a stretch of the heap.
 }
 
 }  // namespace cleave

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/os/file.h"
 #include "ops/ops.h"
+#include "quantise/spill.h"
 #include "tensor/recipes.h"
 #include "verify/cost.h"
 #include "verify/data.h"
@@ -15,7 +17,7 @@
 namespace cleave {
 namespace {
 
-// Each trial's outputs are held until the end.
+// Each trial's outputs are kept until the end.
 constexpr size_t kMostGivenTrials = 4;
 constexpr size_t kSizesWanted = 2;
 constexpr int kSteps = 3;
@@ -52,6 +54,23 @@ class Budget {
  private:
   uint64_t file_bytes_;
 };
+
+// A decoder's outputs include the caches of all its layers, and every trial's are needed until the end.
+Outputs mapped_if_large(Outputs outputs) {
+  constexpr size_t kMostBytesHeld = size_t{4} << 20;
+  std::vector<Tensor*> all;
+  size_t bytes = 0;
+  for (std::vector<Tensor>& tensors : outputs) {
+    for (Tensor& tensor : tensors) bytes += all.emplace_back(&tensor)->byte_size();
+  }
+  if (bytes <= kMostBytesHeld) return outputs;
+  try {
+    spill(all, os::temporary_folder());
+  } catch (const Error&) {
+    return outputs;  // A full disk is no reason to lose a trial.
+  }
+  return outputs;
+}
 
 bool has_wide_integers(const Feed& feed) {
   const auto is_wide = [](int64_t value) { return !std::in_range<int32_t>(value); };
@@ -121,7 +140,7 @@ class Recorder {
   Trial run(std::string description, Feed feed) {
     if (options_.progress) options_.progress("running the source on " + description, -1);
     Trial trial{std::move(description), std::move(feed)};
-    trial.expected = run_(trial.feed);
+    trial.expected = mapped_if_large(run_(trial.feed));
     if (random_outputs_.empty()) return trial;
     // The inputs may turn the noise off. Several runs, since a tossed coin may fall the same way twice.
     constexpr int kRepeats = 8;
