@@ -64,7 +64,8 @@ def test_a_stored_file_with_4_bit_weights_gives_its_answers(name, tolerance, ker
 
 @pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize(
-    ("name", "tolerance"), [("rounded_pixels", 3e-3), ("byte_scores", 3e-3), ("blocked_bytes", 1e-5)]
+    ("name", "tolerance"),
+    [("rounded_pixels", 3e-3), ("byte_scores", 3e-3), ("blocked_bytes", 1e-5), ("tied_lookup", 3e-3)],
 )
 def test_a_stored_file_that_passes_or_widens_bytes_gives_its_answers(name, tolerance, kernels):
     feed = dict(np.load(STORED / f"{name}.npz"))

@@ -8,6 +8,7 @@
 #include "analysis/operands.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/rounded_convolution/rounded_convolution.h"
+#include "operators/tied_lookup/tied_lookup.h"
 #include "ops/group_query_attention.h"
 #include "ops/queries.h"
 
@@ -30,8 +31,9 @@ double epsilon_in(const Value& value) {
   return epsilon_of(value.dtype() == DType::kUnknown ? DType::kF32 : value.dtype());
 }
 
-// As a tied table of embeddings does with --precision fast.
+// As a tied table of embeddings does with --precision fast. Once its body is spelled out, a Gather reads them.
 bool reads_int16_weights(const Node& node) {
+  if (node.is(op::TiedLookup)) return node.input(abi::tied_lookup::kShorts) != nullptr;
   return node.is(op::Gather) && node.input(0)->dtype() == DType::kI16 && node.input(0)->constant() != nullptr;
 }
 

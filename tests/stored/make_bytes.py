@@ -1,10 +1,10 @@
-"""Made the files of this folder with rounded pixels, byte scores and 8-bit blocks. Never make them again."""
+"""Made the files of this folder with rounded pixels, byte scores, 8-bit blocks and a lookup. Never make them again."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from make import HERE, cleave, noise, run_model, save
+from make import HERE, cleave, make_model, noise, run_model, save
 from test_int8 import WIDTH, bottleneck, self_attention
 from test_quantised_sources import blocked_model
 
@@ -25,3 +25,8 @@ if __name__ == "__main__":
     store("rounded_pixels", bottleneck(), image, image)
     store("byte_scores", self_attention(), {"x": noise(1, 20, WIDTH)}, {"x": noise(1, 600, WIDTH)})
     store("blocked_bytes", blocked_model(zero_points=True, bits=8), {"x": noise(1, 3, 160)})
+    tied = (
+        "(int64[N] ids) => (float[N,512] y) { rows = Gather(table, ids)  t = Tanh(rows)  y = Gemm<transB=1>(t, table) }"
+    )
+    tokens = {"ids": np.arange(-3, 500, 29)}
+    store("tied_lookup", make_model(tied, table=noise(512, 64) / 4), tokens, tokens)
