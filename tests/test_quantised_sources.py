@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from ir_support import load_ir
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
-from support import assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
+from support import assert_close, cleave, cleave_json, kernels_path, make_model, noise, operators, run_model, save
 from test_low_precision import Samples
 
 IMAGES = {"x": noise(2, 3, 12, 12)}
@@ -78,8 +80,25 @@ def test_qoperator_keeps_its_tensors_in_bytes(tmp_path):
     quantise_static(tmp_path, residual_network(), IMAGES, **options)
     fused, names = compiled(tmp_path, IMAGES)
     assert fused == {"ByteProduct": 4, "ByteMaxPool": 1}
-    assert names.count("QLinearConv") == 1
     assert not {"Add", "QLinearAdd", "QGemm"} & set(names)
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(kernels_path())
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    onnxruntime.InferenceSession(tmp_path / "result.onnx", options)
+    loaded = [node.op_type for node in onnx.load(tmp_path / "loaded.onnx", load_external_data=False).graph.node]
+    assert {"QLinearConv", "QLinearGlobalAveragePool"} < set(loaded)
+
+
+def test_qoperator_reaches_openvino_and_the_htp(tmp_path):
+    options = {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8, "per_channel": True}
+    quantise_static(tmp_path, residual_network(), IMAGES, **options)
+    source = tmp_path / "quantised.onnx"
+    (expected,), (floats,) = run_model(source, IMAGES), run_model(tmp_path / "float.onnx", IMAGES)
+    cleave("compile", source, "-o", tmp_path / "ir.xml")
+    assert np.linalg.norm(load_ir(tmp_path / "ir.xml")(IMAGES)["y"] - expected) < np.linalg.norm(floats - expected)
+    report = cleave_json("split", source, "-o", tmp_path / "split.json", "--dim", "N=2", "--min-db", "30")
+    assert [segment["device"] for segment in report["segments"]] == ["htp"]
 
 
 def test_qoperator_reaches_the_kernels_behind_the_runtimes_own_operators(tmp_path):
@@ -184,6 +203,17 @@ def test_matmulnbits_keeps_its_values(tmp_path, block, zero_points, bits, operat
             assert_close(run_model(tmp_path / "result.onnx", feed, kernels=kernels), run_model(exact, feed))
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("block", "zero_points"), [(32, False), (32, True), (128, True)])
+def test_matmulnbits_stays_compressed_in_openvino(tmp_path, block, zero_points, bits):
+    source = save(
+        blocked_model(block=block, zero_points=zero_points, bits=bits, extra=", accuracy_level=4"),
+        tmp_path / "source.onnx",
+    )
+    cleave("compile", source, "-o", tmp_path / "ir.xml", "--strict")
+    assert (tmp_path / "ir.bin").stat().st_size < 1.2 * source.stat().st_size
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [({"bits": 2}, "4 or 8 bits"), ({"block": 16}, "multiples of 32"), ({"k": 48}, "multiples of 32")],
@@ -193,6 +223,11 @@ def test_other_forms_of_matmulnbits_stay_with_the_runtime(tmp_path, settings, re
     report = cleave_json("compile", source, "--explain", "lower-blocked-product", "--strict")
     assert reason in report["explanations"][0]["reason"]
     assert report["after"]["operators"]["MatMulNBits"] == 2
+
+
+def test_openvino_names_the_form_of_matmulnbits_that_it_lacks(tmp_path):
+    source = save(blocked_model(bits=2), tmp_path / "source.onnx")
+    assert "4 or 8 bits" in cleave("compile", source, "-o", tmp_path / "ir.xml", status=1).stderr
 
 
 def weight_only_model(dtype, scales_shape, attributes, k=96, product="MatMul(x, w)"):

@@ -90,12 +90,13 @@ Handle compile(const std::string& path, const SessionOptions& options) {
   static void* const core = make("ov_core_free", "ov_core_create").release();  // Sessions may outlive every static.
   const Library& library = Library::instance();
   const std::string threads = std::to_string(options.threads);
-  constexpr size_t kPropertyWords = 6;
+  // By default it may compute in bf16, and round the input of a product with compressed weights to bytes.
+  constexpr size_t kPropertyWords = 8;
   void* model = nullptr;
-  library.check(
-      library.function<int(void*, const char*, const char*, size_t, void**, ...)>("ov_core_compile_model_from_file")(
-          core, path.c_str(), "CPU", kPropertyWords, &model, "INFERENCE_PRECISION_HINT", "f32", "INFERENCE_NUM_THREADS",
-          threads.c_str(), "PERF_COUNT", options.profile_prefix.empty() ? "NO" : "YES"));
+  library.check(library.function<int(void*, const char*, const char*, size_t, void**, ...)>(
+      "ov_core_compile_model_from_file")(core, path.c_str(), "CPU", kPropertyWords, &model, "INFERENCE_PRECISION_HINT",
+                                         "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE", "0", "INFERENCE_NUM_THREADS",
+                                         threads.c_str(), "PERF_COUNT", options.profile_prefix.empty() ? "NO" : "YES"));
   return {model, library.function<void(void*)>("ov_compiled_model_free")};
 }
 

@@ -28,8 +28,8 @@ Rules rounding_each_pixel() {
   return {{"quantise", "", {&op::Convolution}, quantise, RuleKind::kQuantisation, /*may_grow_file=*/true}};
 }
 
-std::string layer(int64_t inputs, int64_t outputs, int64_t side, std::string_view operand, std::string_view more = "",
-                  std::string_view residual = "") {
+std::string conv_call(int64_t inputs, int64_t outputs, int64_t side, std::string_view operand,
+                      std::string_view more = "", std::string_view residual = "") {
   return format(
       "ai.cleave.Convolution<channels={1}, kernel_shape=[{2},{2}]{4}>({3}, f32[{5},{2},{2},{0},16]{{...}}, "
       "f32[{1}]{{...}}{6})",
@@ -39,18 +39,18 @@ std::string layer(int64_t inputs, int64_t outputs, int64_t side, std::string_vie
 constexpr std::string_view kPadded = R"(, pads=[1,1,1,1], activation="relu")";
 
 // Two residual blocks, and a second reader of the first one's result.
-std::string blocks(int64_t narrow, int64_t wide) {
+std::string two_blocks(int64_t narrow, int64_t wide) {
   return format("g (f32[N,H,W,{}] x) => (y, z) {{ a = {}  b = {}  c = {}  d = {}  y = {}  z = {} }}", wide,
-                layer(wide, narrow, 1, "x"), layer(narrow, narrow, 3, "a", kPadded),
-                layer(narrow, wide, 1, "b", "", ", x"), layer(wide, narrow, 1, "c"),
-                layer(narrow, wide, 3, "d", kPadded, ", c"), layer(wide, 40, 1, "c", ", strides=[2,2]"));
+                conv_call(wide, narrow, 1, "x"), conv_call(narrow, narrow, 3, "a", kPadded),
+                conv_call(narrow, wide, 1, "b", "", ", x"), conv_call(wide, narrow, 1, "c"),
+                conv_call(narrow, wide, 3, "d", kPadded, ", c"), conv_call(wide, 40, 1, "c", ", strides=[2,2]"));
 }
 
 TEST(Int8RoundedConvolution, RescalesThePixelsOfAnyWindow) {
   for (const std::string_view window : {kPadded, std::string_view(", pads=[2,0,1,3], strides=[2,3], dilations=[2,1]"),
                                         std::string_view(", pads=[1,1,1,1], upsample=2")}) {
     for (const int64_t inputs : {64, 384}) {
-      KernelCase(format("g (f32[2,7,9,{}] x) => (y) {{ y = {} }}", inputs, layer(inputs, 40, 3, "x", window)))
+      KernelCase(format("g (f32[2,7,9,{}] x) => (y) {{ y = {} }}", inputs, conv_call(inputs, 40, 3, "x", window)))
           .rewritten_by(rounding_each_pixel())
           .matches_body();
     }
@@ -58,13 +58,13 @@ TEST(Int8RoundedConvolution, RescalesThePixelsOfAnyWindow) {
 }
 
 TEST(Int8RoundedConvolution, CutsKInsideATap) {
-  KernelCase(format("g (f32[1,6,6,2112] x) => (y) {{ y = {} }}", layer(2112, 32, 3, "x", kPadded)))
+  KernelCase(format("g (f32[1,6,6,2112] x) => (y) {{ y = {} }}", conv_call(2112, 32, 3, "x", kPadded)))
       .rewritten_by(rounding_each_pixel())
       .matches_body();
 }
 
 TEST(Int8RoundedConvolution, ChainsMatchTheirBodies) {
-  const KernelCase chain = KernelCase(blocks(64, 128))
+  const KernelCase chain = KernelCase(two_blocks(64, 128))
                                .rewritten_by(concatenate({rounding_each_pixel(), rounded_convolution_rules()}))
                                .within(kWithMovedBytes);
   chain.matches_body({{"N", 2}, {"H", 5}, {"W", 7}});
@@ -80,7 +80,7 @@ std::vector<std::string> operators_of(const Graph& graph) {
 // The shapes make a task round its own rows in one pass or in several, or leave that to a second step.
 TEST(Int8RoundedConvolution, PassingBytesChangesNoBit) {
   for (const auto& [narrow, wide, side] : {std::array<int64_t, 3>{64, 128, 21}, {128, 512, 2}, {320, 1024, 9}}) {
-    const ParsedModel parsed = parse(blocks(narrow, wide));
+    const ParsedModel parsed = parse(two_blocks(narrow, wide));
     ASSERT_TRUE(Rewriter(*parsed.model, {}).run(rounding_each_pixel(), Legality::kDecomposable));
     const std::string apart = to_onnx(*parsed.model);
     ASSERT_TRUE(Rewriter(*parsed.model, {}).run(rounded_convolution_rules(), Legality::kDecomposable));
@@ -102,8 +102,9 @@ TEST(Int8RoundedConvolution, AnInfinityOrNaNReachesOnlyTheOutputsThatReadIt) {
     std::vector<double> x(36 * 64, 0.5);
     x[64 * 14 + 3] = special;
     const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, 6, 6, 64}, x)}};
-    const ParsedModel parsed = parse(format("g (f32[1,6,6,64] x) => (y) {{ a = {}  y = {} }}", layer(64, 256, 1, "x"),
-                                            layer(256, 32, 3, "a", ", pads=[1,1,1,1]")));
+    const ParsedModel parsed =
+        parse(format("g (f32[1,6,6,64] x) => (y) {{ a = {}  y = {} }}", conv_call(64, 256, 1, "x"),
+                     conv_call(256, 32, 3, "a", ", pads=[1,1,1,1]")));
     Rewriter(*parsed.model, {})
         .run(concatenate({rounding_each_pixel(), rounded_convolution_rules()}), Legality::kDecomposable);
     const std::string file = to_onnx(*parsed.model);

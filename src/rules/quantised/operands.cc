@@ -21,17 +21,6 @@ Tensor by_channel(const Value& value, int64_t channels, std::string_view what) {
   return broadcast_to(tensor->reshaped({tensor->count()}), {channels});
 }
 
-// As scalars, since the standard operators would take vectors of one element for scales along an axis.
-std::pair<Value*, Value*> add_grid(Builder& builder, const Node& node, size_t scale_place, DType dtype) {
-  const Value* scale = node.input(scale_place);
-  const Value* zero_point = node.input(scale_place + 1);
-  const std::optional<double> step = scale != nullptr ? single_element(scale) : std::nullopt;
-  const std::optional<double> zero = zero_point != nullptr ? single_element(zero_point) : 0.0;
-  if (!step || !zero) throw_decline("the activations do not have one constant scale and zero point");
-  if (scale->dtype() != DType::kF32 || !is_byte(dtype)) throw_decline("it does not round f32 to bytes");
-  return {builder.scalar(DType::kF32, *step), builder.scalar(dtype, *zero)};
-}
-
 // Calls visit(index, weight - zero point).
 template <class Visit>
 void for_each_difference(const Tensor& weights, const Ints& zero_points, int64_t axis, const Visit& visit) {
@@ -65,19 +54,6 @@ Grid grid_of(const Node& node) {
   return {step, static_cast<int64_t>(*zero_point) + (integers.dtype() == DType::kI8 ? 128 : 0)};
 }
 
-Value* add_dequantised_operand(Builder& builder, const Node& node, size_t place) {
-  Value* bytes = node.input(place);
-  if (bytes == nullptr || !is_byte(bytes->dtype())) throw_decline("its input {} is not known to hold bytes", place);
-  const auto [scale, zero_point] = add_grid(builder, node, place + 1, bytes->dtype());
-  return builder.add(op::DequantizeLinear, {bytes, scale, zero_point});
-}
-
-Value* add_quantised_result(Builder& builder, Value* floats, const Node& node, size_t scale_place, DType dtype) {
-  const Value* given = node.input(scale_place + 1);
-  const auto [scale, zero_point] = add_grid(builder, node, scale_place, given != nullptr ? given->dtype() : dtype);
-  return builder.add(op::QuantizeLinear, {floats, scale, zero_point});
-}
-
 Attributes static_quantiser(const Grid& grid) {
   return {{abi::int8::kQuantiser, std::string(abi::int8::kStatic)},
           {abi::int8::kInputScale, grid.scale},
@@ -89,13 +65,17 @@ Tensor scales_by_channel(const Value& scales, int64_t channels) {
   return by_channel(scales, channels, "scales");
 }
 
+Tensor zero_points_by_channel(const Value& weights, const Value* zero_points, int64_t channels) {
+  return zero_points != nullptr ? by_channel(*zero_points, channels, "zero points")
+                                : Tensor::filled(weights.dtype(), {channels}, 0);
+}
+
 Tensor signed_weights(const Value& weights, const Value* zero_points, int64_t axis) {
   const Tensor* stored = weights.constant();
   if (stored == nullptr) throw_decline("the weights are not constant");
   if (!is_byte(stored->dtype()) || stored->count() == 0) throw_decline("the weights are {}", weights.type());
   const int64_t channels = stored->shape().at(axis);
-  const Tensor zeros = zero_points != nullptr ? by_channel(*zero_points, channels, "zero points")
-                                              : Tensor::filled(stored->dtype(), {channels}, 0);
+  const Tensor zeros = zero_points_by_channel(weights, zero_points, channels);
   if (stored->dtype() == DType::kI8 && all_equal_to(zeros.to_ints(), 0)) return *stored;
 
   for_each_difference(*stored, zeros.to_ints(), axis, [](int64_t /*index*/, int64_t difference) {

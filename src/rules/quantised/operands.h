@@ -1,7 +1,7 @@
 // Reads the scales and zero points of quantised operands. Each function throws Decline for a form that it cannot hold.
 #pragma once
 
-#include "ir/builder.h"
+#include "ir/node.h"
 
 namespace cleave {
 
@@ -16,16 +16,14 @@ struct Grid {
 // Of a QuantizeLinear or a DequantizeLinear with one scale for the whole tensor.
 Grid grid_of(const Node& node);
 
-// For an operator of the QOperator form. Its input at `place` holds bytes, and the next two their grid.
-Value* add_dequantised_operand(Builder& builder, const Node& node, size_t place);
-// The grid is in its inputs from `scale_place` on. Without a zero point, the bytes have this type.
-Value* add_quantised_result(Builder& builder, Value* floats, const Node& node, size_t scale_place, DType dtype);
-
 // The attributes of a quantised product that rounds its data to the grid.
 Attributes static_quantiser(const Grid& grid);
 
 // A scale for each of `channels`, from a constant that has as many, or one for all.
 Tensor scales_by_channel(const Value& scales, int64_t channels);
+
+// The same for the zero points of some weights, which are 0 if `zero_points` is null.
+Tensor zero_points_by_channel(const Value& weights, const Value* zero_points, int64_t channels);
 
 // The weights less their zero points, as int8. `zero_points` may be null, and has one entry or runs along `axis`.
 Tensor signed_weights(const Value& weights, const Value* zero_points, int64_t axis);

@@ -1,4 +1,4 @@
-// The three spellings of a product of bytes.
+// The dynamic and the QDQ spelling of a product of bytes.
 #include <algorithm>
 
 #include "analysis/operands.h"
@@ -15,7 +15,7 @@ namespace {
 
 namespace stored = abi::int8;
 
-// The window of a Conv, a ConvInteger or a QLinearConv, without the attributes that a QuantisedConv lacks.
+// The window of a Conv or a ConvInteger, without the attributes that a QuantisedConv lacks.
 Attributes plain_window(const Node& conv, const Tensor& weights) {
   if (conv.get_or(attr::kGroup, 1) != 1) throw_decline("it has groups");
   if (conv.get_or(attr::kAutoPad, "NOTSET") != "NOTSET") throw_decline("it pads automatically");
@@ -119,56 +119,6 @@ Outcome raise_static(const Node& root, Patch& patch) {
   return patch.replace(root, add_product(patch, product, root.is(op::Conv) ? &root : nullptr));
 }
 
-// The inputs that the products of the QOperator form start with.
-enum OperatorInput : uint8_t { kBytes, kByteScale, kByteZero, kMatrix, kMatrixScales, kMatrixZeros };
-
-// `axis` is that of the weights' output channels, and `bias` null or int32 in steps of the sums.
-Product product_of_operator(Patch& patch, const Node& node, int64_t axis, const Value* bias, float factor = 1) {
-  const Tensor integers = signed_weights(*node.input(kMatrix), node.input(kMatrixZeros), axis);
-  Tensor scales = scales_by_channel(*node.input(kMatrixScales), integers.shape()[axis]);
-  if (factor != 1) scales = multiplied(scales, Tensor::scalar(DType::kF32, factor));
-  Value* data = add_dequantised_operand(patch, node, kBytes);
-  const Grid grid = grid_of(*data->producer());
-  if (bias == nullptr) return {data, static_quantiser(grid), integers, scales};
-
-  const Tensor* sums = bias->constant();
-  if (sums == nullptr || sums->rank() == 0 || sums->count() != scales.count() || sums->shape().back() != scales.count())
-    throw_decline("the bias is not a constant with an entry for each channel");
-  const Tensor steps = multiplied(scales, Tensor::scalar(DType::kF32, grid.scale));
-  const Tensor floats = multiplied(steps, converted(sums->reshaped(scales.shape()), DType::kF64));
-  return {data, static_quantiser(grid), integers, scales, patch.constant(floats)};
-}
-
-bool has_weights(const Node& node) { return node.input(kMatrix) != nullptr && node.input(kMatrixScales) != nullptr; }
-
-// QLinearMatMul(q, ..., w, ...)  =>  QuantizeLinear(QuantisedMatMul<static>(DequantizeLinear(q), w, scales)), and the
-// same for QLinearConv
-Outcome raise_operator(const Node& root, Patch& patch) {
-  constexpr size_t kOutputScale = 6;
-  constexpr size_t kBias = 8;
-  if (!has_weights(root)) return no_match();
-  const bool is_conv = root.op().name == "QLinearConv";
-  const Product product =
-      product_of_operator(patch, root, channel_axis(*root.input(kMatrix), is_conv), root.input(kBias));
-  Value* floats = add_product(patch, product, is_conv ? &root : nullptr);
-  return patch.replace(root, add_quantised_result(patch, floats, root, kOutputScale, root.output()->dtype()));
-}
-
-// The same for QGemm, whose result stays in floats unless it has a scale
-Outcome raise_gemm(const Node& root, Patch& patch) {
-  constexpr size_t kBias = 6;
-  constexpr size_t kOutputScale = 7;
-  if (!has_weights(root)) return no_match();
-  if (root.get_or(attr::kTransA, false)) return decline("it transposes its input");
-  const bool is_transposed = root.get_or(attr::kTransB, false);
-  const int64_t axis = channel_axis(*root.input(kMatrix), /*is_conv=*/false) - (is_transposed ? 1 : 0);
-  Product product = product_of_operator(patch, root, axis, root.input(kBias), root.get_or(attr::kAlpha, 1));
-  if (is_transposed) product.weights = transposed(product.weights, {1, 0});
-  Value* floats = add_product(patch, product, nullptr);
-  if (root.input(kOutputScale) == nullptr) return patch.replace(root, floats);
-  return patch.replace(root, add_quantised_result(patch, floats, root, kOutputScale, root.output()->dtype()));
-}
-
 // QuantizeLinear to int8, which only DequantizeLinear reads  =>  the same in uint8, with the zero points 128 higher
 Outcome use_unsigned_activations(const Node& root, Patch& patch) {
   if (root.output()->dtype() != DType::kI8 || root.input(0)->constant() != nullptr) return no_match();
@@ -191,35 +141,23 @@ Outcome use_unsigned_activations(const Node& root, Patch& patch) {
 Rules quantised_product_rules() {
   // One scale for all channels is repeated for each.
   constexpr bool kMayGrowFile = true;
-  return {{"use-unsigned-activations",
-           "activations that are quantised to int8 become the same numbers in uint8",
-           {&op::QuantizeLinear},
-           use_unsigned_activations},
-          {"raise-dynamic-product",
-           "DynamicQuantizeLinear, an integer product and its scaling are one quantised product",
-           {&op::Mul},
-           raise_dynamic,
-           RuleKind::kSimplification,
-           kMayGrowFile},
-          {"raise-qdq-product",
-           "a product of two dequantised operands is a quantised product",
-           {&op::MatMul, &op::Gemm, &op::Conv},
-           raise_static,
-           RuleKind::kSimplification,
-           kMayGrowFile},
-          {"raise-qlinear-product",
-           "QLinearMatMul and QLinearConv are quantised products",
-           {&standard_op("QLinearMatMul"), &standard_op("QLinearConv")},
-           raise_operator,
-           RuleKind::kSimplification,
-           kMayGrowFile},
-          {"raise-qgemm",
-           "ONNX Runtime's QGemm is a quantised product",
-           {&opaque_op("com.microsoft", "QGemm")},
-           raise_gemm,
-           RuleKind::kSimplification,
-           kMayGrowFile},
-          qlinear_operator_rule()};
+  const Rules own{{"use-unsigned-activations",
+                   "activations that are quantised to int8 become the same numbers in uint8",
+                   {&op::QuantizeLinear},
+                   use_unsigned_activations},
+                  {"raise-dynamic-product",
+                   "DynamicQuantizeLinear, an integer product and its scaling are one quantised product",
+                   {&op::Mul},
+                   raise_dynamic,
+                   RuleKind::kSimplification,
+                   kMayGrowFile},
+                  {"raise-qdq-product",
+                   "a product of two dequantised operands is a quantised product",
+                   {&op::MatMul, &op::Gemm, &op::Conv},
+                   raise_static,
+                   RuleKind::kSimplification,
+                   kMayGrowFile}};
+  return concatenate({qoperator_rules(), own});
 }
 
 }  // namespace cleave

@@ -7,7 +7,7 @@ namespace cleave {
 
 // QDQ, QOperator and dynamic quantisation become QuantisedMatMul and QuantisedConv.
 Rules quantised_product_rules();
-// One of those. It spells ONNX Runtime's other quantised operators as QDQ.
-Rule qlinear_operator_rule();
+// The first step of those: the QOperator form becomes QDQ. That is all that a target needs which takes QDQ.
+Rules qoperator_rules();
 
 }  // namespace cleave

@@ -1,4 +1,6 @@
 // Brings a model that another tool has quantised into the forms that the provider takes and computes accurately.
+#include <cmath>
+
 #include "analysis/operands.h"
 #include "targets/htp/htp.h"
 #include "targets/htp/qdq/encoding.h"
@@ -15,6 +17,25 @@ Outcome use_standard_quantiser(const Node& root, Patch& patch) {
   if (attributes != Attributes{}) return decline("it has an attribute that is not known");
   const OpDef& standard = root.op().name == "QuantizeLinear" ? op::QuantizeLinear : op::DequantizeLinear;
   return patch.replace(root, patch.add(standard, root.inputs(), root.attributes()));
+}
+
+// MaxPool(QuantizeLinear(x))  =>  QuantizeLinear(MaxPool(DequantizeLinear(...))) on one grid, and so for the operators
+// that only move elements. The QOperator form applies them to the integers themselves.
+Outcome move_floats_not_integers(const Node& root, Patch& patch) {
+  const Node* quantiser = root.input(0)->produced_by(op::QuantizeLinear);
+  if (quantiser == nullptr || quantiser->input(0)->dtype() != DType::kF32 || !root.uses_only_first_output())
+    return no_match();
+  Value* scale = quantiser->input(1);
+  Value* zero_point = quantiser->input(2);
+  const std::optional<double> step = single_element(scale);
+  if (!step || *step <= 0 || !std::isnormal(static_cast<float>(*step)) || scale->dtype() != DType::kF32 ||
+      zero_point == nullptr)
+    return decline("the integers do not have one positive scale and a zero point");
+  if (bit_width(zero_point->dtype()) > 16 || !is_integer(zero_point->dtype())) return no_match();
+  Values inputs = root.inputs();
+  inputs[0] = patch.add(op::DequantizeLinear, {root.input(0), scale, zero_point});
+  return patch.replace(
+      root, patch.add(op::QuantizeLinear, {patch.add(root.op(), inputs, root.attributes()), scale, zero_point}));
 }
 
 // Of a DequantizeLinear that has one constant scale and zero point.
@@ -74,6 +95,11 @@ Rules standard_quantiser_rules() {
            "htp: com.microsoft's QuantizeLinear and DequantizeLinear are the standard's",
            {&opaque_op("com.microsoft", "QuantizeLinear"), &opaque_op("com.microsoft", "DequantizeLinear")},
            use_standard_quantiser,
+           RuleKind::kLowering},
+          {"move-floats-not-integers",
+           "htp: a pool or a reshaping of quantised integers lies between DequantizeLinear and QuantizeLinear",
+           {&op::MaxPool, &op::Flatten, &op::Reshape, &op::Transpose, &op::Squeeze, &op::Unsqueeze},
+           move_floats_not_integers,
            RuleKind::kLowering}};
 }
 

@@ -1,5 +1,6 @@
 #include "targets/htp/target.h"
 
+#include "rules/quantised/quantised.h"
 #include "targets/common/stages.h"
 #include "targets/cpu/widening.h"
 #include "targets/htp/htp.h"
@@ -12,7 +13,7 @@ namespace {
 bool is_quantising(const StageContext& context) { return context.options.precision == Precision::kW8A16; }
 
 Stage canonicalise(const StageContext& context) {
-  Stage stage = canonicalise_stage(context);
+  Stage stage = canonicalise_stage(context, qoperator_rules());
   const Step check{.action = [](Model& model) { htp::require_fixed_shapes(model.graph()); }};
   const Step standard{concatenate({htp::standard_quantiser_rules(), cleanup_rules(context)})};
   stage.steps = in_sequence({{check}, stage.steps, {standard}});

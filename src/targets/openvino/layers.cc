@@ -4,6 +4,7 @@
 
 #include "formats/common/read_result.h"
 #include "formats/openvino/types.h"
+#include "ops/foreign.h"
 #include "passes/opaque_nodes.h"
 #include "targets/common/stages.h"
 #include "targets/openvino/exact_arithmetic.h"
@@ -29,9 +30,10 @@ void prepare(Model& model) {
     if (!input->type().container.empty())
       fail("the input \"{}\" is not a tensor, and OpenVINO has only those", input->label());
   }
-  // From here on, an opaque node without this mark is a layer.
+  // From here on, an opaque node without this mark is a layer, or a MatMulNBits that is yet to become some.
   for_each_node(model.graph(), [](Node& node) {
-    if (node.has(kOpaque) && node.op().domain != kExtensionDomain) mark_unsupported(node, "");
+    if (node.has(kOpaque) && node.op().domain != kExtensionDomain && !node.is(matmul_nbits()))
+      mark_unsupported(node, "");
   });
 }
 
@@ -39,7 +41,8 @@ void prepare(Model& model) {
 void refuse_what_is_left(Graph& graph) {
   std::vector<Node*> left;
   for_each_node(graph, [&](Node& node) {
-    if (!node.has(kOpaque) && !node.is(op::If) && !node.is(op::Loop)) left.push_back(&node);
+    if (node.is(matmul_nbits()) || (!node.has(kOpaque) && !node.is(op::If) && !node.is(op::Loop)))
+      left.push_back(&node);
   });
   for (Node* node : left) {
     NodeSpec spec(opaque_op(node->op().domain, node->op().name), {}, {}, 1);

@@ -1,4 +1,7 @@
 // Quantisers, in the forms from which OpenVINO's plugins choose integer kernels.
+#include <algorithm>
+
+#include "ops/contrib_attributes.h"
 #include "targets/openvino/lowering.h"
 
 namespace cleave::openvino {
@@ -107,6 +110,45 @@ Exprs quantised_layer(Lowering& l) {
                 l.input(7))};
 }
 
+// MatMulNBits. The codes stay as they are, in the pattern from which OpenVINO reads compressed weights.
+Exprs blocked_product(Lowering& l) {
+  enum Input : uint8_t { kData, kCodes, kScales, kZeroPoints, kGroupIndices, kBias };
+  const int64_t bits = l.node.get_or(attr::contrib::kBits, 4);
+  const int64_t k = l.node.get_or(attr::contrib::kK, 0);
+  const int64_t columns = l.node.get_or(attr::contrib::kN, 0);
+  const int64_t block = l.node.get_or(attr::kBlockSize, 0);
+  const auto is_sane = [](int64_t size) { return size > 0 && size < 1 << 30; };
+  if (!std::ranges::all_of(Ints{k, columns, block}, is_sane) || block % 2 != 0 || l.input(kData) == nullptr ||
+      l.input(kScales) == nullptr) {
+    throw_decline("its sizes or inputs are not those of a product in blocks");
+  }
+  if (bits != 4 && bits != 8) throw_decline("its weights do not have 4 or 8 bits");
+  if (l.input(kGroupIndices) != nullptr) throw_decline("its channels are not in the order of their blocks");
+
+  const int64_t blocks = (k + block - 1) / block;
+  const DType dtype = l.input(kData)->dtype();
+  const auto unpacked = [&](Input input, const Ints& shape) {
+    const Tensor* bytes = l.input(input) != nullptr ? l.input(input)->constant() : nullptr;
+    if (bytes == nullptr || bytes->dtype() != DType::kU8 || bytes->count() * 8 / bits != product(shape))
+      throw_decline("its input {} is not a constant with a code for each of {}", static_cast<int>(input),
+                    to_string(shape));
+    return constant(l, Tensor(bits == 4 ? DType::kU4 : DType::kU8, shape, bytes->bytes())).to(dtype);
+  };
+  Expr zero_points = scalar(l, dtype, 1 << (bits - 1));
+  if (l.input(kZeroPoints) != nullptr) {
+    // Those of each column start on a byte.
+    const int64_t stored = (blocks * bits + 7) / 8 * 8 / bits;
+    zero_points = unpacked(kZeroPoints, {columns, stored, 1});
+    if (stored != blocks) zero_points = slice(zero_points, 1, 0, blocks);
+  }
+  const Expr steps = unpacked(kCodes, {columns, blocks, block}) - zero_points;
+  Expr weights = reshape(steps * reshape(l.input(kScales), {columns, blocks, 1}), {columns, blocks * block});
+  if (blocks * block != k) weights = slice(weights, 1, 0, k);
+  const Expr sums = l.layer({"MatMul"}, {l.input(kData), weights},
+                            {Lowering::truth("transpose_a", false), Lowering::truth("transpose_b", true)});
+  return {l.input(kBias) != nullptr ? sums + l.input(kBias) : sums};
+}
+
 Exprs quantiser(Lowering& l) {
   return {
       fake_quantize(l, l.input(0), {l.input(1), l.input(2), l.input(3), l.input(4)}, l.attributes.get(attr::kLevels))};
@@ -121,6 +163,7 @@ void add_quantiser_lowerings(Lowerings& table) {
       {"DequantizeLinear", dequantise},
       {"DynamicQuantizeLinear", quantise_dynamically},
       {"QLinearConv QLinearMatMul", quantised_layer},
+      {"MatMulNBits", blocked_product},
       {"MatMulInteger", integer_product},
       {"ConvInteger", integer_convolution},
   });

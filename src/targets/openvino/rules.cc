@@ -4,6 +4,7 @@
 
 #include "formats/openvino/types.h"
 #include "ops/attention.h"
+#include "ops/foreign.h"
 #include "targets/openvino/lowering.h"
 
 namespace cleave::openvino {
@@ -154,6 +155,13 @@ Rules plain_layer_rules() {
     };
     rules.push_back({family.rule, family.summary, {}, apply, RuleKind::kLowering});
   }
+  // An opaque operator meets only the rules that name it.
+  rules.push_back({"write-ir-blocked-product",
+                   "openvino: MatMulNBits is a product with compressed weights",
+                   {&matmul_nbits()},
+                   write_layer,
+                   RuleKind::kLowering,
+                   /*may_grow_file=*/true});
   rules.push_back({"spell-out-for-ir",
                    "openvino: an operator without a layer is spelled out",
                    {},

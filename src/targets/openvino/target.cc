@@ -1,6 +1,7 @@
 #include "targets/openvino/target.h"
 
 #include "formats/openvino/openvino.h"
+#include "rules/quantised/quantised.h"
 #include "runtime/openvino.h"
 #include "targets/common/stages.h"
 #include "targets/openvino/conversion_parameters.h"
@@ -14,7 +15,9 @@ Stages stages(const StageContext& context) {
   const Fusions fusions{.quantisers = kept_quantiser_rules(),
                         // Projections are not packed, since OpenVINO would only copy the three results apart again.
                         .attention = {fuse_rotary_rule(), fuse_attention_rule()}};
-  return {canonicalise_stage(context), fuse_stage(context, fusions), {"lower", {Step{cleanup_rules(context)}}}};
+  return {canonicalise_stage(context, qoperator_rules()),
+          fuse_stage(context, fusions),
+          {"lower", {Step{cleanup_rules(context)}}}};
 }
 
 void write_ir(Model& model, const WriteRequest& request) {
@@ -57,6 +60,7 @@ const TargetDef& openvino_target() {
       .checking = {.open = open_ir,
                    .why_not_run = why_ir_is_not_run,
                    .tries_wide_integers = true,
+                   .has_exact_blocked_products = true,
                    .advice = "OpenVINO holds 64-bit numbers in 32 bits, for one. If an input's values fit, say so "
                              "with --input 'NAME{i32}'."}};
   return target;
