@@ -37,16 +37,24 @@ class Selector {
     rank();
     // The groups that the ranking has dropped add no error.
     Prefix failing{ranking_.size(), prefix(ranking_.size()) == all ? error_of_all : measure(prefix(ranking_.size()))};
-    if (failing.error <= problem_.max_error) return finish(prefix(failing.length), failing.error);
 
-    constexpr int kMostRounds = 8;
+    constexpr int kMostRounds = 10;
     constexpr double kNearEnough = 0.98;
-    for (int round = 0; round < kMostRounds && failing.length > passing.length + 1; ++round) {
-      const size_t length = interpolate(passing, failing);
-      const Prefix next{length, measure(prefix(length))};
-      (next.error <= problem_.max_error ? passing : failing) = next;
+    for (int round = 0; round < kMostRounds && failing.error > problem_.max_error; ++round) {
+      if (failing.length > passing.length + 1) {
+        const size_t length = interpolate(passing, failing);
+        const Prefix next{length, measure(prefix(length))};
+        (next.error <= problem_.max_error ? passing : failing) = next;
+      } else if (failing.length < ranking_.size()) {
+        // The ranking saw few samples, so the group that does not fit may cost more than some after it.
+        ranking_.erase(ranking_.begin() + static_cast<ptrdiff_t>(passing.length));
+        failing = {ranking_.size(), measure(prefix(ranking_.size()))};
+      } else {
+        break;
+      }
       if (passing.error >= kNearEnough * problem_.max_error) break;
     }
+    if (failing.error <= problem_.max_error) passing = failing;
     return finish(prefix(passing.length), passing.error);
   }
 

@@ -56,6 +56,14 @@ TEST(SelectLayers, KeepsWideTheLayersWithTheMostErrorForTheirGain) {
   EXPECT_DOUBLE_EQ(selection.trade_off.back().share_of_gain, 1);
 }
 
+TEST(SelectLayers, PassesOverALayerThatTheRankingUnderrated) {
+  Layers layers{{0.005, 0.03, 0.007, 0.008, 0.03}, {1, 1, 1, 1, 1}};
+  Layers as_ranked{{0.005, 0.006, 0.007, 0.008, 0.03}, {1, 1, 1, 1, 1}};
+  SelectionProblem problem = layers.problem(0.02);
+  problem.sensitivity_of = as_ranked.problem(0.02).sensitivity_of;
+  EXPECT_EQ(select_layers(problem).choice, (Choice{true, false, true, true, false}));
+}
+
 TEST(SelectLayers, MeasuresFewMixesOfManyLayers) {
   Layers layers;
   for (int i = 0; i < 500; ++i) {
