@@ -118,7 +118,8 @@ def test_qoperator_reaches_the_kernels_behind_the_runtimes_own_operators(tmp_pat
 @pytest.mark.parametrize(("attributes", "result"), [("", ""), ("<transB=1, alpha=0.5>", ", step, zero")])
 def test_qgemm_keeps_its_meaning(tmp_path, attributes, result):
     ending = "y = DequantizeLinear(g, step, zero)" if result else "y = Identity(g)"
-    text = f"""(float[N,40] x) => (float[N,40] y) <float scale = {{0.03125}}, float step = {{0.25}}, uint8 zero = {{120}}> {{
+    text = f"""(float[N,40] x) => (float[N,40] y)
+        <float scale = {{0.03125}}, float step = {{0.25}}, uint8 zero = {{120}}> {{
         q = QuantizeLinear(x, scale, zero)
         g = com.microsoft.QGemm{attributes}(q, scale, zero, w, scales, zeros, bias{result})  {ending} }}"""
     random = np.random.default_rng(0)
