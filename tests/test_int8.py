@@ -347,11 +347,12 @@ def test_a_convolution_that_stays_wide_gets_floats(tmp_path):
     ]
 
 
-def self_attention(heads=2):
+def self_attention(heads=2, has_own_queries=False):
     """The keys have a mean that is thirty times their spread."""
-    text = f"""(float[B,T,{WIDTH}] x) => (float[B,T,{WIDTH}] y)
+    step, queries, tokens = (f", float[B,S,{WIDTH}] step", "step", "S") if has_own_queries else ("", "x", "T")
+    text = f"""(float[B,T,{WIDTH}] x{step}) => (float[B,{tokens},{WIDTH}] y)
         <int64[4] heads = {{0, 0, {heads}, -1}}, int64[3] merged = {{0, 0, {WIDTH}}}, float scale = {{0.125}}> {{
-        t = Tanh(x)  q = MatMul(t, wq)  q4 = Reshape(q, heads)  qt = Transpose<perm=[0,2,1,3]>(q4)
+        t = Tanh(x)  u = Tanh({queries})  q = MatMul(u, wq)  q4 = Reshape(q, heads)  qt = Transpose<perm=[0,2,1,3]>(q4)
         k = MatMul(t, wk)  kb = Add(k, mean)  k4 = Reshape(kb, heads)  kt = Transpose<perm=[0,2,3,1]>(k4)
         v = MatMul(t, wv)  v4 = Reshape(v, heads)  vt = Transpose<perm=[0,2,1,3]>(v4)
         s = MatMul(qt, kt)  scaled = Mul(s, scale)  shares = Softmax(scaled)  mixed = MatMul(shares, vt)
@@ -371,3 +372,10 @@ def test_attention_multiplies_bytes_where_that_pays(tmp_path, tokens, heads, rea
     assert layer["bits"] == 8 if reason is None else reason in layer["reason"]
     for kernels in (True, False):
         assert error_on([{"x": noise(2, 70, WIDTH, seed=9)}], source, result, kernels) < 0.02
+
+
+def test_attention_that_may_generate_a_token_at_a_time_stays_at_16_bits(tmp_path):
+    feeds = [{"x": noise(1, 600, WIDTH, seed=seed), "step": noise(1, 600, WIDTH, seed=9)} for seed in range(4)]
+    report, _, _ = compile_int8(tmp_path, self_attention(has_own_queries=True), feeds)
+    (layer,) = (layer for layer in report["quantisation"]["layers"] if "Attention" in layer["node"])
+    assert "few queries for many keys" in layer["reason"]

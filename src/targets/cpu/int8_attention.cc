@@ -2,6 +2,7 @@
 // the softmax stays the same.
 #include "targets/cpu/int8_attention.h"
 
+#include "ops/attention.h"
 #include "ops/expr/tensors.h"
 #include "ops/stored/definition.h"
 #include "ops/stored/heads.h"
@@ -17,9 +18,12 @@ std::string why_no_byte_scores(const Node& attention) {
     return format("the size of its heads is no multiple of {}", abi::attention::kRotation);
   if (attention.input(abi::attention::kKeep) != nullptr && attention.get(abi::attention::kFill) > kHighestFill)
     return "its mask fills in a score that may count";
-  const bool has_ranks =
-      attention.input(abi::attention::kQuery)->has_shape() && attention.input(abi::attention::kKey)->has_shape();
-  return has_ranks ? "" : "the rank of its queries or keys is not known";
+  const Value& query = *attention.input(abi::attention::kQuery);
+  const Value& key = *attention.input(abi::attention::kKey);
+  if (!query.has_shape() || !key.has_shape()) return "the rank of its queries or keys is not known";
+  // The samples of a decoder are whole texts, but each step of generating would round all its keys for one query.
+  const Dim queries = token_count_of(query);
+  return queries.is_constant() || queries == token_count_of(key) ? "" : "it may have few queries for many keys";
 }
 
 Value* add_first_keys(Builder& builder, const Node& attention) {

@@ -37,6 +37,15 @@ double winograd_share(const Node& layer, double rows) {
   return std::min(products + 100 / rows + 35 / channels, 1.0);
 }
 
+// The kernel skips the keys that such a mask hides.
+bool may_be_causal(const Node& attention) {
+  const auto differs_by_query = [&](size_t place) {
+    const Value* mask = attention.input(place);
+    return mask != nullptr && mask->has_shape() && mask->rank() >= 2 && mask->dim(-2) != 1;
+  };
+  return differs_by_query(abi::attention::kBias) || differs_by_query(abi::attention::kKeep);
+}
+
 }  // namespace
 
 double multiply_adds_of(const Node& layer, double output_elements) {
@@ -47,7 +56,8 @@ double byte_scores_gain(const Node& attention, double output_elements, double ke
   constexpr double kCyclesToRoundAnElement = 1.2;
   const double query_elements = output_elements / static_cast<double>(attention.get(abi::attention::kValueSize)) *
                                 static_cast<double>(attention.get(abi::kHeadSize));
-  const double saving = keys / kInt16MultiplyAddsPerCycle - keys / kInt8MultiplyAddsPerCycle;
+  const double seen = may_be_causal(attention) ? keys / 2 : keys;
+  const double saving = seen / kInt16MultiplyAddsPerCycle - seen / kInt8MultiplyAddsPerCycle;
   const double key_elements =
       keys * static_cast<double>(attention.get(abi::attention::kKvHeads) * attention.get(abi::kHeadSize));
   return query_elements * saving - (query_elements + key_elements) * kCyclesToRoundAnElement;
