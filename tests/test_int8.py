@@ -347,6 +347,14 @@ def test_a_convolution_that_stays_wide_gets_floats(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("channels", "bits"), [(32, 16), (64, 8)])
+def test_a_narrow_convolution_of_a_long_signal_is_faster_in_16_bits(tmp_path, channels, bits):
+    text = f"(float[1,{channels},T] x) => (float[1,{channels},T] y) {{ t = Tanh(x)  y = Conv<pads=[2,2]>(t, w) }}"
+    model = named(make_model(text, w=noise(channels, channels, 5) / 16))
+    report, _, _ = compile_int8(tmp_path, model, [{"x": noise(1, channels, 2000, seed=seed)} for seed in range(2)])
+    assert list(bits_of(report).values()) == [bits]
+
+
 def self_attention(heads=2, has_own_queries=False):
     """The keys have a mean that is thirty times their spread."""
     step, queries, tokens = (f", float[B,S,{WIDTH}] step", "step", "S") if has_own_queries else ("", "x", "T")

@@ -37,6 +37,16 @@ double winograd_share(const Node& layer, double rows) {
   return std::min(products + 100 / rows + 35 / channels, 1.0);
 }
 
+// For each patch whose pixels are rotated apart: finding its scale, and multiplying the zeros that pad K. With 32
+// channels in and out, as in the last layers of a vocoder, that is more than the bytes save.
+double cycles_to_assemble_a_patch(const Node& layer, int64_t inputs) {
+  constexpr double kCyclesToScaleAPatch = 50;
+  const int64_t taps = layer.is(op::Convolution) ? product(layer.get(attr::kKernelShape)) : 1;
+  if (taps == 1 || inputs % abi::int8::kRotations.back() != 0) return 0;
+  const int64_t padding = (abi::int8::kPaddedTo - taps * inputs % abi::int8::kPaddedTo) % abi::int8::kPaddedTo;
+  return kCyclesToScaleAPatch + static_cast<double>(padding * layer.get(abi::kChannels)) / kInt8MultiplyAddsPerCycle;
+}
+
 // The kernel skips the keys that such a mask hides.
 bool may_be_causal(const Node& attention) {
   const auto differs_by_query = [&](size_t place) {
@@ -73,7 +83,8 @@ double int8_gain(const Node& layer, double output_elements) {
   const auto inputs = static_cast<double>(layer.input(abi::kInput)->dim(-1).value());
   const double narrow = work / kInt8MultiplyAddsPerCycle + rows * inputs * kCyclesToRotateAnElement;
   const double wide = work / kInt16MultiplyAddsPerCycle;
-  if (!has_winograd_form(layer)) return fetching + wide - narrow;
+  if (!has_winograd_form(layer))
+    return fetching + wide - narrow - rows * cycles_to_assemble_a_patch(layer, static_cast<int64_t>(inputs));
   // Both direct forms gather patches, but Winograd's does not.
   return fetching + wide * winograd_share(layer, rows) - narrow - rows * 9 * inputs * kCyclesToGatherAnElement;
 }
