@@ -31,6 +31,14 @@ bool AttributeSchema::declares(std::string_view name) const {
   return std::ranges::find(definitions_, name, &AttributeDef::name) != definitions_.end();
 }
 
+Attributes AttributeSchema::declared_among(const Attributes& attributes) const {
+  Attributes declared;
+  for (const Attribute& attribute : attributes) {
+    if (declares(attribute.name)) declared.set(attribute);
+  }
+  return declared;
+}
+
 std::string AttributeSchema::violation(const Attributes& attributes) const {
   for (const Attribute& attribute : attributes) {
     if (!declares(attribute.name)) return format("it takes no attribute \"{}\"", attribute.name);

@@ -41,6 +41,7 @@ class AttributeSchema {
   AttributeSchema with(const AttributeSchema& more) const;
 
   bool declares(std::string_view name) const;
+  Attributes declared_among(const Attributes& attributes) const;
   const Attributes& defaults() const { return defaults_; }
   // Names an attribute that is undeclared, of the wrong type, or required and missing. Empty if there is none.
   std::string violation(const Attributes& attributes) const;

@@ -37,11 +37,7 @@ Values decompose_attention(const Node& node, Builder& builder) {
                       add_unpacked(builder, node, kValue, kv_heads * attributes.get(abi::attention::kValueSize)),
                       node.input(kScoreBias),
                       keep != nullptr ? builder.add(op::Cast, {keep}, {{attr::kTo, DType::kBool}}) : nullptr};
-  Attributes shared;
-  for (const Attribute& attribute : attributes) {
-    if (op::ScaledAttention.attributes.declares(attribute.name)) shared.set(attribute);
-  }
-  return {builder.add(op::ScaledAttention, inputs, shared)};
+  return {builder.add(op::ScaledAttention, inputs, op::ScaledAttention.attributes.declared_among(attributes))};
 }
 
 // The queries or the keys after rounding, as floats. `centre` may be null.

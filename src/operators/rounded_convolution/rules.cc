@@ -38,14 +38,6 @@ bool rounds_pixels(const Use& use) {
          suits_rounded_pixels(reader) && is_constant(int8::kCentre) && is_constant(int8::kSmoothing);
 }
 
-Attributes attributes_for(const OpDef& op, const Attributes& all) {
-  Attributes known;
-  for (const Attribute& attribute : all) {
-    if (op.attributes.declares(attribute.name)) known.set(attribute);
-  }
-  return known;
-}
-
 // y = ConvolutionInt8(x), where a convolution rounds y  =>  bytes, scales, y = ConvolutionToBytes(x, centre, smoothing)
 Outcome round_output(const Node& root, Patch& patch) {
   const std::string& quantiser = root.get(int8::kQuantiser);
@@ -60,7 +52,7 @@ Outcome round_output(const Node& root, Patch& patch) {
   inputs = inputs_with(inputs, stored::kOutputSmoothing, reader.input(int8::kSmoothing));
   const OpDef& op = root.is(op::ConvolutionInt8) ? op::ConvolutionToBytes : op::ConvolutionBetweenBytes;
   const Attributes attributes =
-      attributes_for(op, root.attributes())
+      op.attributes.declared_among(root.attributes())
           .with({{stored::kOutputRotation, reader.get(int8::kRotation)}, {stored::kOutputFloats, true}});
   return patch.replace(root, patch.add_node({op, inputs, attributes, stored::kOutputs.size()}).output(stored::kFloats));
 }
@@ -82,7 +74,7 @@ Outcome read_rounded_input(const Node& root, Patch& patch) {
   inputs[stored::kInputBytes] = producer->output(stored::kBytes);
   const OpDef& op = root.is(op::ConvolutionInt8) ? op::ConvolutionFromBytes : op::ConvolutionBetweenBytes;
   const Attributes attributes =
-      attributes_for(op, root.attributes()).with({{int8::kQuantiser, std::string(int8::kRotatedPixels)}});
+      op.attributes.declared_among(root.attributes()).with({{int8::kQuantiser, std::string(int8::kRotatedPixels)}});
   return patch.replace(root, patch.add_node({op, inputs, attributes, root.output_count()}).outputs());
 }
 
