@@ -15,7 +15,8 @@ endforeach()
 target_precompile_headers(unit_tests PRIVATE ${common_headers} <gtest/gtest.h>)
 # GoogleTest's build wants a newer libstdc++ than the system's. The product never does.
 target_link_libraries(unit_tests PRIVATE cleave_core GTest::gtest_main $<$<BOOL:${DEPS}>:${DEPS}/lib/libstdc++.so.6>)
-# For the tests of the tiles' emulation and of the count of threads. All others reach the kernels through ONNX Runtime.
+# For the tests of the tiles' emulation and of the threads. All others reach the kernels through ONNX Runtime.
 target_sources(unit_tests PRIVATE "$<FILTER:$<TARGET_OBJECTS:kernels_portable>,INCLUDE,/amx/(emulation|micro_kernel)>"
-                                  src/kernels/machine_linux.cc src/kernels/scratch.cc src/oplib/pool_size.cc)
+                                  src/kernels/machine_linux.cc src/kernels/scratch.cc src/oplib/pool_size.cc
+                                  src/oplib/team.cc)
 add_dependencies(unit_tests cleave_ops cleave_worker)

@@ -7,7 +7,9 @@ import sys
 
 import numpy as np
 import pytest
+from decoders import decoder
 from support import ROOT, assert_close, cleave, kernels_path, make_model, noise, run_model, save
+from test_chains import step_of
 
 SCRIPT = """
 import sys, numpy, onnxruntime
@@ -15,7 +17,7 @@ assert onnxruntime.__version__ == sys.argv[1]
 options = onnxruntime.SessionOptions()
 for library in sys.argv[2:]:
     options.register_custom_ops_library(library)
-numpy.save("y.npy", onnxruntime.InferenceSession("c.onnx", options).run(None, {"x": numpy.load("x.npy")})[0])
+numpy.save("y.npy", onnxruntime.InferenceSession("c.onnx", options).run(None, dict(numpy.load("feed.npz")))[0])
 """
 
 
@@ -43,7 +45,7 @@ def compile_two_layers(folder, second_activation):
     weights = {"v": noise(64, 64) / 8, "w": noise(64, 64, seed=1) / 8}
     source = save(make_model(f"(float[2,64] x) => (float[2,64] y) {{ {nodes} }}", **weights), folder / "m.onnx")
     cleave("compile", source, "-o", folder / "c.onnx")
-    np.save(folder / "x.npy", noise(2, 64))
+    np.savez(folder / "feed.npz", x=noise(2, 64))
     return run_model(source, {"x": noise(2, 64)})
 
 
@@ -58,3 +60,14 @@ def test_an_operator_with_one_body_does_not(tmp_path, run_in_old_release):
     expected = compile_two_layers(tmp_path, "Relu")
     assert run_in_old_release(tmp_path).returncode == 0
     assert_close([np.load(tmp_path / "y.npy")], expected)
+
+
+@pytest.mark.parametrize("has_library", [True, False])
+def test_a_chain_runs(tmp_path, run_in_old_release, has_library):
+    """The functions of its steps have no overloads."""
+    source = save(decoder(), tmp_path / "m.onnx")
+    cleave("compile", source, "-o", tmp_path / "c.onnx")
+    np.savez(tmp_path / "feed.npz", **step_of(1, 30))
+    outcome = run_in_old_release(tmp_path, *[kernels_path()] * has_library)
+    assert outcome.returncode == 0, outcome.stderr
+    assert_close([np.load(tmp_path / "y.npy")], run_model(source, step_of(1, 30))[:1], 1e-4)

@@ -53,7 +53,8 @@ def test_a_stored_file_that_multiplies_bytes_gives_its_answers(name, kernels):
 
 @pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize(
-    ("name", "tolerance"), [("decoder_int4", 2e-2), ("decoder_fp16_cache", 2e-2), ("blocked", 1e-5)]
+    ("name", "tolerance"),
+    [("decoder_int4", 2e-2), ("decoder_fp16_cache", 2e-2), ("decoder_chain", 2e-2), ("blocked", 1e-5)],
 )
 def test_a_stored_file_with_4_bit_weights_gives_its_answers(name, tolerance, kernels):
     """The decoder's kernels round its activations, and a byte that moves by one moves others in the next layers."""

@@ -106,6 +106,8 @@ struct OperatorSpec {
   std::span<const AnySetting> attributes;
   // Whether the runtime may give the last output the memory of the residual, if nothing else reads that.
   bool may_overwrite_residual = false;
+  // If so, no ports are listed: a node has any number of inputs and outputs, of any element types.
+  bool is_variadic = false;
 };
 
 // Null if there is none at this index.

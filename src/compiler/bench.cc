@@ -6,6 +6,9 @@
 #include "compiler/hub.h"
 #include "compiler/running.h"
 #include "compiler/text_samples.h"
+#include "formats/common/file_kind.h"
+#include "formats/onnx/onnx.h"
+#include "operators/chain/chain.h"
 #include "runtime/profile.h"
 #include "tensor/recipes.h"
 #include "verify/data.h"
@@ -173,17 +176,31 @@ class Bench {
   }
 
   // In a session of its own, since profiling slows every run.
-  void profile(Source& source, Timing& timing) const {
-    announce("profiling", source);
+  std::map<std::string, OperatorTotal> times_by_operator(Source& source) const {
     const TemporaryFolder folder;
     SessionOptions options = session_for(source, options_.run);
     options.profile_prefix = folder.file("profile");
     RuntimeSession session = source.open(options);
     // The first run allocates, and the second settles ONNX Runtime's memory plan.
     for (size_t run = 0; run < kFewestRuns; ++run) session.run_values(in_types_of(source, feed()));
-    for (const auto& [name, total] : last_run_by_operator(session.finish_profile())) {
-      timing.operators.push_back({name, total.calls, total.milliseconds});
-    }
+    return last_run_by_operator(session.finish_profile());
+  }
+
+  // The runtime times only nodes, so these are from a copy in which each step of a Chain is one.
+  std::map<std::string, OperatorTotal> times_without_chains(const Source& source) const {
+    const TemporaryFolder folder;
+    const std::string path = folder.file("steps.onnx");
+    onnx_format::write_file(*onnx_format::read_file(source.path(), {.keep_cleave_operators = true}).model, path);
+    Source copy(path);
+    return times_by_operator(copy);
+  }
+
+  void profile(Source& source, Timing& timing) const {
+    announce("profiling", source);
+    std::map<std::string, OperatorTotal> totals = times_by_operator(source);
+    if (totals.contains(std::string(abi::kChain.name)) && !is_manifest(source.path()))
+      totals = times_without_chains(source);
+    for (const auto& [name, total] : totals) timing.operators.push_back({name, total.calls, total.milliseconds});
     std::ranges::stable_sort(timing.operators, std::greater(), &OperatorTime::milliseconds);
   }
 

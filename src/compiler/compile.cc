@@ -337,7 +337,8 @@ void copy_model(const std::string& model, const std::string& destination) {
     onnx_format::write_file(*read.model, output.staged_path(),
                             {.data_file = {output.data_file_name()},
                              .weights = WeightPlace::kBeside,
-                             .omits_bodies = requires_kernels(*read.model)});
+                             .omits_bodies = requires_kernels(*read.model),
+                             .makes_chains = true});
   } else {
     copy_contents(model, output.staged_path());
   }

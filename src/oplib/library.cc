@@ -1,22 +1,12 @@
-// The boundary with ONNX Runtime, and the only file that knows its API. No exception crosses it.
-#include <onnxruntime_c_api.h>
-
-#include <algorithm>
-#include <atomic>
+// Registers the operators with ONNX Runtime, which then calls them through here. No exception crosses this boundary.
 #include <charconv>
 #include <deque>
 #include <exception>
-#include <functional>
 #include <map>
 #include <mutex>
-#include <numeric>
 
-#include "abi/release.h"
-#include "kernels/denormals.h"
-#include "kernels/machine.h"
-#include "oplib/handover.h"
-#include "oplib/operator.h"
-#include "oplib/pool_size.h"
+#include "oplib/runtime_api.h"
+#include "oplib/runtime_call.h"
 
 namespace cleave::oplib {
 namespace {
@@ -24,27 +14,6 @@ namespace {
 constexpr const char* kTilesKey = "ai.cleave.tiles";
 constexpr const char* kThreadsKey = "ai.cleave.threads";
 constexpr const char* kRegisteredKey = "ai.cleave.registered";
-// The oldest version of the API that has all that is used here.
-constexpr uint32_t kApiVersion = 18;
-
-// From this one on, a tensor's shape can be read without three allocations.
-constexpr uint32_t kVersionWithShapeViews = 24;
-
-std::atomic<const OrtApi*> registered_api;
-std::atomic<bool> has_shape_views;
-const OrtApi& api() { return *registered_api.load(std::memory_order_relaxed); }
-
-bool succeeded(OrtStatus* status) {
-  if (status != nullptr) api().ReleaseStatus(status);
-  return status == nullptr;
-}
-
-void check(OrtStatus* status) {
-  if (status == nullptr) return;
-  const std::unique_ptr<OrtStatus, void (*)(OrtStatus*)> owner(status, api().ReleaseStatus);
-  fail(api().GetErrorMessage(status));
-}
-
 template <class Action>
 OrtStatus* status_of(const Action& action) noexcept {
   try {
@@ -117,6 +86,7 @@ class CustomOp : public OrtCustomOp {
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetStartVersion = [](const OrtCustomOp*) { return 1; };
     GetEndVersion = [](const OrtCustomOp*) { return INT32_MAX; };
+    if (registration.spec.is_variadic) allow_any_ports();
     if (registration.spec.may_overwrite_residual) allow_overwriting(abi::port_count(registration.spec.outputs) - 1);
     CreateKernelV2 = create;
     KernelComputeV2 = compute;
@@ -126,6 +96,14 @@ class CustomOp : public OrtCustomOp {
  private:
   static const CustomOp& self(const OrtCustomOp* op) { return *static_cast<const CustomOp*>(op); }
   static const abi::OperatorSpec& spec_of(const OrtCustomOp* op) { return self(op).registration_->spec; }
+
+  void allow_any_ports() {
+    GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
+    GetInputType = GetOutputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+    GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_VARIADIC; };
+    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
+    GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+  }
 
   template <int kOutput>
   static size_t pair_with_residual(int** inputs, int** outputs) {
@@ -156,7 +134,11 @@ class CustomOp : public OrtCustomOp {
 
   static OrtStatus* compute(void* erased, OrtKernelContext* context) {
     const Kernel& kernel = *static_cast<const Kernel*>(erased);
-    return status_of([&] { kernel.adapter->run(Invocation(context, kernel.build, kernel.extensions, *kernel.pool)); });
+    return status_of([&] {
+      const RuntimeTensors tensors(context);
+      const RuntimeThreads threads(context, *kernel.pool);
+      kernel.adapter->run({tensors, threads, kernel.build, kernel.extensions});
+    });
   }
 
   const Registration* registration_;
@@ -217,131 +199,7 @@ void register_with(OrtSessionOptions* options) {
   check(api().AddSessionConfigEntry(options, kRegisteredKey, "1"));
 }
 
-Ints shape_of(const OrtValue* value) {
-  if (has_shape_views.load(std::memory_order_relaxed)) {
-    ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    const int64_t* sizes = nullptr;
-    size_t rank = 0;
-    check(api().GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
-    return {sizes, sizes + rank};
-  }
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  check(api().GetTensorTypeAndShape(value, &info));
-  const std::unique_ptr<OrtTensorTypeAndShapeInfo, void (*)(OrtTensorTypeAndShapeInfo*)> owner(
-      info, api().ReleaseTensorTypeAndShapeInfo);
-  size_t rank = 0;
-  check(api().GetDimensionsCount(info, &rank));
-  Ints shape(rank);
-  check(api().GetDimensions(info, shape.data(), rank));
-  return shape;
-}
-
-void* data_of(const OrtValue* value) {
-  void* data = nullptr;
-  // The getter for const values came later than kApiVersion.
-  check(api().GetTensorMutableData(const_cast<OrtValue*>(value), &data));
-  return data;
-}
-
-template <class T, class Getter>
-bool read_list(Getter getter, const OrtKernelInfo* info, const std::string& name, T& list) {
-  size_t size = 0;
-  if (!succeeded(getter(info, name.c_str(), nullptr, &size))) return false;
-  list.resize(size);
-  check(getter(info, name.c_str(), list.data(), &size));
-  return true;
-}
-
 }  // namespace
-
-bool Attributes::read(const std::string& name, int64_t& value) const {
-  return succeeded(api().KernelInfoGetAttribute_int64(info_, name.c_str(), &value));
-}
-
-bool Attributes::read(const std::string& name, bool& value) const {
-  int64_t number = 0;
-  const bool is_found = read(name, number);
-  value = number != 0;
-  return is_found;
-}
-
-bool Attributes::read(const std::string& name, float& value) const {
-  return succeeded(api().KernelInfoGetAttribute_float(info_, name.c_str(), &value));
-}
-
-bool Attributes::read(const std::string& name, std::string& value) const {
-  if (!read_list(api().KernelInfoGetAttribute_string, info_, name, value)) return false;
-  value.pop_back();  // The null character.
-  return true;
-}
-
-bool Attributes::read(const std::string& name, abi::Integers& value) const {
-  return read_list(api().KernelInfoGetAttributeArray_int64, info_, name, value);
-}
-
-bool Attributes::read(const std::string& name, abi::Reals& value) const {
-  return read_list(api().KernelInfoGetAttributeArray_float, info_, name, value);
-}
-
-const void* Invocation::read_input(const abi::Port& port, AnyInput& input) const {
-  input.name = port.name;
-  size_t count = 0;
-  check(api().KernelContext_GetInputCount(context_, &count));
-  const OrtValue* value = nullptr;
-  if (port.index < count) check(api().KernelContext_GetInput(context_, port.index, &value));
-  if (value == nullptr) return nullptr;
-  input.is_present = true;
-  input.shape = shape_of(value);
-  input.check_volume();
-  return data_of(value);
-}
-
-void* Invocation::make_output(const abi::Port& port, const Ints& shape, size_t element_bytes) const {
-  OrtValue* value = nullptr;
-  check(api().KernelContext_GetOutput(context_, port.index, shape.data(), shape.size(), &value));
-  if (value == nullptr || std::ranges::count(shape, 0) > 0) return nullptr;
-  void* data = data_of(value);
-  kernels::prefer_huge_pages(data,
-                             element_bytes * std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
-  return data;
-}
-
-void Invocation::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const {
-  if (count <= 1) {
-    if (count == 1) task(0);
-    return;
-  }
-  struct Loop {
-    kernels::FunctionRef<void(int64_t)> task;
-    kernels::Denormals denormals;
-    std::atomic_flag has_failed;
-    std::exception_ptr first_failure;
-    // The pool's fork and join. They are apart, so that a race between two tasks is still found.
-    Handover start;
-    Handover end;
-  } loop{.task = task, .denormals = kernels::DenormalScope::current()};
-  const auto run_task = [](void* erased, size_t index) noexcept {
-    Loop& shared = *static_cast<Loop*>(erased);
-    shared.start.take();
-    try {
-      const kernels::DenormalScope as_the_caller(shared.denormals);
-      shared.task(static_cast<int64_t>(index));
-    } catch (...) {
-      if (!shared.has_failed.test_and_set()) shared.first_failure = std::current_exception();
-    }
-    shared.end.give();
-  };
-  loop.start.give();
-  check(api().KernelContext_ParallelFor(context_, run_task, static_cast<size_t>(count), /*num_batch=*/0, &loop));
-  loop.end.take();
-  if (loop.first_failure) std::rethrow_exception(loop.first_failure);
-}
-
-int64_t Invocation::width() const {
-  if (width_ == 0) width_ = pool_.estimate(*this);
-  return width_;
-}
-
 }  // namespace cleave::oplib
 
 #ifdef _WIN32
@@ -355,11 +213,8 @@ extern "C" {
 // NOLINTNEXTLINE(readability-identifier-naming): ONNX Runtime looks for this name.
 CLEAVE_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   namespace oplib = cleave::oplib;
-  // Asking a runtime for a newer API than it has prints a complaint.
-  oplib::has_shape_views = cleave::abi::minor_version_of(base->GetVersionString()) >= oplib::kVersionWithShapeViews;
-  const OrtApi* api = base->GetApi(oplib::has_shape_views ? oplib::kVersionWithShapeViews : oplib::kApiVersion);
-  if (api == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "cleave's kernels need a newer ONNX Runtime");
-  oplib::registered_api = api;
+  if (!oplib::adopt_api(*base))
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "cleave's kernels need a newer ONNX Runtime");
   return oplib::status_of([&] { oplib::register_with(options); });
 }
 

@@ -22,7 +22,28 @@ std::string to_string(const Ints& list) {
   return text + "]";
 }
 
+int64_t bytes_of(abi::Element element) {
+  using enum abi::Element;
+  switch (element) {
+    case kBool:
+    case kInt8:
+    case kUint8:
+      return 1;
+    case kFloat16:
+    case kInt16:
+      return 2;
+    case kFloat:
+    case kInt32:
+      return 4;
+    case kInt64:
+      return 8;
+  }
+  return 0;
+}
+
 void fail(const std::string& message) { throw std::invalid_argument(message); }
+
+int64_t AnyInput::count() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 
 void AnyInput::check_shape(const Ints& expected) const {
   if (is_present && shape != expected) reject(to_string(expected));
@@ -41,15 +62,23 @@ void AnyInput::reject(const std::string& expected) const {
   fail(std::string(name) + " is " + to_string(shape) + ", expected " + expected);
 }
 
+const void* Invocation::read_input(const abi::Port& port, AnyInput& input) const {
+  const void* data = tensors_.read_input(port.index, input);
+  input.name = port.name;
+  if (!input.is_present) return nullptr;
+  if (input.element != port.element) fail(std::string(port.name) + " has the wrong element type");
+  input.check_volume();
+  return data;
+}
+
 bool Invocation::dwarf_denormals(std::initializer_list<abi::PortOf<float>> factors) const {
   // A product of three such numbers is still 2^36 times any denormal.
   constexpr float kLargeEnough = 0x1p-30F;
   return std::ranges::all_of(factors, [&](const abi::PortOf<float>& port) {
     const Input factor = input(port);
-    const int64_t count = std::reduce(factor.shape.begin(), factor.shape.end(), int64_t{1}, std::multiplies());
     // The search nearly always ends within the first few elements.
     return !factor.is_present ||
-           std::any_of(factor.data, factor.data + count, [](float x) { return std::abs(x) >= kLargeEnough; });
+           std::any_of(factor.data, factor.data + factor.count(), [](float x) { return std::abs(x) >= kLargeEnough; });
   });
 }
 

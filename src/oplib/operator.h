@@ -5,6 +5,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -15,7 +16,6 @@
 #include "kernels/denormals.h"
 #include "kernels/kernels.h"
 
-struct OrtKernelContext;
 struct OrtKernelInfo;
 
 namespace cleave::oplib {
@@ -30,18 +30,30 @@ class Ints : public absl::InlinedVector<int64_t, 8> {
 
 // "[1,2,3]"
 std::string to_string(const Ints& list);
+// 0 for a type that no operator takes.
+int64_t bytes_of(abi::Element element);
 // Any exception reaches the user as a failed load or run, with its message.
 [[noreturn]] void fail(const std::string& message);
 
+struct AnyInput;
+
 class Attributes {
  public:
-  explicit Attributes(const OrtKernelInfo* info) : info_(info) {}
+  explicit Attributes(const OrtKernelInfo* info, std::string prefix = "") : info_(info), prefix_(std::move(prefix)) {}
+
+  // Those whose names start with this, which is then left out.
+  Attributes within(const std::string& prefix) const { return Attributes(info_, prefix_ + prefix); }
+  // Those of the node.
+  size_t input_count() const;
+  size_t output_count() const;
+  // The data of an input that is the same in every run, which it describes in `input`. Null for any other.
+  const void* constant_input(size_t index, AnyInput& input) const;
 
   // An attribute of another kind counts as left out. Fails if a required one is.
   template <class T>
   T get(const abi::Setting<T>& key) const {
     T value{};
-    if (read(std::string(key.name), value)) return value;
+    if (read(prefix_ + std::string(key.name), value)) return value;
     if (key.is_required) fail(std::string(key.name) + " is missing");
     if constexpr (std::is_same_v<typename abi::Setting<T>::Default, std::monostate>) {
       return {};
@@ -59,10 +71,12 @@ class Attributes {
   bool read(const std::string& name, abi::Reals& value) const;
 
   const OrtKernelInfo* info_;
+  std::string prefix_;
 };
 
 // An input, whatever its elements.
 struct AnyInput {
+  int64_t count() const;
   // Fails if it is present and has another shape.
   void check_shape(const Ints& expected) const;
   // An empty tensor can claim any size for its other axes. Fails if arithmetic on those could overflow.
@@ -73,6 +87,7 @@ struct AnyInput {
   std::string_view name;
   // False if the node leaves it out.
   bool is_present = false;
+  abi::Element element = abi::Element::kFloat;
   Ints shape;
 };
 
@@ -89,13 +104,37 @@ struct InputOf : AnyInput {
 
 using Input = InputOf<float>;
 
-class PoolSize;
+// Memory from the runtime's allocator, which must be given back within the run.
+using RuntimeMemory = std::unique_ptr<void, std::function<void(void*)>>;
+
+// Where a node's inputs and outputs lie: with the runtime, or in a Chain.
+class Tensors {
+ public:
+  Tensors() = default;
+  Tensors(const Tensors&) = delete;
+  Tensors& operator=(const Tensors&) = delete;
+  virtual ~Tensors() = default;
+
+  // Returns the data, and describes it in `input` if it is present.
+  virtual const void* read_input(size_t index, AnyInput& input) const = 0;
+  // Null if it is left out or has no elements.
+  virtual void* make_output(const abi::Port& port, const Ints& shape) const = 0;
+  virtual RuntimeMemory allocate(size_t bytes) const = 0;
+};
 
 // One run of one node.
-class Invocation final : public kernels::Threads {
+class Invocation {
  public:
-  Invocation(OrtKernelContext* context, kernels::Build build, const kernels::Extensions& extensions, PoolSize& pool)
-      : context_(context), build_(build), extensions_(extensions), pool_(pool) {}
+  Invocation(const Tensors& tensors, const kernels::Threads& threads, kernels::Build build,
+             const kernels::Extensions& extensions)
+      : tensors_(tensors), threads_(threads), build_(build), extensions_(extensions) {}
+
+  const Tensors& tensors() const { return tensors_; }
+  const kernels::Threads& threads() const { return threads_; }
+  // A run of another node within this one.
+  Invocation with(const Tensors& tensors, const kernels::Threads& threads) const {
+    return {tensors, threads, build_, extensions_};
+  }
 
   // Fails if it is absent, and its port or the caller requires it.
   template <class T>
@@ -109,13 +148,13 @@ class Invocation final : public kernels::Threads {
   // Null if it has no elements, which leaves nothing to do.
   template <class T = float>
   T* output(const Ints& shape, const abi::PortOf<T>& port = abi::kOutput) const {
-    return static_cast<T*>(make_output(port, shape, sizeof(T)));
+    return static_cast<T*>(tensors_.make_output(port, shape));
   }
 
   // Runs the kernel that takes this kind of work.
   template <class Work>
   void compute(const Work& work) const {
-    run(build_, work, *this);
+    run(build_, work, threads_);
   }
 
   // The same for a product of these inputs, which denormals would slow. They count as zeros if each factor has an
@@ -132,20 +171,14 @@ class Invocation final : public kernels::Threads {
     return {extensions_.dot_products, may_use_tiles ? extensions_.tiles : kernels::Tiles{}};
   }
 
-  void parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const override;
-  int64_t width() const override;
-
  private:
   bool dwarf_denormals(std::initializer_list<abi::PortOf<float>> factors) const;
   const void* read_input(const abi::Port& port, AnyInput& input) const;
-  void* make_output(const abi::Port& port, const Ints& shape, size_t element_bytes) const;
 
-  OrtKernelContext* context_;
+  const Tensors& tensors_;
+  const kernels::Threads& threads_;
   kernels::Build build_;
   kernels::Extensions extensions_;
-  PoolSize& pool_;
-  // It must not change within a run, since a kernel asks for it as it plans and again as it works.
-  mutable int64_t width_ = 0;
 };
 
 // Made from a node's attributes when the model loads. It never changes, since runs may overlap.
@@ -157,6 +190,8 @@ class Operator {
   virtual ~Operator() = default;
 
   virtual void run(const Invocation& call) const = 0;
+  // Whether a run reads all of each constant input, of which its threads take even parts in order.
+  virtual bool streams_its_constants() const { return false; }
 };
 
 // A constant of this type registers an adapter for a stored operator, when the library is loaded.

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/unique_names.h"
 #include "cleave/version.h"
+#include "formats/onnx/chains.h"
 #include "formats/onnx/data_files.h"
 #include "formats/onnx/lowering.h"
 #include "formats/onnx/protos.h"
@@ -37,13 +38,6 @@ void write_properties(const std::vector<std::pair<std::string, std::string>>& pr
     entry.set_key(key);
     entry.set_value(value);
   }
-}
-
-template <class Imports>
-void add_import(Imports& imports, std::string_view domain, int version) {
-  onnx::OperatorSetIdProto& import = *imports.Add();
-  import.set_domain(domain);
-  import.set_version(version);
 }
 
 // An operator that we do not know may find its subgraph's inputs and outputs by name, as BeamSearch does.
@@ -323,10 +317,11 @@ void Functions::guard_overloads() {
 
 }  // namespace
 
-std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto) {
+std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto, bool makes_chains) {
   Functions functions(proto);
   Encoder encoder(model.opset, functions);
   encoder.encode_graph(model.graph(), *proto.mutable_graph());
+  if (makes_chains) join_into_chains(proto);
   functions.guard_overloads();
 
   const Metadata& metadata = model.metadata;

@@ -13,6 +13,6 @@ struct Weight {
 };
 
 // Returns the main graph's initializers. Those of subgraphs are among them.
-std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto);
+std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto, bool makes_chains);
 
 }  // namespace cleave::onnx_format

@@ -36,8 +36,11 @@ struct WriteOptions {
   std::function<void(double)> progress;
   DataFileLayout data_file;
   WeightPlace weights = WeightPlace::kAutomatic;
-  // Leaves out the functions, so that the file runs only with the kernel library.
+  // Leaves out the operators' bodies, so that the file runs only with the kernel library.
   bool omits_bodies = false;
+  // Joins a decoder's layers into Chains. Not for a model that gives out its inner values, since a Chain holds all its
+  // outputs at once.
+  bool makes_chains = false;
 };
 
 struct SharingModel {
@@ -50,7 +53,7 @@ struct SharingModel {
 void write_file(const Model& model, const std::string& path, const WriteOptions& options = {});
 // Writes models of one folder with one data file, which has each distinct weight once.
 void write_with_shared_weights(const std::vector<SharingModel>& models, const std::string& data_path);
-// Rewrites a file without its functions.
+// Rewrites a file without its operators' bodies.
 void remove_bodies(const std::string& path);
 // With the weights inside.
 std::string write_bytes(const Model& model);

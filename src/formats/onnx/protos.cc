@@ -88,6 +88,13 @@ void write_type(const Type& type, onnx::TypeProto& proto) {
   }
 }
 
+void add_import(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, std::string_view domain,
+                int version) {
+  onnx::OperatorSetIdProto& import = *imports.Add();
+  import.set_domain(domain);
+  import.set_version(version);
+}
+
 Attribute read_attribute(const AttributeProto& proto, TensorReader& tensors) {
   const std::string& name = proto.name();
   switch (proto.type()) {

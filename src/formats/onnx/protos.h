@@ -3,6 +3,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <algorithm>
 #include <map>
 
 #include "ir/attributes.h"
@@ -42,6 +43,15 @@ void write_tensor(const Tensor& tensor, const std::string& name, onnx::TensorPro
 Type read_type(const onnx::TypeProto& proto);
 // A size that is neither a constant nor a named symbol is left blank.
 void write_type(const Type& type, onnx::TypeProto& proto);
+
+template <class Message, class Predicate>
+void remove_if(google::protobuf::RepeatedPtrField<Message>& list, const Predicate& predicate) {
+  list.erase(std::remove_if(list.begin(), list.end(), predicate), list.end());
+}
+
+// To a model's or a function's.
+void add_import(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, std::string_view domain,
+                int version);
 
 // Not for graphs.
 Attribute read_attribute(const onnx::AttributeProto& proto, TensorReader& tensors);

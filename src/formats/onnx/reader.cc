@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "formats/common/file_kind.h"
+#include "formats/onnx/chains.h"
 #include "formats/onnx/contrib.h"
 #include "formats/onnx/inline_weights.h"
 #include "formats/onnx/node_order.h"
@@ -225,8 +226,10 @@ class Reader {
     if (call.input_size() > function.input_size() || call.output_size() > function.output_size()) {
       fail("the call \"{}\" has more inputs or outputs than the function {}", call.name(), function.name());
     }
-    Scope scope{.opset = import_domains(function.opset_import(), outer.opset),
-                .prefix = outer.prefix + (call.name().empty() ? function.name() : call.name()) + "/"};
+    // The steps of a Chain count as nodes of the graph around it.
+    const int depth = is_chain(function) ? 0 : 1;
+    Scope scope{.opset = import_domains(function.opset_import(), outer.opset), .prefix = outer.prefix};
+    if (depth > 0) scope.prefix += (call.name().empty() ? function.name() : call.name()) + "/";
     for (const AttributeProto& fallback : function.attribute_proto()) scope.arguments[fallback.name()] = &fallback;
     for (const AttributeProto& attribute : call.attribute()) {
       if (const AttributeProto* given = outer.resolve(attribute)) scope.arguments[attribute.name()] = given;
@@ -234,9 +237,9 @@ class Reader {
     for (int i = 0; i < function.input_size(); ++i) {
       scope.define(function.input(i), i < call.input_size() ? outer.find(call.input(i)) : nullptr);
     }
-    ++function_depth_;
+    function_depth_ += depth;
     read_nodes(function.node(), graph, scope);
-    --function_depth_;
+    function_depth_ -= depth;
     Values outputs;
     for (int i = 0; i < call.output_size(); ++i) {
       Value* output = outputs.emplace_back(scope.find(function.output(i)));
@@ -271,13 +274,13 @@ class Reader {
     }
     const std::string name = node.name().empty() ? "" : scope.prefix + node.name();
     spec.origins = {std::make_shared<Origin>(
-        Origin{name, node.op_type(), node.doc_string(), read_properties(node.metadata_props())})};
+        Origin{name, operator_of(node), node.doc_string(), read_properties(node.metadata_props())})};
     return spec;
   }
 
   // Empty if the node does not fit the operator, or its inputs' shapes are lost. Its body then stands for it.
   std::optional<Values> read_cleave_operator(const NodeProto& node, Graph& graph, const Scope& scope) {
-    const OpDef* op = find_op(kCleaveDomain, node.op_type());
+    const OpDef* op = find_op(kCleaveDomain, operator_of(node));
     if (op == nullptr || node.output().empty()) return std::nullopt;
     try {
       return GraphBuilder(graph).add_node(read_spec(node, *op, graph, scope)).outputs();
@@ -289,12 +292,13 @@ class Reader {
   Values read_node(const NodeProto& node, Graph& graph, const Scope& scope) {
     const std::string domain = normal_domain(node.domain());
     if (domain.empty() && node.op_type() == "Constant") return {graph.model().constant(read_constant(node, scope))};
-    if (function_depth_ == 0) result_.operators.push_back(node.op_type());
+    const auto function = functions_.find({domain, node.op_type(), node.overload()});
+    const bool calls_chain = function != functions_.end() && is_chain(*function->second);
+    if (function_depth_ == 0 && !calls_chain) result_.operators.push_back(operator_of(node));
 
     if (options_.keep_cleave_operators && domain == kCleaveDomain) {
       if (const auto outputs = read_cleave_operator(node, graph, scope)) return *outputs;
     }
-    const auto function = functions_.find({domain, node.op_type(), node.overload()});
     if (function != functions_.end()) return inline_function(*function->second, node, graph, scope);
     if (node.output().empty()) return {};
 

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/output.h"
 #include "formats/common/wire.h"
+#include "formats/onnx/chains.h"
 #include "formats/onnx/data_files.h"
 #include "formats/onnx/encoder.h"
 #include "formats/onnx/inline_weights.h"
@@ -104,8 +105,8 @@ class Writer {
  public:
   Writer(const Model& model, WriteOptions options)
       : options_(std::move(options)), proto_(*google::protobuf::Arena::Create<onnx::ModelProto>(&arena_)) {
-    weights_ = encode(model, proto_);
-    if (options_.omits_bodies) proto_.clear_functions();
+    weights_ = encode(model, proto_, options_.makes_chains);
+    if (options_.omits_bodies) remove_if(*proto_.mutable_functions(), std::not_fn(is_chain));
     for (const Weight& weight : weights_) {
       initializers_.push_back(inline_initializer(weight));
       weight_bytes_ += weight.tensor.byte_size();
@@ -230,7 +231,8 @@ void write_with_shared_weights(const std::vector<SharingModel>& models, const st
   DataFile data(data_path, /*merges_equals=*/true);
   std::deque<Writer> writers;
   for (const SharingModel& part : models)
-    writers.emplace_back(*part.model, WriteOptions{.omits_bodies = part.omits_bodies}).move_weights_to(data);
+    writers.emplace_back(*part.model, WriteOptions{.omits_bodies = part.omits_bodies, .makes_chains = true})
+        .move_weights_to(data);
   const std::string checksum = data.finish();
   for (size_t i = 0; i < writers.size(); ++i) {
     writers[i].record_checksum(checksum);
@@ -245,7 +247,12 @@ void remove_bodies(const std::string& path) {
   FileWriter file(path);
   for (WireReader fields(whole.text()); !fields.is_done();) {
     const WireField field = fields.take_field();
-    if (field.number != onnx::ModelProto::kFunctionsFieldNumber) file.write(field.whole);
+    if (field.number == onnx::ModelProto::kFunctionsFieldNumber) {
+      onnx::FunctionProto function;
+      if (!function.ParseFromString(field.payload)) bug("a function of {} does not parse", path);
+      if (!is_chain(function)) continue;
+    }
+    file.write(field.whole);
   }
   file.finish();
 }

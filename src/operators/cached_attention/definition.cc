@@ -43,7 +43,10 @@ Values decompose(const Node& node, Builder& builder) {
                         {gqa::kRotaryInterleaved, node.get(stored::kInterleaved)}};
   // Older runtimes do not know it.
   if (node.get(stored::kSlidingCache)) attributes.set({gqa::kSlidingWindowCache, true});
-  return builder.add_node({gqa::op(), inputs, attributes, stored::kOutputs<float>.size()}).outputs();
+  Values outputs = builder.add_node({gqa::op(), inputs, attributes, stored::kOutputs<float>.size()}).outputs();
+  // ONNX's checker does not know GroupQueryAttention, and within a Chain nothing else tells it this type.
+  outputs.front() = builder.add(op::Cast, {outputs.front()}, {{attr::kTo, DType::kF32}});
+  return outputs;
 }
 
 Values decompose_fp16(const Node& node, Builder& builder) {

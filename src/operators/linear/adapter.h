@@ -65,6 +65,8 @@ class Linear final : public Operator {
       call.compute_without_denormals(work, {abi::kInput, Format::kMagnitudes, Format::kGateMagnitudes});
   }
 
+  bool streams_its_constants() const override { return true; }
+
  private:
   Format format_;
   int64_t columns_;

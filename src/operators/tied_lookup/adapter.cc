@@ -105,7 +105,7 @@ class TiedLookup final : public Operator {
     if (output == nullptr) return;
 
     constexpr int64_t kCyclesPerElement = 10;
-    call.for_ranges(count, kCyclesPerElement * channels_, [&](kernels::Range tokens) {
+    call.threads().for_ranges(count, kCyclesPerElement * channels_, [&](kernels::Range tokens) {
       const kernels::Scratch row(columns.k());
       for (int64_t token = tokens.begin; token < tokens.end; ++token) {
         columns.read(column_for(indices.data[token]), row.data());

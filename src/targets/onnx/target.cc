@@ -32,9 +32,11 @@ Stages fp16_stages(const StageContext& context) {
 
 void write_onnx(Model& model, const WriteRequest& request) {
   for (const auto& [key, value] : request.options.notes) model.metadata.properties.emplace_back(key, value);
-  onnx_format::write_file(
-      model, request.path,
-      {.progress = request.progress, .data_file = request.data_file, .weights = request.options.weights});
+  onnx_format::write_file(model, request.path,
+                          {.progress = request.progress,
+                           .data_file = request.data_file,
+                           .weights = request.options.weights,
+                           .makes_chains = true});
 }
 
 ReadResult read_onnx(const std::string& path) { return onnx_format::read_file(path, {.keep_cleave_operators = true}); }

@@ -1,0 +1,190 @@
+#include "formats/onnx/chains.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "formats/onnx/protos.h"
+#include "operators/cached_attention/cached_attention.h"
+#include "operators/chain/chain.h"
+
+namespace cleave::onnx_format {
+namespace {
+
+using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+using Counts = std::unordered_map<std::string, int64_t>;
+
+constexpr char kOverloadMark = '_';
+
+// ONNX Runtime forgets the overloads of the calls in a body that it inlines. So a step's function has a name of its
+// own.
+std::string name_with_overload(const std::string& name, const std::string& overload) {
+  return name + kOverloadMark + overload;
+}
+
+struct Uses {
+  void add(const onnx::GraphProto& graph) {
+    for (const onnx::ValueInfoProto& output : graph.output()) ++reads[output.name()];
+    for (const onnx::NodeProto& node : graph.node()) {
+      for (const std::string& input : node.input()) ++reads[input];
+      if (node.domain() == abi::kDomain) ++calls[name_with_overload(node.op_type(), node.overload())];
+      for (const onnx::AttributeProto& attribute : node.attribute()) {
+        if (attribute.has_g()) add(attribute.g());
+      }
+    }
+  }
+
+  Counts reads;
+  Counts calls;
+};
+
+// An operator that came from a later release has no overload, since its body was not written here.
+bool has_kernel(const onnx::NodeProto& node) { return node.domain() == abi::kDomain && !node.overload().empty(); }
+
+// Generating a token is hundreds of short calls, each of which finds the runtime's own data out of the cache. Elsewhere
+// single nodes are better, since people can read them and the runtime can plan their memory.
+bool is_worth_joining(const NodeList& run) {
+  return run.size() > 1 && std::ranges::any_of(run, [](const onnx::NodeProto& node) {
+           return node.op_type() == abi::kCachedAttention.name || node.op_type() == abi::kCachedAttentionFp16.name;
+         });
+}
+
+class ChainMaker {
+ public:
+  explicit ChainMaker(onnx::ModelProto& model) : model_(model) { uses_.add(model.graph()); }
+
+  void add_chain(NodeList steps) {
+    onnx::NodeProto& call = *model_.mutable_graph()->add_node();
+    call.set_op_type(abi::kChain.name);
+    call.set_domain(abi::kDomain);
+    call.set_overload(format("c{}", chain_count_++));
+    const Numbers numbers = connect(steps, call);
+    Ints outputs;
+    for (const std::string& output : call.output()) outputs.push_back(numbers.at(output));
+    write_attribute({abi::chain::kOutputValues, outputs}, *call.add_attribute());
+    write_attribute({abi::chain::kStepCount, steps.size()}, *call.add_attribute());
+    for (int index = 0; index < steps.size(); ++index) describe_step(steps[index], index, numbers, call);
+    add_body(call, std::move(steps));
+  }
+
+  // Last, when the graph has all its nodes again.
+  void remove_leftovers() {
+    remove_if(*model_.mutable_graph()->mutable_value_info(),
+              [&](const onnx::ValueInfoProto& info) { return inner_values_.contains(info.name()); });
+    remove_if(*model_.mutable_functions(), [&](const onnx::FunctionProto& function) {
+      const std::string name = name_with_overload(function.name(), function.overload());
+      return step_functions_.contains(name) && uses_.calls[name] == 0;
+    });
+  }
+
+ private:
+  using Numbers = std::unordered_map<std::string, int64_t>;
+
+  // Gives the call its inputs and outputs, and returns the numbers of all its values.
+  Numbers connect(const NodeList& steps, onnx::NodeProto& call) {
+    Numbers numbers{{"", abi::chain::kOmitted}};
+    Counts reads_within;
+    std::unordered_set<std::string_view> results;
+    int64_t next = 0;
+    for (const onnx::NodeProto& step : steps) {
+      for (const std::string& input : step.input()) {
+        ++reads_within[input];
+        if (results.contains(input) || numbers.contains(input)) continue;
+        numbers[input] = next++;
+        call.add_input(input);
+      }
+      results.insert(step.output().begin(), step.output().end());
+    }
+    for (const onnx::NodeProto& step : steps) {
+      for (const std::string& result : step.output()) {
+        if (!numbers.try_emplace(result, next++).second) continue;
+        if (uses_.reads[result] > reads_within[result]) {
+          call.add_output(result);
+        } else {
+          inner_values_.insert(result);
+        }
+      }
+    }
+    return numbers;
+  }
+
+  static void describe_step(const onnx::NodeProto& step, int index, const Numbers& numbers, onnx::NodeProto& call) {
+    Ints operands;
+    for (const std::string& input : step.input()) operands.push_back(numbers.at(input));
+    auto attributes = step.attribute();
+    write_attribute({abi::chain::kOperator, step.op_type()}, *attributes.Add());
+    write_attribute({abi::chain::kOperands, operands}, *attributes.Add());
+    write_attribute({abi::chain::kResultCount, step.output_size()}, *attributes.Add());
+    for (onnx::AttributeProto& attribute : attributes) {
+      attribute.set_name(abi::chain::prefix_of_step(index) + attribute.name());
+      *call.add_attribute() = std::move(attribute);
+    }
+  }
+
+  void call_by_own_name(onnx::NodeProto& step) {
+    const std::string name = name_with_overload(step.op_type(), step.overload());
+    --uses_.calls[name];
+    if (step_functions_.insert(name).second) {
+      onnx::FunctionProto renamed = *std::ranges::find_if(model_.functions(), [&](const onnx::FunctionProto& function) {
+        return name_with_overload(function.name(), function.overload()) == name;
+      });
+      renamed.set_name(name);
+      renamed.clear_overload();
+      *model_.add_functions() = std::move(renamed);
+    }
+    step.set_op_type(name);
+    step.clear_overload();
+  }
+
+  void add_body(const onnx::NodeProto& call, NodeList steps) {
+    for (onnx::NodeProto& step : steps) call_by_own_name(step);
+    onnx::FunctionProto& body = *model_.add_functions();
+    body.set_name(call.op_type());
+    body.set_domain(call.domain());
+    body.set_overload(call.overload());
+    add_import(*body.mutable_opset_import(), abi::kDomain, 1);
+    *body.mutable_input() = call.input();
+    *body.mutable_output() = call.output();
+    for (const onnx::AttributeProto& attribute : call.attribute()) body.add_attribute(attribute.name());
+    *body.mutable_node() = std::move(steps);
+  }
+
+  onnx::ModelProto& model_;
+  Uses uses_;
+  std::unordered_set<std::string> step_functions_;
+  std::unordered_set<std::string> inner_values_;
+  int chain_count_ = 0;
+};
+
+}  // namespace
+
+void join_into_chains(onnx::ModelProto& model) {
+  onnx::GraphProto& graph = *model.mutable_graph();
+  if (!is_worth_joining(graph.node())) return;
+  ChainMaker maker(model);
+  const NodeList nodes = graph.node();
+  graph.clear_node();
+  for (auto first = nodes.begin(); first != nodes.end();) {
+    const auto end = has_kernel(*first) ? std::find_if_not(first, nodes.end(), has_kernel) : std::next(first);
+    NodeList run(first, end);
+    if (is_worth_joining(run)) {
+      maker.add_chain(std::move(run));
+    } else {
+      graph.mutable_node()->MergeFrom(run);
+    }
+    first = end;
+  }
+  maker.remove_leftovers();
+}
+
+bool is_chain(const onnx::FunctionProto& function) {
+  return function.domain() == abi::kDomain && function.name() == abi::kChain.name;
+}
+
+std::string operator_of(const onnx::NodeProto& node) {
+  const std::string& called = node.op_type();
+  return node.domain() == abi::kDomain ? called.substr(0, called.find(kOverloadMark)) : called;
+}
+
+}  // namespace cleave::onnx_format

@@ -1,0 +1,229 @@
+// The steps run through their own adapters, which check them as they would check nodes. What a Chain spares them is the
+// runtime's work for each node, and a fork of the pool for each loop.
+#include <algorithm>
+#include <utility>
+
+#include "operators/chain/chain.h"
+#include "oplib/settings.h"
+#include "oplib/team.h"
+
+namespace cleave::oplib {
+namespace {
+
+namespace stored = abi::chain;
+
+// Where one of the chain's values lies during a call.
+struct Place {
+  enum Kind : uint8_t { kNowhere, kInput, kConstant, kSlot };
+
+  Kind kind = kNowhere;
+  size_t index = 0;
+  // For a slot's value, if it is one of the chain's outputs too.
+  std::optional<size_t> output;
+};
+
+struct ChainStep {
+  std::unique_ptr<Operator> adapter;
+  std::vector<Place> operands;
+  std::vector<Place> results;
+  // What idle threads may fetch during the step before.
+  Team::Buffers weights;
+};
+
+// Asking the runtime for it in each run would miss the cache several times.
+struct ConstantInput {
+  std::span<const std::byte> bytes() const {
+    const auto size = static_cast<size_t>(bytes_of(tensor.element) * tensor.count());
+    return {static_cast<const std::byte*>(data), size};
+  }
+
+  AnyInput tensor;
+  const void* data = nullptr;
+};
+
+// It holds one result after another, and keeps its memory until the call ends.
+struct Slot {
+  AnyInput tensor;
+  void* data = nullptr;
+  RuntimeMemory memory;
+  size_t capacity = 0;
+};
+
+class StepTensors final : public Tensors {
+ public:
+  StepTensors(const Tensors& chain, const ChainStep& step, std::span<const ConstantInput> constants,
+              std::span<Slot> slots)
+      : chain_(chain), step_(step), constants_(constants), slots_(slots) {}
+
+  const void* read_input(size_t index, AnyInput& input) const override {
+    const Place place = index < step_.operands.size() ? step_.operands[index] : Place{};
+    switch (place.kind) {
+      case Place::kInput:
+        return chain_.read_input(place.index, input);
+      case Place::kConstant:
+        input = constants_[place.index].tensor;
+        return constants_[place.index].data;
+      case Place::kSlot:
+        input = slots_[place.index].tensor;
+        return slots_[place.index].data;
+      default:
+        return nullptr;
+    }
+  }
+
+  void* make_output(const abi::Port& port, const Ints& shape) const override {
+    if (port.index >= step_.results.size()) return nullptr;
+    const Place& place = step_.results[port.index];
+    Slot& slot = slots_[place.index];
+    slot.tensor = {.name = port.name, .is_present = true, .element = port.element, .shape = shape};
+    slot.tensor.check_volume();
+    if (place.output) {
+      abi::Port outer = port;
+      outer.index = *place.output;
+      slot.data = chain_.make_output(outer, shape);
+      if (slot.data == nullptr && slot.tensor.count() > 0) fail("one of the chain's outputs is missing");
+      return slot.data;
+    }
+    const size_t bytes = bytes_of(port.element) * slot.tensor.count();
+    if (bytes > slot.capacity) {
+      slot.memory.reset();
+      slot.memory = allocate(bytes);
+      slot.capacity = bytes;
+    }
+    return slot.data = bytes > 0 ? slot.memory.get() : nullptr;
+  }
+
+  RuntimeMemory allocate(size_t bytes) const override { return chain_.allocate(bytes); }
+
+ private:
+  const Tensors& chain_;
+  const ChainStep& step_;
+  std::span<const ConstantInput> constants_;
+  std::span<Slot> slots_;
+};
+
+const Registration& registration_for_step(const std::string& name) {
+  for (const Registration* each = Registration::first(); each != nullptr; each = each->next) {
+    if (each->spec.name == name && !each->spec.is_variadic) return *each;
+  }
+  fail("this library does not know its operator");
+}
+
+class Chain final : public Operator {
+ public:
+  explicit Chain(const Attributes& attributes)
+      : constants_(attributes.input_count()), input_count_(std::ssize(constants_)) {
+    for (size_t index = 0; index < constants_.size(); ++index)
+      constants_[index].data = attributes.constant_input(index, constants_[index].tensor);
+    const int64_t step_count = read_positive(attributes, stored::kStepCount);
+    std::vector<abi::Integers> operands;
+    for (int64_t index = 0; index < step_count; ++index) {
+      naming_step(index, [&] { operands.push_back(add_step(attributes.within(stored::prefix_of_step(index)))); });
+    }
+    const abi::Integers outputs = attributes.get(stored::kOutputValues);
+    if (outputs.size() != attributes.output_count()) fail("it does not list a value for each of its outputs");
+    place_values(operands, outputs);
+  }
+
+  void run(const Invocation& call) const override {
+    std::vector<Slot> slots(slot_count_);
+    Team::gather(call.threads(), [&](const Team& team) {
+      for (int64_t index = 0; index < std::ssize(steps_); ++index) {
+        team.look_ahead_to(index + 1 < std::ssize(steps_) ? &steps_[index + 1].weights : nullptr);
+        naming_step(index, [&] { run_step(steps_[index], call, slots, team); });
+      }
+    });
+  }
+
+ private:
+  template <class Action>
+  static void naming_step(int64_t index, const Action& action) {
+    try {
+      action();
+    } catch (const std::invalid_argument& error) {
+      fail("step " + std::to_string(index) + ": " + error.what());
+    }
+  }
+
+  void run_step(const ChainStep& step, const Invocation& call, std::span<Slot> slots, const Team& team) const {
+    for (const Place& result : step.results) slots[result.index].tensor.is_present = false;
+    const StepTensors tensors(call.tensors(), step, constants_, slots);
+    step.adapter->run(call.with(tensors, team));
+    for (const Place& result : step.results) {
+      if (result.output && !slots[result.index].tensor.is_present) fail("it does not give all its results");
+    }
+  }
+
+  // Returns the numbers of its operands.
+  abi::Integers add_step(const Attributes& attributes) {
+    const Registration& registration = registration_for_step(attributes.get(stored::kOperator));
+    const abi::OperatorSpec& spec = registration.spec;
+    abi::Integers operands = attributes.get(stored::kOperands);
+    if (operands.size() > abi::port_count(spec.inputs)) fail("it has more inputs than this library knows of");
+    for (const int64_t value : operands) {
+      if (value < stored::kOmitted || value >= input_count_ + result_count_) fail("it reads a value that is not there");
+    }
+    const auto results = static_cast<size_t>(read_positive(attributes, stored::kResultCount));
+    if (results < abi::port_count(spec.outputs, /*only_required=*/true) || results > abi::port_count(spec.outputs))
+      fail("it has the wrong number of results");
+    result_count_ += static_cast<int64_t>(results);
+    steps_.push_back({.adapter = registration.make(attributes), .results = std::vector<Place>(results)});
+    return operands;
+  }
+
+  Place place_of_input(int64_t value) const {
+    if (value == stored::kOmitted) return {};
+    return {constants_[value].tensor.is_present ? Place::kConstant : Place::kInput, static_cast<size_t>(value)};
+  }
+
+  void add_operand(ChainStep& step, const Place& place) const {
+    step.operands.push_back(place);
+    if (place.kind == Place::kConstant && step.adapter->streams_its_constants())
+      step.weights.push_back(constants_[place.index].bytes());
+  }
+
+  // A result takes a slot whose last value no step reads any more.
+  void place_values(const std::vector<abi::Integers>& operands, const abi::Integers& outputs) {
+    std::vector<Place> places(result_count_, {.kind = Place::kSlot});
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      if (outputs[index] < input_count_ || outputs[index] >= input_count_ + result_count_ ||
+          std::exchange(places[outputs[index] - input_count_].output, index)) {
+        fail("each output must be another of the steps' results");
+      }
+    }
+    std::vector<size_t> last_readers(result_count_);
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      for (const int64_t value : operands[step]) {
+        if (value >= input_count_) last_readers[value - input_count_] = step;
+      }
+    }
+
+    std::vector<size_t> busy_until;
+    size_t next = 0;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      for (const int64_t value : operands[step]) {
+        add_operand(steps_[step], value < input_count_ ? place_of_input(value) : places[value - input_count_]);
+      }
+      for (Place& result : steps_[step].results) {
+        const auto free = std::ranges::find_if(busy_until, [&](size_t last) { return last < step; });
+        places[next].index = free - busy_until.begin();
+        if (free == busy_until.end()) busy_until.push_back(0);
+        busy_until[places[next].index] = std::max(last_readers[next], step);
+        result = places[next++];
+      }
+    }
+    slot_count_ = busy_until.size();
+  }
+
+  // One for each input. It is absent unless that is constant.
+  std::vector<ConstantInput> constants_;
+  int64_t input_count_;
+  int64_t result_count_ = 0;
+  size_t slot_count_ = 0;
+  std::vector<ChainStep> steps_;
+};
+
+const Registration kChain(abi::kChain, make<Chain>);
+
+}  // namespace
+}  // namespace cleave::oplib
