@@ -14,22 +14,29 @@ namespace {
 
 constexpr int64_t kRunKeys = 256;
 // These stay in the level 1 cache while the tiles of readers take turns. Short blocks keep keys and values both coming.
-constexpr int64_t kBlockKeys = 16;
+constexpr int64_t kBlockKeys = std::max<int64_t>(kLanes, 8);
+// Memory gives a core a quarter more when it reads in several places at once. So a block takes its keys from so many.
+constexpr int64_t kStreams = 4;
 // A reader is one query of one head. So many share each load of a key or a value, which fills the registers.
 constexpr size_t kMostReaders = kLanes == 16 ? 4 : 3;
 constexpr int64_t kKeysAtOnce = kLanes == 16 ? 4 : 2;
 
-// Some keys or values. Reading an element fetches the one that lies `ahead` of it, which keeps memory evenly busy.
-// It goes only to the level 2 cache, which can wait for more lines at once.
+// The keys or the values of a block. Reading an element fetches the one that lies `ahead` of it, which keeps memory
+// evenly busy. It goes only to the level 2 cache, which can wait for more lines at once.
 template <class Element>
-struct Stream {
+struct BlockRows {
+  HWY_INLINE const Element* row(size_t key) const { return data + key % kStreams * across + key / kStreams * along; }
+
   template <class Lanes>
   HWY_INLINE Vector read(Lanes lanes, const Element* at) const {
     prefetch(at + ahead);
     return load_as_floats(lanes, at);
   }
 
-  Strided<const Element> rows;
+  const Element* data;
+  // In elements: from one stream to the next, and from a row to the next one of its stream.
+  int64_t across;
+  int64_t along;
   int64_t ahead;
 };
 
@@ -37,7 +44,7 @@ struct Stream {
 // score. Keys after `last` repeat that one.
 template <int64_t kKeys, size_t kReaders, class Element>
 HWY_INLINE std::array<Vector, kReaders> partial_scores(const std::array<const float*, kReaders>& queries,
-                                                       const Stream<Element>& keys, int64_t first, int64_t last,
+                                                       const BlockRows<Element>& keys, int64_t first, int64_t last,
                                                        int64_t size) {
   const auto pairwise_sums = [](Vector low, Vector high) {
     return hn::Add(hn::ConcatEven(Floats(), high, low), hn::ConcatOdd(Floats(), high, low));
@@ -53,7 +60,7 @@ HWY_INLINE std::array<Vector, kReaders> partial_scores(const std::array<const fl
     std::array<std::array<Vector, kKeys>, kReaders> sums;
     CLEAVE_UNROLL
     for (int64_t key = 0; key < kKeys; ++key) {
-      rows[key] = keys.rows.row(std::min(first + key, last));
+      rows[key] = keys.row(std::min(first + key, last));
       CLEAVE_UNROLL
       for (size_t r = 0; r < kReaders; ++r) sums[r][key] = zero();
     }
@@ -83,7 +90,7 @@ struct BlockWeights {
 
 // sums = shrinkage * sums + weights @ values, for kVectors vectors of columns. `sums` has a row for each reader.
 template <int64_t kVectors, size_t kReaders, class Element, class Lanes>
-HWY_INLINE void add_values(const std::array<BlockWeights, kReaders>& weights, const Stream<Element>& values,
+HWY_INLINE void add_values(const std::array<BlockWeights, kReaders>& weights, const BlockRows<Element>& values,
                            int64_t count, int64_t column, Lanes lanes, MutableRows sums) {
   std::array<std::array<Vector, kVectors>, kReaders> parts;
   CLEAVE_UNROLL
@@ -94,7 +101,7 @@ HWY_INLINE void add_values(const std::array<BlockWeights, kReaders>& weights, co
   for (int64_t key = 0; key < count; ++key) {
     CLEAVE_UNROLL
     for (int64_t v = 0; v < kVectors; ++v) {
-      const Vector elements = values.read(lanes, values.rows.row(key) + column + v * kLanes);
+      const Vector elements = values.read(lanes, values.row(key) + column + v * kLanes);
       CLEAVE_UNROLL
       for (size_t r = 0; r < kReaders; ++r) parts[r][v] = mul_add(weights[r].of_keys[key], elements, parts[r][v]);
     }
@@ -118,6 +125,7 @@ class Runs {
         count_(work.batch * work.heads * work.queries),
         group_(work.heads / work.kv_heads * work.queries),
         keys_(work.causality.keys_of({0, work.queries}, work.keys)),
+        interleaved_(interleavable_keys()),
         runs_(ceil_div(keys_.size(), kRunKeys)),
         padded_(round_up(work.value_size, kLineFloats)),
         readers_(count_),
@@ -131,9 +139,15 @@ class Runs {
       readers_.data()[reader] = {head.batch, head.index, query, visible_keys(head, {query, query + 1})};
     }
     const int64_t floats_per_run = keys_.size() / runs_ * (work_.head_size + work_.value_size);
-    threads.for_ranges(count_ / group_ * runs_, floats_per_run * (8 + group_) / kLanes, [&](Range items) {
-      for (int64_t item = items.begin; item < items.end; ++item) attend_run(item / runs_ * group_, item % runs_);
-    });
+    const auto attend_item = [&](int64_t item) { attend_run(item / runs_ * group_, item % runs_); };
+    // A full run repays a task of its own, and with short tasks the threads end together.
+    if (runs_ > 1) {
+      threads.parallel_for(count_ / group_ * runs_, attend_item);
+    } else {
+      threads.for_ranges(count_ / group_, floats_per_run * (8 + group_) / kLanes, [&](Range items) {
+        for (int64_t item = items.begin; item < items.end; ++item) attend_item(item);
+      });
+    }
     for (int64_t reader = 0; reader < count_; ++reader) finish(reader);
   }
 
@@ -144,6 +158,16 @@ class Runs {
     int64_t query;
     Range visible;
   };
+
+  // Whole blocks of keys that no mask tells apart, so that their order is free.
+  Range interleavable_keys() const {
+    if (head_of(0).has_mask_tensors()) return {};
+    const int64_t begin = work_.causality.keys_of({work_.queries - 1, work_.queries}, work_.keys).begin;
+    const int64_t end =
+        std::min(work_.causality.keys_of({0, 1}, work_.keys).end, past_.tokens > 0 ? past_.tokens : keys_.end);
+    const int64_t first = keys_.begin + round_up(begin - keys_.begin, kBlockKeys);
+    return {first, first + std::max<int64_t>(end - first, 0) / kBlockKeys * kBlockKeys};
+  }
 
   Head head_of(int64_t reader) const {
     return {work_, reader / work_.queries / work_.heads, reader / work_.queries % work_.heads};
@@ -168,33 +192,54 @@ class Runs {
                   rows_of(work_.key), rows_of(work_.value));
   }
 
-  // `keys` and `values` have the tokens in `held`. Neighbours that see the same of a block's keys make a tile.
+  // `keys` and `values` have the tokens in `held`.
   template <class Element>
   void attend_blocks(int64_t first_reader, int64_t run, Range tokens, Range held, Strided<const Element> keys,
                      Strided<const Element> values) const {
     for (int64_t block = tokens.begin; block < tokens.end; block += kBlockKeys) {
-      const auto seen_by = [&](int64_t reader) {
-        const Range visible = readers_.data()[reader].visible;
-        return std::pair(std::max(block, visible.begin), std::min({block + kBlockKeys, tokens.end, visible.end}));
+      if (block < interleaved_.begin || block >= interleaved_.end) {
+        attend_in_order(first_reader, run, {block, std::min(block + kBlockKeys, tokens.end)}, held, keys, values);
+        continue;
+      }
+      const int64_t first = interleaved_.begin + (block - interleaved_.begin) / kStreams;
+      const auto block_of = [&](Strided<const Element> rows) {
+        return BlockRows<Element>{rows.row(first - held.begin), interleaved_.size() / kStreams * rows.stride,
+                                  rows.stride, kBlockKeys / kStreams * rows.stride};
       };
-      const int64_t ahead = block + kBlockKeys < held.end ? kBlockKeys : 0;
-      for (Range tile{first_reader, 0}; tile.begin < first_reader + group_; tile.begin = tile.end) {
-        const auto seen = seen_by(tile.begin);
-        const int64_t limit = std::min<int64_t>(tile.begin + kMostReaders, first_reader + group_);
-        tile.end = tile.begin + 1;
-        while (tile.end < limit && seen_by(tile.end) == seen) ++tile.end;
-        if (seen.first >= seen.second) continue;
-        const auto stream_of = [&](Strided<const Element> rows) {
-          return Stream<Element>{rows.from(seen.first - held.begin, 0), ahead * rows.stride};
-        };
-        attend_tile(tile, run, {seen.first, seen.second}, stream_of(keys), stream_of(values));
+      const int64_t end = first_reader + group_;
+      for (int64_t reader = first_reader; reader < end; reader += kMostReaders) {
+        attend_tile({reader, std::min<int64_t>(reader + kMostReaders, end)}, run, {block, block + kBlockKeys},
+                    block_of(keys), block_of(values));
       }
     }
   }
 
+  // Neighbours that see the same of the block's keys make a tile.
+  template <class Element>
+  void attend_in_order(int64_t first_reader, int64_t run, Range block, Range held, Strided<const Element> keys,
+                       Strided<const Element> values) const {
+    const auto seen_by = [&](int64_t reader) {
+      const Range visible = readers_.data()[reader].visible;
+      return std::pair(std::max(block.begin, visible.begin), std::min(block.end, visible.end));
+    };
+    const int64_t ahead = block.end < held.end ? kBlockKeys : 0;
+    for (Range tile{first_reader, 0}; tile.begin < first_reader + group_; tile.begin = tile.end) {
+      const auto seen = seen_by(tile.begin);
+      const int64_t limit = std::min<int64_t>(tile.begin + kMostReaders, first_reader + group_);
+      tile.end = tile.begin + 1;
+      while (tile.end < limit && seen_by(tile.end) == seen) ++tile.end;
+      if (seen.first >= seen.second) continue;
+      const auto block_of = [&](Strided<const Element> rows) {
+        return BlockRows<Element>{rows.row(seen.first - held.begin), rows.stride, kStreams * rows.stride,
+                                  ahead * rows.stride};
+      };
+      attend_tile(tile, run, {seen.first, seen.second}, block_of(keys), block_of(values));
+    }
+  }
+
   template <class Element, size_t kReaders = kMostReaders>
-  HWY_NOINLINE HWY_FLATTEN void attend_tile(Range tile, int64_t run, Range seen, Stream<Element> keys,
-                                            Stream<Element> values) const {
+  HWY_NOINLINE HWY_FLATTEN void attend_tile(Range tile, int64_t run, Range seen, BlockRows<Element> keys,
+                                            BlockRows<Element> values) const {
     if constexpr (kReaders > 1) {
       if (tile.size() < int64_t{kReaders}) return attend_tile<Element, kReaders - 1>(tile, run, seen, keys, values);
     }
@@ -239,6 +284,7 @@ class Runs {
   // The readers of one key head.
   int64_t group_;
   Range keys_;
+  Range interleaved_;
   int64_t runs_;
   int64_t padded_;
   ScratchOf<Reader> readers_;

@@ -169,7 +169,8 @@ class Product {
   template <class Provide>
   void for_each_block(const Provide& provide) const {
     const int64_t column_blocks = blocking_.column_blocks;
-    const int64_t strip_columns = kernel_.routine_for(work_.rows).strip_columns();
+    // One row has only a task for each thread, so those must be as even as they can.
+    const int64_t column_unit = work_.rows == 1 ? kPanel : kernel_.block.strip_columns();
     // A task that has whole rows rounds them while they are in its cache.
     const bool tasks_round = work_.rounded.bytes != nullptr && column_blocks == 1;
     const bool rounds_afterwards = work_.rounded.bytes != nullptr && column_blocks > 1;
@@ -177,7 +178,7 @@ class Product {
     const MutableRows all{rounds_afterwards && work_.output == nullptr ? unwanted.data() : work_.output, work_.columns};
     threads_.parallel_for(blocking_.row_blocks * column_blocks, [&](int64_t task) {
       const Range rows = part_of(work_.rows, blocking_.row_blocks, task / column_blocks, kernel_.row_unit);
-      const Range columns = part_of(work_.columns, column_blocks, task % column_blocks, strip_columns);
+      const Range columns = part_of(work_.columns, column_blocks, task % column_blocks, column_unit);
       std::optional<amx::TileScope> tiles;
       if (kernel_.tiles != Tiles::kNone) tiles.emplace(kernel_.tiles);
       const int64_t height = blocking_.rows_per_pass > 0 ? blocking_.rows_per_pass : rows.size();
