@@ -1,13 +1,14 @@
-// The product kernels for 4-bit weights, which stand for bytes. Both give the sums that those bytes
+// The product kernels for 4-bit weights, which stand for bytes. All give the sums that those bytes
 // would.
 //
-// Many rows take the 8-bit kernel, for which each strip is expanded once. One or two multiply the codes where they lie,
-// at about 10 bytes of weights a cycle with AVX-512, so that memory limits them.
+// Many rows take the 8-bit kernel or that of pairs_kernel.cc, for which each strip is expanded once. One or two
+// multiply the codes where they lie, at about 10 bytes of weights a cycle with AVX-512, so that memory limits them.
 #include "operators/linear_int4/kernel.h"
 
 #include "kernels/simd/formats/codes.h"
 #include "kernels/simd/formats/int8.h"
 #include "kernels/simd/formats/int8_finish.h"
+#include "operators/linear_int4/pairs_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -118,12 +119,20 @@ ProductKernel expanding(ProductKernel kernel) {
   return kernel;
 }
 
+ProductKernel kernel_for_many_rows(const Extensions& extensions, int64_t rows) {
+  const ProductKernel bytes = int8_kernel(extensions, rows);
+#if CLEAVE_X86_ASSEMBLY
+  if (bytes.tiles == Tiles::kNone && extensions.dot_products == DotProducts::kNone) return int4_pairs_kernel();
+#endif
+  return expanding(bytes);
+}
+
 }  // namespace
 
 ProductKernel int4_kernel(const Extensions& extensions, int64_t rows) {
   constexpr int64_t kMostRowsOnCodes = 2;
   ProductKernel kernel =
-      rows <= kMostRowsOnCodes ? kernel_on_codes(extensions.dot_products) : expanding(int8_kernel(extensions, rows));
+      rows <= kMostRowsOnCodes ? kernel_on_codes(extensions.dot_products) : kernel_for_many_rows(extensions, rows);
   kernel.k_per_line = kCodesPerWord;
   kernel.k_per_block = kBlock;
   return kernel;

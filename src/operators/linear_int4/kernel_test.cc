@@ -47,14 +47,17 @@ TEST(Int4Kernels, NoSumSaturates) {
   const KernelCase c{R"(g (f32[M,64] x, u8[1,8,16,4] w, f32[1,16] s, i32[1,16] sums, u8[1,2,16] blocks) => (y) {
     y = ai.cleave.LinearInt4<channels=16, quantiser="static", input_scale=0.001>(
         x, w, _, _, _, _, _, s, sums, _, _, _, _, _, _, _, blocks) })"};
-  for (const int64_t rows : {1, 4}) {
-    for (const double x : {-1.0, 1.0}) {
-      c.with("input_scale", "input_zero_point=128, input_scale")
-          .given({{"x", Tensor::filled(DType::kF32, {rows, 64}, x)},
-                  {"w", Tensor::filled(DType::kU8, {1, 8, 16, 4}, 0xFF)},
-                  {"sums", Tensor::filled(DType::kI32, {1, 16}, 64 * 15 * 8)},
-                  {"blocks", Tensor::filled(DType::kU8, {1, 2, 16}, 0x08)}})
-          .matches_body({{"M", rows}});
+  // The codes are 15 above their zero point, or 15 below it. The step is 8.
+  for (const auto& [codes, block, weight] : {std::tuple(0xFF, 0x08, 120), {0x00, 0xF8, -120}}) {
+    for (const int64_t rows : {1, 4}) {
+      for (const double x : {-1.0, 1.0}) {
+        c.with("input_scale", "input_zero_point=128, input_scale")
+            .given({{"x", Tensor::filled(DType::kF32, {rows, 64}, x)},
+                    {"w", Tensor::filled(DType::kU8, {1, 8, 16, 4}, codes)},
+                    {"sums", Tensor::filled(DType::kI32, {1, 16}, 64 * weight)},
+                    {"blocks", Tensor::filled(DType::kU8, {1, 2, 16}, block)}})
+            .matches_body({{"M", rows}});
+      }
     }
   }
 }

@@ -163,6 +163,11 @@ void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64
   quantise_rows<RowForm::kSigned>(quantiser, from, rows, k, to, scales);
 }
 
+void pack_unsigned_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
+                        MutableRows scales) {
+  quantise_rows<RowForm::kUnsigned>(quantiser, from, rows, k, to, scales);
+}
+
 void round_rows(Rows from, Range rows, int64_t k, const RoundedOutput& to) {
   const MutablePackedRows bytes{reinterpret_cast<std::byte*>(to.bytes) + rows.begin * k, k};
   quantise_rows<RowForm::kUnsigned>(to.quantiser, from, rows.size(), k, bytes, {to.scales + rows.begin, 1});

@@ -35,9 +35,11 @@ constexpr int32_t zero_point_of(const Quantiser& quantiser) {
   return quantiser.kind == Quantiser::kStatic ? quantiser.zero_point - 128 : 0;
 }
 
-// A ProductKernel's `pack_rows`, for signed bytes.
+// A ProductKernel's `pack_rows`, for signed bytes, and for those with 128 for 0.
 void pack_signed_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
                       MutableRows scales);
+void pack_unsigned_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
+                        MutableRows scales);
 
 // Rounds some rows of `k` floats, the first of which is row 0 of `from`.
 void round_rows(Rows from, Range rows, int64_t k, const RoundedOutput& to);
