@@ -81,6 +81,9 @@ class PixelBlock {
     const float* const* sources = sources_.data() + first * taps_;
     const Range channels{group * inputs_, (group + 1) * inputs_};
     for (int64_t tap = 0; tap < taps_; ++tap, sources += kTilePixels) {
+      // A group reads a little of each pixel, which the hardware does not see as a stream.
+      CLEAVE_UNROLL
+      for (int64_t i = 0; i < kTilePixels; ++i) prefetch(sources[i] + channels.end + inputs_ - 1);
       for (int64_t channel = channels.begin; channel < channels.end; ++channel, weights.data += kPanel) {
         std::array<Vector, kVectors> line;
         CLEAVE_UNROLL
