@@ -76,6 +76,34 @@ def test_the_sizes_after_a_skip_connection_hold_up_no_fusion(tmp_path, sizes):
     assert not {"Reshape", "NearestUpsample"} & set(found)
 
 
+@pytest.mark.parametrize("batch", ["1", "N"])
+def test_the_units_of_a_shufflenet_stay_channels_last(tmp_path, batch):
+    units = "".join(
+        f"""kept{i}, taken{i} = Split<axis=1, num_outputs=2>(x{i})  mixed{i} = Conv(taken{i}, half)
+        joined{i} = Concat<axis=1>(kept{i}, mixed{i})  groups{i} = Reshape(joined{i}, apart)
+        swapped{i} = Transpose<perm=[0,2,1,3,4]>(groups{i})  x{i + 1} = Reshape(swapped{i}, together)  """
+        for i in range(3)
+    )
+    text = f"(float[{batch},32,6,7] x) => (float[{batch},32,6,7] y) {{ x0 = Conv(x, whole)  {units}  y = Conv(x3, whole) }}"
+    constants = {"half": noise(16, 16, 1, 1) / 4, "whole": noise(32, 32, 1, 1) / 6}
+    constants |= {"apart": np.array([0, 2, 16, 6, 7]), "together": np.array([0, 32, 6, 7])}
+    found = compile_and_compare(tmp_path, text, {"x": noise(1, 32, 6, 7)}, **constants)
+    assert found.count("Transpose") == 2 + 3  # Into the region, out of it, and one for each shuffle.
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_the_neck_of_a_detector_convolves_before_it_upsamples_and_joins(tmp_path, mode):
+    text = f"""(float[N,32,8,12] x) => (float[N,48,8,12] y) {{
+        fine = Conv(x, side)  coarse = Conv<strides=[2,2]>(x, down)  lit = Relu(coarse)
+        large = Resize<mode="{mode}">(lit, , scales)  joined = Concat<axis=1>(large, fine)
+        mixed = Conv(joined, mix, bias)  y = Relu(mixed) }}"""
+    constants = {"side": noise(32, 32, 1, 1) / 6, "down": noise(64, 32, 2, 2) / 11, "mix": noise(48, 96, 1, 1) / 10}
+    constants |= {"bias": noise(48), "scales": np.float32([1, 1, 2, 2])}
+    found = compile_and_compare(tmp_path, text, {"x": noise(2, 32, 8, 12)}, **constants)
+    assert not {"Concat", "Add", "Relu", "Elementwise"} & set(found)
+    assert found.count("Transpose") == 2
+
+
 def test_a_vocoder_stays_channels_last(tmp_path):
     text = """(float[1,32,T] x) => (float[1,32,?] y) {
         long = ConvTranspose<strides=[4], pads=[2,2]>(x, spread)  normed = InstanceNormalization(long, gain, gain)

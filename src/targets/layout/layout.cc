@@ -200,6 +200,12 @@ Value* channels_last_source(const Value* value) {
   return source->has_shape() && comes_from_image_kernel(source) ? source : nullptr;
 }
 
+bool follows_shuffle(const Node& node) {
+  const Node* reshape = is_transpose(&node, to_channels_first) ? node.input(0)->produced_by(op::Reshape) : nullptr;
+  const Node* swap = reshape != nullptr ? reshape->input(0)->produced_by(op::Transpose) : nullptr;
+  return swap != nullptr && keeps_pixels(*swap);
+}
+
 Rule resize_channels_last_rule() {
   return {"resize-channels-last",
           "for a GPU, a nearest Resize joins a channels-last region",

@@ -15,6 +15,10 @@ Rule resize_channels_last_rule();
 // Whether a channels-last operator lies a short way up, behind operators that have no layout of their own.
 bool comes_from_image_kernel(const Value* value);
 
+// Whether the node is the Transpose that ends a region just after a channel shuffle. The canonical rules would merge it
+// with the shuffle's own, before the layout rules could move it on.
+bool follows_shuffle(const Node& node);
+
 // If the value is a Transpose that only undoes the layout of a channels-last operator, what it reads. Otherwise null.
 Value* channels_last_source(const Value* value);
 
