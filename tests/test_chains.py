@@ -88,6 +88,19 @@ def test_values_that_are_read_outside_become_its_outputs(tmp_path):
         assert_close(run_model(result, feed, kernels=kernels), run_model(tmp_path / "m.onnx", feed), 1e-4)
 
 
+def test_a_node_of_the_runtimes_own_ends_one_chain_and_starts_another(tmp_path):
+    model = decoder()
+    place, last = next((place, node) for place, node in enumerate(model.graph.node) if node.output == ["s1"])
+    last.output[0] = "between"
+    model.graph.node.insert(place + 1, helper.make_node("Softsign", ["between"], ["s1"]))
+    result = compiled(tmp_path, model)
+    onnx.checker.check_model(result, full_check=True)
+    assert operators(result)[-3:] == ["Chain", "Softsign", "Chain"]
+    expected = run_model(tmp_path / "m.onnx", step_of(3, 20))
+    for kernels in (True, False):
+        assert_close(run_model(result, step_of(3, 20), kernels=kernels), expected, 1e-4)
+
+
 @pytest.mark.parametrize("flags", [(), ("--require-kernels",)])
 def test_inspect_and_bench_show_the_steps(tmp_path, flags):
     result = compiled(tmp_path, decoder(), *flags)

@@ -84,7 +84,8 @@ def test_the_units_of_a_shufflenet_stay_channels_last(tmp_path, batch):
         swapped{i} = Transpose<perm=[0,2,1,3,4]>(groups{i})  x{i + 1} = Reshape(swapped{i}, together)  """
         for i in range(3)
     )
-    text = f"(float[{batch},32,6,7] x) => (float[{batch},32,6,7] y) {{ x0 = Conv(x, whole)  {units}  y = Conv(x3, whole) }}"
+    image = f"float[{batch},32,6,7]"
+    text = f"({image} x) => ({image} y) {{ x0 = Conv(x, whole)  {units}  y = Conv(x3, whole) }}"
     constants = {"half": noise(16, 16, 1, 1) / 4, "whole": noise(32, 32, 1, 1) / 6}
     constants |= {"apart": np.array([0, 2, 16, 6, 7]), "together": np.array([0, 32, 6, 7])}
     found = compile_and_compare(tmp_path, text, {"x": noise(1, 32, 6, 7)}, **constants)
