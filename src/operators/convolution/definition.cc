@@ -106,9 +106,7 @@ Values decompose_convolution_int16(const Node& node, Builder& builder) {
 Values decompose_convolution_int8(const Node& node, Builder& builder) {
   Expr x(builder, node.input(abi::kInput));
   if (has_prologue(node)) x = channels_last(node, input_after_prologue(builder, node));
-  x = with_padding(node, x);
-  const QuantisedRows patches = quantise_rows(node, x, [&](Expr padded) { return pixels_under_taps(node, padded); });
-  return {apply_epilogue(node, multiply_quantised(node, patches, abi::int8::kWeights))};
+  return {convolve_in_bytes(node, x)};
 }
 
 Values decompose_grouped(const Node& node, Builder& builder) {

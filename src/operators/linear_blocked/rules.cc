@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "analysis/blocked_product.h"
 #include "operators/linear_blocked/linear_blocked.h"
 #include "ops/contrib_attributes.h"
 #include "ops/foreign.h"
@@ -16,17 +17,11 @@ namespace {
 using abi::kPanel;
 constexpr int64_t kBlock = abi::kCodeBlock;
 
-enum Input : uint8_t { kData, kCodes, kScales, kZeroPoints, kGroupIndices, kBias };
+using nbits::BlockSizes;
+using nbits::Input;
+using enum nbits::Input;
 
-struct BlockSizes {
-  int64_t panels() const { return (columns + kPanel - 1) / kPanel; }
-  int64_t blocks() const { return (k + block - 1) / block; }
-
-  int64_t columns;
-  int64_t k;
-  int64_t block;
-  int64_t bits;
-};
+int64_t panels_of(const BlockSizes& sizes) { return (sizes.columns + kPanel - 1) / kPanel; }
 
 uint8_t half_byte_at(const std::byte* bytes, int64_t index) {
   return static_cast<uint8_t>(bytes[index / 2]) >> (index % 2 * 4) & 15;
@@ -47,7 +42,7 @@ Tensor packed_codes(const Tensor& codes, const BlockSizes& sizes) {
     }
   };
   return Tensor::recipe(format("pack {} columns of codes", sizes.columns), DType::kU8,
-                        {sizes.panels(), sizes.k / 8, kPanel, 4}, {codes}, fill);
+                        {panels_of(sizes), sizes.k / 8, kPanel, 4}, {codes}, fill);
 }
 
 // From [columns, K] with its padding, to [panels, K, 16].
@@ -62,7 +57,7 @@ Tensor packed_byte_codes(const Tensor& codes, const BlockSizes& sizes) {
     }
   };
   return Tensor::recipe(format("pack {} columns of bytes", sizes.columns), DType::kU8,
-                        {sizes.panels(), sizes.k, kPanel}, {codes}, fill);
+                        {panels_of(sizes), sizes.k, kPanel}, {codes}, fill);
 }
 
 // [panels, K / 32, 16], from entry_of(bytes, column, block). A longer block's entry is repeated.
@@ -80,7 +75,7 @@ Tensor packed_by_block(const Tensor& source, const BlockSizes& sizes, const Entr
     }
   };
   return Tensor::recipe(format("pack {} columns of {} bits in blocks of {}", sizes.columns, sizes.bits, sizes.block),
-                        source.dtype(), {sizes.panels(), blocks, kPanel}, {source}, fill);
+                        source.dtype(), {panels_of(sizes), blocks, kPanel}, {source}, fill);
 }
 
 const Tensor& constant_input(const Node& node, Input input, DType dtype, int64_t count) {
@@ -96,15 +91,9 @@ BlockSizes sizes_of(const Node& node) {
   for (const Attribute& attribute : node.attributes()) {
     if (std::ranges::count(kKnown, attribute.name) == 0) throw_decline("it has the attribute {}", attribute.name);
   }
-  if (node.input(kGroupIndices) != nullptr) throw_decline("its channels are not in the order of their blocks");
-  const BlockSizes sizes{node.get_or(attr::contrib::kN, 0), node.get_or(attr::contrib::kK, 0),
-                         node.get_or(attr::kBlockSize, 0), node.get_or(attr::contrib::kBits, 4)};
-  if (sizes.bits != 4 && sizes.bits != 8) throw_decline("its weights do not have 4 or 8 bits");
-  const auto is_sane = [](int64_t size) { return size > 0 && size < 1 << 30; };
-  if (!std::ranges::all_of(Ints{sizes.columns, sizes.k, sizes.block}, is_sane) || sizes.k % kBlock != 0 ||
-      sizes.block % kBlock != 0) {
+  const BlockSizes sizes = nbits::block_sizes(node);
+  if (sizes.k % kBlock != 0 || sizes.block % kBlock != 0)
     throw_decline("K and the size of its blocks must be multiples of {}", kBlock);
-  }
   return sizes;
 }
 

@@ -52,12 +52,6 @@ Expr convolve_bytes(const Node& node, Builder& builder) {
   return apply_epilogue(node, multiply_quantised(node, patches, abi::int8::kWeights));
 }
 
-Expr convolve_floats(const Node& node, Builder& builder) {
-  const Expr padded = with_padding(node, {builder, node.input(abi::kInput)});
-  const QuantisedRows patches = quantise_rows(node, padded, [&](Expr x) { return pixels_under_taps(node, x); });
-  return apply_epilogue(node, multiply_quantised(node, patches, abi::int8::kWeights));
-}
-
 Values with_rounding(const Node& node, Expr floats) {
   Builder& builder = floats.builder();
   const auto [integers, scales] =
@@ -67,7 +61,7 @@ Values with_rounding(const Node& node, Expr floats) {
 }
 
 Values decompose_to_bytes(const Node& node, Builder& builder) {
-  return with_rounding(node, convolve_floats(node, builder));
+  return with_rounding(node, convolve_in_bytes(node, {builder, node.input(abi::kInput)}));
 }
 
 Values decompose_from_bytes(const Node& node, Builder& builder) { return {convolve_bytes(node, builder)}; }

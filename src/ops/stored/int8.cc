@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "ops/expr/tensors.h"
+#include "ops/stored/epilogue.h"
+#include "ops/stored/images.h"
 #include "ops/stored/weights.h"
 
 namespace cleave {
@@ -127,6 +129,12 @@ Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::
   const Ints sizes = fixed_sizes(*node.input(ports.values), 4);
   const Expr by_row = transpose({rows.scale.builder(), node.input(ports.values)}, {1, 3, 0, 2});
   return multiply_by_matrix(node, rows, reshape(by_row, {sizes[1] * sizes[3], sizes[0] * sizes[2]}), ports.scales);
+}
+
+Expr convolve_in_bytes(const Node& node, Expr image) {
+  const auto taps_of = [&](Expr padded) { return pixels_under_taps(node, padded); };
+  const QuantisedRows patches = quantise_rows(node, with_padding(node, image), taps_of);
+  return apply_epilogue(node, multiply_quantised(node, patches, stored::kWeights));
 }
 
 }  // namespace cleave

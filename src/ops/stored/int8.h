@@ -40,4 +40,7 @@ Expr multiply_quantised(const Node& node, const QuantisedRows& rows, const abi::
 // The same with whole numbers [K, columns], which have the padding of both. `scales` has one for each column.
 Expr multiply_by_matrix(const Node& node, const QuantisedRows& rows, Expr padded, const abi::Port& scales);
 
+// All that an 8-bit convolution does with a channels-last image of floats: it pads, rounds, multiplies and finishes.
+Expr convolve_in_bytes(const Node& node, Expr image);
+
 }  // namespace cleave

@@ -1,7 +1,7 @@
 // Quantisers, in the forms from which OpenVINO's plugins choose integer kernels.
 #include <algorithm>
 
-#include "ops/contrib_attributes.h"
+#include "analysis/blocked_product.h"
 #include "targets/openvino/lowering.h"
 
 namespace cleave::openvino {
@@ -112,27 +112,17 @@ Exprs quantised_layer(Lowering& l) {
 
 // MatMulNBits. The codes stay as they are, in the pattern from which OpenVINO reads compressed weights.
 Exprs blocked_product(Lowering& l) {
-  enum Input : uint8_t { kData, kCodes, kScales, kZeroPoints, kGroupIndices, kBias };
-  const int64_t bits = l.node.get_or(attr::contrib::kBits, 4);
-  const int64_t k = l.node.get_or(attr::contrib::kK, 0);
-  const int64_t columns = l.node.get_or(attr::contrib::kN, 0);
-  const int64_t block = l.node.get_or(attr::kBlockSize, 0);
-  const auto is_sane = [](int64_t size) { return size > 0 && size < 1 << 30; };
-  if (!std::ranges::all_of(Ints{k, columns, block}, is_sane) || block % 2 != 0 || l.input(kData) == nullptr ||
-      l.input(kScales) == nullptr) {
-    throw_decline("its sizes or inputs are not those of a product in blocks");
-  }
-  if (bits != 4 && bits != 8) throw_decline("its weights do not have 4 or 8 bits");
-  if (l.input(kGroupIndices) != nullptr) throw_decline("its channels are not in the order of their blocks");
-
-  const int64_t blocks = (k + block - 1) / block;
+  using enum nbits::Input;
+  const nbits::BlockSizes sizes = nbits::block_sizes(l.node);
+  const auto [columns, k, block, bits] = sizes;
+  const int64_t blocks = sizes.blocks();
   const DType dtype = l.input(kData)->dtype();
-  const auto unpacked = [&](Input input, const Ints& shape) {
+  const auto unpacked = [&](nbits::Input input, const Ints& shape) {
     const Tensor* bytes = l.input(input) != nullptr ? l.input(input)->constant() : nullptr;
-    if (bytes == nullptr || bytes->dtype() != DType::kU8 || bytes->count() * 8 / bits != product(shape))
+    if (bytes == nullptr || bytes->dtype() != DType::kU8 || bytes->count() * 8 / sizes.bits != product(shape))
       throw_decline("its input {} is not a constant with a code for each of {}", static_cast<int>(input),
                     to_string(shape));
-    return constant(l, Tensor(bits == 4 ? DType::kU4 : DType::kU8, shape, bytes->bytes())).to(dtype);
+    return constant(l, Tensor(sizes.bits == 4 ? DType::kU4 : DType::kU8, shape, bytes->bytes())).to(dtype);
   };
   Expr zero_points = scalar(l, dtype, 1 << (bits - 1));
   if (l.input(kZeroPoints) != nullptr) {
