@@ -22,6 +22,8 @@ std::string to_string(const Ints& list) {
   return text + "]";
 }
 
+int64_t product(const Ints& sizes) { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
+
 int64_t bytes_of(abi::Element element) {
   using enum abi::Element;
   switch (element) {
@@ -42,8 +44,6 @@ int64_t bytes_of(abi::Element element) {
 }
 
 void fail(const std::string& message) { throw std::invalid_argument(message); }
-
-int64_t AnyInput::count() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 
 void AnyInput::check_shape(const Ints& expected) const {
   if (is_present && shape != expected) reject(to_string(expected));

@@ -30,6 +30,7 @@ class Ints : public absl::InlinedVector<int64_t, 8> {
 
 // "[1,2,3]"
 std::string to_string(const Ints& list);
+int64_t product(const Ints& sizes);
 // 0 for a type that no operator takes.
 int64_t bytes_of(abi::Element element);
 // Any exception reaches the user as a failed load or run, with its message.
@@ -76,7 +77,7 @@ class Attributes {
 
 // An input, whatever its elements.
 struct AnyInput {
-  int64_t count() const;
+  int64_t count() const { return product(shape); }
   // Fails if it is present and has another shape.
   void check_shape(const Ints& expected) const;
   // An empty tensor can claim any size for its other axes. Fails if arithmetic on those could overflow.

@@ -10,8 +10,6 @@ namespace {
 
 using kernels::kPanel;
 
-int64_t product(const Ints& sizes) { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
-
 kernels::Weights read_int8(const Invocation& call, const abi::Int8Weights& ports, int64_t columns, const Ints& k) {
   const InputOf<int8_t> values = call.input(ports.values);
   if (!values.is_present) return {};
