@@ -1,8 +1,9 @@
 #include "passes/folding.h"
 
 #include <algorithm>
-#include <atomic>
 
+#include "passes/constant_chains.h"
+#include "passes/evaluation.h"
 #include "passes/half_precision.h"
 #include "tensor/recipes.h"
 
@@ -20,10 +21,6 @@ Outcome fold_known_contents(const Node& root, Patch& patch) {
     outcome = patch.replace(output, patch.constant(tensor));
   }
   return outcome;
-}
-
-std::optional<Ints> fixed_shape(const Value* value) {
-  return value->has_shape() ? to_ints(value->shape()) : std::nullopt;
 }
 
 // The operators that rearrange weights, as recipes: they cost nothing until the model is written.
@@ -47,33 +44,8 @@ std::optional<Tensor> as_recipe(const Node& node, const std::vector<Tensor>& inp
   return part;
 }
 
-// An upper bound on the outputs' bytes, where inference gives one.
-std::optional<size_t> result_bytes(const Node& node) {
-  size_t bytes = 0;
-  for (const Value* output : node.outputs()) {
-    if (output->is_omitted()) continue;
-    const auto shape = fixed_shape(output);
-    if (!shape) return std::nullopt;
-    bytes +=
-        output->dtype() == DType::kString ? byte_size_of(DType::kU8, *shape) : byte_size_of(output->dtype(), *shape);
-  }
-  return bytes;
-}
-
 bool has_bounded_result(const Node& node) {
   return node.has(kBoundedResult) || node.has(kReshapes) || node.is(op::Slice);
-}
-
-// A large result is kept as a recipe that runs the kernel again, so that only one is ever in memory.
-Tensor without_holding(const Tensor& result, size_t index, const Executor::Kernel& kernel,
-                       const std::vector<Tensor>& inputs) {
-  if (result.is_small() || result.dtype() == DType::kString) return result;
-  static std::atomic<int64_t> evaluations = 0;
-  const std::string name = format("evaluation {}", ++evaluations);
-  return Tensor::recipe(name, result.dtype(), result.shape(), inputs, [kernel, index](auto sources, auto out) {
-    const Bytes bytes = kernel(sources)[index].bytes();
-    std::copy_n(bytes.data(), out.size(), out.data());
-  });
 }
 
 Outcome evaluate(const Node& root, Patch& patch, Executor& executor, const std::vector<Tensor>& inputs) {
@@ -192,6 +164,16 @@ Rules folding_rules(Executor& executor) {
        [&executor](const Node& root, Patch& patch) { return fold_weight_norm(root, patch, executor); },
        RuleKind::kSimplification,
        /*may_grow_file=*/true},
+      {"fold-constant-products",
+       "a product of constants is evaluated even if other layers keep them, since that spares much work for each byte",
+       {&op::MatMul, &op::Gemm, &op::Conv, &op::Einsum},
+       [&executor](const Node& root, Patch& patch) { return fold_constants(root, patch, executor); },
+       RuleKind::kSimplification,
+       /*may_grow_file=*/true},
+      {"fold-constant-chains",
+       "several operators on constants are evaluated together, such as those that standardise a weight",
+       {},
+       [&executor](const Node& root, Patch& patch) { return fold_constant_chain(root, patch, executor); }},
       {"fold-weight-slices",
        "a weight that is only read in pieces is stored in pieces",
        {&op::Slice},

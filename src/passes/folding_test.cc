@@ -40,6 +40,35 @@ TEST(FoldWeightSlices, FoldsThemTogether) {
   c.with("(a, b)", "(a, b, w)").does_not_match();
 }
 
+TEST(FoldConstantProducts, TakesWeightsThatOtherLayersKeep) {
+  const std::string graph = R"(
+    g (f32[N,40] x) => (y, positions) { w = f32[40,40]{...}  table = f32[30,40]{...}  y = MatMul(x, w)
+                                        positions = MatMul(table, w) })";
+  RuleCase("fold-constants", graph)
+      .with("y = MatMul(x, w)", "p = MatMul(x, w)  y = Concat<axis=0>(p, table)")
+      .declines("grow the file");
+  const RuleCase c{"fold-constant-products", graph};
+  c.becomes("y = MatMul(x, f32[40,40]{...})  positions = f32[30,40]{...}");
+  // Two thin factors would become a large matrix.
+  c.with("MatMul(table, w)", "MatMul(f32[300,2]{...}, f32[2,300]{...})").declines("would take 360000 bytes");
+}
+
+TEST(FoldConstantChains, TakesStepsThatOnlyTogetherFreeAWeight) {
+  const RuleCase c{"fold-constant-chains", R"(
+    g (f32[N,200] x) => (y) {
+      w       = f32[200,200]{...}
+      mean    = ReduceMean(w, [0])
+      centred = Sub(w, mean)
+      squares = ReduceSumSquare(centred, [0])
+      unit    = Div(centred, squares)
+      y       = MatMul(x, unit)
+    })"};
+  c.becomes("y = MatMul(x, f32[200,200]{...})");
+  c.with("y       = MatMul(x, unit)", "p = MatMul(x, unit)  y = MatMul(p, w)").declines("would take");
+  c.with("=> (y)", "=> (y, centred)").declines("grow the file");
+  c.with("Sub(w, mean)", "RandomNormalLike(w)").does_not_match();
+}
+
 TEST(FoldWeightNorm, LetsTheNormalisedWeightBeFolded) {
   const RuleCase c{"fold-weight-norm", R"(
     g (f32[1] x) => (y) { w = f32[1,16]{3,0,0,0,0,0,0,0,0,0,0,0,0,0,0,4}  norm = ReduceL2(w, [1])  y = Div(w, norm) })"};

@@ -5,32 +5,10 @@
 
 #include "analysis/operands.h"
 #include "ir/graph.h"
+#include "passes/evaluation.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
-namespace {
-
-// The node and those that lead to it, in order. Empty unless there are few, all acceptable, and only constants before.
-std::vector<const Node*> constant_cone(const Node& end, bool (*is_acceptable)(const Node&)) {
-  constexpr size_t kMostNodes = 64;
-  std::vector<const Node*> nodes{&end};
-  for (size_t next = 0; next < nodes.size(); ++next) {
-    if (nodes.size() > kMostNodes || &nodes[next]->graph() != &end.graph() || !is_acceptable(*nodes[next])) return {};
-    for (const Value* input : nodes[next]->inputs()) {
-      if (input == nullptr || input->constant() != nullptr) continue;
-      if (input->producer() == nullptr) return {};
-      if (std::ranges::count(nodes, input->producer()) == 0) nodes.push_back(input->producer());
-    }
-  }
-  std::ranges::sort(nodes, [](const Node* a, const Node* b) { return Graph::precedes(*a, *b); });
-  return nodes;
-}
-
-bool may_fold(const Node& node) {
-  return node.subgraphs().empty() && !is_unpredictable(node) && !node.is(op::DequantizeLinear);
-}
-
-}  // namespace
 
 bool is_half_arithmetic(const Node& node) {
   const auto is_small = [](const Value* value) {
