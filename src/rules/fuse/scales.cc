@@ -78,18 +78,30 @@ Outcome fold_affine_into_reader(const Node& root, Patch& patch, Products product
   return fold_steps_into_reader(root, patch, *layer, centring->then(*affine), products);
 }
 
-// Reshape(MatMul(x, w)) * s, for a scalar s  =>  Reshape(MatMul(x, w * s))
-Outcome fold_scale_through_reshape(const Node& root, Patch& patch) {
+bool keeps_last_axis(const Node& reshape) {
+  const Value* from = reshape.input(0);
+  const Value* to = reshape.output();
+  return from->has_shape() && to->has_shape() && from->rank() > 0 && to->rank() > 0 && from->dim(-1) == to->dim(-1);
+}
+
+// Reshape(MatMul(x, w)) * s + t  =>  Reshape(MatMul(x, w * s) + t), for scalars or for one of each for each column
+Outcome fold_affine_through_reshape(const Node& root, Patch& patch) {
   const Node* reshape = root.input(0)->producer();
-  if (reshape == nullptr || !reshape->has(kReshapes) || !single_element(root.input(1))) return no_match();
+  if (reshape == nullptr || !reshape->has(kReshapes)) return no_match();
   auto layer = LinearLayer::ending_in(reshape->input(0));
   const auto affine = layer ? as_affine(&root) : std::nullopt;
   if (!affine) return no_match();
+  if (affine->axis && (affine->axis != -1 || layer->output_axis() != -1 || !keeps_last_axis(*reshape)))
+    return decline("its channels are not those of {}", layer->node().describe());
   patch.consume(*reshape);
   layer->absorb_after(*affine);
   Values inputs = reshape->inputs();
   inputs[0] = layer->add_to(patch);
   return patch.replace(root, patch.add_like(*reshape, inputs).output());
+}
+
+Outcome fold_scale_through_reshape(const Node& root, Patch& patch) {
+  return single_element(root.input(1)) ? fold_affine_through_reshape(root, patch) : no_match();
 }
 
 Value* add_batch_norm(Patch& patch, const Affine& affine) {
@@ -155,6 +167,10 @@ Rules scale_rules(Products products) {
        fold_affine_into_producer},
       {"fold-affine-into-instance-norm", "a scale or shift by channel joins the InstanceNormalization before it", steps,
        fold_affine_into_instance_norm},
+      {"fold-batch-norm-through-reshape",
+       "a BatchNormalization of flattened rows joins the weights before the reshape",
+       {&op::BatchNormalization},
+       fold_affine_through_reshape},
       {"merge-affine-steps", "a chain of constant scales and shifts is one of each", steps, merge_affine_steps},
       {.name = "fold-affine-into-reader",
        .summary = "a scale, shift or BatchNormalization joins the weights after it",

@@ -102,6 +102,20 @@ TEST(FoldScaleThroughReshape, TakesOnlyAScalar) {
   c.with("=> (y)", "=> (y, p)").declines("used outside");
 }
 
+TEST(FoldBatchNormThroughReshape, NeedsTheColumnsToStayTheChannels) {
+  const RuleCase c{"fold-batch-norm-through-reshape", R"(
+    g (f32[N,3,4] x) => (y) {
+      p    = MatMul(x, f32[4,2]{...})
+      rows = Reshape(p, [-1,2])
+      y    = BatchNormalization(rows, f32[2]{+...}, f32[2]{...}, f32[2]{...}, f32[2]{+...})
+    })"};
+  c.becomes("p = MatMul(x, f32[4,2]{...})  s = Add(p, f32[2]{...})  y = Reshape(s, [-1,2])");
+  c.with("[-1,2]", "[-1,2,3]").declines("channels are not those");
+  c.with("[-1,2]", "[-1,2,2]").with("[N,3,4]", "[N,2,4]").declines("channels are not those");
+  c.with("[-1,2]", "[-1,3]").with("f32[2]{", "f32[3]{").declines("channels are not those");
+  c.with("=> (y)", "=> (y, rows)").declines("used outside");
+}
+
 TEST(MergeAffineSteps, KeepsStepsWhoseRoundingMatters) {
   const RuleCase c{"merge-affine-steps", "g (f32[N,2] x) => (y) { a = Add(x, 1.0)  y = Add(a, 0.5) }"};
   c.becomes("y = Add(x, 1.5)");

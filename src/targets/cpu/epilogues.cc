@@ -70,17 +70,22 @@ Outcome fuse_residual(const Node& root, Patch& patch) {
   return outcome;
 }
 
-// activation(Operator(x))  =>  Operator<activation>(x)
+// activation(Operator(x))  =>  Operator<activation>(x), also with a reshape between them
 Outcome fuse_activation(const Node& root, Patch& patch) {
-  const Node* before = root.input(0)->produced_by(op::GroupNorm);
-  if (before == nullptr) before = product_before(root.input(0));
+  const Node* reshape = root.input(0)->producer();
+  if (reshape != nullptr && !reshape->has(kReshapes)) reshape = nullptr;
+  const Value* result = reshape != nullptr ? reshape->input(0) : root.input(0);
+  const Node* before = result->produced_by(op::GroupNorm);
+  if (before == nullptr) before = product_before(result);
   if (before == nullptr) return no_match();
   const auto activation = as_activation(root);
   if (!activation) return decline("its parameters are not constant");
   if (has_activation(*before) || is_gated(*before)) return decline("it has an activation already");
   patch.consume(*before);
-  return patch.replace(
-      root, patch.add(before->op(), before->inputs(), before->attributes().with(activation_attributes(*activation))));
+  Value* fused =
+      patch.add(before->op(), before->inputs(), before->attributes().with(activation_attributes(*activation)));
+  if (reshape != nullptr) fused = patch.add_like(*reshape, inputs_with(reshape->inputs(), 0, fused)).output();
+  return patch.replace(root, fused);
 }
 
 }  // namespace

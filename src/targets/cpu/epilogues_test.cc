@@ -55,6 +55,9 @@ TEST(FuseActivation, KeepsItsParameters) {
   c.with("Relu", "HardSigmoid")
       .becomes(with_activation(R"("hard_sigmoid", activation_alpha=0.2, activation_beta=0.5)"));
   c.with("Relu", R"(Gelu<approximate="tanh">)").becomes(with_activation(R"("gelu_tanh")"));
+  const RuleCase reshaped = c.with("y = Relu(p)", "r = Reshape(p, [-1,2])  y = Relu(r)");
+  reshaped.becomes(replaced(with_activation(R"("relu")"), "y =", "p =") + "  y = Reshape(p, [-1,2])");
+  reshaped.with("=> (y)", "=> (y, r)").declines("used outside");
   c.with("Relu(p)", "Clip(p, limit)").declines("not constant");
   c.with("=4>", R"(=4, activation="tanh">)").declines("activation already");
   c.with("16]{...})", "16]{...}, _, _, f32[1,5,16]{...})").declines("activation already");
