@@ -41,7 +41,7 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
       return loop([=](Vector x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); });
     case Function::kGelu:
       if (activation.is_rough) return loop([=](Vector x) { return hn::Mul(x, rough_normal_distribution(x)); });
-      return loop([=](Vector x) { return hn::Mul(x, normal_distribution(x)); });
+      return loop([=](Vector x) { return gelu(x); });
     case Function::kGeluTanh:
       return loop([=](Vector x) { return gelu_by_tanh(x); });
     case Function::kNeg:
@@ -60,7 +60,8 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
 // to[i] = function(read(i, lanes)). The functions are long chains of dependent instructions, so several go abreast.
 template <class Read, class Function>
 HWY_INLINE void map_vectors(int64_t count, const Read& read, const Function& function, float* to) {
-  constexpr int64_t kAbreast = 4;
+  // With 16 registers, more would push out the constants.
+  constexpr int64_t kAbreast = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
   int64_t done = 0;
   for (; done + kAbreast * kLanes <= count; done += kAbreast * kLanes) {
     std::array<Vector, kAbreast> values;

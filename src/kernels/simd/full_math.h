@@ -102,8 +102,9 @@ HWY_INLINE Vector error_function(Vector x) {
   const Vector series = polynomial(square, 1.0F, -1.0F / 3, 1.0F / 10, -1.0F / 42, 1.0F / 216, -1.0F / 1320,
                                    1.0F / 9360, -1.0F / 75600, 1.0F / 685440, -1.0F / 6894720);
   const Vector near = hn::Mul(hn::Mul(x, splat(2 * std::numbers::inv_sqrtpi_v<float>)), series);
-  const Vector tail = normal_distribution(hn::Mul(hn::Abs(x), splat(-std::numbers::sqrt2_v<float>)));
-  return hn::IfThenElse(hn::Lt(square, splat(1)), near, hn::CopySign(mul_add(-2, tail, splat(1)), x));
+  const PowerOfTwo tail = normal_tail(hn::Mul(hn::Abs(x), splat(std::numbers::sqrt2_v<float>)));
+  return hn::IfThenElse(hn::Lt(square, splat(1)), near,
+                        hn::CopySign(mul_add(-2, hn::Mul(tail.whole, tail.fraction), splat(1)), x));
 }
 
 HWY_INLINE Vector softplus(Vector x) {

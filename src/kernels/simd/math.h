@@ -41,12 +41,13 @@ HWY_INLINE Vector fractional_power(Vector x) {
   return polynomial(x, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F, 0.00132647273F);
 }
 
-// It is 0 below -126.5 and infinite above 127.5.
-HWY_INLINE PowerOfTwo power_of_two(Vector x) {
-  x = clamp(x, -127, 128);
+// For x within 1/2 of the range from -127 to 128. It is 0 below -126.5 and infinite above 127.5.
+HWY_INLINE PowerOfTwo bounded_power_of_two(Vector x) {
   const Vector rounded = hn::Add(x, splat(kRounder));
   return {whole_power(rounded), fractional_power(hn::Sub(x, hn::Sub(rounded, splat(kRounder))))};
 }
+
+HWY_INLINE PowerOfTwo power_of_two(Vector x) { return bounded_power_of_two(clamp(x, -127, 128)); }
 
 // e^x for x up to 88, as a softmax needs it, in fewer steps.
 template <bool kIsRough>
@@ -57,9 +58,9 @@ HWY_INLINE Vector bounded_exponential(Vector x) {
   return hn::Mul(whole_power(rounded), fractional_power<kIsRough>(rest));
 }
 
-// e^(slope * x). Rounding the exponent adds a relative error of 1e-7 times its size.
-HWY_INLINE Vector exponential(Vector x, float slope = 1) {
-  const PowerOfTwo power = power_of_two(hn::Mul(x, splat(slope * kLog2E)));
+// e^x. Rounding the exponent adds a relative error of 1e-7 times its size.
+HWY_INLINE Vector exponential(Vector x) {
+  const PowerOfTwo power = power_of_two(hn::Mul(x, splat(kLog2E)));
   return hn::Mul(power.whole, power.fraction);
 }
 
@@ -87,17 +88,25 @@ HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   return hn::IfThenElse(hn::Lt(square, splat(0.16F)), hn::Mul(x, series), far);
 }
 
-// The standard normal distribution function, within 3e-7: Abramowitz and Stegun's formula 7.1.26.
-HWY_INLINE Vector normal_distribution(Vector x) {
-  constexpr float kSlope = 0.3275911F / std::numbers::sqrt2_v<float>;
-  const Vector t = hn::Div(splat(1), mul_add(kSlope, hn::Abs(x), splat(1)));
-  const Vector series = polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
-  const Vector density = exponential(hn::Mul(x, x), -0.5F);
-  const Vector tail = hn::Mul(hn::Mul(series, hn::Mul(t, splat(0.5F))), density);
-  return hn::IfThenElse(hn::Lt(x, zero()), tail, hn::Sub(splat(1), tail));
+// From here on the standard normal distribution's tail counts as 0.
+inline constexpr float kEndOfNormalTail = 13;
+
+// The chance that a standard normal number exceeds x, for x from 0 on, within 3e-7. The polynomial is fitted to that
+// chance's logarithm, and reaches -127 at the tail's end.
+HWY_INLINE PowerOfTwo normal_tail(Vector x) {
+  return bounded_power_of_two(polynomial(at_most(x, splat(kEndOfNormalTail)), -1.0F, -1.15112185F, -0.459041516F,
+                                         -0.0530276663F, 0.00782350548F, -0.000689341988F, 2.3861706e-05F));
 }
 
-// x times this is within 4e-5 of x times the function above. The polynomial is fitted up to 4.3, and goes on rising.
+// x times the standard normal distribution function is max(x, 0) - |x| * tail(|x|).
+HWY_INLINE Vector gelu(Vector x) {
+  // Only minus infinity meets the tail's 0, and gives NaN as ONNX's formula does.
+  const Vector size = hn::Abs(at_most(x, splat(kEndOfNormalTail)));
+  const PowerOfTwo tail = normal_tail(size);
+  return hn::NegMulAdd(hn::Mul(size, tail.whole), tail.fraction, at_least(x, zero()));
+}
+
+// x times this is within 4e-5 of GELU. The polynomial is fitted up to 4.3, and goes on rising.
 HWY_INLINE Vector rough_normal_distribution(Vector x) {
   const Vector slope = polynomial(hn::Mul(x, x), 0.398852974F, -0.066225633F, 0.00973095838F, -0.00108065503F,
                                   8.84825786e-05F, -5.12548877e-06F, 1.9635344e-07F, -4.41988579e-09F, 4.39696231e-11F);

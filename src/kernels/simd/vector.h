@@ -56,10 +56,12 @@ HWY_INLINE Vector mul_add(float factor, Vector x, Vector addend) { return hn::Mu
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // These keep a NaN in `x`. On x86 the plain instructions do, given this order of operands.
-HWY_INLINE Vector at_least(Vector x, Vector low) {
+template <class AnyVector>
+HWY_INLINE AnyVector at_least(AnyVector x, AnyVector low) {
   return HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
 }
-HWY_INLINE Vector at_most(Vector x, Vector high) {
+template <class AnyVector>
+HWY_INLINE AnyVector at_most(AnyVector x, AnyVector high) {
   return HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
 }
 HWY_INLINE Vector clamp(Vector x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
@@ -72,7 +74,28 @@ struct AllLanes {
 
 struct FirstLanes {
   HWY_INLINE Vector load(const float* from) const { return hn::LoadN(Floats(), from, count); }
-  HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, Floats(), to, count); }
+  HWY_INLINE void store(Vector value, float* to) const {
+    // AVX2's masked store takes 40 micro-operations on AMD's CPUs.
+    if constexpr (kLanes == 8) {
+      store_by_halves(value, to);
+    } else {
+      hn::StoreN(value, Floats(), to, count);
+    }
+  }
+
+  // `count` is below the number of lanes, so each of its bits stands for one store.
+  template <class AnyVector>
+  HWY_INLINE void store_by_halves(AnyVector value, float* to) const {
+    using Half = hn::Half<hn::DFromV<AnyVector>>;
+    constexpr size_t kHalf = hn::MaxLanes(Half());
+    auto rest = hn::LowerHalf(Half(), value);
+    if ((count & kHalf) != 0) {
+      hn::StoreU(rest, Half(), to);
+      rest = hn::UpperHalf(Half(), value);
+      to += kHalf;
+    }
+    if constexpr (kHalf > 1) store_by_halves(rest, to);
+  }
 
   size_t count;
 };

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "operators/elementwise/elementwise.h"
 #include "testing/kernel_case.h"
@@ -135,6 +136,23 @@ TEST(VectorMaths, KeepsItsStatedErrorsOverAllFloats) {
         ADD_FAILURE() << format("{}({:.9g}) with {} is {:.9g}, not {:.9g}", abi::spec_of(function).op, argument, name,
                                 y[i], exact(argument));
         break;
+      }
+    }
+  }
+}
+
+TEST(VectorMaths, GeluFollowsItsTailDownToZero) {
+  const std::vector<double> x = all_kinds_of_floats();
+  for (const std::string& name : instruction_sets()) {
+    const std::vector<float> y = run_step(abi::Function::kGelu, name, x, x);
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double argument = static_cast<float>(x[i]);
+      const double exact = argument / 2 * std::erfc(-argument / std::numbers::sqrt2);
+      ASSERT_TRUE(is_near(y[i], exact, 0, std::max(3e-7 * std::abs(argument), 1e-44))) << name << " at " << argument;
+      if (argument < 0 && argument > -6 && std::abs(exact) > 1e-30) {
+        ASSERT_NEAR(y[i] / exact, 1, 0.06) << name << " at " << argument;
+      } else if (argument <= -13 && std::isfinite(argument)) {
+        ASSERT_EQ(y[i], 0) << name << " at " << argument;
       }
     }
   }

@@ -174,10 +174,20 @@ bool is_quantised(const Fragment& fragment, const Node& root) {
   return reader != nullptr && reader->is(op::QuantizeLinear) && std::ranges::any_of(fragment.inputs, is_dequantised);
 }
 
-// ONNX Runtime takes these on one thread, or an element at a time.
+// Whether one operand is a number for each short row of the result.
+bool broadcasts_along_short_rows(const Node& node) {
+  constexpr int64_t kLongestRow = 32;
+  if (!is_one_of(node, {&op::Add, &op::Sub, &op::Mul, &op::Div}) || node.output()->rank() < 2) return false;
+  const int64_t row = node.output()->dim(-1).constant().value_or(0);
+  const auto has_one_column = [](const Value* x) { return x->rank() > 1 && x->dim(-1) == 1 && x->dim(-2) != 1; };
+  return row >= 8 && row <= kLongestRow && std::ranges::any_of(node.inputs(), has_one_column);
+}
+
+// ONNX Runtime takes these on one thread, or a few elements at a time.
 bool gains_alone(const Node& node) {
-  return node.has(kReduces) ||
-         is_one_of(node, {&op::Sin, &op::Cos, &op::Pow, &op::Log, &op::Erf, &op::Softplus, &op::Elu, &op::Mish});
+  return node.has(kReduces) || broadcasts_along_short_rows(node) ||
+         is_one_of(node,
+                   {&op::Gelu, &op::Sin, &op::Cos, &op::Pow, &op::Log, &op::Erf, &op::Softplus, &op::Elu, &op::Mish});
 }
 
 // Each inner tensor would be written and read again.
@@ -220,6 +230,14 @@ Outcome fuse_elementwise(const Node& root, Patch& patch) {
 }
 
 }  // namespace
+
+Rules gelu_kernel_rules() {
+  return {{"lower-gelu",
+           "a Gelu that joined no product is one step of a program",
+           {&op::Gelu},
+           fuse_elementwise,
+           RuleKind::kLowering}};
+}
 
 Rules elementwise_rules() {
   std::vector<const OpDef*> roots = function_operators();

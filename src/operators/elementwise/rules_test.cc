@@ -23,6 +23,13 @@ TEST(FuseElementwise, LeavesOutWhatItsReaderBroadcasts) {
       .declines("repeated");
 }
 
+TEST(FuseElementwise, TakesOneOperatorThatBroadcastsAlongShortRows) {
+  const RuleCase c{"fuse-elementwise", "g (f32[N,500,16] x, f32[N,500,1] total) => (y) { y = Div(x, total) }"};
+  c.becomes("y = ai.cleave.Elementwise<program=[18,0,1], program_parameters=[1.0,0.0]>(x, total)");
+  c.with(",16]", ",256]").does_not_match();
+  c.with("[N,500,1]", "[N,1,1]").does_not_match();
+}
+
 TEST(FuseElementwise, KeepsAConstantThatRaisesTheRank) {
   RuleCase("fuse-elementwise", "g (f32[N,256] x) => (y) { a = Neg(x)  y = Mul(a, f32[1,1,1]{2}) }")
       .becomes(R"(y = ai.cleave.Elementwise<program=[11,0,0, 17,5,1],

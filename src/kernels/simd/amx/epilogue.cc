@@ -26,7 +26,7 @@ struct StreamedColumns : AllColumns {
 struct FirstColumns {
   HWY_INLINE Vector load(const float* row, int64_t i) const { return load_until(row, i, count); }
   HWY_INLINE void store(Vector value, float* row, int64_t i) const {
-    if (i < count) FirstLanes{static_cast<size_t>(count - i)}.store(value, row + i);
+    if (i < count) hn::StoreN(value, Floats(), row + i, static_cast<size_t>(count - i));
   }
 
   int64_t count;
