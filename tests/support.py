@@ -79,3 +79,12 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 def operators(path):
     return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+
+
+def compile_and_compare(folder, text, feed, *flags, tolerance=2e-5, **constants):
+    """Returns the result's operators."""
+    source = save(make_model(text, **constants), folder / "source.onnx")
+    cleave("compile", source, "-o", folder / "result.onnx", *flags)
+    for kernels in (False, True):
+        assert_close(run_model(folder / "result.onnx", feed, kernels=kernels), run_model(source, feed), tolerance)
+    return operators(folder / "result.onnx")

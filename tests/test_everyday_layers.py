@@ -3,17 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
-
-
-def compile_and_compare(folder, text, feed, *flags, tolerance=2e-5, **constants):
-    """Returns the result's operators."""
-    source = save(make_model(text, **constants), folder / "source.onnx")
-    cleave("compile", source, "-o", folder / "result.onnx", *flags)
-    for kernels in (False, True):
-        assert_close(run_model(folder / "result.onnx", feed, kernels=kernels), run_model(source, feed), tolerance)
-    return operators(folder / "result.onnx")
-
+from support import (
+    cleave,
+    cleave_json,
+    compile_and_compare,
+    make_model,
+    noise,
+)
 
 SQUEEZE_EXCITE = """(float[N,32,H,W] x) => (float[N,32,H,W] y) {
     wide = Conv(x, up)  lit = Relu(wide)  mixed = Conv<group=96, pads=[2,2,2,2]>(lit, taps)
@@ -103,6 +99,31 @@ def test_the_neck_of_a_detector_convolves_before_it_upsamples_and_joins(tmp_path
     found = compile_and_compare(tmp_path, text, {"x": noise(2, 32, 8, 12)}, **constants)
     assert not {"Concat", "Add", "Relu", "Elementwise"} & set(found)
     assert found.count("Transpose") == 2
+
+
+def test_wide_groups_are_dense_convolutions(tmp_path):
+    text = "(float[N,96,H,W] x) => (float[N,128,H,W] y) { y = Conv<group=2, pads=[1,1,1,1]>(x, filters, bias) }"
+    weights = {"filters": noise(128, 48, 3, 3), "bias": noise(128)}
+    found = compile_and_compare(tmp_path, text, {"x": noise(2, 96, 9, 12)}, **weights)
+    assert found == ["Transpose", "Split", "Convolution", "Convolution", "Concat", "Transpose"]
+
+
+def test_a_standardised_weight_is_a_constant(tmp_path):
+    text = """(float[N,32,H,W] x) => (float[N,400,H,W] y) {
+        mean = ReduceMean(raw, axes)  centred = Sub(raw, mean)  square = Mul(centred, centred)
+        variance = ReduceMean(square, axes)  spread = Sqrt(variance)  filters = Div(centred, spread)
+        y = Conv(x, filters) }"""
+    constants = {"raw": noise(400, 32, 1, 1), "axes": np.array([1, 2, 3])}
+    found = compile_and_compare(tmp_path, text, {"x": noise(2, 32, 3, 4)}, **constants)
+    assert found == ["Transpose", "Convolution", "Transpose"]
+
+
+def test_a_gelu_that_follows_no_product_is_one_step(tmp_path):
+    text = """(float[N,512] x) => (float[N,512] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        a = Div(x, root)  b = Erf(a)  c = Add(b, one)  d = Mul(x, c)  y = Mul(d, half) }"""
+    assert compile_and_compare(tmp_path, text, {"x": noise(9, 512) * 3}) == ["Elementwise"]
+    (node,) = onnx.load(tmp_path / "result.onnx").graph.node
+    assert [len(entry.ints) for entry in node.attribute if entry.name == "program"] == [3]
 
 
 def test_a_vocoder_stays_channels_last(tmp_path):

@@ -97,3 +97,11 @@ def test_files_from_a_newer_release_are_named(tmp_path):
 def test_a_stored_file_with_everyday_layers_gives_its_answers(kernels):
     actual = run_model(STORED / "everyday.onnx", dict(np.load(STORED / "everyday_inputs.npz")), kernels=kernels)
     assert_close(actual, arrays(STORED / "everyday_expected.npz"), 1e-4)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("name", ["volumes", "gather"])
+def test_a_stored_file_of_volumes_or_with_a_gather_gives_its_answers(name, kernels):
+    feed = dict(np.load(STORED / f"{name}.npz"))
+    expected = feed.pop("expected")
+    assert_close(run_model(STORED / f"{name}.onnx", feed, kernels=kernels), [expected], 1e-4)

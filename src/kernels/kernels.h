@@ -82,6 +82,10 @@ struct Window {
   bool reads_each_input_once() const { return size == 1 && stride == 1 && pad_before == 0 && pad_after == 0; }
   // Where a tap reads. It is outside the input for padding.
   int64_t position(int64_t output, int64_t tap) const { return output * stride - pad_before + tap * dilation; }
+  // From the first position that some outputs read up to their last.
+  Range positions(Range some) const { return {position(some.begin, 0), position(some.end - 1, size - 1) + 1}; }
+  // The length of that range for so many outputs.
+  int64_t reach(int64_t count) const { return positions({0, count}).size(); }
   // The taps whose positions lie from `low` up to `high`.
   Range taps_within(int64_t output, int64_t low, int64_t high) const {
     const auto taps_below = [&](int64_t limit) {

@@ -181,7 +181,7 @@ TEST(KernelLibrary, ChecksTheOtherImageOperators) {
   const Call norm{"GroupNorm", {{2, 4, 6}, {6}, {6}}, {{"groups", 3}}};
   norm.says("it ran");
   norm.with({{"groups", 0}}).says("groups is missing or out of range");
-  norm.with_input(0, {2, 6}).says("rank 3 or 4");
+  norm.with_input(0, {2, 6}).says("rank 3, 4 or 5");
   norm.with_input(2, {3}).says("expected [6]");
   norm.with_input(3, {3, 6}).says("the addend is [3,6], expected [2,6]");
 
@@ -194,6 +194,24 @@ TEST(KernelLibrary, ChecksTheOtherImageOperators) {
   upsample.says("it ran");
   upsample.with({{"factors", Ints{2, 0}}}).says("factors is [2,0]");
   upsample.with({{"factors", Ints{2, 2, 2}}}).says("expected 2 numbers");
+}
+
+TEST(KernelLibrary, ChecksTheUnfoldingOfAVolume) {
+  const Attributes window{{"depth_window", Ints{3, 1, 1, 0, 0}}, {"depth_taps", Ints{0, 2}}};
+  const Call unfolding{"UnfoldDepth", {{1, 4, 2, 2, 3}}, window};
+  unfolding.says("it ran");
+  unfolding.with({{"depth_window", Ints{3, 1, 1}}}).says("expected 5 numbers");
+  unfolding.with({{"depth_window", Ints{3, 0, 1, 0, 0}}}).says("a step of 0");
+  unfolding.with({{"depth_taps", Ints{3}}}).says("expected some of the window's");
+  unfolding.with_input(0, {1, 2, 2, 2, 3}).says("the window spans 3");
+  unfolding.with_input(0, {4, 2, 2, 3}).says("expected rank 5");
+
+  const Call convolution{"Convolution",
+                         {{1, 4, 2, 2, 3}, {1, 1, 1, 1, 6, 16}},
+                         window.with({{"channels", 5}, {"kernel_shape", Ints{1, 1, 1}}})};
+  convolution.says("it ran");
+  convolution.with({{"depth_taps", Ints{1}}}).says("expected [1,1,1,1,3,16]");
+  convolution.with({{"kernel_shape", Ints{1, 1}}}).says("needs a window of three axes");
 }
 
 }  // namespace

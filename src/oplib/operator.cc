@@ -71,15 +71,16 @@ const void* Invocation::read_input(const abi::Port& port, AnyInput& input) const
   return data;
 }
 
-bool Invocation::dwarf_denormals(std::initializer_list<abi::PortOf<float>> factors) const {
+kernels::Denormals Invocation::denormals_beside(std::initializer_list<abi::PortOf<float>> factors) const {
   // A product of three such numbers is still 2^36 times any denormal.
   constexpr float kLargeEnough = 0x1p-30F;
-  return std::ranges::all_of(factors, [&](const abi::PortOf<float>& port) {
+  const bool are_dwarfed = std::ranges::all_of(factors, [&](const abi::PortOf<float>& port) {
     const Input factor = input(port);
     // The search nearly always ends within the first few elements.
     return !factor.is_present ||
            std::any_of(factor.data, factor.data + factor.count(), [](float x) { return std::abs(x) >= kLargeEnough; });
   });
+  return are_dwarfed ? kernels::Denormals::kFlushed : kernels::Denormals::kKept;
 }
 
 Registration::Registration(const abi::OperatorSpec& operator_spec, Factory factory) noexcept

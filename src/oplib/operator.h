@@ -158,14 +158,14 @@ class Invocation {
     run(build_, work, threads_);
   }
 
-  // The same for a product of these inputs, which denormals would slow. They count as zeros if each factor has an
-  // element so much larger that they cannot matter.
+  // The same for a product of these inputs, which denormals would slow.
   template <class Work>
   void compute_without_denormals(const Work& work, std::initializer_list<abi::PortOf<float>> factors) const {
-    const kernels::DenormalScope scope(dwarf_denormals(factors) ? kernels::Denormals::kFlushed
-                                                                : kernels::Denormals::kKept);
+    const kernels::DenormalScope scope(denormals_beside(factors));
     compute(work);
   }
+  // They count as zeros if each factor has an element so much larger that they cannot matter.
+  kernels::Denormals denormals_beside(std::initializer_list<abi::PortOf<float>> factors) const;
 
   // What the machine and the session allow together. With `may_use_tiles` false, there are none.
   kernels::Extensions extensions(bool may_use_tiles) const {
@@ -173,7 +173,6 @@ class Invocation {
   }
 
  private:
-  bool dwarf_denormals(std::initializer_list<abi::PortOf<float>> factors) const;
   const void* read_input(const abi::Port& port, AnyInput& input) const;
 
   const Tensors& tensors_;

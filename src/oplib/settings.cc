@@ -7,6 +7,16 @@ namespace {
 
 constexpr int64_t kLargestSetting = 1 << 24;
 
+// By how much the padded input is longer than the window.
+int64_t slack_of(const kernels::Window& window, int64_t input_size) {
+  return input_size + window.pad_before + window.pad_after - window.reach(1);
+}
+
+[[noreturn]] void refuse_overhang(const kernels::Window& window, int64_t input_size) {
+  fail("the window spans " + std::to_string(window.reach(1)) + ", and the padded input only " +
+       std::to_string(input_size + window.pad_before + window.pad_after));
+}
+
 }  // namespace
 
 int64_t read_positive(const Attributes& attributes, const abi::Setting<int64_t>& key) {
@@ -48,16 +58,37 @@ kernels::Images as_images(const Input& input, size_t spatial_axes) {
           .channels = shape.back()};
 }
 
-SlidingWindow::SlidingWindow(const Attributes& attributes, bool may_overhang)
+kernels::Images as_whole_images(const Input& input) {
+  if (input.shape.size() < 3 || input.shape.size() > 5) input.reject("rank 3, 4 or 5");
+  kernels::Images images = as_images(input, input.shape.size() - 2);
+  images.batch = input.shape[0];
+  if (input.shape.size() == 5) images.height *= input.shape[1];
+  return images;
+}
+
+kernels::Images as_rows_of_planes(const Input& input) {
+  const Ints& shape = input.shape;
+  if (shape.size() != 5) input.reject("rank 5");
+  return {
+      .data = input.data, .batch = shape[0], .height = shape[1], .width = shape[2] * shape[3], .channels = shape[4]};
+}
+
+kernels::Window placed(kernels::Window window, int64_t input_size) {
+  if (slack_of(window, input_size) < 0) refuse_overhang(window, input_size);
+  window.outputs = slack_of(window, input_size) / window.stride + 1;
+  return window;
+}
+
+SlidingWindow::SlidingWindow(const Attributes& attributes, Kind kind)
     : kernel_shape_(attributes.get(abi::window::kKernelShape)),
       strides_(read_list(attributes, abi::window::kStrides, rank(), 1, 1)),
       dilations_(read_list(attributes, abi::window::kDilations, rank(), 1, 1)),
       pads_(read_list(attributes, abi::window::kPads, 2 * rank(), 0, 0)),
       rounds_up_(attributes.get(abi::window::kCeilMode)),
-      may_overhang_(may_overhang) {
+      may_overhang_(kind == kPool) {
   if (rank() < 1 || rank() > 3) fail("kernel_shape is " + to_string(kernel_shape_) + ", expected 1 to 3 sizes");
   check_list(abi::window::kKernelShape.name, kernel_shape_, rank(), 1);
-  if (rank() == 3 && (kernel_shape_[0] != 1 || strides_[0] != 1 || pads_[0] != 0 || pads_[3] != 0)) {
+  if (kind == kPlanar && rank() == 3 && (kernel_shape_[0] != 1 || strides_[0] != 1 || pads_[0] != 0 || pads_[3] != 0)) {
     fail("a window of three axes must have size 1, stride 1 and no padding along the first");
   }
 }
@@ -68,12 +99,8 @@ kernels::Window SlidingWindow::along(size_t axis, int64_t input_size) const {
                          .dilation = dilations_[axis],
                          .pad_before = pads_[axis],
                          .pad_after = pads_[rank() + axis]};
-  const int64_t padded = input_size + window.pad_before + window.pad_after;
-  const int64_t span = (window.size - 1) * window.dilation + 1;
-  const int64_t slack = padded - span;
-  if (slack <= (may_overhang_ ? -2 * window.stride : -1)) {
-    fail("the window spans " + std::to_string(span) + ", and the padded input only " + std::to_string(padded));
-  }
+  const int64_t slack = slack_of(window, input_size);
+  if (slack <= (may_overhang_ ? -2 * window.stride : -1)) refuse_overhang(window, input_size);
   window.outputs = slack / window.stride + 1;
   if (rounds_up_ && slack >= 0) {
     // A last window that would start in the end padding is dropped.
@@ -89,6 +116,10 @@ Placement SlidingWindow::place(const Ints& input_shape, int64_t output_channels)
   if (rank() > 1) {
     placement.vertical = along(rank() - 2, input_shape[rank() - 1]);
     placement.output_shape[rank() - 1] = placement.vertical.outputs;
+  }
+  if (rank() > 2) {
+    placement.depth = along(0, input_shape[1]);
+    placement.output_shape[1] = placement.depth.outputs;
   }
   placement.output_shape.back() = output_channels;
   return placement;

@@ -18,9 +18,18 @@ kernels::Activation read_activation(const Attributes& attributes, const abi::Act
 // [batch, spatial axes..., channels], with one to three spatial axes. One is a height of 1. Of three, the first joins
 // the batch.
 kernels::Images as_images(const Input& input, size_t spatial_axes);
+// The same for any of those ranks, with all the pixels of a volume as one image.
+kernels::Images as_whole_images(const Input& input);
+// Volumes as images, in which each row is a plane.
+kernels::Images as_rows_of_planes(const Input& input);
+
+// The window with the number of its outputs. Fails if it does not fit the input.
+kernels::Window placed(kernels::Window window, int64_t input_size);
 
 // A window placed over an input.
 struct Placement {
+  // Along the first of three axes.
+  kernels::Window depth;
   kernels::Window vertical;
   kernels::Window horizontal;
   Ints output_shape;
@@ -29,9 +38,16 @@ struct Placement {
 // The attributes of abi::window.
 class SlidingWindow {
  public:
-  // As in ONNX Runtime, a pool's window may overhang the whole input. By less than a stride it gives one output, and by
-  // less than two it gives none.
-  explicit SlidingWindow(const Attributes& attributes, bool may_overhang = false);
+  enum Kind : uint8_t {
+    // Along the first of three axes it takes each plane once.
+    kPlanar,
+    kAnyAxes,
+    // As in ONNX Runtime, it may also overhang the whole input. By less than a stride it gives one output, and by less
+    // than two it gives none.
+    kPool,
+  };
+
+  explicit SlidingWindow(const Attributes& attributes, Kind kind = kPlanar);
 
   const Ints& kernel_shape() const { return kernel_shape_; }
   size_t rank() const { return kernel_shape_.size(); }

@@ -66,7 +66,8 @@ def input_shape(g):
 
     is_dynamic = g.chance(0.6)
     if g.chance(0.5):
-        return [size("N", 1, 2), fixed(g.pick(2, 3, 4, 4, 16)), size("H", 4, 6, 7), size("W", 4, 8)]
+        image = [size("N", 1, 2), fixed(g.pick(2, 3, 4, 4, 16)), size("H", 4, 6, 7), size("W", 4, 8)]
+        return [*image[:2], size("T", 1, 2, 5), *image[2:]] if g.chance(0.15) else image
     shape = [size("NTE", 1, 2, 3, 4, 4, 6) for _ in range(g.pick(0, 1, 2, 2, 2, 3, 3, 4))]
     if shape and g.chance(0.7):
         shape[-1] = fixed(g.pick(1, 4, 4, 6, 8, 0 if g.chance(0.3) else 4))

@@ -8,7 +8,7 @@ from .layout import cut, join, pad_by, reshape_to, transpose_by
 
 
 def channels_of(x):
-    require(x.rank in (3, 4) and constant_of(x.shape[1]) and min(product(x.shape[2:])) > 0)
+    require(x.rank in (3, 4, 5) and constant_of(x.shape[1]) and min(product(x.shape[2:])) > 0)
     return x.shape[1][0]
 
 

@@ -1,7 +1,9 @@
 // Chooses a convolution's algorithm, and holds the direct one.
 #include "kernels/simd/activation.h"
 #include "kernels/simd/amx/amx.h"
+#include "kernels/simd/dilated_winograd.h"
 #include "kernels/simd/gemm.h"
+#include "kernels/simd/implicit_gemm.h"
 #include "kernels/simd/int8_convolution.h"
 #include "kernels/simd/rounded_convolution.h"
 #include "kernels/simd/signal_winograd.h"
@@ -135,6 +137,14 @@ class Patches {
   bool taps_adjoin_;
 };
 
+// Tries the methods that gather no patches.
+Outcome convolve_on_vectors(const Convolution& work, const Linear& product, const Threads& threads) {
+  for (const auto method : {convolve_by_winograd, convolve_dilated_by_winograd, convolve_signal_by_winograd}) {
+    if (const Outcome outcome = method(work, threads); outcome != Outcome::kDeclined) return outcome;
+  }
+  return convolve_by_implicit_gemm(work, product, threads);
+}
+
 }  // namespace
 
 void convolve(const Convolution& work, const Threads& threads) {
@@ -156,9 +166,8 @@ void convolve(const Convolution& work, const Threads& threads) {
   }
 
   if (convolve_prepared_pixels(work, product, threads) == Outcome::kDone) return;
-  const bool suits_tiles = amx::suits(product);
-  Outcome outcome = suits_tiles ? amx::convolve(work, product, threads) : convolve_by_winograd(work, threads);
-  if (outcome == Outcome::kDeclined && !suits_tiles) outcome = convolve_signal_by_winograd(work, threads);
+  const Outcome outcome =
+      amx::suits(product) ? amx::convolve(work, product, threads) : convolve_on_vectors(work, product, threads);
   if (outcome == Outcome::kDeclined) multiply(product, Patches(work), threads);
   if (outcome == Outcome::kOutOfRange) multiply_in_floats(product, Patches(work), threads);
 }

@@ -8,9 +8,7 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-using PixelSums = std::array<Vector, kDepthwisePixels>;
-
-// Some neighbouring taps of one row of the window, over kDepthwisePixels outputs.
+// Some neighbouring taps of one row of the window, over the outputs of a tile.
 struct TapRun {
   const float* weights;
   const float* first_input;
@@ -25,33 +23,58 @@ HWY_INLINE void advance(Pointer& pointer, int64_t step) {
   asm("" : "+r"(pointer));
 }
 
-// Input i serves the pixel p through tap i - p * kStride. Runs of one tap take any stride and dilation.
-template <int64_t kRun, int64_t kStride>
+// Input i serves the pixel p through tap i - p * kStride. Runs of one tap take any stride and dilation. A tile has
+// kVectors vectors of each pixel. If that is more than one, it divides the channels.
+template <int64_t kRun, int64_t kStride, int64_t kVectors = 1>
 class RunsOfTaps {
  public:
   static HWY_FLATTEN void convolve(const DepthwiseRow& row) {
     const ScratchOf<TapRun> memory(std::ssize(row.inputs) * row.horizontal.size / kRun);
     const int64_t input_step = row.pixel_stride * (kRun == 1 ? row.horizontal.stride : 1);
     const int64_t weight_step = row.weights.stride;
-    for (int64_t x = row.columns.begin; x < row.columns.end; x += kDepthwisePixels) {
-      const int64_t count = std::min(kDepthwisePixels, row.columns.end - x);
+    for (int64_t x = row.columns.begin; x < row.columns.end; x += kPixels) {
+      const int64_t count = std::min(kPixels, row.columns.end - x);
       const std::span<const TapRun> runs = list_runs(row, {x, x + count}, memory.data());
       const Rows residual = row.residual.from(x - row.columns.begin, 0);
       const MutableRows output = row.output.from(x - row.columns.begin, 0);
-      for_each_vector(row.channels, [&](int64_t channel, auto lanes) {
-        PixelSums sums;
-        const Vector bias = row.bias != nullptr ? lanes.load(row.bias + channel) : zero();
-        CLEAVE_UNROLL
-        for (Vector& sum : sums) sum = bias;
+      const auto convolve_tile = [&](int64_t channel, auto lanes) {
+        Sums sums;
+        for_each_sum(sums, [&](Vector& sum, int64_t, int64_t i) {
+          sum = row.bias != nullptr ? lanes.load(row.bias + channel + i) : zero();
+        });
         for (const TapRun& run : runs)
           add(sums, {run.weights + channel, weight_step}, {run.first_input + channel, input_step}, run.inside, lanes);
         finish(sums, count, residual.from(0, channel), row.bounds, {output.data + channel, output.stride}, lanes);
-      });
+      };
+      if constexpr (kVectors == 1) {
+        for_each_vector(row.channels, convolve_tile);
+      } else {
+        for (int64_t channel = 0; channel < row.channels; channel += kVectors * kLanes)
+          convolve_tile(channel, AllLanes());
+      }
     }
   }
 
  private:
-  static constexpr int64_t kInputs = (kDepthwisePixels - 1) * kStride + kRun;
+  static constexpr int64_t kPixels = kDepthwisePixels / kVectors;
+  static constexpr int64_t kInputs = (kPixels - 1) * kStride + kRun;
+  using Channels = std::array<Vector, kVectors>;
+  using Sums = std::array<Channels, kPixels>;
+
+  template <class Visit>
+  static HWY_INLINE void for_each_sum(Sums& sums, const Visit& visit) {
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kPixels * kVectors; ++i)
+      visit(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors * kLanes);
+  }
+
+  template <class Lanes>
+  static HWY_INLINE Channels load_channels(const float* from, Lanes lanes) {
+    Channels channels;
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) channels[v] = lanes.load(from + v * kLanes);
+    return channels;
+  }
 
   static HWY_NOINLINE std::span<const TapRun> list_runs(const DepthwiseRow& row, Range pixels, TapRun* runs) {
     const Window& window = row.horizontal;
@@ -69,38 +92,43 @@ class RunsOfTaps {
   }
 
   template <class Lanes>
-  static HWY_INLINE void add(PixelSums& sums, Rows weights, Rows inputs, uint32_t inside, Lanes lanes) {
-    std::array<Vector, kRun> taps;
+  static HWY_INLINE void add(Sums& sums, Rows weights, Rows inputs, uint32_t inside, Lanes lanes) {
+    std::array<Channels, kRun> taps;
     CLEAVE_UNROLL
     for (int64_t tap = 0; tap < kRun; ++tap, advance(weights.data, weights.stride))
-      taps[tap] = lanes.load(weights.data);
+      taps[tap] = load_channels(weights.data, lanes);
 #pragma GCC unroll 24
     for (int64_t i = 0; i < kInputs; ++i, advance(inputs.data, inputs.stride)) {
       if (HWY_UNLIKELY((inside & 1U << i) == 0)) continue;
-      const Vector x = lanes.load(inputs.data);
-      CLEAVE_UNROLL
-      for (int64_t pixel = 0; pixel < kDepthwisePixels; ++pixel) {
+      const Channels x = load_channels(inputs.data, lanes);
+      for_each_sum(sums, [&](Vector& sum, int64_t pixel, int64_t channel) {
         const int64_t tap = i - pixel * kStride;
-        if (tap >= 0 && tap < kRun) sums[pixel] = hn::MulAdd(taps[tap], x, sums[pixel]);
-      }
+        if (tap >= 0 && tap < kRun) sum = hn::MulAdd(taps[tap][channel / kLanes], x[channel / kLanes], sum);
+      });
     }
   }
 
   template <class Lanes>
-  static HWY_INLINE void finish(PixelSums& sums, int64_t count, Rows residual, const Bounds& bounds, MutableRows output,
+  static HWY_INLINE void finish(Sums& sums, int64_t count, Rows residual, const Bounds& bounds, MutableRows output,
                                 Lanes lanes) {
     if (residual.data != nullptr) {
       CLEAVE_UNROLL
-      for (int64_t pixel = 0; pixel < kDepthwisePixels; ++pixel, advance(residual.data, residual.stride)) {
-        if (pixel < count) sums[pixel] = hn::Add(sums[pixel], lanes.load(residual.data));
+      for (int64_t pixel = 0; pixel < kPixels; ++pixel, advance(residual.data, residual.stride)) {
+        CLEAVE_UNROLL
+        for (int64_t v = 0; v < kVectors; ++v) {
+          if (pixel < count) sums[pixel][v] = hn::Add(sums[pixel][v], lanes.load(residual.data + v * kLanes));
+        }
       }
     }
-    const Vector low = splat(bounds.low);
-    const Vector high = splat(bounds.high);
+    if (const float low = bounds.low; low != Bounds().low)
+      for_each_sum(sums, [&](Vector& sum, int64_t, int64_t) { sum = at_least(sum, splat(low)); });
+    if (const float high = bounds.high; high != Bounds().high)
+      for_each_sum(sums, [&](Vector& sum, int64_t, int64_t) { sum = at_most(sum, splat(high)); });
     CLEAVE_UNROLL
-    for (int64_t pixel = 0; pixel < kDepthwisePixels; ++pixel, advance(output.data, output.stride)) {
+    for (int64_t pixel = 0; pixel < kPixels; ++pixel, advance(output.data, output.stride)) {
       if (pixel == count) break;
-      lanes.store(at_most(at_least(sums[pixel], low), high), output.data);
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v) lanes.store(sums[pixel][v], output.data + v * kLanes);
     }
   }
 };
@@ -115,6 +143,12 @@ void convolve_row(const DepthwiseRow& row) {
   if (has_runs(7, 1)) return RunsOfTaps<7, 1>::convolve(row);
   if (has_runs(5, 1)) return RunsOfTaps<5, 1>::convolve(row);
   if (has_runs(5, 2)) return RunsOfTaps<5, 2>::convolve(row);
+  // The cache would lose a line of such pixels before its second vector is read.
+  if constexpr (2 * kLanes == kLineFloats) {
+    const bool takes_whole_lines = row.pixel_stride % kCrowdingStride == 0 && row.channels % kLineFloats == 0;
+    if (takes_whole_lines && has_runs(3, 1)) return RunsOfTaps<3, 1, 2>::convolve(row);
+    if (takes_whole_lines && has_runs(3, 2)) return RunsOfTaps<3, 2, 2>::convolve(row);
+  }
   if (has_runs(3, 1)) return RunsOfTaps<3, 1>::convolve(row);
   if (has_runs(3, 2)) return RunsOfTaps<3, 2>::convolve(row);
   RunsOfTaps<1, 1>::convolve(row);

@@ -27,6 +27,9 @@ struct DepthwiseRow {
 // The kernel takes this many pixels at once, so rows are best cut at its multiples.
 inline constexpr int64_t kDepthwisePixels = 8;
 
+// Pixels that lie a multiple of so many floats apart share a few sets of the level 1 cache.
+inline constexpr int64_t kCrowdingStride = 8 * kLineFloats;
+
 void convolve_row(const DepthwiseRow& row);
 
 }  // namespace cleave::kernels::CLEAVE_ISA

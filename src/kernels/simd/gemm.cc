@@ -30,6 +30,12 @@ int64_t weight_bytes(const Linear& work, const ProductKernel& kernel) {
   return (work.is_gated() ? 2 : 1) * ceil_div(work.columns, kPanel) * kernel.panel_bytes(work.k);
 }
 
+// Whether rows this far apart would crowd into some of the caches' sets and leave the others empty.
+bool crowds_the_cache(int64_t stride, int64_t length) {
+  constexpr int64_t kPageFloats = 1024;
+  return stride % kPageFloats == 0 || std::gcd(stride, kPageFloats) > length;
+}
+
 // The level 2 cache holds a block of rows in one half, and this strip of weights and the next in an eighth each.
 Blocking fit_to_cache(const Linear& work, const ProductKernel& kernel) {
   const int64_t left_bytes = machine().level2_bytes / 2;
@@ -72,7 +78,11 @@ int64_t wanted_tasks(const Linear& work, const ProductKernel& kernel, const Thre
 
 Blocking choose_blocking(const Linear& work, const ProductKernel& kernel, const Threads& threads) {
   Blocking blocking = fit_to_cache(work, kernel);
-  const int64_t wanted = wanted_tasks(work, kernel, threads);
+  int64_t wanted = wanted_tasks(work, kernel, threads);
+  // Each share of the columns would copy the rows again.
+  const bool copies_rows =
+      !kernel.packs() && (work.input == nullptr || crowds_the_cache(work.k, work.k / blocking.k_blocks));
+  if (copies_rows) wanted = std::min(wanted, threads.width());
   const int64_t row_tiles = ceil_div(work.rows, kernel.tile_rows);
   const int64_t strips = ceil_div(work.columns, kernel.routine_for(work.rows).strip_columns());
   const auto is_enough = [&](int64_t tasks) {
@@ -242,12 +252,6 @@ bool pack_and_multiply(const Linear& work, const ProductKernel& kernel, RowSourc
   };
   Product(work, kernel, threads).run(packer, /*needs_whole_rows=*/kernel.carries_sums);
   return check.holds();
-}
-
-// Whether rows this far apart would crowd into some of the caches' sets and leave the others empty.
-bool crowds_the_cache(int64_t stride, int64_t length) {
-  constexpr int64_t kPageFloats = 1024;
-  return stride % kPageFloats == 0 || std::gcd(stride, kPageFloats) > length;
 }
 
 }  // namespace

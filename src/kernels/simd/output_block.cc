@@ -58,9 +58,10 @@ Lookahead OutputBlock::lookahead(const Weights& weights, int64_t column, Range k
 BlockProduct OutputBlock::product_with(const Weights& weights, PackedBlock left, Range columns, Range k_range) const {
   const Lookahead panels = lookahead(weights, columns.begin, k_range);
   BlockProduct product{.rows = rows_.size(),
-                       .k = k_range.size(),
+                       .k = left.runs.count == 1 ? k_range.size() : k_range.size() / left.runs.count,
                        .panels = ceil_div(columns.size(), kPanel),
                        .left = left.rows,
+                       .runs = left.runs,
                        .right = {panels.data, panels.stride},
                        .row_scales = left.scales,
                        .column_scales = from_column(weights.scales, columns.begin),

@@ -12,6 +12,7 @@ namespace cleave::kernels::CLEAVE_ISA {
 struct PackedBlock {
   PackedRows rows;
   const float* scales = nullptr;
+  Runs runs;
 };
 
 class OutputBlock {

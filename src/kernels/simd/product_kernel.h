@@ -14,14 +14,22 @@ struct Lookahead {
   int64_t stride = 0;
 };
 
+// A row of floats may lie in several equal runs, `stride` bytes apart.
+struct Runs {
+  int64_t count = 1;
+  int64_t stride = 0;
+};
+
 // sums = clamp(left @ right + bias + addend)
 struct BlockProduct {
   int64_t rows = 0;
+  // Of each run.
   int64_t k = 0;
   int64_t panels = 0;
   // Those of the last panel. There can be fewer only for a kernel that takes ragged columns.
   int64_t last_columns = kPanel;
   PackedRows left;
+  Runs runs;
   // Row p is panel p.
   PackedRows right;
   // For a format in blocks, row p has those of panel p.

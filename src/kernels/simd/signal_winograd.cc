@@ -1,6 +1,7 @@
 // A tile has four outputs. A window of more than five taps is cut into groups of four, so that the transformed inputs
 // of one tile's second group are those of the next tile's first. Each input is then transformed once, and the rows of
-// a point's product overlap in memory. With a dilation of d, every d-th pixel belongs to the same dense signal.
+// a point's product overlap in memory. With a dilation of d, every d-th pixel belongs to the same dense signal, which
+// is a phase. A block has all the phases if it can, so that its pixels are one run of memory.
 #include "kernels/simd/signal_winograd.h"
 
 #include "kernels/machine.h"
@@ -88,7 +89,29 @@ HWY_INLINE void apply_matrix(const Read& read, const Take& take) {
   }
 }
 
-// Of the longest of the dense signals.
+// Runs of memory of about the same size, for a series of products to fetch in turn.
+class FetchList {
+ public:
+  void add(const float* data, int64_t floats) { runs_[count_++] = std::span(data, floats); }
+
+  // Each run gets the same number of the parts, as nearly as can be.
+  std::span<const float> part(int64_t parts, int64_t index) const {
+    for (int64_t run = 0; run < count_; ++run) {
+      const Range share = part_of(parts, count_, run);
+      if (index >= share.end) continue;
+      const Range floats = part_of(std::ssize(runs_[run]), share.size(), index - share.begin);
+      return runs_[run].subspan(floats.begin, floats.size());
+    }
+    return {};
+  }
+
+ private:
+  // The input, the output, a residual and a program's operands.
+  std::array<std::span<const float>, 3 + abi::kMostOperands> runs_;
+  int64_t count_ = 0;
+};
+
+// Of the longest phase.
 int64_t count_signal_tiles(const Window& window) { return ceil_div(window.outputs, kSignalTile * window.dilation); }
 
 template <int64_t kGroupTaps>
@@ -110,20 +133,22 @@ class SignalWinograd {
     // The transformed inputs of a block fill up to half of the level 2 cache.
     const int64_t tiles = count_signal_tiles(window_);
     const int64_t fitting = std::clamp<int64_t>(machine().level2_floats() / 2 / kPoints / channels_, 24, 96);
-    const int64_t signals = work_.input.batch * work_.input.height * window_.dilation;
-    int64_t blocks = ceil_div(tiles, fitting);
+    const int64_t phases = window_.dilation <= fitting / kFewestTilesOfAPhase ? window_.dilation : 1;
+    const int64_t phase_parts = window_.dilation / phases;
+    const int64_t signals = work_.input.batch * work_.input.height * phase_parts;
+    int64_t blocks = ceil_div(tiles, fitting / phases);
     if (signals % threads.width() != 0 && blocks > 1) blocks = std::min(round_up(blocks, threads.width()), tiles);
     // A short signal is shared out by its output channels, though each share then transforms the inputs again.
     const int64_t shares = signals * blocks % threads.width() == 0 || signals * blocks > 2 * threads.width()
                                ? 1
                                : std::min(threads.width(), ceil_div(panels_, kStripPanels));
-    const int64_t cycles = ceil_div(tiles, blocks) * kPoints * panels_ * panel_floats_ / shares / (2 * kLanes);
+    const int64_t cycles = ceil_div(tiles, blocks) * phases * kPoints * panels_ * panel_floats_ / shares / (2 * kLanes);
     threads.for_ranges(signals * blocks * shares, cycles, [&](Range tasks) {
       for (int64_t task = tasks.begin; task < tasks.end; ++task) {
         const int64_t index = task / shares;
-        const Block block{.row = index / window_.dilation / blocks,
-                          .phase = index % window_.dilation,
-                          .tiles = part_of(tiles, blocks, index / window_.dilation % blocks)};
+        const Block block{.row = index / phase_parts / blocks,
+                          .phases = part_of(window_.dilation, phase_parts, index % phase_parts),
+                          .tiles = part_of(tiles, blocks, index / phase_parts % blocks)};
         run_block(block, part_of(panels_, shares, task % shares, kStripPanels));
       }
     });
@@ -134,13 +159,24 @@ class SignalWinograd {
   using Scheme = SignalScheme<kGroupTaps>;
   static constexpr int64_t kPoints = Scheme::kPoints;
   static constexpr int64_t kStripPanels = kLanes == kPanel ? 4 : 2;
+  // With fewer, too many inputs would be transformed for two blocks.
+  static constexpr int64_t kFewestTilesOfAPhase = 6;
 
-  // Some tiles of one of a row's dense signals. Rows are numbered through the batch.
+  // The same tiles of one phase or of all. Rows are numbered through the batch.
   struct Block {
     int64_t row;
-    int64_t phase;
+    Range phases;
     Range tiles;
   };
+
+  // The first output of a tile, which is also where its window starts in the padded input.
+  int64_t start_of(int64_t phase, int64_t tile) const { return phase + tile * kSignalTile * window_.dilation; }
+  bool has_all_phases(const Block& block) const { return block.phases.size() == window_.dilation; }
+  // Numbered through the batch. The block has all the phases.
+  Range outputs_of(const Block& block) const {
+    const int64_t first = block.row * window_.outputs;
+    return {first + start_of(0, block.tiles.begin), first + std::min(start_of(0, block.tiles.end), window_.outputs)};
+  }
 
   // The weights are [point][panel][group][input channel][kPanel].
   float* weights_of(int64_t point, int64_t panel) const {
@@ -159,10 +195,9 @@ class SignalWinograd {
     }
   }
 
-  // Copies `count` pixels of the block's signal through the prologue, with their padding.
-  HWY_FLATTEN void gather_pixels(const Block& block, int64_t count, float* to) const {
+  // Copies `count` pixels of a phase through the prologue, with their padding.
+  HWY_FLATTEN void gather_pixels(const Block& block, int64_t first, int64_t count, float* to) const {
     const Window pixels{.size = count, .dilation = window_.dilation, .pad_before = window_.pad_before};
-    const int64_t first = block.phase + block.tiles.begin * kSignalTile * window_.dilation;
     const Range inside = pixels.taps_within(first, 0, work_.input.width);
     const ChannelAffine& affine = work_.prologue;
     const int64_t entry = block.row / work_.input.height * channels_;
@@ -181,17 +216,19 @@ class SignalWinograd {
     std::fill(to + inside.end * channels_, to + count * channels_, 0.0F);
   }
 
-  // Row p of `points` becomes point p, as [tile][input channel]. A few tiles at a time pass through the level 1 cache.
-  HWY_FLATTEN void transform_inputs(const Block& block, MutableRows points) const {
+  // Row p of `points` becomes point p, as [tile][phase][input channel]. A few tiles at a time pass through the level 1
+  // cache.
+  HWY_FLATTEN void transform_inputs(const Block& block, int64_t phase, MutableRows points) const {
     const int64_t at_once = std::max<int64_t>(1024 / channels_, 4);
     const Scratch pixels((at_once * kSignalTile + kPoints) * channels_);
     const int64_t end = block.tiles.end + groups_ - 1;
     for (int64_t first = block.tiles.begin; first < end; first += at_once) {
       const int64_t tiles = std::min(at_once, end - first);
-      gather_pixels({block.row, block.phase, {first, end}}, (tiles - 1) * kSignalTile + kPoints, pixels.data());
+      gather_pixels(block, start_of(phase, first), (tiles - 1) * kSignalTile + kPoints, pixels.data());
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const Rows from{pixels.data() + tile * kSignalTile * channels_, channels_};
-        const MutableRows to{points.data + (first + tile - block.tiles.begin) * channels_, points.stride};
+        const int64_t place = (first + tile - block.tiles.begin) * block.phases.size() + phase - block.phases.begin;
+        const MutableRows to{points.data + place * channels_, points.stride};
         for_each_vector(channels_, [&](int64_t i, auto lanes) {
           apply_matrix<Scheme::inputs()>([&](int64_t pixel) { return lanes.load(from.row(pixel) + i); },
                                          [&](int64_t point, Vector sum) { lanes.store(sum, to.row(point) + i); });
@@ -200,9 +237,9 @@ class SignalWinograd {
     }
   }
 
-  // Row p of `sums` is point p, as [tile][column of the strip].
-  HWY_FLATTEN void transform_outputs(const Block& block, Range columns, Rows sums) const {
-    const int64_t first = block.phase + block.tiles.begin * kSignalTile * window_.dilation;
+  // Row p of `sums` is point p, as [tile][phase][column of the strip].
+  HWY_FLATTEN void transform_outputs(const Block& block, int64_t phase, Range columns, Rows sums) const {
+    const int64_t first = start_of(phase, block.tiles.begin);
     const int64_t count = std::min(block.tiles.size() * kSignalTile,
                                    ceil_div(std::max<int64_t>(window_.outputs - first, 0), window_.dilation));
     if (count == 0) return;
@@ -214,7 +251,8 @@ class SignalWinograd {
     const Bounds bounds = epilogue.bounds;
     Vector probe = zero();
     for (int64_t top = 0; top < count; top += kSignalTile) {
-      const Rows from{sums.data + top / kSignalTile * kStripPanels * kPanel, sums.stride};
+      const int64_t place = top / kSignalTile * block.phases.size() + phase - block.phases.begin;
+      const Rows from{sums.data + place * kStripPanels * kPanel, sums.stride};
       for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
         const Vector bias = epilogue.bias != nullptr ? lanes.load(epilogue.bias + columns.begin + i) : zero();
         const auto finish = [&](int64_t pixel, Vector sum) {
@@ -228,35 +266,79 @@ class SignalWinograd {
       });
     }
     check_.note(probe);
-    if (epilogue.program.is_empty()) return;
+    if (epilogue.program.is_empty() || has_all_phases(block)) return;
     const ScratchOf<int64_t> places(count);
     for (int64_t pixel = 0; pixel < count; ++pixel) places.data()[pixel] = first_pixel + pixel * window_.dilation;
-    run_program(epilogue.program,
-                {output, {first_pixel, first_pixel + count}, columns, window_.dilation > 1 ? places.data() : nullptr});
+    run_program(epilogue.program, {output, {first_pixel, first_pixel + count}, columns, places.data()});
+  }
+
+  // What the block's epilogue touches, and then the input of the next block.
+  FetchList memory_after(const Block& block) const {
+    FetchList list;
+    const Range outputs = outputs_of(block);
+    const Epilogue& epilogue = work_.epilogue;
+    const auto add_like_output = [&](const float* tensor) {
+      if (tensor == nullptr || tensor == work_.input.data) return;
+      list.add(tensor + outputs.begin * work_.output_channels, outputs.size() * work_.output_channels);
+    };
+    add_like_output(work_.output);
+    add_like_output(epilogue.residual);
+    for (const Operand& operand : epilogue.program.operands) {
+      if (operand.repeats == 1 && operand.rows >= outputs.end && operand.columns > 1) add_like_output(operand.data);
+    }
+    const int64_t next = std::max<int64_t>(window_.position(start_of(0, block.tiles.end), window_.size - 1), 0);
+    if (next < work_.input.width)
+      list.add(work_.input.pixel(0, block.row, next), std::min(outputs.size(), work_.input.width - next) * channels_);
+    return list;
   }
 
   void run_block(const Block& block, Range panels) const {
-    const int64_t input_stride = spread_stride((block.tiles.size() + groups_ - 1) * channels_);
-    const int64_t sum_stride = spread_stride(block.tiles.size() * kStripPanels * kPanel);
+    const int64_t rows = block.tiles.size() * block.phases.size();
+    const int64_t to_next_tile = block.phases.size() * channels_;
+    const int64_t input_stride = spread_stride((block.tiles.size() + groups_ - 1) * to_next_tile);
+    const int64_t sum_stride = spread_stride(rows * kStripPanels * kPanel);
     const Scratch inputs(kPoints * input_stride);
     const Scratch sums(kPoints * sum_stride);
-    transform_inputs(block, {inputs.data(), input_stride});
+    for (int64_t phase = block.phases.begin; phase < block.phases.end; ++phase)
+      transform_inputs(block, phase, {inputs.data(), input_stride});
+
+    // A narrow layer's weights stay in the cache, and it is the pixels that it would wait for.
+    const bool fetches_pixels =
+        has_all_phases(block) && kPoints * panels_ * panel_floats_ <= machine().level2_floats() / 2;
+    const FetchList pixels = fetches_pixels ? memory_after(block) : FetchList();
+    const int64_t products = ceil_div(panels.size(), kStripPanels) * kPoints;
+    // With one phase, a row's groups adjoin.
+    const Runs runs{block.phases.size() > 1 ? groups_ : 1, to_next_tile * kFloatBytes};
+    const ProductRoutine& routine = float_kernel().block;
+    int64_t done = 0;
     for (int64_t panel = panels.begin; panel < panels.end; panel += kStripPanels) {
       const int64_t width = std::min(kStripPanels, panels.end - panel);
-      for (int64_t point = 0; point < kPoints; ++point) {
+      for (int64_t point = 0; point < kPoints; ++point, ++done) {
         const float* next = point + 1 < kPoints ? weights_of(point + 1, panel) : weights_of(0, panel + width);
-        const ProductRoutine& routine = float_kernel().block;
-        routine.multiply({.rows = block.tiles.size(),
-                          .k = groups_ * channels_,
+        const std::span<const float> wanted =
+            fetches_pixels ? pixels.part(products, done) : std::span(next, width * panel_floats_);
+        routine.multiply({.rows = rows,
+                          .k = groups_ / runs.count * channels_,
                           .panels = width,
                           .left = as_packed(Rows{inputs.data() + point * input_stride, channels_}),
+                          .runs = runs,
                           .right = as_packed(Rows{weights_of(point, panel), panel_floats_}),
                           .sums = {sums.data() + point * sum_stride, kStripPanels * kPanel},
-                          .lookahead = routine.lookahead_over(next, width * panel_floats_ * kFloatBytes)});
+                          .lookahead = routine.lookahead_over(wanted.data(), std::ssize(wanted) * kFloatBytes)});
       }
-      const Range columns{panel * kPanel, std::min((panel + width) * kPanel, work_.output_channels)};
-      transform_outputs(block, columns, {sums.data(), sum_stride});
+      finish(block, {panel * kPanel, std::min((panel + width) * kPanel, work_.output_channels)},
+             {sums.data(), sum_stride});
     }
+  }
+
+  void finish(const Block& block, Range columns, Rows sums) const {
+    for (int64_t phase = block.phases.begin; phase < block.phases.end; ++phase)
+      transform_outputs(block, phase, columns, sums);
+    if (!has_all_phases(block)) return;
+    const Range outputs = outputs_of(block);
+    run_program(
+        work_.epilogue.program,
+        {MutableRows{work_.output, work_.output_channels}.from(outputs.begin, columns.begin), outputs, columns});
   }
 
   const Convolution& work_;

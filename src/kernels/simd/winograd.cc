@@ -276,12 +276,6 @@ Costs costs_of(const Convolution& work) {
   return work.weights.format == &kFloat ? Costs{8, 12, kWeightsAsTiles} : Costs{24, 32, kWeightsAsTiles + 5};
 }
 
-double direct_cost(const Convolution& work) {
-  const auto pixels = static_cast<double>(work.input.batch * work.vertical.outputs * work.horizontal.outputs);
-  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
-  return pixels * static_cast<double>(kTaps * kTaps * work.input.channels) * (outputs + costs_of(work).gather);
-}
-
 template <class Scheme>
 double cost_with(const Convolution& work) {
   const auto inputs = static_cast<double>(work.input.channels);
@@ -307,17 +301,30 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
 
 }  // namespace
 
+double direct_cost(const Convolution& work) {
+  const auto pixels = static_cast<double>(work.input.batch * work.vertical.outputs * work.horizontal.outputs);
+  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
+  return pixels * static_cast<double>(kTaps * kTaps * work.input.channels) * (outputs + costs_of(work).gather);
+}
+
+double winograd_cost(const Convolution& work) {
+  return std::min(cost_with<TinyTiles>(work), cost_with<SmallTiles>(work));
+}
+
 bool is_dense_3x3(const Convolution& work, const Window& window) {
   return window.size == kTaps && window.stride == 1 && window.dilation == 1 &&
          (!work.upsamples || window.pad_before == 1);
 }
 
-Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
+bool suits_winograd(const Convolution& work) {
   // The points are packed as they are computed, which only some formats can be.
   const ProductKernel kernel = product_kernel(work.weights.format, work.extensions);
-  if (kernel.packs() && kernel.pack_panel == nullptr) return Outcome::kDeclined;
-  if (!is_dense_3x3(work, work.vertical) || !is_dense_3x3(work, work.horizontal) || work.input.channels < kPanel)
-    return Outcome::kDeclined;
+  if (kernel.packs() && kernel.pack_panel == nullptr) return false;
+  return is_dense_3x3(work, work.vertical) && is_dense_3x3(work, work.horizontal) && work.input.channels >= kPanel;
+}
+
+Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
+  if (!suits_winograd(work)) return Outcome::kDeclined;
   // With very few tiles, fewer points to transform the weights for are worth more multiplications.
   if (!work.upsamples && cost_with<TinyTiles>(work) < std::min(cost_with<SmallTiles>(work), direct_cost(work))) {
     return Winograd<TinyTiles>(work, threads).run(threads);

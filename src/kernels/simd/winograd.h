@@ -10,6 +10,12 @@ namespace cleave::kernels::CLEAVE_ISA {
 // Whether the method applies along one axis of the window.
 bool is_dense_3x3(const Convolution& work, const Window& window);
 
+// Whether it applies to the whole convolution.
+bool suits_winograd(const Convolution& work);
+// What the direct method and the best of these are expected to take, in multiply-adds.
+double direct_cost(const Convolution& work);
+double winograd_cost(const Convolution& work);
+
 // It declines unless the method applies and is expected to be faster than the direct one. It rounds more than that
 // does.
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads);

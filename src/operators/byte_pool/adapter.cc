@@ -7,7 +7,9 @@ namespace {
 
 class ByteMaxPool final : public Operator {
  public:
-  explicit ByteMaxPool(const Attributes& attributes) : window_(attributes, /*may_overhang=*/true) {}
+  explicit ByteMaxPool(const Attributes& attributes) : window_(attributes, SlidingWindow::kPool) {
+    if (window_.rank() == 3) fail("the window must have one or two axes");
+  }
 
   void run(const Invocation& call) const override {
     const InputOf<uint8_t> x = call.input(abi::byte_pool::kInput);

@@ -3,7 +3,9 @@
 #include "kernels/scratch.h"
 #include "operators/convolution/convolution.h"
 #include "operators/convolution/kernel.h"
+#include "operators/unfold_depth/adapter.h"
 #include "oplib/epilogue.h"
+#include "oplib/intermediate.h"
 #include "oplib/settings.h"
 #include "oplib/weights.h"
 
@@ -29,6 +31,18 @@ void spread_over_images(const Input& operand, const Ints& images_shape, float* t
     std::copy_n(from + (is_shared ? 0 : image * channels), channels, to + image * channels);
 }
 
+// They should fit the last cache, and have enough pixels to repay reading and transforming the weights.
+int64_t planes_at_once(const kernels::Convolution& work) {
+  constexpr int64_t kCachedFloats = 1 << 20;
+  constexpr int64_t kFewestPixels = 2048;
+  // A program finds the rows of its operands by their numbers in the whole output.
+  const auto has_rows = [](const kernels::Operand& operand) { return operand.data != nullptr && operand.rows > 1; };
+  if (std::ranges::any_of(work.epilogue.program.operands, has_rows)) return work.input.batch;
+  const int64_t floats = std::max<int64_t>(work.input.height * work.input.width * work.input.channels, 1);
+  return std::max(kCachedFloats / floats,
+                  kernels::ceil_div(kFewestPixels, work.vertical.outputs * work.horizontal.outputs));
+}
+
 template <class Format>
 class Convolution final : public Operator {
  public:
@@ -39,6 +53,11 @@ class Convolution final : public Operator {
         upsampling_(attributes.get(abi::convolution::kUpsample)),
         input_activation_(read_activation(attributes, abi::convolution::kInputActivation)),
         epilogue_(attributes) {
+    if (!attributes.get(abi::unfold_depth::kWindow).empty()) {
+      if (window_.rank() != 3 || format_.measures_input())
+        fail("depth_window needs a window of three axes, and cannot go with a dynamic quantiser");
+      depth_window_.emplace(attributes);
+    }
     if (upsampling_ != 1 && (upsampling_ != 2 || window_.rank() != 2)) fail("upsample must be 1, or 2 for two axes");
     if (attributes.get(kNorm.groups) == 0) return;
     if (window_.rank() == 3) fail("a window of three axes cannot have a normalisation");
@@ -47,7 +66,8 @@ class Convolution final : public Operator {
   }
 
   void run(const Invocation& call) const override {
-    const Input x = call.input(abi::kInput);
+    Input x = call.input(abi::kInput);
+    if (depth_window_) x.shape = depth_window_->unfolded_shape(x);
     const kernels::Images images = as_images(x, window_.rank());
     Ints upsampled = x.shape;
     for (size_t axis = 1; axis <= window_.rank(); ++axis) upsampled[axis] *= upsampling_;
@@ -81,10 +101,33 @@ class Convolution final : public Operator {
     } else if (call.input(kNorm.gain).is_present) {
       fail("there is a normalisation's gain, but no norm_groups");
     }
-    if (work.output != nullptr) call.compute_without_denormals(work, {abi::kInput, Format::kMagnitudes});
+    if (work.output == nullptr) return;
+    const kernels::DenormalScope scope(call.denormals_beside({abi::kInput, Format::kMagnitudes}));
+    depth_window_ ? convolve_volumes(call, work) : call.compute(work);
   }
 
  private:
+  // `whole` has the sizes of the unfolded input, of which only a few planes exist at a time.
+  void convolve_volumes(const Invocation& call, const kernels::Convolution& whole) const {
+    const int64_t planes = whole.input.batch;
+    const int64_t parts = kernels::ceil_div(planes, planes_at_once(whole));
+    const Intermediate unfolded(
+        call, {kernels::ceil_div(planes, parts), whole.input.height, whole.input.width, whole.input.channels});
+    kernels::DepthUnfolding unfolding = depth_window_->work_on(call.input(abi::kInput));
+    unfolding.output = unfolded.data();
+    for (int64_t part = 0; part < parts; ++part) {
+      unfolding.planes = kernels::part_of(planes, parts, part);
+      if (unfolded.as_input().count() > 0) call.compute(unfolding);
+      const int64_t offset = unfolding.planes.begin * whole.vertical.outputs * whole.horizontal.outputs * channels_;
+      kernels::Convolution work = whole;
+      work.input.data = unfolded.data();
+      work.input.batch = unfolding.planes.size();
+      work.output += offset;
+      if (work.epilogue.residual != nullptr) work.epilogue.residual += offset;
+      call.compute(work);
+    }
+  }
+
   Format format_;
   SlidingWindow window_;
   int64_t channels_;
@@ -92,6 +135,7 @@ class Convolution final : public Operator {
   kernels::Activation input_activation_;
   EpilogueSettings epilogue_;
   std::optional<Normalisation> normalisation_;
+  std::optional<DepthWindow> depth_window_;
 };
 
 class GroupedConvolution final : public Operator {
@@ -134,7 +178,8 @@ class GroupedConvolution final : public Operator {
 
 class DepthwiseConvolution final : public Operator {
  public:
-  explicit DepthwiseConvolution(const Attributes& attributes) : window_(attributes), epilogue_(attributes) {}
+  explicit DepthwiseConvolution(const Attributes& attributes)
+      : window_(attributes, SlidingWindow::kAnyAxes), epilogue_(attributes) {}
 
   void run(const Invocation& call) const override {
     const Input x = call.input(abi::kInput);
@@ -143,6 +188,9 @@ class DepthwiseConvolution final : public Operator {
     Ints weights_shape = window_.kernel_shape();
     weights_shape.push_back(images.channels);
     const kernels::DepthwiseConvolution work{.input = images,
+                                             .volumes = x.shape[0],
+                                             .planes = window_.rank() == 3 ? x.shape[1] : 1,
+                                             .depth = placement.depth,
                                              .vertical = placement.vertical,
                                              .horizontal = placement.horizontal,
                                              .weights = call.input(abi::kWeights.values).with_shape(weights_shape),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/parts.h"
+#include "operators/unfold_depth/unfold_depth.h"
 
 namespace cleave {
 namespace abi {
@@ -30,8 +31,8 @@ inline constexpr auto kDepthwiseInputs = list_of<Port>(kInput, kWeights.all(), e
 
 inline constexpr auto kDepthwiseAttributes = list_of<AnySetting>(window::kAttributes, epilogue::kAttributes);
 inline constexpr auto kGroupedAttributes = list_of<AnySetting>(kDepthwiseAttributes, kChannels, kGroups);
-inline constexpr auto kDenseAttributes =
-    list_of<AnySetting>(kDepthwiseAttributes, kChannels, kUpsample, kNorm.attributes(), kInputActivation.all());
+inline constexpr auto kDenseAttributes = list_of<AnySetting>(
+    kDepthwiseAttributes, kChannels, kUpsample, kNorm.attributes(), kInputActivation.all(), unfold_depth::kAttributes);
 inline constexpr auto kAttributes = list_of<AnySetting>(kDenseAttributes, kTiles);
 inline constexpr auto kInt8Attributes = list_of<AnySetting>(kDenseAttributes, int8::kAttributes);
 }  // namespace convolution

@@ -1,5 +1,6 @@
 #include "ops/stored/definition.h"
 #include "operators/convolution/convolution.h"
+#include "operators/unfold_depth/definition.h"
 #include "ops/expr/tensors.h"
 #include "ops/stored/epilogue.h"
 #include "ops/stored/images.h"
@@ -16,8 +17,16 @@ int64_t rank_of_images(const Node& node) { return std::ssize(node.get(attr::kKer
 
 void normalise_convolution(const Node& /*node*/, Attributes& attributes) { normalise_window(attributes); }
 
+bool unfolds(const Node& node) { return node.has(abi::unfold_depth::kWindow); }
+
+Shape shape_of_images(const Node& node) {
+  if (!unfolds(node)) return input_shape_of_rank(node, rank_of_images(node));
+  if (rank_of_images(node) != 5) fail("depth_window needs a window of three axes");
+  return unfolded_shape(node);
+}
+
 Types infer_convolution(const Node& node) {
-  Shape shape = input_shape_of_rank(node, rank_of_images(node));
+  Shape shape = shape_of_images(node);
   for (size_t axis = 1; axis + 1 < shape.size(); ++axis)
     shape[axis] = shape[axis] * node.get(abi::convolution::kUpsample);
   shape.back() = node.get(abi::kChannels);
@@ -41,7 +50,7 @@ Dim depthwise_flops(const Node& node) {
   return 2 * product(node.output()->shape()) * product(node.get(attr::kKernelShape));
 }
 
-Dim convolution_flops(const Node& node) { return depthwise_flops(node) * node.input(0)->dim(-1); }
+Dim convolution_flops(const Node& node) { return depthwise_flops(node) * shape_of_images(node).back(); }
 
 Dim grouped_flops(const Node& node) { return depthwise_flops(node) * node.input(abi::kWeights.values)->dim(-2); }
 
@@ -82,7 +91,7 @@ Expr unpacked_filters(Builder& builder, const Node& node, int64_t groups) {
 
 // Channels-first.
 Expr input_after_prologue(Builder& builder, const Node& node) {
-  Expr x(builder, node.input(abi::kInput));
+  Expr x = unfolds(node) ? unfolded_input(builder, node) : Expr(builder, node.input(abi::kInput));
   if (Value* scale = node.input(abi::convolution::kChannelScale)) {
     x = apply_operation(activation_of(node, abi::convolution::kInputActivation),
                         plus_input(x * scale, node, abi::convolution::kChannelShift));
@@ -134,7 +143,7 @@ const StoredOperators kRegistered{&op::Convolution, &op::ConvolutionInt16, &op::
 bool has_prologue(const Node& convolution) {
   return convolution.input(abi::convolution::kNorm.gain) != nullptr ||
          convolution.input(abi::convolution::kChannelScale) != nullptr ||
-         convolution.get(abi::convolution::kUpsample) != 1;
+         convolution.get(abi::convolution::kUpsample) != 1 || unfolds(convolution);
 }
 
 const OpDef op::Convolution =

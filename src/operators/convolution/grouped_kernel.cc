@@ -4,7 +4,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/program.h"
-#include "operators/convolution/kernel.h"
+#include "operators/convolution/narrow_groups_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -130,6 +130,7 @@ class PixelBlock {
 }  // namespace
 
 void convolve_groups(const GroupedConvolution& work, const Threads& threads) {
+  if (has_narrow_groups(work)) return convolve_narrow_groups(work, threads);
   const int64_t pixels = work.input.batch * work.vertical.outputs * work.horizontal.outputs;
   const int64_t outputs = work.output_channels / work.groups;
   const int64_t cycles_a_pixel =

@@ -19,6 +19,10 @@ struct GroupedConvolution {
 
 struct DepthwiseConvolution {
   Images input;
+  // The images, as volumes of so many planes each.
+  int64_t volumes = 0;
+  int64_t planes = 1;
+  Window depth;
   Window vertical;
   Window horizontal;
   const float* weights = nullptr;  // [taps, channels]

@@ -37,6 +37,21 @@ TEST(ConvolutionKernel, SlidesAnyWindow) {
   convolution(19, 48, "1,1", R"(activation="relu")", "x, w, b, r").matches_body(images(2, 5, 6));
 }
 
+TEST(ConvolutionKernel, ReadsWideRowsWithoutGathering) {
+  for (const int64_t outputs : {1, 8, 12, 16, 24, 29, 70})
+    convolution(3, outputs, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 5, 31));
+  convolution(3, 96, "4,4", "strides=[4,4]").matches_body(images(2, 9, 101));  // No padding.
+  convolution(5, 20, "3,2", "strides=[5,3], dilations=[2,1], pads=[7,0,1,9]").matches_body(images(1, 23, 70));
+  convolution(4, 20, "3,1", "pads=[1,40,1,40]").matches_body(images(1, 3, 2));                    // Mostly padding.
+  convolution(24, 24, "3,3", "strides=[2,2], pads=[1,1,1,1]").matches_body(images(1, 61, 2001));  // Inner rectangles.
+  convolution(6, 7, "3,3", format("pads=[1,1,1,1], {}", kNormalised), "x, w, b, _, gain, shift, t")
+      .matches_body(images(2, 4, 27));
+  convolution(1, 40, "10", "strides=[5], pads=[3,0]").with("N,H,W", "N,W").matches_body({{"N", 2}, {"W", 90'001}});
+  convolution(3, 20, "2,2", R"(pads=[0,0,1,1], activation="program", program=[17,0,1], program_parameters=[1.0,0.0])",
+              "x, w, b, _, _, _, _, _, _, _, r")
+      .matches_body(images(2, 9, 40));
+}
+
 TEST(ConvolutionKernel, SplitsADeepWindowInsideATap) {
   convolution(501, 20, "3,3", "strides=[2,2], pads=[1,1,1,1]").matches_body(images(2, 7, 9));
 }
@@ -70,6 +85,21 @@ TEST(ConvolutionKernel, WinogradTakesEachSchedule) {
   same_size(64, 70).matches_body(images(1, 72, 78));
   same_size(16, 70).matches_body(images(270, 8, 8));  // Stored weights, and a block for each thread.
   same_size(64, 20).matches_body(images(3, 114, 120));
+}
+
+TEST(ConvolutionKernel, WinogradTakesThePhasesOfADilation) {
+  const KernelCase c =
+      convolution(70, 72, "3,3", R"(dilations=[2,2], pads=[2,2,2,2], activation="swish")", "x, w, b, r")
+          .within(kWinogradError);
+  c.matches_body(images(2, 15, 22));
+  c.with("[2,2], pads=[2,2,2,2]", "[12,1], pads=[12,1,12,1]").matches_body(images(1, 41, 16));
+  c.with("[2,2], pads=[2,2,2,2]", "[3,4], pads=[7,1,0,9]").with("b, r)", "_)").matches_body(images(1, 23, 30));
+  // It has fewer rows than phases.
+  c.with("[2,2], pads=[2,2,2,2]", "[9,2], pads=[0,2,0,2]").with("b, r)", "_)").matches_body(images(3, 20, 60));
+  const std::string_view operands = "x, w, b, _, gain, shift, t";
+  convolution(69, 72, "3,3", format("dilations=[2,2], pads=[2,2,2,2], {}", kNormalised), operands)
+      .within(kWinogradError)
+      .matches_body(images(2, 15, 22));
 }
 
 TEST(ConvolutionKernel, Upsamples) {
@@ -133,6 +163,17 @@ TEST(GroupedKernel, TakesGroupsOfAnyWidth) {
   grouped(2, 6, 9, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
 }
 
+TEST(GroupedKernel, TakesGroupsOfFourAndEight) {
+  for (const auto& [groups, size] : {std::pair{2, 4}, {18, 4}, {3, 8}, {7, 8}}) {
+    for (const int64_t width : {1, 14, 16, 23}) {
+      grouped(groups, size, size, "3,3", R"(pads=[1,1,1,1], activation="swish")", "x, w, b, r")
+          .matches_body(images(2, 5, width));
+      grouped(groups, size, size, "3,3", R"(strides=[3,2], dilations=[2,1], pads=[5,4,0,9], activation="relu")", "x, w")
+          .matches_body(images(1, 6, width));
+    }
+  }
+}
+
 KernelCase depthwise(int64_t channels, std::string_view taps, std::string_view attributes, std::string_view operands) {
   return KernelCase(format(R"(
     g (f32[N,H,W,{0}] x, f32[{1},{0}] w, f32[{0}] b, f32[N,H,W,{0}] r) => (y) {{
@@ -150,6 +191,14 @@ TEST(DepthwiseKernel, SlidesAnyWindow) {
   depthwise(20, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
 }
 
+TEST(DepthwiseKernel, SlidesAlongThreeAxes) {
+  const auto over_volumes = [](std::string_view taps, std::string_view window, std::string_view operands) {
+    depthwise(19, taps, window, operands).with("N,H,W", "N,5,H,W").matches_body(images(2, 4, 11));
+  };
+  over_volumes("3,3,3", "pads=[1,1,1,1,1,1]", "x, w, b, r");
+  over_volumes("2,1,5", "strides=[2,1,2], dilations=[3,1,1], pads=[4,0,2,1,0,2]", "x, w");
+}
+
 TEST(DepthwiseKernel, TakesEachRunOfTaps) {
   for (const auto& [size, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}, {9, 1}, {15, 2}}) {
     const std::string window = format("strides=[{0},{0}], pads=[1,{1},0,{2}]", stride, size / 2, size + 9);
@@ -159,6 +208,22 @@ TEST(DepthwiseKernel, TakesEachRunOfTaps) {
   depthwise(600, "3", R"(pads=[1,1], activation="swish")", "x, w, b, r")
       .with("N,H,W", "N,W")
       .matches_body({{"N", 1}, {"W", 45}});
+}
+
+TEST(DepthwiseKernel, TakesWholeLinesOfPixelsThatCrowdTheCache) {
+  for (const int64_t width : {1, 6, 19}) {
+    depthwise(128, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 4, width));
+    depthwise(256, "3,3", "strides=[2,2], pads=[1,1,1,1]", "x, w").matches_body(images(1, 5, width));
+  }
+}
+
+TEST(DepthwiseKernel, CopiesSlabsOfSuchPixelsForALargeWindow) {
+  depthwise(128, "7,7", R"(pads=[3,3,3,3], activation="gelu")", "x, w, b, r").matches_body(images(2, 41, 60));
+  depthwise(256, "5,9", "strides=[2,1], dilations=[1,2], pads=[9,0,1,20]", "x, w").matches_body(images(1, 6, 5));
+  depthwise(128, "31", R"(pads=[15,15], activation="program", program=[17,0,1], program_parameters=[1.0,0.0])",
+            "x, w, b, _, _, _, _, _, _, _, r")
+      .with("N,H,W", "N,W")
+      .matches_body({{"N", 2}, {"W", 50}});
 }
 
 KernelCase over_signal(int64_t inputs, int64_t outputs, int64_t taps, int64_t dilation, std::string_view operands) {
@@ -181,9 +246,12 @@ TEST(ConvolutionKernel, WinogradTakesSignalsWithAnyWindow) {
 }
 
 TEST(ConvolutionKernel, WinogradRunsAProgramOnADilatedSignal) {
-  over_signal(64, 40, 7, 3, "x, w, b, _, _, _, _, _, _, _, r")
-      .with("pads=", R"(activation="program", program=[17,0,1], program_parameters=[1.0,0.0], pads=)")
-      .matches_body({{"N", 2}, {"W", 301}});
+  // A block has all the phases of the small dilations, and one of the large.
+  for (const int64_t dilation : {3, 12, 17}) {
+    over_signal(64, 40, 7, dilation, "x, w, b, _, _, _, _, _, _, _, r")
+        .with("pads=", R"(activation="program", program=[17,0,1], program_parameters=[1.0,0.0], pads=)")
+        .matches_body({{"N", 2}, {"W", 1301}});
+  }
 }
 
 TEST(ConvolutionKernel, WinogradLeavesANanInASignalToTheOutputsThatReadIt) {

@@ -11,8 +11,7 @@ class GroupNorm final : public Operator {
 
   void run(const Invocation& call) const override {
     const Input x = call.input(abi::kInput);
-    if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
-    const kernels::Images images = as_images(x, x.shape.size() - 2);
+    const kernels::Images images = as_whole_images(x);
     const kernels::Scratch statistics(2 * images.batch * images.channels);
     const kernels::ChannelScaling work{.input = images,
                                        .affine = normalisation_.measure(call, images, statistics.data()),

@@ -17,6 +17,7 @@ TEST(GroupNormKernel, TakesAnyGroupsAndSize) {
   c.with("groups=3", "groups=30").with("bias, t)", "bias)").matches_body(small);
   c.with("groups=3", "groups=1").with("[N,30]", "[1,30]").matches_body(small);
   c.with("N,H,W", "N,W").with("30", "150").matches_body({{"N", 2}, {"W", 131}});
+  c.with("N,H,W", "N,4,H,W").matches_body(small);
 }
 
 TEST(GroupNormKernel, IsAccurateForALargeMean) {

@@ -7,6 +7,7 @@ namespace {
 
 Outcome lower_group_norm(const Node& root, Patch& patch) {
   if (const std::string reason = why_not_join_region(root); !reason.empty()) return decline("{}", reason);
+  if (product(root.input(0)->shape()) == 0) return decline("the input is empty");
   const Dim groups = root.is(op::InstanceNormalization) ? root.input(0)->dim(1) : Dim(root.get(attr::kNumGroups));
   if (groups.constant().value_or(0) < 1) return decline("the number of channels is not fixed");
   const Attributes settings{{abi::kGroups, groups.value()}, {attr::kEpsilon, root.get(attr::kEpsilon)}};

@@ -34,7 +34,11 @@ Values decompose_pixel_shuffle(const Node& node, Builder& builder) {
   Expr x(builder, node.input(abi::kInput));
   const Expr sizes = apply(op::Shape, x);
   const Expr channels = slice(sizes, 0, axes + 1, axes + 2) / product(factors);
-  if (axes == 2) x = transpose(reshape(x, {slice(sizes, 0, 0, 3), factors, channels}), {0, 1, 3, 2, 4, 5});
+  // Each axis of the block goes after the same axis of the image.
+  Ints perm{0};
+  for (int64_t axis = 1; axis <= axes; ++axis) perm.insert(perm.end(), {axis, axes + axis});
+  perm.push_back(2 * axes + 1);
+  if (axes > 1) x = transpose(reshape(x, {slice(sizes, 0, 0, axes + 1), factors, channels}), perm);
   x = reshape(x, {slice(sizes, 0, 0, 1), slice(sizes, 0, 1, axes + 1) * factors, channels});
   const Ints crops = crops_of(node);
   for (int64_t axis = 0; axis < axes; ++axis) {

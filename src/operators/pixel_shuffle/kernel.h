@@ -13,8 +13,11 @@ struct PixelShuffle {
     int64_t outputs = 1;
   };
 
-  // Each pixel's channels are [vertical.factor, horizontal.factor, the output's channels].
+  // Each pixel's channels are [depth.factor, vertical.factor, horizontal.factor, the output's channels].
   Images input;
+  // So many of the images make a volume.
+  int64_t planes = 1;
+  Axis depth;
   Axis vertical;
   Axis horizontal;
   Epilogue epilogue;

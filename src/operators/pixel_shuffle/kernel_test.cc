@@ -14,6 +14,9 @@ TEST(PixelShuffleKernel, SpreadsAndCrops) {
   for (const int64_t width : {1, 2, 300}) c.matches_body({{"W", width}});
   c.with("114", "6").matches_body({{"W", 5}});
   c.with("[2,3,W,114]", "[2,W,114]").with("[2,3], crops=[1,2,0,1]", "[6], crops=[4,3]").matches_body({{"W", 90}});
+  c.with("[2,3,W,114]", "[2,4,3,W,120]")
+      .with("[2,3], crops=[1,2,0,1]", "[4,2,3], crops=[3,1,2,2,0,1]")
+      .matches_body({{"W", 5}});
   KernelCase(R"(g (f32[2,3,4,20] x, f32[5] b, f32[2,6,8,5] r) => (y) {
       y = ai.cleave.PixelShuffle<factors=[2,2], activation="sigmoid">(x, _, b, r) })")
       .matches_body();
@@ -42,6 +45,9 @@ TEST(LowerConvTranspose, KeepsTheMeaningOfEveryWindow) {
   }
   expect_same_after_lowering("1,5,4", "5,3,3", "dilations=[3], pads=[2,7]");
   expect_same_after_lowering("1,5,4", "5,3,3", "dilations=[2], strides=[2]");
+  expect_same_after_lowering("2,5,1,1", "5,3,4,4", "strides=[1,2], pads=[1,0,0,2], output_padding=[0,1]");
+  expect_same_after_lowering("2,5,3,4,2", "5,3,2,2,2", "strides=[2,2,2]");
+  expect_same_after_lowering("2,5,3,4,2", "5,3,4,3,2", "strides=[2,1,2], pads=[1,2,0,2,0,1], output_padding=[1,0,0]");
   expect_same_after_lowering("2,5,4,1", "5,3,2,2", "strides=[2,2]");
   expect_same_after_lowering("2,5,4,6", "5,3,4,3", "strides=[2,3], pads=[1,0,2,1], output_padding=[1,2]");
   expect_same_after_lowering("1,5,4,6", "5,3,3,3", "strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]");

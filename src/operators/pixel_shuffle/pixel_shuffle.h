@@ -7,7 +7,7 @@ namespace cleave {
 namespace abi {
 
 namespace pixel_shuffle {
-// The block's sides, for one or two spatial axes.
+// The block's sides, for one to three spatial axes.
 inline constexpr Setting<Integers> kFactors{"factors"};
 // The pixels that are then dropped: all the beginnings, and then all the ends.
 inline constexpr Setting<Integers> kCrops{"crops", {}};

@@ -1,13 +1,12 @@
 // The operators that make an image larger by spreading channels over pixels join a channels-last region.
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
-#include "operators/convolution/convolution.h"
+#include "operators/convolution/rules.h"
 #include "operators/pixel_shuffle/pixel_shuffle.h"
 #include "ops/stored/images.h"
-#include "targets/cpu/packing.h"
 #include "targets/cpu/regions.h"
-#include "targets/layout/layout.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -16,11 +15,14 @@ namespace {
 // One axis of a ConvTranspose, as a convolution. Before the padding is cut off, the output at q * stride + phase reads
 // the inputs q, q - 1, ... through the taps at phase, phase + stride, ... So each phase is a convolution of its own.
 struct PhasedAxis {
-  PhasedAxis() = default;
   PhasedAxis(const Node& node, size_t axis)
       : taps(node.get(attr::kKernelShape)[axis]), stride(node.get(attr::kStrides)[axis]) {
     const Ints& pads = node.get(attr::kPads);
     const int64_t dilation = node.get(attr::kDilations)[axis];
+    // One pixel has no next to be a stride away. With a phase for each tap, none of them then reads padding.
+    const Value& image = *node.input(0);
+    if (image.has_shape() && image.dim(static_cast<int64_t>(axis) + 2) == 1 && dilation == 1)
+      stride = std::max(stride, taps);
     // Without phases, the convolution can have the dilation itself.
     (stride == 1 ? window_dilation : tap_spacing) = dilation;
     const int64_t reach = (taps - 1) * dilation;
@@ -51,24 +53,42 @@ struct PhasedAxis {
   int64_t crop_after = 0;
 };
 
-// [inputs, outputs, taps...] to [phases * outputs, inputs, window...]. With one axis, `down` is the default.
-Tensor filters_by_phase(const Tensor& filters, const PhasedAxis& down, const PhasedAxis& across) {
+// The source's tap that a place in a phase's window stands for, or -1. All three are numbered through the axes.
+int64_t source_tap(const std::vector<PhasedAxis>& axes, int64_t phase, int64_t place) {
+  int64_t tap = 0;
+  int64_t taps_after = 1;
+  for (const PhasedAxis& axis : std::views::reverse(axes)) {
+    const int64_t along = axis.tap_at(phase % axis.stride, place % axis.window);
+    if (along < 0) return -1;
+    tap += along * taps_after;
+    taps_after *= axis.taps;
+    phase /= axis.stride;
+    place /= axis.window;
+  }
+  return tap;
+}
+
+// [inputs, outputs, taps...] to [phases * outputs, inputs, window...]
+Tensor filters_by_phase(const Tensor& filters, const std::vector<PhasedAxis>& axes) {
   const int64_t inputs = filters.shape()[0];
   const int64_t outputs = filters.shape()[1];
-  Ints shape{down.stride * across.stride * outputs, inputs, across.window};
-  if (filters.rank() == 4) shape.insert(shape.begin() + 2, down.window);
-  const std::string name =
-      format("phases {} {} {} {}", down.stride, down.tap_spacing, across.stride, across.tap_spacing);
+  const int64_t taps = filters.count() / inputs / outputs;
+  Ints shape{outputs, inputs};
+  std::string name = "phases";
+  for (const PhasedAxis& axis : axes) {
+    shape.front() *= axis.stride;
+    shape.push_back(axis.window);
+    name += format(" {} {}", axis.stride, axis.tap_spacing);
+  }
   return Tensor::recipe(name, DType::kF32, shape, {filters}, [=](auto sources, auto out) {
     const Bytes source = sources[0].bytes();
     std::ranges::fill(out, std::byte{0});
-    const int64_t places = down.window * across.window;
-    for (int64_t phase = 0; phase < down.stride * across.stride; ++phase) {
+    const int64_t places = product(std::span(shape).subspan(2));
+    for (int64_t phase = 0; phase < shape.front() / outputs; ++phase) {
       for (int64_t place = 0; place < places; ++place) {
-        const int64_t y = down.tap_at(phase / across.stride, place / across.window);
-        const int64_t x = across.tap_at(phase % across.stride, place % across.window);
-        for (int64_t pair = 0; y >= 0 && x >= 0 && pair < outputs * inputs; ++pair) {
-          const int64_t from = ((pair % inputs * outputs + pair / inputs) * down.taps + y) * across.taps + x;
+        const int64_t tap = source_tap(axes, phase, place);
+        for (int64_t pair = 0; tap >= 0 && pair < outputs * inputs; ++pair) {
+          const int64_t from = (pair % inputs * outputs + pair / inputs) * taps + tap;
           const int64_t to = (phase * outputs * inputs + pair) * places + place;
           std::memcpy(out.data() + to * sizeof(float), source.data() + from * sizeof(float), sizeof(float));
         }
@@ -82,7 +102,7 @@ std::string why_not_convolution(const Node& node) {
   if (filters == nullptr) return "the weights are not constant";
   if (filters->dtype() != DType::kF32) return format("there is no kernel for {}", filters->dtype());
   if (filters->count() == 0) return "the weights are empty";
-  if (filters->rank() > 4) return "the window slides along more than two axes";
+  if (filters->rank() > 5) return "the window slides along more than three axes";
   if (node.get(attr::kGroup) != 1) return "it has groups";
   if (node.has(attr::kOutputShape) || !node.has(attr::kPads)) return "runtimes disagree on this automatic padding";
   constexpr int64_t kLargestSetting = 1 << 12;
@@ -109,18 +129,18 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
   if (product(list({&PhasedAxis::window})) * product(factors) > 2 * product(list({&PhasedAxis::taps})))
     return decline("most taps of its phases would be zeros");
 
-  const Tensor phased = filters_by_phase(filters, rank == 4 ? axes.front() : PhasedAxis(), axes.back());
-  const Attributes window{{abi::kChannels, phased.shape()[0]},
-                          {attr::kKernelShape, list({&PhasedAxis::window})},
+  const Tensor phased = filters_by_phase(filters, axes);
+  const Attributes window{{attr::kKernelShape, list({&PhasedAxis::window})},
+                          {attr::kStrides, Ints(axes.size(), 1)},
                           {attr::kDilations, list({&PhasedAxis::window_dilation})},
                           {attr::kPads, list({&PhasedAxis::pad_before, &PhasedAxis::pad_after})}};
-  Value* source = channels_last_source(root.input(0));
-  if (source == nullptr) source = add_channels_last(patch, root.input(0), rank);
   const Ints crops = list({&PhasedAxis::crop_before, &PhasedAxis::crop_after});
   const bool needs_shuffle = product(factors) > 1 || !all_equal_to(crops, 0);
   Value* bias = root.input(2);
-  Value* result = patch.add(op::Convolution,
-                            {source, patch.constant(packed_filters(phased)), needs_shuffle ? nullptr : bias}, window);
+  Value* result = add_convolution(patch, {.image = region_input(patch, root),
+                                          .filters = phased,
+                                          .bias = needs_shuffle ? nullptr : bias,
+                                          .window = window});
   if (needs_shuffle) {
     result = patch.add(op::PixelShuffle, {result, nullptr, bias},
                        {{abi::pixel_shuffle::kFactors, factors}, {abi::pixel_shuffle::kCrops, crops}});

@@ -2,6 +2,7 @@
 
 #include "operators/resampling/kernel.h"
 #include "operators/resampling/resampling.h"
+#include "oplib/intermediate.h"
 #include "oplib/settings.h"
 
 namespace cleave::oplib {
@@ -18,29 +19,43 @@ kernels::Pooling::Kind read_kind(const Attributes& attributes) {
 class Pool final : public Operator {
  public:
   explicit Pool(const Attributes& attributes) : kind_(read_kind(attributes)) {
-    if (!attributes.get(abi::window::kKernelShape).empty()) window_.emplace(attributes, /*may_overhang=*/true);
+    if (!attributes.get(abi::window::kKernelShape).empty()) window_.emplace(attributes, SlidingWindow::kPool);
   }
 
   void run(const Invocation& call) const override {
     const Input x = call.input(abi::kInput);
-    if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
-    const kernels::Images images = as_images(x, window_ ? window_->rank() : x.shape.size() - 2);
-    const Placement placement =
-        window_ ? window_->place(x.shape, images.channels) : whole_image(images, x.shape.size());
-    const kernels::Pooling work{.kind = kind_,
-                                .input = images,
-                                .vertical = placement.vertical,
-                                .horizontal = placement.horizontal,
-                                .output = call.output(placement.output_shape)};
+    if (!window_) return pool_whole_images(call, x);
+    if (window_->rank() == 3) return pool_volumes(call, x);
+    const kernels::Images images = as_images(x, window_->rank());
+    const Placement placement = window_->place(x.shape, images.channels);
+    const kernels::Pooling work{kind_, images, placement.vertical, placement.horizontal,
+                                call.output(placement.output_shape)};
     if (work.output != nullptr) call.compute(work);
   }
 
  private:
-  static Placement whole_image(const kernels::Images& images, size_t rank) {
-    Ints shape(rank, 1);
+  void pool_whole_images(const Invocation& call, const Input& x) const {
+    const kernels::Images images = as_whole_images(x);
+    Ints shape(x.shape.size(), 1);
     shape.front() = images.batch;
     shape.back() = images.channels;
-    return {.vertical = {.size = images.height}, .horizontal = {.size = images.width}, .output_shape = shape};
+    const kernels::Pooling work{kind_, images, {.size = images.height}, {.size = images.width}, call.output(shape)};
+    if (work.output != nullptr) call.compute(work);
+  }
+
+  // Within each plane, and then across the planes.
+  void pool_volumes(const Invocation& call, const Input& x) const {
+    const kernels::Images planes = as_images(x, 3);
+    const Placement placement = window_->place(x.shape, planes.channels);
+    float* output = call.output(placement.output_shape);
+    if (output == nullptr) return;
+    Ints shape = placement.output_shape;
+    shape[1] = x.shape[1];
+    const Intermediate pooled(call, shape);
+    if (planes.batch > 0)
+      call.compute(kernels::Pooling{kind_, planes, placement.vertical, placement.horizontal, pooled.data()});
+    const kernels::Images rows = as_rows_of_planes(pooled.as_input());
+    call.compute(kernels::Pooling{kind_, rows, placement.depth, {.outputs = rows.width}, output});
   }
 
   kernels::Pooling::Kind kind_;

@@ -23,6 +23,20 @@ TEST(PoolKernel, SlidesAnyWindow) {
   average.with("pads", "count_include_pad=1, pads").matches_body(sizes);
 }
 
+TEST(PoolKernel, TakesVolumes) {
+  const KernelCase max{R"(
+    g (f32[2,D,6,7,19] x) => (y) {
+      y = ai.cleave.Pool<mode="max", kernel_shape=[3,2,3], strides=[2,1,2], pads=[1,0,1,0,1,1]>(x)
+    })"};
+  const KernelCase average = max.with(R"("max")", R"("average")");
+  for (const KernelCase& c : {max, average}) {
+    for (const int64_t depth : {2, 7}) c.matches_body({{"D", depth}});
+    c.with("pads", "ceil_mode=1, pads").matches_body({{"D", 7}});
+    c.with(", kernel_shape=[3,2,3], strides=[2,1,2], pads=[1,0,1,0,1,1]", "").matches_body({{"D", 3}});
+  }
+  average.with("pads", "count_include_pad=1, pads").matches_body({{"D", 5}});
+}
+
 TEST(PoolKernel, AMaximumKeepsMinusInfinityAndNan) {
   const ParsedModel parsed =
       parse(R"(g (f32[1,8,1] x) => (y) { y = ai.cleave.Pool<mode="max", kernel_shape=[2], strides=[2]>(x) })");

@@ -55,6 +55,7 @@ bool repeats_pixels(const Attributes& attributes, int64_t factor) {
 Outcome lower_resize(const Node& root, Patch& patch) {
   if (const std::string reason = why_not_join_region(root); !reason.empty()) return decline("{}", reason);
   if (root.get(attr::kMode) != "nearest") return decline("only the nearest mode has a kernel");
+  if (root.input(0)->has_rank(5)) return decline("it has three spatial axes");
   const auto factors = whole_factors(root);
   if (!factors || (*factors)[0] != 1 || (*factors)[1] != 1)
     return decline("it must scale only the spatial axes, by whole numbers");

@@ -6,6 +6,7 @@
 #include "operators/resize/kernel.h"
 #include "operators/resize/resize.h"
 #include "oplib/epilogue.h"
+#include "oplib/intermediate.h"
 #include "oplib/settings.h"
 
 namespace cleave::oplib {
@@ -32,6 +33,7 @@ struct Axis {
   int64_t inputs = 1;
   int64_t outputs = 1;
   float scale = 1;
+  int64_t taps = 1;
 };
 
 class Resample final : public Operator {
@@ -51,33 +53,49 @@ class Resample final : public Operator {
 
   void run(const Invocation& call) const override {
     const Input x = call.input(abi::kInput);
-    if (x.shape.size() != 3 && x.shape.size() != 4) x.reject("rank 3 or 4");
+    if (x.shape.size() < 3 || x.shape.size() > 5) x.reject("rank 3, 4 or 5");
     const size_t rank = x.shape.size() - 2;
-    Axis down = rank == 2 ? axis_of(call, x, 0) : Axis{};
-    Axis across = axis_of(call, x, rank - 1);
+    // Those that the input lacks come first, and have one pixel.
+    std::array<Axis, 3> axes;
+    auto& [deep, down, across] = axes;
     AnyInput result{.name = "the output", .shape = x.shape};
-    result.shape[rank] = across.outputs;
-    if (rank == 2) result.shape[1] = down.outputs;
+    for (size_t index = 0; index < rank; ++index) {
+      axes[3 - rank + index] = axis_of(call, x, index);
+      result.shape[1 + index] = axes[3 - rank + index].outputs;
+    }
     result.check_volume();
-
-    kernels::Resampling work{.input = as_images(x, rank),
-                             .epilogue = epilogue_.bind(call, result.shape),
-                             .output = call.output(result.shape)};
-    if (work.output == nullptr) return;
-    if (down.inputs == 0 || across.inputs == 0) x.reject("pixels to resample");
+    const kernels::Epilogue epilogue = epilogue_.bind(call, result.shape);
+    float* output = call.output(result.shape);
+    if (output == nullptr) return;
+    if (deep.inputs == 0 || down.inputs == 0 || across.inputs == 0) x.reject("pixels to resample");
     // ONNX Runtime copies an image that keeps its size, whatever the scales.
     const bool is_copy = result.shape == x.shape;
     const int64_t taps = is_copy || mode_ == Mode::kNearest ? 1 : mode_ == Mode::kLinear ? 2 : 4;
-    if (is_copy) down.scale = across.scale = 1;
-    const kernels::ScratchOf<int64_t> positions(taps * (down.outputs + across.outputs));
-    const kernels::Scratch weights(taps * (down.outputs + across.outputs));
-    work.vertical = filter_for(down, rank == 2 ? taps : 1, positions.data(), weights.data());
-    work.horizontal =
-        filter_for(across, taps, positions.data() + taps * down.outputs, weights.data() + taps * down.outputs);
-    call.compute(work);
+    if (is_copy) deep.scale = down.scale = across.scale = 1;
+    down.taps = rank > 1 ? taps : 1;
+    deep.taps = across.taps = taps;
+    if (rank < 3 || (deep.scale == 1 && deep.outputs == deep.inputs))
+      return resample(call, {.input = as_images(x, rank), .epilogue = epilogue, .output = output}, down, across);
+
+    // Across the planes, and then within each.
+    const kernels::Images rows = as_rows_of_planes(x);
+    Ints shape = x.shape;
+    shape[1] = deep.outputs;
+    const Intermediate planes(call, shape);
+    resample(call, {.input = rows, .output = planes.data()}, deep, {.inputs = rows.width, .outputs = rows.width});
+    resample(call, {.input = as_images(planes.as_input(), 3), .epilogue = epilogue, .output = output}, down, across);
   }
 
  private:
+  void resample(const Invocation& call, kernels::Resampling work, const Axis& down, const Axis& across) const {
+    const int64_t vertical_entries = down.taps * down.outputs;
+    const kernels::ScratchOf<int64_t> positions(vertical_entries + across.taps * across.outputs);
+    const kernels::Scratch weights(vertical_entries + across.taps * across.outputs);
+    work.vertical = filter_for(down, positions.data(), weights.data());
+    work.horizontal = filter_for(across, positions.data() + vertical_entries, weights.data() + vertical_entries);
+    call.compute(work);
+  }
+
   Axis axis_of(const Invocation& call, const Input& x, size_t index) const {
     const size_t rank = x.shape.size() - 2;
     const int64_t inputs = x.shape[1 + index];
@@ -132,7 +150,8 @@ class Resample final : public Operator {
     for (int64_t tap = 0; taps == 4 && excludes_outside_ && tap < taps; ++tap) weights[tap] /= total;
   }
 
-  kernels::AxisFilter filter_for(const Axis& axis, int64_t taps, int64_t* positions, float* weights) const {
+  kernels::AxisFilter filter_for(const Axis& axis, int64_t* positions, float* weights) const {
+    const int64_t taps = axis.taps;
     for (int64_t output = 0; output < axis.outputs; ++output)
       write_taps(axis, coordinate_of(axis, output), taps, positions + output * taps, weights + output * taps);
     return {axis.outputs, taps, positions, weights};

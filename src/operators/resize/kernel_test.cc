@@ -20,6 +20,15 @@ TEST(ResampleKernel, HasEveryModeAndCoordinate) {
   }
 }
 
+TEST(ResampleKernel, TakesVolumes) {
+  const KernelCase volume = kResample.with("2,H,W", "2,4,H,W").with("[2.0,1.7]", "[1.5,2.0,1.7]");
+  const Sizes sizes{{"H", 5}, {"W", 7}};
+  for (const KernelCase& c : {volume, volume.with("linear", "nearest"), volume.with("half_pixel", "align_corners")}) {
+    for (const std::string scale : {"[1.5,", "[1.0,", "[1.1,", "[0.5,"}) c.with("[1.5,", scale).matches_body(sizes);
+    c.with(", scales=[1.5,2.0,1.7]>(x)", R"(, activation="relu">(x, i64[3]{7,5,3}))").matches_body(sizes);
+  }
+}
+
 TEST(ResampleKernel, CopiesAnImageThatKeepsItsSize) {
   kResample.with("[2.0,1.7]", "[1.1,1.1]").matches_body({{"H", 3}, {"W", 4}});
 }

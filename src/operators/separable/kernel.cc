@@ -17,15 +17,11 @@ namespace {
 // A product of fewer pixels spends too long on reading its weights.
 constexpr int64_t kFewestExpandedPixels = 96;
 
-// How many inputs lie under this many outputs.
-int64_t reach_of(const Window& window, int64_t outputs) {
-  return window.position(outputs - 1, window.size - 1) - window.position(0, 0) + 1;
-}
-
 // The inputs under some outputs, without the padding.
 Range inputs_under(const Window& window, Range outputs, int64_t size) {
-  const int64_t begin = std::clamp<int64_t>(window.position(outputs.begin, 0), 0, size);
-  return {begin, std::clamp(window.position(outputs.end - 1, window.size - 1) + 1, begin, size)};
+  const Range read = window.positions(outputs);
+  const int64_t begin = std::clamp<int64_t>(read.begin, 0, size);
+  return {begin, std::clamp(read.end, begin, size)};
 }
 
 // The room for a task's rows, beside the weights and the output.
@@ -41,8 +37,8 @@ struct Tiling {
 
 // The floats that a tile holds for each channel, to compute this many rows at once.
 int64_t floats_held(const SeparableConvolution& work, int64_t rows, int64_t columns) {
-  const int64_t height = std::min(reach_of(work.vertical, rows), work.input.height);
-  const int64_t width = std::min(reach_of(work.horizontal, columns), work.input.width);
+  const int64_t height = std::min(work.vertical.reach(rows), work.input.height);
+  const int64_t width = std::min(work.horizontal.reach(columns), work.input.width);
   return height * width + rows * columns;
 }
 
@@ -51,7 +47,7 @@ int64_t count_column_parts(const SeparableConvolution& work) {
   constexpr int64_t kNarrowest = 4 * kDepthwisePixels;
   constexpr int64_t kSlab = 4 * kPanel;
   const int64_t channels = work.projection.is_present() ? work.channels : std::min(work.channels, kSlab);
-  const int64_t floats_of_a_column = (reach_of(work.vertical, 1) * work.horizontal.stride + 1) * channels;
+  const int64_t floats_of_a_column = (work.vertical.reach(1) * work.horizontal.stride + 1) * channels;
   const int64_t widest = std::max(room_for_rows() / floats_of_a_column, kNarrowest);
   return ceil_div(work.horizontal.outputs, round_up(widest, kDepthwisePixels));
 }
@@ -72,7 +68,7 @@ std::optional<Tiling> choose_tiling(const SeparableConvolution& work, const Thre
   }
 
   // No more than an eighth of the rows are expanded twice.
-  const int64_t shared_rows = expands ? std::max<int64_t>(reach_of(work.vertical, 1) - work.vertical.stride, 0) : 0;
+  const int64_t shared_rows = expands ? std::max<int64_t>(work.vertical.reach(1) - work.vertical.stride, 0) : 0;
   const int64_t least_band = std::max<int64_t>(8 * shared_rows / work.vertical.stride, 1);
   const int64_t most_bands = std::max<int64_t>(work.vertical.outputs / least_band, 1);
   const int64_t multiply_adds = (expands ? work.input.channels * work.vertical.stride * work.horizontal.stride : 0) +
@@ -126,7 +122,7 @@ class SeparableTile {
         input_rows_(inputs_under(work.vertical, rows_, work.input.height)),
         input_columns_(inputs_under(work.horizontal, columns_, work.input.width)),
         rows_at_once_(count_rows_at_once()),
-        ring_rows_(std::min(reach_of(work.vertical, rows_at_once_), input_rows_.size())),
+        ring_rows_(std::min(work.vertical.reach(rows_at_once_), input_rows_.size())),
         ring_(work.expansion.is_present() ? ring_rows_ * input_columns_.size() * channels_.size() : 0),
         unprojected_(work.projection.is_present() ? rows_at_once_ * columns_.size() * work.channels : 0),
         window_rows_(work.vertical.size),

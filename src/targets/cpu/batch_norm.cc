@@ -21,8 +21,8 @@ Outcome lower_scale_and_shift(const Node& root, Patch& patch) {
   m::Constant scale, shift;
   m::Op scaled{op::Mul};
   if (!patch.match(root, m::Add(scaled(x, scale), shift)) || !comes_from_image_kernel(x)) return no_match();
-  if (x->dtype() != DType::kF32 || (x->rank() != 3 && x->rank() != 4)) {
-    return decline("the input is {}, expected f32 of rank 3 or 4", x->type());
+  if (x->dtype() != DType::kF32 || x->rank() < 3 || x->rank() > 5) {
+    return decline("the input is {}, expected f32 of rank 3, 4 or 5", x->type());
   }
   const auto first = as_affine(&*scaled);
   const auto second = as_affine(&root);

@@ -25,8 +25,10 @@ double rows_of(const Node& layer, double output_elements) {
 
 // In 16 bits these use Winograd's method, which bytes have too few digits for.
 bool has_winograd_form(const Node& layer) {
-  return layer.is(op::Convolution) && layer.get(attr::kKernelShape) == Ints{3, 3} &&
-         all_equal_to(layer.get(attr::kStrides), 1) && all_equal_to(layer.get(attr::kDilations), 1);
+  if (!layer.is(op::Convolution)) return false;
+  const Ints& window = layer.get(attr::kKernelShape);
+  return (window == Ints{3, 3} || window == Ints{1, 3, 3}) && all_equal_to(layer.get(attr::kStrides), 1) &&
+         all_equal_to(layer.get(attr::kDilations), 1);
 }
 
 // The time of such a convolution over that of a direct one. Its transforms of the weights weigh on small images, and

@@ -44,6 +44,7 @@ bool has_dense_window(const Node& convolution, const Ints& kernel_shape) {
 Outcome fuse_norm_into_convolution(const Node& root, Patch& patch) {
   const Node* norm = root.input(0)->produced_by(op::GroupNorm);
   if (norm == nullptr || root.input(kFused.gain) != nullptr) return no_match();
+  if (root.get(attr::kKernelShape).size() == 3) return decline("the kernel takes each plane of a volume as an image");
   if (!has_dense_window(root, {3, 3}) && !all_equal_to(root.get(attr::kKernelShape), 1)) {
     return decline("this window would normalise each pixel several times");
   }

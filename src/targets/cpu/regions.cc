@@ -21,21 +21,29 @@ bool feeds_convolution(const Value* value, bool may_go_further = true) {
 
 }  // namespace
 
+Value* region_input(Builder& builder, const Node& node) {
+  Value* source = channels_last_source(node.input(0));
+  return source != nullptr ? source : add_channels_last(builder, node.input(0), node.output()->rank());
+}
+
+Type region_result_type(const Node& node) {
+  return {node.output()->dtype(), pick(node.output()->shape(), to_channels_last(node.output()->rank()))};
+}
+
 Outcome replace_in_region(const Node& root, Patch& patch, const OpDef& op, Values operands,
                           const Attributes& attributes) {
-  const int64_t rank = root.output()->rank();
-  Value* source = channels_last_source(root.input(0));
-  operands.insert(operands.begin(), source != nullptr ? source : add_channels_last(patch, root.input(0), rank));
+  operands.insert(operands.begin(), region_input(patch, root));
   NodeSpec spec(op, operands, attributes);
-  // The source may know more of the sizes than inference finds.
-  spec.declared = {{root.output()->dtype(), pick(root.output()->shape(), to_channels_last(rank))}};
-  return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), rank));
+  spec.declared = {region_result_type(root)};
+  return patch.replace(root,
+                       add_channels_first(patch, patch.add_node(std::move(spec)).output(), root.output()->rank()));
 }
 
 std::string why_not_join_region(const Node& node) {
   const Value* x = node.input(0);
   if (x->dtype() != DType::kF32) return format("there is no kernel for {}", x->dtype());
-  if (!x->has_rank(3) && !x->has_rank(4)) return format("the input is {}, expected rank 3 or 4", x->type());
+  if (!x->has_shape() || x->rank() < 3 || x->rank() > 5)
+    return format("the input is {}, expected rank 3, 4 or 5", x->type());
   if (channels_last_source(x) != nullptr || feeds_convolution(node.output())) return "";
   return "it is not next to a channels-last operator";
 }

@@ -6,6 +6,10 @@
 
 namespace cleave {
 
+// The node's image in channels-last order.
+Value* region_input(Builder& builder, const Node& node);
+// The type of its result in that order. The source may know more of the sizes than inference finds.
+Type region_result_type(const Node& node);
 // Replaces the root by a channels-last operator. `operands` follow the image.
 Outcome replace_in_region(const Node& root, Patch& patch, const OpDef& op, Values operands,
                           const Attributes& attributes);

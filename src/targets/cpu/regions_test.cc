@@ -41,14 +41,36 @@ TEST(LowerConv, StartsAPanelForEachGroup) {
   c.with("[54,", "[9,").declines("fewer than 4 outputs");
 }
 
-TEST(LowerConv, TakesAThirdAxisOnlyIfNothingSlidesAlongIt) {
+TEST(LowerConv, DropsTapsThatReadOnlyPadding) {
+  const RuleCase c{"lower-conv", R"(g (f32[N,2,5,W] x) => (y) {
+      y = Conv<dilations=[5,5], pads=[5,5,5,5]>(x, f32[4,2,3,3]{...}) })"};
+  const auto lowered = [](int64_t rows, std::string_view pads) {
+    return channels_last(
+        format("ai.cleave.Convolution<channels=4, kernel_shape=[{0},3], dilations=[5,5], pads={1}>(a, "
+               "f32[1,{0},3,2,16]{{...}})",
+               rows, pads));
+  };
+  c.becomes(lowered(1, "[0,5,0,5]"));
+  c.with("[N,2,5,", "[N,2,6,").becomes(lowered(3, "[5,5,5,5]"));
+  c.with("[5,5,5,5]", "[10,5,0,5]").becomes(lowered(1, "[0,5,0,5]"));
+  c.with("[5,5,5,5]", "[7,5,4,5]").becomes(lowered(2, "[2,5,4,5]"));
+}
+
+TEST(LowerConv, UnfoldsAThirdAxisIfTheWindowSlidesAlongIt) {
   const RuleCase c{"lower-conv", "g (f32[N,2,3,5,6] x) => (y) { y = Conv(x, f32[4,2,1,3,3]{...}) }"};
   c.becomes(R"(a = Transpose<perm=[0,2,3,4,1]>(x)
                b = ai.cleave.Convolution<channels=4, kernel_shape=[1,3,3]>(a, f32[1,1,3,3,2,16]{...})
                y = Transpose<perm=[0,4,1,2,3]>(b))");
-  c.with("[4,2,1,", "[4,2,2,").declines("more than two axes");
-  c.with("Conv(", "Conv<strides=[2,1,1]>(").declines("more than two axes");
-  c.with("Conv(", "Conv<pads=[0,0,0,1,0,0]>(").declines("more than two axes");
+  const auto unfolded = [](std::string_view settings, int64_t channels) {
+    return format(R"(a = Transpose<perm=[0,2,3,4,1]>(x)
+                     u = ai.cleave.UnfoldDepth<{}>(a)
+                     b = ai.cleave.Convolution<channels=4, kernel_shape=[1,3,3]>(u, f32[1,1,3,3,{},16]{{...}})
+                     y = Transpose<perm=[0,4,1,2,3]>(b))",
+                  settings, channels);
+  };
+  c.with("[4,2,1,", "[4,2,2,").becomes(unfolded("depth_window=[2,1,1,0,0], depth_taps=[0,1]", 4));
+  c.with("Conv(", "Conv<strides=[2,1,1]>(").becomes(unfolded("depth_window=[1,2,1,0,0], depth_taps=[0]", 2));
+  c.with("5,6]", "5,6,7]").with("3,3]", "3,3,3]").declines("more than three axes");
 }
 
 constexpr std::string_view kRegion = "a = ai.cleave.NearestUpsample<factors=[1,2]>(image)";
@@ -70,6 +92,7 @@ TEST(LowerGroupNorm, JoinsARegionBeforeOrAfterIt) {
       after_region("lower-group-norm", "GroupNormalization<num_groups=2, epsilon=0.1>(x, f32[4]{...}, f32[4]{...})");
   c.becomes(in_region("ai.cleave.GroupNorm<groups=2, epsilon=0.1>(a, f32[4]{...}, f32[4]{...})"));
   c.with(">(x,", ">(plain,").declines("not next to");
+  c.with("[N,", "[0,").declines("empty");
   RuleCase("lower-group-norm", R"(
     g (f32[N,4,5,6] x) => (z) {
       y = GroupNormalization<num_groups=2>(x, f32[4]{...}, f32[4]{...})

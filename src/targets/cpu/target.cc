@@ -5,6 +5,7 @@
 #include "operators/byte_product/byte_product.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/elementwise/elementwise.h"
+#include "operators/gather/gather.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
 #include "operators/linear_blocked/linear_blocked.h"
@@ -17,6 +18,7 @@
 #include "operators/rounded_convolution/rounded_convolution.h"
 #include "operators/separable/separable.h"
 #include "operators/transpose/transpose.h"
+#include "operators/unfold_depth/unfold_depth.h"
 #include "passes/folding.h"
 #include "rules/quantised/quantised.h"
 #include "targets/common/stages.h"
@@ -90,7 +92,7 @@ Steps kernel_steps(const StageContext& context) {
       {matmul_kernel_rules(), Legality::kDecomposable}};
   // The choice of layers for the tiles follows values through the graph, and does not look into programs.
   const Step programs{program_rules(), Legality::kDecomposable};
-  return in_sequence({mapping, tile_steps(context), {programs}});
+  return in_sequence({mapping, tile_steps(context), {programs, {gelu_kernel_rules(), Legality::kDecomposable}}});
 }
 
 // Generating a token is hundreds of small calls, each of which finds the runtime's own data out of the cache.
@@ -106,10 +108,12 @@ Steps decoder_steps() {
 
 // The fusions that hide a layer or its input, and so wait until each layer has its number format.
 Steps last_fusions() {
-  return in_sequence({decoder_steps(),
-                      {{concatenate({fp16_cache_rules(), input_scale_rules()}), Legality::kDecomposable},
-                       {separable_rules(), Legality::kDecomposable},
-                       {concatenate({elementwise_rules(), transpose_kernel_rules()}), Legality::kDecomposable}}});
+  return in_sequence(
+      {decoder_steps(),
+       {{concatenate({fp16_cache_rules(), input_scale_rules(), unfold_depth_rules()}), Legality::kDecomposable},
+        {separable_rules(), Legality::kDecomposable},
+        {concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules()}),
+         Legality::kDecomposable}}});
 }
 
 // `formats` give the layers their number formats, and `fusions` come at the very end.

@@ -15,9 +15,7 @@ namespace cleave::kernels::CLEAVE_ISA::amx {
 namespace {
 
 // The input positions under some outputs of one axis, in whole strides.
-int64_t span_of(const Window& window, int64_t outputs) {
-  return round_up((outputs - 1) * window.stride + (window.size - 1) * window.dilation + 1, window.stride);
-}
+int64_t span_of(const Window& window, int64_t outputs) { return round_up(window.reach(outputs), window.stride); }
 
 // The blocks depend on the shapes alone. With integers each image of a block has one scale, so they change the
 // rounding.

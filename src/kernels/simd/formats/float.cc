@@ -13,52 +13,80 @@ HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
-// Up to one vector of columns, for which a tile must be tall to hide the latency. Rows past the last repeat it.
-template <class Lanes>
+// kVectors vectors of the last panel's columns, of which the last has only `lanes`. A narrow tile must be tall to hide
+// the latency. Rows past the last repeat it.
+template <int64_t kVectors, class Lanes>
 HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lanes lanes) {
-  constexpr int64_t kRows = 8;
+  constexpr int64_t kRows = kVectors == 1 ? 8 : 6;
+  const auto load_part = [&](const float* row, int64_t v) {
+    return v + 1 < kVectors ? load(row + v * kLanes) : lanes.load(row + v * kLanes);
+  };
   const float* weights = reinterpret_cast<const float*>(product.right.row(column / kPanel)) + column % kPanel;
-  const Vector bias = product.bias != nullptr ? lanes.load(product.bias + column) : zero();
+  const Bounds bounds = product.bounds;
   for (int64_t top = 0; top < product.rows; top += kRows) {
     std::array<const float*, kRows> left;
-    std::array<Vector, kRows> sums;
+    std::array<std::array<Vector, kVectors>, kRows> sums;
     CLEAVE_UNROLL
     for (int64_t row = 0; row < kRows; ++row) {
       left[row] = reinterpret_cast<const float*>(product.left.row(std::min(top + row, product.rows - 1)));
-      sums[row] = bias;
-    }
-    for (int64_t k = 0; k < product.k; ++k) {
-      const Vector weight = load(weights + k * kPanel);
       CLEAVE_UNROLL
-      for (int64_t row = 0; row < kRows; ++row) add_product(sums[row], splat(left[row][k]), weight);
+      for (int64_t v = 0; v < kVectors; ++v)
+        sums[row][v] = product.bias != nullptr ? load_part(product.bias + column, v) : zero();
+    }
+    const float* line = weights;
+    for (int64_t run = 0; run < product.runs.count; ++run) {
+      const int64_t first = run * (product.runs.stride / kFloatBytes);
+#pragma GCC unroll 2
+      for (int64_t k = first, end = first + product.k; k < end; ++k, line += kPanel) {
+        std::array<Vector, kVectors> right;
+        CLEAVE_UNROLL
+        for (int64_t v = 0; v < kVectors; ++v) right[v] = load(line + v * kLanes);
+        CLEAVE_UNROLL
+        for (int64_t row = 0; row < kRows; ++row) {
+          const Vector x = splat(left[row][k]);
+          CLEAVE_UNROLL
+          for (int64_t v = 0; v < kVectors; ++v) add_product(sums[row][v], x, right[v]);
+        }
+      }
     }
     const Rows addend = product.addend.from(top, column);
     const MutableRows results = product.sums.from(top, column);
-    const Bounds bounds = product.bounds;
     const int64_t rows = product.rows - top;
     CLEAVE_UNROLL
     for (int64_t row = 0; row < kRows; ++row) {
       if (row == rows) break;
-      if (addend.data != nullptr) sums[row] = hn::Add(sums[row], lanes.load(addend.row(row)));
-      lanes.store(clamp(sums[row], bounds.low, bounds.high), results.row(row));
+      CLEAVE_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v) {
+        Vector sum = sums[row][v];
+        if (addend.data != nullptr) sum = hn::Add(sum, load_part(addend.row(row), v));
+        sum = clamp(sum, bounds.low, bounds.high);
+        v + 1 < kVectors ? store(sum, results.row(row) + v * kLanes) : lanes.store(sum, results.row(row) + v * kLanes);
+      }
     }
   }
 }
 
 HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
-  for_each_vector(product.last_columns, [&](int64_t column, auto lanes) {
-    multiply_narrow(product, (product.panels - 1) * kPanel + column, lanes);
-  });
+  const int64_t first = (product.panels - 1) * kPanel;
+  if constexpr (kVectorsPerPanel == 2) {
+    if (product.last_columns > kLanes)
+      return multiply_narrow<2>(product, first, FirstLanes{static_cast<size_t>(product.last_columns - kLanes)});
+  }
+  for_each_vector(product.last_columns,
+                  [&](int64_t column, auto lanes) { multiply_narrow<1>(product, first + column, lanes); });
 }
 
-constexpr ProductKernel kOnWholePanels = on_vectors<WordMultiplier<Floats, 1, add_product>>(2);
+using FloatMultiplier = WordMultiplier<Floats, 1, add_product>;
+constexpr ProductKernel kOnWholePanels = on_vectors<FloatMultiplier>(2);
+constexpr ProductRoutine kOnRuns = TileRoutine<FloatMultiplier, kTileRows, kTilePanels, /*kTakesRuns=*/true>::routine();
 
 // Small models have many layers of 24 or 40 channels, where the zeros of the last panel would be much of the work.
 template <ProductRoutine ProductKernel::* kRoutine>
 void multiply_ragged(const BlockProduct& product) {
-  if (product.last_columns == kPanel) return (kOnWholePanels.*kRoutine).multiply(product);
+  const ProductRoutine& routine = product.runs.count > 1 ? kOnRuns : kOnWholePanels.*kRoutine;
+  if (product.last_columns == kPanel) return routine.multiply(product);
   BlockProduct whole_panels = product;
-  if (--whole_panels.panels > 0) (kOnWholePanels.*kRoutine).multiply(whole_panels);
+  if (--whole_panels.panels > 0) routine.multiply(whole_panels);
   multiply_last_columns(product);
 }
 

@@ -111,8 +111,9 @@ class Prefetcher {
   int64_t step_;
 };
 
-// The routines for one Multiplier, whose tiles are up to kMostRows by kMostPanels.
-template <class Multiplier, int64_t kMostRows, int64_t kMostPanels>
+// The routines for one Multiplier, whose tiles are up to kMostRows by kMostPanels. Rows in several runs take routines
+// of their own, since short sums would feel the loop over them.
+template <class Multiplier, int64_t kMostRows, int64_t kMostPanels, bool kTakesRuns = false>
 class TileRoutine {
  public:
   static constexpr ProductRoutine routine() { return {multiply, kMostPanels}; }
@@ -131,7 +132,8 @@ class TileRoutine {
     const int64_t short_tiles = tiles * height - product.rows;
     const int64_t tall_tiles = tiles - short_tiles;
 
-    const int64_t rounds = ceil_div(product.panels, kMostPanels) * tiles * (lines_of(product) / kRound);
+    const int64_t rounds =
+        ceil_div(product.panels, kMostPanels) * tiles * runs_of(product) * (lines_of(product) / kRound);
     Prefetcher prefetcher(product.lookahead, product.right.data, rounds);
     for (int64_t panel = 0; panel < product.panels; panel += kMostPanels) {
       const int64_t width = std::min(kMostPanels, product.panels - panel);
@@ -147,6 +149,7 @@ class TileRoutine {
   }
 
   static HWY_INLINE int64_t lines_of(const BlockProduct& product) { return ceil_div(product.k, Multiplier::kKPerLine); }
+  static HWY_INLINE int64_t runs_of(const BlockProduct& product) { return kTakesRuns ? product.runs.count : 1; }
 
   // `count` tiles, one below the other. The product's fields are read where they are used, to keep them out of the
   // registers.
@@ -161,19 +164,22 @@ class TileRoutine {
 
       Tile<Lanes, kRows, kPanels> tile;
       start(tile, product, top, column);
-      PackedRows left{product.left.row(top), product.left.stride};
+      PackedRows left = product.left;
       PackedRows right{product.right.row(first_panel), product.right.stride};
       const auto step = [&] {
         Multiplier::add_line(tile, left, right);
         left.data += Multiplier::kLeftBytesPerLine;
         right.data += kLineBytes;
       };
-      for (int64_t rounds = lines_of(product) / kRound; rounds > 0; --rounds) {
-        prefetcher.run_round<kMostPanels>();
-        CLEAVE_UNROLL
-        for (int64_t i = 0; i < kRound; ++i) step();
+      for (int64_t run = 0; run < runs_of(product); ++run) {
+        left.data = product.left.row(top) + run * product.runs.stride;
+        for (int64_t rounds = lines_of(product) / kRound; rounds > 0; --rounds) {
+          prefetcher.run_round<kMostPanels>();
+          CLEAVE_UNROLL
+          for (int64_t i = 0; i < kRound; ++i) step();
+        }
+        for (int64_t rest = lines_of(product) % kRound; rest > 0; --rest) step();
       }
-      for (int64_t rest = lines_of(product) % kRound; rest > 0; --rest) step();
 
       if constexpr (kIsFloat) {
         write(tile, product, top, column);
@@ -242,10 +248,11 @@ class TileRoutine {
   static HWY_INLINE void write(AnyTile& tile, const BlockProduct& product, int64_t top, int64_t left) {
     if (const Rows addend = product.addend.from(top, left); addend.data != nullptr)
       tile.for_each_sum([&](Vector& sum, int64_t row, int64_t i) { sum = hn::Add(sum, load(addend.row(row) + i)); });
-    if (product.bounds != Bounds()) {
-      tile.for_each_sum(
-          [&](Vector& sum, int64_t, int64_t) { sum = clamp(sum, product.bounds.low, product.bounds.high); });
-    }
+    // These share the multipliers' ports, so Relu should not pay for both.
+    if (const float low = product.bounds.low; low != Bounds().low)
+      tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = at_least(sum, splat(low)); });
+    if (const float high = product.bounds.high; high != Bounds().high)
+      tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = at_most(sum, splat(high)); });
     const MutableRows sums{product.sums.row(top) + left, product.sums.stride};
     tile.for_each_sum([&](Vector& sum, int64_t row, int64_t i) { store(sum, sums.row(row) + i); });
   }
