@@ -110,7 +110,7 @@ def from_timm(name: str, side: int = 224, is_trained: bool = False) -> Builder:
     return build
 
 
-def from_torchvision(name: str, side: int = 224, **settings: object) -> Builder:
+def from_torchvision(name: str, side: int = 224, frames: int = 0, **settings: object) -> Builder:
     def call(model: Any, image: Any) -> Any:
         result = model(image)
         return result["out"] if isinstance(result, dict) else result
@@ -120,7 +120,8 @@ def from_torchvision(name: str, side: int = 224, **settings: object) -> Builder:
         from catalog import randomised
 
         model = randomised(torchvision.models.get_model(name, **settings))
-        return export(path, model, call, {"image": noise(1, 3, side, side)}, {0: "batch"})
+        image = noise(1, 3, frames, side, side) if frames else noise(1, 3, side, side)
+        return export(path, model, call, {"image": image}, {0: "batch"})
 
     return build
 
@@ -143,6 +144,25 @@ def detr(path: Path) -> Feed:
     model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     free = {0: "batch", 2: "height", 3: "width"}
     return export(path, model, lambda m, x: m(x).logits, {"image": noise(1, 3, 320, 480)}, free)
+
+
+def deberta(path: Path) -> Feed:
+    from catalog import randomised
+    from transformers import DebertaV2Config, DebertaV2Model
+
+    config = DebertaV2Config(
+        vocab_size=1000,
+        hidden_size=384,
+        num_hidden_layers=4,
+        num_attention_heads=6,
+        intermediate_size=1536,
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+    )
+    return export(path, randomised(DebertaV2Model(config)), lambda m, x: m(x)[0], {"x": ids(1, 64)}, {0: "batch"})
 
 
 def flux(path: Path) -> Feed:
@@ -192,6 +212,12 @@ FIELD: dict[str, Builder] = {
     "lraspp": from_torchvision("lraspp_mobilenet_v3_large", 384, weights_backbone=None),
     "segformer": from_transformers("SegformerForSemanticSegmentation", (1, 3, 256, 256)),
     "wav2vec2": from_transformers("Wav2Vec2ForCTC", (1, 32000), num_hidden_layers=4),
+    "resnext": from_timm("resnext50_32x4d"),
+    "resnest": from_timm("resnest14d"),
+    "nfnet": from_timm("nf_regnet_b0", 192),
+    "deeplab": from_torchvision("deeplabv3_resnet50", 320, weights_backbone=None),
+    "r3d": from_torchvision("r3d_18", 112, frames=8),
+    "deberta": deberta,
 }
 
 
