@@ -189,12 +189,14 @@ void run_recurrent_layer(const RecurrentLayer& work, const Threads& threads) {
 
   // From this many rows on, a step's time no longer goes to reading the weights.
   constexpr int64_t kRowsOfAPart = 12;
-  const int64_t parts = ceil_div(work.batch, kRowsOfAPart);
+  const bool is_large = width * work.hidden > machine().level2_floats() / 2;
+  // Weights that each thread can keep in its cache cost little to read again, so a small batch is shared out too.
+  const int64_t for_all_threads = is_large ? 1 : std::min(ceil_div(threads.width(), work.directions), work.batch);
+  const int64_t parts = std::max(ceil_div(work.batch, kRowsOfAPart), for_all_threads);
   const auto run_part = [&](int64_t index, const Threads& inner) {
     Sequences(work, from_input.data(), index / parts, part_of(work.batch, parts, index % parts)).run(inner);
   };
   const int64_t count = work.directions * parts;
-  const bool is_large = width * work.hidden > machine().level2_floats() / 2;
   if (is_large && count < threads.width()) {
     for (int64_t index = 0; index < count; ++index) run_part(index, threads);
     return;
