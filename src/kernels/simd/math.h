@@ -64,10 +64,17 @@ HWY_INLINE Vector exponential(Vector x) {
   return hn::Mul(power.whole, power.fraction);
 }
 
-// factor * sigmoid(slope * x)
+// factor * sigmoid(slope * x). It must divide anyway, so the fractional power of two is a ratio of quadratics, which
+// takes half the steps of a polynomial. That ratio is within 4.4e-7.
 HWY_INLINE Vector times_sigmoid(Vector factor, Vector x, float slope = 1) {
-  const PowerOfTwo power = power_of_two(hn::Mul(x, splat(-slope * kLog2E)));
-  return hn::Div(factor, hn::MulAdd(power.whole, power.fraction, splat(1)));
+  constexpr float kLinear = 8.67783546F;
+  constexpr float kConstant = 25.0390968F;
+  const Vector exponent = clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 128);
+  const Vector rounded = hn::Add(exponent, splat(kRounder));
+  const Vector rest = hn::Sub(exponent, hn::Sub(rounded, splat(kRounder)));
+  const Vector above = hn::MulAdd(rest, hn::Add(rest, splat(kLinear)), splat(kConstant));
+  const Vector below = hn::MulAdd(rest, hn::Sub(rest, splat(kLinear)), splat(kConstant));
+  return hn::Mul(factor, hn::Div(below, hn::MulAdd(whole_power(rounded), above, below)));
 }
 
 // The same, with a relative error of 2e-4.
