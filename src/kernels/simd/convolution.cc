@@ -2,6 +2,7 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/dilated_winograd.h"
+#include "kernels/simd/formats/few_columns.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/implicit_gemm.h"
 #include "kernels/simd/int8_convolution.h"
@@ -139,6 +140,10 @@ class Patches {
 
 // Tries the methods that gather no patches.
 Outcome convolve_on_vectors(const Convolution& work, const Linear& product, const Threads& threads) {
+  // With very few outputs, Winograd's transform of the input alone costs more than the direct sums.
+  const bool has_few_outputs =
+      prefers_dot_products(product.columns, work.vertical.size, product.k / work.vertical.size);
+  if (has_few_outputs && convolve_by_implicit_gemm(work, product, threads) == Outcome::kDone) return Outcome::kDone;
   for (const auto method : {convolve_by_winograd, convolve_dilated_by_winograd, convolve_signal_by_winograd}) {
     if (const Outcome outcome = method(work, threads); outcome != Outcome::kDeclined) return outcome;
   }

@@ -52,6 +52,17 @@ TEST(ConvolutionKernel, ReadsWideRowsWithoutGathering) {
       .matches_body(images(2, 9, 40));
 }
 
+TEST(ConvolutionKernel, TakesAFewOutputsAsDotProducts) {
+  for (const int64_t outputs : {1, 2, 3, 4})
+    convolution(37, outputs, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r")
+        .within(kWinogradError)
+        .matches_body(images(2, 5, 31));
+  convolution(33, 1, "5,5", format("strides=[2,1], pads=[2,2,2,2], {}", kNormalised), "x, w, b, _, gain, shift, t")
+      .matches_body(images(2, 6, 27));
+  convolution(32, 1, "7", "pads=[3,3]").with("N,H,W", "N,W").matches_body({{"N", 1}, {"W", 9001}});
+  convolution(32, 2, "3,5", "dilations=[1,2]").matches_body(images(1, 5, 12));  // Gathered patches.
+}
+
 TEST(ConvolutionKernel, SplitsADeepWindowInsideATap) {
   convolution(501, 20, "3,3", "strides=[2,2], pads=[1,1,1,1]").matches_body(images(2, 7, 9));
 }

@@ -27,6 +27,21 @@ TEST(LinearKernel, TakesAnySize) {
   linear(33, 20, "x, w, b").with("[M,", "[").matches_body();
 }
 
+TEST(LinearKernel, TakesAFewLastColumnsAsDotProducts) {
+  for (const int64_t columns : {1, 2, 3, 4, 19}) {
+    for (const int64_t rows : {1, 7, 25}) linear(501, columns, "x, w, b, r", "relu").matches_body({{"M", rows}});
+  }
+  linear(9000, 2, "x, w, b, r", "gelu").matches_body({{"M", 70}});  // Several parts of K.
+}
+
+TEST(LinearKernel, DotProductsLeaveANanToItsOwnRow) {
+  std::vector<double> rows(303, 1);
+  rows[101] = std::numeric_limits<double>::quiet_NaN();
+  linear(101, 1, "x, w, b", "relu")
+      .given({{"x", Tensor::of_doubles(DType::kF32, {3, 101}, rows)}})
+      .matches_body({{"M", 3}});
+}
+
 TEST(LinearKernel, SplitsLargeProductsIntoBlocks) {
   linear(4500, 80, "x, w, b, r", "relu").matches_body({{"M", 70}});
   linear(4096, 83, "x, w, b, r", "relu").matches_body({{"M", 19}});

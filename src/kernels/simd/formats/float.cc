@@ -1,4 +1,5 @@
 // The product kernel for floats, which need no packing.
+#include "kernels/simd/formats/few_columns.h"
 #include "kernels/simd/formats/register_tile.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -67,6 +68,8 @@ HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lan
 }
 
 HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
+  if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
+    return multiply_by_dot_products(product);
   const int64_t first = (product.panels - 1) * kPanel;
   if constexpr (kVectorsPerPanel == 2) {
     if (product.last_columns > kLanes)
