@@ -23,6 +23,11 @@ bool has_one_channel_in_each_group(const ConvolutionSpec& spec) {
   return spec.groups > 1 && spec.groups == spec.filters.shape()[0] && spec.filters.shape()[1] == 1;
 }
 
+bool has_few_outputs_in_a_group(const ConvolutionSpec& spec) {
+  return spec.groups > 1 && spec.filters.shape()[0] / spec.groups < kFewestOutputsInAGroup &&
+         !has_one_channel_in_each_group(spec);
+}
+
 Value* add_one_convolution(Builder& builder, const ConvolutionSpec& spec) {
   const auto add = [&](const OpDef& op, const Tensor& weights, const Attributes& settings) {
     NodeSpec node(op, {spec.image, builder.constant(weights), spec.bias}, spec.window.with(settings));
@@ -106,6 +111,29 @@ Value* add_each_group(Builder& builder, const ConvolutionSpec& spec) {
   return concat(results, axis);
 }
 
+// Each output gets a copy of an input of its group, which a depthwise convolution then reads. A group's further inputs
+// are such convolutions too, and the sums become their residuals.
+Value* add_each_input_of_a_group(Builder& builder, const ConvolutionSpec& spec) {
+  const int64_t outputs = spec.filters.shape()[0];
+  const int64_t inputs_of_a_group = spec.filters.shape()[1];
+  const int64_t outputs_of_a_group = outputs / spec.groups;
+  Value* sum = nullptr;
+  for (int64_t input = 0; input < inputs_of_a_group; ++input) {
+    Ints channels(outputs);
+    for (int64_t output = 0; output < outputs; ++output)
+      channels[output] = output / outputs_of_a_group * inputs_of_a_group + input;
+    Value* term =
+        add_one_convolution(builder, {.image = gather(Expr(builder, spec.image), spec.filters.rank() - 1, channels),
+                                      .filters = sliced(spec.filters, 1, input, input + 1),
+                                      .bias = input == 0 ? spec.bias : nullptr,
+                                      .groups = outputs,
+                                      .window = spec.window,
+                                      .declared = spec.declared});
+    sum = input == 0 ? term : builder.add(op::Add, {term, sum});
+  }
+  return sum;
+}
+
 // The part of a volume's convolution that some neighbouring taps along the depth give.
 Value* add_taps(Builder& builder, ConvolutionSpec spec, const Ints& taps) {
   const Tensor by_tap = transposed(sliced(spec.filters, 2, taps.front(), taps.back() + 1), {0, 2, 1, 3, 4});
@@ -125,7 +153,9 @@ Outcome lower_conv(const Node& root, Patch& patch) {
   if (filters->dtype() != DType::kF32) return decline("there is no kernel for {}", filters->dtype());
   if (filters->count() == 0) return decline("the weights are empty");
   if (filters->rank() > 5) return decline("the window slides along more than three axes");
-  if (!has_kernel_for_groups(root)) return decline("its groups have fewer than {} outputs", kFewestOutputsInAGroup);
+  if (!has_kernel_for_groups(root))
+    return decline("its groups have fewer than {} outputs, and more than {} inputs", kFewestOutputsInAGroup,
+                   kMostInputsTakenInTurn);
   Value* result = add_convolution(patch, {.image = region_input(patch, root),
                                           .filters = *filters,
                                           .bias = root.input(2),
@@ -140,6 +170,7 @@ Outcome lower_conv(const Node& root, Patch& patch) {
 Value* add_convolution(Builder& builder, ConvolutionSpec spec) {
   for (int64_t axis = 0; axis < spec.filters.rank() - 2; ++axis) drop_taps_in_padding(spec, axis);
   if (has_wide_groups(spec)) return add_each_group(builder, spec);
+  if (has_few_outputs_in_a_group(spec)) return add_each_input_of_a_group(builder, spec);
   if (!slides_in_depth(spec.window) || has_one_channel_in_each_group(spec)) return add_one_convolution(builder, spec);
   const Ints taps = iota(0, spec.filters.shape()[2]);
   if (spec.groups == 1) return add_taps(builder, spec, taps);

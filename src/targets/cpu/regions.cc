@@ -70,16 +70,13 @@ Attributes explicit_window(const Node& node) {
   return window;
 }
 
-bool is_depthwise(const Node& conv) {
-  const Value* filters = conv.input(1);
-  return filters->dim(0) == conv.get(attr::kGroup) && filters->dim(1) == 1;
-}
-
 bool has_kernel_for_groups(const Node& conv) {
   const int64_t groups = conv.get(attr::kGroup);
-  if (groups == 1 || is_depthwise(conv)) return true;
-  const int64_t outputs = conv.input(1)->dim(0).constant().value_or(0);
-  return groups > 1 && outputs % groups == 0 && outputs / groups >= kFewestOutputsInAGroup;
+  if (groups == 1) return true;
+  const Value* filters = conv.input(1);
+  const int64_t outputs = filters->dim(0).constant().value_or(0);
+  if (groups < 1 || outputs == 0 || outputs % groups != 0) return false;
+  return outputs / groups >= kFewestOutputsInAGroup || provably_less_equal(filters->dim(1), kMostInputsTakenInTurn);
 }
 
 }  // namespace cleave

@@ -20,8 +20,9 @@ Attributes explicit_window(const Node& node);
 
 // Each group is padded to whole panels, which multiplies the work and the weights of a narrow one.
 inline constexpr int64_t kFewestOutputsInAGroup = 4;
+// A narrower group takes a depthwise convolution for each of its inputs.
+inline constexpr int64_t kMostInputsTakenInTurn = 4;
 
-bool is_depthwise(const Node& conv);
 bool has_kernel_for_groups(const Node& conv);
 
 }  // namespace cleave

@@ -38,7 +38,27 @@ TEST(LowerConv, StartsAPanelForEachGroup) {
   const RuleCase c{"lower-conv", "g (f32[N,6,9,8] x) => (y) { y = Conv<group=3>(x, f32[54,2,3,2]{...}) }"};
   c.becomes(channels_last(
       "ai.cleave.GroupedConvolution<groups=3, channels=54, kernel_shape=[3,2]>(a, f32[6,3,2,2,16]{...})"));
-  c.with("[54,", "[9,").declines("fewer than 4 outputs");
+  c.with("[54,2,", "[9,5,").with("N,6,", "N,15,").declines("fewer than 4 outputs, and more than 4 inputs");
+}
+
+TEST(LowerConv, TakesEachInputOfANarrowGroupInTurn) {
+  const RuleCase c{"lower-conv", "g (f32[N,3,9,8] x) => (y) { y = Conv<group=3>(x, f32[6,1,3,2]{...}, f32[6]{...}) }"};
+  const std::string depthwise = "ai.cleave.DepthwiseConvolution<kernel_shape=[3,2]>";
+  c.becomes(format(R"(a = Transpose<perm=[0,2,3,1]>(x)
+      twice = Gather<axis=3>(a, [0,0,1,1,2,2])
+      b = {}(twice, f32[3,2,6]{{...}}, f32[6]{{...}})
+      y = Transpose<perm=[0,3,1,2]>(b))",
+                   depthwise));
+  c.with("N,3,", "N,6,")
+      .with("[6,1,", "[6,2,")
+      .becomes(format(R"(a = Transpose<perm=[0,2,3,1]>(x)
+      even = Gather<axis=3>(a, [0,0,2,2,4,4])
+      first = {0}(even, f32[3,2,6]{{...}}, f32[6]{{...}})
+      odd = Gather<axis=3>(a, [1,1,3,3,5,5])
+      second = {0}(odd, f32[3,2,6]{{...}})
+      sum = Add(second, first)
+      y = Transpose<perm=[0,3,1,2]>(sum))",
+                      depthwise));
 }
 
 TEST(LowerConv, DropsTapsThatReadOnlyPadding) {
