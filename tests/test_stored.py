@@ -100,8 +100,8 @@ def test_a_stored_file_with_everyday_layers_gives_its_answers(kernels):
 
 
 @pytest.mark.parametrize("kernels", [True, False])
-@pytest.mark.parametrize("name", ["volumes", "gather"])
-def test_a_stored_file_of_volumes_or_with_a_gather_gives_its_answers(name, kernels):
+@pytest.mark.parametrize("name", ["volumes", "gather", "concat"])
+def test_a_stored_file_of_volumes_or_of_copies_gives_its_answers(name, kernels):
     feed = dict(np.load(STORED / f"{name}.npz"))
     expected = feed.pop("expected")
     assert_close(run_model(STORED / f"{name}.onnx", feed, kernels=kernels), [expected], 1e-4)

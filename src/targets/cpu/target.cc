@@ -4,6 +4,7 @@
 #include "operators/byte_pool/byte_pool.h"
 #include "operators/byte_product/byte_product.h"
 #include "operators/cached_attention/cached_attention.h"
+#include "operators/concat/concat.h"
 #include "operators/elementwise/elementwise.h"
 #include "operators/gather/gather.h"
 #include "operators/group_norm/group_norm.h"
@@ -112,7 +113,7 @@ Steps last_fusions() {
       {decoder_steps(),
        {{concatenate({fp16_cache_rules(), input_scale_rules(), unfold_depth_rules()}), Legality::kDecomposable},
         {separable_rules(), Legality::kDecomposable},
-        {concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules()}),
+        {concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules(), concat_kernel_rules()}),
          Legality::kDecomposable}}});
 }
 
