@@ -55,6 +55,18 @@ TEST(ElementwiseKernel, ReducesAlongAnyAxis) {
   fused(kStandardised).with("[1]{1}", "[2]{0,2}").matches_body({{"N", 3}, {"L", 7}, {"C", 20}});
 }
 
+TEST(ElementwiseKernel, TakesASoftmaxAlongAMiddleAxis) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::vector<double> scores{1, -kInfinity, 500, -kInfinity, -kInfinity, 499};
+  const Tensor masked = Tensor::of_doubles(DType::kF32, {1, 2, 3}, scores);
+  const KernelCase c = fused("g (f32[N,L,C] x) => (y) { y = Softmax<axis=1>(x) }");
+  for (const KernelCase& each : {c, c.with("Softmax", "LogSoftmax")}) {
+    each.matches_body({{"N", 2}, {"L", 700}, {"C", 33}});
+    each.matches_body({{"N", 2}, {"L", 0}, {"C", 3}});
+    each.given({{"x", masked}}).matches_body({{"N", 1}, {"L", 2}, {"C", 3}});
+  }
+}
+
 TEST(ElementwiseKernel, EndsInAReduction) {
   const KernelCase c = fused(R"(g (f32[N,L,C] x, f32[N,L,1] mask) => (y) {
       kept = Mul(x, mask)

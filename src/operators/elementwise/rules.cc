@@ -31,6 +31,27 @@ abi::Program steps_of_reduction(const Node& node) {
   return {};
 }
 
+// The same for a softmax. ONNX Runtime is fast along the last axis, and transposes the tensor twice for any other.
+abi::Program steps_of_softmax(const Node& node) {
+  constexpr int64_t kMaximum = abi::kFirstStep;
+  constexpr int64_t kShifted = kMaximum + 1;
+  constexpr int64_t kPower = kMaximum + 2;
+  constexpr int64_t kTotal = kMaximum + 3;
+  if (node.get(attr::kAxis) == node.input(0)->rank() - 1) return {};
+  abi::Program steps{{{Function::kReduceMax}},
+                     {{Function::kSub}, 0, kMaximum},
+                     {{Function::kExp}, kShifted},
+                     {{Function::kReduceSum}, kPower}};
+  if (node.is(op::Softmax)) {
+    steps.push_back({{Function::kDiv}, kPower, kTotal});
+  } else {
+    steps.insert(steps.end(), {{{Function::kLog}, kTotal}, {{Function::kSub}, kShifted, kTotal + 1}});
+  }
+  return steps;
+}
+
+bool is_softmax(const Node& node) { return is_one_of(node, {&op::Softmax, &op::LogSoftmax}); }
+
 // Any node of a region, in the form of an Elementwise.
 struct Fragment {
   abi::Program steps;
@@ -74,6 +95,10 @@ std::optional<Fragment> fragment_of(const Node& node) {
     Fragment fragment = fragment_of_step(node);
     const auto is_float32 = [](const Value* input) { return input->dtype() == DType::kF32; };
     return std::ranges::all_of(fragment.inputs, is_float32) ? std::optional(fragment) : std::nullopt;
+  }
+  if (is_softmax(node)) {
+    const Fragment softmax{steps_of_softmax(node), {node.input(0)}, {node.get(attr::kAxis) - node.input(0)->rank()}};
+    return softmax.steps.empty() ? std::nullopt : std::optional(softmax);
   }
   Fragment reduction{steps_of_reduction(node), {node.input(0)}};
   if (reduction.steps.empty()) return std::nullopt;
@@ -185,7 +210,7 @@ bool broadcasts_along_short_rows(const Node& node) {
 
 // ONNX Runtime takes these on one thread, or a few elements at a time.
 bool gains_alone(const Node& node) {
-  return node.has(kReduces) || broadcasts_along_short_rows(node) ||
+  return node.has(kReduces) || is_softmax(node) || broadcasts_along_short_rows(node) ||
          is_one_of(node,
                    {&op::Gelu, &op::Sin, &op::Cos, &op::Pow, &op::Log, &op::Erf, &op::Softplus, &op::Elu, &op::Mish});
 }
@@ -241,8 +266,8 @@ Rules gelu_kernel_rules() {
 
 Rules elementwise_rules() {
   std::vector<const OpDef*> roots = function_operators();
-  roots.insert(roots.end(),
-               {&op::ReduceSum, &op::ReduceMean, &op::ReduceMax, &op::ReduceL1, &op::ReduceSumSquare, &op::ReduceL2});
+  roots.insert(roots.end(), {&op::ReduceSum, &op::ReduceMean, &op::ReduceMax, &op::ReduceL1, &op::ReduceSumSquare,
+                             &op::ReduceL2, &op::Softmax, &op::LogSoftmax});
   return {{"fuse-elementwise", "a region of elementwise operators and reductions becomes one program", roots,
            fuse_elementwise, RuleKind::kFusion}};
 }

@@ -36,6 +36,17 @@ TEST(FuseElementwise, KeepsAConstantThatRaisesTheRank) {
                                             program_parameters=[1.0,0.0, 1.0,0.0]>(x, f32[1,1,1]{2}))");
 }
 
+TEST(FuseElementwise, TakesASoftmaxAlongAnyAxisButTheLast) {
+  const RuleCase c{"fuse-elementwise", "g (f32[N,900,8,8] x) => (y) { y = Softmax<axis=1>(x) }"};
+  c.becomes(R"(y = ai.cleave.Elementwise<axes=[-3], program=[36,0,0, 16,0,5, 22,6,0, 34,7,0, 18,7,8],
+                                            program_parameters=[1.0,0.0, 1.0,0.0, 1.0,0.0, 1.0,0.0, 1.0,0.0]>(x))");
+  c.with("Softmax", "LogSoftmax")
+      .becomes(R"(y = ai.cleave.Elementwise<axes=[-3], program=[36,0,0, 16,0,5, 22,6,0, 34,7,0, 23,8,0, 16,6,9],
+                      program_parameters=[1.0,0.0, 1.0,0.0, 1.0,0.0, 1.0,0.0, 1.0,0.0, 1.0,0.0]>(x))");
+  c.with("axis=1", "axis=3").does_not_match();
+  c.with("N,900,", "1,9,").declines("too small");
+}
+
 TEST(FuseElementwise, TakesReductionsAlongOneSetOfAxes) {
   const RuleCase c{"fuse-elementwise", R"(
     g (f32[N,T,8] x) => (y) {
