@@ -18,6 +18,7 @@ Rules block_rules();
 Rules padding_rules();
 Rules convolution_rules();
 Rules scale_rules(Products products);
+Rules branch_rules(Products products);
 Rules channel_order_rules();
 Rules flattening_rules();
 Rules quantiser_rules();
