@@ -23,9 +23,11 @@ TEST(PixelShuffleKernel, SpreadsAndCrops) {
 }
 
 // The kernels on the lowered graph give what ONNX Runtime's ConvTranspose does.
-void expect_same_after_lowering(const std::string& input, const std::string& weights, const std::string& settings) {
-  const ParsedModel parsed = parse(format(
-      "g (f32[{}] x) => (y) {{ y = ConvTranspose<{}>(x, f32[{}]{{...}}, f32[3]{{...}}) }}", input, settings, weights));
+void expect_same_after_lowering(const std::string& input, const std::string& weights, const std::string& settings,
+                                int64_t outputs = 3) {
+  const ParsedModel parsed =
+      parse(format("g (f32[{}] x) => (y) {{ y = ConvTranspose<{}>(x, f32[{}]{{...}}, f32[{}]{{...}}) }}", input,
+                   settings, weights, outputs));
   const Feed feed = make_feed(parsed.model->graph(), {});
   const Tensor expected = RuntimeSession::open_bytes(to_onnx(*parsed.model), {.optimise = false}).run(feed)[0];
   ASSERT_TRUE(Rewriter(*parsed.model, {}).run(pixel_shuffle_rules(), Legality::kDecomposable)) << settings;
@@ -37,9 +39,10 @@ TEST(LowerConvTranspose, KeepsTheMeaningOfEveryWindow) {
   for (const int taps : {2, 3, 4, 7}) {
     for (const int stride : {1, 2, 3}) {
       for (const auto& [before, after] : {std::pair{0, 0}, {1, 1}, {0, 3}, {4, 1}}) {
-        expect_same_after_lowering("2,5,6", format("5,3,{}", taps),
-                                   format("strides=[{}], pads=[{},{}], output_padding=[{}]", stride, before, after,
-                                          (stride - 1) * (before % 2)));
+        const std::string window = format("strides=[{}], pads=[{},{}], output_padding=[{}]", stride, before, after,
+                                          (stride - 1) * (before % 2));
+        expect_same_after_lowering("2,5,6", format("5,3,{}", taps), window);
+        expect_same_after_lowering("2,6,6", format("6,1,{}", taps), "group=3, " + window);
       }
     }
   }
@@ -53,11 +56,37 @@ TEST(LowerConvTranspose, KeepsTheMeaningOfEveryWindow) {
   expect_same_after_lowering("1,5,4,6", "5,3,3,3", "strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]");
 }
 
+TEST(LowerConvTranspose, TakesGroupsOfAnyWidth) {
+  const std::string doubling = "strides=[2,2], pads=[1,1,1,1], group=3";
+  expect_same_after_lowering("2,3,5,6", "3,1,4,4", doubling);
+  expect_same_after_lowering("2,3,5,6", "3,2,4,4", doubling, 6);
+  expect_same_after_lowering("2,21,5,6", "21,5,4,3", doubling, 15);
+  expect_same_after_lowering("1,3,4,3", "3,1,6,8", "strides=[3,4], pads=[1,2,2,2], group=3");
+  expect_same_after_lowering("1,3,1,1", "3,1,4,4", doubling);
+  expect_same_after_lowering("1,6,3,4,2", "6,1,4,3,2", "strides=[2,1,2], pads=[1,2,0,1,0,1], group=3");
+}
+
+TEST(LowerConvTranspose, ComputesNoBorderAroundATinyImage) {
+  const RuleCase c{"lower-conv-transpose",
+                   "g (f32[N,4,3] x) => (y) { y = ConvTranspose<strides=[2], pads=[1,1]>(x, f32[4,5,4]{...}) }"};
+  c.becomes(R"(a = Transpose<perm=[0,2,1]>(x)
+      even = ai.cleave.Convolution<channels=5, kernel_shape=[2], pads=[1,0]>(a, f32[1,2,4,16]{...})
+      odd = ai.cleave.Convolution<channels=5, kernel_shape=[2], pads=[0,1]>(a, f32[1,2,4,16]{...})
+      both = Concat<axis=2>(even, odd)
+      s = ai.cleave.PixelShuffle<factors=[2], crops=[0,0]>(both)
+      y = Transpose<perm=[0,2,1]>(s))");
+  c.with("N,4,3", "N,4,30").becomes(R"(a = Transpose<perm=[0,2,1]>(x)
+      both = ai.cleave.Convolution<channels=10, kernel_shape=[2], pads=[1,1]>(a, f32[1,2,4,16]{...})
+      s = ai.cleave.PixelShuffle<factors=[2], crops=[1,1]>(both)
+      y = Transpose<perm=[0,2,1]>(s))");
+}
+
 TEST(LowerConvTranspose, DeclinesWhatWouldNotGain) {
   const RuleCase c{"lower-conv-transpose",
                    "g (f32[1,4,T] x) => (y) { y = ConvTranspose<strides=[5]>(x, f32[4,2,2]{...}) }"};
   c.declines("would be zeros");
-  c.with("strides=[5]", "group=2").declines("groups");
+  c.with("strides=[5]", "group=2").with("4,", "10,").declines("many inputs and few outputs");
+  c.with("strides=[5]", "strides=[65], group=2").with("2,2]", "2,65]").declines("more than 64 phases");
   c.with("strides=[5]", R"(auto_pad="SAME_UPPER")").declines("automatic padding");
 }
 

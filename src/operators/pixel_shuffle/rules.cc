@@ -42,6 +42,12 @@ struct PhasedAxis {
     return distance % tap_spacing == 0 && distance / tap_spacing < taps ? distance / tap_spacing : -1;
   }
 
+  // With a stride cropped in all, each phase has one output too many: the early ones their first, the others their
+  // last.
+  bool has_spare_output() const {
+    return crop_before + crop_after == stride && std::min({crop_before, crop_after, pad_before, pad_after}) > 0;
+  }
+
   int64_t taps = 1;
   int64_t stride = 1;
   int64_t tap_spacing = 1;
@@ -53,8 +59,17 @@ struct PhasedAxis {
   int64_t crop_after = 0;
 };
 
+using PhasedAxes = std::vector<PhasedAxis>;
+
+// The first member of each axis, then the next, as an attribute lists them.
+Ints list(const PhasedAxes& axes, std::initializer_list<int64_t PhasedAxis::*> members) {
+  Ints entries;
+  for (const auto member : members) std::ranges::transform(axes, std::back_inserter(entries), member);
+  return entries;
+}
+
 // The source's tap that a place in a phase's window stands for, or -1. All three are numbered through the axes.
-int64_t source_tap(const std::vector<PhasedAxis>& axes, int64_t phase, int64_t place) {
+int64_t source_tap(const PhasedAxes& axes, int64_t phase, int64_t place) {
   int64_t tap = 0;
   int64_t taps_after = 1;
   for (const PhasedAxis& axis : std::views::reverse(axes)) {
@@ -69,7 +84,7 @@ int64_t source_tap(const std::vector<PhasedAxis>& axes, int64_t phase, int64_t p
 }
 
 // [inputs, outputs, taps...] to [phases * outputs, inputs, window...]
-Tensor filters_by_phase(const Tensor& filters, const std::vector<PhasedAxis>& axes) {
+Tensor filters_by_phase(const Tensor& filters, const PhasedAxes& axes) {
   const int64_t inputs = filters.shape()[0];
   const int64_t outputs = filters.shape()[1];
   const int64_t taps = filters.count() / inputs / outputs;
@@ -97,13 +112,67 @@ Tensor filters_by_phase(const Tensor& filters, const std::vector<PhasedAxis>& ax
   });
 }
 
+// [groups * inputs, outputs, taps...] to [inputs, groups * outputs, taps...]
+Tensor groups_among_outputs(const Tensor& filters, int64_t groups) {
+  if (groups == 1) return filters;
+  Ints shape = filters.shape();
+  shape[0] /= groups;
+  shape[1] *= groups;
+  return transposed(filters.reshaped({groups, shape[0], filters.count() / groups / shape[0]}), {1, 0, 2})
+      .reshaped(shape);
+}
+
+// Whether so much of the work would be cropped that the phases should each have their own padding.
+bool has_large_border(const Value& image, const PhasedAxes& axes) {
+  constexpr double kLargestGrowth = 1.2;
+  double growth = 1;
+  for (size_t axis = 0; image.has_shape() && axis < axes.size(); ++axis) {
+    const int64_t size = image.dim(static_cast<int64_t>(axis) + 2).constant().value_or(0);
+    if (size > 0 && axes[axis].has_spare_output()) growth *= 1 + 1 / static_cast<double>(size);
+  }
+  return growth > kLargestGrowth;
+}
+
+// The channels of all phases, from a convolution for each. These leave out spare outputs, and the crops with them.
+Value* add_each_phase(Builder& builder, const ConvolutionSpec& whole, PhasedAxes& axes) {
+  const int64_t phases = product(list(axes, {&PhasedAxis::stride}));
+  const int64_t outputs = whole.filters.shape()[0] / phases;
+  Values results;
+  for (int64_t place = 0; place < phases; ++place) {
+    Ints pads = whole.window.get(attr::kPads);
+    int64_t phase = 0;
+    int64_t phases_after = phases;
+    for (size_t index = 0; index < axes.size(); ++index) {
+      const PhasedAxis& axis = axes[index];
+      phases_after /= axis.stride;
+      int64_t along = place / phases_after % axis.stride;
+      if (axis.has_spare_output()) {
+        along = (along + axis.crop_before) % axis.stride;
+        --pads[along < axis.crop_before ? index : axes.size() + index];
+      }
+      phase += along * phases_after;
+    }
+    ConvolutionSpec spec = whole;
+    spec.filters = sliced(whole.filters, 0, phase * outputs, (phase + 1) * outputs);
+    spec.window.set({attr::kPads, pads});
+    results.push_back(add_convolution(builder, spec));
+  }
+  for (PhasedAxis& axis : axes) {
+    if (axis.has_spare_output()) axis.crop_before = axis.crop_after = 0;
+  }
+  return builder.add(op::Concat, results, {{attr::kAxis, -1}});
+}
+
 std::string why_not_convolution(const Node& node) {
   const Tensor* filters = node.input(1)->constant();
   if (filters == nullptr) return "the weights are not constant";
   if (filters->dtype() != DType::kF32) return format("there is no kernel for {}", filters->dtype());
   if (filters->count() == 0) return "the weights are empty";
   if (filters->rank() > 5) return "the window slides along more than three axes";
-  if (node.get(attr::kGroup) != 1) return "it has groups";
+  const int64_t groups = node.get(attr::kGroup);
+  if (groups < 1 || filters->shape()[0] % groups != 0) return format("its inputs do not make {} groups", groups);
+  if (groups > 1 && !has_kernel_for_group(filters->shape()[0] / groups, filters->shape()[1]))
+    return "its groups have many inputs and few outputs";
   if (node.has(attr::kOutputShape) || !node.has(attr::kPads)) return "runtimes disagree on this automatic padding";
   constexpr int64_t kLargestSetting = 1 << 12;
   for (const Attr<Ints> key : {attr::kStrides, attr::kDilations, attr::kPads, attr::kOutputPadding}) {
@@ -118,32 +187,35 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
   if (const std::string reason = why_not_convolution(root); !reason.empty()) return decline("{}", reason);
   const Tensor& filters = *root.input(1)->constant();
   const int64_t rank = filters.rank();
-  std::vector<PhasedAxis> axes;
+  PhasedAxes axes;
   for (int64_t axis = 0; axis < rank - 2; ++axis) axes.emplace_back(root, axis);
-  const auto list = [&](std::initializer_list<int64_t PhasedAxis::*> members) {
-    Ints entries;
-    for (const auto member : members) std::ranges::transform(axes, std::back_inserter(entries), member);
-    return entries;
-  };
-  const Ints factors = list({&PhasedAxis::stride});
-  if (product(list({&PhasedAxis::window})) * product(factors) > 2 * product(list({&PhasedAxis::taps})))
+  const Ints factors = list(axes, {&PhasedAxis::stride});
+  const int64_t phases = product(factors);
+  if (product(list(axes, {&PhasedAxis::window})) * phases > 2 * product(list(axes, {&PhasedAxis::taps})))
     return decline("most taps of its phases would be zeros");
+  constexpr int64_t kMostSeparatePhases = 64;
+  const int64_t groups = root.get(attr::kGroup);
+  if (groups > 1 && phases > kMostSeparatePhases)
+    return decline("it has groups, and more than {} phases", kMostSeparatePhases);
 
-  const Tensor phased = filters_by_phase(filters, axes);
-  const Attributes window{{attr::kKernelShape, list({&PhasedAxis::window})},
-                          {attr::kStrides, Ints(axes.size(), 1)},
-                          {attr::kDilations, list({&PhasedAxis::window_dilation})},
-                          {attr::kPads, list({&PhasedAxis::pad_before, &PhasedAxis::pad_after})}};
-  const Ints crops = list({&PhasedAxis::crop_before, &PhasedAxis::crop_after});
-  const bool needs_shuffle = product(factors) > 1 || !all_equal_to(crops, 0);
+  const auto crops = [&] { return list(axes, {&PhasedAxis::crop_before, &PhasedAxis::crop_after}); };
+  const bool needs_shuffle = phases > 1 || !all_equal_to(crops(), 0);
   Value* bias = root.input(2);
-  Value* result = add_convolution(patch, {.image = region_input(patch, root),
-                                          .filters = phased,
-                                          .bias = needs_shuffle ? nullptr : bias,
-                                          .window = window});
+  const ConvolutionSpec spec{.image = region_input(patch, root),
+                             .filters = filters_by_phase(groups_among_outputs(filters, groups), axes),
+                             .bias = needs_shuffle ? nullptr : bias,
+                             .groups = groups,
+                             .window = {{attr::kKernelShape, list(axes, {&PhasedAxis::window})},
+                                        {attr::kStrides, Ints(axes.size(), 1)},
+                                        {attr::kDilations, list(axes, {&PhasedAxis::window_dilation})},
+                                        {attr::kPads, list(axes, {&PhasedAxis::pad_before, &PhasedAxis::pad_after})}}};
+  // In one convolution, the outputs of a group would lie apart.
+  const bool separates_phases =
+      phases > 1 && phases <= kMostSeparatePhases && (groups > 1 || has_large_border(*root.input(0), axes));
+  Value* result = separates_phases ? add_each_phase(patch, spec, axes) : add_convolution(patch, spec);
   if (needs_shuffle) {
     result = patch.add(op::PixelShuffle, {result, nullptr, bias},
-                       {{abi::pixel_shuffle::kFactors, factors}, {abi::pixel_shuffle::kCrops, crops}});
+                       {{abi::pixel_shuffle::kFactors, factors}, {abi::pixel_shuffle::kCrops, crops()}});
   }
   return patch.replace(root, add_channels_first(patch, result, rank));
 }
@@ -161,7 +233,7 @@ Outcome lower_depth_to_space(const Node& root, Patch& patch) {
 
 Rules pixel_shuffle_rules() {
   return {{"lower-conv-transpose",
-           "a ConvTranspose runs as one convolution for all the phases of its stride",
+           "a ConvTranspose runs as a convolution for the phases of its stride",
            {&op::ConvTranspose},
            lower_conv_transpose,
            RuleKind::kLowering,

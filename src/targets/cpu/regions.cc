@@ -13,7 +13,7 @@ namespace {
 bool feeds_convolution(const Value* value, bool may_go_further = true) {
   return std::ranges::any_of(value->uses(), [&](const Use& use) {
     if (use.user->is(op::Conv)) return use.index == 0 && has_kernel_for_groups(*use.user);
-    if (use.user->is(op::ConvTranspose)) return use.index == 0 && use.user->get(attr::kGroup) == 1;
+    if (use.user->is(op::ConvTranspose)) return use.index == 0;
     if (use.user->is(op::QuantisedConv)) return use.index == kQuantisedData;
     return may_go_further && use.user->has(kElementwise) && feeds_convolution(use.user->output(), false);
   });
@@ -70,13 +70,16 @@ Attributes explicit_window(const Node& node) {
   return window;
 }
 
+bool has_kernel_for_group(int64_t inputs, int64_t outputs) {
+  return outputs >= kFewestOutputsInAGroup || inputs <= kMostInputsTakenInTurn;
+}
+
 bool has_kernel_for_groups(const Node& conv) {
   const int64_t groups = conv.get(attr::kGroup);
   if (groups == 1) return true;
-  const Value* filters = conv.input(1);
-  const int64_t outputs = filters->dim(0).constant().value_or(0);
-  if (groups < 1 || outputs == 0 || outputs % groups != 0) return false;
-  return outputs / groups >= kFewestOutputsInAGroup || provably_less_equal(filters->dim(1), kMostInputsTakenInTurn);
+  const auto outputs = conv.input(1)->dim(0).constant();
+  const auto inputs = conv.input(1)->dim(1).constant();
+  return groups > 1 && outputs && inputs && *outputs % groups == 0 && has_kernel_for_group(*inputs, *outputs / groups);
 }
 
 }  // namespace cleave

@@ -23,6 +23,8 @@ inline constexpr int64_t kFewestOutputsInAGroup = 4;
 // A narrower group takes a depthwise convolution for each of its inputs.
 inline constexpr int64_t kMostInputsTakenInTurn = 4;
 
+// For one of several groups, with so many channels.
+bool has_kernel_for_group(int64_t inputs, int64_t outputs);
 bool has_kernel_for_groups(const Node& conv);
 
 }  // namespace cleave
