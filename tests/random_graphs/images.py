@@ -60,13 +60,40 @@ def residual(g, x):
     return g.add("Relu", [g.either_order("Add", convolve(g, x, channels, same, x.shape[2:]), x)])
 
 
+def branches(g, x):
+    """A sum of filters of one image. Some have the wrong groups, or are off centre."""
+    channels = channels_of(x)
+    groups = g.pick(1, channels)
+
+    def branch():
+        if g.chance(0.3):
+            return g.pick(affine, batch_norm)(g, x) if g.chance(0.7) else x
+        kernel = [g.pick(1, 3, 3, 5) for _ in x.shape[2:]]
+        dilation = g.pick(1, 1, 2)
+        reach = [(taps - 1) * dilation for taps in kernel]
+        before = [length // 2 if g.chance(0.9) else length for length in reach]
+        after = [length - pad for length, pad in zip(reach, before, strict=True)]
+        same = {"kernel_shape": kernel, "pads": before + after, "dilations": [dilation] * len(kernel)}
+        y = convolve(g, x, channels, same, x.shape[2:], groups if g.chance(0.9) else 1)
+        return batch_norm(g, y) if g.chance(0.5) else y
+
+    total = branch()
+    for _ in range(g.pick(1, 2, 3)):
+        total = g.either_order(g.pick("Add", "Add", "Sub"), total, branch())
+    return total
+
+
 def deconvolution(g, x):
     x = affine(g, x) if g.chance(0.3) else x
     channels, rank = channels_of(x), x.rank - 2
-    groups, stride, outputs = g.pick(1, 2 - channels % 2), g.pick(1, 2), g.pick(2, channels)
-    operands = [x, g.weight(channels, outputs, *[2] * rank), *([g.weight(outputs * groups)] if g.chance(0.5) else [])]
-    shape = [x.shape[0], fixed(outputs * groups), *(each(lambda n: (n - 1) * stride + 2, size) for size in x.shape[2:])]
-    return g.pick(affine, batch_norm)(g, g.add("ConvTranspose", operands, shape, group=groups, strides=[stride] * rank))
+    groups, stride, outputs = g.pick(1, 2 - channels % 2, channels), g.pick(1, 2), g.pick(1, 2, min(channels, 5))
+    taps, pad = g.pick((2, 0), (3, 1), (4, 1))
+    bias = [g.weight(outputs * groups)] if g.chance(0.5) else []
+    operands = [x, g.weight(channels, outputs, *[taps] * rank), *bias]
+    sizes = [each(lambda n: (n - 1) * stride + taps - 2 * pad, size) for size in x.shape[2:]]
+    shape = [x.shape[0], fixed(outputs * groups), *sizes]
+    y = g.add("ConvTranspose", operands, shape, group=groups, strides=[stride] * rank, pads=[pad] * 2 * rank)
+    return g.pick(affine, batch_norm)(g, y)
 
 
 def pool(g, x):
@@ -161,6 +188,18 @@ def space_to_batch(g, x):
 
 
 MOTIFS = [
-    *(convolution, convolution, convolution, residual, deconvolution, pool, upsample, groups, sampled, group_norm),
+    *(
+        convolution,
+        convolution,
+        convolution,
+        residual,
+        branches,
+        deconvolution,
+        pool,
+        upsample,
+        groups,
+        sampled,
+        group_norm,
+    ),
     *(pixel_shuffle, space_to_batch),
 ]
