@@ -55,6 +55,17 @@ TEST(ElementwiseKernel, ReducesAlongAnyAxis) {
   fused(kStandardised).with("[1]{1}", "[2]{0,2}").matches_body({{"N", 3}, {"L", 7}, {"C", 20}});
 }
 
+TEST(ElementwiseKernel, LeavesSizesThatDifferAlongAReducedAxisToSeveralPrograms) {
+  const KernelCase c = fused(R"(g (f32[N,L,64] x, f32[N,M,64] other) => (y) {
+      mean = ReduceMean(x, i64[1]{1})
+      size = Abs(mean)
+      y = Sub(other, size) })");
+  const Sizes sizes{{"N", 2}, {"L", 9}, {"M", 5}};
+  c.matches_body(sizes);
+  c.with("y = Sub(other,", "top = ReduceMax(other, i64[1]{1})  y = Sub(top,").matches_body(sizes);
+  c.with("y = Sub(other, size)", "d = Sub(other, size)  y = ReduceSum<keepdims=0>(d, i64[1]{1})").matches_body(sizes);
+}
+
 TEST(ElementwiseKernel, TakesASoftmaxAlongAMiddleAxis) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::vector<double> scores{1, -kInfinity, 500, -kInfinity, -kInfinity, 499};

@@ -111,12 +111,36 @@ bool drops_axes(const Node& node) { return node.has(kReduces) && !node.get(attr:
 
 double bytes_of(const Value& value) { return sizeof(float) * typical_count(value.shape()); }
 
+// The size to which the fragment's inputs broadcast along an axis, which counts from the end.
+Dim size_along(const Fragment& fragment, int64_t axis) {
+  Dim size = 1;
+  for (const Value* input : fragment.inputs) {
+    if (input->rank() + axis >= 0) size = broadcast(size, input->dim(axis));
+  }
+  return size;
+}
+
+// A program has one size for each axis. But a reduction leaves 1, which may then meet any other size.
+bool keeps_one_size(const Nodes& nodes, int64_t reduced_axis) {
+  Dim common = 1;
+  for (const Node* node : nodes) {
+    const Fragment fragment = fragment_of(*node).value();
+    if (fragment.axes.empty() && node != nodes.back()) continue;
+    const Dim size = size_along(fragment, reduced_axis);
+    if (common == 1) common = size;
+    if (size != 1 && size != common) return false;
+  }
+  return true;
+}
+
 // Some nodes, of which only the last is read by others, as one program.
 class Region {
  public:
   // `nodes` are in the graph's order.
   explicit Region(const Nodes& nodes) {
     for (const Node* node : nodes) append(*node, fragment_of(*node).value());
+    if (!std::ranges::all_of(whole_.axes, [&](int64_t axis) { return keeps_one_size(nodes, axis); }))
+      obstacle_ = "its tensors may differ in size along a reduced axis";
     if (std::ssize(whole_.inputs) > abi::kFirstStep)
       obstacle_ = format("a program has at most {} inputs", abi::kFirstStep);
     if (std::ssize(whole_.steps) > abi::kMostSteps)
