@@ -218,6 +218,10 @@ FIELD: dict[str, Builder] = {
     "deeplab": from_torchvision("deeplabv3_resnet50", 320, weights_backbone=None),
     "r3d": from_torchvision("r3d_18", 112, frames=8),
     "deberta": deberta,
+    "mobilenetv4": from_timm("mobilenetv4_conv_small"),
+    "ghostnet": from_timm("ghostnet_100"),
+    "fastvit": from_timm("fastvit_t8", 256),
+    "coat": from_timm("coat_lite_tiny"),
 }
 
 
