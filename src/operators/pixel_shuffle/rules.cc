@@ -42,8 +42,8 @@ struct PhasedAxis {
     return distance % tap_spacing == 0 && distance / tap_spacing < taps ? distance / tap_spacing : -1;
   }
 
-  // With a stride cropped in all, each phase has one output too many: the early ones their first, the others their
-  // last.
+  // If the crops add up to a stride, each phase loses one output. The early phases lose their first, and the
+  // others their last.
   bool has_spare_output() const {
     return crop_before + crop_after == stride && std::min({crop_before, crop_after, pad_before, pad_after}) > 0;
   }

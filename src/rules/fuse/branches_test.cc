@@ -59,7 +59,7 @@ TEST(MergeBranches, TakesTheInputItselfOnlyBesideADepthwiseConvolution) {
 }
 
 TEST(MergeBranches, KeepsAShortcutOutOfWeightsThatWillBeQuantised) {
-  const ParsedModel parsed = parse(std::string(kWithShortcut));
+  const ParsedModel parsed = parse(kWithShortcut);
   EXPECT_FALSE(Rewriter(*parsed.model, {}).run(branch_rules(Products::kQuantised), Legality::kDecomposable));
   EXPECT_TRUE(Rewriter(*parsed.model, {}).run(branch_rules(Products::kFullWidth), Legality::kDecomposable));
 }
