@@ -188,18 +188,7 @@ def space_to_batch(g, x):
 
 
 MOTIFS = [
-    *(
-        convolution,
-        convolution,
-        convolution,
-        residual,
-        branches,
-        deconvolution,
-        pool,
-        upsample,
-        groups,
-        sampled,
-        group_norm,
-    ),
+    *(convolution, convolution, convolution, residual, branches, deconvolution),
+    *(pool, upsample, groups, sampled, group_norm),
     *(pixel_shuffle, space_to_batch),
 ]

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <limits>
+
 #include "operators/pixel_shuffle/pixel_shuffle.h"
 #include "rewrite/rewriter.h"
 #include "tensor/compare.h"
@@ -37,8 +40,8 @@ void expect_same_after_lowering(const std::string& input, const std::string& wei
 
 TEST(LowerConvTranspose, KeepsTheMeaningOfEveryWindow) {
   for (const int taps : {2, 3, 4, 7}) {
-    for (const int stride : {1, 2, 3}) {
-      for (const auto& [before, after] : {std::pair{0, 0}, {1, 1}, {0, 3}, {4, 1}}) {
+    for (int stride = 1; stride <= std::min(taps, 4); ++stride) {
+      for (const auto& [before, after] : {std::pair{0, 0}, {1, 1}, {0, 3}, {2, 1}, {4, 1}}) {
         const std::string window = format("strides=[{}], pads=[{},{}], output_padding=[{}]", stride, before, after,
                                           (stride - 1) * (before % 2));
         expect_same_after_lowering("2,5,6", format("5,3,{}", taps), window);
@@ -47,7 +50,6 @@ TEST(LowerConvTranspose, KeepsTheMeaningOfEveryWindow) {
     }
   }
   expect_same_after_lowering("1,5,4", "5,3,3", "dilations=[3], pads=[2,7]");
-  expect_same_after_lowering("1,5,4", "5,3,3", "dilations=[2], strides=[2]");
   expect_same_after_lowering("2,5,1,1", "5,3,4,4", "strides=[1,2], pads=[1,0,0,2], output_padding=[0,1]");
   expect_same_after_lowering("2,5,3,4,2", "5,3,2,2,2", "strides=[2,2,2]");
   expect_same_after_lowering("2,5,3,4,2", "5,3,4,3,2", "strides=[2,1,2], pads=[1,2,0,2,0,1], output_padding=[1,0,0]");
@@ -64,6 +66,18 @@ TEST(LowerConvTranspose, TakesGroupsOfAnyWidth) {
   expect_same_after_lowering("1,3,4,3", "3,1,6,8", "strides=[3,4], pads=[1,2,2,2], group=3");
   expect_same_after_lowering("1,3,1,1", "3,1,4,4", doubling);
   expect_same_after_lowering("1,6,3,4,2", "6,1,4,3,2", "strides=[2,1,2], pads=[1,2,0,1,0,1], group=3");
+}
+
+TEST(LowerConvTranspose, LeavesAnInfinityToTheOutputsThatReadIt) {
+  std::vector<double> samples(40, 1);
+  samples[9] = std::numeric_limits<double>::infinity();
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, 1, 40}, samples)}};
+  const ParsedModel parsed = parse("g (f32[1,1,40] x) => (y) { y = ConvTranspose<strides=[2]>(x, f32[1,1,3]{1,2,3}) }");
+  ASSERT_TRUE(Rewriter(*parsed.model, {}).run(pixel_shuffle_rules(), Legality::kDecomposable));
+  const std::vector<double> result =
+      open_with_kernels(to_onnx(*parsed.model), instruction_sets().front(), 1).run(feed)[0].to_doubles();
+  ASSERT_EQ(result.size(), 81);
+  for (size_t at = 0; at < result.size(); ++at) EXPECT_EQ(std::isfinite(result[at]), at < 18 || at > 20) << at;
 }
 
 TEST(LowerConvTranspose, ComputesNoBorderAroundATinyImage) {
@@ -84,9 +98,10 @@ TEST(LowerConvTranspose, ComputesNoBorderAroundATinyImage) {
 TEST(LowerConvTranspose, DeclinesWhatWouldNotGain) {
   const RuleCase c{"lower-conv-transpose",
                    "g (f32[1,4,T] x) => (y) { y = ConvTranspose<strides=[5]>(x, f32[4,2,2]{...}) }"};
-  c.declines("would be zeros");
+  c.declines("leave gaps");
+  c.with("strides=[5]", "strides=[2], dilations=[2]").declines("leave gaps");
   c.with("strides=[5]", "group=2").with("4,", "10,").declines("many inputs and few outputs");
-  c.with("strides=[5]", "strides=[65], group=2").with("2,2]", "2,65]").declines("more than 64 phases");
+  c.with("strides=[5]", "strides=[65], group=2").with("2,2]", "2,65]").declines("more than 64 convolutions");
   c.with("strides=[5]", R"(auto_pad="SAME_UPPER")").declines("automatic padding");
 }
 

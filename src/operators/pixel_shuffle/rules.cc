@@ -16,21 +16,21 @@ namespace {
 // the inputs q, q - 1, ... through the taps at phase, phase + stride, ... So each phase is a convolution of its own.
 struct PhasedAxis {
   PhasedAxis(const Node& node, size_t axis)
-      : taps(node.get(attr::kKernelShape)[axis]), stride(node.get(attr::kStrides)[axis]) {
+      : taps(node.get(attr::kKernelShape)[axis]),
+        stride(node.get(attr::kStrides)[axis]),
+        dilation(node.get(attr::kDilations)[axis]) {
     const Ints& pads = node.get(attr::kPads);
-    const int64_t dilation = node.get(attr::kDilations)[axis];
     // One pixel has no next to be a stride away. With a phase for each tap, none of them then reads padding.
     const Value& image = *node.input(0);
     if (image.has_shape() && image.dim(static_cast<int64_t>(axis) + 2) == 1 && dilation == 1)
       stride = std::max(stride, taps);
-    // Without phases, the convolution can have the dilation itself.
-    (stride == 1 ? window_dilation : tap_spacing) = dilation;
     const int64_t reach = (taps - 1) * dilation;
-    window = (taps - 1) * tap_spacing / stride + 1;
+    window = (taps - 1) / stride + 1;
     const int64_t extra = node.has(attr::kOutputPadding) ? node.get(attr::kOutputPadding)[axis] : 0;
     // How far the output goes past the first phase of the last input.
     const int64_t overhang = reach + extra - pads[pads.size() / 2 + axis];
-    pad_before = std::max<int64_t>(reach / stride - pads[axis] / stride, 0);
+    // A short phase gives up a pixel of padding with its first place.
+    pad_before = std::max<int64_t>(reach / stride - pads[axis] / stride, has_short_phases() ? 1 : 0);
     pad_after = std::max<int64_t>(overhang, 0) / stride;
     crop_before = pads[axis] - (reach / stride - pad_before) * stride;
     crop_after = (pad_after + 1) * stride - 1 - overhang;
@@ -38,21 +38,27 @@ struct PhasedAxis {
 
   // The source's tap that a place in a phase's window stands for, or -1 if there is none.
   int64_t tap_at(int64_t phase, int64_t place) const {
-    const int64_t distance = (window - 1 - place) * stride + phase;
-    return distance % tap_spacing == 0 && distance / tap_spacing < taps ? distance / tap_spacing : -1;
+    const int64_t tap = (window - 1 - place) * stride + phase;
+    return tap < taps ? tap : -1;
   }
+
+  // A short phase has no tap for its first place. A zero cannot stand in, since it would make NaN of an infinity.
+  bool is_short(int64_t phase) const { return tap_at(phase, 0) < 0; }
+  bool has_short_phases() const { return is_short(stride - 1); }
+  // Whether a phase has no tap at all, or lacks some in the middle of its window.
+  bool has_gaps() const { return taps < stride || (stride > 1 && dilation > 1); }
 
   // If the crops add up to a stride, each phase loses one output. The early phases lose their first, and the
   // others their last.
   bool has_spare_output() const {
-    return crop_before + crop_after == stride && std::min({crop_before, crop_after, pad_before, pad_after}) > 0;
+    if (crop_before + crop_after != stride || std::min({crop_before, crop_after, pad_after}) <= 0) return false;
+    return pad_before > (is_short(crop_before - 1) ? 1 : 0);
   }
 
   int64_t taps = 1;
   int64_t stride = 1;
-  int64_t tap_spacing = 1;
+  int64_t dilation = 1;
   int64_t window = 1;
-  int64_t window_dilation = 1;
   int64_t pad_before = 0;
   int64_t pad_after = 0;
   int64_t crop_before = 0;
@@ -93,7 +99,7 @@ Tensor filters_by_phase(const Tensor& filters, const PhasedAxes& axes) {
   for (const PhasedAxis& axis : axes) {
     shape.front() *= axis.stride;
     shape.push_back(axis.window);
-    name += format(" {} {}", axis.stride, axis.tap_spacing);
+    name += format(" {}", axis.stride);
   }
   return Tensor::recipe(name, DType::kF32, shape, {filters}, [=](auto sources, auto out) {
     const Bytes source = sources[0].bytes();
@@ -140,6 +146,7 @@ Value* add_each_phase(Builder& builder, const ConvolutionSpec& whole, PhasedAxes
   Values results;
   for (int64_t place = 0; place < phases; ++place) {
     Ints pads = whole.window.get(attr::kPads);
+    Ints kernel = whole.window.get(attr::kKernelShape);
     int64_t phase = 0;
     int64_t phases_after = phases;
     for (size_t index = 0; index < axes.size(); ++index) {
@@ -150,11 +157,19 @@ Value* add_each_phase(Builder& builder, const ConvolutionSpec& whole, PhasedAxes
         along = (along + axis.crop_before) % axis.stride;
         --pads[along < axis.crop_before ? index : axes.size() + index];
       }
+      if (axis.is_short(along)) {
+        --kernel[index];
+        --pads[index];
+      }
       phase += along * phases_after;
     }
     ConvolutionSpec spec = whole;
     spec.filters = sliced(whole.filters, 0, phase * outputs, (phase + 1) * outputs);
-    spec.window.set({attr::kPads, pads});
+    for (int64_t index = 0; index < std::ssize(axes); ++index) {
+      const int64_t window = axes[index].window;
+      if (kernel[index] < window) spec.filters = sliced(spec.filters, index + 2, 1, window);
+    }
+    spec.window = whole.window.with({{attr::kKernelShape, kernel}, {attr::kPads, pads}});
     results.push_back(add_convolution(builder, spec));
   }
   for (PhasedAxis& axis : axes) {
@@ -191,12 +206,14 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
   for (int64_t axis = 0; axis < rank - 2; ++axis) axes.emplace_back(root, axis);
   const Ints factors = list(axes, {&PhasedAxis::stride});
   const int64_t phases = product(factors);
-  if (product(list(axes, {&PhasedAxis::window})) * phases > 2 * product(list(axes, {&PhasedAxis::taps})))
-    return decline("most taps of its phases would be zeros");
+  if (std::ranges::any_of(axes, &PhasedAxis::has_gaps))
+    return decline("its taps leave gaps in the phases of its stride");
+  // In one convolution, the outputs of a group would lie apart, and all phases would have one window.
   constexpr int64_t kMostSeparatePhases = 64;
   const int64_t groups = root.get(attr::kGroup);
-  if (groups > 1 && phases > kMostSeparatePhases)
-    return decline("it has groups, and more than {} phases", kMostSeparatePhases);
+  const bool must_separate = groups > 1 || std::ranges::any_of(axes, &PhasedAxis::has_short_phases);
+  if (must_separate && phases > kMostSeparatePhases)
+    return decline("it would be more than {} convolutions", kMostSeparatePhases);
 
   const auto crops = [&] { return list(axes, {&PhasedAxis::crop_before, &PhasedAxis::crop_after}); };
   const bool needs_shuffle = phases > 1 || !all_equal_to(crops(), 0);
@@ -207,11 +224,10 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
                              .groups = groups,
                              .window = {{attr::kKernelShape, list(axes, {&PhasedAxis::window})},
                                         {attr::kStrides, Ints(axes.size(), 1)},
-                                        {attr::kDilations, list(axes, {&PhasedAxis::window_dilation})},
+                                        {attr::kDilations, list(axes, {&PhasedAxis::dilation})},
                                         {attr::kPads, list(axes, {&PhasedAxis::pad_before, &PhasedAxis::pad_after})}}};
-  // In one convolution, the outputs of a group would lie apart.
   const bool separates_phases =
-      phases > 1 && phases <= kMostSeparatePhases && (groups > 1 || has_large_border(*root.input(0), axes));
+      phases > 1 && phases <= kMostSeparatePhases && (must_separate || has_large_border(*root.input(0), axes));
   Value* result = separates_phases ? add_each_phase(patch, spec, axes) : add_convolution(patch, spec);
   if (needs_shuffle) {
     result = patch.add(op::PixelShuffle, {result, nullptr, bias},
