@@ -33,6 +33,17 @@ HWY_INLINE Vector whole_power(Vector rounded) {
   return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
 }
 
+// 2^x is `whole` times 2^rest, with `rest` from -1/2 to 1/2.
+struct ReducedExponent {
+  Vector whole;
+  Vector rest;
+};
+
+HWY_INLINE ReducedExponent reduce_exponent(Vector x) {
+  const Vector rounded = hn::Add(x, splat(kRounder));
+  return {whole_power(rounded), hn::Sub(x, hn::Sub(rounded, splat(kRounder)))};
+}
+
 // 2^x from -1/2 to 1/2, by the polynomial of least relative error among those that are 1 at 0. That error is under
 // 3e-7, or 1.1e-4 if it is rough.
 template <bool kIsRough = false>
@@ -43,8 +54,8 @@ HWY_INLINE Vector fractional_power(Vector x) {
 
 // For x within 1/2 of the range from -127 to 128. It is 0 below -126.5 and infinite above 127.5.
 HWY_INLINE PowerOfTwo bounded_power_of_two(Vector x) {
-  const Vector rounded = hn::Add(x, splat(kRounder));
-  return {whole_power(rounded), fractional_power(hn::Sub(x, hn::Sub(rounded, splat(kRounder))))};
+  const auto [whole, rest] = reduce_exponent(x);
+  return {whole, fractional_power(rest)};
 }
 
 HWY_INLINE PowerOfTwo power_of_two(Vector x) { return bounded_power_of_two(clamp(x, -127, 128)); }
@@ -69,20 +80,16 @@ HWY_INLINE Vector exponential(Vector x) {
 HWY_INLINE Vector times_sigmoid(Vector factor, Vector x, float slope = 1) {
   constexpr float kLinear = 8.67783546F;
   constexpr float kConstant = 25.0390968F;
-  const Vector exponent = clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 128);
-  const Vector rounded = hn::Add(exponent, splat(kRounder));
-  const Vector rest = hn::Sub(exponent, hn::Sub(rounded, splat(kRounder)));
+  const auto [whole, rest] = reduce_exponent(clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 128));
   const Vector above = hn::MulAdd(rest, hn::Add(rest, splat(kLinear)), splat(kConstant));
   const Vector below = hn::MulAdd(rest, hn::Sub(rest, splat(kLinear)), splat(kConstant));
-  return hn::Mul(factor, hn::Div(below, hn::MulAdd(whole_power(rounded), above, below)));
+  return hn::Mul(factor, hn::Div(below, hn::MulAdd(whole, above, below)));
 }
 
 // The same, with a relative error of 2e-4.
 HWY_INLINE Vector rough_times_sigmoid(Vector factor, Vector x, float slope) {
-  const Vector exponent = clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 128);
-  const Vector rounded = hn::Add(exponent, splat(kRounder));
-  const Vector fraction = fractional_power<true>(hn::Sub(exponent, hn::Sub(rounded, splat(kRounder))));
-  const Vector divisor = hn::MulAdd(whole_power(rounded), fraction, splat(1));
+  const auto [whole, rest] = reduce_exponent(clamp(hn::Mul(x, splat(-slope * kLog2E)), -127, 128));
+  const Vector divisor = hn::MulAdd(whole, fractional_power<true>(rest), splat(1));
   // Only AVX-512's estimate has enough bits.
   return kLanes == 16 ? hn::Mul(factor, hn::ApproximateReciprocal(divisor)) : hn::Div(factor, divisor);
 }

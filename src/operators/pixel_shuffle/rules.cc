@@ -139,8 +139,8 @@ bool has_large_border(const Value& image, const PhasedAxes& axes) {
   return growth > kLargestGrowth;
 }
 
-// The channels of all phases, from a convolution for each. These leave out spare outputs, and the crops with them.
-Value* add_each_phase(Builder& builder, const ConvolutionSpec& whole, PhasedAxes& axes) {
+// The channels of all phases, from a convolution for each. These leave out spare outputs.
+Value* add_each_phase(Builder& builder, const ConvolutionSpec& whole, const PhasedAxes& axes) {
   const int64_t phases = product(list(axes, {&PhasedAxis::stride}));
   const int64_t outputs = whole.filters.shape()[0] / phases;
   Values results;
@@ -172,10 +172,15 @@ Value* add_each_phase(Builder& builder, const ConvolutionSpec& whole, PhasedAxes
     spec.window = whole.window.with({{attr::kKernelShape, kernel}, {attr::kPads, pads}});
     results.push_back(add_convolution(builder, spec));
   }
+  return builder.add(op::Concat, results, {{attr::kAxis, -1}});
+}
+
+// What is left to crop after `add_each_phase`.
+Ints crops_without_spare_outputs(PhasedAxes axes) {
   for (PhasedAxis& axis : axes) {
     if (axis.has_spare_output()) axis.crop_before = axis.crop_after = 0;
   }
-  return builder.add(op::Concat, results, {{attr::kAxis, -1}});
+  return list(axes, {&PhasedAxis::crop_before, &PhasedAxis::crop_after});
 }
 
 std::string why_not_convolution(const Node& node) {
@@ -215,8 +220,11 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
   if (must_separate && phases > kMostSeparatePhases)
     return decline("it would be more than {} convolutions", kMostSeparatePhases);
 
-  const auto crops = [&] { return list(axes, {&PhasedAxis::crop_before, &PhasedAxis::crop_after}); };
-  const bool needs_shuffle = phases > 1 || !all_equal_to(crops(), 0);
+  const bool separates_phases =
+      phases > 1 && phases <= kMostSeparatePhases && (must_separate || has_large_border(*root.input(0), axes));
+  const Ints crops = separates_phases ? crops_without_spare_outputs(axes)
+                                      : list(axes, {&PhasedAxis::crop_before, &PhasedAxis::crop_after});
+  const bool needs_shuffle = phases > 1 || !all_equal_to(crops, 0);
   Value* bias = root.input(2);
   const ConvolutionSpec spec{.image = region_input(patch, root),
                              .filters = filters_by_phase(groups_among_outputs(filters, groups), axes),
@@ -226,12 +234,10 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
                                         {attr::kStrides, Ints(axes.size(), 1)},
                                         {attr::kDilations, list(axes, {&PhasedAxis::dilation})},
                                         {attr::kPads, list(axes, {&PhasedAxis::pad_before, &PhasedAxis::pad_after})}}};
-  const bool separates_phases =
-      phases > 1 && phases <= kMostSeparatePhases && (must_separate || has_large_border(*root.input(0), axes));
   Value* result = separates_phases ? add_each_phase(patch, spec, axes) : add_convolution(patch, spec);
   if (needs_shuffle) {
     result = patch.add(op::PixelShuffle, {result, nullptr, bias},
-                       {{abi::pixel_shuffle::kFactors, factors}, {abi::pixel_shuffle::kCrops, crops()}});
+                       {{abi::pixel_shuffle::kFactors, factors}, {abi::pixel_shuffle::kCrops, crops}});
   }
   return patch.replace(root, add_channels_first(patch, result, rank));
 }

@@ -30,6 +30,9 @@ class ChannelVector {
   std::vector<double> values_;
 };
 
+// Beyond this root mean square, a shift that moves behind a product costs precision. Inputs are about 1 in size.
+inline constexpr double kLargestShiftOfAnInput = 8;
+
 struct Affine {
   Value* x;
   // Counted from the end of x. Empty if all channels are treated alike.

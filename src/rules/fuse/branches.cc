@@ -28,8 +28,8 @@ const Node* convolution_behind(const Value* value) {
   const Tensor* filters = node->input(1)->constant();
   const Value* bias = node->input(2);
   if (filters == nullptr || filters->count() == 0) return nullptr;
-  return bias == nullptr || (bias->constant() != nullptr && bias->constant()->count() == filters->shape()[0]) ? node
-                                                                                                              : nullptr;
+  if (bias == nullptr) return node;
+  return bias->constant() != nullptr && bias->constant()->count() == filters->shape()[0] ? node : nullptr;
 }
 
 Branch branch_of(const Node& convolution) {
@@ -40,12 +40,12 @@ Branch branch_of(const Node& convolution) {
 
 // The scale and shift as a convolution of single pixels, with the groups of `like`.
 Branch branch_of(const Affine& affine, const Branch& like) {
-  constexpr double kLargestShift = 8;
   const int64_t channels = like.filters.shape()[0];
   const int64_t inputs = like.filters.shape()[1];
   if (inputs * like.window.get(attr::kGroup) != channels) throw_decline("the convolution changes the channels");
   if (affine.axis && affine.axis != 1 - like.filters.rank()) throw_decline("the constant does not vary by channel");
-  if (affine.shift.root_mean_square() > kLargestShift) throw_decline("shifting afterwards would lose precision");
+  if (affine.shift.root_mean_square() > kLargestShiftOfAnInput)
+    throw_decline("shifting afterwards would lose precision");
   std::vector<double> diagonal(channels * inputs);
   for (int64_t channel = 0; channel < channels; ++channel)
     diagonal[channel * inputs + channel % inputs] = affine.scale[channel];

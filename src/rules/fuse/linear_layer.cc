@@ -124,9 +124,8 @@ void LinearLayer::absorb_before(const Affine& affine, Products products) {
     if (pads || node_->is(op::ConvTranspose)) throw_decline("the shift does not reach the padding");
     // The product of an input that is far from centred has an error that the bias cannot take away again. A layer's
     // inputs and results are about 1 in size, so what the bias cancels is bounded on both sides of the weights.
-    constexpr double kLargestShift = 8;
     const double largest_response = products == Products::kQuantised ? 32 : 256;
-    if (affine.shift.root_mean_square() > kLargestShift || bit_width(weights_.dtype()) == 16)
+    if (affine.shift.root_mean_square() > kLargestShiftOfAnInput || bit_width(weights_.dtype()) == 16)
       throw_decline("shifting afterwards would lose precision");
     const ChannelVector response = response_to(affine.shift);
     if (response.largest_magnitude() > largest_response)
