@@ -124,6 +124,25 @@ def test_in_fp16_an_unusual_scale_goes_into_the_query(tmp_path, query, products)
     assert (counts["MatMul"], len(scalings)) == (products, 1 - products)
 
 
+@pytest.mark.parametrize(
+    ("padding", "pads"),
+    [
+        ("pads=[1,0,1,2]", 1),
+        ("pads=[2,1,0,1], strides=[2,2], ceil_mode=1", 1),
+        ('auto_pad="SAME_UPPER", strides=[2,1]', 1),
+        ("pads=[2,1,0,1]", 0),
+        ("pads=[1,1,1,1], strides=[2,2], ceil_mode=1", 0),
+    ],
+)
+def test_an_average_that_would_miscount_its_padding_reads_a_pad(tmp_path, padding, pads):
+    text = f"""(float[N,2,H,W] x) => (float[N,2,?,?] y) {{
+        y = AveragePool<kernel_shape=[3,3], count_include_pad=1, {padding}>(x) }}"""
+    counts, _ = compile_for_cuda(make_model(text, opset=19), tmp_path)
+    assert counts["Pad"] == pads
+    feed = {"x": noise(2, 2, 6, 7)}
+    assert_close(run_model(tmp_path / "cuda.onnx", feed), run_model(tmp_path / "source.onnx", feed))
+
+
 def test_a_convolution_without_a_bias_has_two_inputs(tmp_path):
     compile_for_cuda(resnet_block(), tmp_path)
     assert [len(node.input) for node in nodes_of(tmp_path / "cuda.onnx", "NhwcConv")] == [2, 3, 2, 2]

@@ -119,6 +119,20 @@ def test_convolutions(check, attributes, groups, bias):
     check(make_model(text, k=scaled(8, 4 // groups, 3, 3), b=noise(8)), sizes={"H": 9, "W": 8}, NhwcConv=1)
 
 
+@pytest.mark.parametrize("padding", ["pads=[0,1,2,1]", 'auto_pad="SAME_UPPER", strides=[2,2]'])
+def test_the_runtime_does_not_fold_uneven_padding_back_into_an_average(check, padding):
+    text = f"""(float[1,2,6,6] x) => (float[1,2,?,?] y) {{
+        y = AveragePool<kernel_shape=[3,3], count_include_pad=1, {padding}>(x) }}"""
+    check(make_model(text), Pad=1, AveragePool=1)
+
+
+@pytest.mark.parametrize(("outputs", "fused"), [(25, 0), (26, 1)])
+def test_a_small_convolution_that_depends_on_sizes_may_go_to_the_cpu(check, outputs, fused):
+    text = f"""(float[N,4,5,5] x) => (float[N,{outputs},5,5] y) {{
+        size = Shape<end=1>(x)  count = Cast<to=1>(size)  share = Div(x, count)  y = Conv(share, k) }}"""
+    check(make_model(text, k=scaled(outputs, 4, 1, 1)), copies=None, NhwcConv=fused)
+
+
 @pytest.mark.parametrize("opset", [17, 18, 20, 21, 22, 23, 24, 25])
 def test_no_opset_sends_common_operators_to_the_cpu(check, opset):
     text = """(float[1,4,8,8] x) => (float[1,12] y, float[1,12,?,?] z) {

@@ -6,6 +6,7 @@
 namespace cleave::cuda {
 
 Rules image_rules();
+Rules pool_rules();
 Rules attention_rules();
 
 }  // namespace cleave::cuda

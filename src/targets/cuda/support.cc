@@ -2,6 +2,8 @@
 #include "targets/cuda/support.h"
 
 #include <cmath>
+#include <deque>
+#include <unordered_set>
 
 #include "analysis/operands.h"
 #include "ops/contrib_attributes.h"
@@ -83,6 +85,36 @@ const char* blocked_product_limit(const Node& node) {
   return node.input(kBias) != nullptr ? "ONNX Runtime 1.27 refuses a bias" : nullptr;
 }
 
+// ONNX Runtime gives the CPU each node that depends on sizes, and besides only on inputs and small constants. It does
+// not ask whether the CPU has a kernel, and then fails to load the file.
+bool is_given_to_the_cpu(const Node& node) {
+  constexpr int64_t kSmallConstant = 100;
+  bool reads_sizes = false;
+  std::unordered_set<const Node*> seen;
+  for (std::deque<const Node*> waiting{&node}; !waiting.empty(); waiting.pop_front()) {
+    for (const Value* input : waiting.front()->inputs()) {
+      if (input == nullptr) continue;
+      if (input->dtype() == DType::kF16) return false;
+      if (input->constant() != nullptr && input->constant()->count() > kSmallConstant) return false;
+      const Node* producer = input->producer();
+      if (producer == nullptr) continue;
+      if (is_one_of(*producer, {&op::Shape, &op::Size})) {
+        reads_sizes = true;
+      } else if (seen.insert(producer).second) {
+        waiting.push_back(producer);
+      }
+    }
+  }
+  return reads_sizes;
+}
+
+// The CPU has no kernel for these, or refuses their packed inputs.
+bool needs_the_gpu(const Node& node) {
+  const std::string_view name = node.op().name;
+  if (name == "MultiHeadAttention") return node.input(2) == nullptr;
+  return name == "NhwcConv" || name == "GroupNorm" || name == "SkipGroupNorm" || name == "BiasAdd";
+}
+
 const OperatorTable<Limit>& table() {
   static const auto limits = [] {
     OperatorTable<Limit> all;
@@ -108,7 +140,10 @@ std::string why_not(const Node& node) {
   if (node.input(0) == nullptr) return "it has no input";
   if (!is_f32_or_f16(node.input(0)->dtype())) return format("there is no CUDA kernel for {}", node.input(0)->dtype());
   const char* reason = reason_against(node, *limit);
-  return reason != nullptr ? reason : "";
+  if (reason != nullptr) return reason;
+  if (needs_the_gpu(node) && is_given_to_the_cpu(node))
+    return "ONNX Runtime would take it for arithmetic on sizes and give it to the CPU";
+  return "";
 }
 
 }  // namespace cleave::cuda

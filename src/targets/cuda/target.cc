@@ -21,9 +21,11 @@ Stage lower(const StageContext& context) {
                                          contrib::feed_forward_rules(cuda::why_not)}),
                             Legality::kDecomposable},
                            {contrib::leftover_sum_rules(cuda::why_not)}};
-  return {
-      "lower",
-      in_sequence({{images}, contrib::grouped_attention_steps(cuda::why_not), transformers, spell_out_steps(context)})};
+  return {"lower", in_sequence({{images},
+                                contrib::grouped_attention_steps(cuda::why_not),
+                                transformers,
+                                {{cuda::pool_rules()}},
+                                spell_out_steps(context)})};
 }
 
 Stages fp32_stages(const StageContext& context) {
