@@ -45,6 +45,13 @@ def decoder(attention="", tied=True):
     return make_model(text, opset=21, imports=', "com.microsoft": 1', **constants)
 
 
+def prompt(tokens, past=0, batch=1):
+    caches = [f"past_key_values.{i}.{kind}" for i in range(LAYERS) for kind in ("key", "value")]
+    feed = {name: noise(batch, KV_HEADS, past, HEAD_SIZE, seed=seed) for seed, name in enumerate(caches)}
+    ids = np.random.default_rng(0).integers(0, 256, (batch, tokens))
+    return feed | {"input_ids": ids, "attention_mask": np.ones((batch, past + tokens), np.int64)}
+
+
 def tokeniser():
     """A token for each byte, under the names that GPT-2 gives them."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]

@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PLAIN_BUILD = ROOT / "build"
 # `./dev test address` sets this.
 SANITIZED_BUILD = os.environ.get("CLEAVE_SANITIZED_BUILD")
+# `./dev test gpu` sets this.
+HAS_A_GPU = "CLEAVE_TEST_GPU" in os.environ
 CLEAVE = Path(SANITIZED_BUILD or PLAIN_BUILD) / "bin" / "cleave"
 DECODER = ROOT / "examples" / "decoder" / "decoder.onnx"
 

@@ -1,4 +1,7 @@
-"""--target webgpu and --device webgpu, on ONNX Runtime's own provider over a software Vulkan driver."""
+"""--target webgpu and --device webgpu, on ONNX Runtime's own provider over a software Vulkan driver.
+
+`./dev test gpu` runs them on the machine's own adapter.
+"""
 
 import json
 import os
@@ -10,9 +13,9 @@ from functools import cache
 import numpy as np
 import onnx
 import pytest
-from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder, generate, write_folder
+from decoders import LAYERS, decoder, generate, prompt, write_folder
 from gpu_models import decoder_feed, exported_decoder
-from support import ROOT, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
+from support import HAS_A_GPU, ROOT, assert_close, cleave, cleave_json, make_model, noise, operators, run_model, save
 
 sys.path.insert(0, str(ROOT / "bench"))
 from plain_diffusion import unet
@@ -23,6 +26,8 @@ CONTRIB = ', "com.microsoft": 1'
 
 @cache
 def driver_environment():
+    if HAS_A_GPU:
+        return dict(os.environ)
     show = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
     return json.loads(subprocess.check_output([sys.executable, ROOT / "tools" / "webgpu_driver.py", *show]))
 
@@ -122,13 +127,6 @@ def test_wholly_masked_rows_stay_zero_without_a_copy_to_the_host(tmp_path):
     result, _ = compile_verified(source, feed)
     kernels = launched(result)
     assert kernels["MultiHeadAttention"] == 1 and "MemcpyToHost" not in kernels
-
-
-def prompt(tokens, past=0, batch=1):
-    caches = [f"past_key_values.{i}.{kind}" for i in range(LAYERS) for kind in ("key", "value")]
-    feed = {name: noise(batch, KV_HEADS, past, HEAD_SIZE, seed=seed) for seed, name in enumerate(caches)}
-    ids = np.random.default_rng(0).integers(0, 256, (batch, tokens))
-    return feed | {"input_ids": ids, "attention_mask": np.ones((batch, past + tokens), np.int64)}
 
 
 @pytest.mark.parametrize("settings", ["", ", local_window_size=9, rotary_interleaved=1, scale=0.3"])
@@ -394,7 +392,7 @@ def test_a_tiny_epsilon_survives_in_a_source_of_fp16(tmp_path):
     ("changes", "reason"),
     [
         ({"CLEAVE_WEBGPU_LIB": "/nowhere"}, "is not installed"),
-        ({"VK_ICD_FILENAMES": "/nowhere"}, "not run on WebGPU ("),
+        ({"VK_DRIVER_FILES": "/nowhere"}, "not run on WebGPU ("),
     ],
     ids=["no plugin", "no adapter"],
 )

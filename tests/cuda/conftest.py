@@ -1,6 +1,7 @@
 """`./dev test cuda`: ONNX Runtime's real CUDA provider, over a runtime that computes nothing.
 
 That shows crashes, refusals, placement and the arguments of launches, and never values or speed.
+`./dev test gpu` checks the values of the same results on a real GPU, and skips the tests that need the mock.
 """
 
 import sys
@@ -12,10 +13,13 @@ from installation import RELEASES, Installation, install
 from provider import Provider
 
 sys.path.append(str(Path(__file__).parent.parent))
+from support import HAS_A_GPU
 
 
 @pytest.fixture(scope="session")
 def installations() -> list[Installation]:
+    if HAS_A_GPU:
+        pytest.skip("it needs the mock")
     return [install(release) for release in RELEASES]
 
 

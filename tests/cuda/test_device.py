@@ -6,13 +6,13 @@ import json
 import numpy as np
 import pytest
 from gpu_models import scaled
-from installation import RELEASES, install
+from installation import RELEASES
 from support import cleave, make_model, noise, save
 
 
 @pytest.fixture(params=RELEASES)
-def installation(request):
-    return install(request.param)
+def installation(request, installations):
+    return installations[RELEASES.index(request.param)]
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,9 @@ from gpu_models import (
     transformer_block,
     with_branch_as_input,
 )
+from hardware import difference
 from onnx import TensorProto
-from support import cleave, make_model, noise, save
+from support import HAS_A_GPU, cleave, make_model, noise, save
 
 PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "fp16"])
 
@@ -35,11 +36,18 @@ def compiled(model, folder, precision, *options):
 
 
 @pytest.fixture
-def check(providers, tmp_path):
-    """Returns the result's run on each release. It may have `copies`, or else as many as its source."""
+def check(request, tmp_path):
+    """Returns the result's run on each release. It may have `copies`, or else as many as its source.
 
-    def check_model(model, precision="fp32", sizes=None, copies=0, gpus=providers, **fused):
+    On a real GPU it checks the answers instead.
+    """
+
+    def check_model(model, precision="fp32", sizes=None, copies=0, gpus=None, **fused):
         result = compiled(model, tmp_path, precision)
+        if HAS_A_GPU:
+            assert not difference(tmp_path / "source.onnx", result, sizes)
+            return []
+        gpus = gpus or request.getfixturevalue("providers")
         runs = [provider.run(result, sizes) for provider in gpus]
         for provider, run in zip(gpus, runs, strict=True):
             assert run.error == "", provider.release
@@ -209,6 +217,7 @@ def test_weights_that_arrive_quantised(check, model, rows, precision):
     check(model, precision, {"M": rows}, MatMulNBits=1)
 
 
+@pytest.mark.skipif(HAS_A_GPU, reason="made-up inputs do not suit it; see test_answers.py")
 @pytest.mark.parametrize(("precision", "products"), [("fp16", 0), ("int4", 11)])
 @pytest.mark.parametrize(("tokens", "past"), [(5, 0), (1, 5)])
 def test_a_decoder_of_onnxruntime_genai(check, precision, products, tokens, past):
