@@ -34,6 +34,50 @@ def resnet_block(channels=8, groups=2, gain=1.0):
     )
 
 
+def dense_block(mean=0.0):
+    """A pool and a convolution, joined and normalised before the next one."""
+    text = """(float[N,3,8,8] x) => (float[N,8,4,4] y) {
+        a = Conv<pads=[1,1,1,1]>(x, first)  b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
+        c = Conv<pads=[1,1,1,1]>(b, second)  d = Concat<axis=1>(b, c)
+        e = BatchNormalization(d, gain, shift, mean, variance)  f = Relu(e)  y = Conv(f, third) }"""
+    statistics = {"gain": 1 + noise(16) / 4, "shift": noise(16, seed=1), "mean": mean + noise(16, seed=2)}
+    filters = {"first": scaled(8, 3, 3, 3), "second": scaled(8, 8, 3, 3), "third": scaled(8, 16, 1, 1)}
+    return make_model(text, variance=1 + noise(16, seed=3) ** 2, **statistics, **filters)
+
+
+def padded_attention(fill, heads=4, kv_heads=4, size=16):
+    """Causal attention beside padding. With a fill of -inf, a row that sees no key gives zeros, as in PyTorch."""
+    width = heads * size
+    weights = "bad = IsNaN(p)  w = Where(bad, zero, p)" if np.isinf(fill) else "w = Identity(p)"
+    shared = "".join(
+        f"""{name} = MatMul(x, w{name})  {name}4 = Reshape({name}, by_head)
+        {name}t = Transpose<perm=[0,2,1,3]>({name}4)  {name}5 = Unsqueeze({name}t, third)
+        {name}x = Expand({name}5, repeat)  {name}h = Reshape({name}x, all_heads)  """
+        if kv_heads != heads
+        else f"""{name} = MatMul(x, w{name})  {name}4 = Reshape({name}, by_head)
+        {name}h = Transpose<perm=[0,2,1,3]>({name}4)  """
+        for name in "kv"
+    )
+    text = f"""(float[B,T,{width}] x, bool[B,1,T,T] visible) => (float[B,T,{width}] y)
+        <int64[4] by_head = {{0, 0, {kv_heads}, {size}}}, int64[4] by_query_head = {{0, 0, {heads}, {size}}},
+         int64[5] repeat = {{1, 1, {heads // kv_heads}, 1, 1}}, int64[4] all_heads = {{0, {heads}, -1, {size}}},
+         int64[1] third = {{2}}, int64[3] merged = {{0, 0, {width}}}, float zero = {{0}}, float scale = {{0.25}}> {{
+        q = MatMul(x, wq)  q4 = Reshape(q, by_query_head)  qh = Transpose<perm=[0,2,1,3]>(q4)  {shared}
+        keys = Transpose<perm=[0,1,3,2]>(kh)  raw = MatMul(qh, keys)  s = Mul(raw, scale)
+        bias = Where(visible, zero, fill)  m = Add(s, bias)  p = Softmax(m)  {weights}
+        o = MatMul(w, vh)  ot = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(ot, merged) }}"""
+    columns = {"wq": width, "wk": kv_heads * size, "wv": kv_heads * size}
+    projections = {name: scaled(width, count, seed=seed) for seed, (name, count) in enumerate(columns.items())}
+    return make_model(text, fill=np.array(fill, np.float32), **projections)
+
+
+def padded_feed(tokens, padding, width=64, batch=2):
+    """For padded_attention. The first row starts with this much padding."""
+    visible = np.tile(np.tri(tokens, dtype=bool), (batch, 1, 1, 1))
+    visible[0, :, :, :padding] = False
+    return {"x": noise(batch, tokens, width), "visible": visible}
+
+
 def attention(name, query, context, mask=""):
     split = "".join(
         f"{name}{part} = MatMul({source}, {name}w{part})  {name}{part}4 = Reshape({name}{part}, by_head)"

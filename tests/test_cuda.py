@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from gpu_models import attention, resnet_block, scaled, transformer_block
+from gpu_models import attention, dense_block, padded_attention, padded_feed, resnet_block, scaled, transformer_block
 from support import (
     DECODER,
     assert_close,
@@ -143,9 +143,40 @@ def test_an_average_that_would_miscount_its_padding_reads_a_pad(tmp_path, paddin
     assert_close(run_model(tmp_path / "cuda.onnx", feed), run_model(tmp_path / "source.onnx", feed))
 
 
-def test_a_convolution_without_a_bias_has_two_inputs(tmp_path):
+def test_a_bias_leaves_its_convolution_and_joins_a_group_norm(tmp_path):
     compile_for_cuda(resnet_block(), tmp_path)
-    assert [len(node.input) for node in nodes_of(tmp_path / "cuda.onnx", "NhwcConv")] == [2, 3, 2, 2]
+    assert [len(node.input) for node in nodes_of(tmp_path / "cuda.onnx", "NhwcConv")] == [2, 2, 2, 2]
+    assert [len(node.input) for node in nodes_of(tmp_path / "cuda.onnx", "SkipGroupNorm")] == [4, 5]
+
+
+def test_the_biases_of_both_branches_join_a_group_norm(tmp_path):
+    text = """(float[N,4,5,5] x) => (float[N,8,5,5] y) {
+        r = Relu(x)  a = Conv(x, k, first)  b = Conv(r, k, second)  sum = Add(a, b)
+        y = GroupNormalization<num_groups=2>(sum, first, second) }"""
+    model = make_model(text, opset=21, k=scaled(8, 4, 1, 1), first=noise(8), second=noise(8, seed=1))
+    counts, _ = compile_for_cuda(model, tmp_path)
+    assert (counts["SkipGroupNorm"], counts["Add"]) == (1, 0)
+
+
+@PRECISIONS
+def test_a_dense_block_transposes_only_its_ends_and_around_its_pool(tmp_path, precision):
+    counts, _ = compile_for_cuda(dense_block(), tmp_path, precision)
+    assert (counts["Transpose"], counts["MaxPool"], counts["BatchNormalization"]) == (4, 1, 0)
+
+
+def test_in_fp16_a_batch_norm_with_a_large_mean_keeps_its_one_rounding(tmp_path):
+    counts, _ = compile_for_cuda(dense_block(mean=40), tmp_path, "fp16")
+    assert counts["BatchNormalization"] == 1
+
+
+@pytest.mark.parametrize("kv_heads", [4, 2, 1])
+def test_rows_that_see_no_key_stay_zero(tmp_path, kv_heads):
+    counts, _ = compile_for_cuda(padded_attention(-np.inf, kv_heads=kv_heads), tmp_path)
+    assert (counts["MultiHeadAttention"], counts["Softmax"]) == (1, 0)
+    feed = padded_feed(tokens=9, padding=3)
+    expected = run_model(tmp_path / "source.onnx", feed)
+    assert not expected[0][0, :3].any()
+    assert_close(run_model(tmp_path / "cuda.onnx", feed), expected)
 
 
 @pytest.mark.parametrize(("fill", "fused"), [(-65504, 0), (-1e9, 1)])

@@ -111,6 +111,7 @@ def test_attention_keeps_clear_of_flash_attention(tmp_path):
     assert "Softmax" in operators(result)
 
 
+@pytest.mark.skipif(HAS_A_GPU, reason="the fault shows on some adapters only")
 def test_the_providers_flash_attention_is_still_wrong(tmp_path):
     """Once this fails, the rules that keep clear of it can go."""
     text = "(float[1,40,8] x) => (float[1,40,8] y) { y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x) }"

@@ -15,6 +15,8 @@ from provider import Provider
 sys.path.append(str(Path(__file__).parent.parent))
 from support import HAS_A_GPU
 
+collect_ignore = [] if HAS_A_GPU else ["test_answers.py"]
+
 
 @pytest.fixture(scope="session")
 def installations() -> list[Installation]:

@@ -3,13 +3,11 @@
 import decoders
 import numpy as np
 import pytest
-from gpu_models import decoder_feed, exported_decoder
+from gpu_models import decoder_feed, exported_decoder, padded_attention, padded_feed
 from hardware import difference
 from random_graphs.generator import generate
-from support import HAS_A_GPU, make_model, noise
+from support import make_model, noise
 from test_results import PRECISIONS, compiled, masked_attention, projected_attention
-
-pytestmark = pytest.mark.skipif(not HAS_A_GPU, reason="only for ./dev test gpu")
 
 
 def assert_same_answers(model, folder, precision, **inputs):
@@ -25,6 +23,18 @@ def test_an_unusual_scale(tmp_path, size, context):
 @pytest.mark.parametrize(("queries", "keys"), [(256, 77), (260, 77), (256, 80), ("T", "T")])
 def test_padded_keys(tmp_path, queries, keys, precision):
     assert_same_answers(masked_attention(f"B,1,1,{keys}", queries, keys), tmp_path, precision)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("kv_heads", [4, 2])
+@pytest.mark.parametrize(("tokens", "padding"), [(77, 5), (320, 0), (320, 200)])
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+def test_rows_and_whole_blocks_of_padding(tmp_path, fill, tokens, padding, kv_heads, precision):
+    feed = padded_feed(tokens, padding)
+    if precision == "fp16" and np.isfinite(fill):
+        # No finite fill of fp16 swallows the scores, so a row that sees no key has other answers than in the source.
+        feed["visible"] |= np.eye(tokens, dtype=bool)
+    assert_same_answers(padded_attention(fill, kv_heads=kv_heads), tmp_path, precision, feed=feed)
 
 
 @PRECISIONS

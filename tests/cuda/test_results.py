@@ -7,8 +7,10 @@ import pytest
 from gpu_models import (
     blocked_layer_with_bias,
     decoder_feed,
+    dense_block,
     dequantised_layer,
     exported_decoder,
+    padded_attention,
     resnet_block,
     scaled,
     transformer_block,
@@ -199,6 +201,16 @@ def test_operators_between_convolutions(check, body, precision):
 @pytest.mark.parametrize(("channels", "groups"), [(8, 2), (512, 1), (600, 2)])
 def test_a_resnet_block(check, channels, groups, precision):
     check(resnet_block(channels, groups), precision, NhwcConv=4, SkipGroupNorm=2, GroupNorm=1)
+
+
+@PRECISIONS
+def test_a_dense_block(check, precision):
+    check(dense_block(), precision, NhwcConv=3, Transpose=4)
+
+
+@PRECISIONS
+def test_attention_that_zeroes_hidden_rows(check, precision):
+    check(padded_attention(-np.inf), precision, copies=None, MultiHeadAttention=1)
 
 
 @PRECISIONS

@@ -1,3 +1,5 @@
+#include <absl/strings/str_replace.h>
+
 #include "testing/rule_case.h"
 
 namespace cleave::testing {
@@ -46,6 +48,18 @@ TEST(FuseAttention, TakesAdditiveAndBooleanMasks) {
       low = Where(mask, 0.0, -3e38)  both = Add(low, bias)
       y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, both))");
   with_scores("some = Where(mask, raw, -3.0)  scores = Add(some, bias)").declines("another mask follows");
+}
+
+TEST(FuseAttention, DropsAMaskThatHidesNothing) {
+  const std::string mask = R"(
+      sizes = Shape(q)  count = Gather(sizes, 1)  positions = Range(0, count, 1)  rows = Unsqueeze(positions, [1])
+      seen = GreaterOrEqual(rows, 0)  low = Where(seen, 0.0, -3.0))";
+  const RuleCase c = with_scores(mask + "  scores = Add(raw, low)");
+  c.becomes("y = ScaledAttention<heads=3, kv_heads=3>(q, k, v)");
+  for (const auto& [from, to] : {std::pair{"(rows, 0)", "(rows, 1)"}, std::pair{"0.0, -3.0", "-3.0, 0.0"}}) {
+    const std::string hiding = absl::StrReplaceAll(mask, {{from, to}});
+    c.with(from, to).becomes(hiding + "  y = ScaledAttention<heads=3, kv_heads=3>(q, k, v, low)");
+  }
 }
 
 TEST(FuseAttention, KeepsWhatFullyMaskedRowsGive) {

@@ -81,21 +81,28 @@ Outcome write_standard_rotary(const Node& root, Patch& patch) {
 
 bool has_equal_halves(Value* table) {
   constexpr int kMostSteps = 8;
+  int64_t axis = table->rank() - 1;
   for (int step = 0; step < kMostSteps && table->producer() != nullptr; ++step) {
     const Node& node = *table->producer();
-    if (node.is(op::Concat)) {
-      const bool joins_last_axis = node.get(attr::kAxis) == table->rank() - 1;
-      return joins_last_axis && node.inputs() == Values{node.input(0), node.input(0)};
-    }
-    const bool keeps_rows =
-        node.has(kReshapes) && node.input(0)->rank() > 0 && node.input(0)->dim(-1) == table->dim(-1);
+    if (node.is(op::Concat))
+      return node.get(attr::kAxis) == axis && node.inputs() == Values{node.input(0), node.input(0)};
+    const bool keeps_rows = node.has(kReshapes) && axis == table->rank() - 1 && node.input(0)->rank() > 0 &&
+                            node.input(0)->dim(-1) == table->dim(-1);
     if (const auto scaled = as_scaled(table)) {
+      axis += scaled->operand->rank() - table->rank();
       table = scaled->operand;
-    } else if (keeps_rows || (node.has(kElementwise) && node.inputs().size() == 1)) {
+    } else if (node.is(op::Transpose) && node.has(attr::kPerm)) {
+      axis = node.get(attr::kPerm).at(axis);
+      table = node.input(0);
+    } else if (keeps_rows) {
+      table = node.input(0);
+      axis = table->rank() - 1;
+    } else if (node.has(kElementwise) && node.inputs().size() == 1) {
       table = node.input(0);
     } else {
       return false;
     }
+    if (axis < 0) return false;
   }
   return false;
 }

@@ -48,8 +48,26 @@ int steps_to_product(const Value* value, int limit) {
   return fewest;
 }
 
+// The value whose elements this one repeats or gives another shape.
+Value* before_reshapes(Value* value) {
+  while (value->producer() != nullptr && (value->producer()->has(kReshapes) || value->producer()->is(op::Expand)))
+    value = value->producer()->input(0);
+  return value;
+}
+
+// The encoders of transformers spell a mask that hides nothing as `position >= 0`.
+bool is_true_everywhere(Value* condition) {
+  const Node* comparison = before_reshapes(condition)->produced_by(op::GreaterOrEqual);
+  if (comparison == nullptr || comparison->input(0)->dtype() != DType::kI64) return false;
+  const Node* positions = before_reshapes(comparison->input(0))->produced_by(op::Range);
+  return positions != nullptr && single_element(comparison->input(1)) == 0 &&
+         single_element(positions->input(0)).value_or(-1) >= 0 && single_element(positions->input(2)).value_or(0) > 0;
+}
+
 // baddbmm with beta 0 adds a tensor that it never filled, times 0.
 bool is_zero_everywhere(Value* value) {
+  if (const Node* where = value->produced_by(op::Where))
+    return is_true_everywhere(where->input(0)) && is_zero_everywhere(where->input(1));
   if (const Node* fill = value->produced_by(op::ConstantOfShape)) return fill->get(attr::kValue).to_doubles()[0] == 0;
   if (const Node* expand = value->produced_by(op::Expand)) return is_zero_everywhere(expand->input(0));
   m::Any operand;

@@ -65,6 +65,20 @@ TEST(UseRotaryEmbedding, NeedsTablesWhoseHalvesAreEqual) {
   c.with("f32[1,T,4]", "f32[C,T,4]").declines("may widen");
 }
 
+TEST(UseRotaryEmbedding, FollowsTheHalvesThroughATranspose) {
+  const RuleCase c{"use-rotary-embedding", R"(
+    g (f32[B,8,16] x, f32[1,4,8] half) => (y) {
+      both = Concat<axis=1>(half, half)  table = Transpose<perm=[0,2,1]>(both)
+      y = Rotary<heads=2>(x, table, table)
+    })"};
+  c.becomes(R"(
+    both = Concat<axis=1>(half, half)  table = Transpose<perm=[0,2,1]>(both)
+    cos_half = Slice(table, [0], [4], [2])  sin_half = Slice(table, [0], [4], [2])
+    cos_rows = Reshape(cos_half, [-1,4])  sin_rows = Reshape(sin_half, [-1,4])
+    y = com.microsoft.RotaryEmbedding<num_heads=2>(x, [0], cos_rows, sin_rows))");
+  c.with("f32[1,4,8]", "f32[1,8,4]").with("axis=1", "axis=2").declines("may differ");
+}
+
 TEST(UseGroupQueryAttention, DeclinesWhatItCannotProve) {
   const RuleCase c{"use-group-query-attention", R"(
     g (f16[B,S,32] q, f16[B,1,S,16] k, f16[B,1,P,16] past, bool[B,1,1,1] keep) => (y) {

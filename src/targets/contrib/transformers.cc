@@ -1,9 +1,28 @@
 #include "targets/contrib/transformers.h"
 
+#include <cmath>
+
 #include "ir/model.h"
 #include "ops/attention.h"
+#include "ops/expr/tensors.h"
 
 namespace cleave::contrib {
+namespace {
+
+// Attention that gives zeros for wholly masked rows  =>  Where(the row has a key, attention that does not, 0)
+// That looks at the mask, which layers share, and not at each layer's weights.
+Outcome zero_masked_rows(const Node& root, Patch& patch) {
+  if (!root.get(attr::kZeroUndefinedRows) || root.input(kScoreBias) == nullptr || root.input(kScoreKeep) != nullptr)
+    return no_match();
+  const Expr bias(patch, root.input(kScoreBias));
+  if (!bias->has_rank(4) || bias->dim(1) != 1) return decline("whole rows may be masked for some heads only");
+  const Expr visible = (bias > -HUGE_VAL).to(bias->dtype());
+  const Expr has_key = squeeze(reduce(op::ReduceMax, visible, {3}, true), {1}) > 0;
+  const Attributes attributes = root.attributes().with({{attr::kZeroUndefinedRows, false}});
+  return patch.replace(root, where(has_key, patch.add(op::ScaledAttention, root.inputs(), attributes), 0));
+}
+
+}  // namespace
 
 std::optional<Projection> shared_projection_of(Value* value) {
   const std::optional<Projection> found = as_projection(value);
@@ -54,6 +73,14 @@ Value* add_attention_bias(Patch& patch, const Node& attention) {
   };
   Value* shape = patch.add(op::Concat, {patch.ints({1, 1}), tokens(query), tokens(key)}, {{attr::kAxis, 0}});
   return patch.add(op::Expand, {bias, shape});
+}
+
+Rule zero_masked_rows_rule() {
+  return {"zero-masked-rows",
+          "for a GPU, the mask tells which rows of attention are zeros",
+          {&op::ScaledAttention},
+          zero_masked_rows,
+          RuleKind::kLowering};
 }
 
 const Node& add_choice(Patch& patch, const Node& root, Value* condition, const Branch& if_true,

@@ -17,6 +17,8 @@ Value* add_projection(Patch& patch, const Projection& projection, const std::fun
 void require_matching_operands(const Node& attention);
 // The mask of a ScaledAttention as [batch or 1, heads or 1, queries, keys]. Null if it has none.
 Value* add_attention_bias(Patch& patch, const Node& attention);
+// MultiHeadAttention gives no zeros for a wholly masked row, so this rule selects them afterwards.
+Rule zero_masked_rows_rule();
 
 // An If that stands for `root`, for a kernel that serves only some calls. Both branches give as many values.
 using Branch = std::function<Values(Builder&)>;

@@ -6,15 +6,6 @@
 namespace cleave {
 namespace {
 
-// BatchNormalization(Transpose(x))  =>  Transpose(x) * scale + shift, which the layout rules take into the region
-Outcome spell_out_batch_norm(const Node& root, Patch& patch) {
-  if (channels_last_source(root.input(0)) == nullptr) return decline("it does not follow a channels-last operator");
-  if (root.input(0)->dtype() != DType::kF32) return decline("it computes in {}, not f32", root.input(0)->dtype());
-  const auto affine = as_affine(&root);
-  if (!affine) return decline("its statistics are not constant");
-  return patch.replace(root, add_scale_and_shift(patch, *affine));
-}
-
 // x * scale + shift, by channel  =>  DepthwiseConvolution(x) over single pixels, which also takes in an activation
 Outcome lower_scale_and_shift(const Node& root, Patch& patch) {
   m::Any x;
@@ -45,11 +36,7 @@ Outcome lower_scale_and_shift(const Node& root, Patch& patch) {
 
 Rules batch_norm_rules() {
   return {
-      {"spell-out-batch-norm",
-       "a BatchNormalization joins a channels-last region as a scale and a shift",
-       {&op::BatchNormalization},
-       spell_out_batch_norm,
-       RuleKind::kDecomposition},
+      spell_out_batch_norm_rule(),
       {"lower-scale-and-shift",
        "a scale and a shift by channel are one pass of the depthwise kernel",
        {&op::Add},

@@ -92,10 +92,33 @@ Outcome use_multi_head_attention(bool may_pack, const Node& root, Patch& patch) 
   return patch.replace(root, contrib::within(why_not, *attention).output());
 }
 
+// Attention whose heads share keys  =>  the same on a copy of the keys and the values for each head
+Outcome repeat_shared_heads(const Node& root, Patch& patch) {
+  const int64_t heads = root.get(attr::kHeads);
+  const int64_t kv_heads = root.get(attr::kKvHeads);
+  if (kv_heads == heads) return no_match();
+  Ints sources;
+  for (int64_t head = 0; head < heads; ++head) sources.push_back(head / (heads / kv_heads));
+  Values inputs = root.inputs();
+  for (const AttentionInput input : {kKey, kValue}) {
+    if (inputs[input]->rank() == 4) return decline("a cache would be transposed and padded in every call");
+    const int64_t size = head_size_of(*inputs[input], kv_heads);
+    const Expr by_head = apply(op::Reshape, Expr(patch, inputs[input]), Ints{0, 0, kv_heads, size});
+    inputs[input] = apply(op::Reshape, gather(by_head, 2, sources), Ints{0, 0, heads * size});
+  }
+  return patch.replace(root, patch.add(op::ScaledAttention, inputs, root.attributes().with({{attr::kKvHeads, heads}})));
+}
+
 }  // namespace
 
 Rules attention_rules() {
-  return {{"use-multi-head-attention",
+  return {contrib::zero_masked_rows_rule(),
+          {"repeat-shared-heads",
+           "for cuda, each head gets its own keys, as MultiHeadAttention needs",
+           {&op::ScaledAttention},
+           repeat_shared_heads,
+           RuleKind::kLowering},
+          {"use-multi-head-attention",
            "for cuda, attention is MultiHeadAttention, with its projections packed by head",
            {&op::ScaledAttention},
            std::bind_front(use_multi_head_attention, /*may_pack=*/true),

@@ -1,5 +1,8 @@
 // Convolutions and GroupNorms become their channels-last forms, between two Transposes that the layout rules remove.
 #include "ops/stored/images.h"
+
+#include <array>
+
 #include "analysis/operands.h"
 #include "ops/contrib_attributes.h"
 #include "targets/contrib/contrib.h"
@@ -20,17 +23,20 @@ Value* channels_last(Patch& patch, Value* image) {
 
 Type channels_last_type(const Value* image) { return {image->dtype(), pick(image->shape(), to_channels_last(kRank))}; }
 
-// Conv(x, constant)  =>  Transpose(NhwcConv(Transpose(x), channels-last weights))
+// Conv(x, constant, bias)  =>  Transpose(NhwcConv(Transpose(x), channels-last weights) + bias)
+// NhwcConv would add the bias in a pass of its own too, with a kernel of cuDNN's that takes twice as long as Add's.
 Outcome use_nhwc_conv(const Node& root, Patch& patch) {
   const Tensor* filters = root.input(1)->constant();
   if (filters == nullptr) return decline("the weights are not constant");
   if (filters->rank() != kRank) return decline("the kernel takes only two spatial axes");
   const Values inputs{channels_last(patch, root.input(0)),
-                      patch.constant(transposed(*filters, to_channels_last(kRank))), root.input(2)};
+                      patch.constant(transposed(*filters, to_channels_last(kRank)))};
   Attributes attributes = root.attributes();
   if (attributes.has(attr::kPads)) attributes.erase(attr::kAutoPad);
   const Node& conv = contrib::add_contrib(patch, "NhwcConv", inputs, attributes, {channels_last_type(root.output())});
-  return patch.replace(root, add_channels_first(patch, contrib::within(why_not, conv).output(), kRank));
+  Value* result = contrib::within(why_not, conv).output();
+  if (Value* bias = root.input(2)) result = patch.add(op::Add, {result, bias});
+  return patch.replace(root, add_channels_first(patch, result, kRank));
 }
 
 // The operands of a sum that SkipGroupNorm can compute: an image, and another or one pixel for each batch entry.
@@ -46,7 +52,16 @@ std::optional<std::pair<Value*, Value*>> as_skip_sum(const Value* value) {
   return std::nullopt;
 }
 
-// Swish(GroupNormalization(x + skip))  =>  SkipGroupNorm, or GroupNorm without a sum. The Swish is optional.
+// x, skip and their bias, which may be null, or the sum of two.
+std::array<Value*, 3> take_biases(Patch& patch, const std::pair<Value*, Value*>& sum) {
+  const contrib::BiasedValue first = contrib::take_bias(patch, sum.first);
+  const contrib::BiasedValue second = contrib::take_bias(patch, sum.second);
+  if (first.bias != nullptr && second.bias != nullptr)
+    return {first.x, second.x, patch.add(op::Add, {first.bias, second.bias})};
+  return {first.x, second.x, first.bias != nullptr ? first.bias : second.bias};
+}
+
+// Swish(GroupNormalization(x + bias + skip))  =>  SkipGroupNorm, or GroupNorm without a sum. The Swish is optional.
 Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
   const Value* image = root.input(0);
   if (!image->has_rank(kRank)) return decline("the input is {}, expected rank 4", image->type());
@@ -67,9 +82,10 @@ Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
   const Node* norm = nullptr;
   if (sum && root.input(1)->constant() != nullptr && root.input(2)->constant() != nullptr) {
     const bool gives_sum = !source->has_one_use() || !image->has_one_use();
-    norm = &contrib::add_contrib(patch, "SkipGroupNorm",
-                                 {sum->first, as_fp32(root.input(1)), as_fp32(root.input(2)), sum->second}, attributes,
-                                 Types(gives_sum ? 2 : 1, type));
+    const auto [x, skip, bias] = take_biases(patch, *sum);
+    norm =
+        &contrib::add_contrib(patch, "SkipGroupNorm", {x, as_fp32(root.input(1)), as_fp32(root.input(2)), skip, bias},
+                              attributes, Types(gives_sum ? 2 : 1, type));
     if (gives_sum) patch.replace(source, norm->output(1));
   } else {
     const Values inputs{channels_last(patch, root.input(0)), as_fp32(root.input(1)), as_fp32(root.input(2))};
@@ -83,6 +99,7 @@ Outcome use_cuda_group_norm(const Node& root, Patch& patch) {
 
 Rules image_rules() {
   return {
+      spell_out_batch_norm_rule(),
       {"use-nhwc-conv",
        "for cuda, a Conv runs channels-last",
        {&op::Conv},

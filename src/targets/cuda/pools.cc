@@ -1,14 +1,17 @@
-// cuDNN pads both ends of an axis alike, and the provider gives it the padding of the beginning.
+// Pools: their padding, and their place in channels-last regions.
 #include <algorithm>
 
 #include "analysis/operands.h"
 #include "ops/expr/tensors.h"
 #include "targets/cuda/families.h"
+#include "targets/layout/layout.h"
+#include "targets/layout/stand_ins.h"
 
 namespace cleave::cuda {
 namespace {
 
-// Whether some average would be taken over another number of elements if the end were padded as the beginning is.
+// cuDNN pads both ends of an axis alike, and gets the padding of the beginning. Would some average then be taken over
+// another number of elements?
 bool miscounts_padding(const Node& pool) {
   if (!pool.get(attr::kCountIncludePad)) return false;
   const Ints& kernel = pool.get(attr::kKernelShape);
@@ -59,6 +62,12 @@ Outcome pad_before_averaging(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(op::AveragePool, {padded}, attributes));
 }
 
+// The pool keeps a Transpose on each side, but the Concats and the norms after it need none.
+Outcome continue_region_past_pool(const Node& root, Patch& patch) {
+  if (channels_last_source(root.input(0)) == nullptr || !root.output()->has_rank(4)) return no_match();
+  return root.output_count() == 1 ? replace_by_stand_in(root, patch) : decline("it gives indices too");
+}
+
 }  // namespace
 
 Rules pool_rules() {
@@ -66,6 +75,11 @@ Rules pool_rules() {
            "for cuda, an AveragePool that counts uneven padding reads a Pad instead",
            {&op::AveragePool},
            pad_before_averaging,
+           RuleKind::kLowering},
+          {"continue-region-past-pool",
+           "for cuda, a channels-last region goes on after a pool",
+           {&op::MaxPool, &op::AveragePool},
+           continue_region_past_pool,
            RuleKind::kLowering}};
 }
 

@@ -6,6 +6,7 @@
 #include "targets/cuda/families.h"
 #include "targets/cuda/support.h"
 #include "targets/layout/layout.h"
+#include "targets/layout/stand_ins.h"
 #include "targets/onnx/target.h"
 
 namespace cleave {
@@ -14,9 +15,12 @@ namespace {
 // For a graph in its final precision.
 Stage lower(const StageContext& context) {
   // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are lowered.
-  const Step images{
-      concatenate({cleanup_rules(context), cuda::image_rules(), {resize_channels_last_rule()}, layout_rules()}),
-      Legality::kDecomposable};
+  const Step images{concatenate({cleanup_rules(context),
+                                 cuda::pool_rules(),
+                                 cuda::image_rules(),
+                                 {resize_channels_last_rule()},
+                                 layout_rules()}),
+                    Legality::kDecomposable};
   const Steps transformers{{concatenate({cuda::attention_rules(), contrib::rotary_rules(cuda::why_not),
                                          contrib::feed_forward_rules(cuda::why_not)}),
                             Legality::kDecomposable},
@@ -24,8 +28,8 @@ Stage lower(const StageContext& context) {
   return {"lower", in_sequence({{images},
                                 contrib::grouped_attention_steps(cuda::why_not),
                                 transformers,
-                                {{cuda::pool_rules()}},
-                                spell_out_steps(context)})};
+                                spell_out_steps(context),
+                                {{.legality = Legality::kForced, .required = standard_image_rules()}}})};
 }
 
 Stages fp32_stages(const StageContext& context) {

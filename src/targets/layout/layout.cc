@@ -11,6 +11,7 @@
 #include "analysis/permuting.h"
 #include "analysis/reshaping.h"
 #include "ops/stored/images.h"
+#include "rules/fuse/affine.h"
 #include "tensor/recipes.h"
 
 namespace cleave {
@@ -168,6 +169,20 @@ Outcome resize_channels_last(const Node& root, Patch& patch) {
   return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), 4));
 }
 
+// BatchNormalization(Transpose(x))  =>  Transpose(x) * scale + shift, which the rules above take into the region
+Outcome spell_out_batch_norm(const Node& root, Patch& patch) {
+  // The product is rounded before the shift cancels it, and up to here that costs under 0.01 in fp16.
+  constexpr double kLargestShiftInF16 = 16;
+  const DType dtype = root.input(0)->dtype();
+  if (channels_last_source(root.input(0)) == nullptr) return decline("it does not follow a channels-last operator");
+  if (!is_f32_or_f16(dtype)) return decline("it computes in {}", dtype);
+  const auto affine = as_affine(&root);
+  if (!affine) return decline("its statistics are not constant");
+  if (dtype == DType::kF16 && affine->shift.largest_magnitude() > kLargestShiftInF16)
+    return decline("its mean is too far from 0 for two roundings in f16");
+  return patch.replace(root, add_scale_and_shift(patch, *affine));
+}
+
 // The Transpose of a channel shuffle leaves the pixels where they are.
 bool keeps_pixels(const Node& transpose) {
   const Ints perm = transpose.get_or(attr::kPerm, {});
@@ -212,6 +227,14 @@ Rule resize_channels_last_rule() {
           {&op::Resize},
           resize_channels_last,
           RuleKind::kLowering};
+}
+
+Rule spell_out_batch_norm_rule() {
+  return {"spell-out-batch-norm",
+          "a BatchNormalization joins a channels-last region as a scale and a shift",
+          {&op::BatchNormalization},
+          spell_out_batch_norm,
+          RuleKind::kDecomposition};
 }
 
 Rules layout_rules() {

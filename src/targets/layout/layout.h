@@ -11,6 +11,8 @@ inline constexpr std::string_view kNhwcDomain = "com.ms.internal.nhwc";
 Rules layout_rules();
 // For a target without a channels-last Resize of its own.
 Rule resize_channels_last_rule();
+// For a target without a channels-last BatchNormalization.
+Rule spell_out_batch_norm_rule();
 
 // Whether a channels-last operator lies a short way up, behind operators that have no layout of their own.
 bool comes_from_image_kernel(const Value* value);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "ops/expr/tensors.h"
 #include "targets/contrib/contrib.h"
@@ -103,19 +102,6 @@ Outcome widen_heads(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add_like(root, inputs).output());
 }
 
-// Attention that gives zeros for wholly masked rows  =>  Where(the row has a key, attention that does not, 0)
-// That looks at the mask, which layers share, and not at each layer's weights.
-Outcome zero_masked_rows(const Node& root, Patch& patch) {
-  if (!root.get(attr::kZeroUndefinedRows) || root.input(kScoreBias) == nullptr || root.input(kScoreKeep) != nullptr)
-    return no_match();
-  const Expr bias(patch, root.input(kScoreBias));
-  if (!bias->has_rank(4) || bias->dim(1) != 1) return decline("whole rows may be masked for some heads only");
-  const Expr visible = (bias > -HUGE_VAL).to(bias->dtype());
-  const Expr has_key = squeeze(reduce(op::ReduceMax, visible, {3}, true), {1}) > 0;
-  const Attributes attributes = root.attributes().with({{attr::kZeroUndefinedRows, false}});
-  return patch.replace(root, where(has_key, patch.add(op::ScaledAttention, root.inputs(), attributes), 0));
-}
-
 // ScaledAttention  =>  MultiHeadAttention
 Outcome use_unpacked_attention(const Node& root, Patch& patch) {
   contrib::require_matching_operands(root);
@@ -160,11 +146,7 @@ Rules head_rules() {
 }
 
 Rules attention_rules() {
-  return {{"zero-masked-rows",
-           "for webgpu, the mask tells which rows of attention are zeros",
-           {&op::ScaledAttention},
-           zero_masked_rows,
-           RuleKind::kLowering},
+  return {contrib::zero_masked_rows_rule(),
           {"use-unpacked-attention",
            "for webgpu, small attention is MultiHeadAttention where that does not choose flash attention",
            {&op::ScaledAttention},

@@ -3,6 +3,7 @@
 #include "targets/common/stages.h"
 #include "targets/contrib/stages.h"
 #include "targets/layout/layout.h"
+#include "targets/layout/stand_ins.h"
 #include "targets/onnx/lowering.h"
 #include "targets/onnx/target.h"
 #include "targets/webgpu/provider.h"
@@ -66,7 +67,7 @@ Stage lower(const StageContext& context) {
   const Steps finishing{{concatenate({cleanup, webgpu::spelling_rules()})},
                         {webgpu::backward_slice_rules()},
                         {webgpu::float64_rules()},
-                        {.legality = Legality::kForced, .required = webgpu::standard_image_rules()},
+                        {.legality = Legality::kForced, .required = standard_image_rules()},
                         {.action = check_support}};
   return {"lower", in_sequence({mapping, {decompose_step()}, finishing})};
 }

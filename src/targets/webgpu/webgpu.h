@@ -41,9 +41,7 @@ Rules long_prompt_rules();
 
 // The operators on images become their channels-last forms, between two Transposes that the layout rules remove.
 Rules image_rules();
-// Those forms become standard operators again. No cleanup may follow, since it would undo the regions.
-Rules standard_image_rules();
-// These too come after the last cleanup.
+// These come after the last cleanup.
 Rules backward_slice_rules();
 Rules float64_rules();
 Rules attention_rules();
