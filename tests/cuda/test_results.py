@@ -136,6 +136,15 @@ def test_the_runtime_does_not_fold_uneven_padding_back_into_an_average(check, pa
     check(make_model(text), Pad=1, AveragePool=1)
 
 
+@PRECISIONS
+@pytest.mark.parametrize("before", ["Neg(x)", "Conv(x, k)"])
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_the_runtime_does_not_fold_a_wide_pad_into_a_pool(check, pool, before, precision):
+    text = f"""(float[1,8,6,6] x) => (float[1,8,?,?] y) {{
+        a = {before}  b = Pad(a, pads)  y = {pool}<kernel_shape=[2,2]>(b) }}"""
+    check(make_model(text, k=scaled(8, 8, 1, 1), pads=ints(0, 0, 1, 1, 0, 0, 1, 2)), precision, Pad=1)
+
+
 @pytest.mark.parametrize(("outputs", "fused"), [(25, 0), (26, 1)])
 def test_a_small_convolution_that_depends_on_sizes_may_go_to_the_cpu(check, outputs, fused):
     text = f"""(float[N,4,5,5] x) => (float[N,{outputs},5,5] y) {{
@@ -201,6 +210,13 @@ def test_operators_between_convolutions(check, body, precision):
 @pytest.mark.parametrize(("channels", "groups"), [(8, 2), (512, 1), (600, 2)])
 def test_a_resnet_block(check, channels, groups, precision):
     check(resnet_block(channels, groups), precision, NhwcConv=4, SkipGroupNorm=2, GroupNorm=1)
+
+
+@pytest.mark.parametrize("opset", [17, 20])
+def test_the_gelu_of_a_scalar(check, opset):
+    text = """(float x) => (float y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        a = Div(x, root)  b = Erf(a)  c = Add(b, one)  d = Mul(c, half)  y = Mul(d, x) }"""
+    check(make_model(text, opset), Gelu=1)
 
 
 @PRECISIONS

@@ -6,7 +6,9 @@
 namespace cleave::cuda {
 
 Rules image_rules();
-Rules pool_rules();
+Rules pool_padding_rules();
+Rules pool_layout_rules();
 Rules attention_rules();
+Rules scalar_rules();
 
 }  // namespace cleave::cuda

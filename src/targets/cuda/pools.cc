@@ -1,5 +1,5 @@
 // Pools: their padding, and their place in channels-last regions.
-#include <algorithm>
+#include <cmath>
 
 #include "analysis/operands.h"
 #include "ops/expr/tensors.h"
@@ -9,6 +9,9 @@
 
 namespace cleave::cuda {
 namespace {
+
+// ONNX Runtime folds a Pad into the pool after it only if all the bits of its value are 0.
+constexpr double kZeroThatStaysInItsPad = -0.0;
 
 // cuDNN pads both ends of an axis alike, and gets the padding of the beginning. Would some average then be taken over
 // another number of elements?
@@ -55,11 +58,24 @@ Outcome pad_before_averaging(const Node& root, Patch& patch) {
   if (!miscounts_padding(root)) return no_match();
   if (!all_equal_to(root.get(attr::kDilations), 1)) return decline("its window is dilated");
   const Expr image(patch, root.input(0));
-  // ONNX Runtime would fold a Pad of positive zeros back into the pool.
-  const Expr padded = pad(image, padding_of(root, image), -0.0);
+  const Expr padded = pad(image, padding_of(root, image), kZeroThatStaysInItsPad);
   Attributes attributes = root.attributes().with({{attr::kAutoPad, "NOTSET"}});
   attributes.erase(attr::kPads);
   return patch.replace(root, patch.add(op::AveragePool, {padded}, attributes));
+}
+
+// A pool of Pad(x, 0)  =>  the same of Pad(x, -0)
+// ONNX Runtime 1.27 makes such zeros the pool's own padding, also across a Cast, even where that changes the result.
+Outcome keep_pad_before_pool(const Node& root, Patch& patch) {
+  const Node* reader = sole_reader(root.output());
+  if (reader != nullptr && reader->is(op::Cast)) reader = sole_reader(reader->output());
+  const DType dtype = root.output()->dtype();
+  if (reader == nullptr || !is_one_of(*reader, {&op::MaxPool, &op::AveragePool})) return no_match();
+  if (!is_float(dtype) || root.get(attr::kMode) != "constant") return no_match();
+  const double fill = root.input(2) != nullptr ? single_element(root.input(2)).value_or(1) : 0;
+  if (fill != 0 || std::signbit(fill)) return no_match();
+  const Values inputs{root.input(0), root.input(1), patch.scalar(dtype, kZeroThatStaysInItsPad), root.input(3)};
+  return patch.replace(root, patch.add_like(root, inputs).output());
 }
 
 // The pool keeps a Transpose on each side, but the Concats and the norms after it need none.
@@ -70,13 +86,21 @@ Outcome continue_region_past_pool(const Node& root, Patch& patch) {
 
 }  // namespace
 
-Rules pool_rules() {
+Rules pool_padding_rules() {
   return {{"pad-before-averaging",
            "for cuda, an AveragePool that counts uneven padding reads a Pad instead",
            {&op::AveragePool},
            pad_before_averaging,
            RuleKind::kLowering},
-          {"continue-region-past-pool",
+          {"keep-pad-before-pool",
+           "for cuda, a Pad of zeros is one that ONNX Runtime does not fold into a pool",
+           {&op::Pad},
+           keep_pad_before_pool,
+           RuleKind::kLowering}};
+}
+
+Rules pool_layout_rules() {
+  return {{"continue-region-past-pool",
            "for cuda, a channels-last region goes on after a pool",
            {&op::MaxPool, &op::AveragePool},
            continue_region_past_pool,

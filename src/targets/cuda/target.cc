@@ -14,22 +14,26 @@ namespace {
 
 // For a graph in its final precision.
 Stage lower(const StageContext& context) {
+  const Step padding{cuda::pool_padding_rules()};
   // Once a node is opaque no Transpose passes it, so the layout is settled before the transformer blocks are lowered.
   const Step images{concatenate({cleanup_rules(context),
-                                 cuda::pool_rules(),
+                                 cuda::pool_layout_rules(),
                                  cuda::image_rules(),
                                  {resize_channels_last_rule()},
                                  layout_rules()}),
                     Legality::kDecomposable};
-  const Steps transformers{{concatenate({cuda::attention_rules(), contrib::rotary_rules(cuda::why_not),
-                                         contrib::feed_forward_rules(cuda::why_not)}),
-                            Legality::kDecomposable},
-                           {contrib::leftover_sum_rules(cuda::why_not)}};
-  return {"lower", in_sequence({{images},
+  const Steps transformers{
+      {concatenate(
+           {cuda::attention_rules(), contrib::rotary_rules(cuda::why_not), contrib::feed_forward_rules(cuda::why_not)}),
+       Legality::kDecomposable},
+      {concatenate({contrib::leftover_sum_rules(cuda::why_not), cuda::scalar_rules()}), Legality::kDecomposable}};
+  // The last cleanup takes the axis from a Gelu again, unless that has been spelled out.
+  const Steps finishing{{cuda::scalar_rules()}, {.legality = Legality::kForced, .required = standard_image_rules()}};
+  return {"lower", in_sequence({{padding, images},
                                 contrib::grouped_attention_steps(cuda::why_not),
                                 transformers,
                                 spell_out_steps(context),
-                                {{.legality = Legality::kForced, .required = standard_image_rules()}}})};
+                                finishing})};
 }
 
 Stages fp32_stages(const StageContext& context) {
