@@ -169,6 +169,24 @@ def test_in_fp16_a_batch_norm_with_a_large_mean_keeps_its_one_rounding(tmp_path)
     assert counts["BatchNormalization"] == 1
 
 
+def test_the_lowest_mask_stays_finite_in_the_kernels_base_2(tmp_path):
+    compile_for_cuda(padded_attention(np.finfo(np.float32).min), tmp_path)
+    model = onnx.load(tmp_path / "cuda.onnx")
+    (node,) = nodes_of(tmp_path / "cuda.onnx", "MultiHeadAttention")
+    model.graph.output.append(onnx.ValueInfoProto(name=node.input[5]))
+    feed = padded_feed(tokens=9, padding=3)
+    answer, bias = run_model(save(model, tmp_path / "shown.onnx"), feed)
+    assert -3.4e38 < float(bias.min()) * np.log2(np.e) < -1e30
+    assert_close([answer], run_model(tmp_path / "source.onnx", feed))
+
+
+@pytest.mark.parametrize(("heads", "size", "has_bias"), [(5, 203, False), (5, 205, True)])
+def test_heads_beyond_one_block_of_threads_get_a_bias(tmp_path, heads, size, has_bias):
+    compile_for_cuda(padded_attention(-1e9, heads, heads, size), tmp_path)
+    (node,) = nodes_of(tmp_path / "cuda.onnx", "MultiHeadAttention")
+    assert bool(node.input[3]) == has_bias
+
+
 @pytest.mark.parametrize("kv_heads", [4, 2, 1])
 def test_rows_that_see_no_key_stay_zero(tmp_path, kv_heads):
     counts, _ = compile_for_cuda(padded_attention(-np.inf, kv_heads=kv_heads), tmp_path)

@@ -26,9 +26,16 @@ def test_padded_keys(tmp_path, queries, keys, precision):
 
 
 @PRECISIONS
+@pytest.mark.parametrize("tokens", [77, 320])
+def test_masked_heads_beyond_one_block_of_threads(tmp_path, tokens, precision):
+    model = padded_attention(-np.inf, heads=33, kv_heads=33, size=128)
+    assert_same_answers(model, tmp_path, precision, feed=padded_feed(tokens, 5, width=33 * 128))
+
+
+@PRECISIONS
 @pytest.mark.parametrize("kv_heads", [4, 2])
 @pytest.mark.parametrize(("tokens", "padding"), [(77, 5), (320, 0), (320, 200)])
-@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min, -1e9])
 def test_rows_and_whole_blocks_of_padding(tmp_path, fill, tokens, padding, kv_heads, precision):
     feed = padded_feed(tokens, padding)
     if precision == "fp16" and np.isfinite(fill):

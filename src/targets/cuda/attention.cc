@@ -1,8 +1,10 @@
 // Attention becomes MultiHeadAttention, on packed projections where it can.
 #include "ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "analysis/operands.h"
 #include "ops/expr/tensors.h"
 #include "targets/contrib/contrib.h"
 #include "targets/contrib/transformers.h"
@@ -53,6 +55,42 @@ Value* add_scaled(Patch& patch, Value* query, const std::optional<Projection>& p
   });
 }
 
+// No finite element is below this. It is -inf where that cannot be seen within so many steps.
+double lowest_finite_element(const Value* value, int steps) {
+  if (const Tensor* tensor = value->constant()) {
+    double lowest = 0;
+    for (const double element : tensor->to_doubles())
+      lowest = std::isfinite(element) ? std::min(lowest, element) : lowest;
+    return lowest;
+  }
+  const Node* node = value->producer();
+  if (node == nullptr || steps == 0) return -HUGE_VAL;
+  const auto of_input = [&](size_t index) { return lowest_finite_element(node->input(index), steps - 1); };
+  if (node->has(kReshapes) || is_one_of(*node, {&op::Expand, &op::Gather, &op::Slice, &op::Tile, &op::Transpose}))
+    return of_input(0);
+  if (node->is(op::Add)) return of_input(0) + of_input(1);
+  return node->is(op::Where) ? std::min(of_input(1), of_input(2)) : -HUGE_VAL;
+}
+
+// The memory-efficient kernel multiplies scores by log2(e), so the lowest floats overflow, and a row of nothing else
+// gives NaN. This brings them closer to 0. They keep their order, and still swallow any score.
+Value* add_bounded_bias(Patch& patch, Value* bias) {
+  constexpr double kLowest = -1e30;
+  constexpr int kMostSteps = 8;
+  if (bias->dtype() != DType::kF32 || lowest_finite_element(bias, kMostSteps) >= kLowest) return bias;
+  const Expr given(patch, bias);
+  return apply(op::Max, given, given * 0.5 + kLowest / 2);
+}
+
+// Zeros for the queries, keys and values where the kernel needs a bias, and otherwise null.
+Value* add_bias_for_wide_heads(Patch& patch, const Node& attention) {
+  const int64_t heads = attention.get(attr::kHeads);
+  const int64_t key_size = head_size_of(*attention.input(kKey), heads);
+  const int64_t value_size = head_size_of(*attention.input(kValue), heads);
+  if (fits_one_block(heads, key_size) && fits_one_block(heads, value_size)) return nullptr;
+  return patch.constant(Tensor::filled(attention.output()->dtype(), {heads * (2 * key_size + value_size)}, 0));
+}
+
 Value* add_rows(Patch& patch, Value* tensor) { return tensor->rank() == 4 ? add_tokens_first(patch, tensor) : tensor; }
 
 // ScaledAttention  =>  MultiHeadAttention. With `may_pack`, it reads Q, K and V, or else K and V, from one product.
@@ -79,7 +117,9 @@ Outcome use_multi_head_attention(bool may_pack, const Node& root, Patch& patch) 
   if (Value* two = packs ? add_packed_projection(patch, {inputs[kKey], inputs[kValue]}, heads) : nullptr)
     inputs = {inputs[kQuery], two};
   for (Value*& input : inputs) input = add_rows(patch, input);
-  if (is_masked) inputs.insert(inputs.end(), {nullptr, nullptr, contrib::add_attention_bias(patch, root)});
+  if (inputs.size() == 3) inputs.push_back(add_bias_for_wide_heads(patch, root));
+  if (is_masked)
+    inputs.insert(inputs.end(), {nullptr, add_bounded_bias(patch, contrib::add_attention_bias(patch, root))});
 
   const Node* attention = &add_attention(inputs, scale);
   if (!why_not(*attention).empty() && is_masked) {

@@ -27,7 +27,7 @@ TEST(UseMultiHeadAttention, DeclinesAScaleThatTheWeightsCannotHold) {
 
 TEST(UseMultiHeadAttention, PadsTheKeysOnlyWhereTheBiasMayBeMisaligned) {
   const RuleCase c{"use-multi-head-attention", R"(
-    g (f32[B,8,16] q, f32[B,5,16] k, f32[B,5,16] v, f32[B,1,8,5] bias) => (y) {
+    g (f16[B,8,16] q, f16[B,5,16] k, f16[B,5,16] v, f16[B,1,8,5] bias) => (y) {
       y = ScaledAttention<heads=2, kv_heads=2, scale=0.5>(q, k, v, bias)
     })"};
   const char* as_it_is = "y = com.microsoft.MultiHeadAttention<num_heads=2, scale=0.5>(q, k, v, _, _, bias)";
@@ -35,6 +35,23 @@ TEST(UseMultiHeadAttention, PadsTheKeysOnlyWhereTheBiasMayBeMisaligned) {
   c.with(",5,", ",16,").with(",5]", ",16]").becomes(as_it_is);
   c.with(",8,", ",T,").with(",5,", ",T,").with(",5]", ",T]").becomes(as_it_is);
   c.with("scale=0.5", "scale=0.5, zero_undefined_rows=1").declines("wholly masked rows");
+}
+
+TEST(UseMultiHeadAttention, BoundsABiasOnlyIfItMayBeTooLow) {
+  const RuleCase c{"use-multi-head-attention", R"(
+    g (f32[B,T,16] x, bool[B,1,T,T] visible) => (y) {
+      bias = Where(visible, 0.0, -1e9)
+      y = ScaledAttention<heads=2, kv_heads=2, scale=0.5>(x, x, x, bias)
+    })"};
+  const auto on = [](std::string_view bias) {
+    return format("  y = com.microsoft.MultiHeadAttention<num_heads=2, scale=0.5>(x, x, x, _, _, {})", bias);
+  };
+  c.becomes("bias = Where(visible, 0.0, -1e9)" + on("bias"));
+  c.with("-1e9", "-inf.").becomes("bias = Where(visible, 0.0, -inf.)" + on("bias"));
+  c.with("-1e9", "-3e38")
+      .becomes(R"(
+    bias = Where(visible, 0.0, -3e38)  half = Mul(bias, 0.5)  low = Add(half, -5e29)  bounded = Max(bias, low))" +
+               on("bounded"));
 }
 
 TEST(UseCudaGroupNorm, DeclinesWhatTheKernelLacks) {

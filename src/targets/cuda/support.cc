@@ -32,10 +32,8 @@ const char* gate_limit(const Node& node) {
   return fits ? nullptr : "the kernel needs a width of 2560, 5120, 6144, 10240 or 12288";
 }
 
-// One block unpacks all heads of a token, and each of its threads moves up to four numbers.
 const char* packing_limit(int64_t heads, int64_t size) {
-  const int64_t numbers = size % 4 == 0 ? 4 : size % 2 == 0 ? 2 : 1;
-  return heads * size > numbers * kThreadsInABlock ? "packed heads so wide do not fit one block of threads" : nullptr;
+  return fits_one_block(heads, size) ? nullptr : "packed heads so wide do not fit one block of threads";
 }
 
 // The memory-efficient kernel is chosen where the number of queries is aligned, but it reads the bias in rows of keys.
@@ -133,6 +131,12 @@ const OperatorTable<Limit>& table() {
 }
 
 }  // namespace
+
+// Each of its threads moves up to four numbers.
+bool fits_one_block(int64_t heads, int64_t size) {
+  const int64_t numbers = size % 4 == 0 ? 4 : size % 2 == 0 ? 2 : 1;
+  return heads * size <= numbers * kThreadsInABlock;
+}
 
 std::string why_not(const Node& node) {
   const Limit* limit = table().find(node);

@@ -11,6 +11,10 @@ namespace cleave::cuda {
 // Empty if all do.
 std::string why_not(const Node& node);
 
+// Whether one block of threads moves all heads of a token. MultiHeadAttention unpacks no wider ones, and where they
+// come unpacked it reads their bias even if there is none.
+bool fits_one_block(int64_t heads, int64_t size);
+
 // MultiHeadAttention takes a bias beside any number of queries if the number of keys is a multiple of this.
 inline constexpr int64_t kKeyAlignment = 8;
 
