@@ -1,4 +1,4 @@
-// tests/cuda holds this table against the provider itself, over a mock of the CUDA runtime.
+// tests/cuda holds this table against the provider itself, over a mock of the CUDA runtime or on a GPU.
 #include "targets/cuda/support.h"
 
 #include <cmath>
