@@ -164,6 +164,15 @@ def test_a_dense_block_transposes_only_its_ends_and_around_its_pool(tmp_path, pr
     assert (counts["Transpose"], counts["MaxPool"], counts["BatchNormalization"]) == (4, 1, 0)
 
 
+@pytest.mark.parametrize("target", ["cuda", "webgpu"])
+def test_a_channels_last_node_that_onnxruntime_wrote_passes_through(tmp_path, target):
+    text = '(float[1,6,6,4] x) => (float[1,6,6,4] y) { y = com.ms.internal.nhwc.Conv<activation="Relu">(x, k) }'
+    source = save(make_model(text, imports=', "com.ms.internal.nhwc": 18', k=noise(4, 4, 1, 1)), tmp_path / "m.onnx")
+    cleave("compile", source, "-o", tmp_path / "out.onnx", "--target", target, "--no-verify")
+    (node,) = onnx.load(tmp_path / "out.onnx").graph.node
+    assert (node.domain, onnx.helper.get_node_attr_value(node, "activation")) == ("com.ms.internal.nhwc", b"Relu")
+
+
 def test_in_fp16_a_batch_norm_with_a_large_mean_keeps_its_one_rounding(tmp_path):
     counts, _ = compile_for_cuda(dense_block(mean=40), tmp_path, "fp16")
     assert counts["BatchNormalization"] == 1

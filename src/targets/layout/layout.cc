@@ -26,7 +26,7 @@ bool is_transpose(const Node* node, Ints (*permutation)(int64_t rank)) {
 bool is_channels_last(const Node& node) {
   const std::string_view name = node.op().name;
   if (node.op().domain == "com.microsoft") return name == "NhwcConv" || name == "GroupNorm" || name == "SkipGroupNorm";
-  return node.has(kChannelsLast) || node.op().domain == kNhwcDomain;
+  return node.has(kChannelsLast) || node.op().domain == kStandInDomain;
 }
 
 // A channels-last copy of the value that is already there when `reader` runs.

@@ -5,8 +5,8 @@
 
 namespace cleave {
 
-// ONNX Runtime's own domain for the channels-last forms of standard operators. Their weights keep the standard layout.
-inline constexpr std::string_view kNhwcDomain = "com.ms.internal.nhwc";
+// For the channels-last forms of standard operators in stand_ins.h, which no file has.
+inline constexpr std::string_view kStandInDomain = "ai.cleave.stand_in";
 
 Rules layout_rules();
 // For a target without a channels-last Resize of its own.

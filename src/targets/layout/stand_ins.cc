@@ -46,14 +46,14 @@ Outcome replace_by_stand_in(const Node& root, Patch& patch) {
   Values inputs = root.inputs();
   Value* source = channels_last_source(inputs[0]);
   inputs[0] = source != nullptr ? source : add_channels_last(patch, inputs[0], rank);
-  NodeSpec spec{opaque_op(kNhwcDomain, root.op().name), inputs, root.attributes()};
+  NodeSpec spec{opaque_op(kStandInDomain, root.op().name), inputs, root.attributes()};
   spec.declared = {{result->dtype(), pick(result->shape(), to_channels_last(rank))}};
   return patch.replace(root, add_channels_first(patch, patch.add_node(std::move(spec)).output(), rank));
 }
 
 Rules standard_image_rules() {
   std::vector<const OpDef*> forms;
-  for (const OpDef* standard : image_operators()) forms.push_back(&opaque_op(kNhwcDomain, standard->name));
+  for (const OpDef* standard : image_operators()) forms.push_back(&opaque_op(kStandInDomain, standard->name));
   return {{"use-standard-form", "for a GPU, a channels-last operator is the standard one between two Transposes", forms,
            use_standard_form, RuleKind::kLowering},
           {"cancel-layout-transposes",
