@@ -178,6 +178,21 @@ def test_in_fp16_a_batch_norm_with_a_large_mean_keeps_its_one_rounding(tmp_path)
     assert counts["BatchNormalization"] == 1
 
 
+@pytest.mark.parametrize(("fill", "fused"), [(-np.inf, 1), (-3e38, 0)])
+def test_in_fp16_shared_heads_keep_what_a_wholly_masked_row_gives(tmp_path, fill, fused):
+    source, result = save(padded_attention(fill, kv_heads=2), tmp_path / "source.onnx"), tmp_path / "cuda.onnx"
+    np.savez(tmp_path / "in.npz", **padded_feed(tokens=9, padding=3))
+    options = (
+        "--target=cuda",
+        "--precision=fp16",
+        "--data",
+        tmp_path / "in.npz",
+        "--disable=use-group-query-attention",
+    )
+    assert cleave_json("compile", source, "-o", result, *options)["verification"]["status"] == "verified"
+    assert operators(result).count("MultiHeadAttention") == fused
+
+
 def test_the_lowest_mask_stays_finite_in_the_kernels_base_2(tmp_path):
     compile_for_cuda(padded_attention(np.finfo(np.float32).min), tmp_path)
     model = onnx.load(tmp_path / "cuda.onnx")

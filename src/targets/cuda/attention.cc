@@ -6,6 +6,7 @@
 
 #include "analysis/operands.h"
 #include "ops/expr/tensors.h"
+#include "passes/fp16/ranges.h"
 #include "targets/contrib/contrib.h"
 #include "targets/contrib/transformers.h"
 #include "targets/cuda/families.h"
@@ -56,7 +57,7 @@ Value* add_scaled(Patch& patch, Value* query, const std::optional<Projection>& p
 }
 
 // No finite element is below this. It is -inf where that cannot be seen within so many steps.
-double lowest_finite_element(const Value* value, int steps) {
+double lowest_finite_element(const Value* value, int steps = 8) {
   if (const Tensor* tensor = value->constant()) {
     double lowest = 0;
     for (const double element : tensor->to_doubles())
@@ -76,8 +77,7 @@ double lowest_finite_element(const Value* value, int steps) {
 // gives NaN. This brings them closer to 0. They keep their order, and still swallow any score.
 Value* add_bounded_bias(Patch& patch, Value* bias) {
   constexpr double kLowest = -1e30;
-  constexpr int kMostSteps = 8;
-  if (bias->dtype() != DType::kF32 || lowest_finite_element(bias, kMostSteps) >= kLowest) return bias;
+  if (bias->dtype() != DType::kF32 || lowest_finite_element(bias) >= kLowest) return bias;
   const Expr given(patch, bias);
   return apply(op::Max, given, given * 0.5 + kLowest / 2);
 }
@@ -132,6 +132,19 @@ Outcome use_multi_head_attention(bool may_pack, const Node& root, Patch& patch) 
   return patch.replace(root, contrib::within(why_not, *attention).output());
 }
 
+// In fp16 a finite mask swallows the scores of a wholly masked row only in an Add of its own. The kernel adds in fp32.
+Rule unless_a_mask_must_swallow_scores(Rule rule) {
+  rule.apply = [apply = rule.apply](const Node& root, Patch& patch) {
+    const Outcome outcome = apply(root, patch);
+    if (outcome.kind != Outcome::kRewritten || root.output()->dtype() != DType::kF16) return outcome;
+    const Value* bias = root.input(kScoreBias);
+    const bool fills = root.input(kScoreKeep) != nullptr && std::isfinite(root.get(attr::kFill));
+    const bool is_low = bias != nullptr && lowest_finite_element(bias) < kMaskedBelow;
+    return fills || is_low ? decline("in fp16 the kernel would not keep a wholly masked row uniform") : outcome;
+  };
+  return rule;
+}
+
 // Attention whose heads share keys  =>  the same on a copy of the keys and the values for each head
 Outcome repeat_shared_heads(const Node& root, Patch& patch) {
   const int64_t heads = root.get(attr::kHeads);
@@ -152,12 +165,12 @@ Outcome repeat_shared_heads(const Node& root, Patch& patch) {
 }  // namespace
 
 Rules attention_rules() {
-  return {contrib::zero_masked_rows_rule(),
-          {"repeat-shared-heads",
-           "for cuda, each head gets its own keys, as MultiHeadAttention needs",
-           {&op::ScaledAttention},
-           repeat_shared_heads,
-           RuleKind::kLowering},
+  return {unless_a_mask_must_swallow_scores(contrib::zero_masked_rows_rule()),
+          unless_a_mask_must_swallow_scores({"repeat-shared-heads",
+                                             "for cuda, each head gets its own keys, as MultiHeadAttention needs",
+                                             {&op::ScaledAttention},
+                                             repeat_shared_heads,
+                                             RuleKind::kLowering}),
           {"use-multi-head-attention",
            "for cuda, attention is MultiHeadAttention, with its projections packed by head",
            {&op::ScaledAttention},
