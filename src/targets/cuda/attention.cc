@@ -135,7 +135,7 @@ Outcome use_multi_head_attention(bool may_pack, const Node& root, Patch& patch) 
 // In fp16 a finite mask swallows the scores of a wholly masked row only in an Add of its own. The kernel adds in fp32.
 Rule unless_a_mask_must_swallow_scores(Rule rule) {
   rule.apply = [apply = rule.apply](const Node& root, Patch& patch) {
-    const Outcome outcome = apply(root, patch);
+    Outcome outcome = apply(root, patch);
     if (outcome.kind != Outcome::kRewritten || root.output()->dtype() != DType::kF16) return outcome;
     const Value* bias = root.input(kScoreBias);
     const bool fills = root.input(kScoreKeep) != nullptr && std::isfinite(root.get(attr::kFill));
