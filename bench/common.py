@@ -1,5 +1,6 @@
 """Settings and small helpers that the benchmarks share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -33,6 +34,24 @@ def open_session(model: Path, kernels: bool, shares_cores: bool = False, optimis
 
 def last_line(text: str) -> str:
     return (text.strip().splitlines() or ["no message"])[-1][:160]
+
+
+def output_of(*command: object) -> str:
+    """Raises RuntimeError with the command's last line if it fails."""
+    child = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if child.returncode != 0:
+        raise RuntimeError(last_line(child.stderr or child.stdout))
+    return child.stdout
+
+
+def cleave(*words: object) -> Any:
+    return json.loads(output_of(CLEAVE, *words, "--json"))
+
+
+def optimise_with_onnxruntime(source: Path, result: Path, kind: str, *options: str) -> Path:
+    command = [sys.executable, "-m", "onnxruntime.transformers.optimizer", "--model_type", kind, "--opt_level", "0"]
+    output_of(*command, "--input", source, "--output", result, *options)
+    return result
 
 
 def peak_megabytes() -> int:

@@ -10,18 +10,15 @@ script itself, on cleave's plain reading of each file, and its times mean nothin
 
 import argparse
 import importlib.util
-import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from common import CLEAVE, ZOO, last_line
+from common import ZOO, cleave, optimise_with_onnxruntime
 from race import exported, print_row
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "cuda"))
@@ -39,23 +36,6 @@ STEPS = {
     "SkipLayerNormalization": ["use-skip-layer-norm"],
     "BiasAdd": ["use-bias-add"],
 }
-
-
-def cleave(*words: object) -> Any:
-    child = subprocess.run([CLEAVE, *map(str, words), "--json"], capture_output=True, text=True, check=False)
-    if child.returncode != 0:
-        raise RuntimeError(last_line(child.stderr or child.stdout))
-    return json.loads(child.stdout)
-
-
-def optimise_with_onnxruntime(source: Path, result: Path, *options: str) -> Path:
-    command = [sys.executable, "-m", "onnxruntime.transformers.optimizer", "--model_type", "unet", "--opt_level", "0"]
-    child = subprocess.run(
-        [*command, "--input", source, "--output", result, *options], capture_output=True, text=True, check=False
-    )
-    if child.returncode != 0:
-        raise RuntimeError(last_line(child.stderr))
-    return result
 
 
 def use_this_environments_runtime() -> None:
@@ -83,7 +63,10 @@ def race(name: str, device: str, scratch: Path) -> None:
     measure("unoptimised, fp32", source)
     try:
         options = ("--float16", "--use_gpu", "--use_external_data_format")
-        measure("ONNX Runtime's optimiser, fp16", optimise_with_onnxruntime(source, scratch / "theirs.onnx", *options))
+        measure(
+            "ONNX Runtime's optimiser, fp16",
+            optimise_with_onnxruntime(source, scratch / "theirs.onnx", "unet", *options),
+        )
     except RuntimeError as failure:
         print_row("ONNX Runtime's optimiser, fp16", f"failed: {failure}", "")
     for index, step in enumerate(STEPS):
@@ -117,7 +100,7 @@ def packed_weights(path: Path) -> list[np.ndarray]:
 
 def check(scratch: Path) -> None:
     source = exported("tiny-unet-classic", "legacy")
-    theirs = optimise_with_onnxruntime(source, scratch / "theirs.onnx")
+    theirs = optimise_with_onnxruntime(source, scratch / "theirs.onnx", "unet")
     counts = Counter(node.op_type for node in onnx.load(theirs).graph.node if node.domain == "com.microsoft")
     print("ONNX Runtime's optimiser wrote", dict(counts))
     verdict = cleave("compare", source, theirs)

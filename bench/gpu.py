@@ -9,9 +9,7 @@ For CUDA, set CLEAVE_ORT_LIB as docs/cuda.md says.
 """
 
 import argparse
-import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -20,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import CLEAVE, THREADS, ZOO, last_line, open_session
+from common import THREADS, ZOO, cleave, open_session, optimise_with_onnxruntime
 from field import Builder, export, from_timm, from_torchvision, from_transformers, ids, noise
 from race import print_row
 from running import Feed
@@ -98,13 +96,6 @@ HOME = ZOO / "gpu"
 OURS = ("fp32", "fp16")
 
 
-def succeed(*command: object) -> str:
-    child = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
-    if child.returncode != 0:
-        raise RuntimeError(last_line(child.stderr))
-    return child.stdout
-
-
 def source_of(name: str) -> Path:
     return HOME / name / "source" / "model.onnx"
 
@@ -134,17 +125,14 @@ def convert(name: str, _device: str, result: Path) -> None:
 def optimise(name: str, device: str, result: Path) -> None:
     if device != "cuda" or not MODELS[name].kind:
         return
-    options = ("--opt_level=0", "--float16", "--use_gpu", "--use_external_data_format")
-    files = ("--input", source_of(name), "--output", result)
-    succeed(
-        sys.executable, "-m", "onnxruntime.transformers.optimizer", "--model_type", MODELS[name].kind, *options, *files
-    )
+    options = ("--float16", "--use_gpu", "--use_external_data_format")
+    optimise_with_onnxruntime(source_of(name), result, MODELS[name].kind, *options)
 
 
 def compile_with_cleave(name: str, device: str, result: Path) -> None:
     samples = ("--data", HOME / name / "sample.npz") if result.stem == "fp16" else ()
     options = ("--target", device, "--precision", result.stem, *samples, "--no-verify")
-    succeed(CLEAVE, "compile", source_of(name), "-o", result, *options)
+    cleave("compile", source_of(name), "-o", result, *options)
 
 
 MAKERS: dict[str, Callable[[str, str, Path], None]] = {
@@ -157,7 +145,7 @@ MAKERS: dict[str, Callable[[str, str, Path], None]] = {
 def error_of(name: str, device: str, model: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "result.npy"
-        succeed(CLEAVE, "run", model, "--device", device, "--data", HOME / name / "inputs.npz", "-o", result)
+        cleave("run", model, "--device", device, "--data", HOME / name / "inputs.npz", "-o", result)
         expected = np.load(HOME / name / "expected.npy").repeat(MODELS[name].batch, axis=0)
         return float(np.linalg.norm(np.load(result) - expected) / np.linalg.norm(expected))
 
@@ -174,8 +162,8 @@ def make_and_check(name: str, device: str, label: str, file: Path) -> float | No
 
 
 def race(name: str, device: str, files: dict[str, Path], errors: dict[str, float], seconds: float) -> None:
-    options = ("--device", device, "--data", HOME / name / "inputs.npz", "--seconds", seconds, "--no-profile", "--json")
-    timings = json.loads(succeed(CLEAVE, "bench", *(files[label] for label in errors), *options))["models"]
+    options = ("--device", device, "--data", HOME / name / "inputs.npz", "--seconds", seconds, "--no-profile")
+    timings = cleave("bench", *(files[label] for label in errors), *options)["models"]
     times = {label: timing["median_ms"] for label, timing in zip(errors, timings, strict=True)}
 
     def cell(label: str) -> str:

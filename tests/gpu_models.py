@@ -49,15 +49,14 @@ def padded_attention(fill, heads=4, kv_heads=4, size=16):
     """Causal attention beside padding. With a fill of -inf, a row that sees no key gives zeros, as in PyTorch."""
     width = heads * size
     weights = "bad = IsNaN(p)  w = Where(bad, zero, p)" if np.isinf(fill) else "w = Identity(p)"
-    shared = "".join(
-        f"""{name} = MatMul(x, w{name})  {name}4 = Reshape({name}, by_head)
-        {name}t = Transpose<perm=[0,2,1,3]>({name}4)  {name}5 = Unsqueeze({name}t, third)
-        {name}x = Expand({name}5, repeat)  {name}h = Reshape({name}x, all_heads)  """
-        if kv_heads != heads
-        else f"""{name} = MatMul(x, w{name})  {name}4 = Reshape({name}, by_head)
-        {name}h = Transpose<perm=[0,2,1,3]>({name}4)  """
-        for name in "kv"
-    )
+    shared = ""
+    for name in "kv":
+        shared += f"{name} = MatMul(x, w{name})  {name}4 = Reshape({name}, by_head)  "
+        if kv_heads == heads:
+            shared += f"{name}h = Transpose<perm=[0,2,1,3]>({name}4)  "
+        else:
+            shared += f"""{name}t = Transpose<perm=[0,2,1,3]>({name}4)  {name}5 = Unsqueeze({name}t, third)
+                {name}x = Expand({name}5, repeat)  {name}h = Reshape({name}x, all_heads)  """
     text = f"""(float[B,T,{width}] x, bool[B,1,T,T] visible) => (float[B,T,{width}] y)
         <int64[4] by_head = {{0, 0, {kv_heads}, {size}}}, int64[4] by_query_head = {{0, 0, {heads}, {size}}},
          int64[5] repeat = {{1, 1, {heads // kv_heads}, 1, 1}}, int64[4] all_heads = {{0, {heads}, -1, {size}}},

@@ -44,9 +44,7 @@ Expr add_shared_heads(Builder& builder, const Node& node, AttentionInput input) 
   const int64_t kv_heads = node.get(attr::kKvHeads);
   const Expr tensor = add_heads_first(builder, node.input(input), kv_heads);
   if (kv_heads == heads || kv_heads == 1) return tensor;
-  Ints sources;
-  for (int64_t head = 0; head < heads; ++head) sources.push_back(head / (heads / kv_heads));
-  return gather(tensor, 1, sources);
+  return gather(tensor, 1, key_head_of_each_head(node));
 }
 
 Values decompose_attention(const Node& node, Builder& builder) {
@@ -91,6 +89,14 @@ int64_t head_size_of(const Value& tensor, int64_t heads) {
 }
 
 Dim token_count_of(const Value& tensor) { return tensor.dim(-2); }
+
+Ints key_head_of_each_head(const Node& attention) {
+  const int64_t heads = attention.get(attr::kHeads);
+  const int64_t sharing = heads / attention.get(attr::kKvHeads);
+  Ints key_heads;
+  for (int64_t head = 0; head < heads; ++head) key_heads.push_back(head / sharing);
+  return key_heads;
+}
 
 Expr add_heads_first(Builder& builder, Value* tensor, int64_t heads) {
   if (tensor->rank() == 4) return {builder, tensor};

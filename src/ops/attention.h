@@ -33,6 +33,8 @@ enum AttentionInput : uint8_t { kQuery, kKey, kValue, kScoreBias, kScoreKeep };
 // The constant size of each head. Throws Decline if there is none.
 int64_t head_size_of(const Value& tensor, int64_t heads);
 Dim token_count_of(const Value& tensor);
+// For each head of a ScaledAttention's query, the head of the keys and values that serves it.
+Ints key_head_of_each_head(const Node& attention);
 
 // [batch, tokens, heads * size] as [batch, heads, tokens, size]. A tensor of rank 4 is returned as it is.
 Expr add_heads_first(Builder& builder, Value* tensor, int64_t heads);

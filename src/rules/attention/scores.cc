@@ -49,7 +49,7 @@ int steps_to_product(const Value* value, int limit) {
 }
 
 // The value whose elements this one repeats or gives another shape.
-Value* before_reshapes(Value* value) {
+Value* before_reshapes_and_expands(Value* value) {
   while (value->producer() != nullptr && (value->producer()->has(kReshapes) || value->producer()->is(op::Expand)))
     value = value->producer()->input(0);
   return value;
@@ -57,9 +57,9 @@ Value* before_reshapes(Value* value) {
 
 // The encoders of transformers spell a mask that hides nothing as `position >= 0`.
 bool is_true_everywhere(Value* condition) {
-  const Node* comparison = before_reshapes(condition)->produced_by(op::GreaterOrEqual);
+  const Node* comparison = before_reshapes_and_expands(condition)->produced_by(op::GreaterOrEqual);
   if (comparison == nullptr || comparison->input(0)->dtype() != DType::kI64) return false;
-  const Node* positions = before_reshapes(comparison->input(0))->produced_by(op::Range);
+  const Node* positions = before_reshapes_and_expands(comparison->input(0))->produced_by(op::Range);
   return positions != nullptr && single_element(comparison->input(1)) == 0 &&
          single_element(positions->input(0)).value_or(-1) >= 0 && single_element(positions->input(2)).value_or(0) > 0;
 }

@@ -150,14 +150,12 @@ Outcome repeat_shared_heads(const Node& root, Patch& patch) {
   const int64_t heads = root.get(attr::kHeads);
   const int64_t kv_heads = root.get(attr::kKvHeads);
   if (kv_heads == heads) return no_match();
-  Ints sources;
-  for (int64_t head = 0; head < heads; ++head) sources.push_back(head / (heads / kv_heads));
   Values inputs = root.inputs();
   for (const AttentionInput input : {kKey, kValue}) {
     if (inputs[input]->rank() == 4) return decline("a cache would be transposed and padded in every call");
     const int64_t size = head_size_of(*inputs[input], kv_heads);
     const Expr by_head = apply(op::Reshape, Expr(patch, inputs[input]), Ints{0, 0, kv_heads, size});
-    inputs[input] = apply(op::Reshape, gather(by_head, 2, sources), Ints{0, 0, heads * size});
+    inputs[input] = apply(op::Reshape, gather(by_head, 2, key_head_of_each_head(root)), Ints{0, 0, heads * size});
   }
   return patch.replace(root, patch.add(op::ScaledAttention, inputs, root.attributes().with({{attr::kKvHeads, heads}})));
 }
