@@ -33,7 +33,10 @@ std::vector<Instruction> allocate_registers(std::span<const abi::Step> steps);
 
 // A tensor that broadcasts to the output, which is seen as [rows, columns].
 struct Operand {
-  const float* row(int64_t output_row) const { return data + output_row / repeats % rows * columns; }
+  // Null if there is no data. The divisions take longer than a short row does, so a single row is spared them.
+  const float* row(int64_t output_row) const {
+    return rows == 1 || data == nullptr ? data : data + output_row / repeats % rows * columns;
+  }
 
   // Null if the program does not read it.
   const float* data = nullptr;

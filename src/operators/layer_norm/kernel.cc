@@ -1,6 +1,6 @@
 // Layer and RMS normalisation. Memory is read once, since a row then stays in the level 1 cache. The variance is taken
 // of the centred row, so a large mean does not cancel it.
-#include <cmath>
+#include <algorithm>
 
 #include "kernels/simd/vector.h"
 #include "operators/layer_norm/kernel.h"
@@ -19,49 +19,81 @@ HWY_INLINE float sum_over(const float* row, int64_t count, const Term& term) {
     CLEAVE_UNROLL
     for (int64_t s = 0; s < kSums; ++s) sums[s] = hn::Add(sums[s], term(load(row + i + s * kLanes)));
   }
-  for (; i < count; i += kLanes) {
-    const auto lanes = static_cast<size_t>(std::min(kLanes, count - i));
+  for (; i + kLanes <= count; i += kLanes) sums[0] = hn::Add(sums[0], term(load(row + i)));
+  if (i < count) {
+    const auto lanes = static_cast<size_t>(count - i);
     sums[0] =
         hn::Add(sums[0], hn::IfThenElseZero(hn::FirstN(Floats(), lanes), term(hn::LoadN(Floats(), row + i, lanes))));
   }
   return hn::ReduceSum(Floats(), hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
-HWY_FLATTEN void normalise_row(const RowNormalisation& work, int64_t row) {
-  const int64_t count = work.columns;
-  const int64_t offset = row * count;
+struct Centring {
+  HWY_INLINE Vector operator()(Vector x) const { return hn::Sub(hn::Sub(x, origin), mean); }
+
+  Vector origin;
+  Vector mean;
+};
+
+// The rows to normalise: the input's, or their sums with the residual, which it writes.
+HWY_INLINE Rows add_residual(const RowNormalisation& work, Range rows) {
+  const int64_t offset = rows.begin * work.columns;
   const float* x = work.input + offset;
-  float* y = work.output + offset;
-  if (work.residual != nullptr) {
-    const float* residual = work.residual + offset;
-    float* sum = work.sum != nullptr ? work.sum + offset : y;
-    for_each_vector(count, [&](int64_t i, auto lanes) {
-      lanes.store(hn::Add(lanes.load(x + i), lanes.load(residual + i)), sum + i);
-    });
-    x = sum;
-  }
+  if (work.residual == nullptr) return {x, work.columns};
+  const float* residual = work.residual + offset;
+  float* sum = (work.sum != nullptr ? work.sum : work.output) + offset;
+  for_each_vector(rows.size() * work.columns, [&](int64_t i, auto lanes) {
+    lanes.store(hn::Add(lanes.load(x + i), lanes.load(residual + i)), sum + i);
+  });
+  return {sum, work.columns};
+}
+
+// Each stage of a row waits for the one before. So short rows take each stage together, and their waits overlap.
+HWY_FLATTEN void normalise_block(const RowNormalisation& work, Range rows) {
+  const int64_t count = work.columns;
+  const Vector columns = splat(static_cast<float>(count));
+  const Rows x = add_residual(work, rows);
 
   // Measured from the first element, the mean keeps its precision however far from 0 the row lies.
-  const Vector origin = splat(work.centres ? x[0] : 0);
-  const auto from_origin = [&](Vector value) { return hn::Sub(value, origin); };
-  const Vector mean = splat(work.centres ? sum_over(x, count, from_origin) / static_cast<float>(count) : 0);
-  const auto centred = [&](Vector value) { return hn::Sub(from_origin(value), mean); };
-  const float squares = sum_over(x, count, [&](Vector value) { return hn::Mul(centred(value), centred(value)); });
-  const Vector factor = splat(1 / std::sqrt(squares / static_cast<float>(count) + work.epsilon));
+  std::array<float, kLanes> origins{};
+  std::array<float, kLanes> means{};
+  for (int64_t row = 0; work.centres && row < rows.size(); ++row) {
+    origins[row] = *x.row(row);
+    const Vector origin = splat(origins[row]);
+    means[row] = sum_over(x.row(row), count, [&](Vector value) { return hn::Sub(value, origin); });
+  }
+  store(hn::Div(load(means.data()), columns), means.data());
 
-  const float* gain = work.gain.row(row);
-  const float* bias = work.bias.data != nullptr ? work.bias.row(row) : nullptr;
-  for_each_vector(count, [&](int64_t i, auto lanes) {
-    const Vector unit = hn::Mul(centred(lanes.load(x + i)), factor);
-    lanes.store(hn::MulAdd(unit, lanes.load(gain + i), bias != nullptr ? lanes.load(bias + i) : zero()), y + i);
-  });
+  std::array<float, kLanes> factors{};
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    const Centring centred{splat(origins[row]), splat(means[row])};
+    factors[row] = sum_over(x.row(row), count, [&](Vector value) { return hn::Mul(centred(value), centred(value)); });
+  }
+  const Vector variances = hn::Div(load(factors.data()), columns);
+  store(hn::Div(splat(1), hn::Sqrt(hn::Add(variances, splat(work.epsilon)))), factors.data());
+
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    const Centring centred{splat(origins[row]), splat(means[row])};
+    const Vector factor = splat(factors[row]);
+    const float* from = x.row(row);
+    const float* gain = work.gain.row(rows.begin + row);
+    const float* bias = work.bias.row(rows.begin + row);
+    float* to = work.output + (rows.begin + row) * count;
+    for_each_vector(count, [&](int64_t i, auto lanes) {
+      const Vector unit = hn::Mul(centred(lanes.load(from + i)), factor);
+      lanes.store(hn::MulAdd(unit, lanes.load(gain + i), bias != nullptr ? lanes.load(bias + i) : zero()), to + i);
+    });
+  }
 }
 
 }  // namespace
 
 void normalise_rows(const RowNormalisation& work, const Threads& threads) {
+  constexpr int64_t kBlockFloats = 2048;
+  const int64_t block = std::clamp<int64_t>(kBlockFloats / work.columns, 1, kLanes);
   threads.for_ranges(work.rows, work.columns, [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) normalise_row(work, row);
+    for (int64_t top = rows.begin; top < rows.end; top += block)
+      normalise_block(work, {top, std::min(top + block, rows.end)});
   });
 }
 
