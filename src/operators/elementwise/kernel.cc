@@ -78,6 +78,26 @@ HWY_FLATTEN void accumulate(Rows values, int64_t rows, int64_t columns, bool red
   }
 }
 
+// The sums or maxima that belong to one tile.
+struct Totals {
+  void fill(float value) const {
+    for (int64_t row = 0; row < rows; ++row)
+      for_each_vector(columns, [&](int64_t i, auto lanes) { lanes.store(splat(value), data.row(row) + i); });
+  }
+
+  void divide(float divisor) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      float* to = data.row(row);
+      for_each_vector(columns,
+                      [&](int64_t i, auto lanes) { lanes.store(hn::Div(lanes.load(to + i), splat(divisor)), to + i); });
+    }
+  }
+
+  MutableRows data;
+  int64_t rows;
+  int64_t columns;
+};
+
 // Computes one reduction, or the output, from the values that are stored.
 class Pass {
  public:
@@ -88,6 +108,8 @@ class Pass {
     reduced_ = last.reduces() ? axes & work.reduced : 0;
     for (int64_t axis = 0; axis < kAxes; ++axis) sizes_[axis] = has_axis(axes, axis) ? work.sizes[axis] : 1;
     result_ = Layout(sizes_, axes & ~reduced_);
+    if (last.operation.function == Function::kReduceMean)
+      divisor_ = static_cast<double>(std::max<int64_t>(Layout(sizes_, reduced_).count, 1));
     cut_into_tiles();
   }
 
@@ -95,27 +117,25 @@ class Pass {
     if (!last_.reduces()) return compute_tiles(result, threads);
     // The tiles along the reduced axes each have totals of their own, so the threads do not change the result.
     const Layout parts(tile_counts_, reduced_);
+    if (parts.count == 1) return compute_tiles(result, threads, divisor_);
     const Scratch totals(parts.count * result_.count);
-    const bool is_max = last_.operation.function == Function::kReduceMax;
-    const float neutral = is_max ? -std::numeric_limits<float>::infinity() : 0;
-    std::fill_n(totals.data(), parts.count * result_.count, neutral);
     compute_tiles(totals.data(), threads);
-
-    const bool is_mean = last_.operation.function == Function::kReduceMean;
-    const auto divisor = static_cast<double>(is_mean ? std::max<int64_t>(Layout(sizes_, reduced_).count, 1) : 1);
     threads.for_ranges(result_.count, 2 * parts.count, [&](Range range) {
       for (int64_t i = range.begin; i < range.end; ++i) {
-        double total = neutral;
+        double total = neutral();
         for (int64_t part = 0; part < parts.count; ++part) {
           const float next = totals.data()[part * result_.count + i];
-          total = is_max ? larger(static_cast<float>(total), next) : total + next;
+          total = is_max() ? larger(static_cast<float>(total), next) : total + next;
         }
-        result[i] = static_cast<float>(total / divisor);
+        result[i] = static_cast<float>(total / divisor_);
       }
     });
   }
 
  private:
+  bool is_max() const { return last_.operation.function == Function::kReduceMax; }
+  float neutral() const { return is_max() ? -std::numeric_limits<float>::infinity() : 0; }
+
   void collect_steps() {
     std::array<bool, kValues> is_needed{};
     is_needed[last_.reduces() ? last_.first : last_.value] = true;
@@ -141,13 +161,16 @@ class Pass {
     // Such a tile is narrow, so that it has few totals, and not so tall that their sums lose precision.
     constexpr int64_t kSideOfAReducedTile = 256;
     tile_sizes_.fill(1);
-    const int64_t width = std::clamp<int64_t>(sizes_[kColumnAxis], 1, reduces_rows ? kSideOfAReducedTile : kTileFloats);
+    const int64_t rows = reduces_rows ? std::max<int64_t>(sizes_[row_axis_], 1) : 1;
+    const int64_t width =
+        std::clamp<int64_t>(sizes_[kColumnAxis], 1, std::max(kTileFloats / rows, kSideOfAReducedTile));
     tile_sizes_[kColumnAxis] = width;
     tile_sizes_[row_axis_] = std::min(kTileFloats / width, reduced_ != 0 ? kSideOfAReducedTile : kTileFloats);
     for (int64_t axis = 0; axis < kAxes; ++axis) tile_counts_[axis] = ceil_div(sizes_[axis], tile_sizes_[axis]);
   }
 
-  void compute_tiles(float* to, const Threads& threads) const {
+  // Each tile's totals are divided by `divisor`.
+  void compute_tiles(float* to, const Threads& threads, double divisor = 1) const {
     const int64_t tiles = Layout(tile_counts_, ~0U).count;
     if (tiles == 0) return;
     const int64_t cycles_each = Layout(sizes_, ~0U).count / tiles * (4 * source_count_ + 3 * step_count_ + 4) / kLanes;
@@ -158,18 +181,25 @@ class Pass {
       for (int64_t axis = kColumnAxis, rest = range.begin; axis >= 0; rest /= tile_counts_[axis--])
         index[axis] = rest % tile_counts_[axis];
       for (int64_t tile = range.begin; tile < range.end; ++tile) {
-        compute_tile(interpreter, index, to + parts.offset_of(index) * result_.count);
+        compute_tile(interpreter, index, to + parts.offset_of(index) * result_.count, divisor);
         for (int64_t axis = kColumnAxis; axis >= 0 && ++index[axis] == tile_counts_[axis]; --axis) index[axis] = 0;
       }
     });
   }
 
-  void compute_tile(Interpreter& interpreter, const AxisSizes& index, float* to) const {
+  void compute_tile(Interpreter& interpreter, const AxisSizes& index, float* to, double divisor) const {
     AxisSizes corner;
     for (int64_t axis = 0; axis < kAxes; ++axis) corner[axis] = index[axis] * tile_sizes_[axis];
     const auto end_along = [&](int64_t axis) { return std::min(corner[axis] + tile_sizes_[axis], sizes_[axis]); };
     const int64_t width = std::min(end_along(kColumnAxis) - corner[kColumnAxis], Interpreter::kPieceFloats);
     const int64_t height = Interpreter::kPieceFloats / width;
+    const auto totals_along = [&](int64_t axis) {
+      return has_axis(reduced_, axis) ? 1 : end_along(axis) - corner[axis];
+    };
+    const Totals totals{{to + result_.offset_of(corner), result_.strides[row_axis_]},
+                        totals_along(row_axis_),
+                        totals_along(kColumnAxis)};
+    if (last_.reduces()) totals.fill(neutral());
     AxisSizes place = corner;
     for (; place[row_axis_] < end_along(row_axis_); place[row_axis_] += height) {
       for (place[kColumnAxis] = corner[kColumnAxis]; place[kColumnAxis] < end_along(kColumnAxis);
@@ -178,6 +208,7 @@ class Pass {
                       std::min(width, end_along(kColumnAxis) - place[kColumnAxis]), to);
       }
     }
+    if (divisor != 1) totals.divide(static_cast<float>(divisor));
   }
 
   void compute_piece(Interpreter& interpreter, const AxisSizes& place, int64_t rows, int64_t columns, float* to) const {
@@ -207,6 +238,8 @@ class Pass {
   // Of what it passes over.
   AxisSizes sizes_{};
   AxisSet reduced_ = 0;
+  // Of a mean.
+  double divisor_ = 1;
   Layout result_;
   int64_t row_axis_ = 0;
   AxisSizes tile_sizes_{};

@@ -89,6 +89,8 @@ TEST(ElementwiseKernel, EndsInAReduction) {
       c.with("ReduceSum", reduction).with("[1]{1}", axes).within(2e-5).matches_body({{"N", 3}, {"L", 300}, {"C", 21}});
   }
   c.matches_body({{"N", 3}, {"L", 0}, {"C", 21}});
+  for (const std::string reduction : {"ReduceSum", "ReduceMean", "ReduceMax"})
+    c.with("ReduceSum", reduction).matches_body({{"N", 2}, {"L", 3}, {"C", 9001}});
 }
 
 TEST(ElementwiseKernel, TakesASoftmax) {

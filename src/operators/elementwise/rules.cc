@@ -223,26 +223,42 @@ bool is_quantised(const Fragment& fragment, const Node& root) {
   return reader != nullptr && reader->is(op::QuantizeLinear) && std::ranges::any_of(fragment.inputs, is_dequantised);
 }
 
-// Whether one operand is a number for each short row of the result.
-bool broadcasts_along_short_rows(const Node& node) {
-  constexpr int64_t kLongestRow = 32;
-  if (!is_one_of(node, {&op::Add, &op::Sub, &op::Mul, &op::Div}) || node.output()->rank() < 2) return false;
-  const int64_t row = node.output()->dim(-1).constant().value_or(0);
-  const auto has_one_column = [](const Value* x) { return x->rank() > 1 && x->dim(-1) == 1 && x->dim(-2) != 1; };
-  return row >= 8 && row <= kLongestRow && std::ranges::any_of(node.inputs(), has_one_column);
+// ONNX Runtime makes a call for each run of elements in which both operands advance or stay alike. This is the number
+// of those runs if they are short, and otherwise 0.
+double count_short_runs(const Node& node) {
+  constexpr int64_t kLongestRun = 32;
+  if (!is_one_of(node, {&op::Add, &op::Sub, &op::Mul, &op::Div, &op::Max, &op::Min, &op::PRelu})) return 0;
+  const Value& result = *node.output();
+  const auto varies = [&](int64_t axis) {
+    const auto has_axis = [axis](const Value* x) { return x->rank() + axis >= 0 && x->dim(axis) != 1; };
+    return std::pair(has_axis(node.input(0)), has_axis(node.input(1)));
+  };
+  // It passes over last axes of size 1, unless an operand is a scalar.
+  const bool has_scalar = node.input(0)->rank() == 0 || node.input(1)->rank() == 0;
+  int64_t last = -1;
+  while (!has_scalar && last > -result.rank() && result.dim(last) == 1) --last;
+  Dim run = 1;
+  for (int64_t axis = last; axis >= -result.rank(); --axis) {
+    if (result.dim(axis) != 1 && varies(axis) != varies(last))
+      return provably_less_equal(run, kLongestRun) ? typical_count(result.shape()) / typical_count({run}) : 0;
+    run = run * result.dim(axis);
+  }
+  return 0;
 }
 
-// ONNX Runtime takes these on one thread, or a few elements at a time.
+// ONNX Runtime takes these on one thread, a few elements at a time, or in two passes.
 bool gains_alone(const Node& node) {
-  return node.has(kReduces) || is_softmax(node) || broadcasts_along_short_rows(node) ||
-         is_one_of(node,
-                   {&op::Gelu, &op::Sin, &op::Cos, &op::Pow, &op::Log, &op::Erf, &op::Softplus, &op::Elu, &op::Mish});
+  return node.has(kReduces) || is_softmax(node) || count_short_runs(node) > 0 ||
+         is_one_of(node, {&op::Gelu, &op::Sin, &op::Cos, &op::Pow, &op::Log, &op::Erf, &op::Softplus, &op::Elu,
+                          &op::Mish, &op::HardSwish});
 }
 
 // Each inner tensor would be written and read again.
 double saved_bytes(const Nodes& nodes) {
+  constexpr double kBytesPerCall = 32;
   double bytes = 0;
   for (const Node* node : nodes) {
+    bytes += kBytesPerCall * count_short_runs(*node);
     if (gains_alone(*node)) bytes += bytes_of(*node->input(0)) / 8;
     if (node != nodes.back()) bytes += 2 * bytes_of(*node->output());
     // One that is a program already has proved its worth.

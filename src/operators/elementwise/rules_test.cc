@@ -25,9 +25,14 @@ TEST(FuseElementwise, LeavesOutWhatItsReaderBroadcasts) {
 
 TEST(FuseElementwise, TakesOneOperatorThatBroadcastsAlongShortRows) {
   const RuleCase c{"fuse-elementwise", "g (f32[N,500,16] x, f32[N,500,1] total) => (y) { y = Div(x, total) }"};
-  c.becomes("y = ai.cleave.Elementwise<program=[18,0,1], program_parameters=[1.0,0.0]>(x, total)");
+  const char* program = "y = ai.cleave.Elementwise<program=[18,0,1], program_parameters=[1.0,0.0]>(x, total)";
+  c.becomes(program);
   c.with(",16]", ",256]").does_not_match();
   c.with("[N,500,1]", "[N,1,1]").does_not_match();
+  c.with("[N,500,1]", "[N,500,16]").does_not_match();
+  c.with("[N,500,16]", "[1,500,2]").with("[N,500,1]", "[N,1,2]").becomes(program);
+  c.with("[N,500,16]", "[N,500,1]").with("[N,500,1] total", "[] total").becomes(program);
+  c.with("N,500", "2,5").declines("too small");
 }
 
 TEST(FuseElementwise, KeepsAConstantThatRaisesTheRank) {
