@@ -13,27 +13,38 @@ constexpr int kMostScoreSteps = 8;
 // Adding any plausible score to a fill this low leaves it as it is, so such a Where can join other masks in a bias.
 constexpr double kAbsorbingFill = -1e30;
 
-// Reshape(Reshape(scores) + mask), where the mask needs the first axis as two: images and windows, or batch and heads.
+// Reshape(Reshape(scores) + masks), where the masks need the first axis as two: images and windows, or batch and heads.
 struct SplitSum {
-  const Node* sum;
   const Node* split;
-  Value* mask;
+  // Both in the source's order.
+  std::vector<const Node*> sums;
+  Values masks;
 };
 
+// Goes back from `wide` through at most `limit` sums, to a Reshape of a value that has the shape of `narrow`.
+std::optional<SplitSum> find_sums(const Value* wide, const Value* narrow, int limit) {
+  if (const Node* split = wide->produced_by(op::Reshape); split != nullptr && have_same_shape(split->input(0), narrow))
+    return SplitSum{split};
+  const Node* sum = wide->produced_by(op::Add);
+  for (const size_t side : {0, 1}) {
+    if (sum == nullptr || limit == 0 || !have_same_shape(sum->input(side), wide) || !sum->input(1 - side)->has_shape())
+      continue;
+    std::optional<SplitSum> found = find_sums(sum->input(side), narrow, limit - 1);
+    if (!found) continue;
+    found->sums.push_back(sum);
+    found->masks.push_back(sum->input(1 - side));
+    return found;
+  }
+  return std::nullopt;
+}
+
 std::optional<SplitSum> as_split_sum(const Value* value) {
+  constexpr int kMostMasks = 3;
   const Node* sum = value->produced_by(op::Reshape) ? value->producer()->input(0)->produced_by(op::Add) : nullptr;
   if (sum == nullptr || !value->has_shape() || !sum->output()->has_rank(value->rank() + 1)) return std::nullopt;
   const Shape& wide = sum->output()->shape();
   if (value->rank() < 3 || !std::equal(wide.begin() + 2, wide.end(), value->shape().begin() + 1)) return std::nullopt;
-  for (const size_t side : {0, 1}) {
-    const Node* split = sum->input(side)->produced_by(op::Reshape);
-    Value* mask = sum->input(1 - side);
-    if (split != nullptr && have_same_shape(split->input(0), value) &&
-        have_same_shape(split->output(), sum->output()) && mask->has_shape()) {
-      return SplitSum{sum, split, mask};
-    }
-  }
-  return std::nullopt;
+  return find_sums(sum->output(), value, kMostMasks);
 }
 
 // The fewest elementwise steps back to a MatMul of computed operands; more than `limit` if there is none.
@@ -142,14 +153,16 @@ class ScoreReader {
   }
 
   void read_split_sum(const SplitSum& found) {
-    patch_.consume(*found.sum);
+    for (const Node* sum : found.sums) patch_.consume(*sum);
     patch_.consume(*found.split);
-    read_operand(*found.sum, found.split->input(0));
-    make_way_for(*found.sum);
-    const Value* wide = found.sum->output();
+    read_operand(*found.sums.front(), found.split->input(0));
+    make_way_for(*found.sums.front());
+    const Value* wide = found.split->output();
     const auto inner = wide->dim(1).constant();
     if (!inner || *inner == 0) throw_decline("the mask is added to {}, whose second size is not fixed", wide->type());
-    Expr mask = unsqueeze({patch_, found.mask}, iota(0, wide->rank() - found.mask->rank()));
+    Expr mask(patch_, found.masks.front());
+    for (Value* other : std::span(found.masks).subspan(1)) mask = mask + Expr(patch_, other);
+    mask = unsqueeze(mask, iota(0, wide->rank() - mask->rank()));
     Expr outer = mask.size(0);
     if (mask->dim(0) != wide->dim(0)) {
       // The scores will not exist, so their size is read from the queries.
