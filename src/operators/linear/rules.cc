@@ -14,38 +14,42 @@
 namespace cleave {
 namespace {
 
-std::string why_not_linear(const Node& product) {
-  const Tensor& matrix = *product.input(1)->constant();
+std::string why_not_linear(const Value& operand) {
+  const Tensor& matrix = *operand.constant();
   if (matrix.dtype() != DType::kF32) return format("there is no kernel for {}", matrix.dtype());
-  if (matrix.rank() != 2 || matrix.count() == 0)
-    return format("{} is not a matrix with elements", product.input(1)->type());
+  if (matrix.rank() != 2 || matrix.count() == 0) return format("{} is not a matrix with elements", operand.type());
   return "";
+}
+
+Value* add_linear(Patch& patch, Value* x, const Tensor& matrix, bool is_transposed) {
+  Value* weights = patch.constant(packed_matrix(matrix, is_transposed));
+  return patch.add(op::Linear, {x, weights}, {{abi::kChannels, matrix.shape()[is_transposed ? 0 : 1]}});
 }
 
 // MatMul(x, constant)  =>  Linear(x, packed)
 Outcome lower_matmul(const Node& root, Patch& patch) {
-  const Tensor* matrix = root.input(1)->constant();
+  // The Transpose of a constant is not folded while others read that, as with a head that is tied to the embeddings.
+  const Node* transpose = root.input(1)->produced_by(op::Transpose);
+  const bool is_transposed = transpose != nullptr && transpose->get_or(attr::kPerm, {}) == Ints{1, 0};
+  const Value& operand = *(is_transposed ? transpose->input(0) : root.input(1));
+  const Tensor* matrix = operand.constant();
   if (matrix == nullptr) return no_match();
-  if (const std::string reason = why_not_linear(root); !reason.empty()) return decline("{}", reason);
-  Value* weights = patch.constant(packed_matrix(*matrix, false));
-  return patch.replace(root, patch.add(op::Linear, {root.input(0), weights}, {{abi::kChannels, matrix->shape()[1]}}));
+  if (const std::string reason = why_not_linear(operand); !reason.empty()) return decline("{}", reason);
+  return patch.replace(root, add_linear(patch, root.input(0), *matrix, is_transposed));
 }
 
 // Gemm(x, constant, c)  =>  Linear(x, packed) + c, and other rules take in the sum
 Outcome lower_gemm(const Node& root, Patch& patch) {
   const Tensor* matrix = root.input(1)->constant();
   if (matrix == nullptr) return no_match();
-  if (const std::string reason = why_not_linear(root); !reason.empty()) return decline("{}", reason);
+  if (const std::string reason = why_not_linear(*root.input(1)); !reason.empty()) return decline("{}", reason);
   const Attributes& attributes = root.attributes();
   if (attributes.get(attr::kTransA)) return decline("the input is transposed");
   Value* addend = root.input(2);
   if (attributes.get(attr::kAlpha) != 1 || (addend != nullptr && attributes.get(attr::kBeta) != 1)) {
     return decline("alpha and beta must be 1");
   }
-  const bool is_transposed = attributes.get(attr::kTransB);
-  Value* weights = patch.constant(packed_matrix(*matrix, is_transposed));
-  Value* result =
-      patch.add(op::Linear, {root.input(0), weights}, {{abi::kChannels, matrix->shape()[is_transposed ? 0 : 1]}});
+  Value* result = add_linear(patch, root.input(0), *matrix, attributes.get(attr::kTransB));
   return patch.replace(root, addend != nullptr ? patch.add(op::Add, {result, addend}) : result);
 }
 

@@ -13,6 +13,13 @@ TEST(LowerMatMul, PacksAConstantMatrix) {
   c.with("f32", "f64").declines("no kernel for f64");
 }
 
+TEST(LowerMatMul, PacksTheTransposeOfAConstant) {
+  const RuleCase c{"lower-matmul",
+                   "g (f32[B,T,5] x) => (y) { w = Transpose<perm=[1,0]>(f32[20,5]{...})  y = MatMul(x, w) }"};
+  c.becomes("y = ai.cleave.Linear<channels=20>(x, f32[2,5,16]{...})");
+  c.with("[1,0]>(f32[20,5]", "[0,2,1]>(f32[1,20,5]").does_not_match();
+}
+
 TEST(LowerGemm, PacksEitherOrientation) {
   const RuleCase c{"lower-gemm, fuse-bias",
                    "g (f32[7,7] x) => (y) { y = Gemm<transB=1>(x, f32[7,7]{...}, f32[7]{...}) }"};
