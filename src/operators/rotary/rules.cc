@@ -24,12 +24,57 @@ Value* before_reshapes(Value* value) {
   return value;
 }
 
+// What a value takes from each axis of the tensor that it is a Slice of.
+struct Selection {
+  struct Axis {
+    bool operator==(const Axis&) const = default;
+
+    Dim first;
+    Dim count;
+    int64_t step = 1;
+  };
+
+  // All of the tensor.
+  explicit Selection(const Value* tensor) : whole(tensor) {
+    for (const Dim size : tensor->shape()) axes.push_back({0, size});
+  }
+  bool operator==(const Selection&) const = default;
+
+  const Value* whole;
+  std::vector<Axis> axes;
+};
+
+std::optional<Selection> as_selection(const Value* value) {
+  const Node* slice = value->produced_by(op::Slice);
+  const auto slices = slice != nullptr && slice->input(0)->has_shape() ? sliced_axes(*slice) : std::nullopt;
+  if (!slices) return std::nullopt;
+  Selection selection(slice->input(0));
+  for (const SlicedAxis& each : *slices) {
+    const SliceRange range = resolve(each, selection.whole->dim(each.axis));
+    selection.axes[each.axis] = {range.first, range.count, each.step};
+  }
+  return selection;
+}
+
+// Whether `part` is a Slice with every second element of `of` along the last axis, starting from number `first`.
+bool takes_every_second(const Value* part, Selection of, int64_t first) {
+  if (of.axes.empty()) return false;
+  Selection::Axis& last = of.axes.back();
+  const auto half = exact_div(last.count, 2);
+  if (!half) return false;
+  last = {last.first + first * last.step, *half, 2 * last.step};
+  return as_selection(part) == of;
+}
+
 // Whether `part` has every second element of x in order, starting from number `first`.
 bool is_every_second(Value* part, Value* x, int64_t first) {
   part = before_reshapes(part);
   const Node* cut = part->producer();
   if (cut == nullptr || cut->inputs().empty() || !cut->input(0)->has_shape() || cut->input(0)->rank() == 0)
     return false;
+  // Where only some tokens or columns are rotated, x is a Slice too, which has been merged into that of the part.
+  if (const auto cropped = as_selection(before_reshapes(x)); cropped && takes_every_second(part, *cropped, first))
+    return true;
   Value* whole = cut->input(0);
   if (before_reshapes(whole) != before_reshapes(x)) return false;
   const int64_t last = whole->rank() - 1;
@@ -37,10 +82,7 @@ bool is_every_second(Value* part, Value* x, int64_t first) {
     return whole->dim(last) == 2 && cut->get(attr::kAxis) == last && single_element(cut->input(1)) == first;
   if (const auto piece = piece_of(part, last))
     return whole->dim(last) == 2 && piece->begin == first && piece->end == first + 1;
-  const auto slices = cut->is(op::Slice) ? sliced_axes(*cut) : std::nullopt;
-  if (!slices || slices->size() != 1 || slices->front().axis != last || slices->front().step != 2) return false;
-  const SliceRange range = resolve(slices->front(), whole->dim(last));
-  return range.first == first && range.count * 2 == whole->dim(last);
+  return takes_every_second(part, Selection(whole), first);
 }
 
 // x * cos + Reshape(Concat(-x[..., 1::2, None], x[..., ::2, None])) * sin  =>  ai.cleave.InterleavedRotary(x, cos, sin)

@@ -27,5 +27,19 @@ TEST(LowerInterleavedRotary, TakesEachWayToPartTheNeighbours) {
   c.with("=> (y)", "=> (y, turned)").declines("used outside");
 }
 
+TEST(LowerInterleavedRotary, TakesSomeTokensOrColumnsOfATensor) {
+  const RuleCase c{"lower-interleaved-rotary", R"(
+    g (f32[B,3,6,10] all, f32[1,1,5,8] cos, f32[1,1,5,8] sin) => (y) {
+      x = Slice(all, [1,2], [6,10], [2,3])
+      e = Slice(all, [1,2], [6,10], [2,3], [1,2])  o = Slice(all, [1,3], [6,10], [2,3], [1,2])
+      n = Neg(o)  even = Unsqueeze(e, [4])  minus = Unsqueeze(n, [4])
+      both = Concat<axis=4>(minus, even)  turned = Reshape(both, [0,3,5,8])
+      a = Mul(cos, x)  b = Mul(turned, sin)  y = Add(a, b)
+    })"};
+  c.becomes("x = Slice(all, [1,2], [6,10], [2,3])  y = ai.cleave.InterleavedRotary(x, cos, sin)");
+  c.with("o = Slice(all, [1,3], [6,10]", "o = Slice(all, [0,3], [5,10]").declines("swap neighbours");
+  c.with("o = Slice(all, [1,3], [6,10]", "o = Slice(all, [1,1], [6,9]").declines("swap neighbours");
+}
+
 }  // namespace
 }  // namespace cleave::testing
