@@ -105,7 +105,7 @@ TEST(LowerConvTranspose, DeclinesWhatWouldNotGain) {
   c.with("strides=[5]", R"(auto_pad="SAME_UPPER")").declines("automatic padding");
 }
 
-TEST(LowerDepthToSpace, TakesTheModeWhoseChannelsLieTogether) {
+TEST(LowerDepthToSpace, TakesBothModes) {
   const RuleCase c{"lower-depth-to-space", R"(g (f32[N,H,W,12] x) => (y) {
       p = ai.cleave.Pool<mode="max", kernel_shape=[1,1]>(x)
       t = Transpose<perm=[0,3,1,2]>(p)
@@ -113,7 +113,11 @@ TEST(LowerDepthToSpace, TakesTheModeWhoseChannelsLieTogether) {
   c.becomes(R"(p = ai.cleave.Pool<mode="max", kernel_shape=[1,1]>(x)
       s = ai.cleave.PixelShuffle<factors=[2,2]>(p)
       y = Transpose<perm=[0,3,1,2]>(s))");
-  c.with("blocksize=2", R"(blocksize=2, mode="CRD")").declines("lie apart");
+  c.with("blocksize=2", R"(blocksize=2, mode="CRD")").becomes(R"(p = ai.cleave.Pool<mode="max", kernel_shape=[1,1]>(x)
+      sorted = Gather<axis=3>(p, i64[12]{0,4,8,1,5,9,2,6,10,3,7,11})
+      s = ai.cleave.PixelShuffle<factors=[2,2]>(sorted)
+      y = Transpose<perm=[0,3,1,2]>(s))");
+  c.with("blocksize=2", R"(blocksize=2, mode="CRD")").with("W,12]", "W,C]").declines("not fixed");
 }
 
 }  // namespace

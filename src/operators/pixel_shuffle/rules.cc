@@ -246,9 +246,17 @@ Outcome lower_conv_transpose(const Node& root, Patch& patch) {
 Outcome lower_depth_to_space(const Node& root, Patch& patch) {
   if (const std::string reason = why_not_join_region(root); !reason.empty()) return decline("{}", reason);
   const int64_t side = root.get(attr::kBlocksize);
-  if (root.get(attr::kMode) != "DCR" && root.output()->dim(1) != 1)
-    return decline("each pixel's channels lie apart in the mode {}", root.get(attr::kMode));
-  return replace_in_region(root, patch, op::PixelShuffle, {}, {{abi::pixel_shuffle::kFactors, Ints{side, side}}});
+  const Attributes factors{{abi::pixel_shuffle::kFactors, Ints{side, side}}};
+  if (root.get(attr::kMode) == "DCR" || root.output()->dim(1) == 1)
+    return replace_in_region(root, patch, op::PixelShuffle, {}, factors);
+
+  // In the mode CRD each pixel's channels lie apart, so a Gather first brings them together.
+  const auto channels = root.output()->dim(1).constant();
+  if (!channels || *channels == 0) return decline("the number of channels is not fixed");
+  Ints order = iota(0, *channels * side * side);
+  for (int64_t& index : order) index = index % *channels * side * side + index / *channels;
+  Value* sorted = patch.add(op::Gather, {region_input(patch, root), patch.ints(order)}, {{attr::kAxis, 3}});
+  return patch.replace(root, add_channels_first(patch, patch.add(op::PixelShuffle, {sorted}, factors), 4));
 }
 
 }  // namespace
@@ -264,7 +272,8 @@ Rules pixel_shuffle_rules() {
            "a DepthToSpace joins a channels-last region",
            {&op::DepthToSpace},
            lower_depth_to_space,
-           RuleKind::kLowering}};
+           RuleKind::kLowering,
+           /*may_grow_file=*/true}};
 }
 
 }  // namespace cleave

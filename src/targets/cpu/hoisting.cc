@@ -1,4 +1,4 @@
-// A convolution moves in front of the Concats and the upsamplings that feed it, as in the neck of a detector.
+// A convolution takes over the work of the copies beside it: Concats and upsamplings, as in the neck of a detector.
 #include <algorithm>
 
 #include "ops/expr/tensors.h"
@@ -122,6 +122,27 @@ Outcome convolve_before_concat(const Node& root, Patch& patch) {
   return patch.replace(root, sum);
 }
 
+// DepthToSpace<CRD>(Conv(x, w))  =>  DepthToSpace<DCR>(Conv(x, w with its filters in that order))
+Outcome sort_filters_for_shuffle(const Node& root, Patch& patch) {
+  const Node* conv = root.input(0)->produced_by(op::Conv);
+  if (conv == nullptr || dense_weights(*conv) == nullptr || root.get(attr::kMode) != "CRD") return no_match();
+  const int64_t filters = dense_weights(*conv)->shape()[0];
+  const int64_t side = root.get(attr::kBlocksize);
+  if (side < 1 || side > filters || filters % (side * side) != 0) return no_match();
+  Values inputs = conv->inputs();
+  for (Value*& parameter : std::span(inputs).subspan(1)) {
+    if (parameter == nullptr) continue;
+    const Tensor* tensor = parameter->constant();
+    if (tensor == nullptr || tensor->rank() == 0 || tensor->shape()[0] != filters)
+      return decline("the bias is not a constant for each filter");
+    const Tensor by_channel = tensor->reshaped({filters / (side * side), side * side, tensor->count() / filters});
+    parameter = patch.constant(transposed(by_channel, {1, 0, 2}).reshaped(tensor->shape()));
+  }
+  patch.consume(*conv);
+  Value* sorted = patch.add_like(*conv, inputs).output();
+  return patch.replace(root, patch.add(op::DepthToSpace, {sorted}, root.attributes().with({{attr::kMode, "DCR"}})));
+}
+
 }  // namespace
 
 Rules hoisting_rules() {
@@ -132,7 +153,11 @@ Rules hoisting_rules() {
           {"convolve-before-concat",
            "a convolution adds up its products with each part of a Concat, which is then never written",
            {&op::Conv},
-           convolve_before_concat}};
+           convolve_before_concat},
+          {"sort-filters-for-shuffle",
+           "a convolution before a pixel shuffle gives each new pixel's channels together",
+           {&op::DepthToSpace},
+           sort_filters_for_shuffle}};
 }
 
 }  // namespace cleave

@@ -81,5 +81,17 @@ TEST(ConvolveBeforeConcat, LetsAnUpsampledPartStaySmall) {
   c.with("=> (y)", "=> (y, large)").declines("cost more than the Concat");
 }
 
+TEST(SortFiltersForShuffle, ReordersTheWeightsAndTheBias) {
+  const RuleCase c{"sort-filters-for-shuffle", R"(
+    g (f32[N,4,H,W] x, f32[12] bias) => (y) {
+      deep = Conv(x, f32[12,4,3,1]{...}, f32[12]{...})
+      y    = DepthToSpace<blocksize=2, mode="CRD">(deep)
+    })"};
+  c.becomes("deep = Conv(x, f32[12,4,3,1]{...}, f32[12]{...})  y = DepthToSpace<blocksize=2>(deep)");
+  c.with("f32[12]{...}", "bias").declines("not a constant");
+  c.with("=> (y)", "=> (y, deep)").declines("used outside");
+  c.with("Conv(", "Conv<group=2>(").with("[12,4,", "[12,2,").does_not_match();
+}
+
 }  // namespace
 }  // namespace cleave::testing
