@@ -43,5 +43,14 @@ TEST(LowerExpand, TakesOnlyCopiesOfEachFloat) {
   c.with("[1,1,3]", "[1,1,300]").does_not_match();
 }
 
+TEST(LowerStridedSlice, TakesFixedIndicesAlongOneAxis) {
+  const RuleCase c{"lower-strided-slice", "g (f32[3000,7] x) => (y) { y = Slice(x, [1], [99], [1], [2]) }"};
+  c.becomes("y = ai.cleave.Gather<axis=1>(x, [1,3,5])");
+  c.with("[1], [99], [1], [2]", "[-1], [-99], [1], [-3]").becomes("y = ai.cleave.Gather<axis=1>(x, [6,3,0])");
+  c.with(",7]", ",W]").declines("fixed indices");
+  c.with(",7]", ",7,64]").declines("long runs");
+  c.with("[2])", "[1])").does_not_match();
+}
+
 }  // namespace
 }  // namespace cleave::testing

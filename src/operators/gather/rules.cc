@@ -1,5 +1,5 @@
-// ONNX Runtime copies each run of a Gather or an Expand by a call of its own, which for a float or two is ten times
-// too slow. Exporters write unfold, repeat_interleave and the neighbours in a graph that way.
+// ONNX Runtime copies each run of a Gather, a Slice or an Expand by a call of its own, which for a float or two is ten
+// times too slow. Exporters write unfold, repeat_interleave and the neighbours in a graph that way.
 #include "analysis/operands.h"
 #include "analysis/view.h"
 #include "operators/gather/gather.h"
@@ -47,6 +47,22 @@ Outcome lower_expand(const Node& root, Patch& patch) {
                                        {{abi::gather::kAxis, x.rank() - 1}}));
 }
 
+// Slice(x) with a step, along one axis  =>  ai.cleave.Gather(x, its indices)
+Outcome lower_strided_slice(const Node& root, Patch& patch) {
+  constexpr int64_t kMostIndices = 1024;
+  const auto slices = have_shapes({root.input(0), root.output()}) ? sliced_axes(root) : std::nullopt;
+  if (!slices || slices->size() != 1 || slices->front().step == 1) return no_match();
+  const SlicedAxis& slice = slices->front();
+  const SliceRange range = resolve(slice, root.input(0)->dim(slice.axis));
+  if (!range.first.is_constant() || !range.count.is_constant() || range.count.value() > kMostIndices)
+    return decline("it does not take a few fixed indices");
+  if (const std::string reason = why_not_gather(root, slice.axis); !reason.empty()) return decline("{}", reason);
+  Ints indices = iota(0, range.count.value());
+  for (int64_t& index : indices) index = range.first.value() + index * slice.step;
+  return patch.replace(
+      root, patch.add(op::InnerGather, {root.input(0), patch.ints(indices)}, {{abi::gather::kAxis, slice.axis}}));
+}
+
 }  // namespace
 
 Rules gather_kernel_rules() {
@@ -56,7 +72,13 @@ Rules gather_kernel_rules() {
        "an Expand that repeats each float is such a Gather",
        {&op::Expand},
        lower_expand,
-       RuleKind::kLowering}};
+       RuleKind::kLowering},
+      {"lower-strided-slice",
+       "a Slice that takes single floats at a step is such a Gather",
+       {&op::Slice},
+       lower_strided_slice,
+       RuleKind::kLowering,
+       /*may_grow_file=*/true}};
 }
 
 }  // namespace cleave
