@@ -81,12 +81,12 @@ EpilogueSettings::EpilogueSettings(abi::Program steps) : steps_(std::move(steps)
   instructions_ = kernels::allocate_registers(clamp ? without_first_step(steps_) : steps_);
 }
 
-kernels::Epilogue EpilogueSettings::with_bias(const float* bias) const {
-  return {.bias = bias, .bounds = bounds_, .program = {.instructions = instructions_}};
+kernels::Epilogue EpilogueSettings::bind(const Invocation& call, const Ints& output_shape) const {
+  return with_addends(read_addends(call, output_shape), call, output_shape);
 }
 
-kernels::Epilogue EpilogueSettings::bind(const Invocation& call, const Ints& output_shape) const {
-  kernels::Epilogue epilogue = read_addends(call, output_shape);
+kernels::Epilogue EpilogueSettings::with_addends(kernels::Epilogue epilogue, const Invocation& call,
+                                                 const Ints& output_shape) const {
   epilogue.bounds = bounds_;
   epilogue.program.instructions = instructions_;
   for (int64_t index = 0; index < abi::kMostOperands; ++index) {

@@ -14,9 +14,10 @@ class EpilogueSettings {
   explicit EpilogueSettings(const Attributes& attributes);
   explicit EpilogueSettings(abi::Program steps);
 
-  // The results point into this object. This one is for a program without operands.
-  kernels::Epilogue with_bias(const float* bias) const;
+  // The results point into this object.
   kernels::Epilogue bind(const Invocation& call, const Ints& output_shape) const;
+  // The same for an epilogue that has its bias and its residual already.
+  kernels::Epilogue with_addends(kernels::Epilogue epilogue, const Invocation& call, const Ints& output_shape) const;
   // With a gate, the activation is the gate's, and the epilogue has only its bias and its residual.
   void bind_gated(const Invocation& call, const Ints& output_shape, kernels::Linear& work) const;
 

@@ -169,7 +169,7 @@ TEST(KernelLibrary, ChecksASeparableConvolutionAndATranspose) {
   plain.with_input(3, {1, 2, 2, 6}).says("no projected_channels");
   plain.with({{"projected_channels", 3}}).says("the projection's weight tensor is missing");
   plain.with({{"program", Ints{15, 0, 1}}, {"program_parameters", std::vector<float>{1, 0}}})
-      .says("cannot have operands");
+      .says("operand 0 is missing");
 
   const Call transposition{"Transpose", {{2, 3}}, {{"perm", Ints{1, 0}}}};
   transposition.says("it ran");

@@ -9,6 +9,11 @@ namespace {
 
 namespace separable = abi::separable;
 
+Ints with_channels(Ints shape, int64_t channels) {
+  shape.back() = channels;
+  return shape;
+}
+
 class SeparableConvolution final : public Operator {
  public:
   explicit SeparableConvolution(const Attributes& attributes)
@@ -34,18 +39,20 @@ class SeparableConvolution final : public Operator {
     Ints taps_shape = window_.kernel_shape();
     taps_shape.push_back(channels);
     const Placement placement = window_.place(x.shape, projected_ > 0 ? projected_ : channels);
-    kernels::SeparableConvolution work{.input = images,
-                                       .channels = channels,
-                                       .vertical = placement.vertical,
-                                       .horizontal = placement.horizontal,
-                                       .weights = taps.with_shape(taps_shape),
-                                       .epilogue = depthwise_.epilogue(call, channels),
-                                       .projected_channels = projected_,
-                                       .extensions = call.extensions(may_use_tiles_)};
-    if (expands) work.expansion = expansion_.pointwise(call, window_.rank(), images.channels, channels);
+    kernels::SeparableConvolution work{
+        .input = images,
+        .channels = channels,
+        .vertical = placement.vertical,
+        .horizontal = placement.horizontal,
+        .weights = taps.with_shape(taps_shape),
+        .epilogue = depthwise_.epilogue(call, with_channels(placement.output_shape, channels)),
+        .projected_channels = projected_,
+        .extensions = call.extensions(may_use_tiles_)};
+    if (expands)
+      work.expansion = expansion_.pointwise(call, images.channels, with_channels(Ints(x.shape.size(), 1), channels));
     const Input residual = call.input(abi::epilogue::kResidual);
     if (projected_ > 0) {
-      work.projection = projection_.pointwise(call, window_.rank(), channels, projected_);
+      work.projection = projection_.pointwise(call, channels, placement.output_shape);
       work.projection.epilogue.residual = residual.with_shape(placement.output_shape);
     } else if (residual.is_present || call.input(separable::kProjection.weights).is_present) {
       fail("there are inputs for a projection, but no projected_channels");
@@ -68,24 +75,28 @@ class SeparableConvolution final : public Operator {
     Stage(const Attributes& attributes, const separable::Stage& keys)
         : keys_(keys), settings_(read_steps(attributes, keys)) {}
 
-    kernels::Epilogue epilogue(const Invocation& call, int64_t channels) const {
-      return settings_.with_bias(call.input(keys_.bias).with_shape({channels}));
+    // Its operands must broadcast to `shape`.
+    kernels::Epilogue epilogue(const Invocation& call, const Ints& shape) const {
+      return settings_.with_addends({.bias = call.input(keys_.bias).with_shape({shape.back()})}, call, shape);
     }
 
-    kernels::SeparableConvolution::Pointwise pointwise(const Invocation& call, size_t axes, int64_t inputs,
-                                                       int64_t outputs) const {
-      Ints k(axes + 1, 1);
-      k.back() = inputs;
-      const float* panels = float_panels(call.input(keys_.weights, /*is_required=*/true), outputs, k);
-      return {{.panels = reinterpret_cast<const std::byte*>(panels)}, epilogue(call, outputs)};
+    kernels::SeparableConvolution::Pointwise pointwise(const Invocation& call, int64_t inputs,
+                                                       const Ints& shape) const {
+      const Ints k = with_channels(Ints(shape.size() - 1, 1), inputs);
+      const float* panels = float_panels(call.input(keys_.weights, /*is_required=*/true), shape.back(), k);
+      const kernels::Epilogue bound = epilogue(call, shape);
+      for (const kernels::Operand& operand : bound.program.operands) {
+        if (operand.rows != 1 && operand.rows != product(with_channels(shape, 1)))
+          fail("an operand of " + std::string(keys_.program.name) +
+               " must vary with every axis of the images, or with none");
+      }
+      return {{.panels = reinterpret_cast<const std::byte*>(panels)}, bound};
     }
 
    private:
     static abi::Program read_steps(const Attributes& attributes, const separable::Stage& keys) {
       if (attributes.get(keys.program).empty()) return {abi::Step{}};
-      const abi::Program steps = read_program(attributes, keys.program, keys.parameters);
-      if (!abi::is_closed(steps)) fail(std::string(keys.program.name) + " cannot have operands or reductions");
-      return steps;
+      return read_program(attributes, keys.program, keys.parameters);
     }
 
     const separable::Stage& keys_;

@@ -1,4 +1,7 @@
 #include "ops/stored/definition.h"
+
+#include <algorithm>
+
 #include "operators/convolution/convolution.h"
 #include "operators/resampling/resampling.h"
 #include "operators/separable/separable.h"
@@ -41,13 +44,20 @@ Dim separable_flops(const Node& node) {
 
 Expr add_stage(const OpDef& op, Expr x, const Node& node, const separable::Stage& keys, Attributes attributes,
                Value* residual = nullptr) {
+  Values inputs{x, node.input(keys.weights), node.input(keys.bias), residual};
   if (!node.get_or(keys.program, {}).empty()) {
     const abi::Program steps = stored_program(node, keys.program, keys.parameters);
     // As an activation, a single step keeps the convolution's body channels-first.
-    const bool is_activation = steps.size() == 1 && !abi::spec_of(steps[0].operation.function).activation.empty();
+    const bool is_activation =
+        steps.size() == 1 && abi::is_closed(steps) && !abi::spec_of(steps[0].operation.function).activation.empty();
     attributes = attributes.with(is_activation ? activation_attributes(steps[0].operation) : program_attributes(steps));
+    for (int64_t index = 0; index < abi::kMostOperands; ++index) {
+      const abi::Port& port = abi::epilogue::kOperands[index];
+      const auto reads = [&](const abi::Step& step) { return step.reads(abi::kFirstOperand + index); };
+      if (std::ranges::any_of(steps, reads)) inputs = inputs_with(inputs, port, node.input(port));
+    }
   }
-  return emit(x.builder(), op, {x, node.input(keys.weights), node.input(keys.bias), residual}, attributes);
+  return {x.builder(), x.builder().add(op, inputs, attributes)};
 }
 
 Values decompose_separable(const Node& node, Builder& builder) {

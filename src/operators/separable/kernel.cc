@@ -106,6 +106,9 @@ void project(const SeparableConvolution& work, const float* pixels, int64_t firs
                  .epilogue = work.projection.epilogue,
                  .output = work.output + first * work.projected_channels};
   if (product.epilogue.residual != nullptr) product.epilogue.residual += first * work.projected_channels;
+  for (Operand& operand : product.epilogue.program.operands) {
+    if (operand.rows > 1) operand.data += first * operand.columns;
+  }
   linear(product, threads);
 }
 
@@ -170,6 +173,9 @@ class SeparableTile {
                    .epilogue = work_.expansion.epilogue};
     product.weights.panels += channels_.begin * input.channels * kFloatBytes;
     if (product.epilogue.bias != nullptr) product.epilogue.bias += channels_.begin;
+    for (Operand& operand : product.epilogue.program.operands) {
+      if (operand.columns > 1) operand.data += channels_.begin;
+    }
     const bool rows_adjoin = input_columns_.size() == input.width;
     for (int64_t y = rows.begin; y < rows.end && input_columns_.size() > 0;) {
       const int64_t count = rows_adjoin ? std::min(rows.end - y, ring_rows_ - place_in_ring(y)) : 1;
@@ -207,7 +213,7 @@ class SeparableTile {
                   .bias = bias != nullptr ? bias + channels_.begin : nullptr,
                   .bounds = work_.epilogue.bounds,
                   .output = output});
-    run_program(work_.epilogue.program, {output, {0, columns_.size()}, channels_});
+    run_program(work_.epilogue.program, {output, {first_pixel(y), first_pixel(y) + columns_.size()}, channels_});
     if (row_sums_.data != nullptr) sum_rows(output, columns_.size(), channels_.size(), row_sums_.row(y));
   }
 

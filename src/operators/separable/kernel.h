@@ -5,7 +5,7 @@
 
 namespace cleave::kernels {
 
-// No program has operands, and only the projection may have a residual.
+// Only the projection may have a residual. Its operands have one row, or one for each pixel. The expansion's have one.
 struct SeparableConvolution {
   // A 1x1 convolution in floats.
   struct Pointwise {

@@ -69,5 +69,21 @@ TEST(SeparableKernel, MayUseTheTiles) {
       .matches_body(pictures(2, 9, 12));
 }
 
+TEST(SeparableKernel, ReadsOperandsInEachStage) {
+  for (const auto& [channels, sizes] :
+       {std::pair{300, pictures(2, 7, 7)}, {72, pictures(1, 70, 45)}, {100, pictures(2, 3, 1500)}}) {
+    const KernelCase c =
+        inverted_bottleneck(channels, 3)
+            .with("f32[13] d",
+                  format("f32[13] d, f32[{0}] slopes, f32[N,H,W,{0}] gate, f32[N,1,1,1] by_image", channels))
+            .with("[8,0,0]", "[21,0,1]")
+            .with("[1,0,0, 17,5,-1]", "[17,0,2, 15,5,3]")
+            .with("projected_channels",
+                  "projection_program=[17,0,4], projection_program_parameters=[1.0,0.0], projected_channels");
+    for (const std::string last : {"x", "d"})
+      c.with("down, d)", format("down, d, _, _, slopes, gate, by_image, {})", last)).matches_body(sizes);
+  }
+}
+
 }  // namespace
 }  // namespace cleave::testing

@@ -7,12 +7,19 @@
 namespace cleave {
 namespace {
 
+bool is_one_row(const Value& operand) {
+  return operand.rank() == 0 || product(std::span(operand.shape()).first(operand.rank() - 1)) == 1;
+}
+
 // The inputs and attributes of a SeparableConvolution in the making.
 struct SeparableSpec {
   // Throws Decline unless the convolution can be that stage.
   void take(const Node& convolution, const abi::separable::Stage& keys) {
-    const abi::Program steps = program_of(convolution);
-    if (!abi::is_closed(steps)) throw_decline("the program of {} has operands", convolution.describe());
+    abi::Program steps = program_of(convolution);
+    for (abi::Step& step : steps) {
+      step.first = renumbered(step.first, convolution, keys);
+      if (step.is_binary()) step.second = renumbered(step.second, convolution, keys);
+    }
     if (Value* residual = convolution.input(abi::epilogue::kResidual)) {
       if (&keys != &abi::separable::kProjection) throw_decline("{} has a residual", convolution.describe());
       inputs = inputs_with(inputs, abi::epilogue::kResidual, residual);
@@ -22,6 +29,18 @@ struct SeparableSpec {
     if (steps.empty()) return;
     const abi::StoredProgram stored = abi::encode(steps);
     attributes = attributes.with({{keys.program, stored.codes}, {keys.parameters, stored.parameters}});
+  }
+
+  // What a value of the convolution's program is called here. An operand is added to the inputs.
+  int64_t renumbered(int64_t value, const Node& convolution, const abi::separable::Stage& keys) {
+    if (value < abi::kFirstOperand || value >= abi::kFirstStep) return value;
+    Value* operand = convolution.input(abi::epilogue::kOperands[value - abi::kFirstOperand]);
+    const bool fits = &keys == &abi::separable::kDepthwise || is_one_row(*operand) ||
+                      (&keys == &abi::separable::kProjection && have_same_shape(operand, convolution.output()));
+    if (!fits) throw_decline("an operand of {} varies between pixels", convolution.describe());
+    const std::optional<int64_t> number = add_operand(inputs, operand);
+    if (!number) throw_decline("the programs have more than {} operands", abi::kMostOperands);
+    return *number;
   }
 
   bool has(const abi::separable::Stage& keys) const {

@@ -29,10 +29,32 @@ TEST(FuseSeparable, LeavesWhatTheKernelCannotDo) {
       .does_not_match();
   const RuleCase projection = bottleneck("fuse-projection");
   projection.with("=> (y)", "=> (y, mixed)").declines("used outside");
-  projection
-      .with("channels=4, ", R"(channels=4, activation="program", program=[17,0,1], program_parameters=[1.0,0.0], )")
-      .with("_, x)", "_, _, _, _, _, _, _, _, x)")
-      .declines("has operands");
+}
+
+// A convolution's attributes and inputs, from its weights on, with which it multiplies its result by the operand.
+std::string times(std::string_view weights, std::string_view operand) {
+  return format(
+      R"(activation="program", program=[17,0,1], program_parameters=[1.0,0.0]>({}, _, _, _, _, _, _, _, _, {}))",
+      weights, operand);
+}
+
+TEST(FuseSeparable, NumbersTheOperandsOfAllThreePrograms) {
+  const RuleCase c{"fuse-expansion, fuse-projection",
+                   format(R"(
+    g (f32[N,5,6,4] x, f32[N,5,6,8] other, f32[8] gain, f32[5,6,1] by_pixel) => (y) {{
+      wide  = ai.cleave.Convolution<channels=8, kernel_shape=[1,1], {}
+      mixed = ai.cleave.DepthwiseConvolution<kernel_shape=[1,1], {}
+      y     = ai.cleave.Convolution<channels=4, kernel_shape=[1,1], {}
+    }})",
+                          times("x, f32[1,1,1,4,16]{...}", "gain"), times("wide, f32[1,1,8]{...}", "other"),
+                          times("mixed, f32[1,1,1,8,16]{...}", "x"))};
+  c.becomes(R"(
+    y = ai.cleave.SeparableConvolution<kernel_shape=[1,1], projected_channels=4,
+                                       program=[17,0,1], program_parameters=[1.0,0.0],
+                                       expansion_program=[17,0,2], expansion_program_parameters=[1.0,0.0],
+                                       projection_program=[17,0,3], projection_program_parameters=[1.0,0.0]>(
+        x, f32[1,1,8]{...}, _, _, f32[1,1,1,4,16]{...}, _, f32[1,1,1,8,16]{...}, _, _, _, other, gain, x))");
+  c.with("_, gain)", "_, other)").with("_, x)", "_, by_pixel)").declines("varies between pixels");
 }
 
 TEST(FuseMean, KeepsTheImageForItsOtherReaders) {

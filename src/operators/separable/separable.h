@@ -7,7 +7,7 @@ namespace cleave {
 namespace abi {
 
 namespace separable {
-// One of the three convolutions. Its program has no operands, and may be left out.
+// One of the three convolutions. Its program may be left out. The three programs share the operator's operands.
 struct Stage {
   constexpr auto inputs() const { return std::array<Port, 2>{weights, bias}; }
   constexpr auto attributes() const { return std::array<AnySetting, 2>{program, parameters}; }
@@ -32,8 +32,8 @@ inline constexpr Setting<int64_t> kProjected{"projected_channels", 0};
 inline constexpr auto kMean = optional(1, "the mean");
 inline constexpr Setting<bool> kOutputMean{"output_mean", false};
 
-inline constexpr auto kInputs =
-    list_of<Port>(kInput, kDepthwise.inputs(), epilogue::kResidual, kExpansion.inputs(), kProjection.inputs());
+inline constexpr auto kInputs = list_of<Port>(kInput, kDepthwise.inputs(), epilogue::kResidual, kExpansion.inputs(),
+                                              kProjection.inputs(), epilogue::kOperands);
 inline constexpr auto kOutputs = list_of<Port>(kOutput, kMean);
 inline constexpr auto kAttributes =
     list_of<AnySetting>(window::kAttributes, kDepthwise.attributes(), kExpansion.attributes(), kProjection.attributes(),

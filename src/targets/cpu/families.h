@@ -29,6 +29,10 @@ inline Outcome replace_attributes(const Node& root, Patch& patch, const Attribut
   return patch.replace(root, changed.outputs());
 }
 
+// Gives the operand a place among a product's inputs, unless it has one, and returns its number in a program. Empty if
+// all places are taken.
+std::optional<int64_t> add_operand(Values& inputs, Value* operand);
+
 inline bool is_gated(const Node& node) { return node.has(kLinearLayer) && node.input(abi::kGate.values) != nullptr; }
 
 // For a rule on a Mul: linear(x, A) * linear<activation>(x, B)  =>  linear(x, A, gate = B). `linear` is quantised, and

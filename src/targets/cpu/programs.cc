@@ -84,7 +84,7 @@ class Extension {
 
   int64_t number_of(Value* value) {
     if (const auto known = numbers_.find(value); known != numbers_.end()) return known->second;
-    return numbers_[value] = readers_.contains(value->producer()) ? add_step(*value->producer()) : add_operand(value);
+    return numbers_[value] = readers_.contains(value->producer()) ? add_step(*value->producer()) : take_operand(value);
   }
 
   int64_t add_step(const Node& node) {
@@ -101,15 +101,10 @@ class Extension {
     return newest_value();
   }
 
-  int64_t add_operand(Value* operand) {
+  int64_t take_operand(Value* operand) {
     if (!is_simple_broadcast(*operand, *product_.output()))
       obstacle_ = format("the kernel cannot broadcast {} to {}", operand->type(), product_.output()->type());
-    for (int64_t index = 0; index < abi::kMostOperands; ++index) {
-      const size_t port = abi::epilogue::kOperands[index];
-      if (port < inputs_.size() && inputs_[port] != nullptr && inputs_[port] != operand) continue;
-      inputs_ = inputs_with(inputs_, port, operand);
-      return abi::kFirstOperand + index;
-    }
+    if (const auto number = add_operand(inputs_, operand)) return *number;
     obstacle_ = format("a program has at most {} operands", abi::kMostOperands);
     return abi::kFirstOperand;
   }
@@ -137,6 +132,16 @@ Outcome fuse_program(const Node& root, Patch& patch) {
 }
 
 }  // namespace
+
+std::optional<int64_t> add_operand(Values& inputs, Value* operand) {
+  for (int64_t index = 0; index < abi::kMostOperands; ++index) {
+    const size_t port = abi::epilogue::kOperands[index];
+    if (port < inputs.size() && inputs[port] != nullptr && inputs[port] != operand) continue;
+    inputs = inputs_with(inputs, port, operand);
+    return abi::kFirstOperand + index;
+  }
+  return std::nullopt;
+}
 
 Rules program_rules() {
   return {{"fuse-program", "elementwise operators join the product before them, as a short program",
