@@ -161,7 +161,7 @@ TEST(KernelLibrary, ChecksTheTransformerOperators) {
   norm.with_input(3, {1, 6}).says("expected [2,6]");
 }
 
-TEST(KernelLibrary, ChecksASeparableConvolutionAndATranspose) {
+TEST(KernelLibrary, ChecksASeparableConvolution) {
   const Call plain{"SeparableConvolution", {{1, 4, 4, 6}, {3, 3, 6}}, {{"kernel_shape", Ints{3, 3}}}};
   plain.says("it ran");
   plain.with_input(1, {3, 3, 7}).says("expected [3,3,6]");
@@ -170,6 +170,22 @@ TEST(KernelLibrary, ChecksASeparableConvolutionAndATranspose) {
   plain.with({{"projected_channels", 3}}).says("the projection's weight tensor is missing");
   plain.with({{"program", Ints{15, 0, 1}}, {"program_parameters", std::vector<float>{1, 0}}})
       .says("operand 0 is missing");
+}
+
+TEST(KernelLibrary, ChecksTheOperatorsThatMoveElements) {
+  const Call padding{"Pad", {{2, 3}}, {{"pads", Ints{0, -1, 1, -2}}}};
+  padding.says("it ran");
+  padding.with_input(0, {2, 2}).says("as much as is cropped");
+  padding.with_input(0, {2}).says("expected rank 2");
+  padding.with({{"mode", "edge"}}).says("numbers from 0");
+  padding.with({{"mode", "mirror"}}).says("does not know");
+  padding.with({{"mode", "wrap"}, {"pads", Ints{0, 1, 0, 1}}}).with_input(0, {2, 0}).says("elements to pad with");
+
+  const Call sampling{"GridSample", {{2, 3, 4, 5}, {2, 6, 7, 2}}, {}};
+  sampling.says("it ran");
+  sampling.with_input(1, {1, 6, 7, 2}).says("expected [2,6,7,2]");
+  sampling.with_input(0, {2, 3, 0, 5}).says("pixels to sample");
+  sampling.with({{"padding_mode", "reflection"}}).says("does not know");
 
   const Call transposition{"Transpose", {{2, 3}}, {{"perm", Ints{1, 0}}}};
   transposition.says("it ran");

@@ -40,6 +40,15 @@ Ints read_list(const Attributes& attributes, const abi::Setting<abi::Integers>& 
   return list;
 }
 
+size_t read_index(const Attributes& attributes, const abi::Setting<std::string>& key,
+                  std::span<const std::string_view> names) {
+  const std::string name = attributes.get(key);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    fail(std::string(key.name) + " is \"" + name + "\", which this version of the kernel library does not know");
+  return found - names.begin();
+}
+
 kernels::Activation read_activation(const Attributes& attributes, const abi::ActivationKeys& keys) {
   const std::string name = attributes.get(keys.name);
   const abi::FunctionSpec* spec = abi::find_activation(name);

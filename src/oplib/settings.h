@@ -13,6 +13,16 @@ void check_list(std::string_view name, const Ints& list, size_t length, int64_t 
 Ints read_list(const Attributes& attributes, const abi::Setting<abi::Integers>& key, size_t length, int64_t least,
                int64_t usual);
 
+// The place of the attribute's value among `names`.
+size_t read_index(const Attributes& attributes, const abi::Setting<std::string>& key,
+                  std::span<const std::string_view> names);
+// The same as an enumeration, which has its constants in the order of `names`.
+template <class Choice>
+Choice read_choice(const Attributes& attributes, const abi::Setting<std::string>& key,
+                   std::span<const std::string_view> names) {
+  return static_cast<Choice>(read_index(attributes, key, names));
+}
+
 kernels::Activation read_activation(const Attributes& attributes, const abi::ActivationKeys& keys);
 
 // [batch, spatial axes..., channels], with one to three spatial axes. One is a height of 1. Of three, the first joins

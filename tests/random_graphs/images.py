@@ -123,6 +123,22 @@ def groups(g, x):
     return join(g, results if g.chance(0.8) else results[::-1], 1)
 
 
+def parts(g, x):
+    """A wide layer whose channels are read in two parts."""
+    channels_of(x)
+    width = g.pick(32, 40)
+    y = convolve(g, x, 2 * width, *window(g, x))
+    if g.chance(0.5):
+        y = g.pick(affine, unary, gate)(g, y)
+        channels_of(y)
+        y = convolve(g, y, channels_of(y), *window(g, y), channels_of(y))
+    require(channels_of(y) == 2 * width)
+    first, second = cut(g, y, 1, [width] * 2)
+    y = g.either_order(g.pick("Mul", "Add"), g.pick(affine, unary, gate)(g, first), second)
+    channels_of(y)
+    return convolve(g, y, 3, *window(g, y))
+
+
 def sampled(g, x):
     channels_of(x)
     y = g.pick(affine, unary, residual)(g, convolve(g, x, 3, *window(g, x)))
@@ -189,6 +205,6 @@ def space_to_batch(g, x):
 
 MOTIFS = [
     *(convolution, convolution, convolution, residual, branches, deconvolution),
-    *(pool, upsample, groups, sampled, group_norm),
+    *(pool, upsample, groups, parts, sampled, group_norm),
     *(pixel_shuffle, space_to_batch),
 ]

@@ -19,16 +19,6 @@ enum class Mode : uint8_t { kNearest, kLinear, kCubic };
 enum class Coordinates : uint8_t { kHalfPixel, kPytorchHalfPixel, kAlignCorners, kAsymmetric };
 enum class Rounding : uint8_t { kTiesDown, kTiesUp, kDown, kUp };
 
-template <class Choice>
-Choice read_choice(const Attributes& attributes, const abi::Setting<std::string>& key,
-                   std::span<const std::string_view> names) {
-  const std::string name = attributes.get(key);
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end())
-    fail(std::string(key.name) + " is \"" + name + "\", which this version of the kernel library does not know");
-  return static_cast<Choice>(found - names.begin());
-}
-
 struct Axis {
   int64_t inputs = 1;
   int64_t outputs = 1;

@@ -80,9 +80,13 @@ Rules pooling_rules() {
   return {{"use-global-pool", "the mean of an image's pixels is a pool", {&op::ReduceMean}, use_global_pool}};
 }
 
+Rule use_split_for_slices_rule() {
+  return {"use-split-for-slices", "Slices that make up a tensor are one Split", {&op::Slice}, use_split_for_slices};
+}
+
 Rules finishing_rules() {
   return {
-      {"use-split-for-slices", "Slices that make up a tensor are one Split", {&op::Slice}, use_split_for_slices},
+      use_split_for_slices_rule(),
       {"restore-square", "a normalisation that stays spelled out has its Pow", {&op::ReduceMean}, restore_square},
   };
 }

@@ -35,5 +35,6 @@ Rules distant_scale_rules();
 Rules stacked_gemm_rules();
 // These come last of all, since canonical form would undo some.
 Rules finishing_rules();
+Rule use_split_for_slices_rule();
 
 }  // namespace cleave

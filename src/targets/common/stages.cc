@@ -130,16 +130,19 @@ Stage fp16_stage(const StageContext& context, DType accumulator) {
 
 Steps spell_out_steps(const StageContext& context) { return {decompose_step(), {cleanup_rules(context)}}; }
 
-Rules only_where(const std::function<bool(const Node&)>& applies, Rules rules) {
+Rules wrapped(Rules rules, const RuleWrapper& wrapper) {
   for (Rule& rule : rules) {
     for (Rule::Apply* way : {&rule.apply, &rule.fallback}) {
-      if (!*way) continue;
-      *way = [applies, apply = *way](const Node& root, Patch& patch) {
-        return applies(root) ? apply(root, patch) : no_match();
-      };
+      if (*way) *way = std::bind_front(wrapper, *way);
     }
   }
   return rules;
+}
+
+Rules only_where(const std::function<bool(const Node&)>& applies, Rules rules) {
+  return wrapped(std::move(rules), [applies](const Rule::Apply& apply, const Node& root, Patch& patch) {
+    return applies(root) ? apply(root, patch) : no_match();
+  });
 }
 
 Steps in_sequence(std::initializer_list<Steps> parts) {

@@ -40,6 +40,9 @@ Stage fp16_stage(const StageContext& context, DType accumulator = DType::kF32);
 // Spells out each node that the opset lacks, and cleans up. It ends the stage "lower" of a target that writes ONNX.
 Steps spell_out_steps(const StageContext& context);
 
+// The rules, each of which goes through `wrapper` to be applied.
+using RuleWrapper = std::function<Outcome(const Rule::Apply& apply, const Node& root, Patch& patch)>;
+Rules wrapped(Rules rules, const RuleWrapper& wrapper);
 // The same rules, but matching only at the nodes for which `applies` holds.
 Rules only_where(const std::function<bool(const Node&)>& applies, Rules rules);
 

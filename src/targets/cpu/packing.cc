@@ -92,14 +92,16 @@ Tensor packed_matrix(const Tensor& matrix, bool is_transposed) {
 }
 
 Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end) {
-  const int64_t k = packed_source.shape()[1];
+  Ints shape = packed_source.shape();
+  const int64_t k = product(Ints(shape.begin() + 1, shape.end() - 1));
   const SourceLayout layout{.first_column = begin,
                             .columns = end - begin,
                             .column_stride = 1,
                             .panel_stride = k * abi::kPanel,
                             .k = k,
                             .k_stride = abi::kPanel};
-  return packed(packed_source, layout, {});
+  shape.front() = panels_in_a_group(layout);
+  return packed(packed_source, layout, {}).reshaped(shape);
 }
 
 Tensor packed_filters(const Tensor& filters, int64_t groups) {

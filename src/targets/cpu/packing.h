@@ -10,7 +10,7 @@ namespace cleave {
 Tensor without_denormals(const Tensor& weights);
 // [K, columns], or its transpose, to [panels, K, 16].
 Tensor packed_matrix(const Tensor& matrix, bool is_transposed);
-// The columns from `begin` up to `end` of a packed matrix, packed.
+// The columns from `begin` up to `end` of a packed matrix or of packed filters, packed.
 Tensor packed_columns(const Tensor& packed_source, int64_t begin, int64_t end);
 // [outputs, inputs, taps...] to [panels, taps..., inputs, 16]. Each group of outputs starts a panel.
 Tensor packed_filters(const Tensor& filters, int64_t groups = 1);

@@ -7,10 +7,12 @@
 #include "operators/concat/concat.h"
 #include "operators/elementwise/elementwise.h"
 #include "operators/gather/gather.h"
+#include "operators/grid_sample/grid_sample.h"
 #include "operators/group_norm/group_norm.h"
 #include "operators/layer_norm/layer_norm.h"
 #include "operators/linear_blocked/linear_blocked.h"
 #include "operators/matmul/matmul.h"
+#include "operators/pad/pad.h"
 #include "operators/pixel_shuffle/pixel_shuffle.h"
 #include "operators/recurrent/recurrent.h"
 #include "operators/resampling/resampling.h"
@@ -20,7 +22,9 @@
 #include "operators/separable/separable.h"
 #include "operators/transpose/transpose.h"
 #include "operators/unfold_depth/unfold_depth.h"
+#include "passes/evaluation.h"
 #include "passes/folding.h"
+#include "rules/fuse/fuse.h"
 #include "rules/quantised/quantised.h"
 #include "targets/common/stages.h"
 #include "targets/cpu/cpu.h"
@@ -52,6 +56,16 @@ Stage canonicalise(const StageContext& context) {
   return stage;
 }
 
+// What follows from constants alone, and is too large to store, stays in standard operators. ONNX Runtime computes
+// those once, when it loads the file, but would call ours on every run.
+Rules unless_constant(Rules rules) {
+  return wrapped(std::move(rules), [](const Rule::Apply& apply, const Node& root, Patch& patch) {
+    Outcome outcome = apply(root, patch);
+    if (outcome.kind != Outcome::kRewritten || constant_cone(root, may_fold).empty()) return outcome;
+    return decline("the runtime computes it once, from constants");
+  });
+}
+
 Steps tile_steps(const StageContext& context) {
   // Which layers need full precision follows from their readers, and a segment does not have all of those.
   if (context.options.has_exact_readers) return {};
@@ -66,8 +80,8 @@ Steps kernel_steps(const StageContext& context) {
   const Steps mapping{
       {concatenate({cleanup_rules(context), hoisting_rules()}), Legality::kDecomposable},
       {concatenate({cleanup,
-                    linear_kernel_rules(),
-                    convolution_kernel_rules(),
+                    unless_constant(linear_kernel_rules()),
+                    unless_constant(convolution_kernel_rules()),
                     byte_product_rules(),
                     byte_pool_rules(),
                     quantised_kernel_rules(),
@@ -84,16 +98,24 @@ Steps kernel_steps(const StageContext& context) {
                     attention_kernel_rules(),
                     cached_attention_rules(),
                     rotary_kernel_rules(),
-                    layer_norm_kernel_rules()}),
+                    unless_constant(layer_norm_kernel_rules())}),
+       Legality::kDecomposable},
+      // A norm of an image's channels is now one of the last axis. It takes in its gain before it is lowered.
+      {norm_rules(), Legality::kDecomposable},
+      // Attention has taken the parts that it reads in place.
+      {concatenate({split_layer_rules(),
+                    unless_constant(concatenate({linear_kernel_rules(), layer_norm_kernel_rules()})),
+                    epilogue_rules()}),
        Legality::kDecomposable},
       {modulation_rules(), Legality::kDecomposable},
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
       // Last, when the Transposes that could cancel have done so.
-      {matmul_kernel_rules(), Legality::kDecomposable}};
+      {unless_constant(matmul_kernel_rules()), Legality::kDecomposable}};
   // The choice of layers for the tiles follows values through the graph, and does not look into programs.
   const Step programs{program_rules(), Legality::kDecomposable};
-  return in_sequence({mapping, tile_steps(context), {programs, {gelu_kernel_rules(), Legality::kDecomposable}}});
+  return in_sequence(
+      {mapping, tile_steps(context), {programs, {unless_constant(gelu_kernel_rules()), Legality::kDecomposable}}});
 }
 
 // Generating a token is hundreds of small calls, each of which finds the runtime's own data out of the cache.
@@ -113,7 +135,9 @@ Steps last_fusions() {
       {decoder_steps(),
        {{concatenate({fp16_cache_rules(), input_scale_rules(), unfold_depth_rules()}), Legality::kDecomposable},
         {separable_rules(), Legality::kDecomposable},
-        {concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules(), concat_kernel_rules()}),
+        {{use_split_for_slices_rule()}},
+        {unless_constant(concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules(),
+                                      concat_kernel_rules(), pad_kernel_rules(), grid_sample_kernel_rules()})),
          Legality::kDecomposable}}});
 }
 
