@@ -66,3 +66,20 @@ def test_attention_takes_several_masks_for_each_window(tmp_path, masks):
     constants |= {"split": np.array([3, 2, 3, 5, 5]), "merged": np.array([6, 3, 5, 5])}
     feed = {"q": noise(6, 3, 5, 4), "k": noise(6, 3, 4, 5, seed=1), "v": noise(6, 3, 5, 4, seed=2)}
     assert "Attention" in compiled_operators(tmp_path, text, feed, **constants)
+
+
+def test_scores_of_relative_positions_are_computed_only_where_they_are_read(tmp_path):
+    text = """(float[B,3,T,8] q, int64[T,T] distances) => (float[?,T,T] y) {
+        batch = Shape<end=1>(q)  heads = Mul(batch, three)  tokens = Shape<start=2, end=3>(q)
+        merged = Concat<axis=0>(heads, tokens, eight)  rows = Reshape<allowzero=1>(q, merged)
+        repeats = Concat<axis=0>(batch, ones)  copies = Tile(table, repeats)
+        turned = Transpose<perm=[0,2,1]>(copies)  all = MatMul(rows, turned)
+        shifted = Add(distances, middle)  clipped = Clip(shifted, low, high)
+        sizes = Concat<axis=0>(heads, tokens, tokens)  places = Expand(clipped, sizes)
+        y = GatherElements<axis=2>(all, places) }"""
+    integers = {"three": [3], "eight": [8], "ones": [1, 1], "middle": 64, "low": 0, "high": 127}
+    constants = {name: np.array(value) for name, value in integers.items()} | {"table": noise(3, 128, 8)}
+    for tokens in (5, 70, 0):
+        feed = {"q": noise(2, 3, tokens, 8), "distances": np.arange(tokens) - np.arange(tokens)[:, None]}
+        found = compiled_operators(tmp_path, text, feed, **constants)
+    assert found.index("Slice") < found.index("TransposedMatMul")

@@ -46,23 +46,5 @@ TEST(LowerTransposedMatMul, TakesInTransposesThatKeepAnAxisDense) {
   c.with("f32", "f64").declines("no kernel");
 }
 
-TEST(BroadcastTiledMatrices, NeedsWholeMatricesForEachOfTheBatch) {
-  const RuleCase c{"broadcast-tiled-matrices", R"(
-    g (f32[6,5,4] a, f32[3,7,4] b) => (y) {
-      copies = Tile(b, [2,1,1])
-      turned = Transpose<perm=[0,2,1]>(copies)
-      y      = MatMul(a, turned)
-    })"};
-  c.becomes(R"(stored  = Unsqueeze(b, [0])
-               turned  = Transpose<perm=[0,1,3,2]>(stored)
-               by_head = Reshape(a, [2,3,5,4])
-               product = MatMul(by_head, turned)
-               y       = Reshape(product, [6,5,7]))");
-  c.with("[2,1,1]", "[2,2,1]").declines("whole matrices");
-  c.with("[6,5,4]", "[1,5,4]").declines("not known to be equal");
-  c.with("=> (y)", "=> (y, copies)").declines("used outside");
-  c.with("[0,2,1]", "[1,2,0]").with("[3,7,4]", "[3,6,4]").does_not_match();
-}
-
 }  // namespace
 }  // namespace cleave::testing

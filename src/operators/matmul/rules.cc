@@ -1,7 +1,6 @@
 // Batches of small products between Transposes, as Einsums leave them, read and write their tensors in place.
 #include "analysis/operands.h"
 #include "operators/matmul/matmul.h"
-#include "ops/expr/tensors.h"
 #include "rewrite/rule.h"
 
 namespace cleave {
@@ -52,38 +51,10 @@ Outcome lower_transposed_matmul(const Node& root, Patch& patch) {
                        patch.add(op::TransposedMatMul, {left.stored, right.stored}, attributes));
 }
 
-// MatMul(a, Tile(b, [n,1,1]))  =>  Reshape(MatMul(Reshape(a, [n,heads,...]), b)), also through a Transpose of the
-// matrices
-Outcome broadcast_tiled_matrices(const Node& root, Patch& patch) {
-  const Node* transpose = root.input(1)->produced_by(op::Transpose);
-  const Node* tile = (transpose != nullptr ? transpose->input(0) : root.input(1))->produced_by(op::Tile);
-  if (tile == nullptr || !tile->input(0)->has_rank(3) || !tile->output()->has_rank(3) || !root.input(0)->has_rank(3))
-    return no_match();
-  if (transpose != nullptr && transpose->get(attr::kPerm) != Ints{0, 2, 1}) return no_match();
-  Value* matrices = tile->input(0);
-  const int64_t heads = matrices->dim(0).constant().value_or(0);
-  if (heads == 0 || tile->output()->dim(1) != matrices->dim(1) || tile->output()->dim(2) != matrices->dim(2))
-    return decline("it does not repeat a fixed number of whole matrices");
-  if (root.input(0)->dim(0) != tile->output()->dim(0)) return decline("the batches are not known to be equal");
-
-  patch.consume(*tile);
-  if (transpose != nullptr) patch.consume(*transpose);
-  const Expr left(patch, root.input(0));
-  const Expr stored = unsqueeze(Expr(patch, matrices), {0});
-  const Expr right = transpose != nullptr ? transpose_matrices(stored) : stored;
-  const Expr by_head = reshape(left, {left.size(0) / heads, heads, left.size(1), left.size(2)});
-  const Expr product(patch, patch.add(op::MatMul, {by_head, right}));
-  return patch.replace(root, reshape(product, {left.size(0), left.size(1), right.size(3)}));
-}
-
 }  // namespace
 
 Rules matmul_kernel_rules() {
-  return {{"broadcast-tiled-matrices",
-           "a batched product broadcasts the matrices that a Tile would copy for each of the batch",
-           {&op::MatMul},
-           broadcast_tiled_matrices},
-          {"lower-transposed-matmul",
+  return {{"lower-transposed-matmul",
            "a batch of small products takes in the Transposes around it",
            {&op::MatMul},
            lower_transposed_matmul,

@@ -21,6 +21,7 @@ Rules prologue_rules();
 Rules input_scale_rules();
 Rules program_rules();
 Rules quantised_kernel_rules();
+Rules relative_position_rules();
 Rules split_layer_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 

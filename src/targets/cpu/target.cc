@@ -111,7 +111,7 @@ Steps kernel_steps(const StageContext& context) {
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
       // Last, when the Transposes that could cancel have done so.
-      {unless_constant(matmul_kernel_rules()), Legality::kDecomposable}};
+      {unless_constant(concatenate({relative_position_rules(), matmul_kernel_rules()})), Legality::kDecomposable}};
   // The choice of layers for the tiles follows values through the graph, and does not look into programs.
   const Step programs{program_rules(), Legality::kDecomposable};
   return in_sequence(
