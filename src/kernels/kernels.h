@@ -89,11 +89,25 @@ struct Window {
   // The taps whose positions lie from `low` up to `high`.
   Range taps_within(int64_t output, int64_t low, int64_t high) const {
     const auto taps_below = [&](int64_t limit) {
-      return std::min(ceil_div(std::max<int64_t>(limit - position(output, 0), 0), dilation), size);
+      const int64_t distance = std::max<int64_t>(limit - position(output, 0), 0);
+      // This is in inner loops, where a division would be much of the work.
+      if (distance > (size - 1) * dilation) return size;
+      return dilation == 1 || distance == 0 ? distance : ceil_div(distance, dilation);
     };
     return {taps_below(low), taps_below(high)};
   }
 };
+
+// TensorFlow and JAX may export a signal as an image of one column. As one row it lies the same in memory, and the
+// kernels are fast along rows.
+template <class Work>
+Work with_a_column_as_a_row(Work work) {
+  if (work.input.width == 1 && work.horizontal.reads_each_input_once()) {
+    std::swap(work.input.height, work.input.width);
+    std::swap(work.vertical, work.horizontal);
+  }
+  return work;
+}
 
 // activation(x * scale + shift), with a scale and a shift for each image and channel. Nothing, if they are null.
 struct ChannelAffine {

@@ -107,7 +107,8 @@ void convolve_slabs(const DepthwiseConvolution& work, const Threads& threads) {
 
 }  // namespace
 
-void convolve_depthwise(const DepthwiseConvolution& work, const Threads& threads) {
+void convolve_depthwise(const DepthwiseConvolution& given, const Threads& threads) {
+  const DepthwiseConvolution work = with_a_column_as_a_row(given);
   if (needs_slabs(work)) return convolve_slabs(work, threads);
   // Long rows are cut, so that a signal is shared out too, and the program finds its piece in the level 1 cache.
   constexpr int64_t kFloatsOfAPart = 4096;

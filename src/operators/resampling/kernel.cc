@@ -1,4 +1,4 @@
-// Pooling and nearest-neighbour upsampling. Both are bound by memory.
+// Pooling and nearest-neighbour upsampling.
 #include <limits>
 
 #include "kernels/scratch.h"
@@ -9,16 +9,18 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-// The taps whose positions lie from `low` up to `high`. Away from the edges that takes no division.
-HWY_INLINE Range taps_between(const Window& window, int64_t output, int64_t low, int64_t high) {
-  const bool is_inside = window.position(output, 0) >= low && window.position(output, window.size - 1) < high;
-  return is_inside ? Range{0, window.size} : window.taps_within(output, low, high);
+template <bool kIsMax>
+constexpr float kNeutral = kIsMax ? -std::numeric_limits<float>::infinity() : 0;
+
+template <bool kIsMax>
+HWY_INLINE Vector combine(Vector total, Vector value) {
+  return kIsMax ? hn::IfThenElse(hn::IsNaN(value), value, at_least(total, value)) : hn::Add(total, value);
 }
 
 // What a sum is divided by, along one axis.
 HWY_INLINE int64_t counted_taps(const Pooling& work, const Window& window, int64_t output, int64_t size) {
-  if (work.kind != Pooling::kAverageWithPadding) return taps_between(window, output, 0, size).size();
-  return taps_between(window, output, -window.pad_before, size + window.pad_after).size();
+  if (work.kind != Pooling::kAverageWithPadding) return window.taps_within(output, 0, size).size();
+  return window.taps_within(output, -window.pad_before, size + window.pad_after).size();
 }
 
 // Some pixels and channels of a row of the output, which is numbered through the batch. Taps outside the input are
@@ -28,33 +30,114 @@ HWY_FLATTEN void pool_run(const Pooling& work, int64_t row, Range pixels, Range 
   const Images input = work.input;
   const Window horizontal = work.horizontal;
   const int64_t y = row % work.vertical.outputs;
-  const Range rows = taps_between(work.vertical, y, 0, input.height);
+  const Range rows = work.vertical.taps_within(y, 0, input.height);
   const int64_t counted_rows = counted_taps(work, work.vertical, y, input.height);
   const float* corner =
       input.pixel(row / work.vertical.outputs, work.vertical.position(y, rows.begin), 0) + channels.begin;
   const int64_t row_step = work.vertical.dilation * input.width * input.channels;
   const int64_t column_step = horizontal.dilation * input.channels;
-  const Vector start = splat(kIsMax ? -std::numeric_limits<float>::infinity() : 0);
-  const auto combine = [](Vector total, Vector value) {
-    return kIsMax ? hn::IfThenElse(hn::IsNaN(value), value, at_least(total, value)) : hn::Add(total, value);
-  };
   for (int64_t x = pixels.begin; x < pixels.end; ++x) {
-    const Range columns = taps_between(horizontal, x, 0, input.width);
+    const Range columns = horizontal.taps_within(x, 0, input.width);
     const float* first = corner + horizontal.position(x, columns.begin) * input.channels;
     float* output = work.output + (row * horizontal.outputs + x) * input.channels + channels.begin;
     const int64_t count = kIsMax ? 1 : counted_rows * counted_taps(work, horizontal, x, input.width);
     for_each_vector(channels.size(), [&](int64_t i, auto lanes) {
       // Each row is reduced by itself first, which keeps the rounding error of a large window's sum small.
-      Vector total = start;
+      Vector total = splat(kNeutral<kIsMax>);
       for (int64_t tap_y = 0; tap_y < rows.size() && columns.size() > 0; ++tap_y) {
         const float* from = first + tap_y * row_step + i;
         Vector part = lanes.load(from);
-        for (int64_t tap = 1; tap < columns.size(); ++tap) part = combine(part, lanes.load(from + tap * column_step));
-        total = combine(total, part);
+        for (int64_t tap = 1; tap < columns.size(); ++tap)
+          part = combine<kIsMax>(part, lanes.load(from + tap * column_step));
+        total = combine<kIsMax>(total, part);
       }
       lanes.store(kIsMax ? total : hn::Div(total, splat(static_cast<float>(count))), output + i);
     });
   }
+}
+
+// Combines so many taps for each of `count` floats. `to` may be the first tap.
+template <bool kIsMax>
+HWY_INLINE void combine_taps(Rows from, int64_t taps, int64_t count, float* to) {
+  for_each_vector(count, [&](int64_t i, auto lanes) {
+    Vector total = lanes.load(from.data + i);
+    for (int64_t tap = 1; tap < taps; ++tap) total = combine<kIsMax>(total, lanes.load(from.row(tap) + i));
+    lanes.store(total, to + i);
+  });
+}
+
+// Turns the sums of some pixels into averages. Only those at the ends have divisors of their own.
+HWY_INLINE void divide_sums(const Pooling& work, int64_t y, Range pixels, float* sums) {
+  const int64_t channels = work.input.channels;
+  const int64_t rows = counted_taps(work, work.vertical, y, work.input.height);
+  const auto columns_at = [&](int64_t x) { return counted_taps(work, work.horizontal, x, work.input.width); };
+  const auto divide = [&](Range some, int64_t columns) {
+    float* first = sums + (some.begin - pixels.begin) * channels;
+    const Vector divisor = splat(static_cast<float>(rows * columns));
+    for_each_vector(some.size() * channels,
+                    [&](int64_t i, auto lanes) { lanes.store(hn::Div(lanes.load(first + i), divisor), first + i); });
+  };
+  Range whole = pixels;
+  for (; whole.size() > 0 && columns_at(whole.begin) < work.horizontal.size; ++whole.begin)
+    divide({whole.begin, whole.begin + 1}, columns_at(whole.begin));
+  for (; whole.size() > 0 && columns_at(whole.end - 1) < work.horizontal.size; --whole.end)
+    divide({whole.end - 1, whole.end}, columns_at(whole.end - 1));
+  divide(whole, work.horizontal.size);
+}
+
+// Pools down the columns and then along the row. Both passes take the pixels and their channels as one run of floats,
+// so the vectors are full however few the channels are. The second pass ignores the stride.
+template <bool kIsMax>
+HWY_FLATTEN void pool_separably(const Pooling& work, int64_t row, Range pixels) {
+  const Images input = work.input;
+  const Window horizontal = work.horizontal;
+  const int64_t channels = input.channels;
+  const int64_t y = row % work.vertical.outputs;
+  const Range rows = work.vertical.taps_within(y, 0, input.height);
+  const Range read = horizontal.positions(pixels);
+  const int64_t first = std::clamp<int64_t>(0, read.begin, read.end);
+  const Range inside{first, rows.size() > 0 ? std::clamp(input.width, first, read.end) : first};
+
+  const Scratch columns(read.size() * channels);
+  const auto column = [&](int64_t x) { return columns.data() + (x - read.begin) * channels; };
+  std::fill(column(read.begin), column(inside.begin), kNeutral<kIsMax>);
+  std::fill(column(inside.end), column(read.end), kNeutral<kIsMax>);
+  if (inside.size() > 0) {
+    const Rows taps{input.pixel(row / work.vertical.outputs, work.vertical.position(y, rows.begin), inside.begin),
+                    work.vertical.dilation * input.width * channels};
+    combine_taps<kIsMax>(taps, rows.size(), inside.size() * channels, column(inside.begin));
+  }
+
+  float* output = work.output + (row * horizontal.outputs + pixels.begin) * channels;
+  const int64_t step = horizontal.stride * channels;
+  combine_taps<kIsMax>({columns.data(), horizontal.dilation * channels}, horizontal.size,
+                       (pixels.size() - 1) * step + channels, horizontal.stride == 1 ? output : columns.data());
+  for (int64_t channel = 0; horizontal.stride > 1 && channel < channels; ++channel) {
+    for (int64_t x = 0; x < pixels.size(); ++x) output[x * channels + channel] = columns.data()[x * step + channel];
+  }
+  if (!kIsMax) divide_sums(work, y, pixels, output);
+}
+
+// It gains where windows overlap along both axes, or where a pixel would not fill a vector.
+bool suits_two_passes(const Pooling& work) {
+  constexpr int64_t kWidestWindow = 256;
+  const Window& across = work.horizontal;
+  if (across.reach(1) > kWidestWindow || across.outputs == 1) return false;
+  if (work.input.channels < kLanes) return across.stride * work.input.channels <= 2 * kLanes;
+  return across.stride == 1 && across.size > 1 && work.vertical.size > 1;
+}
+
+void pool_in_two_passes(const Pooling& work, const Threads& threads) {
+  constexpr int64_t kFloatsOfARun = 4096;
+  const Window& across = work.horizontal;
+  const int64_t step = across.stride * work.input.channels;
+  const int64_t runs = ceil_div(across.outputs, std::max(kFloatsOfARun / step, 4 * across.reach(1)));
+  const int64_t cycles = 3 * (work.vertical.size + across.size) * across.outputs / runs * step / kLanes;
+  const auto pool_pixels = work.kind == Pooling::kMax ? pool_separably<true> : pool_separably<false>;
+  threads.for_ranges(work.input.batch * work.vertical.outputs * runs, cycles, [&](Range items) {
+    for (int64_t item = items.begin; item < items.end; ++item)
+      pool_pixels(work, item / runs, part_of(across.outputs, runs, item % runs));
+  });
 }
 
 // The sum of each image's pixels, as a tree of runs that fit the level 1 cache.
@@ -79,7 +162,8 @@ bool covers(const Window& window, int64_t size) {
 
 }  // namespace
 
-void pool(const Pooling& work, const Threads& threads) {
+void pool(const Pooling& given, const Threads& threads) {
+  const Pooling work = with_a_column_as_a_row(given);
   const Images& input = work.input;
   if (work.kind != Pooling::kMax && covers(work.vertical, input.height) && covers(work.horizontal, input.width)) {
     const int64_t pixels = input.height * input.width;
@@ -89,6 +173,7 @@ void pool(const Pooling& work, const Threads& threads) {
     });
     return;
   }
+  if (suits_two_passes(work)) return pool_in_two_passes(work, threads);
   // Rows and channels are cut too, so that a signal or a global pool has work for several threads.
   constexpr int64_t kMostPixels = 128;
   constexpr int64_t kMostChannels = 256;

@@ -23,6 +23,25 @@ TEST(PoolKernel, SlidesAnyWindow) {
   average.with("pads", "count_include_pad=1, pads").matches_body(sizes);
 }
 
+TEST(PoolKernel, TakesOverlappingWindowsAndFewChannels) {
+  for (const std::string mode : {R"("max")", R"("average")", R"("average", count_include_pad=1)"}) {
+    for (const std::string window :
+         {"kernel_shape=[9,9], pads=[4,4,4,4]", "kernel_shape=[3,2], dilations=[2,3], pads=[2,0,1,1]",
+          "kernel_shape=[2,3], strides=[2,2], pads=[1,2,0,1]", "kernel_shape=[3,1], pads=[1,0,1,0]"}) {
+      const KernelCase c{format("g (f32[2,H,W,C] x) => (y) {{ y = ai.cleave.Pool<mode={}, {}>(x) }}", mode, window)};
+      for (const int64_t channels : {1, 3, 19}) c.matches_body({{"H", 6}, {"W", 5}, {"C", channels}});
+      c.matches_body({{"H", 5}, {"W", 2900}, {"C", 3}});
+      if (window.find("dilations") == std::string::npos) c.matches_body({{"H", 30}, {"W", 1}, {"C", 2}});
+    }
+  }
+  for (const std::string mode : {"max", "average"}) {
+    KernelCase(R"(g (f32[2,8,12,2] x) => (y) {
+        y = ai.cleave.Pool<mode="MODE", kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(x) })")
+        .with("MODE", mode)
+        .matches_body();
+  }
+}
+
 TEST(PoolKernel, TakesVolumes) {
   const KernelCase max{R"(
     g (f32[2,D,6,7,19] x) => (y) {

@@ -258,7 +258,8 @@ void convolve_tiles(const SeparableConvolution& work, const Tiling& tiling, cons
 
 }  // namespace
 
-void convolve_separably(const SeparableConvolution& work, const Threads& threads) {
+void convolve_separably(const SeparableConvolution& given, const Threads& threads) {
+  const SeparableConvolution work = with_a_column_as_a_row(given);
   if (const std::optional<Tiling> tiling = choose_tiling(work, threads)) return convolve_tiles(work, *tiling, threads);
 
   const int64_t pixels = work.input.batch * work.vertical.outputs * work.horizontal.outputs;

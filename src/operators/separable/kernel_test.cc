@@ -51,6 +51,7 @@ TEST(SeparableKernel, SlidesAnyWindow) {
       .with("1,1,1,40", "1,1,40")
       .with("[1,1,1,1]", "[2,0]")
       .matches_body({{"N", 2}, {"W", 3000}});
+  c.with("3,3", "3,1").with("[1,1,1,1]", "[2,0,0,0]").matches_body(pictures(2, 300, 1));
 }
 
 TEST(SeparableKernel, NeedsNoExpansion) {
