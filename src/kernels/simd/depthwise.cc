@@ -24,17 +24,22 @@ HWY_INLINE void advance(Pointer& pointer, int64_t step) {
 }
 
 // Input i serves the pixel p through tap i - p * kStride. Runs of one tap take any stride and dilation. A tile has
-// kVectors vectors of each pixel. If that is more than one, it divides the channels.
-template <int64_t kRun, int64_t kStride, int64_t kVectors = 1>
+// kVectors vectors of each pixel. If that is more than one, it divides the channels. With kHasRest, the taps after the
+// last whole run are runs of one, and the stride is 1.
+template <int64_t kRun, int64_t kStride, int64_t kVectors = 1, bool kHasRest = false>
 class RunsOfTaps {
  public:
   static HWY_FLATTEN void convolve(const DepthwiseRow& row) {
-    const ScratchOf<TapRun> memory(std::ssize(row.inputs) * row.horizontal.size / kRun);
+    const int64_t taps = row.horizontal.size;
+    const int64_t in_runs = taps / kRun * kRun;
+    const ScratchOf<TapRun> memory(std::ssize(row.inputs) * taps);
     const int64_t input_step = row.pixel_stride * (kRun == 1 ? row.horizontal.stride : 1);
     const int64_t weight_step = row.weights.stride;
     for (int64_t x = row.columns.begin; x < row.columns.end; x += kPixels) {
       const int64_t count = std::min(kPixels, row.columns.end - x);
-      const std::span<const TapRun> runs = list_runs(row, {x, x + count}, memory.data());
+      const std::span<TapRun> runs = list_runs<kRun>(row, {x, x + count}, {0, in_runs}, memory.data());
+      std::span<TapRun> rest;
+      if constexpr (kHasRest) rest = list_runs<1>(row, {x, x + count}, {in_runs, taps}, runs.data() + runs.size());
       const Rows residual = row.residual.from(x - row.columns.begin, 0);
       const MutableRows output = row.output.from(x - row.columns.begin, 0);
       const auto convolve_tile = [&](int64_t channel, auto lanes) {
@@ -43,7 +48,11 @@ class RunsOfTaps {
           sum = row.bias != nullptr ? lanes.load(row.bias + channel + i) : zero();
         });
         for (const TapRun& run : runs)
-          add(sums, {run.weights + channel, weight_step}, {run.first_input + channel, input_step}, run.inside, lanes);
+          add<kRun>(sums, {run.weights + channel, weight_step}, {run.first_input + channel, input_step}, run.inside,
+                    lanes);
+        for (const TapRun& run : rest)
+          add<1>(sums, {run.weights + channel, weight_step}, {run.first_input + channel, input_step}, run.inside,
+                 lanes);
         finish(sums, count, residual.from(0, channel), row.bounds, {output.data + channel, output.stride}, lanes);
       };
       if constexpr (kVectors == 1) {
@@ -57,7 +66,6 @@ class RunsOfTaps {
 
  private:
   static constexpr int64_t kPixels = kDepthwisePixels / kVectors;
-  static constexpr int64_t kInputs = (kPixels - 1) * kStride + kRun;
   using Channels = std::array<Vector, kVectors>;
   using Sums = std::array<Channels, kPixels>;
 
@@ -76,12 +84,13 @@ class RunsOfTaps {
     return channels;
   }
 
-  static HWY_NOINLINE std::span<const TapRun> list_runs(const DepthwiseRow& row, Range pixels, TapRun* runs) {
+  template <int64_t kTaps>
+  static HWY_NOINLINE std::span<TapRun> list_runs(const DepthwiseRow& row, Range pixels, Range taps, TapRun* runs) {
     const Window& window = row.horizontal;
-    const Window inputs{.size = (pixels.size() - 1) * kStride + kRun, .dilation = kRun == 1 ? window.stride : 1};
+    const Window inputs{.size = (pixels.size() - 1) * kStride + kTaps, .dilation = kTaps == 1 ? window.stride : 1};
     size_t count = 0;
     for (int64_t y = 0; y < std::ssize(row.inputs); ++y) {
-      for (int64_t tap = 0; tap < window.size && row.inputs[y] != nullptr; tap += kRun) {
+      for (int64_t tap = taps.begin; tap < taps.end && row.inputs[y] != nullptr; tap += kTaps) {
         const int64_t left = window.position(pixels.begin, tap) - row.input_columns.begin;
         const Range inside = inputs.taps_within(left, 0, row.input_columns.size());
         runs[count++] = {row.weights.row(y * window.size + tap), row.inputs[y] + left * row.pixel_stride,
@@ -91,19 +100,19 @@ class RunsOfTaps {
     return {runs, count};
   }
 
-  template <class Lanes>
+  template <int64_t kTaps, class Lanes>
   static HWY_INLINE void add(Sums& sums, Rows weights, Rows inputs, uint32_t inside, Lanes lanes) {
-    std::array<Channels, kRun> taps;
+    std::array<Channels, kTaps> taps;
     CLEAVE_UNROLL
-    for (int64_t tap = 0; tap < kRun; ++tap, advance(weights.data, weights.stride))
+    for (int64_t tap = 0; tap < kTaps; ++tap, advance(weights.data, weights.stride))
       taps[tap] = load_channels(weights.data, lanes);
 #pragma GCC unroll 24
-    for (int64_t i = 0; i < kInputs; ++i, advance(inputs.data, inputs.stride)) {
+    for (int64_t i = 0; i < (kPixels - 1) * kStride + kTaps; ++i, advance(inputs.data, inputs.stride)) {
       if (HWY_UNLIKELY((inside & 1U << i) == 0)) continue;
       const Channels x = load_channels(inputs.data, lanes);
       for_each_sum(sums, [&](Vector& sum, int64_t pixel, int64_t channel) {
         const int64_t tap = i - pixel * kStride;
-        if (tap >= 0 && tap < kRun) sum = hn::MulAdd(taps[tap][channel / kLanes], x[channel / kLanes], sum);
+        if (tap >= 0 && tap < kTaps) sum = hn::MulAdd(taps[tap][channel / kLanes], x[channel / kLanes], sum);
       });
     }
   }
@@ -151,6 +160,8 @@ void convolve_row(const DepthwiseRow& row) {
   }
   if (has_runs(3, 1)) return RunsOfTaps<3, 1>::convolve(row);
   if (has_runs(3, 2)) return RunsOfTaps<3, 2>::convolve(row);
+  if (window.size > 5 && window.stride == 1 && window.dilation == 1)
+    return RunsOfTaps<5, 1, 1, /*kHasRest=*/true>::convolve(row);
   RunsOfTaps<1, 1>::convolve(row);
 }
 

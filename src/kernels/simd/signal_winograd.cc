@@ -4,6 +4,8 @@
 // is a phase. A block has all the phases if it can, so that its pixels are one run of memory.
 #include "kernels/simd/signal_winograd.h"
 
+#include <utility>
+
 #include "kernels/machine.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
@@ -372,9 +374,27 @@ Outcome convolve_signal_if_faster(const Convolution& work, const Threads& thread
   return SignalWinograd<kGroupTaps>(work).run(threads);
 }
 
+// A window that slides only down an image is a dilated one along all of its pixels. If it is as wide as the image, each
+// row counts as one pixel. Any other work is returned as it is.
+Convolution with_columns_as_phases(Convolution work) {
+  const Window across = work.horizontal;
+  const bool spans_rows = across.size == work.input.width && across.dilation == 1 && across.pad_before == 0 &&
+                          across.pad_after == 0 && work.prologue.scale == nullptr;
+  if (work.vertical.size == 1 || work.vertical.stride != 1 || !(across.reads_each_input_once() || spans_rows))
+    return work;
+  const int64_t phases = across.outputs;
+  work.input.channels *= across.size;
+  work.input.width = std::exchange(work.input.height, 1) * phases;
+  work.horizontal = std::exchange(work.vertical, {});
+  for (int64_t Window::* length : {&Window::dilation, &Window::pad_before, &Window::pad_after, &Window::outputs})
+    work.horizontal.*length *= phases;
+  return work;
+}
+
 }  // namespace
 
-Outcome convolve_signal_by_winograd(const Convolution& work, const Threads& threads) {
+Outcome convolve_signal_by_winograd(const Convolution& given, const Threads& threads) {
+  const Convolution work = with_columns_as_phases(given);
   const Window& window = work.horizontal;
   if (work.weights.format != &kFloat || work.upsamples || !work.vertical.reads_each_input_once() ||
       window.stride != 1 || window.size < 3 || work.input.channels < kPanel) {

@@ -200,6 +200,8 @@ TEST(DepthwiseKernel, SlidesAnyWindow) {
   depthwise(64, "7,7", "pads=[3,3,3,3]", "x, w, b").matches_body(images(1, 40, 2));
   depthwise(20, "4", "pads=[3,0]", "x, w, b, r").with("N,H,W", "N,W").matches_body({{"N", 3}, {"W", 9}});
   depthwise(20, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
+  for (const int64_t width : {1, 2})
+    depthwise(20, "31,1", "pads=[15,0,15,0]", "x, w, b, r").matches_body(images(2, 45, width));
 }
 
 TEST(DepthwiseKernel, SlidesAlongThreeAxes) {
@@ -211,7 +213,8 @@ TEST(DepthwiseKernel, SlidesAlongThreeAxes) {
 }
 
 TEST(DepthwiseKernel, TakesEachRunOfTaps) {
-  for (const auto& [size, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}, {9, 1}, {15, 2}}) {
+  for (const auto& [size, stride] :
+       {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}, {7, 1}, {7, 2}, {9, 1}, {11, 1}, {13, 1}, {15, 2}}) {
     const std::string window = format("strides=[{0},{0}], pads=[1,{1},0,{2}]", stride, size / 2, size + 9);
     for (const int64_t width : {1, 7, 35})
       depthwise(19, format("2,{}", size), window, "x, w, b").matches_body(images(2, 3, width));
@@ -254,6 +257,20 @@ TEST(ConvolutionKernel, WinogradTakesSignalsWithAnyWindow) {
   over_signal(32, 32, 7, 2, "x, w").matches_body({{"N", 1}, {"W", 2001}});  // Several blocks.
   over_signal(64, 64, 7, 2, "x, w").with("[6,6]", "[0,1700]").matches_body({{"N", 1}, {"W", 40}});
   convolution(64, 64, "1,7", "pads=[0,3,0,3]", "x, w, b, r").within(kWinogradError).matches_body(images(2, 3, 50));
+}
+
+TEST(ConvolutionKernel, WinogradTakesAWindowThatSlidesOnlyDown) {
+  const auto down = [](std::string_view taps, std::string_view window, std::string_view operands) {
+    return convolution(64, 70, std::string(taps), std::string(window), operands).within(kWinogradError);
+  };
+  for (const int64_t width : {1, 3, 17}) {
+    down("7,1", "pads=[3,0,3,0]", "x, w, b, r").matches_body(images(2, 61, width));
+    down("3,1", "dilations=[2,1], pads=[0,0,5,0]", "x, w").matches_body(images(2, 201, width));
+  }
+  // The first is as wide as the image, and the others nearly are.
+  down("5,3", "pads=[1,0,2,0]", "x, w, b").matches_body(images(2, 150, 3));
+  down("5,3", "pads=[1,0,2,1]", "x, w, b").matches_body(images(2, 150, 3));
+  down("5,3", "pads=[1,0,2,0]", "x, w, b").matches_body(images(2, 150, 4));
 }
 
 TEST(ConvolutionKernel, WinogradRunsAProgramOnADilatedSignal) {
