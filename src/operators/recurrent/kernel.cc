@@ -5,12 +5,18 @@
 #include "kernels/machine.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/math.h"
+#include "kernels/simd/product_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 HWY_INLINE Vector sigmoid(Vector x) { return times_sigmoid(splat(1), x); }
+
+// Whether the state's weights overflow a thread's cache.
+bool is_large(const RecurrentLayer& work) {
+  return work.gates() * work.gate_stride() * work.hidden > machine().level2_floats() / 2;
+}
 
 // Some entries of the batch, in one direction.
 class Sequences {
@@ -77,12 +83,23 @@ class Sequences {
   // to = state @ the weights of these gates + their bias
   void multiply_state(const float* state, Range gates, float* to, const Threads& threads) const {
     const float* panels = work_.state_weights + (direction_ * width_ + gates.begin * stride_) * work_.hidden;
+    const float* bias = biases_.data() + width_ + gates.begin * stride_;
+    // Cutting such a product into blocks would take as long as computing it.
+    if (!is_large(work_)) {
+      return float_kernel().multiply({.rows = entries_.size(),
+                                      .k = work_.hidden,
+                                      .panels = gates.size() * stride_ / kPanel,
+                                      .left = as_packed(Rows{state, work_.hidden}),
+                                      .right = as_packed(Rows{panels, work_.hidden * kPanel}),
+                                      .bias = bias,
+                                      .sums = {to, gates.size() * stride_}});
+    }
     linear({.rows = entries_.size(),
             .k = work_.hidden,
             .columns = gates.size() * stride_,
             .input = state,
             .weights = {.panels = reinterpret_cast<const std::byte*>(panels)},
-            .epilogue = {.bias = biases_.data() + width_ + gates.begin * stride_},
+            .epilogue = {.bias = bias},
             .output = to},
            threads);
   }
@@ -189,15 +206,14 @@ void run_recurrent_layer(const RecurrentLayer& work, const Threads& threads) {
 
   // From this many rows on, a step's time no longer goes to reading the weights.
   constexpr int64_t kRowsOfAPart = 12;
-  const bool is_large = width * work.hidden > machine().level2_floats() / 2;
   // Weights that each thread can keep in its cache cost little to read again, so a small batch is shared out too.
-  const int64_t for_all_threads = is_large ? 1 : std::min(ceil_div(threads.width(), work.directions), work.batch);
+  const int64_t for_all_threads = is_large(work) ? 1 : std::min(ceil_div(threads.width(), work.directions), work.batch);
   const int64_t parts = std::max(ceil_div(work.batch, kRowsOfAPart), for_all_threads);
   const auto run_part = [&](int64_t index, const Threads& inner) {
     Sequences(work, from_input.data(), index / parts, part_of(work.batch, parts, index % parts)).run(inner);
   };
   const int64_t count = work.directions * parts;
-  if (is_large && count < threads.width()) {
+  if (is_large(work) && count < threads.width()) {
     for (int64_t index = 0; index < count; ++index) run_part(index, threads);
     return;
   }
