@@ -91,9 +91,12 @@ class QueryBlock {
                               .zero_point = kernels_.scores.zero_point,
                               .column_sums = operands.key_sums,
                               .sums = scores_.rows});
+    std::array<float, kMostQueries> shrinkages;
+    for (int64_t row = 0; row < rows; ++row)
+      shrinkages[row] = softmaxes_[row].find_largest(head_, queries_.begin + row, keys, scores_.rows.row(row));
     for (int64_t row = 0; row < rows; ++row) {
-      const float shrinkage = softmaxes_[row].absorb(head_, queries_.begin + row, keys, scores_.rows.row(row));
-      if (!is_first && shrinkage != 1) multiply_by(shrinkage, sums_.rows.row(row), padded_values);
+      softmaxes_[row].weigh(head_, keys, shrinkages[row], scores_.rows.row(row));
+      if (!is_first && shrinkages[row] != 1) multiply_by(shrinkages[row], sums_.rows.row(row), padded_values);
     }
     if (kernels_.values.packs()) pack(kernels_.values, scores_.rows, keys.size(), weights_);
     kernels_.values.multiply({.rows = rows,
@@ -121,7 +124,10 @@ class QueryBlock {
 };
 
 void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads& threads) {
-  if (work.queries < kFewestTiledQueries) return attend_in_place(work, threads);
+  // Up to so many queries of the heads that share a key, as in a beam search, do not repay packing it either.
+  constexpr int64_t kMostReadersInPlace = 6;
+  if (work.queries < kFewestTiledQueries || work.queries * work.heads / work.kv_heads <= kMostReadersInPlace)
+    return attend_in_place(work, threads);
   const int64_t heads = work.batch * work.heads;
   const auto head_at = [&](int64_t index) { return Head{work, index / work.heads, index % work.heads}; };
   const int64_t cycles_per_query = work.keys * (work.head_size + work.value_size) / kLanes;

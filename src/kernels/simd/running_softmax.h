@@ -1,6 +1,8 @@
 // The softmax of one query's scores, which arrive a block at a time.
 #pragma once
 
+#include <utility>
+
 #include "kernels/simd/attention_head.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -11,20 +13,31 @@ class RunningSoftmax {
   // Masks the scores of `keys`, and turns them into weights that are not yet divided by their total. `scores` has room
   // up to a whole vector. Returns the factor by which the earlier weights have shrunk.
   HWY_INLINE float absorb(const Head& head, int64_t query, Range keys, float* scores) {
-    const int64_t padded = round_up(keys.size(), kLanes);
-    apply_masks(head, query, keys, scores);
-    std::fill(scores + keys.size(), scores + padded, -kInfinity);
+    const float shrinkage = find_largest(head, query, keys, scores);
+    weigh(head, keys, shrinkage, scores);
+    return shrinkage;
+  }
 
-    const float earlier = largest_;
+  // The two halves of `absorb`. The second waits for the first, so several queries do better to take turns in each.
+  HWY_INLINE float find_largest(const Head& head, int64_t query, Range keys, float* scores) {
+    apply_masks(head, query, keys, scores);
+    if (const int64_t rest = keys.size() % kLanes; rest > 0) {
+      float* last = scores + keys.size() - rest;
+      store(hn::IfThenElse(hn::FirstN(Floats(), rest), load(last), splat(-kInfinity)), last);
+    }
+    const Vector largest = largest_score(scores, round_up(keys.size(), kLanes));
     // Most blocks hold no new maximum. The branch lets the exponentials start without waiting to know that.
-    const Vector largest = largest_score(scores, padded);
-    if (!hn::AllFalse(Floats(), hn::Gt(largest, splat(earlier)))) largest_ = hn::ReduceMax(Floats(), largest);
+    if (hn::AllFalse(Floats(), hn::Gt(largest, splat(largest_)))) return 1;
+    const float earlier = std::exchange(largest_, hn::ReduceMax(Floats(), largest));
+    return earlier == -kInfinity ? 0 : hn::GetLane(exponential(splat(earlier - largest_)));
+  }
+
+  HWY_INLINE void weigh(const Head& head, Range keys, float shrinkage, float* scores) {
+    const int64_t padded = round_up(keys.size(), kLanes);
     const Vector shift = splat(largest_ == -kInfinity ? 0 : largest_);
     const Vector sum = head.work.format == &kFloat ? exponentiate<false>(scores, padded, shift)
                                                    : exponentiate<true>(scores, padded, shift);
-    const float shrinkage = largest_ == earlier ? 1 : hn::GetLane(exponential(splat(earlier - largest_)));
     store(mul_add(shrinkage, load(totals_.data()), sum), totals_.data());
-    return shrinkage;
   }
 
   // Takes in the softmax of other keys, and adds the values that it weighted to `sums`.
