@@ -62,6 +62,7 @@ TEST(LowerGridSample, TakesOnlyTheLinearModeOfImages) {
   c.with("border", "reflection").declines("no kernel");
   c.with("align_corners=1", R"(mode="nearest")").declines("no kernel");
   c.with("5,6]", "5,6,7]").with("4,2]", "4,2,3]").declines("rank 4");
+  c.with("N,2,", "N,32,").declines("many channels");
   c.with("5,6]", "1,99999]").declines("too large");
 }
 

@@ -52,12 +52,25 @@ HWY_INLINE void write_margin(const Padding& work, const float* from, Range colum
   for (int64_t x = columns.begin; x < columns.end; ++x) to[x] = from[source_of(work.axes.back(), work.mode, x)];
 }
 
+// The input's rows from `from` on, for an output whose rows are no longer than a vector and have constant margins.
+// Each store also spills into the next rows, and each load reads around its row, so the caller must leave room.
+HWY_INLINE void write_short_rows(const Padding& work, const float* from, int64_t count, float* to) {
+  const Axis across = work.axes.back();
+  const auto until = [](int64_t column) { return hn::FirstN(Floats(), std::clamp<int64_t>(column, 0, kLanes)); };
+  const auto is_copied = hn::AndNot(until(across.before), until(across.before + across.inputs));
+  const Vector fill = splat(work.fill);
+  from -= across.before;
+  for (int64_t row = 0; row < count; ++row, from += across.inputs, to += across.outputs)
+    store(hn::IfThenElse(is_copied, load(from), fill), to);
+}
+
 HWY_FLATTEN void write_rows(const Padding& work, int64_t plane, Range rows) {
   const Axis down = work.axes[work.axes.size() - 2];
   const Axis across = work.axes.back();
   const int64_t source_plane = source_of_plane(work, plane);
   const Range copied{std::clamp<int64_t>(across.before, 0, across.outputs),
                      std::clamp<int64_t>(across.before + across.inputs, 0, across.outputs)};
+  const bool has_short_rows = work.mode == Mode::kConstant && across.outputs <= kLanes;
   for (int64_t y = rows.begin; y < rows.end; ++y) {
     float* to = work.output + (plane * down.outputs + y) * across.outputs;
     const int64_t source_row = source_of(down, work.mode, y);
@@ -66,6 +79,14 @@ HWY_FLATTEN void write_rows(const Padding& work, int64_t plane, Range rows) {
       continue;
     }
     const float* from = work.input + (source_plane * down.inputs + source_row) * across.inputs;
+    // So many rows before and after hold all that write_short_rows touches.
+    constexpr int64_t kRoom = kLanes;
+    const int64_t run = std::min(rows.end - y, down.inputs - (y - down.before)) - kRoom;
+    if (has_short_rows && y - down.before >= kRoom && run > 0) {
+      write_short_rows(work, from, run, to);
+      y += run - 1;
+      continue;
+    }
     write_margin(work, from, {0, copied.begin}, to);
     copy_floats(from + (copied.begin - across.before), copied.size(), to + copied.begin);
     write_margin(work, from, {copied.end, across.outputs}, to);

@@ -29,6 +29,13 @@ TEST(PadKernel, Crops) {
     padding(format("pads=[{}]", pads)).matches_body(images(3, 41, 37, 19));
 }
 
+TEST(PadKernel, TakesRowsShorterThanAVector) {
+  for (const std::string pads : {"0,0,0,1,0,0,0,0", "0,0,0,-1,0,0,0,0", "0,0,3,2,0,0,-2,-1", "0,0,-3,-1,0,1,40,3"}) {
+    for (const int64_t channels : {1, 2, 5, 15})
+      padding(format("pads=[{}], fill=3.0", pads)).matches_body(images(2, 30, 100, channels));
+  }
+}
+
 TEST(PadKernel, TakesOneAxisAndEmptyInputs) {
   padding(R"(pads=[200,199], mode="reflect")").with("N,H,W,", "").matches_body({{"C", 5000}});
   padding("pads=[0,1,0,0,0,2,0,1], fill=2.0").matches_body(images(2, 0, 3, 4));
