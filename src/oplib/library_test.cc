@@ -181,6 +181,11 @@ TEST(KernelLibrary, ChecksTheOperatorsThatMoveElements) {
   padding.with({{"mode", "mirror"}}).says("does not know");
   padding.with({{"mode", "wrap"}, {"pads", Ints{0, 1, 0, 1}}}).with_input(0, {2, 0}).says("elements to pad with");
 
+  const Call interleaving{"Interleave", {{2, 3}, {2, 3}}, {}};
+  interleaving.says("it ran");
+  interleaving.with_input(1, {2, 4}).says("expected [2,3]");
+  interleaving.with({{"output_halves", 1}}).says("an even last axis");
+
   const Call sampling{"GridSample", {{2, 3, 4, 5}, {2, 6, 7, 2}}, {}};
   sampling.says("it ran");
   sampling.with_input(1, {1, 6, 7, 2}).says("expected [2,6,7,2]");

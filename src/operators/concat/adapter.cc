@@ -1,4 +1,5 @@
 #include <numeric>
+#include <utility>
 
 #include "operators/concat/concat.h"
 #include "operators/concat/kernel.h"
@@ -77,8 +78,39 @@ class Split final : public Operator {
   int64_t total_ = 0;
 };
 
+class Interleave final : public Operator {
+ public:
+  explicit Interleave(const Attributes& attributes) : parts_(attributes.get(abi::interleave::kOutputHalves) ? 2 : 1) {}
+
+  void run(const Invocation& call) const override {
+    const Input first = call.input(kParts[0]);
+    const float* second = call.input(kParts[1]).with_shape(first.shape);
+    const int64_t width = width_of(first);
+    if (width % parts_ != 0) first.reject("an even last axis");
+    Copies copies;
+    for (const auto& port : {abi::kOutput, abi::interleave::kSecondHalf}) {
+      // A node may name a second output without asking for halves, and it may not be left without a tensor.
+      const int64_t columns = std::cmp_less(port.index, parts_) ? width / parts_ : 0;
+      const int64_t start = columns * static_cast<int64_t>(port.index);
+      if (float* to = call.output(with_width(first.shape, 2 * columns), port)) {
+        copies.push_back({.from = first.data + start,
+                          .from_stride = width,
+                          .to = to,
+                          .to_stride = 2 * columns,
+                          .columns = columns,
+                          .between = second + start});
+      }
+    }
+    if (!copies.empty()) call.compute(kernels::RowCopy{.rows = first.count() / width, .parts = copies});
+  }
+
+ private:
+  int64_t parts_;
+};
+
 const Registration kConcat(abi::kConcat, make<Concat>);
 const Registration kSplit(abi::kSplit, make<Split>);
+const Registration kInterleave(abi::kInterleave, make<Interleave>);
 
 }  // namespace
 }  // namespace cleave::oplib

@@ -1,4 +1,5 @@
-// Concat and Split: the standard operators for floats, along the last axis.
+// Concat and Split: the standard operators for floats, along the last axis. Interleave is both, around a channel
+// shuffle.
 #pragma once
 
 #include "abi/parts.h"
@@ -17,16 +18,28 @@ inline constexpr Setting<Integers> kWidths{"widths"};
 inline constexpr auto kSplitAttributes = list_of<AnySetting>(kWidths);
 }  // namespace concat
 
+namespace interleave {
+inline constexpr auto kInputs = list_of<Port>(concat::kParts[0], concat::kParts[1]);
+inline constexpr auto kSecondHalf = optional(1, "the second half");
+inline constexpr auto kOutputs = list_of<Port>(kOutput, kSecondHalf);
+inline constexpr Setting<bool> kOutputHalves{"output_halves", false};
+inline constexpr auto kAttributes = list_of<AnySetting>(kOutputHalves);
+}  // namespace interleave
+
 inline constexpr OperatorSpec kConcat{"Concat", concat::kPorts, kOneOutput, {}};
 inline constexpr OperatorSpec kSplit{"Split", kOneInput, concat::kPorts, concat::kSplitAttributes};
+inline constexpr OperatorSpec kInterleave{"Interleave", interleave::kInputs, interleave::kOutputs,
+                                          interleave::kAttributes};
 
 }  // namespace abi
 
 namespace op {
 extern const OpDef InnerConcat;
 extern const OpDef InnerSplit;
+extern const OpDef Interleave;
 }  // namespace op
 
 std::vector<Rule> concat_kernel_rules();
+std::vector<Rule> interleave_rules();
 
 }  // namespace cleave

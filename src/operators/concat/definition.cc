@@ -53,11 +53,29 @@ Values decompose_inner_split(const Node& node, Builder& builder) {
   return {parts.begin(), parts.end()};
 }
 
-const StoredOperators kConcatRegistered{&op::InnerConcat, &op::InnerSplit};
+Types infer_interleave(const Node& node) {
+  const bool gives_halves = node.get(abi::interleave::kOutputHalves);
+  if (node.output_count() != (gives_halves ? 2 : 1)) fail("output_halves does not fit {} outputs", node.output_count());
+  std::optional<Shape> shape = node.input(0)->type().shape;
+  if (shape && shape->empty()) fail("the first part has no axis");
+  if (shape && !gives_halves) shape->back() = 2 * shape->back();
+  return Types(2, with_shape(node, shape)[0]);
+}
+
+Values decompose_interleave(const Node& node, Builder& builder) {
+  const Exprs parts = exprs_of(builder, node.inputs());
+  // The zeros copy the leading sizes.
+  const Expr kept = constant(builder, Tensor::list(Ints(parts[0]->rank() - 1, 0)));
+  const Expr whole = apply(op::Reshape, stack(parts, -1), concat({kept, parts[0].size(-1) * 2}, 0));
+  return node.output_count() == 1 ? Values{whole} : values_of(split_evenly(whole, -1, 2));
+}
+
+const StoredOperators kConcatRegistered{&op::InnerConcat, &op::InnerSplit, &op::Interleave};
 
 }  // namespace
 
 const OpDef op::InnerConcat = stored_operator<abi::kConcat, infer_inner_concat>({.decompose = decompose_inner_concat});
 const OpDef op::InnerSplit = stored_operator<abi::kSplit, infer_inner_split>({.decompose = decompose_inner_split});
+const OpDef op::Interleave = stored_operator<abi::kInterleave, infer_interleave>({.decompose = decompose_interleave});
 
 }  // namespace cleave

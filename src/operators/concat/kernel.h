@@ -1,4 +1,4 @@
-// The work of a Concat or a Split.
+// The work of a Concat, a Split or an Interleave.
 #pragma once
 
 #include <span>
@@ -15,6 +15,8 @@ struct RowCopy {
     float* to = nullptr;
     int64_t to_stride = 0;
     int64_t columns = 0;
+    // If it is not null, each float of `from` is followed by the one at the same place here.
+    const float* between = nullptr;
   };
 
   int64_t rows = 0;

@@ -21,6 +21,17 @@ TEST(SplitKernel, CutsPartsOfAnyWidth) {
   c.with("2,N,", "").matches_body();
 }
 
+TEST(InterleaveKernel, GivesTheWholeOrItsHalves) {
+  const KernelCase whole =
+      KernelCase("g (f32[2,N,W] a, f32[2,N,W] b) => (y) { y = ai.cleave.Interleave(a, b) }").within(0);
+  const KernelCase halves = whole.with("(y) { y", "(y, z) { y, z").with("leave(", "leave<output_halves=1>(");
+  for (const KernelCase& c : {whole, halves}) {
+    for (const int64_t width : {2, 16, 58, 5000}) c.matches_body({{"N", 3}, {"W", width}});
+    for (const int64_t rows : {0, 1500}) c.matches_body({{"N", rows}, {"W", 24}});
+  }
+  whole.with("2,N,", "").matches_body({{"W", 19}});
+}
+
 // The message with which a run on ones of these shapes fails.
 std::string failure_of(const std::string& graph, const Ints& a, const Ints& b) {
   const ParsedModel parsed = parse(graph);
@@ -58,6 +69,24 @@ TEST(LowerSplit, TakesOnlyManyShortRows) {
   c.becomes("a, b = ai.cleave.Split<widths=[20,4]>(x)");
   c.with("axis=2>(x, [20,4]", "axis=1>(x, [200,100]").does_not_match();
   c.with("[20,4]", "[24,0]").declines("short rows");
+}
+
+TEST(FuseShuffledConcat, TakesTwoGroupsAndThenTheirHalves) {
+  const RuleCase c{"fuse-shuffled-concat, fuse-interleaved-halves", R"(
+    g (f32[N,300,6] a, f32[N,300,6] b) => (y, z) {
+      joined  = Concat<axis=2>(a, b)
+      grouped = Reshape(joined, [0,0,2,6])
+      swapped = Transpose<perm=[0,1,3,2]>(grouped)
+      mixed   = Reshape(swapped, [0,0,12])
+      y, z    = Split<axis=2>(mixed, [6,6])
+    })"};
+  c.becomes("y, z = ai.cleave.Interleave<output_halves=1>(a, b)");
+  c.with("[6,6]", "[4,8]").becomes("mixed = ai.cleave.Interleave(a, b)  y, z = Split<axis=2>(mixed, [4,8])");
+  c.with("6", "5").with("12", "10").becomes("mixed = ai.cleave.Interleave(a, b)  y, z = Split<axis=2>(mixed, [5,5])");
+  c.with("[0,0,2,6]", "[0,0,3,4]").declines("in turn");
+  c.with("[0,1,3,2]", "[0,3,1,2]").with("[0,0,12]", "[0,300,12]").declines("in turn");
+  c.with("6] a", "4] a").with("6] b", "8] b").declines("one shape");
+  c.with("(y, z)", "(y, z, joined)").declines("used outside");
 }
 
 }  // namespace

@@ -53,7 +53,53 @@ Outcome lower_split(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add_node(std::move(spec)).outputs());
 }
 
+// A shuffle of two groups of Concat(a, b), along the last axis  =>  Interleave(a, b)
+Outcome fuse_shuffled_concat(const Node& root, Patch& patch) {
+  m::Any a, b;
+  m::Op joined{op::Concat}, grouped{op::Reshape}, swap{op::Transpose};
+  if (!patch.match(root, m::Reshape(swap(grouped(joined(a, b))))) || joined->inputs().size() != 2 ||
+      !is_along_last_axis(*joined, *joined->output()) || !have_same_shape(root.output(), joined->output())) {
+    return no_match();
+  }
+  if (!have_same_shape(a, b)) return decline("the parts are not known to have one shape");
+  const int64_t rank = a->rank();
+  Shape by_group = a->shape();
+  by_group.insert(by_group.end() - 1, 2);
+  Ints perm = iota(0, rank + 1);
+  std::swap(perm[rank - 1], perm[rank]);
+  if (grouped->output()->type().shape != by_group || swap->get_or(attr::kPerm, {}) != perm)
+    return decline("it does not take from each part in turn");
+  if (const std::string reason = why_not_copy_rows(*root.output(), joined->inputs()); !reason.empty())
+    return decline("{}", reason);
+  return patch.replace(root, patch.add(op::Interleave, {a, b}));
+}
+
+// The two halves of Interleave(a, b)  =>  Interleave<output_halves>(a, b)
+Outcome fuse_interleaved_halves(const Node& root, Patch& patch) {
+  const Node* whole = root.input(0)->produced_by(op::Interleave);
+  if (whole == nullptr || whole->output_count() != 1 || !is_along_last_axis(root, *root.input(0))) return no_match();
+  const Value* part = whole->input(0);
+  if (root.output_count() != 2 || !have_same_shape(root.output(), part) || !exact_div(part->dim(-1), 2))
+    return decline("it does not cut the pairs into two halves");
+  patch.consume(*whole);
+  const Node& halves = patch.add_node({op::Interleave, whole->inputs(), {{abi::interleave::kOutputHalves, true}}, 2});
+  return patch.replace(root, halves.outputs());
+}
+
 }  // namespace
+
+Rules interleave_rules() {
+  return {{"fuse-shuffled-concat",
+           "a Concat and the channel shuffle after it are one copy",
+           {&op::Reshape},
+           fuse_shuffled_concat,
+           RuleKind::kFusion},
+          {"fuse-interleaved-halves",
+           "that copy also writes the two halves that a Split would",
+           {&op::Split},
+           fuse_interleaved_halves,
+           RuleKind::kFusion}};
+}
 
 Rules concat_kernel_rules() {
   return {{"lower-concat", "a Concat of short rows runs on a kernel", {&op::Concat}, lower_concat, RuleKind::kLowering},
