@@ -75,6 +75,14 @@ def test_fast_names_the_layers_to_blame_and_their_flag_mends_it(tmp_path):
     assert cleave_json(*options, "--keep-fp32", pattern)["fused"] == {"Linear": 2, "LinearInt16": 2}
 
 
+def test_a_layer_without_a_name_is_exempted_by_that_of_its_result(tmp_path):
+    text = "(float[N,64,8,8] x) => (float[N,64,8,8] y) { first = Conv(x, w)  a = Tanh(first)  y = Conv(a, v) }"
+    filters = [weights(64, 64, seed).reshape(64, 64, 1, 1) for seed in (1, 2)]
+    source = save(make_model(text, w=filters[0], v=filters[1]), tmp_path / "m.onnx")
+    cleave("compile", source, "--precision", "fast", "--keep-fp32", "^y$", "-o", tmp_path / "out.onnx")
+    assert operators(tmp_path / "out.onnx") == ["Transpose", "ConvolutionInt16", "Convolution", "Transpose"]
+
+
 @pytest.mark.parametrize(
     "options",
     [("--precision", "fp16"), ("--precision", "fast", "--target", "onnx"), ("--keep-fp32", "x")],

@@ -23,13 +23,9 @@ struct Rewrite {
   std::string node_name;
 };
 
-std::string name_of(const Node& node) {
-  return std::string(node.name().empty() ? node.output()->label() : node.name());
-}
-
 Rewrite rewrite_of(const RewriteEvent& event) {
   return {std::string(event.rule.name), event.rule.kind == RuleKind::kQuantisation, event.root.describe(),
-          name_of(event.root)};
+          std::string(event.root.label())};
 }
 
 std::vector<const Node*> nodes_of(const Graph& graph) {
@@ -92,7 +88,7 @@ class Diagnosis {
     const auto was_exempt = mismatch_.pipeline.keeps_fp32;
     std::vector<Rewrite> layers;
     mismatch_.pipeline.keeps_fp32 = [&](const Node& node) {
-      return std::ranges::count(layers, name_of(node), &Rewrite::node_name) > 0 || (was_exempt && was_exempt(node));
+      return std::ranges::count(layers, node.label(), &Rewrite::node_name) > 0 || (was_exempt && was_exempt(node));
     };
     bool is_enough = false;
     while (layers.size() < kMostLayersNamed && rewrite.lowers_precision) {

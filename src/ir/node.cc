@@ -167,10 +167,14 @@ bool Node::is_return() const { return this == &graph_->return_node(); }
 
 std::string_view Node::name() const { return origins_.empty() ? std::string_view() : origins_.front()->name; }
 
+std::string_view Node::label() const {
+  if (!name().empty()) return name();
+  if (output_count_ > 0 && !outputs_[0].label().empty()) return outputs_[0].label();
+  return origins_.empty() ? std::string_view() : origins_.front()->output;
+}
+
 std::string Node::describe() const {
-  const bool use_label = name().empty() && output_count_ > 0;
-  const std::string_view shown = use_label ? outputs_[0].label() : name();
-  return shown.empty() ? std::string(op_->name) : format("{} \"{}\"", op_->name, shown);
+  return label().empty() ? std::string(op_->name) : format("{} \"{}\"", op_->name, label());
 }
 
 }  // namespace cleave

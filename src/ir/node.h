@@ -76,6 +76,8 @@ struct Origin {
   std::string op;
   std::string doc;
   std::vector<std::pair<std::string, std::string>> properties;
+  // The name of its first result.
+  std::string output;
 };
 using Origins = std::vector<std::shared_ptr<const Origin>>;
 
@@ -149,6 +151,8 @@ class Node {
   // The source nodes that it stands for, its own first.
   const Origins& origins() const { return origins_; }
   std::string_view name() const;
+  // What messages and patterns call it: its name, or else that of its result, or else that of its origin's result.
+  std::string_view label() const;
   // `Conv "/block/conv"`, for messages.
   std::string describe() const;
 

@@ -273,8 +273,9 @@ class Reader {
       }
     }
     const std::string name = node.name().empty() ? "" : scope.prefix + node.name();
+    const std::string output = node.output().empty() ? "" : node.output(0);
     spec.origins = {std::make_shared<Origin>(
-        Origin{name, operator_of(node), node.doc_string(), read_properties(node.metadata_props())})};
+        Origin{name, operator_of(node), node.doc_string(), read_properties(node.metadata_props()), output})};
     return spec;
   }
 
