@@ -165,6 +165,15 @@ def deberta(path: Path) -> Feed:
     return export(path, randomised(DebertaV2Model(config)), lambda m, x: m(x)[0], {"x": ids(1, 64)}, {0: "batch"})
 
 
+def raft(path: Path) -> Feed:
+    import torchvision
+    from catalog import randomised
+
+    model = randomised(torchvision.models.get_model("raft_small"))
+    feed = {"first": noise(1, 3, 160, 256), "second": noise(1, 3, 160, 256) * 0.9}
+    return export(path, model, lambda m, *images: m(*images, num_flow_updates=4)[-1], feed, {0: "batch"})
+
+
 def flux(path: Path) -> Feed:
     from diffusers import FluxTransformer2DModel
 
@@ -222,6 +231,9 @@ FIELD: dict[str, Builder] = {
     "ghostnet": from_timm("ghostnet_100"),
     "fastvit": from_timm("fastvit_t8", 256),
     "coat": from_timm("coat_lite_tiny"),
+    "eva": from_timm("eva02_tiny_patch14_224"),
+    "mambaout": from_timm("mambaout_femto"),
+    "raft": raft,
 }
 
 
