@@ -261,7 +261,7 @@ TEST(ConvolutionKernel, WinogradTakesSignalsWithAnyWindow) {
 
 TEST(ConvolutionKernel, WinogradTakesAWindowThatSlidesOnlyDown) {
   const auto down = [](std::string_view taps, std::string_view window, std::string_view operands) {
-    return convolution(64, 70, std::string(taps), std::string(window), operands).within(kWinogradError);
+    return convolution(64, 70, taps, window, operands).within(kWinogradError);
   };
   for (const int64_t width : {1, 3, 17}) {
     down("7,1", "pads=[3,0,3,0]", "x, w, b, r").matches_body(images(2, 61, width));
