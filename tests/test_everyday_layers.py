@@ -72,8 +72,8 @@ def test_the_sizes_after_a_skip_connection_hold_up_no_fusion(tmp_path, sizes):
     assert not {"Reshape", "NearestUpsample"} & set(found)
 
 
-@pytest.mark.parametrize("batch", ["1", "N"])
-def test_the_units_of_a_shufflenet_stay_channels_last(tmp_path, batch):
+@pytest.mark.parametrize(("batch", "interleaves"), [("1", 0), ("N", 3)])
+def test_the_units_of_a_shufflenet_stay_channels_last(tmp_path, batch, interleaves):
     units = "".join(
         f"""kept{i}, taken{i} = Split<axis=1, num_outputs=2>(x{i})  mixed{i} = Conv(taken{i}, half)
         joined{i} = Concat<axis=1>(kept{i}, mixed{i})  groups{i} = Reshape(joined{i}, apart)
@@ -85,7 +85,9 @@ def test_the_units_of_a_shufflenet_stay_channels_last(tmp_path, batch):
     constants = {"half": noise(16, 16, 1, 1) / 4, "whole": noise(32, 32, 1, 1) / 6}
     constants |= {"apart": np.array([0, 2, 16, 6, 7]), "together": np.array([0, 32, 6, 7])}
     found = compile_and_compare(tmp_path, text, {"x": noise(1, 32, 6, 7)}, **constants)
-    assert found.count("Transpose") == 2 + 3  # Into the region, out of it, and one for each shuffle.
+    assert found.count("Interleave") == interleaves
+    # Into the region, out of it, and one for each shuffle that is too small for the kernel.
+    assert found.count("Transpose") == 2 + 3 - interleaves
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
