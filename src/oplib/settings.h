@@ -25,6 +25,11 @@ Choice read_choice(const Attributes& attributes, const abi::Setting<std::string>
 
 kernels::Activation read_activation(const Attributes& attributes, const abi::ActivationKeys& keys);
 
+inline Ints with_last_size(Ints shape, int64_t size) {
+  shape.back() = size;
+  return shape;
+}
+
 // [batch, spatial axes..., channels], with one to three spatial axes. One is a height of 1. Of three, the first joins
 // the batch.
 kernels::Images as_images(const Input& input, size_t spatial_axes);

@@ -16,11 +16,6 @@ int64_t width_of(const Input& tensor) {
   return tensor.shape.back();
 }
 
-Ints with_width(Ints shape, int64_t width) {
-  shape.back() = width;
-  return shape;
-}
-
 class Concat final : public Operator {
  public:
   explicit Concat(const Attributes& /*attributes*/) {}
@@ -33,18 +28,18 @@ class Concat final : public Operator {
       const Input part = call.input(port);
       if (!part.is_present) continue;
       const int64_t columns = width_of(part);
-      const float* from = part.with_shape(with_width(first.shape, columns));
+      const float* from = part.with_shape(with_last_size(first.shape, columns));
       if (columns > 0) copies.push_back({.from = from, .from_stride = columns, .columns = columns});
       width += columns;
     }
-    float* output = call.output(with_width(first.shape, width));
+    float* output = call.output(with_last_size(first.shape, width));
     if (output == nullptr) return;
     for (kernels::RowCopy::Part& copy : copies) {
       copy.to = output;
       copy.to_stride = width;
       output += copy.columns;
     }
-    call.compute(kernels::RowCopy{.rows = product(with_width(first.shape, 1)), .parts = copies});
+    call.compute(kernels::RowCopy{.rows = product(with_last_size(first.shape, 1)), .parts = copies});
   }
 };
 
@@ -64,7 +59,7 @@ class Split final : public Operator {
     Copies copies;
     for (const auto& port : kParts) {
       const int64_t columns = widths_[port.index];
-      if (float* to = call.output(with_width(x.shape, columns), port)) {
+      if (float* to = call.output(with_last_size(x.shape, columns), port)) {
         copies.push_back(
             {.from = x.data + first, .from_stride = total_, .to = to, .to_stride = columns, .columns = columns});
       }
@@ -92,7 +87,7 @@ class Interleave final : public Operator {
       // A node may name a second output without asking for halves, and it may not be left without a tensor.
       const int64_t columns = std::cmp_less(port.index, parts_) ? width / parts_ : 0;
       const int64_t start = columns * static_cast<int64_t>(port.index);
-      if (float* to = call.output(with_width(first.shape, 2 * columns), port)) {
+      if (float* to = call.output(with_last_size(first.shape, 2 * columns), port)) {
         copies.push_back({.from = first.data + start,
                           .from_stride = width,
                           .to = to,

@@ -35,7 +35,6 @@ class Pad final : public Operator {
     const Input x = call.input(abi::kInput);
     const size_t rank = pads_.size() / 2;
     if (x.shape.size() != rank) x.reject("rank " + std::to_string(rank));
-    x.check_volume();
     AnyInput result{.name = "the output", .shape = x.shape};
     // The kernel needs two axes. Neighbours without padding become one.
     Axes axes(2);

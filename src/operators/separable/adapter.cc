@@ -9,11 +9,6 @@ namespace {
 
 namespace separable = abi::separable;
 
-Ints with_channels(Ints shape, int64_t channels) {
-  shape.back() = channels;
-  return shape;
-}
-
 class SeparableConvolution final : public Operator {
  public:
   explicit SeparableConvolution(const Attributes& attributes)
@@ -45,11 +40,11 @@ class SeparableConvolution final : public Operator {
         .vertical = placement.vertical,
         .horizontal = placement.horizontal,
         .weights = taps.with_shape(taps_shape),
-        .epilogue = depthwise_.epilogue(call, with_channels(placement.output_shape, channels)),
+        .epilogue = depthwise_.epilogue(call, with_last_size(placement.output_shape, channels)),
         .projected_channels = projected_,
         .extensions = call.extensions(may_use_tiles_)};
     if (expands)
-      work.expansion = expansion_.pointwise(call, images.channels, with_channels(Ints(x.shape.size(), 1), channels));
+      work.expansion = expansion_.pointwise(call, images.channels, with_last_size(Ints(x.shape.size(), 1), channels));
     const Input residual = call.input(abi::epilogue::kResidual);
     if (projected_ > 0) {
       work.projection = projection_.pointwise(call, channels, placement.output_shape);
@@ -82,11 +77,11 @@ class SeparableConvolution final : public Operator {
 
     kernels::SeparableConvolution::Pointwise pointwise(const Invocation& call, int64_t inputs,
                                                        const Ints& shape) const {
-      const Ints k = with_channels(Ints(shape.size() - 1, 1), inputs);
+      const Ints k = with_last_size(Ints(shape.size() - 1, 1), inputs);
       const float* panels = float_panels(call.input(keys_.weights, /*is_required=*/true), shape.back(), k);
       const kernels::Epilogue bound = epilogue(call, shape);
       for (const kernels::Operand& operand : bound.program.operands) {
-        if (operand.rows != 1 && operand.rows != product(with_channels(shape, 1)))
+        if (operand.rows != 1 && operand.rows != product(with_last_size(shape, 1)))
           fail("an operand of " + std::string(keys_.program.name) +
                " must vary with every axis of the images, or with none");
       }
