@@ -15,13 +15,24 @@ namespace cleave::kernels {
 
 inline constexpr int64_t kHugePageBytes = 2 << 20;
 
+inline int64_t find_multiplier_bytes() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("znver1")) return 16;
+  // Zen 3 and Zen 4.
+  if (__builtin_cpu_is("amdfam19h")) return 32;
+#endif
+  return 64;
+}
+
 struct Machine {
   int64_t level2_floats() const { return level2_bytes / static_cast<int64_t>(sizeof(float)); }
 
-  // The size of one core's level 2 cache. The products are arranged so that they do not depend on the level 1 cache.
+  // The size of one core's level 2 cache. The level 1 cache is taken to have 32 KiB or more.
   int64_t level2_bytes;
   // Those that this process may run on.
   int64_t processors;
+  // A wider vector passes through a multiplier in two halves.
+  int64_t multiplier_bytes = find_multiplier_bytes();
 };
 
 const Machine& machine();

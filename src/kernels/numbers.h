@@ -72,11 +72,15 @@ CLEAVE_NUMBER_FORMAT(kFloat, float_kernel)
 CLEAVE_NUMBER_FORMAT(kInt16, int16_kernel)
 CLEAVE_NUMBER_FORMAT(kInt8, int8_kernel)
 
+class WeightSurvey;
+
 // A matrix [K, columns] as panels of kPanel columns, with zeros after the last column. A panel is a run of cache lines,
 // in which each column has four bytes: one float, or two, four or eight integers that follow each other along K.
 struct Weights {
   const NumberFormat* format = &kFloat;
   const std::byte* panels = nullptr;
+  // Null unless they are constant floats.
+  const WeightSurvey* survey = nullptr;
   // The rest have an entry for each column of the panels. This is what one step of the integers stands for.
   const float* scales = nullptr;
   // For 16-bit integers on tiles: a whole number by which they may be multiplied without passing 32,639.

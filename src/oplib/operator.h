@@ -44,6 +44,8 @@ class Attributes {
 
   // Those whose names start with this, which is then left out.
   Attributes within(const std::string& prefix) const { return Attributes(info_, prefix_ + prefix); }
+  // The same for a step of a Chain, whose input i is the chain's value operands[i].
+  Attributes with_operands(abi::Integers operands) const;
   // Those of the node.
   size_t input_count() const;
   size_t output_count() const;
@@ -73,6 +75,7 @@ class Attributes {
 
   const OrtKernelInfo* info_;
   std::string prefix_;
+  std::optional<abi::Integers> operands_;
 };
 
 // An input, whatever its elements.

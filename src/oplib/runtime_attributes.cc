@@ -27,7 +27,18 @@ size_t Attributes::output_count() const {
   return count;
 }
 
+Attributes Attributes::with_operands(abi::Integers operands) const {
+  Attributes step = *this;
+  step.operands_ = std::move(operands);
+  return step;
+}
+
 const void* Attributes::constant_input(size_t index, AnyInput& input) const {
+  if (operands_) {
+    if (index >= operands_->size() || (*operands_)[index] < 0) return nullptr;
+    index = static_cast<size_t>((*operands_)[index]);
+  }
+  if (index >= input_count()) return nullptr;
   int is_constant = 0;
   const OrtValue* value = nullptr;
   check(api().KernelInfoGetConstantInput_tensor(info_, index, &is_constant, &value));

@@ -59,8 +59,15 @@ const float* float_panels(const Input& weights, int64_t columns, const Ints& k) 
   return weights.with_shape(packed_shape(columns, k));
 }
 
-kernels::Weights FloatFormat::weights(const Invocation& call, int64_t columns, const Ints& k) {
-  return {.panels = as_bytes(float_panels(call.input(abi::kWeights.values), columns, k))};
+std::unique_ptr<kernels::WeightSurvey> survey_of(const Attributes& attributes, const abi::Port& port) {
+  AnyInput weights;
+  const void* data = attributes.constant_input(port.index, weights);
+  if (data == nullptr || weights.element != abi::Element::kFloat) return nullptr;
+  return std::make_unique<kernels::WeightSurvey>(std::span(static_cast<const float*>(data), weights.count()));
+}
+
+kernels::Weights FloatFormat::weights(const Invocation& call, int64_t columns, const Ints& k) const {
+  return {.panels = as_bytes(float_panels(call.input(abi::kWeights.values), columns, k)), .survey = survey_.get()};
 }
 
 kernels::Weights FloatFormat::gate(const Invocation& call, int64_t columns, const Ints& k) {

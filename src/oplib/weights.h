@@ -11,6 +11,7 @@
 //   quantiser(call, input, k)          how the other operand is rounded
 #pragma once
 
+#include "kernels/weight_survey.h"
 #include "oplib/operator.h"
 
 namespace cleave::oplib {
@@ -34,17 +35,21 @@ const T* read_by_column(const Invocation& call, const abi::PortOf<T>& port, int6
 // Checks that they are [panels, k..., 16]. Null if they are absent.
 const float* float_panels(const Input& weights, int64_t columns, const Ints& k);
 
+// Null unless that input is a constant of floats.
+std::unique_ptr<kernels::WeightSurvey> survey_of(const Attributes& attributes, const abi::Port& port);
+
 class FloatFormat {
  public:
   static constexpr bool kAllowsRoughActivations = false;
   static constexpr auto kMagnitudes = abi::kWeights.values;
   static constexpr auto kGateMagnitudes = abi::kGate.values;
 
-  explicit FloatFormat(const Attributes& attributes) : may_use_tiles_(attributes.get(abi::kTiles)) {}
+  explicit FloatFormat(const Attributes& attributes)
+      : may_use_tiles_(attributes.get(abi::kTiles)), survey_(survey_of(attributes, abi::kWeights.values)) {}
 
   bool may_use_tiles() const { return may_use_tiles_; }
   static bool measures_input() { return false; }
-  static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k);
+  kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
   static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
   static kernels::Quantiser quantiser(const Invocation& /*call*/, const Input& /*input*/, const Ints& /*k*/) {
     return {};
@@ -52,6 +57,7 @@ class FloatFormat {
 
  private:
   bool may_use_tiles_;
+  std::unique_ptr<kernels::WeightSurvey> survey_;
 };
 
 // The kernels round the other operand in a way of their own.

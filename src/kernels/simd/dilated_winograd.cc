@@ -4,6 +4,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
+#include "kernels/simd/direct_cost.h"
 #include "kernels/simd/program.h"
 #include "kernels/simd/winograd.h"
 
@@ -102,7 +103,7 @@ Outcome convolve_dilated_by_winograd(const Convolution& work, const Threads& thr
   // A float goes out to memory and back in the time of so many multiply-adds.
   constexpr double kCopy = 40;
   const double copies = kCopy * static_cast<double>(floats_of(dense.input) + floats_of(sums));
-  if (!suits_winograd(dense) || winograd_cost(dense) + copies >= direct_cost(work)) return Outcome::kDeclined;
+  if (!suits_winograd(dense) || direct_costs_at_most(work, winograd_cost(dense) + copies)) return Outcome::kDeclined;
 
   const Scratch inputs(floats_of(dense.input));
   const Scratch outputs(floats_of(sums));
@@ -112,7 +113,7 @@ Outcome convolve_dilated_by_winograd(const Convolution& work, const Threads& thr
   threads.for_ranges(dense.input.batch * dense.input.height, row_floats / 2, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) phased.gather_row(row, inputs.data() + row * row_floats);
   });
-  if (const Outcome outcome = convolve_by_winograd(dense, threads); outcome != Outcome::kDone) return outcome;
+  if (const Outcome outcome = convolve_on_best_tiles(dense, threads); outcome != Outcome::kDone) return outcome;
   threads.for_ranges(work.input.batch * work.vertical.outputs, work.horizontal.outputs * sums.channels,
                      [&](Range rows) {
                        for (int64_t row = rows.begin; row < rows.end; ++row) phased.finish_row(row, sums);

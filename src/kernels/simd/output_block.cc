@@ -3,7 +3,9 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/byte_grid.h"
 #include "kernels/simd/formats/int8.h"
+#include "kernels/simd/formats/nonzeros.h"
 #include "kernels/simd/program.h"
+#include "kernels/weight_survey.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -134,14 +136,27 @@ HWY_FLATTEN void OutputBlock::finish(Range columns) const {
   run_program(work_.epilogue.program, {output(columns.begin), rows_, columns});
 }
 
+// Leaves `nonzeros` empty unless the zeros may be skipped, and that is faster.
+void OutputBlock::find_few_nonzeros(PackedBlock left, Range k_range, std::optional<Nonzeros>& nonzeros) const {
+  if (work_.weights.survey == nullptr || buffered_.size() > 0) return;
+  BlockProduct whole = product_with(work_.weights, left, columns_, k_range);
+  whole.last_columns = columns_.size() - (whole.panels - 1) * kPanel;
+  if (!looks_sparse(whole) || !work_.weights.survey->are_finite()) return;
+  if (!nonzeros.emplace(whole).are_few()) nonzeros.reset();
+}
+
 // lookahead_after(strip) says what to fetch while that strip of columns is multiplied.
 template <class LookaheadAfter>
 void OutputBlock::multiply_strips(PackedBlock left, Range k_range, const LookaheadAfter& lookahead_after) const {
+  std::optional<Nonzeros> nonzeros;
+  find_few_nonzeros(left, k_range, nonzeros);
+  const int64_t strip_columns = nonzeros ? nonzeros->strip_columns() : routine_.strip_columns();
   int64_t finished = columns_.begin;
   for (Range strip{columns_.begin, 0}; strip.begin < columns_.end; strip.begin = strip.end) {
     const bool is_buffered = strip.begin >= buffered_.begin;
-    strip.end = std::min(strip.begin + routine_.strip_columns(), is_buffered ? columns_.end : buffered_.begin);
+    strip.end = std::min(strip.begin + strip_columns, is_buffered ? columns_.end : buffered_.begin);
     BlockProduct product = product_with(work_.weights, left, strip, k_range);
+    if (nonzeros) product.nonzeros = &*nonzeros;
     product.lookahead = work_.is_gated() ? lookahead(work_.gate, strip.begin, k_range) : lookahead_after(strip);
     if (is_buffered) {
       multiply_into_buffer(product, values_, strip.begin, k_range);

@@ -2,6 +2,8 @@
 // how the work is shared out, so one kernel can feed it from the cache.
 #pragma once
 
+#include <optional>
+
 #include "kernels/scratch.h"
 #include "kernels/simd/product_kernel.h"
 
@@ -33,6 +35,7 @@ class OutputBlock {
  private:
   template <class LookaheadAfter>
   void multiply_strips(PackedBlock left, Range k_range, const LookaheadAfter& lookahead_after) const;
+  void find_few_nonzeros(PackedBlock left, Range k_range, std::optional<Nonzeros>& nonzeros) const;
   BlockProduct product_with(const Weights& weights, PackedBlock left, Range columns, Range k_range) const;
   Lookahead lookahead(const Weights& weights, int64_t column, Range k_range) const;
   void multiply_into_output(BlockProduct product, int64_t column, Range k_range) const;

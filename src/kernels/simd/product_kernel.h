@@ -20,6 +20,8 @@ struct Runs {
   int64_t stride = 0;
 };
 
+class Nonzeros;
+
 // sums = clamp(left @ right + bias + addend)
 struct BlockProduct {
   int64_t rows = 0;
@@ -30,6 +32,8 @@ struct BlockProduct {
   int64_t last_columns = kPanel;
   PackedRows left;
   Runs runs;
+  // For floats. Unless this is null, the zeros of `left` are skipped.
+  const Nonzeros* nonzeros = nullptr;
   // Row p is panel p.
   PackedRows right;
   // For a format in blocks, row p has those of panel p.
@@ -75,10 +79,10 @@ struct ByteRun {
 };
 
 struct ProductKernel {
-  // K with its padding.
-  int64_t padded(int64_t k) const { return round_up(k, k_padding); }
+  // K with its padding. Small products of floats would feel the divisions here and in `lines`.
+  int64_t padded(int64_t k) const { return k_padding > 1 ? round_up(k, k_padding) : k; }
   // The size of a part of K: in the lines of a panel, in its bytes, and in the bytes of a left row.
-  int64_t lines(int64_t k) const { return ceil_div(padded(k), k_per_line); }
+  int64_t lines(int64_t k) const { return k_per_line > 1 ? ceil_div(padded(k), k_per_line) : padded(k); }
   int64_t panel_bytes(int64_t k) const { return lines(k) * kLineBytes; }
   int64_t row_bytes(int64_t k) const { return lines(k) * k_per_line * left_element_bytes; }
   // The entries that a part of K has in a panel's `blocks`.

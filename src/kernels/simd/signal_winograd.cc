@@ -9,6 +9,7 @@
 #include "kernels/machine.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/activation.h"
+#include "kernels/simd/direct_cost.h"
 #include "kernels/simd/product_kernel.h"
 #include "kernels/simd/program.h"
 
@@ -356,7 +357,6 @@ class SignalWinograd {
 // Costs are in multiply-adds, as in the method for images.
 template <int64_t kGroupTaps>
 Outcome convolve_signal_if_faster(const Convolution& work, const Threads& threads) {
-  constexpr double kGather = 8;
   constexpr double kTransform = 12;
   constexpr double kWeightsAsTiles = kLanes == 16 ? 32 : 16;
   const Window& window = work.horizontal;
@@ -369,8 +369,7 @@ Outcome convolve_signal_if_faster(const Convolution& work, const Threads& thread
   const auto groups = static_cast<double>(ceil_div(window.size, kGroupTaps));
   const double per_point =
       (tiles + kWeightsAsTiles) * groups * inputs * outputs + tiles * kTransform * (inputs + outputs);
-  const double direct = rows * static_cast<double>(window.outputs * window.size) * inputs * (outputs + kGather);
-  if (SignalScheme<kGroupTaps>::kPoints * per_point >= direct) return Outcome::kDeclined;
+  if (direct_costs_at_most(work, SignalScheme<kGroupTaps>::kPoints * per_point)) return Outcome::kDeclined;
   return SignalWinograd<kGroupTaps>(work).run(threads);
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "kernels/machine.h"
+#include "kernels/simd/direct_cost.h"
 #include "kernels/simd/winograd_transforms.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -262,10 +263,9 @@ class Winograd {
   mutable FiniteCheck check_;
 };
 
-// Costs are in multiply-adds. These are for gathering an element, for taking one through a transform, and for
+// Costs are in multiply-adds. These are for taking an element through a transform, and for
 // transforming the weights, which takes as long as multiplying them by a few tiles.
 struct Costs {
-  double gather;
   double transform;
   double weights_as_tiles;
 };
@@ -273,7 +273,7 @@ struct Costs {
 Costs costs_of(const Convolution& work) {
   // The level 2 cache limits the weights' transform, so it does not gain from wider vectors as the products do.
   constexpr double kWeightsAsTiles = kLanes == 16 ? 15 : 5;
-  return work.weights.format == &kFloat ? Costs{8, 12, kWeightsAsTiles} : Costs{24, 32, kWeightsAsTiles + 5};
+  return work.weights.format == &kFloat ? Costs{12, kWeightsAsTiles} : Costs{32, kWeightsAsTiles + 5};
 }
 
 template <class Scheme>
@@ -293,7 +293,6 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
   // With few channels the time goes to the transforms, which they do not shorten.
   constexpr double kMargin = 0.9;
   constexpr int64_t kFewestChannels = 64;
-  if (cost_with<Small>(work) >= direct_cost(work)) return Outcome::kDeclined;
   const bool may_be_large = work.weights.format == &kFloat && work.input.channels >= kFewestChannels;
   const bool is_large = may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work);
   return is_large ? Winograd<Large>(work, threads).run(threads) : Winograd<Small>(work, threads).run(threads);
@@ -301,13 +300,8 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
 
 }  // namespace
 
-double direct_cost(const Convolution& work) {
-  const auto pixels = static_cast<double>(work.input.batch * work.vertical.outputs * work.horizontal.outputs);
-  const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
-  return pixels * static_cast<double>(kTaps * kTaps * work.input.channels) * (outputs + costs_of(work).gather);
-}
-
 double winograd_cost(const Convolution& work) {
+  if (work.upsamples) return cost_with<SmallUpsamplingTiles>(work);
   return std::min(cost_with<TinyTiles>(work), cost_with<SmallTiles>(work));
 }
 
@@ -324,13 +318,15 @@ bool suits_winograd(const Convolution& work) {
 }
 
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
-  if (!suits_winograd(work)) return Outcome::kDeclined;
+  if (!suits_winograd(work) || direct_costs_at_most(work, winograd_cost(work))) return Outcome::kDeclined;
+  return convolve_on_best_tiles(work, threads);
+}
+
+Outcome convolve_on_best_tiles(const Convolution& work, const Threads& threads) {
+  if (work.upsamples) return convolve_with_either<SmallUpsamplingTiles, LargeUpsamplingTiles>(work, threads);
   // With very few tiles, fewer points to transform the weights for are worth more multiplications.
-  if (!work.upsamples && cost_with<TinyTiles>(work) < std::min(cost_with<SmallTiles>(work), direct_cost(work))) {
-    return Winograd<TinyTiles>(work, threads).run(threads);
-  }
-  return work.upsamples ? convolve_with_either<SmallUpsamplingTiles, LargeUpsamplingTiles>(work, threads)
-                        : convolve_with_either<SmallTiles, LargeTiles>(work, threads);
+  if (cost_with<TinyTiles>(work) < cost_with<SmallTiles>(work)) return Winograd<TinyTiles>(work, threads).run(threads);
+  return convolve_with_either<SmallTiles, LargeTiles>(work, threads);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

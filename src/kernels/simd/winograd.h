@@ -12,13 +12,13 @@ bool is_dense_3x3(const Convolution& work, const Window& window);
 
 // Whether it applies to the whole convolution.
 bool suits_winograd(const Convolution& work);
-// What the direct method and the best of these are expected to take, in multiply-adds.
-double direct_cost(const Convolution& work);
+// What the best of these is expected to take, in multiply-adds.
 double winograd_cost(const Convolution& work);
 
-// It declines unless the method applies and is expected to be faster than the direct one. It rounds more than that
-// does.
+// It declines unless the method applies and is expected to be faster than the direct one. It rounds more than that.
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads);
+// The same for work that suits it, whatever it costs.
+Outcome convolve_on_best_tiles(const Convolution& work, const Threads& threads);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -167,7 +167,8 @@ class Chain final : public Operator {
     if (results < abi::port_count(spec.outputs, /*only_required=*/true) || results > abi::port_count(spec.outputs))
       fail("it has the wrong number of results");
     result_count_ += static_cast<int64_t>(results);
-    steps_.push_back({.adapter = registration.make(attributes), .results = std::vector<Place>(results)});
+    steps_.push_back(
+        {.adapter = registration.make(attributes.with_operands(operands)), .results = std::vector<Place>(results)});
     return operands;
   }
 

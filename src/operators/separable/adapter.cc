@@ -68,7 +68,7 @@ class SeparableConvolution final : public Operator {
   class Stage {
    public:
     Stage(const Attributes& attributes, const separable::Stage& keys)
-        : keys_(keys), settings_(read_steps(attributes, keys)) {}
+        : keys_(keys), settings_(read_steps(attributes, keys)), survey_(survey_of(attributes, keys.weights)) {}
 
     // Its operands must broadcast to `shape`.
     kernels::Epilogue epilogue(const Invocation& call, const Ints& shape) const {
@@ -85,7 +85,7 @@ class SeparableConvolution final : public Operator {
           fail("an operand of " + std::string(keys_.program.name) +
                " must vary with every axis of the images, or with none");
       }
-      return {{.panels = reinterpret_cast<const std::byte*>(panels)}, bound};
+      return {{.panels = as_bytes(panels), .survey = survey_.get()}, bound};
     }
 
    private:
@@ -96,6 +96,7 @@ class SeparableConvolution final : public Operator {
 
     const separable::Stage& keys_;
     EpilogueSettings settings_;
+    std::unique_ptr<kernels::WeightSurvey> survey_;
   };
 
   SlidingWindow window_;

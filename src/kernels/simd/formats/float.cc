@@ -1,5 +1,6 @@
 // The product kernel for floats, which need no packing.
 #include "kernels/simd/formats/few_columns.h"
+#include "kernels/simd/formats/nonzeros.h"
 #include "kernels/simd/formats/register_tile.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -68,8 +69,6 @@ HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lan
 }
 
 HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
-  if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
-    return multiply_by_dot_products(product);
   const int64_t first = (product.panels - 1) * kPanel;
   if constexpr (kVectorsPerPanel == 2) {
     if (product.last_columns > kLanes)
@@ -87,10 +86,16 @@ constexpr ProductRoutine kOnRuns = TileRoutine<FloatMultiplier, kTileRows, kTile
 template <ProductRoutine ProductKernel::* kRoutine>
 void multiply_ragged(const BlockProduct& product) {
   const ProductRoutine& routine = product.runs.count > 1 ? kOnRuns : kOnWholePanels.*kRoutine;
-  if (product.last_columns == kPanel) return routine.multiply(product);
+  const auto multiply = [&](const BlockProduct& part) {
+    part.nonzeros != nullptr ? part.nonzeros->multiply(part) : routine.multiply(part);
+  };
+  if (product.last_columns == kPanel) return multiply(product);
+  const bool takes_dot_products = prefers_dot_products(product.last_columns, product.runs.count, product.k);
+  if (product.nonzeros != nullptr && !takes_dot_products) return multiply(product);
   BlockProduct whole_panels = product;
-  if (--whole_panels.panels > 0) routine.multiply(whole_panels);
-  multiply_last_columns(product);
+  whole_panels.last_columns = kPanel;
+  if (--whole_panels.panels > 0) multiply(whole_panels);
+  takes_dot_products ? multiply_by_dot_products(product) : multiply_last_columns(product);
 }
 
 }  // namespace
