@@ -55,6 +55,18 @@ TEST(Int16Kernels, LinearSplitsLargeProductsIntoBlocks) {
   linear(2, 20, "x, w, _, _, _, _, _, s").matches_body({{"M", 0}});
 }
 
+TEST(Int16Kernels, LinearSkipsZeros) {
+  for (const auto& [k, columns] : {std::pair{128, 16}, {130, 48}, {300, 70}, {256, 96}, {9002, 200}}) {
+    std::vector<double> rows(7 * k);
+    for (size_t i = 0; i < rows.size(); i += 5 + i % 17) rows[i] = std::sin(i);
+    linear(k, columns, "x, w, b, r, _, _, _, s", "relu")
+        .given({{"x", Tensor::of_doubles(DType::kF32, {7, k}, rows)},
+                {"w", integer_weights({(columns + 15) / 16, k / 2, 16, 2}, 1)},
+                {"s", some_scales((columns + 15) / 16)}})
+        .matches_body({{"M", 7}});
+  }
+}
+
 TEST(Int16Kernels, LinearGates) {
   linear(24, 40, "x, w, b, r, gw, gb, s, s", "gelu").matches_body({{"M", 11}});
   linear(300, 1100, "x, w, _, _, gw, _, s, s", "relu").matches_body({{"M", 20}});

@@ -1,6 +1,6 @@
 #include "kernels/simd/direct_cost.h"
 
-#include "kernels/simd/formats/nonzeros.h"
+#include "kernels/simd/nonzeros.h"
 #include "kernels/weight_survey.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,7 +26,8 @@ double sample_patches(const Convolution& work) {
   const int64_t pixels = input.batch * input.height * input.width;
   if (pixels == 0) return 0;
   const int64_t scale = work.upsamples ? 2 : 1;
-  return sample_density({input.data, input.channels}, pixels, input.channels, std::min(kSamples, pixels)) *
+  const PackedRows matrix = as_packed(Rows{input.data, input.channels});
+  return sample_density(float_kernel(), matrix, pixels, input.channels, std::min(kSamples, pixels)) *
          share_inside(work.vertical, scale * input.height) * share_inside(work.horizontal, scale * input.width);
 }
 

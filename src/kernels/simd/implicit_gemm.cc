@@ -22,7 +22,8 @@ struct Rectangle {
 
 class ImplicitGemm {
  public:
-  ImplicitGemm(const Convolution& work, const Linear& product) : work_(work), input_(work.input), product_(product) {}
+  ImplicitGemm(const Convolution& work, const Linear& product)
+      : work_(work), input_(work.input), product_(product), kernel_(product_kernel(&kFloat, work.extensions)) {}
 
   void run(const Threads& threads) const {
     const int64_t width = work_.horizontal.outputs;
@@ -32,12 +33,12 @@ class ImplicitGemm {
     const int64_t fewest_rows = std::min<int64_t>(height, 4);
     const int64_t widest = std::min(room_for_pixels() / (work_.vertical.reach(fewest_rows) * column_floats),
                                     room_for_pixels() / work_.output_channels);
-    const int64_t column_parts = ceil_div(width, std::max(widest, 4 * float_kernel().tile_rows));
+    const int64_t column_parts = ceil_div(width, std::max(widest, 4 * kernel_.tile_rows));
     const int64_t row_floats = work_.vertical.stride * ceil_div(width, column_parts) * column_floats;
     const int64_t tallest = std::max(room_for_pixels() / row_floats, fewest_rows);
 
     const double cycles = static_cast<double>(product_.rows) * static_cast<double>(product_.k * product_.columns) /
-                          static_cast<double>(float_kernel().multiply_adds_per_cycle);
+                          static_cast<double>(kernel_.multiply_adds_per_cycle);
     const int64_t wanted = ceil_div(threads.task_count(cycles), input_.batch);
     const int64_t bands = std::min(round_up(ceil_div(height, tallest), ceil_div(wanted, column_parts)), height);
     const int64_t parts = std::max(column_parts, std::min(ceil_div(wanted, bands), ceil_div(width, kNarrowest)));
@@ -96,7 +97,7 @@ class ImplicitGemm {
     const PackedBlock patches{.rows = as_packed(Rows{first_patch, work_.horizontal.stride * input_.channels}),
                               .runs = {work_.vertical.size, work_.vertical.dilation * pixels.stride * kFloatBytes}};
     const int64_t first = (area.image * work_.vertical.outputs + y) * work_.horizontal.outputs + area.columns.begin;
-    const OutputBlock output(product_, float_kernel(), {first, first + area.columns.size()}, {0, product_.columns},
+    const OutputBlock output(product_, kernel_, {first, first + area.columns.size()}, {0, product_.columns},
                              /*is_cut=*/false, MutableRows{work_.output, product_.columns}.from(first, 0));
     output.compute_and_fetch(patches, new_inputs(area, y + 1));
   }
@@ -115,6 +116,7 @@ class ImplicitGemm {
   const Convolution& work_;
   Images input_;
   const Linear& product_;
+  ProductKernel kernel_;
 };
 
 }  // namespace

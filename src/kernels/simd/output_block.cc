@@ -3,7 +3,7 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/byte_grid.h"
 #include "kernels/simd/formats/int8.h"
-#include "kernels/simd/formats/nonzeros.h"
+#include "kernels/simd/nonzeros.h"
 #include "kernels/simd/program.h"
 #include "kernels/weight_survey.h"
 
@@ -138,11 +138,15 @@ HWY_FLATTEN void OutputBlock::finish(Range columns) const {
 
 // Leaves `nonzeros` empty unless the zeros may be skipped, and that is faster.
 void OutputBlock::find_few_nonzeros(PackedBlock left, Range k_range, std::optional<Nonzeros>& nonzeros) const {
-  if (work_.weights.survey == nullptr || buffered_.size() > 0) return;
+  // The buffers of a gate are too narrow for such strips.
+  if (kernel_.multiply_nonzeros == nullptr || work_.is_gated()) return;
+  const WeightSurvey* survey = work_.weights.survey;
+  const bool has_float_weights = !kernel_.packs();
+  if (has_float_weights && survey == nullptr) return;
   BlockProduct whole = product_with(work_.weights, left, columns_, k_range);
-  whole.last_columns = columns_.size() - (whole.panels - 1) * kPanel;
-  if (!looks_sparse(whole) || !work_.weights.survey->are_finite()) return;
-  if (!nonzeros.emplace(whole).are_few()) nonzeros.reset();
+  if (kernel_.takes_ragged_columns) whole.last_columns = columns_.size() - (whole.panels - 1) * kPanel;
+  if (!looks_sparse(kernel_, whole) || (has_float_weights && !survey->are_finite())) return;
+  if (!nonzeros.emplace(kernel_, whole).are_few()) nonzeros.reset();
 }
 
 // lookahead_after(strip) says what to fetch while that strip of columns is multiplied.

@@ -24,6 +24,8 @@ class Nonzeros;
 
 // sums = clamp(left @ right + bias + addend)
 struct BlockProduct {
+  int64_t columns() const { return (panels - 1) * kPanel + last_columns; }
+
   int64_t rows = 0;
   // Of each run.
   int64_t k = 0;
@@ -32,7 +34,7 @@ struct BlockProduct {
   int64_t last_columns = kPanel;
   PackedRows left;
   Runs runs;
-  // For floats. Unless this is null, the zeros of `left` are skipped.
+  // Unless this is null, the zeros of `left` are skipped.
   const Nonzeros* nonzeros = nullptr;
   // Row p is panel p.
   PackedRows right;
@@ -94,6 +96,7 @@ struct ProductKernel {
 
   const ProductRoutine& routine_for(int64_t rows) const { return rows == 1 ? row : block; }
   void multiply(const BlockProduct& product) const {
+    if (product.nonzeros != nullptr) return multiply_nonzeros(product);
     expand_panels != nullptr ? multiply_expanded(product) : routine_for(product.rows).multiply(product);
   }
   void multiply_expanded(BlockProduct product) const;
@@ -124,6 +127,8 @@ struct ProductKernel {
   ProductRoutine block;
   // For a single row, where the time goes to reading the weights.
   ProductRoutine row;
+  // Null, or a routine that gives the same bits from a product's `nonzeros`.
+  void (*multiply_nonzeros)(const BlockProduct& product) = nullptr;
 
   // Packs rows of `k` floats, and writes each one's scale to its row of `scales`. A row that holds an infinity or a NaN
   // gets the scale NaN. It may read a row twice, so a row should fit the level 1 cache, and may write up to a whole
@@ -150,7 +155,7 @@ inline ProductKernel product_kernel(const NumberFormat* format, const Extensions
   return format->CLEAVE_ISA(extensions, rows);
 }
 
-// Floats have one kernel for all products.
+// The kernel of the format kFloat, but that it skips no zeros. Other formats borrow its routines.
 const ProductKernel& float_kernel();
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -1,7 +1,7 @@
 // The product kernel for floats, which need no packing.
 #include "kernels/simd/formats/few_columns.h"
-#include "kernels/simd/formats/nonzeros.h"
 #include "kernels/simd/formats/register_tile.h"
+#include "kernels/simd/formats/sparse_rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -69,6 +69,8 @@ HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lan
 }
 
 HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
+  if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
+    return multiply_by_dot_products(product);
   const int64_t first = (product.panels - 1) * kPanel;
   if constexpr (kVectorsPerPanel == 2) {
     if (product.last_columns > kLanes)
@@ -82,20 +84,30 @@ using FloatMultiplier = WordMultiplier<Floats, 1, add_product>;
 constexpr ProductKernel kOnWholePanels = on_vectors<FloatMultiplier>(2);
 constexpr ProductRoutine kOnRuns = TileRoutine<FloatMultiplier, kTileRows, kTilePanels, /*kTakesRuns=*/true>::routine();
 
+// Leaves the last panel to the routines above.
+void multiply_all_but_last_by(void (*routine)(const BlockProduct&), const BlockProduct& product) {
+  BlockProduct whole_panels = product;
+  whole_panels.last_columns = kPanel;
+  if (--whole_panels.panels > 0) routine(whole_panels);
+  multiply_last_columns(product);
+}
+
 // Small models have many layers of 24 or 40 channels, where the zeros of the last panel would be much of the work.
 template <ProductRoutine ProductKernel::* kRoutine>
 void multiply_ragged(const BlockProduct& product) {
   const ProductRoutine& routine = product.runs.count > 1 ? kOnRuns : kOnWholePanels.*kRoutine;
-  const auto multiply = [&](const BlockProduct& part) {
-    part.nonzeros != nullptr ? part.nonzeros->multiply(part) : routine.multiply(part);
-  };
-  if (product.last_columns == kPanel) return multiply(product);
-  const bool takes_dot_products = prefers_dot_products(product.last_columns, product.runs.count, product.k);
-  if (product.nonzeros != nullptr && !takes_dot_products) return multiply(product);
-  BlockProduct whole_panels = product;
-  whole_panels.last_columns = kPanel;
-  if (--whole_panels.panels > 0) multiply(whole_panels);
-  takes_dot_products ? multiply_by_dot_products(product) : multiply_last_columns(product);
+  product.last_columns == kPanel ? routine.multiply(product) : multiply_all_but_last_by(routine.multiply, product);
+}
+
+// Unlike add_product, this may take its weights straight from memory.
+HWY_INLINE void add_product_freely(Vector& sum, Vector a, Vector b) { sum = hn::MulAdd(a, b, sum); }
+
+void multiply_nonzeros(const BlockProduct& product) {
+  const auto routine = SparseRoutine<Floats, add_product_freely>::multiply;
+  // Dot products add in an order of their own.
+  if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
+    return multiply_all_but_last_by(routine, product);
+  routine(product);
 }
 
 }  // namespace
@@ -111,7 +123,11 @@ const ProductKernel& float_kernel() {
   return kKernel;
 }
 
-ProductKernel float_kernel(const Extensions& /*extensions*/, int64_t /*rows*/) { return float_kernel(); }
+ProductKernel float_kernel(const Extensions& /*extensions*/, int64_t /*rows*/) {
+  ProductKernel kernel = float_kernel();
+  kernel.multiply_nonzeros = multiply_nonzeros;
+  return kernel;
+}
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/simd/formats/register_tile.h"
+#include "kernels/simd/formats/sparse_rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -150,8 +151,17 @@ HWY_FLATTEN void dequantise_panels(const Weights& weights, int64_t panels, int64
   }
 }
 
-constexpr ProductKernel kPacking{
-    .pack_rows = quantise_rows, .pack_panel = quantise_panel, .unpack_panels = dequantise_panels};
+// Unlike add_pair_products, this may take its weights straight from memory.
+HWY_INLINE void add_pair_products_freely(IntegerVector& sum, IntegerVector a, IntegerVector b) {
+  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(Integers(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), b)));
+}
+
+template <auto kAccumulate, auto kAccumulateSparse = kAccumulate>
+constexpr ProductKernel kKernelWith = on_vectors<WordMultiplier<Integers, 2, kAccumulate>>(
+    4, {.multiply_nonzeros = SparseRoutine<Integers, kAccumulateSparse>::multiply,
+        .pack_rows = quantise_rows,
+        .pack_panel = quantise_panel,
+        .unpack_panels = dequantise_panels});
 
 #if CLEAVE_X86_ASSEMBLY
 HWY_INLINE void add_pair_products_by_vnni(IntegerVector& sum, IntegerVector a, IntegerVector b) {
@@ -167,12 +177,9 @@ HWY_INLINE void add_pair_products_by_vnni(IntegerVector& sum, IntegerVector a, I
 
 ProductKernel int16_kernel([[maybe_unused]] const Extensions& extensions, int64_t /*rows*/) {
 #if CLEAVE_X86_ASSEMBLY
-  static constexpr ProductKernel kVnni =
-      on_vectors<WordMultiplier<Integers, 2, add_pair_products_by_vnni>>(4, kPacking);
-  if (extensions.dot_products == DotProducts::kVnni) return kVnni;
+  if (extensions.dot_products == DotProducts::kVnni) return kKernelWith<add_pair_products_by_vnni>;
 #endif
-  static constexpr ProductKernel kPlain = on_vectors<WordMultiplier<Integers, 2, add_pair_products>>(4, kPacking);
-  return kPlain;
+  return kKernelWith<add_pair_products, add_pair_products_freely>;
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -73,6 +73,10 @@ HWY_INLINE void add_pair_products(IntegerVector& sum, IntegerVector a, IntegerVe
 #endif
 }
 
+HWY_INLINE Vector scaled_sum(IntegerVector sum, float row_scale, Vector column_scales, Vector bias) {
+  return mul_add(row_scale, hn::Mul(hn::ConvertTo(Floats(), sum), column_scales), bias);
+}
+
 // The Multiplier for a format in which a word of a row meets a word of each column in one instruction.
 template <class SumLanes, int64_t kPerWord, auto kAccumulate, bool kCarries = false>
 struct WordMultiplier {
@@ -236,10 +240,8 @@ class TileRoutine {
       const Vector column_scale = load(product.column_scales + column);
       const Vector bias = product.bias != nullptr ? load(product.bias + column) : zero();
       CLEAVE_UNROLL
-      for (int64_t row = 0; row < kRows; ++row) {
-        const Vector sum = hn::ConvertTo(Floats(), tile.sums[row][v]);
-        floats.sums[row][v] = mul_add(product.row_scales[top + row], hn::Mul(sum, column_scale), bias);
-      }
+      for (int64_t row = 0; row < kRows; ++row)
+        floats.sums[row][v] = scaled_sum(tile.sums[row][v], product.row_scales[top + row], column_scale, bias);
     }
     write(floats, product, top, left);
   }
