@@ -1,7 +1,6 @@
 #include "kernels/simd/direct_cost.h"
 
 #include "kernels/simd/nonzeros.h"
-#include "kernels/weight_survey.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -47,8 +46,9 @@ bool direct_costs_at_most(const Convolution& work, double cost) {
     return is_enough(time_of_skipping(k, work.output_channels, density));
   };
   // A prologue would change the zeros.
-  const bool may_skip = work.weights.survey != nullptr && work.prologue.scale == nullptr;
-  return may_skip && is_enough_at(0) && is_enough_at(sample_patches(work)) && work.weights.survey->are_finite();
+  const bool may_skip = work.weights.format == &kFloat && work.prologue.scale == nullptr &&
+                        could_skip_zeros(float_kernel(work.extensions, 0), work.weights);
+  return may_skip && is_enough_at(0) && is_enough_at(sample_patches(work)) && are_finite(work.weights);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -1,6 +1,7 @@
 #include "kernels/simd/nonzeros.h"
 
 #include "kernels/machine.h"
+#include "kernels/weight_survey.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -8,7 +9,10 @@ namespace {
 
 constexpr int64_t kLongestSegment = Nonzeros::kLongestSegment;
 
-int64_t count_strips(int64_t columns) { return ceil_div(columns, Nonzeros::kMostPanels * kPanel); }
+// Eight sums hide the latency. A wider strip would only take cache, which another thread of the core may share.
+int64_t count_strips(int64_t columns) {
+  return std::max(columns / (8 * kLanes), ceil_div(columns, Nonzeros::kMostPanels * kPanel));
+}
 
 // Floats have a negative zero too.
 HWY_INLINE WordVector significant_bits(const ProductKernel& kernel) {
@@ -33,14 +37,22 @@ HWY_INLINE uint64_t nonzero_bits(const std::byte* words, int64_t count, WordVect
 
 }  // namespace
 
+bool could_skip_zeros(const ProductKernel& kernel, const Weights& weights) {
+  // A vector that straddles two cache lines takes two loads.
+  const bool is_aligned = reinterpret_cast<uintptr_t>(weights.panels) % kVectorBytes == 0;
+  return kernel.multiply_nonzeros != nullptr && is_aligned && (kernel.packs() || weights.survey != nullptr);
+}
+
+bool are_finite(const Weights& weights) { return weights.survey == nullptr || weights.survey->are_finite(); }
+
 // Costs are in the times of one multiply-add.
 double time_of_skipping(int64_t words, int64_t columns, double density) {
   // A CPU that takes a vector in two halves needs fewer sums to hide the latency, and has more time for all else.
   const bool halves_vectors = machine().multiplier_bytes < kVectorBytes;
   const double fewest_sums = halves_vectors ? 5 : 8;
   const double mispredicted_branch = halves_vectors ? 24 : 48;
-  // The cache serves fewer vectors in a cycle than the multipliers could take.
-  constexpr double kWaitingForLoads = kLanes == 8 ? 1.2 : kLanes == 16 ? 1.4 : 2;
+  // Other CPUs' caches serve fewer vectors than their multipliers could take. This is an estimate with a margin.
+  constexpr double kWaitingForLoads = kLanes == 8 ? 1.3 : kLanes == 16 ? 1.6 : 2;
   constexpr double kSumInAndOut = 3;
   constexpr double kVectorToBits = 2;
 

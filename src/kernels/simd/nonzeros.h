@@ -11,6 +11,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
+// Whether the weights are integers, or floats that have a survey.
+bool could_skip_zeros(const ProductKernel& kernel, const Weights& weights);
+// For such weights. The first call reads all of the floats, so this is the last thing to ask.
+bool are_finite(const Weights& weights);
+
 // The time that skipping takes, as a share of the register tiles'. Rows are in runs of so many words, and `density` is
 // the share of those that are not zero.
 double time_of_skipping(int64_t words, int64_t columns, double density);

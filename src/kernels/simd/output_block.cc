@@ -5,7 +5,6 @@
 #include "kernels/simd/formats/int8.h"
 #include "kernels/simd/nonzeros.h"
 #include "kernels/simd/program.h"
-#include "kernels/weight_survey.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -139,13 +138,10 @@ HWY_FLATTEN void OutputBlock::finish(Range columns) const {
 // Leaves `nonzeros` empty unless the zeros may be skipped, and that is faster.
 void OutputBlock::find_few_nonzeros(PackedBlock left, Range k_range, std::optional<Nonzeros>& nonzeros) const {
   // The buffers of a gate are too narrow for such strips.
-  if (kernel_.multiply_nonzeros == nullptr || work_.is_gated()) return;
-  const WeightSurvey* survey = work_.weights.survey;
-  const bool has_float_weights = !kernel_.packs();
-  if (has_float_weights && survey == nullptr) return;
+  if (work_.is_gated() || !could_skip_zeros(kernel_, work_.weights)) return;
   BlockProduct whole = product_with(work_.weights, left, columns_, k_range);
   if (kernel_.takes_ragged_columns) whole.last_columns = columns_.size() - (whole.panels - 1) * kPanel;
-  if (!looks_sparse(kernel_, whole) || (has_float_weights && !survey->are_finite())) return;
+  if (!looks_sparse(kernel_, whole) || !are_finite(work_.weights)) return;
   if (!nonzeros.emplace(kernel_, whole).are_few()) nonzeros.reset();
 }
 
