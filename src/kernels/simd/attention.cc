@@ -1,8 +1,8 @@
 // Attention in tiles with a running softmax, so that only a block of the scores ever exists.
 //
-// Keys and values are packed once for all queries. For each block of queries and each block of keys, the scores and
-// then the weighted values are one product each on a product kernel; between them lies one exponential for each score,
-// which costs about as much as 16 of its multiply-adds. A few queries read the keys where they lie instead.
+// Keys and values are packed once for all their queries. For each block of queries and each block of keys, the scores
+// and then the weighted values are one product each on a product kernel; between them lies one exponential for each
+// score, which costs about as much as 16 of its multiply-adds. A few queries read the keys where they lie instead.
 #include "kernels/scratch.h"
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/attention_in_place.h"
@@ -16,6 +16,11 @@ namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 constexpr int64_t kMostQueries = 48;
+
+// Nothing reads the scores after the last whole vector.
+int64_t last_columns(const ProductKernel& kernel, int64_t keys) {
+  return kernel.takes_ragged_columns ? round_up((keys - 1) % kPanel + 1, kLanes) : kPanel;
+}
 
 // Some queries, and the blocks of scores and sums that they pass through.
 class QueryBlock {
@@ -84,6 +89,7 @@ class QueryBlock {
     kernels_.scores.multiply({.rows = rows,
                               .k = work_.head_size,
                               .panels = ceil_div(keys.size(), kPanel),
+                              .last_columns = last_columns(kernels_.scores, keys.size()),
                               .left = query_rows_.rows,
                               .right = operands.keys,
                               .row_scales = query_rows_.scales.data(),
@@ -123,39 +129,75 @@ class QueryBlock {
   std::array<RunningSoftmax, kMostQueries> softmaxes_;
 };
 
+Head head_at(const Attention& work, int64_t index) { return {work, index / work.heads, index % work.heads}; }
+
+int64_t cycles_per_head(const Attention& work) {
+  return work.queries * work.keys * (work.head_size + work.value_size) / kLanes / 2;
+}
+
+// Blocks have whole tiles of the kernel.
+void attend_in_block(const Head& head, int64_t blocks, int64_t block, const AttentionKernels& kernels,
+                     const PackedHeads& packed, FiniteCheck& check) {
+  const Range queries = part_of(head.work.queries, blocks, block, kernels.values.tile_rows);
+  QueryBlock(head, queries, kernels, packed).attend(check);
+}
+
+// A task packs one head of keys and values at a time, and uses it while it is in the cache.
+void share_out_heads(const Attention& work, const AttentionKernels& kernels, FiniteCheck& check,
+                     const Threads& threads) {
+  const int64_t readers = work.heads / work.kv_heads;
+  const int64_t blocks = ceil_div(work.queries, kMostQueries);
+  threads.for_ranges(work.batch * work.kv_heads, readers * cycles_per_head(work), [&](Range kv_heads) {
+    for (int64_t kv_head = kv_heads.begin; kv_head < kv_heads.end; ++kv_head) {
+      const PackedHeads packed(work, kernels, {kv_head, kv_head + 1});
+      packed.fill(CallingThread());
+      for (int64_t item = 0; item < readers * blocks; ++item) {
+        const Head head = head_at(work, kv_head * readers + item / blocks);
+        attend_in_block(head, blocks, item % blocks, kernels, packed, check);
+      }
+    }
+  });
+}
+
+// All keys and values are packed first, for any thread to read.
+void share_out_blocks(const Attention& work, const AttentionKernels& kernels, FiniteCheck& check,
+                      const Threads& threads) {
+  const PackedHeads packed(work, kernels, {0, PackedHeads::count(work)});
+  packed.fill(threads);
+  // There are enough blocks to keep every thread busy.
+  const int64_t heads = work.batch * work.heads;
+  const int64_t most_blocks = ceil_div(work.queries, kernels.values.tile_rows);
+  const int64_t blocks =
+      std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
+  const auto run = [&](int64_t item) {
+    attend_in_block(head_at(work, item / blocks), blocks, item % blocks, kernels, packed, check);
+  };
+  // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
+  constexpr int64_t kCyclesOfALargeBlock = 20'000;
+  const int64_t cycles_per_block = cycles_per_head(work) / blocks;
+  if (cycles_per_block >= kCyclesOfALargeBlock) return threads.parallel_for(heads * blocks, run);
+  threads.for_ranges(heads * blocks, cycles_per_block, [&](Range items) {
+    for (int64_t item = items.begin; item < items.end; ++item) run(item);
+  });
+}
+
 void attend_on_vectors(const Attention& work, FiniteCheck& check, const Threads& threads) {
   // Up to so many queries of the heads that share a key, as in a beam search, do not repay packing it either.
   constexpr int64_t kMostReadersInPlace = 6;
   if (work.queries < kFewestTiledQueries || work.queries * work.heads / work.kv_heads <= kMostReadersInPlace)
     return attend_in_place(work, threads);
-  const int64_t heads = work.batch * work.heads;
-  const auto head_at = [&](int64_t index) { return Head{work, index / work.heads, index % work.heads}; };
-  const int64_t cycles_per_query = work.keys * (work.head_size + work.value_size) / kLanes;
   const ProductKernel kernel = product_kernel(work.format, work.extensions);
   // Without an instruction for bytes they would be widened again.
   const bool multiplies_bytes =
       work.has_byte_scores && kernel.packs() && work.extensions.dot_products != DotProducts::kNone;
   const AttentionKernels kernels{multiplies_bytes ? product_kernel(&kInt8, work.extensions) : kernel, kernel};
-  const PackedHeads packed(work, kernels);
-  packed.fill(threads);
-  // Whole tiles of the kernel, and enough blocks to keep every thread busy.
-  const int64_t most_blocks = ceil_div(work.queries, kernel.tile_rows);
-  const int64_t blocks =
-      std::clamp(ceil_div(threads.width(), heads), ceil_div(work.queries, kMostQueries), most_blocks);
-  const auto run = [&](int64_t item) {
-    const Head head = head_at(item / blocks);
-    QueryBlock(head, part_of(work.queries, blocks, item % blocks, kernel.tile_rows), kernels, packed).attend(check);
-  };
-  // Under a causal mask blocks differ in cost, so large ones are handed out one at a time.
-  constexpr int64_t kCyclesOfALargeBlock = 20'000;
-  const int64_t cycles_per_block = cycles_per_query * work.queries / blocks / 2;
-  if (cycles_per_block >= kCyclesOfALargeBlock) {
-    threads.parallel_for(heads * blocks, run);
-    return;
-  }
-  threads.for_ranges(heads * blocks, cycles_per_block, [&](Range items) {
-    for (int64_t item = items.begin; item < items.end; ++item) run(item);
-  });
+  // With more queries the packing is a small part, and whole heads would be long tasks.
+  constexpr int64_t kMostQueriesOfAWholeHead = 256;
+  const int64_t kv_heads = work.batch * work.kv_heads;
+  const bool divides_evenly = kv_heads % threads.width() == 0 || kv_heads >= 8 * threads.width();
+  if (work.queries <= kMostQueriesOfAWholeHead && divides_evenly && PackedHeads::count(work) == kv_heads)
+    return share_out_heads(work, kernels, check, threads);
+  share_out_blocks(work, kernels, check, threads);
 }
 
 }  // namespace

@@ -15,6 +15,8 @@ int64_t choose_block_keys(const Attention& work, const ProductKernel& kernel) {
   return round_up(ceil_div(work.keys, blocks), std::max(kernel.block.strip_columns(), 2 * kLanes));
 }
 
+bool shares_keys(const Attention& work) { return work.key.batch_stride == 0 && work.value.batch_stride == 0; }
+
 const AttentionKernels& on_floats() {
   static const AttentionKernels kernels{float_kernel(), float_kernel()};
   return kernels;
@@ -22,13 +24,15 @@ const AttentionKernels& on_floats() {
 
 }  // namespace
 
-PackedHeads::PackedHeads(const Attention& work, const AttentionKernels& kernels)
+int64_t PackedHeads::count(const Attention& work) { return (shares_keys(work) ? 1 : work.batch) * work.kv_heads; }
+
+PackedHeads::PackedHeads(const Attention& work, const AttentionKernels& kernels, Range heads)
     : work_(work),
       kernels_(kernels),
       block_keys_(choose_block_keys(work, kernels.values)),
       blocks_(ceil_div(work.keys, block_keys_)),
-      batches_(work.key.batch_stride == 0 && work.value.batch_stride == 0 ? 1 : work.batch),
-      storage_(batches_ * work.kv_heads * blocks_ * bytes_per_block(kernels)) {}
+      heads_(heads),
+      storage_(heads.size() * blocks_ * bytes_per_block(kernels)) {}
 
 // Each panel also has a line of scales, and one of keys a line of sums.
 int64_t PackedHeads::bytes_per_block(const AttentionKernels& kernels) const {
@@ -46,12 +50,13 @@ PackedHeads::Block PackedHeads::layout_at(std::byte* data, const AttentionKernel
 }
 
 PackedHeads::Block PackedHeads::block(int64_t batch, int64_t kv_head, int64_t index) const {
-  const int64_t item = (batch % batches_ * work_.kv_heads + kv_head) * blocks_ + index;
+  const int64_t head = (shares_keys(work_) ? 0 : batch * work_.kv_heads) + kv_head;
+  const int64_t item = (head - heads_.begin) * blocks_ + index;
   return layout_at(storage_.data() + item * bytes_per_block(kernels_), kernels_);
 }
 
 void PackedHeads::fill(const Threads& threads) const {
-  threads.for_ranges(batches_ * work_.kv_heads * blocks_, bytes_per_block(on_floats()) / 8, [&](Range items) {
+  threads.for_ranges(heads_.size() * blocks_, bytes_per_block(on_floats()) / 8, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) pack(item);
   });
 }
@@ -59,8 +64,8 @@ void PackedHeads::fill(const Threads& threads) const {
 void PackedHeads::pack(int64_t item) const {
   const int64_t first = item % blocks_ * block_keys_;
   const int64_t count = std::min(work_.keys - first, block_keys_);
-  const int64_t head = item / blocks_ % work_.kv_heads;
-  const int64_t batch = item / blocks_ / work_.kv_heads;
+  const int64_t head = (heads_.begin + item / blocks_) % work_.kv_heads;
+  const int64_t batch = (heads_.begin + item / blocks_) / work_.kv_heads;
   const Block result = block(batch, head, item % blocks_);
   const ByteScratch memory(kernels_.values.packs() ? bytes_per_block(on_floats()) : 0);
   const Block floats = kernels_.values.packs() ? layout_at(memory.data(), on_floats()) : result;

@@ -27,7 +27,11 @@ class PackedHeads {
     int32_t* key_sums;
   };
 
-  PackedHeads(const Attention& work, const AttentionKernels& kernels);
+  // The heads of keys and values through the batch. A batch that shares them counts once.
+  static int64_t count(const Attention& work);
+
+  // Holds some of those.
+  PackedHeads(const Attention& work, const AttentionKernels& kernels, Range heads);
 
   void fill(const Threads& threads) const;
   int64_t block_keys() const { return block_keys_; }
@@ -42,7 +46,7 @@ class PackedHeads {
   const AttentionKernels& kernels_;
   int64_t block_keys_;
   int64_t blocks_;
-  int64_t batches_;
+  Range heads_;
   ByteScratch storage_;
 };
 
