@@ -60,8 +60,7 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
 // to[i] = function(read(i, lanes)). The functions are long chains of dependent instructions, so several go abreast.
 template <class Read, class Function>
 HWY_INLINE void map_vectors(int64_t count, const Read& read, const Function& function, float* to) {
-  // With 16 registers, more would push out the constants.
-  constexpr int64_t kAbreast = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
+  constexpr int64_t kAbreast = 4;
   int64_t done = 0;
   for (; done + kAbreast * kLanes <= count; done += kAbreast * kLanes) {
     std::array<Vector, kAbreast> values;
@@ -111,18 +110,23 @@ float largest_output(const Activation& activation, float least, float greatest) 
   return largest * 1.001F;
 }
 
-HWY_FLATTEN void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count,
-                               float* to) {
+HWY_FLATTEN void read_pixels(const ChannelAffine& affine, int64_t first_entry, Rows from, int64_t pixels, int64_t count,
+                             MutableRows to) {
   if (affine.scale == nullptr) {
-    copy_floats(from, count, to);
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) copy_floats(from.row(pixel), count, to.row(pixel));
     return;
   }
   const float* scale = affine.scale + first_entry;
   const float* shift = affine.shift + first_entry;
-  const auto read = [=](int64_t i, auto lanes) {
-    return hn::MulAdd(lanes.load(from + i), lanes.load(scale + i), lanes.load(shift + i));
-  };
-  with_function(affine.activation, [&](auto function) { map_vectors(count, read, function, to); });
+  with_function(affine.activation, [&](auto function) {
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const float* values = from.row(pixel);
+      const auto read = [=](int64_t i, auto lanes) {
+        return hn::MulAdd(lanes.load(values + i), lanes.load(scale + i), lanes.load(shift + i));
+      };
+      map_vectors(count, read, function, to.row(pixel));
+    }
+  });
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

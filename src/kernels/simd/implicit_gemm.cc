@@ -87,8 +87,8 @@ class ImplicitGemm {
     if (begin == end) return;
     if (work_.prologue.scale == nullptr)
       return copy_floats(input_.pixel(image, y, begin), (end - begin) * channels, place_of(begin));
-    for (int64_t x = begin; x < end; ++x)
-      read_channels(work_.prologue, image * channels, input_.pixel(image, y, x), channels, place_of(x));
+    read_pixels(work_.prologue, image * channels, {input_.pixel(image, y, begin), channels}, end - begin, channels,
+                {place_of(begin), channels});
   }
 
   // `pixels` has the rows under the rectangle.
