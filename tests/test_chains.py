@@ -1,4 +1,4 @@
-"""A decoder's layers are written as one Chain, which the library runs in one call."""
+"""The layers of a decoder or of a small network are written as one Chain, which the library runs in one call."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder
 from onnx import helper
-from support import assert_close, cleave, kernels_path, noise, open_session, operators, run_model, save
+from support import assert_close, cleave, kernels_path, make_model, noise, open_session, operators, run_model, save
 
 OUTPUTS = 1 + 2 * LAYERS
 
@@ -59,6 +59,30 @@ def test_a_chain_gives_the_bits_of_its_steps(tmp_path, chained, threads):
     whole, single = session_with(chained, threads), session_with(without_chain(chained, tmp_path), threads)
     for feed in (step_of(1, 0), step_of(150, 0, batch=3), step_of(1, 400), step_of(9, 30)):
         assert_close(whole.run(None, feed), single.run(None, feed), 0)
+
+
+def small_network(size):
+    """Twenty pointwise convolutions. The zeros of a Relu lie between them."""
+    layers = " ".join(f"c{i} = Conv(x{i}, w{i}) x{i + 1} = Relu(c{i})" for i in range(20))
+    weights = {f"w{i}": noise(64, 64, 1, 1, seed=i) / 6 for i in range(20)}
+    return make_model(f"(float[N,64,{size},{size}] x0) => (float[N,64,?,?] x20) {{ {layers} }}", **weights)
+
+
+def test_short_steps_are_joined(tmp_path):
+    result = compiled(tmp_path, small_network(12))
+    assert operators(result) == ["Chain"]
+    whole, single = session_with(result, 2), session_with(without_chain(result, tmp_path), 2)
+    for batch in (0, 1, 30):
+        feed = {"x0": noise(batch, 64, 12, 12)}
+        assert_close(whole.run(None, feed), single.run(None, feed), 0)
+    feed = {"x0": noise(2, 64, 12, 12)}
+    for kernels in (True, False):
+        assert_close(run_model(result, feed, kernels=kernels), run_model(tmp_path / "m.onnx", feed), 1e-4)
+
+
+@pytest.mark.parametrize("size", [2, 64, "S"])
+def test_steps_that_are_tiny_or_may_be_long_stay_nodes(tmp_path, size):
+    assert operators(compiled(tmp_path, small_network(size))).count("Convolution") == 20
 
 
 def test_runs_may_overlap(chained):

@@ -193,7 +193,7 @@ class Operator {
   virtual ~Operator() = default;
 
   virtual void run(const Invocation& call) const = 0;
-  // Whether a run reads all of each constant input, of which its threads take even parts in order.
+  // Whether a run reads most of each constant input. Its threads then take even parts in order, or each reads all.
   virtual bool streams_its_constants() const { return false; }
 };
 

@@ -8,6 +8,7 @@
 #include "formats/onnx/protos.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/chain/chain.h"
+#include "ops/queries.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -42,12 +43,47 @@ struct Uses {
 // An operator that came from a later release has no overload, since its body was not written here.
 bool has_kernel(const onnx::NodeProto& node) { return node.domain() == abi::kDomain && !node.overload().empty(); }
 
-// Generating a token is hundreds of short calls, each of which finds the runtime's own data out of the cache. Elsewhere
-// single nodes are better, since people can read them and the runtime can plan their memory.
-bool is_worth_joining(const NodeList& run) {
-  return run.size() > 1 && std::ranges::any_of(run, [](const onnx::NodeProto& node) {
-           return node.op_type() == abi::kCachedAttention.name || node.op_type() == abi::kCachedAttentionFp16.name;
-         });
+// Empty if it depends on any other free size than the first of an input.
+std::optional<int64_t> flops_for_one_sample(const Node& node, const Graph& graph) {
+  if (node.op().flops == nullptr) return 0;
+  if (!have_shapes(node.inputs()) || !node.output()->has_shape()) return std::nullopt;
+  const auto one_if_batch = [&](Dim symbol) {
+    const auto starts_with_it = [&](const Value* input) {
+      return input->has_shape() && input->rank() > 1 && input->dim(0) == symbol;
+    };
+    return std::ranges::any_of(graph.inputs(), starts_with_it) ? Dim(1) : symbol;
+  };
+  try {
+    return node.op().flops(node).substitute(one_if_batch).constant();
+  } catch (const Error&) {
+    return std::nullopt;  // The model does not take a batch of one.
+  }
+}
+
+// As in a network for phones. A step of less work does not fork the pool, and one of more hardly feels the fork.
+bool has_many_short_steps(const Graph& graph) {
+  constexpr int64_t kFewestSteps = 16;
+  constexpr double kLeastMeanFlops = 250e3;
+  constexpr double kMostMeanFlops = 12e6;
+  int64_t steps = 0;
+  double flops = 0;
+  for (const Node& node : graph) {
+    if (node.op().domain != abi::kDomain) continue;
+    const std::optional<int64_t> own = flops_for_one_sample(node, graph);
+    if (!own) return false;
+    flops += static_cast<double>(*own);
+    ++steps;
+  }
+  if (steps < kFewestSteps) return false;
+  const double mean = flops / static_cast<double>(steps);
+  return mean >= kLeastMeanFlops && mean <= kMostMeanFlops;
+}
+
+// Generating a token is hundreds of short calls, each of which finds the runtime's own data out of the cache.
+bool generates_tokens(const NodeList& run) {
+  return std::ranges::any_of(run, [](const onnx::NodeProto& node) {
+    return node.op_type() == abi::kCachedAttention.name || node.op_type() == abi::kCachedAttentionFp16.name;
+  });
 }
 
 class ChainMaker {
@@ -159,7 +195,14 @@ class ChainMaker {
 
 }  // namespace
 
-void join_into_chains(onnx::ModelProto& model) {
+// Where steps are long, single nodes are better, since people can read them and the runtime can plan their memory.
+void join_into_chains(const Graph& source, onnx::ModelProto& model) {
+  const bool has_short_steps = has_many_short_steps(source);
+  const auto is_worth_joining = [&](const NodeList& run) {
+    // A Chain forks the pool even if none of its steps would.
+    constexpr int kFewestShortSteps = 4;
+    return (has_short_steps && run.size() >= kFewestShortSteps) || (run.size() > 1 && generates_tokens(run));
+  };
   onnx::GraphProto& graph = *model.mutable_graph();
   if (!is_worth_joining(graph.node())) return;
   ChainMaker maker(model);

@@ -3,10 +3,12 @@
 
 #include <onnx/onnx_pb.h>
 
+#include "ir/graph.h"
+
 namespace cleave::onnx_format {
 
-// For a model that has the functions of its `ai.cleave` nodes already. Only the main graph changes.
-void join_into_chains(onnx::ModelProto& model);
+// `model` encodes `source`, and has the functions of its `ai.cleave` nodes already. Only the main graph changes.
+void join_into_chains(const Graph& source, onnx::ModelProto& model);
 
 // Whether this is the body of a Chain. The library needs none, but only through it can a reader see the steps.
 bool is_chain(const onnx::FunctionProto& function);

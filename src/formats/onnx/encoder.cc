@@ -321,7 +321,7 @@ std::vector<Weight> encode(const Model& model, onnx::ModelProto& proto, bool mak
   Functions functions(proto);
   Encoder encoder(model.opset, functions);
   encoder.encode_graph(model.graph(), *proto.mutable_graph());
-  if (makes_chains) join_into_chains(proto);
+  if (makes_chains) join_into_chains(model.graph(), proto);
   functions.guard_overloads();
 
   const Metadata& metadata = model.metadata;

@@ -38,7 +38,7 @@ struct WriteOptions {
   WeightPlace weights = WeightPlace::kAutomatic;
   // Leaves out the operators' bodies, so that the file runs only with the kernel library.
   bool omits_bodies = false;
-  // Joins a decoder's layers into Chains. Not for a model that gives out its inner values, since a Chain holds all its
+  // Joins short steps into Chains. Not for a model that gives out its inner values, since a Chain holds all its
   // outputs at once.
   bool makes_chains = false;
 };

@@ -106,6 +106,8 @@ class Convolution final : public Operator {
     depth_window_ ? convolve_volumes(call, work) : call.compute(work);
   }
 
+  bool streams_its_constants() const override { return true; }
+
  private:
   // `whole` has the sizes of the unfolded input, of which only a few planes exist at a time.
   void convolve_volumes(const Invocation& call, const kernels::Convolution& whole) const {

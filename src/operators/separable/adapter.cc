@@ -64,6 +64,8 @@ class SeparableConvolution final : public Operator {
                                             separable::kProjection.weights});
   }
 
+  bool streams_its_constants() const override { return true; }
+
  private:
   class Stage {
    public:
