@@ -85,6 +85,14 @@ def test_steps_that_are_tiny_or_may_be_long_stay_nodes(tmp_path, size):
     assert operators(compiled(tmp_path, small_network(size))).count("Convolution") == 20
 
 
+def test_a_free_size_counts_even_if_no_product_has_it(tmp_path):
+    model = small_network(12)
+    other = make_model("(float[1,S,8] u) => (float[1,S,8] v) { v = Softmax(u) }").graph
+    for field in ("input", "output", "node"):
+        getattr(model.graph, field).extend(getattr(other, field))
+    assert "Chain" not in operators(compiled(tmp_path, model))
+
+
 def test_runs_may_overlap(chained):
     session = session_with(chained, 3)
     feeds = [step_of(tokens, 300) for tokens in (1, 2, 40, 130)]

@@ -1,6 +1,7 @@
 #include "formats/onnx/chains.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -43,14 +44,16 @@ struct Uses {
 // An operator that came from a later release has no overload, since its body was not written here.
 bool has_kernel(const onnx::NodeProto& node) { return node.domain() == abi::kDomain && !node.overload().empty(); }
 
-// Empty if it depends on any other free size than the first of an input.
+bool has_fixed_samples(const Value* input) {
+  return input->has_shape() && std::ranges::all_of(input->shape() | std::views::drop(1), &Dim::is_constant);
+}
+
+// The first size of each input counts as 1. Empty if the work depends on any other.
 std::optional<int64_t> flops_for_one_sample(const Node& node, const Graph& graph) {
   if (node.op().flops == nullptr) return 0;
   if (!have_shapes(node.inputs()) || !node.output()->has_shape()) return std::nullopt;
   const auto one_if_batch = [&](Dim symbol) {
-    const auto starts_with_it = [&](const Value* input) {
-      return input->has_shape() && input->rank() > 1 && input->dim(0) == symbol;
-    };
+    const auto starts_with_it = [&](const Value* input) { return input->rank() > 1 && input->dim(0) == symbol; };
     return std::ranges::any_of(graph.inputs(), starts_with_it) ? Dim(1) : symbol;
   };
   try {
@@ -65,6 +68,7 @@ bool has_many_short_steps(const Graph& graph) {
   constexpr int64_t kFewestSteps = 16;
   constexpr double kLeastMeanFlops = 250e3;
   constexpr double kMostMeanFlops = 12e6;
+  if (!std::ranges::all_of(graph.inputs(), has_fixed_samples)) return false;
   int64_t steps = 0;
   double flops = 0;
   for (const Node& node : graph) {
