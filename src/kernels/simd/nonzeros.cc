@@ -38,9 +38,7 @@ HWY_INLINE uint64_t nonzero_bits(const std::byte* words, int64_t count, WordVect
 }  // namespace
 
 bool could_skip_zeros(const ProductKernel& kernel, const Weights& weights) {
-  // A vector that straddles two cache lines takes two loads.
-  const bool is_aligned = reinterpret_cast<uintptr_t>(weights.panels) % kVectorBytes == 0;
-  return kernel.multiply_nonzeros != nullptr && is_aligned && (kernel.packs() || weights.survey != nullptr);
+  return kernel.multiply_nonzeros != nullptr && (kernel.packs() || weights.survey != nullptr);
 }
 
 bool are_finite(const Weights& weights) { return weights.survey == nullptr || weights.survey->are_finite(); }
@@ -81,7 +79,8 @@ double sample_density(const ProductKernel& kernel, PackedRows matrix, int64_t ro
 bool looks_sparse(const ProductKernel& kernel, const BlockProduct& product) {
   constexpr int64_t kSamples = 4;
   constexpr double kSamplingError = 0.1;
-  if (product.k == 0) return false;
+  // A vector that straddles two cache lines would take two loads.
+  if (product.k == 0 || reinterpret_cast<uintptr_t>(product.right.data) % kVectorBytes != 0) return false;
   // The first run of a patch is more often padding.
   const PackedRows middle_run = product.left.from(0, product.runs.count / 2 * product.runs.stride);
   const double density = sample_density(kernel, middle_run, product.rows, product.k, kSamples);

@@ -1,8 +1,9 @@
 // Finds the words of a left operand that are not zero, for products that skip the rest. After a Relu that is half of
 // the floats or more.
 //
-// A sum takes its other terms in the usual order, so it gets the same bits as in a register tile. That leaves each
-// block free to choose by its own data. Float weights must be finite, since zero times an infinity is NaN.
+// A sum takes its other terms in the usual order, so it is the same number as in a register tile, though a zero may
+// have the other sign. That leaves each block free to choose by its own data. Float weights must be finite, since zero
+// times an infinity is NaN.
 #pragma once
 
 #include "kernels/scratch.h"

@@ -127,7 +127,7 @@ struct ProductKernel {
   ProductRoutine block;
   // For a single row, where the time goes to reading the weights.
   ProductRoutine row;
-  // Null, or a routine that gives the same bits from a product's `nonzeros`.
+  // Null, or a routine that gives the same sums from a product's `nonzeros`.
   void (*multiply_nonzeros)(const BlockProduct& product) = nullptr;
 
   // Packs rows of `k` floats, and writes each one's scale to its row of `scales`. A row that holds an infinity or a NaN
