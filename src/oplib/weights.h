@@ -38,35 +38,44 @@ const float* float_panels(const Input& weights, int64_t columns, const Ints& k);
 // Null unless that input is a constant of floats.
 std::unique_ptr<kernels::WeightSurvey> survey_of(const Attributes& attributes, const abi::Port& port);
 
-class FloatFormat {
+// A format whose kernels take the other operand as it is, or round it in a way of their own.
+class FormatWithoutQuantiser {
  public:
   static constexpr bool kAllowsRoughActivations = false;
-  static constexpr auto kMagnitudes = abi::kWeights.values;
-  static constexpr auto kGateMagnitudes = abi::kGate.values;
 
-  explicit FloatFormat(const Attributes& attributes)
-      : may_use_tiles_(attributes.get(abi::kTiles)), survey_(survey_of(attributes, abi::kWeights.values)) {}
+  explicit FormatWithoutQuantiser(const Attributes& attributes) : may_use_tiles_(attributes.get(abi::kTiles)) {}
 
   bool may_use_tiles() const { return may_use_tiles_; }
   static bool measures_input() { return false; }
-  kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
-  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
   static kernels::Quantiser quantiser(const Invocation& /*call*/, const Input& /*input*/, const Ints& /*k*/) {
     return {};
   }
 
  private:
   bool may_use_tiles_;
+};
+
+class FloatFormat : public FormatWithoutQuantiser {
+ public:
+  static constexpr auto kMagnitudes = abi::kWeights.values;
+  static constexpr auto kGateMagnitudes = abi::kGate.values;
+
+  explicit FloatFormat(const Attributes& attributes)
+      : FormatWithoutQuantiser(attributes), survey_(survey_of(attributes, abi::kWeights.values)) {}
+
+  kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
+  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
+
+ private:
   std::unique_ptr<kernels::WeightSurvey> survey_;
 };
 
-// The kernels round the other operand in a way of their own.
-class Int16Format : public FloatFormat {
+class Int16Format : public FormatWithoutQuantiser {
  public:
   static constexpr auto kMagnitudes = abi::int16::kWeights.scales;
   static constexpr auto kGateMagnitudes = abi::int16::kGate.scales;
 
-  using FloatFormat::FloatFormat;
+  using FormatWithoutQuantiser::FormatWithoutQuantiser;
 
   kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
   kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k) const;

@@ -49,6 +49,14 @@ TEST(LinearKernel, SplitsLargeProductsIntoBlocks) {
   linear(130, 32, "x, w, b, r").matches_body({{"M", 2500}});
 }
 
+TEST(LinearKernel, SkipsZerosBeforeConstantWeights) {
+  const KernelCase c{R"(g (f32[M,150] x, f32[M,150] gate, f32[M,107] r) => (y) {
+    above = Greater(gate, f32[]{1.5})
+    sparse = Where(above, x, f32[]{0})
+    y = ai.cleave.Linear<channels=107, activation="relu">(sparse, f32[7,150,16]{...}, f32[107]{...}, r) })"};
+  for (const int64_t rows : {1, 40}) c.matches_body({{"M", rows}});
+}
+
 TEST(LinearKernel, Gates) {
   linear(24, 40, "x, w, b, r, gw, gb", "gelu").matches_body({{"M", 11}});
   linear(24, 144, "x, w, _, _, gw", "relu").matches_body({{"M", 1}});

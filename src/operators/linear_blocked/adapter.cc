@@ -6,12 +6,12 @@ namespace cleave::oplib {
 namespace {
 
 template <int kBits>
-class BlockedFormat : public FloatFormat {
+class BlockedFormat : public FormatWithoutQuantiser {
  public:
   static constexpr auto kMagnitudes = abi::blocked::kWeights.scales;
   static constexpr auto kGateMagnitudes = abi::blocked::kGate.scales;
 
-  using FloatFormat::FloatFormat;
+  using FormatWithoutQuantiser::FormatWithoutQuantiser;
 
   static bool may_use_tiles() { return false; }
   static kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) {
