@@ -20,7 +20,25 @@ std::vector<double> read_expectation(const fs::path& path) {
 }
 
 template <class Element>
-bool agrees(const Element* actual, const double* expected, size_t count, double tolerance) {
+std::vector<float> widened(const Ort::Value& tensor) {
+  const auto* first = tensor.GetTensorData<Element>();
+  std::vector<float> floats(tensor.GetTensorTypeAndShapeInfo().GetElementCount());
+  for (size_t i = 0; i < floats.size(); ++i) floats[i] = static_cast<float>(first[i]);
+  return floats;
+}
+
+std::vector<float> floats_of(const Ort::Value& tensor) {
+  switch (tensor.GetTensorTypeAndShapeInfo().GetElementType()) {
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8:
+      return widened<uint8_t>(tensor);
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16:
+      return widened<Ort::Float16_t>(tensor);
+    default:
+      return widened<float>(tensor);
+  }
+}
+
+bool agrees(const float* actual, const double* expected, size_t count, double tolerance) {
   double largest = 0;
   for (size_t i = 0; i < count; ++i)
     largest = std::isfinite(expected[i]) ? std::max(largest, std::abs(expected[i])) : largest;
@@ -43,11 +61,7 @@ bool passes(const Ort::Env& environment, const fs::path& library, const fs::path
     const std::vector<Ort::Value> results = session.Run({}, nullptr, nullptr, 0, &name, 1);
     const size_t count = results[0].GetTensorTypeAndShapeInfo().GetElementCount();
     if (done + count > expected.size()) return false;
-    const auto matches = [&](const auto* actual) { return agrees(actual, expected.data() + done, count, expected[0]); };
-    const bool has_bytes =
-        results[0].GetTensorTypeAndShapeInfo().GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
-    if (!(has_bytes ? matches(results[0].GetTensorData<uint8_t>()) : matches(results[0].GetTensorData<float>())))
-      return false;
+    if (!agrees(floats_of(results[0]).data(), expected.data() + done, count, expected[0])) return false;
     done += count;
   }
   return done == expected.size();
