@@ -151,11 +151,6 @@ HWY_FLATTEN void dequantise_panels(const Weights& weights, int64_t panels, int64
   }
 }
 
-// Unlike add_pair_products, this may take its weights straight from memory.
-HWY_INLINE void add_pair_products_freely(IntegerVector& sum, IntegerVector a, IntegerVector b) {
-  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(Integers(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), b)));
-}
-
 template <auto kAccumulate, auto kAccumulateSparse = kAccumulate>
 constexpr ProductKernel kKernelWith = on_vectors<WordMultiplier<Integers, 2, kAccumulate>>(
     4, {.multiply_nonzeros = SparseRoutine<Integers, kAccumulateSparse>::multiply,

@@ -63,13 +63,18 @@ struct Tile {
   std::array<std::array<hn::Vec<Lanes>, kVectors>, kRows> sums;
 };
 
-// sum += the two products of 16-bit integers in each word.
+// sum += the two products of 16-bit integers in each word. The compiler may take `b` straight from memory.
+HWY_INLINE void add_pair_products_freely(IntegerVector& sum, IntegerVector a, IntegerVector b) {
+  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(Integers(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), b)));
+}
+
+// The same for a register tile.
 HWY_INLINE void add_pair_products(IntegerVector& sum, IntegerVector a, IntegerVector b) {
 #if CLEAVE_X86_ASSEMBLY
   IntegerVector products;
   asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum.raw), "=&v"(products.raw) : "v"(a.raw), "v"(b.raw));
 #else
-  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(Integers(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), b)));
+  add_pair_products_freely(sum, a, b);
 #endif
 }
 
