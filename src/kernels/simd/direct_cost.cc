@@ -45,9 +45,8 @@ bool direct_costs_at_most(const Convolution& work, double cost) {
   const auto is_enough_at = [&](double density) {
     return is_enough(time_of_skipping(k, work.output_channels, density));
   };
-  // A prologue would change the zeros.
-  const bool may_skip = work.weights.format == &kFloat && work.prologue.scale == nullptr &&
-                        could_skip_zeros(float_kernel(work.extensions, 0), work.weights);
+  // Only floats have a survey. A prologue would change the zeros.
+  const bool may_skip = work.weights.survey != nullptr && work.prologue.scale == nullptr;
   return may_skip && is_enough_at(0) && is_enough_at(sample_patches(work)) && are_finite(work.weights);
 }
 
