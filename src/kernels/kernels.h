@@ -118,6 +118,11 @@ struct ChannelAffine {
 
 // The input goes through `prologue`, is upsampled, and is padded with zeros, in that order.
 struct Convolution {
+  // Whether each patch is just the pixel of the same number.
+  bool is_pointwise() const {
+    return !upsamples && vertical.reads_each_input_once() && horizontal.reads_each_input_once();
+  }
+
   Images input;
   // With a quantiser of rotated pixels, these may take the place of the input's data. There is then no prologue.
   RoundedRows rounded_input;

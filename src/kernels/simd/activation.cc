@@ -73,6 +73,25 @@ HWY_INLINE void map_vectors(int64_t count, const Read& read, const Function& fun
                   [&](int64_t i, auto lanes) { lanes.store(function(read(done + i, lanes)), to + done + i); });
 }
 
+HWY_FLATTEN HWY_NOINLINE void read_within_image(const ChannelAffine& affine, int64_t first_entry, Rows from,
+                                                int64_t pixels, int64_t count, MutableRows to) {
+  if (affine.scale == nullptr) {
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) copy_floats(from.row(pixel), count, to.row(pixel));
+    return;
+  }
+  const float* scale = affine.scale + first_entry;
+  const float* shift = affine.shift + first_entry;
+  with_function(affine.activation, [&](auto function) {
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      const float* values = from.row(pixel);
+      const auto read = [=](int64_t i, auto lanes) {
+        return hn::MulAdd(lanes.load(values + i), lanes.load(scale + i), lanes.load(shift + i));
+      };
+      map_vectors(count, read, function, to.row(pixel));
+    }
+  });
+}
+
 }  // namespace
 
 HWY_FLATTEN HWY_NOINLINE void activate(const Activation& activation, Rows from, int64_t rows, int64_t columns,
@@ -110,23 +129,20 @@ float largest_output(const Activation& activation, float least, float greatest) 
   return largest * 1.001F;
 }
 
-HWY_FLATTEN void read_pixels(const ChannelAffine& affine, int64_t first_entry, Rows from, int64_t pixels, int64_t count,
-                             MutableRows to) {
-  if (affine.scale == nullptr) {
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) copy_floats(from.row(pixel), count, to.row(pixel));
-    return;
+void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count, float* to) {
+  read_within_image(affine, first_entry, {from, 0}, 1, count, {to, 0});
+}
+
+void read_pixels(const ChannelAffine& affine, const Images& input, Range pixels, Range channels, MutableRows to) {
+  const int64_t image_pixels = input.height * input.width;
+  for (int64_t first = pixels.begin; first < pixels.end;) {
+    const int64_t image = first / image_pixels;
+    const int64_t end = std::min(pixels.end, (image + 1) * image_pixels);
+    const Rows from = Rows{input.data, input.channels}.from(first, channels.begin);
+    read_within_image(affine, image * input.channels + channels.begin, from, end - first, channels.size(),
+                      to.from(first - pixels.begin, 0));
+    first = end;
   }
-  const float* scale = affine.scale + first_entry;
-  const float* shift = affine.shift + first_entry;
-  with_function(affine.activation, [&](auto function) {
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      const float* values = from.row(pixel);
-      const auto read = [=](int64_t i, auto lanes) {
-        return hn::MulAdd(lanes.load(values + i), lanes.load(scale + i), lanes.load(shift + i));
-      };
-      map_vectors(count, read, function, to.row(pixel));
-    }
-  });
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -15,16 +15,10 @@ void activate(const Activation& activation, MutableRows data, int64_t rows, int6
 // No result is larger in magnitude, for arguments from `least` to `greatest`.
 float largest_output(const Activation& activation, float least, float greatest);
 
-// Copies `count` channels of some pixels of one image through `affine`, whose scale and shift for them start at
-// `first_entry`.
-void read_pixels(const ChannelAffine& affine, int64_t first_entry, Rows from, int64_t pixels, int64_t count,
-                 MutableRows to);
-
-// The same for one pixel.
-inline void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count,
-                          float* to) {
-  read_pixels(affine, first_entry, {from, 0}, 1, count, {to, 0});
-}
+// Copies `count` channels of one pixel through `affine`, whose scale and shift for them start at `first_entry`.
+void read_channels(const ChannelAffine& affine, int64_t first_entry, const float* from, int64_t count, float* to);
+// The same for some channels of some pixels, which are numbered through the batch.
+void read_pixels(const ChannelAffine& affine, const Images& input, Range pixels, Range channels, MutableRows to);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

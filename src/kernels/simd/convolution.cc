@@ -14,10 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-bool is_pointwise(const Convolution& work) {
-  return !work.upsamples && work.vertical.reads_each_input_once() && work.horizontal.reads_each_input_once();
-}
-
 // The matrix that has a row for each output pixel, and in it the input channels under each tap of the window.
 // Only a block of it exists at a time.
 class Patches {
@@ -26,11 +22,13 @@ class Patches {
       : work_(work),
         input_(work.input),
         shift_(work.upsamples ? 1 : 0),
-        are_pixels_(is_pointwise(work)),
         taps_adjoin_(work.horizontal.dilation == 1 && !work.upsamples && work.prologue.scale == nullptr) {}
 
   Rows operator()(Range rows, Range k_range, MutableRows buffer) const {
-    if (are_pixels_) return read_whole_pixels(rows, k_range, buffer);
+    if (work_.is_pointwise()) {
+      read_pixels(work_.prologue, input_, rows, k_range, buffer);
+      return buffer;
+    }
     const int64_t width = work_.horizontal.outputs;
     const int64_t height = work_.vertical.outputs;
     const int64_t first_tap = k_range.begin / input_.channels;
@@ -68,17 +66,6 @@ class Patches {
     int64_t x;
     int64_t channel;
   };
-
-  Rows read_whole_pixels(Range rows, Range channels, MutableRows buffer) const {
-    const int64_t image_pixels = input_.height * input_.width;
-    const Rows pixels{input_.data + channels.begin, input_.channels};
-    for (int64_t image = rows.begin / image_pixels; image * image_pixels < rows.end; ++image) {
-      const Range part{std::max(rows.begin, image * image_pixels), std::min(rows.end, (image + 1) * image_pixels)};
-      read_pixels(work_.prologue, image * input_.channels + channels.begin, pixels.from(part.begin, 0), part.size(),
-                  channels.size(), buffer.from(part.begin - rows.begin, 0));
-    }
-    return buffer;
-  }
 
   // Whether the window lies inside the image, with a vector to spare before the tensor ends.
   HWY_INLINE bool is_interior(const Pixel& pixel) const {
@@ -151,8 +138,6 @@ class Patches {
   const Convolution& work_;
   Images input_;
   int shift_;
-  // Whether each patch is just the pixel of the same number.
-  bool are_pixels_;
   // Whether neighbouring taps can be copied as one run.
   bool taps_adjoin_;
 };
@@ -182,7 +167,7 @@ void convolve(const Convolution& work, const Threads& threads) {
                  .output = work.output,
                  .rounded = work.rounded};
   if (work.quantiser.kind == Quantiser::kRotatedPixels) return convolve_rounded_pixels(work, product, threads);
-  if (product.k == 0 || (is_pointwise(work) && work.prologue.scale == nullptr)) {
+  if (product.k == 0 || (work.is_pointwise() && work.prologue.scale == nullptr)) {
     product.input = work.input.data;
     return linear(product, threads);
   }

@@ -119,10 +119,7 @@ void scale_channels(const ChannelScaling& work, const Threads& threads) {
   const int64_t channels = work.input.channels;
   const int64_t pixels = work.input.height * work.input.width;
   threads.for_ranges(work.input.batch * pixels, channels, [&](Range range) {
-    for (int64_t pixel = range.begin; pixel < range.end; ++pixel) {
-      const int64_t offset = pixel * channels;
-      read_channels(work.affine, pixel / pixels * channels, work.input.data + offset, channels, work.output + offset);
-    }
+    read_pixels(work.affine, work.input, range, {0, channels}, MutableRows{work.output, channels}.from(range.begin, 0));
   });
 }
 

@@ -87,7 +87,8 @@ class ImplicitGemm {
     if (begin == end) return;
     if (work_.prologue.scale == nullptr)
       return copy_floats(input_.pixel(image, y, begin), (end - begin) * channels, place_of(begin));
-    read_pixels(work_.prologue, image * channels, {input_.pixel(image, y, begin), channels}, end - begin, channels,
+    const int64_t row_start = (image * input_.height + y) * input_.width;
+    read_pixels(work_.prologue, input_, {row_start + begin, row_start + end}, {0, channels},
                 {place_of(begin), channels});
   }
 

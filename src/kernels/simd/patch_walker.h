@@ -48,12 +48,8 @@ class PatchWalker {
 // Some input pixels after the prologue: where they lie, or in `buffer`.
 inline Rows read_pixels(const Convolution& work, Range pixels, MutableRows buffer) {
   const int64_t channels = work.input.channels;
-  const Rows given = Rows{work.input.data, channels}.from(pixels.begin, 0);
-  if (work.prologue.scale == nullptr) return given;
-  for (int64_t row = 0; row < pixels.size(); ++row) {
-    const int64_t image = (pixels.begin + row) / (work.input.height * work.input.width);
-    read_channels(work.prologue, image * channels, given.row(row), channels, buffer.row(row));
-  }
+  if (work.prologue.scale == nullptr) return Rows{work.input.data, channels}.from(pixels.begin, 0);
+  read_pixels(work.prologue, work.input, pixels, {0, channels}, buffer);
   return buffer;
 }
 

@@ -75,9 +75,7 @@ class PixelStorage {
 
 void multiply_pixels(const Convolution& work, const Linear& product, RoundedRows pixels, const Threads& threads) {
   const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, product.rows);
-  const bool is_pointwise =
-      !work.upsamples && work.vertical.reads_each_input_once() && work.horizontal.reads_each_input_once();
-  if (is_pointwise && kernel.takes_unsigned_bytes()) return multiply_in_place(product, kernel, pixels, threads);
+  if (work.is_pointwise() && kernel.takes_unsigned_bytes()) return multiply_in_place(product, kernel, pixels, threads);
 
   const int64_t channels = work.input.channels;
   const PixelStorage padding(work, 1);
