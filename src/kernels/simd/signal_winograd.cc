@@ -1,7 +1,8 @@
 // A tile has four outputs. A window of more than five taps is cut into groups of four, so that the transformed inputs
 // of one tile's second group are those of the next tile's first. Each input is then transformed once, and the rows of
 // a point's product overlap in memory. With a dilation of d, every d-th pixel belongs to the same dense signal, which
-// is a phase. A block has all the phases if it can, so that its pixels are one run of memory.
+// is a phase. A block has all the phases if it can, so that its pixels are one run of memory. With a stride of s,
+// s neighbouring pixels count as the channels of one, and so do s taps.
 #include "kernels/simd/signal_winograd.h"
 
 #include <utility>
@@ -12,85 +13,13 @@
 #include "kernels/simd/direct_cost.h"
 #include "kernels/simd/product_kernel.h"
 #include "kernels/simd/program.h"
+#include "kernels/simd/toom_cook.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 constexpr int64_t kSignalTile = 4;
-
-// The matrices of F(4, kGroupTaps), by interpolation at small powers of two and at infinity.
-template <int64_t kGroupTaps>
-struct SignalScheme {
-  static constexpr int64_t kPoints = kSignalTile + kGroupTaps - 1;
-  static constexpr int64_t kFinite = kPoints - 1;
-  static constexpr std::array<double, 7> kPlaces{0, 1, -1, 2, -0.5, 0.5, -2};
-
-  // The coefficients of the product of (x - place) over the finite points but one.
-  static constexpr std::array<double, kPoints> polynomial_without(int64_t left_out) {
-    std::array<double, kPoints> coefficients{1};
-    for (int64_t point = 0; point < kFinite; ++point) {
-      if (point == left_out) continue;
-      for (int64_t i = kPoints - 1; i >= 0; --i)
-        coefficients[i] = (i > 0 ? coefficients[i - 1] : 0) - kPlaces[point] * coefficients[i];
-    }
-    return coefficients;
-  }
-
-  // At infinity only the highest of `count` powers is left.
-  static constexpr double power_at(int64_t point, int64_t exponent, int64_t count) {
-    if (point == kFinite) return exponent == count - 1 ? 1 : 0;
-    return exponent == 0 ? 1 : kPlaces[point] * power_at(point, exponent - 1, count);
-  }
-
-  static constexpr double divisor(int64_t point) {
-    double value = 1;
-    for (int64_t other = 0; point < kFinite && other < kFinite; ++other)
-      value *= other != point ? kPlaces[point] - kPlaces[other] : 1;
-    return value;
-  }
-
-  template <int64_t kRows, int64_t kColumns, class Entry>
-  static constexpr auto matrix_of(const Entry& entry) {
-    std::array<std::array<float, kColumns>, kRows> matrix{};
-    for (int64_t row = 0; row < kRows; ++row) {
-      for (int64_t column = 0; column < kColumns; ++column)
-        matrix[row][column] = static_cast<float>(entry(row, column));
-    }
-    return matrix;
-  }
-
-  static constexpr auto inputs() {
-    return matrix_of<kPoints, kPoints>([](int64_t point, int64_t pixel) { return polynomial_without(point)[pixel]; });
-  }
-  static constexpr auto weights() {
-    return matrix_of<kPoints, kGroupTaps>(
-        [](int64_t point, int64_t tap) { return power_at(point, tap, kGroupTaps) / divisor(point); });
-  }
-  static constexpr auto outputs() {
-    return matrix_of<kSignalTile, kPoints>(
-        [](int64_t output, int64_t point) { return power_at(point, output, kSignalTile); });
-  }
-};
-
-// Calls take(row, the row of the matrix times the vectors that read(column) gives). Its zeros cost nothing.
-template <auto kMatrix, class Read, class Take>
-HWY_INLINE void apply_matrix(const Read& read, const Take& take) {
-  constexpr int64_t kRows = std::ssize(kMatrix);
-  constexpr int64_t kColumns = std::ssize(kMatrix[0]);
-  std::array<Vector, kColumns> values;
-  CLEAVE_UNROLL
-  for (int64_t column = 0; column < kColumns; ++column) values[column] = read(column);
-  CLEAVE_UNROLL
-  for (int64_t row = 0; row < kRows; ++row) {
-    Vector sum = zero();
-    CLEAVE_UNROLL
-    for (int64_t column = 0; column < kColumns; ++column) {
-      if (kMatrix[row][column] != 0) sum = mul_add(kMatrix[row][column], values[column], sum);
-    }
-    take(row, sum);
-  }
-}
 
 // Runs of memory of about the same size, for a series of products to fetch in turn.
 class FetchList {
@@ -114,6 +43,14 @@ class FetchList {
   int64_t count_ = 0;
 };
 
+int64_t dense_taps(const Window& window) { return ceil_div(window.size, window.stride); }
+
+// The taps of the window that are among the last of their groups. Only they have a weight at infinity.
+int64_t taps_at_infinity(const Window& window, int64_t group_taps) {
+  const int64_t group = group_taps * window.stride;
+  return window.size / group * window.stride + std::max<int64_t>(window.size % group - (group - window.stride), 0);
+}
+
 // Of the longest phase.
 int64_t count_signal_tiles(const Window& window) { return ceil_div(window.outputs, kSignalTile * window.dilation); }
 
@@ -123,19 +60,20 @@ class SignalWinograd {
   explicit SignalWinograd(const Convolution& work)
       : work_(work),
         window_(work.horizontal),
-        channels_(work.input.channels),
-        groups_(ceil_div(window_.size, kGroupTaps)),
+        channels_(window_.stride * work.input.channels),
+        groups_(ceil_div(dense_taps(window_), kGroupTaps)),
         panels_(ceil_div(work.output_channels, kPanel)),
         panel_floats_(groups_ * channels_ * kPanel),
+        is_deep_(tiles_that_fit(kPoints) < kMostTiles / 2 && panels_ > kStripPanels),
+        sum_panels_(is_deep_ ? std::min(panels_, kMostSumPanels) : kStripPanels),
         weights_(kPoints * panels_ * panel_floats_) {}
 
   Outcome run(const Threads& threads) const {
     threads.for_ranges(panels_ * groups_, 4 * kPoints * channels_ * kPanel / kLanes, [&](Range parts) {
       for (int64_t part = parts.begin; part < parts.end; ++part) transform_group(part / groups_, part % groups_);
     });
-    // The transformed inputs of a block fill up to half of the level 2 cache.
     const int64_t tiles = count_signal_tiles(window_);
-    const int64_t fitting = std::clamp<int64_t>(machine().level2_floats() / 2 / kPoints / channels_, 24, 96);
+    const int64_t fitting = tiles_that_fit(is_deep_ ? 1 : kPoints);
     const int64_t phases = window_.dilation <= fitting / kFewestTilesOfAPhase ? window_.dilation : 1;
     const int64_t phase_parts = window_.dilation / phases;
     const int64_t signals = work_.input.batch * work_.input.height * phase_parts;
@@ -159,11 +97,14 @@ class SignalWinograd {
   }
 
  private:
-  using Scheme = SignalScheme<kGroupTaps>;
-  static constexpr int64_t kPoints = Scheme::kPoints;
+  static constexpr WinogradMatrices<kSignalTile, kGroupTaps> kMatrices{};
+  static constexpr int64_t kPoints = kMatrices.kPoints;
   static constexpr int64_t kStripPanels = kLanes == kPanel ? 4 : 2;
   // With fewer, too many inputs would be transformed for two blocks.
   static constexpr int64_t kFewestTilesOfAPhase = 6;
+
+  static constexpr int64_t kMostTiles = 96;
+  static constexpr int64_t kMostSumPanels = 16;
 
   // The same tiles of one phase or of all. Rows are numbered through the batch.
   struct Block {
@@ -171,6 +112,11 @@ class SignalWinograd {
     Range phases;
     Range tiles;
   };
+
+  // So many points of a block's inputs fill up to half of the level 2 cache.
+  int64_t tiles_that_fit(int64_t points) const {
+    return std::clamp(machine().level2_floats() / 2 / points / channels_, kMostTiles / 4, kMostTiles);
+  }
 
   // The first output of a tile, which is also where its window starts in the padded input.
   int64_t start_of(int64_t phase, int64_t tile) const { return phase + tile * kSignalTile * window_.dilation; }
@@ -188,35 +134,40 @@ class SignalWinograd {
 
   HWY_FLATTEN void transform_group(int64_t panel, int64_t group) const {
     const int64_t floats = channels_ * kPanel;
-    const int64_t taps = window_.size - group * kGroupTaps;
-    const Rows from = Rows{reinterpret_cast<const float*>(work_.weights.panels), floats}.from(
-        panel * window_.size + group * kGroupTaps, 0);
+    const int64_t stored = window_.size * work_.input.channels * kPanel;
+    const int64_t first = group * kGroupTaps * floats;
+    const float* from = reinterpret_cast<const float*>(work_.weights.panels) + panel * stored;
     const MutableRows to{weights_of(0, panel) + group * floats, panels_ * panel_floats_};
     for (int64_t i = 0; i < floats; i += kLanes) {
-      apply_matrix<Scheme::weights()>([&](int64_t tap) { return tap < taps ? load(from.row(tap) + i) : zero(); },
-                                      [&](int64_t point, Vector sum) { store(sum, to.row(point) + i); });
+      const auto read = [&](int64_t tap) {
+        const int64_t at = first + tap * floats + i;
+        return at < stored ? load(from + at) : zero();
+      };
+      apply_matrix<kMatrices.weights>(read, [&](int64_t point, Vector sum) { store(sum, to.row(point) + i); });
     }
   }
 
   // Copies `count` pixels of a phase through the prologue, with their padding.
   HWY_FLATTEN void gather_pixels(const Block& block, int64_t first, int64_t count, float* to) const {
-    const Window pixels{.size = count, .dilation = window_.dilation, .pad_before = window_.pad_before};
+    const int64_t channels = work_.input.channels;
+    Window pixels = window_;
+    pixels.size = count * window_.stride;
     const Range inside = pixels.taps_within(first, 0, work_.input.width);
     const ChannelAffine& affine = work_.prologue;
-    const int64_t entry = block.row / work_.input.height * channels_;
+    const int64_t entry = block.row / work_.input.height * channels;
     for (int64_t pixel = inside.begin; pixel < inside.end; ++pixel) {
       const float* from = work_.input.pixel(0, block.row, pixels.position(first, pixel));
-      float* row = to + pixel * channels_;
-      for_each_vector(channels_, [&](int64_t i, auto lanes) {
+      float* row = to + pixel * channels;
+      for_each_vector(channels, [&](int64_t i, auto lanes) {
         Vector x = lanes.load(from + i);
         if (affine.scale != nullptr)
           x = hn::MulAdd(x, lanes.load(affine.scale + entry + i), lanes.load(affine.shift + entry + i));
         lanes.store(x, row + i);
       });
     }
-    activate(affine.activation, MutableRows{to + inside.begin * channels_, channels_}, inside.size(), channels_);
-    std::fill(to, to + inside.begin * channels_, 0.0F);
-    std::fill(to + inside.end * channels_, to + count * channels_, 0.0F);
+    activate(affine.activation, MutableRows{to + inside.begin * channels, channels}, inside.size(), channels);
+    std::fill(to, to + inside.begin * channels, 0.0F);
+    std::fill(to + inside.end * channels, to + pixels.size * channels, 0.0F);
   }
 
   // Row p of `points` becomes point p, as [tile][phase][input channel]. A few tiles at a time pass through the level 1
@@ -233,7 +184,7 @@ class SignalWinograd {
         const int64_t place = (first + tile - block.tiles.begin) * block.phases.size() + phase - block.phases.begin;
         const MutableRows to{points.data + place * channels_, points.stride};
         for_each_vector(channels_, [&](int64_t i, auto lanes) {
-          apply_matrix<Scheme::inputs()>([&](int64_t pixel) { return lanes.load(from.row(pixel) + i); },
+          apply_matrix<kMatrices.inputs>([&](int64_t pixel) { return lanes.load(from.row(pixel) + i); },
                                          [&](int64_t point, Vector sum) { lanes.store(sum, to.row(point) + i); });
         });
       }
@@ -255,7 +206,7 @@ class SignalWinograd {
     Vector probe = zero();
     for (int64_t top = 0; top < count; top += kSignalTile) {
       const int64_t place = top / kSignalTile * block.phases.size() + phase - block.phases.begin;
-      const Rows from{sums.data + place * kStripPanels * kPanel, sums.stride};
+      const Rows from{sums.data + place * sum_panels_ * kPanel, sums.stride};
       for_each_vector(columns.size(), [&](int64_t i, auto lanes) {
         const Vector bias = epilogue.bias != nullptr ? lanes.load(epilogue.bias + columns.begin + i) : zero();
         const auto finish = [&](int64_t pixel, Vector sum) {
@@ -265,7 +216,7 @@ class SignalWinograd {
           if (residual.data != nullptr) sum = hn::Add(sum, lanes.load(residual.row(top + pixel) + i));
           lanes.store(clamp(sum, bounds.low, bounds.high), output.row(top + pixel) + i);
         };
-        apply_matrix<Scheme::outputs()>([&](int64_t point) { return load(from.row(point) + i); }, finish);
+        apply_matrix<kMatrices.outputs>([&](int64_t point) { return load(from.row(point) + i); }, finish);
       });
     }
     check_.note(probe);
@@ -291,15 +242,22 @@ class SignalWinograd {
     }
     const int64_t next = std::max<int64_t>(window_.position(start_of(0, block.tiles.end), window_.size - 1), 0);
     if (next < work_.input.width)
-      list.add(work_.input.pixel(0, block.row, next), std::min(outputs.size(), work_.input.width - next) * channels_);
+      list.add(work_.input.pixel(0, block.row, next),
+               std::min(outputs.size() * window_.stride, work_.input.width - next) * work_.input.channels);
     return list;
+  }
+
+  // The weights at infinity may end in zeros, which a single run leaves out.
+  int64_t depth_of(int64_t point, const Runs& runs) const {
+    if (runs.count == 1 && point == kPoints - 1) return taps_at_infinity(window_, kGroupTaps) * work_.input.channels;
+    return groups_ / runs.count * channels_;
   }
 
   void run_block(const Block& block, Range panels) const {
     const int64_t rows = block.tiles.size() * block.phases.size();
     const int64_t to_next_tile = block.phases.size() * channels_;
     const int64_t input_stride = spread_stride((block.tiles.size() + groups_ - 1) * to_next_tile);
-    const int64_t sum_stride = spread_stride(rows * kStripPanels * kPanel);
+    const int64_t sum_stride = spread_stride(rows * sum_panels_ * kPanel);
     const Scratch inputs(kPoints * input_stride);
     const Scratch sums(kPoints * sum_stride);
     for (int64_t phase = block.phases.begin; phase < block.phases.end; ++phase)
@@ -314,23 +272,26 @@ class SignalWinograd {
     const Runs runs{block.phases.size() > 1 ? groups_ : 1, to_next_tile * kFloatBytes};
     const ProductRoutine& routine = float_kernel().block;
     int64_t done = 0;
-    for (int64_t panel = panels.begin; panel < panels.end; panel += kStripPanels) {
-      const int64_t width = std::min(kStripPanels, panels.end - panel);
-      for (int64_t point = 0; point < kPoints; ++point, ++done) {
-        const float* next = point + 1 < kPoints ? weights_of(point + 1, panel) : weights_of(0, panel + width);
-        const std::span<const float> wanted =
-            fetches_pixels ? pixels.part(products, done) : std::span(next, width * panel_floats_);
-        routine.multiply({.rows = rows,
-                          .k = groups_ / runs.count * channels_,
-                          .panels = width,
-                          .left = as_packed(Rows{inputs.data() + point * input_stride, channels_}),
-                          .runs = runs,
-                          .right = as_packed(Rows{weights_of(point, panel), panel_floats_}),
-                          .sums = {sums.data() + point * sum_stride, kStripPanels * kPanel},
-                          .lookahead = routine.lookahead_over(wanted.data(), std::ssize(wanted) * kFloatBytes)});
+    for (int64_t first = panels.begin; first < panels.end; first += sum_panels_) {
+      const int64_t end = std::min(first + sum_panels_, panels.end);
+      for (int64_t point = 0; point < kPoints; ++point) {
+        const float* after_point = point + 1 < kPoints ? weights_of(point + 1, first) : weights_of(0, end);
+        for (int64_t panel = first; panel < end; panel += kStripPanels, ++done) {
+          const int64_t width = std::min(kStripPanels, end - panel);
+          const float* next = panel + width < end ? weights_of(point, panel + width) : after_point;
+          const std::span<const float> wanted =
+              fetches_pixels ? pixels.part(products, done) : std::span(next, width * panel_floats_);
+          routine.multiply({.rows = rows,
+                            .k = depth_of(point, runs),
+                            .panels = width,
+                            .left = as_packed(Rows{inputs.data() + point * input_stride, channels_}),
+                            .runs = runs,
+                            .right = as_packed(Rows{weights_of(point, panel), panel_floats_}),
+                            .sums = {sums.data() + point * sum_stride + (panel - first) * kPanel, sum_panels_ * kPanel},
+                            .lookahead = routine.lookahead_over(wanted.data(), std::ssize(wanted) * kFloatBytes)});
+        }
       }
-      finish(block, {panel * kPanel, std::min((panel + width) * kPanel, work_.output_channels)},
-             {sums.data(), sum_stride});
+      finish(block, {first * kPanel, std::min(end * kPanel, work_.output_channels)}, {sums.data(), sum_stride});
     }
   }
 
@@ -350,6 +311,9 @@ class SignalWinograd {
   int64_t groups_;
   int64_t panels_;
   int64_t panel_floats_;
+  // If so, the cache holds one point of the inputs at a time, which meets many panels before the next point does.
+  bool is_deep_;
+  int64_t sum_panels_;
   Scratch weights_;
   mutable FiniteCheck check_;
 };
@@ -357,19 +321,22 @@ class SignalWinograd {
 // Costs are in multiply-adds, as in the method for images.
 template <int64_t kGroupTaps>
 Outcome convolve_signal_if_faster(const Convolution& work, const Threads& threads) {
-  constexpr double kTransform = 12;
+  // Two taps save so little that a narrow layer must be judged more strictly.
+  constexpr double kTransform = kGroupTaps == 2 ? 24 : 12;
   constexpr double kWeightsAsTiles = kLanes == 16 ? 32 : 16;
   const Window& window = work.horizontal;
   const auto rows = static_cast<double>(work.input.batch * work.input.height);
-  const auto inputs = static_cast<double>(work.input.channels);
+  const auto inputs = static_cast<double>(window.stride * work.input.channels);
   const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
   // Fewer tiles than this leave the product waiting for its weights.
   constexpr int64_t kFewestTiles = 6;
   const double tiles = rows * static_cast<double>(window.dilation * std::max(count_signal_tiles(window), kFewestTiles));
-  const auto groups = static_cast<double>(ceil_div(window.size, kGroupTaps));
-  const double per_point =
-      (tiles + kWeightsAsTiles) * groups * inputs * outputs + tiles * kTransform * (inputs + outputs);
-  if (direct_costs_at_most(work, SignalScheme<kGroupTaps>::kPoints * per_point)) return Outcome::kDeclined;
+  const auto groups = static_cast<double>(ceil_div(dense_taps(window), kGroupTaps));
+  constexpr double kPoints = WinogradMatrices<kSignalTile, kGroupTaps>::kPoints;
+  const auto at_infinity = static_cast<double>(taps_at_infinity(window, kGroupTaps) * work.input.channels);
+  const double depth = (kPoints - 1) * groups * inputs + (window.dilation == 1 ? at_infinity : groups * inputs);
+  const double cost = (tiles + kWeightsAsTiles) * depth * outputs + kPoints * tiles * kTransform * (inputs + outputs);
+  if (direct_costs_at_most(work, cost)) return Outcome::kDeclined;
   return SignalWinograd<kGroupTaps>(work).run(threads);
 }
 
@@ -395,12 +362,14 @@ Convolution with_columns_as_phases(Convolution work) {
 Outcome convolve_signal_by_winograd(const Convolution& given, const Threads& threads) {
   const Convolution work = with_columns_as_phases(given);
   const Window& window = work.horizontal;
+  const int64_t taps = dense_taps(window);
   if (work.weights.format != &kFloat || work.upsamples || !work.vertical.reads_each_input_once() ||
-      window.stride != 1 || window.size < 3 || work.input.channels < kPanel) {
+      (window.stride > 1 && window.dilation > 1) || taps < 2 || work.input.channels < kPanel) {
     return Outcome::kDeclined;
   }
-  if (window.size == 3) return convolve_signal_if_faster<3>(work, threads);
-  if (window.size == 5) return convolve_signal_if_faster<5>(work, threads);
+  if (taps == 2) return convolve_signal_if_faster<2>(work, threads);
+  if (taps == 3) return convolve_signal_if_faster<3>(work, threads);
+  if (taps == 5) return convolve_signal_if_faster<5>(work, threads);
   return convolve_signal_if_faster<kSignalTile>(work, threads);
 }
 

@@ -1,5 +1,5 @@
 // Winograd's method along one axis, for the long windows and dilations of models of sound. Where the direct method
-// takes 3, 5, 7 and 11 multiplications for each output, it takes 1.5, 2, 3.5 and 5.25.
+// takes 2, 3, 5, 7 and 11 multiplications for each output, it takes 1.25, 1.5, 2, 3.25 and 5.
 #pragma once
 
 #include "kernels/simd/finite_check.h"
@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
-// It declines unless the weights are floats, the window is one row with a stride of 1, and it expects to be faster.
+// It declines unless the weights are floats, the window is one row, and it expects to be faster.
 Outcome convolve_signal_by_winograd(const Convolution& work, const Threads& threads);
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -34,10 +34,10 @@ constexpr int64_t kFewestTilesForStoredWeights = 1024;
 constexpr int64_t kLeastTiles = 48;
 constexpr int64_t kTilesForFreshWeights = 132;
 
-Plan choose_plan(const Convolution& work, const ProductKernel& kernel, int64_t tiles, int64_t points,
+Plan choose_plan(const Convolution& work, const ProductKernel& kernel, int64_t tiles, int64_t weights,
                  const Threads& threads) {
   const int64_t channels = work.input.channels;
-  const int64_t weight_bytes = points * kernel.panel_bytes(channels) * ceil_div(work.output_channels, kPanel);
+  const int64_t weight_bytes = weights * kernel.panel_bytes(channels) * ceil_div(work.output_channels, kPanel);
   const int64_t tile_columns = kernel.block.strip_columns();
   Plan plan;
   plan.transforms_weights_first = tiles >= kFewestTilesForStoredWeights && weight_bytes <= kMostStoredBytes;
@@ -71,16 +71,16 @@ class Winograd {
       : work_(work),
         kernel_(product_kernel(work.weights.format, work.extensions)),
         grid_(work, kTileSide),
-        plan_(choose_plan(work, kernel_, grid_.count, kAllPoints, threads)),
+        plan_(choose_plan(work, kernel_, grid_.count, kAllWeights, threads)),
         strips_(ceil_div(work.output_channels, plan_.strip_width)),
         k_blocks_(ceil_div(work.input.channels, plan_.block_k)),
         weight_point_stride_(spread_bytes(scales_offset() + plan_.strip_width * kFloatBytes)),
-        all_weights_(plan_.transforms_weights_first ? strips_ * k_blocks_ * kAllPoints * weight_point_stride_ : 0) {}
+        all_weights_(plan_.transforms_weights_first ? strips_ * k_blocks_ * kAllWeights * weight_point_stride_ : 0) {}
 
   Outcome run(const Threads& threads) const {
     if (plan_.transforms_weights_first) {
       threads.parallel_for(strips_ * k_blocks_, [&](int64_t index) {
-        for (int64_t row = 0; row < kPoints; ++row) transform_part(part(index), row, stored_weights(index, row));
+        for (int64_t row = 0; row < kWeights; ++row) transform_part(part(index), row, stored_weights(index, row));
       });
     }
     if (plan_.shares_blocks) {
@@ -95,6 +95,8 @@ class Winograd {
   static constexpr int64_t kTileSide = Scheme::kTileSide;
   static constexpr int64_t kPoints = Scheme::kPoints;
   static constexpr int64_t kAllPoints = kPoints * kPoints;
+  static constexpr int64_t kWeights = Scheme::kWeights;
+  static constexpr int64_t kAllWeights = kWeights * kWeights;
 
   // The weights of one strip for one block of input channels. Parts are numbered in the order of their use.
   struct Part {
@@ -155,12 +157,12 @@ class Winograd {
   // Row t is tap t of one of the part's panels.
   PackedRows taps_of(const Part& part, int64_t panel) const {
     const int64_t tap_stride = kernel_.panel_bytes(work_.input.channels);
-    const int64_t first_tap = (part.outputs.begin / kPanel + panel) * kTaps * kTaps;
+    const int64_t first_tap = (part.outputs.begin / kPanel + panel) * Scheme::kWindow * Scheme::kWindow;
     return {work_.weights.panels + first_tap * tap_stride + kernel_.panel_bytes(part.inputs.begin), tap_stride};
   }
 
   std::byte* stored_weights(int64_t part_index, int64_t row) const {
-    return all_weights_.data() + (part_index * kAllPoints + row * kPoints) * weight_point_stride_;
+    return all_weights_.data() + (part_index * kAllWeights + row * kWeights) * weight_point_stride_;
   }
 
   // Writes [point of the row][panel][input channel][kPanel].
@@ -181,11 +183,11 @@ class Winograd {
   void transform_and_pack(const Part& part, int64_t panel, int64_t row, MutablePackedRows points,
                           MutableRows scales) const {
     const int64_t k = part.inputs.size();
-    const Scratch memory(kPoints * spread_stride(k * kPanel));
+    const Scratch memory(kWeights * spread_stride(k * kPanel));
     const MutableRows floats{memory.data(), spread_stride(k * kPanel)};
     transform_weights<Scheme>(work_.weights.format, row, taps_of(part, panel), kernel_.lines(k), floats);
     const float* stored_scales = work_.weights.scales + part.outputs.begin + panel * kPanel;
-    for (int64_t point = 0; point < kPoints; ++point) {
+    for (int64_t point = 0; point < kWeights; ++point) {
       float* point_scales = scales.row(point);
       kernel_.pack_panel(floats.row(point), k, points.row(point), point_scales);
       for (int64_t i = 0; i < kPanel; i += kLanes)
@@ -228,13 +230,14 @@ class Winograd {
   void multiply_part(Range tiles, const TransformedTiles& inputs, int64_t index, MutableRows sums) const {
     const Part weights = part(index);
     const int64_t block = index % k_blocks_;
-    const ByteScratch fresh_row(plan_.transforms_weights_first ? 0 : kPoints * weight_point_stride_);
-    for (int64_t point = 0; point < kAllPoints; ++point) {
-      const int64_t row = point / kPoints;
+    const ByteScratch fresh_row(plan_.transforms_weights_first ? 0 : kWeights * weight_point_stride_);
+    for (int64_t point = 0, transformed_row = -1; point < kAllPoints; ++point) {
+      const int64_t row = Scheme::weight_of(point / kPoints);
       std::byte* row_weights = plan_.transforms_weights_first ? stored_weights(index, row) : fresh_row.data();
-      if (!plan_.transforms_weights_first && point % kPoints == 0) transform_part(weights, row, row_weights);
+      if (!plan_.transforms_weights_first && std::exchange(transformed_row, row) != row)
+        transform_part(weights, row, row_weights);
 
-      const std::byte* right = row_weights + point % kPoints * weight_point_stride_;
+      const std::byte* right = row_weights + Scheme::weight_of(point % kPoints) * weight_point_stride_;
       BlockProduct product{.rows = tiles.size(),
                            .k = weights.inputs.size(),
                            .panels = weights.panels(),
@@ -277,14 +280,14 @@ Costs costs_of(const Convolution& work) {
 }
 
 template <class Scheme>
-double cost_with(const Convolution& work) {
+double cost_with(const Convolution& work, double weight_of_transforms = 1) {
   const auto inputs = static_cast<double>(work.input.channels);
   const auto outputs = static_cast<double>(round_up(work.output_channels, kPanel));
   const auto tiles = static_cast<double>(TileGrid(work, Scheme::kTileSide).count);
   const Costs costs = costs_of(work);
-  const double per_point =
-      (tiles + costs.weights_as_tiles) * inputs * outputs + tiles * costs.transform * (inputs + outputs);
-  return Scheme::kPoints * Scheme::kPoints * per_point;
+  const double per_point = tiles * (inputs * outputs + weight_of_transforms * costs.transform * (inputs + outputs));
+  const double per_weight = costs.weights_as_tiles * inputs * outputs;
+  return Scheme::kPoints * Scheme::kPoints * per_point + Scheme::kWeights * Scheme::kWeights * per_weight;
 }
 
 template <class Small, class Large>
@@ -296,6 +299,32 @@ Outcome convolve_with_either(const Convolution& work, const Threads& threads) {
   const bool may_be_large = work.weights.format == &kFloat && work.input.channels >= kFewestChannels;
   const bool is_large = may_be_large && cost_with<Large>(work) < kMargin * cost_with<Small>(work);
   return is_large ? Winograd<Large>(work, threads).run(threads) : Winograd<Small>(work, threads).run(threads);
+}
+
+// For a square window other than a dense 3x3.
+template <int64_t kWindow, int64_t kStride>
+Outcome convolve_if_faster(const Convolution& work, const Threads& threads) {
+  using Tiny = MatrixScheme<2, kWindow, kStride>;
+  using Small = MatrixScheme<4, kWindow, kStride>;
+  const auto fits = [](const Window& window) {
+    return window.size == kWindow && window.stride == kStride && window.dilation == 1;
+  };
+  if (!fits(work.vertical) || !fits(work.horizontal)) return Outcome::kDeclined;
+  // Narrow layers are about level, since their direct method gathers no patches. The factor for AVX-512 is a guess.
+  constexpr double kWeightOfTransforms = kLanes == 16 ? 3 : 2;
+  const double tiny_cost = cost_with<Tiny>(work, kWeightOfTransforms);
+  const double small_cost = cost_with<Small>(work, kWeightOfTransforms);
+  if (direct_costs_at_most(work, std::min(tiny_cost, small_cost))) return Outcome::kDeclined;
+  if (tiny_cost < small_cost) return Winograd<Tiny>(work, threads).run(threads);
+  return Winograd<Small>(work, threads).run(threads);
+}
+
+Outcome convolve_other_window(const Convolution& work, const Threads& threads) {
+  if (work.weights.format != &kFloat || work.upsamples || work.input.channels < kPanel) return Outcome::kDeclined;
+  for (const auto method : {convolve_if_faster<3, 2>, convolve_if_faster<2, 1>, convolve_if_faster<5, 1>}) {
+    if (const Outcome outcome = method(work, threads); outcome != Outcome::kDeclined) return outcome;
+  }
+  return Outcome::kDeclined;
 }
 
 }  // namespace
@@ -318,7 +347,8 @@ bool suits_winograd(const Convolution& work) {
 }
 
 Outcome convolve_by_winograd(const Convolution& work, const Threads& threads) {
-  if (!suits_winograd(work) || direct_costs_at_most(work, winograd_cost(work))) return Outcome::kDeclined;
+  if (!suits_winograd(work)) return convolve_other_window(work, threads);
+  if (direct_costs_at_most(work, winograd_cost(work))) return Outcome::kDeclined;
   return convolve_on_best_tiles(work, threads);
 }
 

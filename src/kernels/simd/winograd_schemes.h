@@ -1,10 +1,10 @@
-// The one-dimensional transforms of Winograd's F(m, 3), derived when compiling from the points of interpolation.
+// The one-dimensional transforms of Winograd's method for images. Those of F(m, 3) share work between p and -p.
 //
 // outputs = transform_output(transform_input(pixels) * transform_weights(taps)), the product taken point by point.
 // The weights are the most often transformed, so the divisors of the interpolation are left to the output.
 #pragma once
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/toom_cook.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -44,6 +44,10 @@ class Interpolation {
   static constexpr int64_t kAdvance = kTileSide;
   // Larger tiles magnify rounding errors too much.
   static constexpr bool kSuitsInt16 = kTileSide <= 4;
+  static constexpr int64_t kWindow = kTaps;
+  // In other schemes, neighbouring points may share their transformed weight.
+  static constexpr int64_t kWeights = kPoints;
+  static constexpr int64_t weight_of(int64_t point) { return point; }
 
   // For each point, the pixels are weighted by the coefficients of the polynomial that is 0 at all the others.
   static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
@@ -122,14 +126,6 @@ class Interpolation {
     return weights;
   }();
 
-  // factor * x + addend. The factor is a constant, so only one branch is compiled.
-  static HWY_INLINE Vector add_scaled(double factor, Vector x, Vector addend) {
-    if (factor == 1) return hn::Add(addend, x);
-    if (factor == -1) return hn::Sub(addend, x);
-    return factor > 0 ? mul_add(static_cast<float>(factor), x, addend)
-                      : hn::NegMulAdd(splat(static_cast<float>(-factor)), x, addend);
-  }
-
   // Every second pixel from `first` on, by the coefficients of a polynomial whose highest is 1.
   template <size_t kDegree>
   static HWY_INLINE Vector weigh(const Vectors<kSpan>& pixels, size_t first, const Polynomial& polynomial) {
@@ -160,6 +156,9 @@ class UpsamplingInterpolation {
   static constexpr int64_t kAdvance = kTileSide / 2;
   static constexpr int64_t kSpan = kAdvance + 2;
   static constexpr bool kSuitsInt16 = Whole::kSuitsInt16;
+  static constexpr int64_t kWindow = kTaps;
+  static constexpr int64_t kWeights = kPoints;
+  static constexpr int64_t weight_of(int64_t point) { return point; }
 
   static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
     Vectors<Whole::kSpan> doubled;
@@ -186,6 +185,42 @@ class UpsamplingInterpolation {
     CLEAVE_UNROLL
     for (int64_t i = 0; i < kPoints; ++i) points[i] = all[i < kLeftOut ? i : i + 1];
     return points;
+  }
+};
+
+// For other windows and strides.
+template <int64_t kTile, int64_t kTapCount, int64_t kStride>
+class MatrixScheme {
+  using Matrices = WinogradMatrices<kTile, kTapCount, kStride>;
+  static constexpr Matrices kMatrices{};
+
+ public:
+  static constexpr int64_t kTileSide = kTile;
+  static constexpr int64_t kPoints = Matrices::kPoints;
+  static constexpr int64_t kSpan = kPoints;
+  static constexpr int64_t kAdvance = kTile * kStride;
+  static constexpr bool kSuitsInt16 = false;
+  static constexpr int64_t kWindow = kTapCount;
+  static constexpr int64_t kWeights = Matrices::kWeights;
+  static constexpr int64_t weight_of(int64_t point) { return kMatrices.weight_of_point[point]; }
+
+  static HWY_INLINE Vectors<kPoints> transform_input(const Vectors<kSpan>& pixels) {
+    return times<kMatrices.inputs>(pixels);
+  }
+  static HWY_INLINE Vectors<kWeights> transform_weights(const Vectors<kWindow>& taps) {
+    return times<kMatrices.weights>(taps);
+  }
+  static HWY_INLINE Vectors<kTileSide> transform_output(const Vectors<kPoints>& points) {
+    return times<kMatrices.outputs>(points);
+  }
+
+ private:
+  template <auto kMatrix, size_t kColumns>
+  static HWY_INLINE auto times(const Vectors<kColumns>& vectors) {
+    Vectors<kMatrix.size()> results;
+    apply_matrix<kMatrix>([&](int64_t column) { return vectors[column]; },
+                          [&](int64_t row, Vector sum) { results[row] = sum; });
+    return results;
   }
 };
 

@@ -154,11 +154,14 @@ class InputTransform {
 
 // One row of points for one vector of a panel. Row t of `taps` is tap t, whose floats `read` gives.
 template <class Scheme, int64_t kRow, class Read>
-HWY_INLINE Vectors<Scheme::kPoints> transform_taps(PackedRows taps, const Read& read) {
-  Vectors<kTaps> halfway;
+HWY_INLINE Vectors<Scheme::kWeights> transform_taps(PackedRows taps, const Read& read) {
+  constexpr int64_t kWindow = Scheme::kWindow;
+  Vectors<kWindow> halfway;
   CLEAVE_UNROLL
-  for (int64_t x = 0; x < kTaps; ++x) {
-    const Vectors<kTaps> column{read(taps.row(x)), read(taps.row(kTaps + x)), read(taps.row(2 * kTaps + x))};
+  for (int64_t x = 0; x < kWindow; ++x) {
+    Vectors<kWindow> column;
+    CLEAVE_UNROLL
+    for (int64_t y = 0; y < kWindow; ++y) column[y] = read(taps.row(y * kWindow + x));
     halfway[x] = Scheme::transform_weights(column)[kRow];
   }
   return Scheme::transform_weights(halfway);
@@ -189,7 +192,7 @@ template <class Scheme, int64_t kRow = 0>
 void transform_weights(const NumberFormat* format, int64_t row, PackedRows taps, int64_t lines, MutableRows points) {
   if (row == kRow) {
     transform_weights_row<Scheme, kRow>(format, taps, lines, points);
-  } else if constexpr (kRow + 1 < Scheme::kPoints) {
+  } else if constexpr (kRow + 1 < Scheme::kWeights) {
     transform_weights<Scheme, kRow + 1>(format, row, taps, lines, points);
   }
 }

@@ -98,6 +98,29 @@ TEST(ConvolutionKernel, WinogradTakesEachSchedule) {
   same_size(64, 20).matches_body(images(3, 114, 120));
 }
 
+TEST(ConvolutionKernel, WinogradTakesAStrideOfTwo) {
+  const KernelCase c =
+      convolution(133, 137, "3,3", R"(strides=[2,2], pads=[1,1,1,1], activation="swish")").within(kWinogradError);
+  for (const int64_t side : {45, 46, 47, 48}) c.matches_body(images(2, side, 93 - side));
+  c.matches_body(images(40, 4, 4));  // Tiles of two.
+  c.with("[1,1,1,1]", "[0,0,1,1]").matches_body(images(1, 48, 64));
+  c.with("[1,1,1,1]", "[4,0,0,9]").matches_body(images(1, 60, 56));
+  c.matches_body(images(4, 128, 128));  // Stored weights.
+  const std::string normalised = format("strides=[2,2], pads=[1,1,1,1], {}", kNormalised);
+  convolution(270, 128, "3,3", normalised, "x, w, b, _, gain, shift, t")
+      .within(kWinogradError)
+      .matches_body(images(2, 39, 48));
+}
+
+TEST(ConvolutionKernel, WinogradTakesWindowsOfTwoAndFive) {
+  for (const KernelCase& plain : {convolution(133, 137, "2,2", "pads=[0,1,1,0]", "x, w, b, r"),
+                                  convolution(69, 41, "5,5", "pads=[2,3,2,1]", "x, w, b, r")}) {
+    const KernelCase c = plain.within(kWinogradError);
+    for (const int64_t side : {17, 18, 19, 20}) c.matches_body(images(2, side, 41 - side));
+    c.matches_body(images(60, 2, 2));  // Tiles of two.
+  }
+}
+
 TEST(ConvolutionKernel, WinogradTakesThePhasesOfADilation) {
   const KernelCase c =
       convolution(70, 72, "3,3", R"(dilations=[2,2], pads=[2,2,2,2], activation="swish")", "x, w, b, r")
@@ -249,7 +272,7 @@ KernelCase over_signal(int64_t inputs, int64_t outputs, int64_t taps, int64_t di
 }
 
 TEST(ConvolutionKernel, WinogradTakesSignalsWithAnyWindow) {
-  for (const int64_t taps : {3, 4, 5, 7, 11}) {
+  for (const int64_t taps : {2, 3, 4, 5, 7, 9, 11}) {
     for (const int64_t dilation : {1, 3})
       over_signal(69, 75, taps, dilation, "x, w, b, r").matches_body({{"N", 2}, {"W", 430 + taps}});
   }
@@ -257,6 +280,18 @@ TEST(ConvolutionKernel, WinogradTakesSignalsWithAnyWindow) {
   over_signal(32, 32, 7, 2, "x, w").matches_body({{"N", 1}, {"W", 2001}});  // Several blocks.
   over_signal(64, 64, 7, 2, "x, w").with("[6,6]", "[0,1700]").matches_body({{"N", 1}, {"W", 40}});
   convolution(64, 64, "1,7", "pads=[0,3,0,3]", "x, w, b, r").within(kWinogradError).matches_body(images(2, 3, 50));
+}
+
+TEST(ConvolutionKernel, WinogradTakesSignalsWithAStride) {
+  for (const auto& [taps, stride] : {std::pair{3, 2}, {4, 2}, {5, 2}, {7, 3}, {8, 4}, {15, 2}, {11, 2}}) {
+    const KernelCase c = over_signal(133, 140, taps, 1, "x, w, b").with("pads=", format("strides=[{}], pads=", stride));
+    for (const int64_t rest : {0, 3}) c.matches_body({{"N", 2}, {"W", 480 * stride + rest}});
+  }
+  // The cache holds only one point of these inputs, and the outputs take several rounds.
+  over_signal(600, 300, 3, 1, "x, w, b").with("pads=", "strides=[2], pads=").matches_body({{"N", 1}, {"W", 1403}});
+  over_signal(128, 128, 4, 1, "x, w, b, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, gain, shift")
+      .with("pads=", R"(input_activation="relu", strides=[2], pads=)")
+      .matches_body({{"N", 2}, {"W", 901}});
 }
 
 TEST(ConvolutionKernel, WinogradTakesAWindowThatSlidesOnlyDown) {
@@ -296,6 +331,23 @@ TEST(ConvolutionKernel, WinogradLeavesANanInASignalToTheOutputsThatReadIt) {
     const std::vector<double> result = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed)[0].to_doubles();
     for (int64_t at = 0; at < kLength; ++at)
       EXPECT_EQ(std::isnan(result[at * kChannels]), std::abs(at - 101) <= 3) << name << " at " << at;
+  }
+}
+
+// The last window ends before the last sample, which a tile reads all the same.
+TEST(ConvolutionKernel, WinogradIgnoresANanThatNoStridedWindowReads) {
+  constexpr int64_t kLength = 2000;
+  constexpr int64_t kChannels = 128;
+  const ParsedModel parsed = parse(R"(
+    g (f32[1,2000,128] x) => (y) {
+      y = ai.cleave.Convolution<channels=128, kernel_shape=[3], strides=[2]>(x, f32[8,3,128,16]{...})
+    })");
+  std::vector<double> samples(kLength * kChannels, 1);
+  samples.back() = std::nan("");
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, kLength, kChannels}, samples)}};
+  for (const std::string& name : instruction_sets()) {
+    const std::vector<double> result = open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed)[0].to_doubles();
+    EXPECT_TRUE(std::ranges::all_of(result, [](double value) { return std::isfinite(value); })) << name;
   }
 }
 
