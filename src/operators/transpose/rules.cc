@@ -2,12 +2,20 @@
 #include <algorithm>
 
 #include "analysis/operands.h"
+#include "analysis/reshaping.h"
 #include "analysis/view.h"
 #include "operators/transpose/transpose.h"
 #include "rewrite/rule.h"
 
 namespace cleave {
 namespace {
+
+// Transpose(x) that moves only axes of size 1  =>  Reshape(x), which need not copy
+Outcome use_reshape_for_transpose(const Node& root, Patch& patch) {
+  if (!root.has(attr::kPerm) || !only_reshapes(root)) return no_match();
+  Value* reshaped = add_reshape(patch, root.input(0), root.output()->shape());
+  return reshaped != nullptr ? patch.replace(root, reshaped) : decline("its shape would have to be computed");
+}
 
 // Transpose(x)  =>  ai.cleave.Transpose(x)
 Outcome lower_transpose(const Node& root, Patch& patch) {
@@ -26,7 +34,12 @@ Outcome lower_transpose(const Node& root, Patch& patch) {
 }  // namespace
 
 Rules transpose_kernel_rules() {
-  return {{"lower-transpose",
+  return {{"use-reshape-for-transpose",
+           "a Transpose that moves only axes of size 1 is a Reshape",
+           {&op::Transpose},
+           use_reshape_for_transpose,
+           RuleKind::kLowering},
+          {"lower-transpose",
            "a large Transpose runs on all threads",
            {&op::Transpose},
            lower_transpose,
