@@ -13,6 +13,9 @@ Rule read_standard_attention_rule();
 Rule write_standard_attention_rule();
 Rule write_standard_rotary_rule();
 
+// Cancel the Transposes between the batch and the tokens around attention, for a target on which they cost time.
+Rules token_order_rules();
+
 // Contract chains of Einsums in the cheapest order.
 Rules einsum_order_rules();
 // Einsum as matrix products. It adds nodes, so it is for targets that run those faster.

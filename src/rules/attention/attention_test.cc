@@ -255,19 +255,51 @@ TEST(FuseAttention, TakesAMaskThatIsAddedBetweenReshapes) {
   c.with("=> (y)", "=> (y, masked)").declines("used outside");
 }
 
-TEST(SplitPackedHeads, CutsTheProjectionFirst) {
-  const RuleCase c{"split-packed-heads", R"(
-    g (f32[B,T,16] x) => (y) {
-      five = Reshape(x, [0,0,2,2,4])  packed = Transpose<perm=[2,0,3,1,4]>(five)
-      q = Gather(packed, i64{0})  k = Gather(packed, i64{1})  turned = Transpose<perm=[0,1,3,2]>(k)  y = MatMul(q, turned)
+// As in BLOOM and DeBERTa.
+TEST(FuseAttention, FollowsHeadsThatAreTakenFromTheBatchForTheSoftmax) {
+  const RuleCase c{"fuse-attention", R"(
+    g (f32[6,5,4] q, f32[6,7,4] k, f32[6,7,4] v, f32[6,1,7] slopes, bool[2,1,5,7] seen) => (y) {
+      turned = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, turned)  sloped = Add(s, slopes)
+      apart = Reshape(sloped, [2,3,5,7])  masked = Where(seen, apart, -1e9)  p = Softmax<axis=3>(masked)
+      merged = Reshape(p, [6,5,7])  y = MatMul(merged, v)
     })"};
   c.becomes(R"(
-    a, b = Split<axis=2>(x)
-    a4 = Reshape(a, [0,0,2,4])  q = Transpose<perm=[0,2,1,3]>(a4)
-    b4 = Reshape(b, [0,0,2,4])  k = Transpose<perm=[0,2,1,3]>(b4)
-    turned = Transpose<perm=[0,1,3,2]>(k)  y = MatMul(q, turned))");
-  c.with("=> (y)", "=> (y, packed)").does_not_match();
-  c.with("y = MatMul(q, turned)", "y = Add(q, k)").with("turned = Transpose<perm=[0,1,3,2]>(k)", "").does_not_match();
+    bias = Reshape(slopes, [2,3,1,7])  q4 = Reshape(q, [2,3,5,4])  k4 = Reshape(k, [2,3,7,4])  v4 = Reshape(v, [2,3,7,4])
+    a = ScaledAttention<fill=-1e9, heads=3, kv_heads=3>(q4, k4, v4, bias, seen)
+    four = Reshape(a, [0,0,3,4])  heads = Transpose<perm=[0,2,1,3]>(four)  y = Reshape(heads, [6,5,4]))");
+  c.with("=> (y)", "=> (y, p)").declines("used outside");
+  c.with("f32[6,7,4] v", "f32[1,7,4] v").declines("broadcast along the batch or the heads");
+  c.with("f32[6,5,4] q, f32[6,7,4] k", "f32[1,5,4] q, f32[1,7,4] k").declines("widens the scores");
+  c.with("[2,3,5,7]", "[1,6,5,7]")
+      .with("[6,5,7]", "[12,5,7]")
+      .with("f32[6,7,4] v", "f32[12,7,4] v")
+      .declines("broadcast");
+}
+
+TEST(FuseAttention, TakesWindowsAsBatch) {
+  const RuleCase c{"fuse-attention", R"(
+    g (f32[2,3,2,5,4] q, f32[2,3,2,5,4] k, f32[2,3,2,5,4] v, f32[1,1,2,5,5] bias) => (y) {
+      turned = Transpose<perm=[0,1,2,4,3]>(k)  s = MatMul(q, turned)  biased = Add(s, bias)
+      p = Softmax<axis=4>(biased)  y = MatMul(p, v)
+    })"};
+  c.becomes(R"(
+    q4 = Reshape(q, [6,2,5,4])  k4 = Reshape(k, [6,2,5,4])  v4 = Reshape(v, [6,2,5,4])  bias4 = Reshape(bias, [1,2,5,5])
+    a = ScaledAttention<heads=2, kv_heads=2>(q4, k4, v4, bias4)
+    four = Reshape(a, [0,0,2,4])  heads = Transpose<perm=[0,2,1,3]>(four)  y = Reshape(heads, [2,3,2,5,4]))");
+  c.with("[1,1,2,5,5]", "[1,3,2,5,5]").declines("only one of the batch and the windows");
+  c.with("[1,1,2,5,5]", "[3,1,5,5]").declines("only one of the batch and the windows");
+  c.with("f32[2,3,2,5,4] v", "f32[2,1,2,5,4] v").declines("broadcast along the batch or the windows");
+}
+
+TEST(FuseAttention, TakesHeadsWhoseTokensComeFirst) {
+  RuleCase{"fuse-attention", R"(
+    g (f32[T,B,8] x) => (y) {
+      four = Reshape(x, [0,0,2,4])  heads = Transpose<perm=[1,2,0,3]>(four)  turned = Transpose<perm=[1,2,3,0]>(four)
+      s = MatMul(heads, turned)  p = Softmax<axis=3>(s)  y = MatMul(p, heads)
+    })"}
+      .becomes(R"(
+    q = Transpose<perm=[1,0,2]>(x)  k = Transpose<perm=[1,0,2]>(x)  v = Transpose<perm=[1,0,2]>(x)
+    a = ScaledAttention<heads=2, kv_heads=2>(q, k, v)  four = Reshape(a, [0,0,2,4])  y = Transpose<perm=[0,2,1,3]>(four))");
 }
 
 }  // namespace

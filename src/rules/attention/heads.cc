@@ -13,6 +13,7 @@ namespace {
 // Exporters need a handful. The limit keeps a long chain of reshapes from taking quadratic time.
 constexpr size_t kMostSteps = 12;
 const Ints kSwapHeadsAndTokens{0, 2, 1, 3};
+const Ints kTokensFirst{2, 0, 1, 3};
 
 struct Ancestor {
   Value* value;
@@ -63,6 +64,10 @@ std::optional<Heads> as_heads(Builder& builder, std::span<const Ancestor> chain,
   }
   if (tensor == nullptr && view->is_dense()) {
     tensor = add_reshape(builder, chain.back().value, {shape[0], heads, shape[2], shape[3]});
+  }
+  if (tensor == nullptr && view->transposed(kTokensFirst).is_dense()) {
+    tensor = add_reshape(builder, chain.back().value, {shape[2], shape[0], heads * shape[3]});
+    if (tensor != nullptr) tensor = builder.add(op::Transpose, {tensor}, {{attr::kPerm, Ints{1, 0, 2}}});
   }
   return tensor != nullptr ? std::optional(Heads{tensor, heads, chain.back().scale}) : std::nullopt;
 }

@@ -31,7 +31,8 @@ struct HeadSearch {
   bool passes_repeats = false;
 };
 
-// Looks back as far as the elements can be followed, and adds at most a reshape. Throws Decline if it finds nothing.
+// Looks back as far as the elements can be followed, and moves them only if it must. Throws Decline if it finds
+// nothing.
 Heads find_heads(Builder& builder, Value* operand, const HeadSearch& search);
 
 // The axes in the order in which the elements lay before any reshapes and transposes: the order that costs no copy.

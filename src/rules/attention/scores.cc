@@ -47,12 +47,17 @@ std::optional<SplitSum> as_split_sum(const Value* value) {
   return find_sums(sum->output(), value, kMostMasks);
 }
 
+bool splits_heads(const Node& node) {
+  return node.is(op::Reshape) && splits_heads_from_batch(*node.input(0), *node.output());
+}
+
 // The fewest elementwise steps back to a MatMul of computed operands; more than `limit` if there is none.
 int steps_to_product(const Value* value, int limit) {
   const Node* node = value != nullptr ? value->producer() : nullptr;
   if (node == nullptr || limit < 0) return kMostScoreSteps + 1;
   if (node->is(op::MatMul)) return node->input(1)->constant() == nullptr ? 0 : kMostScoreSteps + 1;
   if (const auto sum = as_split_sum(value)) return 1 + steps_to_product(sum->split->input(0), limit - 1);
+  if (splits_heads(*node)) return 1 + steps_to_product(node->input(0), limit - 1);
   int fewest = kMostScoreSteps + 1;
   if (!node->has(kElementwise) || node->inputs().size() > 3) return fewest;
   for (const Value* input : node->inputs()) fewest = std::min(fewest, 1 + steps_to_product(input, limit - 1));
@@ -114,6 +119,8 @@ class ScoreReader {
       read_choice(step);
     } else if (const auto sum = as_split_sum(value)) {
       read_split_sum(*sum);
+    } else if (splits_heads(step)) {
+      read_split_of_heads(step);
     } else {
       throw_decline("the scores pass through {}", step.describe());
     }
@@ -176,6 +183,20 @@ class ScoreReader {
     scores_.bias = scores_.bias != nullptr ? patch_.add(op::Add, {scores_.bias, mask}) : static_cast<Value*>(mask);
   }
 
+  void read_split_of_heads(const Node& split) {
+    const Value* merged = split.input(0);
+    read_operand(split, split.input(0));
+    if (!have_same_shape(scores_.product->output(), merged))
+      throw_decline("a mask widens the scores before {}", split.describe());
+    const int64_t heads = scores_.split_heads = split.output()->dim(1).value();
+    for (Value** mask : {&scores_.bias, &scores_.keep}) {
+      if (*mask == nullptr || (*mask)->rank() < 3 || (*mask)->dim(0) == 1) continue;
+      if ((*mask)->dim(0) != merged->dim(0)) throw_decline("the mask {} may lack the heads", (*mask)->type());
+      const Expr whole(patch_, *mask);
+      *mask = reshape(whole, {whole.size(0) / heads, heads, whole.sizes(1)});
+    }
+  }
+
   void read_choice(const Node& where) {
     const bool fills_where_set = single_element(where.input(1)).has_value();
     const auto fill = single_element(where.input(fills_where_set ? 1 : 2));
@@ -192,6 +213,11 @@ class ScoreReader {
 };
 
 }  // namespace
+
+bool splits_heads_from_batch(const Value& merged, const Value& split) {
+  if (!merged.has_rank(3) || !split.has_rank(4) || split.dim(1).constant().value_or(0) < 1) return false;
+  return merged.shape() == Shape{split.dim(0) * split.dim(1), split.dim(2), split.dim(3)};
+}
 
 bool comes_from_product(Value* value) { return steps_to_product(value, kMostScoreSteps) <= kMostScoreSteps; }
 

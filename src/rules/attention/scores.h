@@ -12,7 +12,12 @@ struct Scores {
   Value* bias = nullptr;
   Value* keep = nullptr;
   double fill = 0;
+  // Not 0 if the product is [batch * heads, queries, keys], and a Reshape took its first axis apart.
+  int64_t split_heads = 0;
 };
+
+// Whether `split` is `merged` as [batch, heads, rows, columns], with a fixed number of heads.
+bool splits_heads_from_batch(const Value& merged, const Value& split);
 
 // Whether a MatMul lies a few elementwise steps before the value.
 bool comes_from_product(Value* value);

@@ -64,7 +64,7 @@ void choose_opset(Model& model, const StageContext& context) {
 Steps attention_for_kernels(const Rules& cleanup, const Rules& attention) {
   return {{concatenate({cleanup, {read_standard_attention_rule()}, einsum_product_rules(), attention}),
            Legality::kDecomposable},
-          {concatenate({cleanup, eager_transpose_rules()})}};
+          {concatenate({cleanup, eager_transpose_rules(), token_order_rules()})}};
 }
 
 }  // namespace
