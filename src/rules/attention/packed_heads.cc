@@ -39,21 +39,24 @@ std::vector<Cut> cuts_made_by(const Node& reader, int64_t axis, int64_t count) {
   return cuts.size() == reader.output_count() ? cuts : std::vector<Cut>{};
 }
 
-// In order. Empty unless the value is read only in two or more runs, which cover the axis once.
+// In order. Empty unless the value is read only in such runs.
 std::vector<Cut> cuts_of(const Value& packed, int64_t axis) {
-  const int64_t count = packed.dim(axis).constant().value_or(0);
+  if (!packed.dim(axis).is_constant()) return {};
   std::vector<Cut> cuts;
   for (const Use& use : packed.uses()) {
     if (use.index != 0 || &use.user->graph() != &packed.producer()->graph()) return {};
-    const std::vector<Cut> own = cuts_made_by(*use.user, axis, count);
+    const std::vector<Cut> own = cuts_made_by(*use.user, axis, packed.dim(axis).value());
     if (own.empty()) return {};
     cuts.insert(cuts.end(), own.begin(), own.end());
   }
   std::ranges::sort(cuts, {}, &Cut::begin);
+  return cuts;
+}
+
+bool cover_once(const std::vector<Cut>& cuts, int64_t count) {
   const auto leave_a_gap = [](const Cut& a, const Cut& b) { return a.end != b.begin; };
-  const bool covers = cuts.size() > 1 && cuts.front().begin == 0 && cuts.back().end == count &&
-                      std::ranges::adjacent_find(cuts, leave_a_gap) == cuts.end();
-  return covers ? cuts : std::vector<Cut>{};
+  return cuts.front().begin == 0 && cuts.back().end == count &&
+         std::ranges::adjacent_find(cuts, leave_a_gap) == cuts.end();
 }
 
 // Whether it is a factor of a product, after nothing but moves, scales and joining a cache. The halves that a rotation
@@ -89,17 +92,23 @@ std::optional<Packing> packing_in(Value* source, const View& view, const Shape& 
   return Packing{source, order, source->dim(-1).value() / span, inner};
 }
 
-// The nearest source in whose last axis the cut axis lies. It consumes the moves from there on.
+// The nearest source in whose last axis the cut axis lies. It consumes the moves from there on, but for Reshapes of a
+// source that stays, since those cost nothing.
 std::optional<Packing> find_packing(Patch& patch, const Value& packed, int64_t axis) {
-  const std::vector<const Node*> chain = rearrangements_before(&packed);
-  for (size_t length = 1; length <= chain.size(); ++length) {
-    Value* source = chain[length - 1]->input(0);
+  constexpr size_t kMostMoves = 8;
+  std::vector<const Node*> moves;
+  for (const Node* move = packed.producer(); rearranges(move) && moves.size() < kMostMoves;) {
+    moves.insert(moves.begin(), move);
+    Value* source = move->input(0);
     std::optional<View> view(source->shape());
-    for (size_t i = length; view && i-- > 0;) view = view->through(*chain[i]);
-    const auto packing = view ? packing_in(source, *view, packed.shape(), axis) : std::nullopt;
-    if (!packing) continue;
-    for (const Node* move : std::span(chain).first(length)) patch.consume(*move);
-    return packing;
+    for (const Node* each : moves) view = view ? view->through(*each) : std::nullopt;
+    if (const auto packing = view ? packing_in(source, *view, packed.shape(), axis) : std::nullopt) {
+      for (const Node* each : moves) {
+        if (packing->outer > 1 || !each->has(kReshapes)) patch.consume(*each);
+      }
+      return packing;
+    }
+    move = source->producer();
   }
   return std::nullopt;
 }
@@ -125,6 +134,22 @@ Value* add_regrouped_projection(Patch& patch, const Packing& packing, const std:
   patch.consume(*projection->product->producer());
   Value* product = patch.add(op::MatMul, {projection->input, regrouped(projection->weights)});
   return projection->bias ? patch.add(op::Add, {product, regrouped(*projection->bias)}) : product;
+}
+
+// The source's columns for each cut.
+Values add_parts(Patch& patch, const Packing& packing, const std::vector<Cut>& cuts, int64_t count) {
+  const int64_t last = packing.source->rank() - 1;
+  if (cuts.size() > 1 && cover_once(cuts, count)) {
+    Value* source = packing.outer > 1 ? add_regrouped_projection(patch, packing, cuts) : packing.source;
+    Ints widths;
+    for (const Cut& cut : cuts) widths.push_back(packing.outer * cut.size() * packing.inner);
+    return patch.add_node({op::Split, {source, patch.ints(widths)}, {{attr::kAxis, last}}, cuts.size()}).outputs();
+  }
+  if (packing.outer > 1) throw_decline("the parts alternate in {}, and not all are read here", packing.source->type());
+  Values parts;
+  for (const Cut& cut : cuts)
+    parts.push_back(add_slice(patch, {packing.source, cut.begin * packing.inner, cut.end * packing.inner}, last));
+  return parts;
 }
 
 // Moves one part of the source as the whole was moved. Axes of size 1 stay where they will be.
@@ -154,15 +179,11 @@ Outcome split_packed_heads(const Node& root, Patch& patch) {
   const std::optional<Packing> packing = find_packing(patch, packed, *axis);
   if (!packing) return no_match();
 
-  Value* source = packing->outer > 1 ? add_regrouped_projection(patch, *packing, cuts) : packing->source;
-  Ints widths;
-  for (const Cut& cut : cuts) widths.push_back(packing->outer * cut.size() * packing->inner);
-  const Node& split =
-      patch.add_node({op::Split, {source, patch.ints(widths)}, {{attr::kAxis, source->rank() - 1}}, cuts.size()});
+  const Values parts = add_parts(patch, *packing, cuts, packed.dim(*axis).value());
   for (size_t i = 0; i < cuts.size(); ++i) {
     Shape shape = packed.shape();
     shape[*axis] = cuts[i].size();
-    const Expr part(patch, add_moved_part(patch, split.output(i), shape, packing->order, *axis));
+    const Expr part(patch, add_moved_part(patch, parts[i], shape, packing->order, *axis));
     patch.replace(cuts[i].value, part->rank() == cuts[i].value->rank() ? part : unsqueeze(part, {*axis}));
   }
   return {Outcome::kRewritten};
