@@ -26,6 +26,8 @@ struct Axis {
   int64_t taps = 1;
 };
 
+// With kHasPlanes the image has its channels first, and each counts as an image of one channel.
+template <bool kHasPlanes>
 class Resample final : public Operator {
  public:
   explicit Resample(const Attributes& attributes)
@@ -42,7 +44,10 @@ class Resample final : public Operator {
   }
 
   void run(const Invocation& call) const override {
-    const Input x = call.input(abi::kInput);
+    const Input given = call.input(abi::kInput);
+    if (kHasPlanes && given.shape.size() != 4) given.reject("rank 4");
+    Input x = given;
+    if (kHasPlanes) x.shape = {given.shape[0] * given.shape[1], given.shape[2], given.shape[3], 1};
     if (x.shape.size() < 3 || x.shape.size() > 5) x.reject("rank 3, 4 or 5");
     const size_t rank = x.shape.size() - 2;
     // Those that the input lacks come first, and have one pixel.
@@ -55,9 +60,10 @@ class Resample final : public Operator {
     }
     result.check_volume();
     const kernels::Epilogue epilogue = epilogue_.bind(call, result.shape);
-    float* output = call.output(result.shape);
+    float* output =
+        call.output(kHasPlanes ? Ints{given.shape[0], given.shape[1], down.outputs, across.outputs} : result.shape);
     if (output == nullptr) return;
-    if (deep.inputs == 0 || down.inputs == 0 || across.inputs == 0) x.reject("pixels to resample");
+    if (deep.inputs == 0 || down.inputs == 0 || across.inputs == 0) given.reject("pixels to resample");
     // ONNX Runtime copies an image that keeps its size, whatever the scales.
     const bool is_copy = result.shape == x.shape;
     const int64_t taps = is_copy || mode_ == Mode::kNearest ? 1 : mode_ == Mode::kLinear ? 2 : 4;
@@ -156,7 +162,8 @@ class Resample final : public Operator {
   EpilogueSettings epilogue_;
 };
 
-const Registration kResample(abi::kResample, make<Resample>);
+const Registration kResample(abi::kResample, make<Resample<false>>);
+const Registration kResamplePlanes(abi::kResamplePlanes, make<Resample<true>>);
 
 }  // namespace
 }  // namespace cleave::oplib

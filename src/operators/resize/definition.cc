@@ -10,6 +10,7 @@ namespace {
 
 namespace stored = abi::resample;
 
+template <int64_t kFirstSpatialAxis>
 Types infer_resample(const Node& node) {
   std::optional<Shape> shape = node.input(0)->type().shape;
   if (!shape) return with_shape(node, shape);
@@ -18,7 +19,7 @@ Types infer_resample(const Node& node) {
   const abi::Reals scales = node.get_or(stored::kScales, {});
   const auto sizes = elements_or_unknowns(node.input(stored::kSizes));
   for (int64_t axis = 0; axis < axes; ++axis) {
-    Dim& size = (*shape)[axis + 1];
+    Dim& size = (*shape)[axis + kFirstSpatialAxis];
     if (node.input(stored::kSizes) == nullptr && std::ssize(scales) == axes) {
       size = scaled_size(size, scales[axis]);
     } else {
@@ -28,9 +29,9 @@ Types infer_resample(const Node& node) {
   return with_shape(node, shape);
 }
 
-Values decompose_resample(const Node& node, Builder& builder) {
+// `x` is the node's input with its channels first.
+Expr add_resize(const Node& node, Builder& builder, Expr x) {
   const int64_t rank = node.output()->rank();
-  const Expr x(builder, add_channels_first(builder, node.input(0), rank));
   Expr scales;
   Expr sizes(builder, node.input(stored::kSizes));
   if (sizes != nullptr) {
@@ -45,15 +46,27 @@ Values decompose_resample(const Node& node, Builder& builder) {
                             {attr::kNearestMode, node.get(stored::kNearestMode)},
                             {attr::kCubicCoeffA, node.get(stored::kCubicCoefficient)},
                             {attr::kExcludeOutside, node.get(stored::kExcludeOutside)}};
-  const Expr resized = emit(builder, op::Resize, {x, Expr(), scales, sizes}, settings);
+  return emit(builder, op::Resize, {x, Expr(), scales, sizes}, settings);
+}
+
+Values decompose_resample(const Node& node, Builder& builder) {
+  const int64_t rank = node.output()->rank();
+  const Expr resized = add_resize(node, builder, {builder, add_channels_first(builder, node.input(0), rank)});
   return {apply_epilogue(node, transpose(resized, to_channels_last(rank)))};
 }
 
-const StoredOperators kRegistered{&op::Resample};
+Values decompose_planes(const Node& node, Builder& builder) {
+  return {add_resize(node, builder, {builder, node.input(0)})};
+}
+
+const StoredOperators kRegistered{&op::Resample, &op::ResamplePlanes};
 
 }  // namespace
 
-const OpDef op::Resample = stored_operator<abi::kResample, infer_resample>(
+const OpDef op::Resample = stored_operator<abi::kResample, infer_resample<1>>(
     {.traits = kChannelsLast | kHasEpilogue, .decompose = decompose_resample});
+
+const OpDef op::ResamplePlanes =
+    stored_operator<abi::kResamplePlanes, infer_resample<2>>({.decompose = decompose_planes});
 
 }  // namespace cleave

@@ -20,6 +20,25 @@ TEST(ResampleKernel, HasEveryModeAndCoordinate) {
   }
 }
 
+TEST(ResampleKernel, TakesImagesOfOneChannel) {
+  for (const std::string mode : {"linear", "cubic", "nearest"}) {
+    const KernelCase c = kResample.with("2,H,W,19", "5,H,W,1").with("linear", mode);
+    for (const std::string scales : {"[2.0,1.7]", "[8.0,8.0]", "[0.5,0.3]", "[1.0,3.0]"}) {
+      c.with("[2.0,1.7]", scales).matches_body({{"H", 9}, {"W", 13}});
+      c.with("[2.0,1.7]", scales + R"(, activation="relu")").matches_body({{"H", 2}, {"W", 4}});
+    }
+    c.with("[2.0,1.7]", "[8.0,8.0]").matches_body({{"H", 1}, {"W", 300}});
+  }
+}
+
+TEST(ResampleKernel, TakesPlanes) {
+  const KernelCase planes = kResample.with("2,H,W,19", "N,3,H,W").with("Resample<", "ResamplePlanes<");
+  for (const KernelCase& c : {planes, planes.with("linear", "cubic"), planes.with("half_pixel", "align_corners")}) {
+    c.matches_body({{"N", 2}, {"H", 5}, {"W", 7}});
+    c.with(", scales=[2.0,1.7]>(x)", ">(x, i64[4]{2,3,40,11})").matches_body({{"N", 2}, {"H", 6}, {"W", 14}});
+  }
+}
+
 TEST(ResampleKernel, TakesVolumes) {
   const KernelCase volume = kResample.with("2,H,W", "2,4,H,W").with("[2.0,1.7]", "[1.5,2.0,1.7]");
   const Sizes sizes{{"H", 5}, {"W", 7}};
@@ -38,6 +57,19 @@ TEST(ResampleKernel, TakesOneAxisAndAnEpilogue) {
       y = ai.cleave.Resample<mode="linear", coordinate_transformation_mode="half_pixel", scales=[3.0],
                              activation="relu">(x, _, b, r) })")
       .matches_body();
+}
+
+TEST(ResamplePlanes, TransposesTheSmallImage) {
+  const RuleCase c{"resample-planes", R"(g (f32[2,3,5,4] x) => (y) {
+      r = ai.cleave.Resample<mode="linear", coordinate_transformation_mode="half_pixel", scales=[4.0,4.0]>(x)
+      y = Transpose<perm=[0,3,1,2]>(r) })"};
+  c.becomes(R"(
+    t = Transpose<perm=[0,3,1,2]>(x)
+    y = ai.cleave.ResamplePlanes<mode="linear", coordinate_transformation_mode="half_pixel", scales=[4.0,4.0]>(t))");
+  c.with("[4.0,4.0]", "[2.0,2.0]").declines("enough to gain");
+  c.with("[4.0,4.0]", R"([4.0,4.0], activation="relu")").declines("epilogue");
+  c.with("=> (y)", "=> (y, r)").declines("used outside");
+  c.with("[0,3,1,2]", "[0,3,2,1]").does_not_match();
 }
 
 TEST(LowerInterpolation, TakesOnlyTheSpatialAxes) {

@@ -24,18 +24,26 @@ inline constexpr std::array<std::string_view, 4> kNearestModes{"round_prefer_flo
                                                                "ceil"};
 
 inline constexpr auto kInputs = list_of<Port>(kInput, kSizes, epilogue::kInputs);
-inline constexpr auto kAttributes = list_of<AnySetting>(kScales, kMode, kCoordinates, kNearestMode, kCubicCoefficient,
-                                                        kExcludeOutside, epilogue::kAttributes);
+inline constexpr auto kPlaneInputs = list_of<Port>(kInput, kSizes);
+inline constexpr auto kPlaneAttributes =
+    list_of<AnySetting>(kScales, kMode, kCoordinates, kNearestMode, kCubicCoefficient, kExcludeOutside);
+inline constexpr auto kAttributes = list_of<AnySetting>(kPlaneAttributes, epilogue::kAttributes);
 }  // namespace resample
 
 inline constexpr OperatorSpec kResample{"Resample", resample::kInputs, kOneOutput, resample::kAttributes};
+// The same on a channels-first image, without an epilogue.
+inline constexpr OperatorSpec kResamplePlanes{"ResamplePlanes", resample::kPlaneInputs, kOneOutput,
+                                              resample::kPlaneAttributes};
 
 }  // namespace abi
 
 namespace op {
 extern const OpDef Resample;
+extern const OpDef ResamplePlanes;
 }  // namespace op
 
 std::vector<Rule> resize_rules();
+// For when the regions and the epilogues are settled.
+std::vector<Rule> plane_resize_rules();
 
 }  // namespace cleave

@@ -1,7 +1,10 @@
 // A Resize of the spatial axes joins a channels-last region.
 #include <algorithm>
 
+#include "analysis/view.h"
 #include "operators/resize/resize.h"
+#include "ops/expr/tensors.h"
+#include "ops/stored/epilogue.h"
 #include "ops/stored/images.h"
 #include "targets/cpu/regions.h"
 
@@ -51,7 +54,54 @@ Outcome lower_interpolation(const Node& root, Patch& patch) {
   return replace_in_region(root, patch, op::Resample, {root.input(3)}, settings);
 }
 
+// With a common size for each free one, so that a size and its eighth differ.
+int64_t typical_pixels(const Value& image) {
+  const Dim pixels = image.dim(1) * image.dim(2);
+  return pixels.substitute([](Dim /*symbol*/) { return Dim(kTypicalSize); }).constant().value_or(0);
+}
+
+// Its attributes without those of the epilogue.
+Attributes sampling_of(const Node& resample) {
+  Attributes settings{{stored::kMode, resample.get(stored::kMode)},
+                      {stored::kCoordinates, resample.get(stored::kCoordinates)},
+                      {stored::kNearestMode, resample.get(stored::kNearestMode)},
+                      {stored::kCubicCoefficient, resample.get(stored::kCubicCoefficient)},
+                      {stored::kExcludeOutside, resample.get(stored::kExcludeOutside)}};
+  if (resample.has(stored::kScales)) settings.set({stored::kScales, resample.get(stored::kScales)});
+  return settings;
+}
+
+// Transpose(Resample(x))  =>  ResamplePlanes(Transpose(x))
+Outcome resample_planes(const Node& root, Patch& patch) {
+  constexpr int64_t kLeastGrowth = 8;
+  const Node* resample = root.input(0)->produced_by(op::Resample);
+  if (resample == nullptr || root.get_or(attr::kPerm, {}) != to_channels_first(4) ||
+      !have_shapes({resample->input(0), resample->output()})) {
+    return no_match();
+  }
+  const Expr x(patch, resample->input(0));
+  if (resample->inputs().size() > stored::kSizes.index + 1 || has_activation(*resample) || has_program(*resample))
+    return decline("{} has an epilogue", resample->describe());
+  if (typical_pixels(*resample->output()) / kLeastGrowth < typical_pixels(*x))
+    return decline("it may not enlarge the image enough to gain");
+
+  patch.consume(*resample);
+  Values inputs = resample->inputs();
+  inputs[0] = transpose(x, to_channels_first(4));
+  NodeSpec spec(op::ResamplePlanes, inputs, sampling_of(*resample));
+  spec.declared = {root.output()->type()};
+  return patch.replace(root, patch.add_node(std::move(spec)).output());
+}
+
 }  // namespace
+
+Rules plane_resize_rules() {
+  return {{"resample-planes",
+           "an image that leaves a channels-last region is transposed before it is enlarged",
+           {&op::Transpose},
+           resample_planes,
+           RuleKind::kLowering}};
+}
 
 Rules resize_rules() {
   return {{"lower-interpolation",

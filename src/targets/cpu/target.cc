@@ -135,7 +135,8 @@ Steps last_fusions() {
       {decoder_steps(),
        {{concatenate({fp16_cache_rules(), input_scale_rules(), unfold_depth_rules()}), Legality::kDecomposable},
         {separable_rules(), Legality::kDecomposable},
-        {concatenate({{use_split_for_slices_rule()}, interleave_rules()}), Legality::kDecomposable},
+        {concatenate({{use_split_for_slices_rule()}, interleave_rules(), plane_resize_rules()}),
+         Legality::kDecomposable},
         {unless_constant(concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules(),
                                       concat_kernel_rules(), pad_kernel_rules(), grid_sample_kernel_rules()})),
          Legality::kDecomposable}}});
