@@ -27,7 +27,7 @@ HWY_INLINE void with_function(const Activation& activation, const Loop& loop) {
     case Function::kClip:
       return loop([=](Vector x) { return clamp(x, alpha, beta); });
     case Function::kLeakyRelu:
-      return loop([=](Vector x) { return hn::IfThenElse(hn::Lt(x, zero()), hn::Mul(x, splat(alpha)), x); });
+      return loop([=](Vector x) { return leaky(x, splat(alpha)); });
     case Function::kSigmoid:
       return loop([=](Vector x) { return times_sigmoid(splat(1), x); });
     case Function::kHardSigmoid:

@@ -6,6 +6,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 
+// LeakyRelu and PRelu.
+HWY_INLINE Vector leaky(Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x, zero()), hn::Mul(x, slope), x); }
+
 // `to` may be `from`.
 void activate(const Activation& activation, const float* from, int64_t count, float* to);
 void activate(const Activation& activation, Rows from, int64_t rows, int64_t columns, MutableRows to);

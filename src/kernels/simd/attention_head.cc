@@ -59,6 +59,7 @@ HWY_FLATTEN Range visible_keys(const Head& head, Range queries) {
     const int64_t first = row.first_seen({0, keys});
     if (first == keys) return {0, keys};
     visible = {std::min(visible.begin, first), row.end_of_seen({visible.end, keys})};
+    if (visible.size() == keys) break;
   }
   return visible;
 }

@@ -77,7 +77,7 @@ HWY_FLATTEN HWY_NOINLINE bool apply_function(const abi::Operation& operation, Pi
     case Function::kMin:
       return binary([](Vector a, Vector b) { return or_nan(at_most(a, b), b); });
     case Function::kPRelu:
-      return binary([](Vector x, Vector slope) { return hn::IfThenElse(hn::Lt(x, zero()), hn::Mul(x, slope), x); });
+      return binary([](Vector x, Vector slope) { return leaky(x, slope); });
     case Function::kPow:
       return binary([](Vector base, Vector exponent) { return power(base, exponent); });
     case Function::kExp:

@@ -1,18 +1,32 @@
 #include "kernels/simd/panels.h"
 
+#include <utility>
+
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 // Each round interleaves the first half of the rows with the second, which moves one bit from row to column.
 HWY_INLINE void transpose(std::array<Vector, kLanes>& square) {
+  // AVX2 interleaves quickly only within halves of a vector. So the halves change places first.
+  constexpr int64_t kSide = kLanes == 8 ? 4 : kLanes;
+  if constexpr (kSide < kLanes) {
+    CLEAVE_UNROLL
+    for (int64_t i = 0; i < kSide; ++i) {
+      const Vector top = std::exchange(square[i], hn::ConcatLowerLower(Floats(), square[i + kSide], square[i]));
+      square[i + kSide] = hn::ConcatUpperUpper(Floats(), square[i + kSide], top);
+    }
+  }
   CLEAVE_UNROLL
-  for (int64_t done = 1; done < kLanes; done *= 2) {
+  for (int64_t done = 1; done < kSide; done *= 2) {
     const std::array<Vector, kLanes> before = square;
     CLEAVE_UNROLL
     for (int64_t i = 0; i < kLanes / 2; ++i) {
-      square[2 * i] = hn::InterleaveWholeLower(Floats(), before[i], before[i + kLanes / 2]);
-      square[2 * i + 1] = hn::InterleaveWholeUpper(Floats(), before[i], before[i + kLanes / 2]);
+      const int64_t first = i + i / (kSide / 2) * (kSide / 2);
+      const Vector a = before[first];
+      const Vector b = before[first + kSide / 2];
+      square[2 * i] = kSide == 4 ? hn::InterleaveLower(Floats(), a, b) : hn::InterleaveWholeLower(Floats(), a, b);
+      square[2 * i + 1] = kSide == 4 ? hn::InterleaveUpper(Floats(), a, b) : hn::InterleaveWholeUpper(Floats(), a, b);
     }
   }
 }

@@ -34,6 +34,26 @@ bool is_one_activation(const Program& program) {
          !abi::spec_of(first.operation.function).activation.empty();
 }
 
+// Null unless the program is a PRelu with one slope for each column, as face and speech models have after each layer.
+const float* slopes_of_one_prelu(const Program& program) {
+  const Instruction& first = program.instructions.front();
+  if (program.instructions.size() != 1 || first.operation.function != Function::kPRelu ||
+      first.first != abi::kKernelResult || first.second < abi::kFirstOperand || first.second >= abi::kFirstStep) {
+    return nullptr;
+  }
+  const Operand& slopes = program.operands[first.second - abi::kFirstOperand];
+  return slopes.rows == 1 && slopes.columns > 1 ? slopes.data : nullptr;
+}
+
+HWY_FLATTEN void run_prelu(const float* slopes, MutableRows values, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    float* data = values.row(row);
+    for_each_vector(columns, [&](int64_t i, auto lanes) {
+      lanes.store(leaky(lanes.load(data + i), lanes.load(slopes + i)), data + i);
+    });
+  }
+}
+
 }  // namespace
 
 void run_program(const Program& program, const OutputPiece& whole) {
@@ -42,6 +62,8 @@ void run_program(const Program& program, const OutputPiece& whole) {
     const Activation activation{program.instructions.front().operation, program.is_rough};
     return activate(activation, whole.values, whole.rows.size(), whole.columns.size());
   }
+  if (const float* slopes = slopes_of_one_prelu(program))
+    return run_prelu(slopes + whole.columns.begin, whole.values, whole.rows.size(), whole.columns.size());
 
   Interpreter interpreter(program.instructions, program.is_rough);
   const Scratch gathered(abi::kMostOperands * kPieceFloats);

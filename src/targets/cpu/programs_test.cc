@@ -69,6 +69,16 @@ KernelCase with_long_program(std::string_view product) {
       .within(4e-5);
 }
 
+TEST(ProgramKernels, RunOnePReluWithAnySlopes) {
+  const KernelCase c = KernelCase(R"(
+    g (f32[N,5,20] x, f32[150] slope) => (y) {
+      p = ai.cleave.Linear<channels=150>(x, f32[10,20,16]{...})  y = PRelu(p, slope)
+    })")
+                           .rewritten_by(program_rules());
+  for (const std::string_view slope : {"f32[150] slope", "f32[1] slope", "f32[5,1] slope", "f32[5,150] slope"})
+    c.with("f32[150] slope", slope).matches_body({{"N", 3}});
+}
+
 TEST(ProgramKernels, RunAfterEveryKindOfProduct) {
   const Sizes sizes{{"N", 2}, {"H", 13}, {"W", 11}};
   const std::string window = R"(kernel_shape=[3,3], pads=[1,1,1,1], activation="relu")";
