@@ -23,6 +23,7 @@ Rules program_rules();
 Rules quantised_kernel_rules();
 Rules relative_position_rules();
 Rules split_layer_rules();
+Rules row_move_rules();
 Rules tile_rules(std::shared_ptr<const FullPrecision> reasons);
 
 inline Outcome replace_attributes(const Node& root, Patch& patch, const Attributes& changes) {

@@ -134,7 +134,7 @@ Steps last_fusions() {
   return in_sequence(
       {decoder_steps(),
        {{concatenate({fp16_cache_rules(), input_scale_rules(), unfold_depth_rules()}), Legality::kDecomposable},
-        {separable_rules(), Legality::kDecomposable},
+        {concatenate({separable_rules(), row_move_rules()}), Legality::kDecomposable},
         {concatenate({{use_split_for_slices_rule()}, interleave_rules(), plane_resize_rules()}),
          Legality::kDecomposable},
         {unless_constant(concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules(),
