@@ -48,12 +48,16 @@ Outcome remove_whole_slice(const Node& root, Patch& patch) {
   return patch.replace(root, root.input(0));
 }
 
-// Gather(x, [0, 1, ..., size - 1])  =>  x
+// Gather(x, [0, 1, ..., size - 1])  =>  x, reshaped if the indices have several axes
 Outcome remove_whole_gather(const Node& root, Patch& patch) {
-  if (!root.input(1)->has_rank(1) || !have_same_shape(root.input(0), root.output())) return no_match();
+  if (root.input(1)->rank() < 1 || !have_shapes({root.input(0), root.output()})) return no_match();
   const auto indices = known_ints(root.input(1));
-  if (!indices || *indices != iota(0, std::ssize(*indices))) return no_match();
-  return patch.replace(root, root.input(0));
+  if (!indices || root.input(0)->dim(root.get(attr::kAxis)) != std::ssize(*indices) ||
+      *indices != iota(0, std::ssize(*indices))) {
+    return no_match();
+  }
+  Value* same = add_reshape(patch, root.input(0), root.output()->shape());
+  return same != nullptr ? patch.replace(root, same) : decline("its shape would have to be computed");
 }
 
 // Pad(x) by nothing  =>  x

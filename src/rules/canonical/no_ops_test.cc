@@ -38,6 +38,7 @@ TEST(RemoveWholeSlice, KeepsReversalsAndSteps) {
 TEST(RemoveWholeGather, NeedsTheIndicesInOrder) {
   const RuleCase c{"remove-whole-gather", "g (f32[N,3] x) => (y) { y = Gather<axis=1>(x, [0,1,2]) }"};
   c.becomes("y = x");
+  c.with("[0,1,2]", "i64[3,1]{0,1,2}").becomes("y = Reshape(x, [0,3,1])");
   c.with("[0,1,2]", "[0,2,1]").does_not_match();
   c.with("[N,3]", "[N,4]").does_not_match();
 }
