@@ -53,6 +53,12 @@ bool only_reshapes(const Node& node) {
   return std::ranges::is_sorted(moved);
 }
 
+Value* before_reshapes_and_expands(Value* value) {
+  while (value->producer() != nullptr && (value->producer()->has(kReshapes) || value->producer()->is(op::Expand)))
+    value = value->producer()->input(0);
+  return value;
+}
+
 std::optional<Ints> constant_reshape_target(const Shape& from, const Shape& to, const Node* original) {
   const Shape never_zero = sizes_beside_inferred_one(original);
   Ints target;

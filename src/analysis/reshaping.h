@@ -11,6 +11,9 @@ namespace cleave {
 // of size 1, or an Expand that only adds them.
 bool only_reshapes(const Node& node);
 
+// The value whose elements this one repeats or gives another shape.
+Value* before_reshapes_and_expands(Value* value);
+
 // A constant for Reshape's second input, in which 0 copies a size and -1 infers one. `original` is a node known to
 // produce `to`, if any: a runtime refuses -1 beside a size of 0, so that may be risked only where it already was.
 std::optional<Ints> constant_reshape_target(const Shape& from, const Shape& to, const Node* original = nullptr);

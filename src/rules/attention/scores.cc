@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/reshaping.h"
 #include "ops/expr/tensors.h"
 #include "rules/attention/heads.h"
 
@@ -62,13 +63,6 @@ int steps_to_product(const Value* value, int limit) {
   if (!node->has(kElementwise) || node->inputs().size() > 3) return fewest;
   for (const Value* input : node->inputs()) fewest = std::min(fewest, 1 + steps_to_product(input, limit - 1));
   return fewest;
-}
-
-// The value whose elements this one repeats or gives another shape.
-Value* before_reshapes_and_expands(Value* value) {
-  while (value->producer() != nullptr && (value->producer()->has(kReshapes) || value->producer()->is(op::Expand)))
-    value = value->producer()->input(0);
-  return value;
 }
 
 // The encoders of transformers spell a mask that hides nothing as `position >= 0`.

@@ -1,5 +1,6 @@
 // DeBERTa multiplies its queries and keys by a table of all the relative positions, which it first copies for each of
 // the batch, and then picks the few scores that it needs.
+#include "analysis/reshaping.h"
 #include "operators/matmul/matmul.h"
 #include "ops/expr/tensors.h"
 #include "targets/cpu/families.h"
@@ -33,8 +34,7 @@ Outcome broadcast_tiled_matrices(const Node& root, Patch& patch) {
 
 // The indices from before they are repeated or reshaped, if a Clip proves that none counts from the end.
 Value* clipped_indices(Value* indices) {
-  while (indices->producer() != nullptr && (indices->producer()->has(kReshapes) || indices->producer()->is(op::Expand)))
-    indices = indices->producer()->input(0);
+  indices = before_reshapes_and_expands(indices);
   const Node* clip = indices->produced_by(op::Clip);
   const bool is_proved = clip != nullptr && single_element(clip->input(1)).value_or(-1) >= 0 &&
                          (clip->input(2) == nullptr || single_element(clip->input(2)).value_or(-1) >= 0);
