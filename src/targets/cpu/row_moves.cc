@@ -12,8 +12,8 @@
 namespace cleave {
 namespace {
 
-// Bounds the table of indices.
-constexpr int64_t kMostRows = 1 << 16;
+// The file grows by a table of indices, which this keeps within 64 KB.
+constexpr int64_t kMostRows = 1 << 14;
 
 // A move that reorders the rows within each entry of the first axis alike. A row runs along the last axis.
 struct RowMove {
@@ -57,7 +57,7 @@ std::optional<RowMove> as_roll(const Node& node, const Tensor& rows) {
                  {&node, node.input(0)->producer(), node.input(1)->producer()}};
 }
 
-// What this rule leaves.
+// A Gather that this rule made earlier.
 std::optional<RowMove> as_gather_of_rows(const Node& node, const Tensor& rows) {
   const Tensor* indices = node.input(1)->constant();
   if (indices == nullptr || rows.rank() != 1 || node.get(attr::kAxis) != 1 || indices->shape() != rows.shape())
@@ -114,12 +114,15 @@ Outcome gather_rows(const Node& root, Patch& patch) {
   if (!move) return no_match();
   if (const auto earlier = move_before(*move)) move = compose(*earlier, *move);
   if (move->copies.size() < 2) return no_match();
+  // ONNX Runtime's Gather copies only the first string of each row.
+  if (root.output()->dtype() == DType::kString) return decline("it moves strings");
   const int64_t length = root.output()->dim(-1).constant().value_or(0);
   if (length < kShortestRow) return decline("its rows may be shorter than {}", kShortestRow);
 
   for (const Node* copy : move->copies) patch.consume(*copy);
   Value* rows = patch.add(op::Reshape, {move->input, patch.ints({-1, std::ssize(move->sources), length})});
-  Value* gathered = patch.add(op::Gather, {rows, patch.ints(move->sources)}, {{attr::kAxis, 1}});
+  Value* order = patch.constant(Tensor::of_ints(DType::kI32, {std::ssize(move->sources)}, move->sources));
+  Value* gathered = patch.add(op::Gather, {rows, order}, {{attr::kAxis, 1}});
   Value* result = add_reshape(patch, gathered, root.output()->shape());
   return result != nullptr ? patch.replace(root, result) : decline("its shape would have to be computed");
 }
