@@ -113,7 +113,7 @@ class SignalWinograd {
     Range tiles;
   };
 
-  // So many points of a block's inputs fill up to half of the level 2 cache.
+  // The tiles of a block, if this many points of their inputs are to fill up to half of the level 2 cache.
   int64_t tiles_that_fit(int64_t points) const {
     return std::clamp(machine().level2_floats() / 2 / points / channels_, kMostTiles / 4, kMostTiles);
   }

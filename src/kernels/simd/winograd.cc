@@ -310,7 +310,8 @@ Outcome convolve_if_faster(const Convolution& work, const Threads& threads) {
     return window.size == kWindow && window.stride == kStride && window.dilation == 1;
   };
   if (!fits(work.vertical) || !fits(work.horizontal)) return Outcome::kDeclined;
-  // Narrow layers are about level, since their direct method gathers no patches. The factor for AVX-512 is a guess.
+  // A narrow layer gains less than these costs say, since its direct method gathers no patches. So the transforms count
+  // for more. The factor for AVX-512 is a guess.
   constexpr double kWeightOfTransforms = kLanes == 16 ? 3 : 2;
   const double tiny_cost = cost_with<Tiny>(work, kWeightOfTransforms);
   const double small_cost = cost_with<Small>(work, kWeightOfTransforms);

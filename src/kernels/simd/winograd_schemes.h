@@ -45,7 +45,7 @@ class Interpolation {
   // Larger tiles magnify rounding errors too much.
   static constexpr bool kSuitsInt16 = kTileSide <= 4;
   static constexpr int64_t kWindow = kTaps;
-  // In other schemes, neighbouring points may share their transformed weight.
+  // Each point has a transformed weight of its own.
   static constexpr int64_t kWeights = kPoints;
   static constexpr int64_t weight_of(int64_t point) { return point; }
 

@@ -54,7 +54,7 @@ Outcome lower_interpolation(const Node& root, Patch& patch) {
   return replace_in_region(root, patch, op::Resample, {root.input(3)}, settings);
 }
 
-// With a common size for each free one, so that a size and its eighth differ.
+// Each free size counts as kTypicalSize, also within an expression such as H / 8.
 int64_t typical_pixels(const Value& image) {
   const Dim pixels = image.dim(1) * image.dim(2);
   return pixels.substitute([](Dim /*symbol*/) { return Dim(kTypicalSize); }).constant().value_or(0);
