@@ -37,8 +37,11 @@ TEST(LinearKernel, TakesAFewLastColumnsAsDotProducts) {
 TEST(LinearKernel, DotProductsLeaveANanToItsOwnRow) {
   std::vector<double> rows(303, 1);
   rows[101] = std::numeric_limits<double>::quiet_NaN();
+  // With weights of noise, the one sum that is left could cancel, and have any relative error.
+  const std::vector<double> weights(size_t{101} * 16, 0.5);
   linear(101, 1, "x, w, b", "relu")
-      .given({{"x", Tensor::of_doubles(DType::kF32, {3, 101}, rows)}})
+      .given({{"x", Tensor::of_doubles(DType::kF32, {3, 101}, rows)},
+              {"w", Tensor::of_doubles(DType::kF32, {1, 101, 16}, weights)}})
       .matches_body({{"M", 3}});
 }
 
