@@ -17,7 +17,7 @@ inline constexpr auto kOneOutput = list_of<Port>(kOutput);
 
 inline constexpr Setting<int64_t> kChannels{"channels"};
 inline constexpr Setting<int64_t> kGroups{"groups"};
-// Leave to use the arithmetic of matrix tiles.
+// Leave to use the arithmetic of matrix tiles, or else paired products.
 inline constexpr Setting<bool> kTiles{"tiles", false};
 
 // Where the heads lie in a tensor [batch, tokens, width].

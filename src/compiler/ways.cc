@@ -30,6 +30,12 @@ bool packing_may_matter(const Graph& graph) {
   return matters;
 }
 
+// Matrix tiles would take precedence.
+SessionOptions with_pairs(SessionOptions session, const char* when) {
+  session.config["ai.cleave.pairs"] = when;
+  return with_tiles(std::move(session), "never");
+}
+
 }  // namespace
 
 SessionOptions with_tiles(SessionOptions session, const char* when) {
@@ -99,11 +105,13 @@ std::vector<Way> ways_to_run(const Candidate& candidate, const Source& source, c
   if (tries_stock_runtime && is_small(source)) add_optimised("with default options and no kernel library", plainest, 1);
   if (!session.kernels) return ways;
 
-  // A file that uses the kernels may meet a CPU with matrix tiles and one without, whichever kind this one is.
+  // A file that uses the kernels may meet a CPU of any of three kinds, whichever this one is.
   if (kernel_instruction_set().starts_with("amx"))
     add_optimised("without matrix tiles", with_tiles(session, "never"), SIZE_MAX);
-  // Emulating them is slow, so they get one trial. It is the given data, if there is any.
+  if (kernels_pair_products()) add_optimised("without paired products", with_pairs(session, "never"), SIZE_MAX);
+  // These are slow on a CPU of another kind, so they get one trial. It is the given data, if there is any.
   add_optimised("with matrix tiles", with_tiles(session, "always"), 1);
+  add_optimised("with paired products", with_pairs(session, "always"), 1);
   return ways;
 }
 

@@ -49,9 +49,11 @@ struct Candidate {
 
 // The best without tiles, but no better than `limit` unless that is empty.
 InstructionSet choose_vectors(const std::string& limit) {
+  // AMD's adders work beside its multipliers, where Intel's share their ports. AVX2 has too few registers to gain.
+  const Pairs pairs = machine().is_amd ? Pairs::kWhereFaster : Pairs::kNever;
   static const auto best_first = std::to_array<Candidate>({
-      {{"avx512-vnni", Build::kAvx512, DotProducts::kVnni}, has_avx512() && has_avx512_vnni()},
-      {{"avx512", Build::kAvx512}, has_avx512()},
+      {{"avx512-vnni", Build::kAvx512, DotProducts::kVnni, Tiles::kNone, pairs}, has_avx512() && has_avx512_vnni()},
+      {{"avx512", Build::kAvx512, DotProducts::kNone, Tiles::kNone, pairs}, has_avx512()},
       {{"avx2-vnni", Build::kAvx2, DotProducts::kVnni}, has_avx2() && has_avx2_vnni()},
       {{"avx2", Build::kAvx2}, has_avx2()},
       {{"neon-i8mm", Build::kPortable, DotProducts::kSmmla}, has_arm_matrix_products()},

@@ -13,6 +13,7 @@ struct InstructionSet {
   Build build;
   DotProducts dot_products = DotProducts::kNone;
   Tiles::Unit tiles = Tiles::kNone;
+  Pairs pairs = Pairs::kNever;
 };
 
 // The best that the CPU has, but no better than the one that the variable CLEAVE_ISA names at the time of the call.

@@ -2,8 +2,8 @@
 //
 // Tensors are dense, and images are channels-last. No pointer needs alignment, and no output may overlap an
 // input, though that of an 8-bit product may be its residual. Sizes are trusted: the caller checks them, and does not
-// call a kernel whose output is empty. The only exception is std::bad_alloc. Kernels keep no state between calls, so
-// any number may run at once.
+// call a kernel whose output is empty. The only exception is std::bad_alloc. Kernels keep no state between calls but
+// a WeightSurvey, and any number may run at once.
 #pragma once
 
 #include <cstdint>

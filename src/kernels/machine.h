@@ -24,6 +24,14 @@ inline int64_t find_multiplier_bytes() {
   return 64;
 }
 
+inline bool is_made_by_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 struct Machine {
   int64_t level2_floats() const { return level2_bytes / static_cast<int64_t>(sizeof(float)); }
 
@@ -33,6 +41,7 @@ struct Machine {
   int64_t processors;
   // A wider vector passes through a multiplier in two halves.
   int64_t multiplier_bytes = find_multiplier_bytes();
+  bool is_amd = is_made_by_amd();
 };
 
 const Machine& machine();

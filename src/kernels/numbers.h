@@ -23,10 +23,14 @@ struct Tiles {
   bool at_any_size = false;
 };
 
+// Whether float products may be paired. See docs/paired-products.md.
+enum class Pairs : uint8_t { kNever, kWhereFaster, kAtAnySize };
+
 // What a product may use beyond the vectors that its kernel was compiled for.
 struct Extensions {
   DotProducts dot_products = DotProducts::kNone;
   Tiles tiles;
+  Pairs pairs = Pairs::kNever;
 };
 
 namespace portable {
@@ -69,8 +73,14 @@ struct NumberFormat {
 
 // The formats that several operators have. Their kernels are in simd/formats.
 CLEAVE_NUMBER_FORMAT(kFloat, float_kernel)
+// The same stored floats, for a product that pairs them.
+CLEAVE_NUMBER_FORMAT(kPairedFloat, paired_kernel)
 CLEAVE_NUMBER_FORMAT(kInt16, int16_kernel)
 CLEAVE_NUMBER_FORMAT(kInt8, int8_kernel)
+
+// Of each so many terms of a paired product, the first two are a pair. Its K is cut between blocks.
+inline constexpr int64_t kTermsPerPair = 4;
+inline constexpr int64_t kPairedBlock = 128;
 
 class WeightSurvey;
 
@@ -88,6 +98,7 @@ struct Weights {
   // For bytes: their sum, which takes the other operand's zero point out of a product.
   const int32_t* column_sums = nullptr;
   // For a format in blocks, [panels, blocks, kPanel]: a byte and a scale for each block of a column. Each may be null.
+  // Paired floats have the sum of the block's pairs' products in place of a scale.
   const std::byte* blocks = nullptr;
   const float* block_scales = nullptr;
 };
@@ -113,7 +124,7 @@ struct Quantiser {
   const float* centre = nullptr;
   const float* smoothing = nullptr;
   int64_t period = 0;
-  // If it is static.
+  // If it is static. A paired product scales each row to this root mean square, and takes nothing else from here.
   float scale = 1;
   int32_t zero_point = 0;
 };

@@ -12,6 +12,7 @@ namespace cleave::oplib {
 namespace {
 
 constexpr const char* kTilesKey = "ai.cleave.tiles";
+constexpr const char* kPairsKey = "ai.cleave.pairs";
 constexpr const char* kThreadsKey = "ai.cleave.threads";
 constexpr const char* kRegisteredKey = "ai.cleave.registered";
 template <class Action>
@@ -26,22 +27,29 @@ OrtStatus* status_of(const Action& action) noexcept {
   }
 }
 
-// The session's entry kTilesKey. A file is checked on one machine and run on others, so a check asks for both extremes.
-enum class TileUse : uint8_t { kWhereFaster, kNever, kAlways };
+// The session's entry kTilesKey or kPairsKey. A file is checked on one machine and run on others, so a check asks for
+// both extremes.
+enum class Use : uint8_t { kWhereFaster, kNever, kAlways };
 
 // What a session's config entries say.
 struct SessionSettings {
   auto operator<=>(const SessionSettings&) const = default;
 
-  TileUse tile_use = TileUse::kWhereFaster;
+  Use tile_use = Use::kWhereFaster;
+  Use pair_use = Use::kWhereFaster;
   // 0 if it does not say.
   int64_t threads = 0;
 };
 
-kernels::Tiles tiles_for(const kernels::InstructionSet& set, TileUse use) {
-  if (use == TileUse::kNever) return {};
-  if (use == TileUse::kWhereFaster) return {set.tiles};
+kernels::Tiles tiles_for(const kernels::InstructionSet& set, Use use) {
+  if (use == Use::kNever) return {};
+  if (use == Use::kWhereFaster) return {set.tiles};
   return {set.tiles != kernels::Tiles::kNone ? set.tiles : kernels::Tiles::kEmulated, /*at_any_size=*/true};
+}
+
+kernels::Pairs pairs_for(const kernels::InstructionSet& set, Use use) {
+  if (use == Use::kWhereFaster) return set.pairs;
+  return use == Use::kNever ? kernels::Pairs::kNever : kernels::Pairs::kAtAnySize;
 }
 
 // Each session has a logger of its own, which is all that tells a kernel which session it is in.
@@ -125,10 +133,11 @@ class CustomOp : public OrtCustomOp {
     return status_of([&] {
       const kernels::InstructionSet set = kernels::choose_instruction_set();
       const SessionSettings& settings = self(op).settings_;
-      *kernel = new Kernel{.adapter = self(op).registration_->make(Attributes(info)),
-                           .build = set.build,
-                           .extensions = {set.dot_products, tiles_for(set, settings.tile_use)},
-                           .pool = PoolSize::of_session(session_of(info), settings.threads)};
+      *kernel = new Kernel{
+          .adapter = self(op).registration_->make(Attributes(info)),
+          .build = set.build,
+          .extensions = {set.dot_products, tiles_for(set, settings.tile_use), pairs_for(set, settings.pair_use)},
+          .pool = PoolSize::of_session(session_of(info), settings.threads)};
     });
   }
 
@@ -170,11 +179,12 @@ std::string config_entry(const OrtSessionOptions* options, const char* key) {
   return value;
 }
 
-TileUse parse_tile_use(const std::string& entry) {
-  if (entry.empty()) return TileUse::kWhereFaster;
-  if (entry == "never") return TileUse::kNever;
-  if (entry == "always") return TileUse::kAlways;
-  fail(std::string(kTilesKey) + " is \"" + entry + "\", expected always or never");
+Use read_use(const OrtSessionOptions* options, const char* key) {
+  const std::string entry = config_entry(options, key);
+  if (entry.empty()) return Use::kWhereFaster;
+  if (entry == "never") return Use::kNever;
+  if (entry == "always") return Use::kAlways;
+  fail(std::string(key) + " is \"" + entry + "\", expected always or never");
 }
 
 int64_t parse_threads(const std::string& entry) {
@@ -186,7 +196,8 @@ int64_t parse_threads(const std::string& entry) {
 }
 
 SessionSettings settings_of(const OrtSessionOptions* options) {
-  return {parse_tile_use(config_entry(options, kTilesKey)), parse_threads(config_entry(options, kThreadsKey))};
+  return {read_use(options, kTilesKey), read_use(options, kPairsKey),
+          parse_threads(config_entry(options, kThreadsKey))};
 }
 
 void register_with(OrtSessionOptions* options) {
@@ -224,6 +235,15 @@ CLEAVE_EXPORT const char* cleave_instruction_set() {
     return cleave::kernels::choose_instruction_set().name;
   } catch (const std::exception&) {
     return "none: CLEAVE_ISA names no instruction set";
+  }
+}
+
+// Whether that session would pair float products.
+CLEAVE_EXPORT bool cleave_pairs_products() {
+  try {
+    return cleave::kernels::choose_instruction_set().pairs != cleave::kernels::Pairs::kNever;
+  } catch (const std::exception&) {
+    return false;
   }
 }
 }

@@ -170,9 +170,9 @@ class Invocation {
   // They count as zeros if each factor has an element so much larger that they cannot matter.
   kernels::Denormals denormals_beside(std::initializer_list<abi::PortOf<float>> factors) const;
 
-  // What the machine and the session allow together. With `may_use_tiles` false, there are none.
+  // What the machine and the session allow together. With `may_use_tiles` false, the arithmetic is plain.
   kernels::Extensions extensions(bool may_use_tiles) const {
-    return {extensions_.dot_products, may_use_tiles ? extensions_.tiles : kernels::Tiles{}};
+    return may_use_tiles ? extensions_ : kernels::Extensions{.dot_products = extensions_.dot_products};
   }
 
  private:

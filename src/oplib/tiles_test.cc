@@ -233,10 +233,11 @@ TEST(TileKernels, ANodeWithoutTheAttributeKeepsItsArithmetic) {
       parse("g (f32[64,64] x) => (y) { y = ai.cleave.Linear<channels=64>(x, f32[4,64,16]{...}) }");
   const std::string file = to_onnx(*parsed.model);
   const Feed feed{{"x", noise({64, 64})}};
-  const std::vector<Tensor> on_vectors = open_with_kernels(file, "", 1, "never").run(feed);
+  const std::vector<Tensor> on_vectors =
+      open_with_kernels(file, "", 1, {{"ai.cleave.tiles", "never"}, {"ai.cleave.pairs", "never"}}).run(feed);
   for (const char* name : {"amx", "amx-emulated"})
-    EXPECT_EQ(open_with_kernels(file, name, 1, "always").run(feed), on_vectors) << name;
-  EXPECT_THROW(open_with_kernels(file, "", 1, "sometimes"), Error);
+    EXPECT_EQ(open_with_kernels(file, name, 1, {{"ai.cleave.tiles", "always"}}).run(feed), on_vectors) << name;
+  EXPECT_THROW(open_with_kernels(file, "", 1, {{"ai.cleave.tiles", "sometimes"}}), Error);
 }
 
 }  // namespace

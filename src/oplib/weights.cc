@@ -70,8 +70,8 @@ kernels::Weights FloatFormat::weights(const Invocation& call, int64_t columns, c
   return {.panels = as_bytes(float_panels(call.input(abi::kWeights.values), columns, k)), .survey = survey_.get()};
 }
 
-kernels::Weights FloatFormat::gate(const Invocation& call, int64_t columns, const Ints& k) {
-  return {.panels = as_bytes(float_panels(call.input(abi::kGate.values), columns, k))};
+kernels::Weights FloatFormat::gate(const Invocation& call, int64_t columns, const Ints& k) const {
+  return {.panels = as_bytes(float_panels(call.input(abi::kGate.values), columns, k)), .survey = gate_survey_.get()};
 }
 
 kernels::Weights Int16Format::weights(const Invocation& call, int64_t columns, const Ints& k) const {

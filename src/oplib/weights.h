@@ -61,13 +61,16 @@ class FloatFormat : public FormatWithoutQuantiser {
   static constexpr auto kGateMagnitudes = abi::kGate.values;
 
   explicit FloatFormat(const Attributes& attributes)
-      : FormatWithoutQuantiser(attributes), survey_(survey_of(attributes, abi::kWeights.values)) {}
+      : FormatWithoutQuantiser(attributes),
+        survey_(survey_of(attributes, abi::kWeights.values)),
+        gate_survey_(survey_of(attributes, abi::kGate.values)) {}
 
   kernels::Weights weights(const Invocation& call, int64_t columns, const Ints& k) const;
-  static kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k);
+  kernels::Weights gate(const Invocation& call, int64_t columns, const Ints& k) const;
 
  private:
   std::unique_ptr<kernels::WeightSurvey> survey_;
+  std::unique_ptr<kernels::WeightSurvey> gate_survey_;
 };
 
 class Int16Format : public FormatWithoutQuantiser {

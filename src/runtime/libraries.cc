@@ -13,6 +13,18 @@ namespace fs = std::filesystem;
 // This code is in lib/libcleave.so, or in a test program in bin/.
 fs::path installation() { return fs::path(os::own_binary_path()).parent_path().parent_path(); }
 
+template <class Answer>
+Answer ask_kernel_library(const char* name) {
+  const std::string path = kernel_library_path();
+  try {
+    const auto function = os::SharedLibrary(path).find<Answer()>(name);
+    if (function == nullptr) fail("{} is some other library", path);
+    return function();
+  } catch (const Error& error) {
+    fail("cannot open the kernel library: {}", error.what());
+  }
+}
+
 }  // namespace
 
 std::string kernel_library_path() {
@@ -21,16 +33,9 @@ std::string kernel_library_path() {
   return path.string();
 }
 
-std::string kernel_instruction_set() {
-  const std::string path = kernel_library_path();
-  try {
-    const auto function = os::SharedLibrary(path).find<const char*()>("cleave_instruction_set");
-    if (function == nullptr) fail("{} is some other library", path);
-    return function();
-  } catch (const Error& error) {
-    fail("cannot open the kernel library: {}", error.what());
-  }
-}
+std::string kernel_instruction_set() { return ask_kernel_library<const char*>("cleave_instruction_set"); }
+
+bool kernels_pair_products() { return ask_kernel_library<bool>("cleave_pairs_products"); }
 
 std::string onnxruntime_library_path() {
   if (std::string chosen = os::environment_variable("CLEAVE_ORT_LIB"); !chosen.empty()) return chosen;

@@ -12,6 +12,8 @@ std::string kernel_library_path();
 
 // The instruction set that the kernel library chooses on this machine.
 std::string kernel_instruction_set();
+// Whether it pairs float products here.
+bool kernels_pair_products();
 
 // $CLEAVE_ORT_LIB, else the one that the build linked beside our own library, else a name for the system to look up.
 std::string onnxruntime_library_path();

@@ -72,11 +72,24 @@ void export_case(const std::string& folder, Model& model, const Feed& feed, cons
       << Tensor::of_doubles(DType::kF64, {std::ssize(numbers)}, numbers).bytes().text();
 }
 
+SessionEntries tiles(const char* when) { return {{"ai.cleave.tiles", when}}; }
+SessionEntries pairs(const char* when) { return {{"ai.cleave.tiles", "never"}, {"ai.cleave.pairs", when}}; }
+
+std::string fault_of_pairs(const std::string& model, const Feed& feed, bool is_paired) {
+  const std::string& best = instruction_sets().front();
+  const std::vector<Tensor> offered = open_with_kernels(model, best, 1, pairs("always")).run(feed);
+  const bool is_plain = offered == open_with_kernels(model, best, 1, pairs("never")).run(feed);
+  if (is_plain == is_paired) return is_plain ? "no product was paired" : "a product was paired";
+  if (offered != open_with_kernels(model, best, 2, pairs("always")).run(feed))
+    return "paired products on one thread and on two give different bits";
+  return "";
+}
+
 std::string fault_of_tiles(const std::string& model, const Feed& feed) {
   const std::string& best = instruction_sets().front();
-  const std::vector<Tensor> on_tiles = open_with_kernels(model, best, 1, "always").run(feed);
-  if (on_tiles == open_with_kernels(model, best, 1, "never").run(feed)) return "the tiles did not run";
-  if (on_tiles != open_with_kernels(model, "amx-emulated", 2, "always").run(feed))
+  const std::vector<Tensor> on_tiles = open_with_kernels(model, best, 1, tiles("always")).run(feed);
+  if (on_tiles == open_with_kernels(model, best, 1, tiles("never")).run(feed)) return "the tiles did not run";
+  if (on_tiles != open_with_kernels(model, "amx-emulated", 2, tiles("always")).run(feed))
     return format("{} on one thread and amx-emulated on two give different bits", best);
   return "";
 }
@@ -89,10 +102,10 @@ const std::vector<std::string>& instruction_sets() {
 }
 
 RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads,
-                                 const std::string& tiles) {
+                                 const SessionEntries& entries) {
   const InstructionSetLimit limit(instruction_set);
   SessionOptions options{.optimise = false, .kernels = true, .frugal = true, .threads = threads};
-  if (!tiles.empty()) options.config.emplace("ai.cleave.tiles", tiles);
+  options.config = entries;
   return RuntimeSession::open_bytes(without_bodies(model), options);
 }
 
@@ -126,10 +139,31 @@ KernelCase KernelCase::off_tiles() const {
   return changed;
 }
 
+KernelCase KernelCase::paired() const {
+  KernelCase changed = *this;
+  changed.is_paired_ = true;
+  return changed;
+}
+
+KernelCase KernelCase::not_paired() const {
+  KernelCase changed = *this;
+  changed.is_paired_ = false;
+  return changed;
+}
+
 KernelCase KernelCase::rewritten_by(Rules rules) const {
   KernelCase changed = *this;
   changed.rules_ = std::move(rules);
   return changed;
+}
+
+SessionEntries KernelCase::entries() const {
+  if (is_paired_) return pairs("always");
+  return offers_tiles_ ? tiles("always") : SessionEntries();
+}
+
+Tensor KernelCase::first_output(const Feed& feed) const {
+  return open_with_kernels(to_onnx(*parse(graph_).model), instruction_sets().front(), 2, entries()).run(feed).front();
 }
 
 std::string KernelCase::first_mismatch(const Sizes& sizes) const {
@@ -149,7 +183,7 @@ std::string KernelCase::first_mismatch(const Sizes& sizes) const {
   for (const std::string& name : instruction_sets()) {
     // The tiles' code is the same with and without VNNI.
     if (offers_tiles_ && name.ends_with("-vnni")) continue;
-    const RuntimeSession kernels = open_with_kernels(file, name, 2, offers_tiles_ ? "always" : "");
+    const RuntimeSession kernels = open_with_kernels(file, name, 2, entries());
     for (const auto& [feed, expected] : trials) {
       const std::vector<Tensor> actual = kernels.run(feed);
       for (size_t i = 0; i < actual.size(); ++i) {
@@ -159,6 +193,7 @@ std::string KernelCase::first_mismatch(const Sizes& sizes) const {
       }
     }
   }
+  if (is_paired_) return fault_of_pairs(file, trials.front().first, *is_paired_);
   return needs_tiles_ ? fault_of_tiles(file, trials.front().first) : "";
 }
 

@@ -7,6 +7,7 @@
 
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <source_location>
 #include <string>
 
@@ -19,11 +20,13 @@ namespace cleave::testing {
 // The library's tests spell attributes as a file would, since they give it wrong ones too.
 using Attributes = NamedAttributes;
 
+using SessionEntries = decltype(SessionOptions::config);
+
 // The names that CLEAVE_ISA takes, of the instruction sets that this machine has.
 const std::vector<std::string>& instruction_sets();
-// A session with the kernel library, held to one instruction set. `tiles` is the session's entry ai.cleave.tiles.
+// A session with the kernel library, held to one instruction set. `entries` are the session's, such as ai.cleave.tiles.
 RuntimeSession open_with_kernels(const std::string& model, const std::string& instruction_set, int threads,
-                                 const std::string& tiles = "");
+                                 const SessionEntries& entries = {});
 
 class KernelCase {
  public:
@@ -42,13 +45,20 @@ class KernelCase {
   [[nodiscard]] KernelCase on_tiles() const;
   // The same for numbers that the tiles must leave to float products.
   [[nodiscard]] KernelCase off_tiles() const;
+  // A copy whose products are paired at any size. It fails unless they really are.
+  [[nodiscard]] KernelCase paired() const;
+  // The same for numbers that must be left to plain products, whose bits it then requires.
+  [[nodiscard]] KernelCase not_paired() const;
   // A copy whose graph these rules must first change.
   [[nodiscard]] KernelCase rewritten_by(Rules rules) const;
 
+  // What the kernels give on the best instruction set, with pairs if they are offered.
+  Tensor first_output(const Feed& feed) const;
   // On every instruction set, at these sizes and at several scales, the kernels give what the bodies give.
   void matches_body(const Sizes& sizes = {}, Place place = Place::current()) const;
 
  private:
+  SessionEntries entries() const;
   std::string first_mismatch(const Sizes& sizes) const;
 
   std::string graph_;
@@ -57,6 +67,8 @@ class KernelCase {
   Rules rules_;
   bool offers_tiles_ = false;
   bool needs_tiles_ = false;
+  // Empty unless pairs are offered.
+  std::optional<bool> is_paired_;
 };
 
 }  // namespace cleave::testing

@@ -2,10 +2,12 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/amx/amx.h"
 #include "kernels/simd/dilated_winograd.h"
+#include "kernels/simd/direct_cost.h"
 #include "kernels/simd/formats/few_columns.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/implicit_gemm.h"
 #include "kernels/simd/int8_convolution.h"
+#include "kernels/simd/pairing.h"
 #include "kernels/simd/rounded_convolution.h"
 #include "kernels/simd/signal_winograd.h"
 #include "kernels/simd/winograd.h"
@@ -175,7 +177,8 @@ void convolve(const Convolution& work, const Threads& threads) {
   if (convolve_prepared_pixels(work, product, threads) == Outcome::kDone) return;
   const Outcome outcome =
       amx::suits(product) ? amx::convolve(work, product, threads) : convolve_on_vectors(work, product, threads);
-  if (outcome == Outcome::kDeclined) multiply(product, Patches(work), threads);
+  if (outcome == Outcome::kDeclined)
+    multiply(paired_if_faster(product, [&] { return sample_patches(work); }), Patches(work), threads);
   if (outcome == Outcome::kOutOfRange) multiply_in_floats(product, Patches(work), threads);
 }
 

@@ -17,20 +17,16 @@ double share_inside(const Window& window, int64_t inputs) {
   return static_cast<double>(inside) / static_cast<double>(window.size * window.outputs);
 }
 
-// The share of nonzeros in the patches.
+}  // namespace
+
 double sample_patches(const Convolution& work) {
-  // A prime number of samples does not fall in step with the rows of an image.
-  constexpr int64_t kSamples = 23;
+  // A prologue would change the zeros.
+  if (work.prologue.scale != nullptr) return 1;
   const Images& input = work.input;
-  const int64_t pixels = input.batch * input.height * input.width;
-  if (pixels == 0) return 0;
   const int64_t scale = work.upsamples ? 2 : 1;
-  const PackedRows matrix = as_packed(Rows{input.data, input.channels});
-  return sample_density(float_kernel(), matrix, pixels, input.channels, std::min(kSamples, pixels)) *
+  return sample_density({input.data, input.channels}, input.batch * input.height * input.width, input.channels) *
          share_inside(work.vertical, scale * input.height) * share_inside(work.horizontal, scale * input.width);
 }
-
-}  // namespace
 
 bool direct_costs_at_most(const Convolution& work, double cost) {
   const int64_t k = work.vertical.size * work.horizontal.size * work.input.channels;
@@ -45,8 +41,8 @@ bool direct_costs_at_most(const Convolution& work, double cost) {
   const auto is_enough_at = [&](double density) {
     return is_enough(time_of_skipping(k, work.output_channels, density));
   };
-  // Only floats have a survey. A prologue would change the zeros.
-  const bool may_skip = work.weights.survey != nullptr && work.prologue.scale == nullptr;
+  // Only floats have a survey.
+  const bool may_skip = work.weights.survey != nullptr;
   return may_skip && is_enough_at(0) && is_enough_at(sample_patches(work)) && are_finite(work.weights);
 }
 

@@ -10,5 +10,8 @@ namespace cleave::kernels::CLEAVE_ISA {
 // its zeros. It does not depend on the threads.
 bool direct_costs_at_most(const Convolution& work, double cost);
 
+// Estimates the share of nonzeros in the patches.
+double sample_patches(const Convolution& work);
+
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

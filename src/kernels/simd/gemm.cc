@@ -9,7 +9,9 @@
 #include "kernels/simd/amx/micro_kernel.h"
 #include "kernels/simd/finite_check.h"
 #include "kernels/simd/formats/int8.h"
+#include "kernels/simd/nonzeros.h"
 #include "kernels/simd/output_block.h"
+#include "kernels/simd/pairing.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -76,9 +78,26 @@ int64_t wanted_tasks(const Linear& work, const ProductKernel& kernel, const Thre
                   std::max(threads.width(), static_cast<int64_t>(cycles / kCyclesOfALongTask)));
 }
 
+// Tasks that share out the rows find those in their own core's cache, where the last layer's tasks left them, and pack
+// them there. This is how many of them can each read all the weights without waiting. It is known only for AVX-512.
+int64_t affordable_row_blocks(const Linear& work, const ProductKernel& kernel) {
+  if (kLanes < 16 || kernel.tiles != Tiles::kNone || kernel.expand_panels != nullptr) return 0;
+  constexpr double kWeightBytesPerCycle = 2.5;
+  const int64_t cycles_per_line = work.rows * kPanel * kernel.k_per_line / kernel.multiply_adds_per_cycle;
+  return static_cast<int64_t>(static_cast<double>(cycles_per_line) * kWeightBytesPerCycle / kLineBytes);
+}
+
 Blocking choose_blocking(const Linear& work, const ProductKernel& kernel, const Threads& threads) {
   Blocking blocking = fit_to_cache(work, kernel);
   int64_t wanted = wanted_tasks(work, kernel, threads);
+  const int64_t for_each_thread = std::min(wanted, threads.width());
+  if (const int64_t affordable = affordable_row_blocks(work, kernel); affordable >= for_each_thread) {
+    // More tasks than threads only guard against a slow thread, which is worth less.
+    const int64_t blocks =
+        std::max(blocking.row_blocks, std::min(wanted, affordable / 2) / for_each_thread * for_each_thread);
+    blocking.row_blocks = round_up(blocks, for_each_thread);
+    return blocking;
+  }
   // Each share of the columns would copy the rows again.
   const bool copies_rows =
       !kernel.packs() && (work.input == nullptr || crowds_the_cache(work.k, work.k / blocking.k_blocks));
@@ -114,7 +133,8 @@ class PackedOperand {
  public:
   PackedOperand(const ProductKernel& kernel, Range rows, int64_t parts, int64_t longest_part)
       : rows_(rows),
-        stride_(spread_bytes(kernel.row_bytes(longest_part + (kernel.round_run != nullptr ? kernel.k_padding : 0)))),
+        stride_(spread_bytes(kernel.row_bytes(longest_part + (kernel.round_run != nullptr ? kernel.k_padding : 0)) +
+                             kernel.row_trailer_bytes)),
         bytes_((parts * rows.size() + kernel.row_unit - 1) * stride_),
         scales_(parts * rows.size()) {}
 
@@ -293,7 +313,9 @@ void multiply_in_place(const Linear& work, const ProductKernel& kernel, RoundedR
   Product(work, kernel, threads).run_in_place({{reinterpret_cast<const std::byte*>(left.bytes), work.k}, left.scales});
 }
 
-void linear(const Linear& work, const Threads& threads) {
+void linear(const Linear& given, const Threads& threads) {
+  const Linear work =
+      paired_if_faster(given, [&] { return sample_density({given.input, given.k}, given.rows, given.k); });
   const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, work.rows);
   const bool is_read_once = work.columns <= kernel.block.strip_columns() || kernel.packs() || amx::suits(work);
   const auto source = [&](Range rows, Range k_range, MutableRows buffer) -> Rows {

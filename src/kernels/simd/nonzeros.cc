@@ -14,6 +14,23 @@ int64_t count_strips(int64_t columns) {
   return std::max(columns / (8 * kLanes), ceil_div(columns, Nonzeros::kMostPanels * kPanel));
 }
 
+// In the times of one multiply-add.
+struct SkippingCosts {
+  // A strip with fewer waits for their latency.
+  double fewest_sums;
+  double mispredicted_branch;
+  double load;
+};
+
+SkippingCosts costs_of_skipping() {
+  // A CPU that takes a vector in two halves needs fewer sums to hide the latency, and has more time for all else.
+  if (machine().multiplier_bytes < kVectorBytes) return {5, 24, 1};
+  // Zen 5.
+  if (kLanes == 16 && machine().is_amd) return {5.5, 48, 1.12};
+  // Other CPUs' caches serve fewer vectors than their multipliers could take. This is an estimate with a margin.
+  return {8, 48, kLanes == 8 ? 1.3 : kLanes == 16 ? 1.6 : 2};
+}
+
 // Floats have a negative zero too.
 HWY_INLINE WordVector significant_bits(const ProductKernel& kernel) {
   return hn::Set(Words(), kernel.packs() ? UINT32_MAX : UINT32_MAX >> 1U);
@@ -35,36 +52,9 @@ HWY_INLINE uint64_t nonzero_bits(const std::byte* words, int64_t count, WordVect
   return ~zeros & ((uint64_t{1} << count) - 1);
 }
 
-}  // namespace
-
-bool could_skip_zeros(const ProductKernel& kernel, const Weights& weights) {
-  return kernel.multiply_nonzeros != nullptr && (kernel.packs() || weights.survey != nullptr);
-}
-
-bool are_finite(const Weights& weights) { return weights.survey == nullptr || weights.survey->are_finite(); }
-
-// Costs are in the times of one multiply-add.
-double time_of_skipping(int64_t words, int64_t columns, double density) {
-  // A CPU that takes a vector in two halves needs fewer sums to hide the latency, and has more time for all else.
-  const bool halves_vectors = machine().multiplier_bytes < kVectorBytes;
-  const double fewest_sums = halves_vectors ? 5 : 8;
-  const double mispredicted_branch = halves_vectors ? 24 : 48;
-  // Other CPUs' caches serve fewer vectors than their multipliers could take. This is an estimate with a margin.
-  constexpr double kWaitingForLoads = kLanes == 8 ? 1.3 : kLanes == 16 ? 1.6 : 2;
-  constexpr double kSumInAndOut = 3;
-  constexpr double kVectorToBits = 2;
-
-  const auto vectors = static_cast<double>(ceil_div(columns, kLanes));
-  const auto strips = static_cast<double>(count_strips(columns));
-  const auto segments = static_cast<double>(ceil_div(words, kLongestSegment));
-  const double loads = (vectors + strips / 2) * (halves_vectors ? 1 : kWaitingForLoads);
-  const double per_nonzero = std::max(loads, fewest_sums * strips);
-  const double per_segment = kSumInAndOut * vectors + mispredicted_branch * strips;
-  return (density * per_nonzero + per_segment * segments / static_cast<double>(words) + kVectorToBits / kLanes) /
-         vectors;
-}
-
-double sample_density(const ProductKernel& kernel, PackedRows matrix, int64_t rows, int64_t k, int64_t samples) {
+// The density of a part of each of `samples` rows. Those parts lie on a diagonal, so that neither a few rows nor a few
+// channels decide.
+double sample_diagonal(const ProductKernel& kernel, PackedRows matrix, int64_t rows, int64_t k, int64_t samples) {
   const int64_t words = std::min(kernel.lines(k), kLongestSegment);
   const int64_t row_step = rows / samples;
   const int64_t byte_step = (kernel.lines(k) - words) / samples * kFloatBytes;
@@ -76,6 +66,36 @@ double sample_density(const ProductKernel& kernel, PackedRows matrix, int64_t ro
   return static_cast<double>(count) / static_cast<double>(samples * words);
 }
 
+}  // namespace
+
+bool could_skip_zeros(const ProductKernel& kernel, const Weights& weights) {
+  return kernel.multiply_nonzeros != nullptr && (kernel.packs() || weights.survey != nullptr);
+}
+
+bool are_finite(const Weights& weights) { return weights.survey == nullptr || weights.survey->are_finite(); }
+
+// Costs are in the times of one multiply-add.
+double time_of_skipping(int64_t words, int64_t columns, double density) {
+  const auto [fewest_sums, mispredicted_branch, load] = costs_of_skipping();
+  constexpr double kSumInAndOut = 3;
+  constexpr double kVectorToBits = 2;
+
+  const auto vectors = static_cast<double>(ceil_div(columns, kLanes));
+  const auto strips = static_cast<double>(count_strips(columns));
+  const auto segments = static_cast<double>(ceil_div(words, kLongestSegment));
+  const double loads = (vectors + strips / 2) * load;
+  const double per_nonzero = std::max(loads, fewest_sums * strips);
+  const double per_segment = kSumInAndOut * vectors + mispredicted_branch * strips;
+  return (density * per_nonzero + per_segment * segments / static_cast<double>(words) + kVectorToBits / kLanes) /
+         vectors;
+}
+
+double sample_density(Rows matrix, int64_t rows, int64_t k) {
+  // A prime number of samples does not fall in step with the rows of an image.
+  constexpr int64_t kSamples = 23;
+  return rows > 0 ? sample_diagonal(float_kernel(), as_packed(matrix), rows, k, std::min(kSamples, rows)) : 0;
+}
+
 bool looks_sparse(const ProductKernel& kernel, const BlockProduct& product) {
   constexpr int64_t kSamples = 4;
   constexpr double kSamplingError = 0.1;
@@ -83,7 +103,7 @@ bool looks_sparse(const ProductKernel& kernel, const BlockProduct& product) {
   if (product.k == 0 || reinterpret_cast<uintptr_t>(product.right.data) % kVectorBytes != 0) return false;
   // The first run of a patch is more often padding.
   const PackedRows middle_run = product.left.from(0, product.runs.count / 2 * product.runs.stride);
-  const double density = sample_density(kernel, middle_run, product.rows, product.k, kSamples);
+  const double density = sample_diagonal(kernel, middle_run, product.rows, product.k, kSamples);
   const double least = std::max(density - kSamplingError, 0.0);
   return density < 1 && time_of_skipping(kernel.lines(product.k), product.columns(), least) < 1;
 }

@@ -21,9 +21,8 @@ bool are_finite(const Weights& weights);
 // the share of those that are not zero.
 double time_of_skipping(int64_t words, int64_t columns, double density);
 
-// Estimates the density from a part of each of `samples` rows. Those parts lie on a diagonal, so that neither a few
-// rows nor a few channels decide.
-double sample_density(const ProductKernel& kernel, PackedRows matrix, int64_t rows, int64_t k, int64_t samples);
+// Estimates that share for some floats, from a few of their rows.
+double sample_density(Rows matrix, int64_t rows, int64_t k);
 
 // A glance tells whether it is worth finding all the nonzeros.
 bool looks_sparse(const ProductKernel& kernel, const BlockProduct& product);

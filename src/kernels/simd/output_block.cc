@@ -155,6 +155,9 @@ void OutputBlock::multiply_strips(PackedBlock left, Range k_range, const Lookahe
   for (Range strip{columns_.begin, 0}; strip.begin < columns_.end; strip.begin = strip.end) {
     const bool is_buffered = strip.begin >= buffered_.begin;
     strip.end = std::min(strip.begin + strip_columns, is_buffered ? columns_.end : buffered_.begin);
+    // Tiles of one panel would wait for their loads, so a wide strip leaves two.
+    const bool leaves_one_panel = strip.end < buffered_.begin && buffered_.begin - strip.end <= kPanel;
+    if (leaves_one_panel && strip_columns >= 4 * kPanel && rows_.size() > 1 && !nonzeros) strip.end -= kPanel;
     BlockProduct product = product_with(work_.weights, left, strip, k_range);
     if (nonzeros) product.nonzeros = &*nonzeros;
     product.lookahead = work_.is_gated() ? lookahead(work_.gate, strip.begin, k_range) : lookahead_after(strip);

@@ -41,7 +41,7 @@ struct BlockProduct {
   // For a format in blocks, row p has those of panel p.
   PackedRows blocks;
   Rows block_scales;
-  // For integers.
+  // For integers. Paired floats have only the first.
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
 
@@ -88,7 +88,7 @@ struct ProductKernel {
   int64_t panel_bytes(int64_t k) const { return lines(k) * kLineBytes; }
   int64_t row_bytes(int64_t k) const { return lines(k) * k_per_line * left_element_bytes; }
   // The entries that a part of K has in a panel's `blocks`.
-  int64_t block_entries(int64_t k) const { return padded(k) / k_per_block * kPanel; }
+  int64_t block_entries(int64_t k) const { return ceil_div(padded(k), k_per_block) * kPanel; }
   // Otherwise the operands are floats, which are multiplied where they lie.
   bool packs() const { return pack_rows != nullptr; }
   // Whether rows of bytes with 128 for 0 are in its form already.
@@ -105,6 +105,8 @@ struct ProductKernel {
   int64_t k_per_line = 1;
   int64_t k_padding = 1;
   int64_t left_element_bytes = kFloatBytes;
+  // What a packed row holds after its elements.
+  int64_t row_trailer_bytes = 0;
   // 0 unless the format is in blocks.
   int64_t k_per_block = 0;
   // K may be cut at multiples of this.

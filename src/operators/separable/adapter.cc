@@ -87,7 +87,7 @@ class SeparableConvolution final : public Operator {
           fail("an operand of " + std::string(keys_.program.name) +
                " must vary with every axis of the images, or with none");
       }
-      return {{.panels = as_bytes(panels), .survey = survey_.get()}, bound};
+      return {.weights = {.panels = as_bytes(panels), .survey = survey_.get()}, .epilogue = bound};
     }
 
    private:

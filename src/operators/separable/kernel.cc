@@ -8,6 +8,8 @@
 #include "kernels/machine.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/depthwise.h"
+#include "kernels/simd/nonzeros.h"
+#include "kernels/simd/pairing.h"
 #include "kernels/simd/program.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -102,6 +104,7 @@ void project(const SeparableConvolution& work, const float* pixels, int64_t firs
                  .columns = work.projected_channels,
                  .extensions = work.extensions,
                  .input = pixels,
+                 .quantiser = work.projection.quantiser,
                  .weights = work.projection.weights,
                  .epilogue = work.projection.epilogue,
                  .output = work.output + first * work.projected_channels};
@@ -169,9 +172,12 @@ class SeparableTile {
     Linear product{.k = input.channels,
                    .columns = channels_.size(),
                    .extensions = work_.extensions,
+                   .quantiser = work_.expansion.quantiser,
                    .weights = work_.expansion.weights,
                    .epilogue = work_.expansion.epilogue};
     product.weights.panels += channels_.begin * input.channels * kFloatBytes;
+    if (product.weights.block_scales != nullptr)
+      product.weights.block_scales += channels_.begin * ceil_div(input.channels, kPairedBlock);
     if (product.epilogue.bias != nullptr) product.epilogue.bias += channels_.begin;
     for (Operand& operand : product.epilogue.program.operands) {
       if (operand.columns > 1) operand.data += channels_.begin;
@@ -256,10 +262,28 @@ void convolve_tiles(const SeparableConvolution& work, const Tiling& tiling, cons
   }
 }
 
-}  // namespace
+// A tile's size depends on the threads, so the whole products decide.
+SeparableConvolution with_pairs_chosen(SeparableConvolution work) {
+  const auto choose = [&](SeparableConvolution::Pointwise& stage, Linear product, FunctionRef<double()> density) {
+    product.extensions = work.extensions;
+    product.weights = stage.weights;
+    product = paired_if_faster(product, density);
+    stage.weights = product.weights;
+    stage.quantiser = product.quantiser;
+  };
+  const Images& input = work.input;
+  const int64_t inputs = input.batch * input.height * input.width;
+  const int64_t outputs = input.batch * work.vertical.outputs * work.horizontal.outputs;
+  choose(work.expansion, {.rows = inputs, .k = input.channels, .columns = work.channels},
+         [&] { return sample_density({input.data, input.channels}, inputs, input.channels); });
+  // The depthwise result does not exist yet. A Relu leaves about half of it.
+  choose(work.projection, {.rows = outputs, .k = work.channels, .columns = work.projected_channels},
+         [&] { return work.epilogue.bounds.low == 0 ? 0.5 : 1; });
+  work.extensions.pairs = Pairs::kNever;
+  return work;
+}
 
-void convolve_separably(const SeparableConvolution& given, const Threads& threads) {
-  const SeparableConvolution work = with_a_column_as_a_row(given);
+void convolve_in_passes(const SeparableConvolution& work, const Threads& threads) {
   if (const std::optional<Tiling> tiling = choose_tiling(work, threads)) return convolve_tiles(work, *tiling, threads);
 
   const int64_t pixels = work.input.batch * work.vertical.outputs * work.horizontal.outputs;
@@ -268,8 +292,14 @@ void convolve_separably(const SeparableConvolution& given, const Threads& thread
   first_pass.projection = {};
   first_pass.projected_channels = 0;
   first_pass.output = unprojected.data();
-  convolve_separably(first_pass, threads);
+  convolve_in_passes(first_pass, threads);
   project(work, unprojected.data(), 0, pixels, threads);
+}
+
+}  // namespace
+
+void convolve_separably(const SeparableConvolution& work, const Threads& threads) {
+  convolve_in_passes(with_pairs_chosen(with_a_column_as_a_row(work)), threads);
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -13,6 +13,8 @@ struct SeparableConvolution {
 
     Weights weights;
     Epilogue epilogue;
+    // The kernel sets it if it pairs the products.
+    Quantiser quantiser;
   };
 
   Images input;

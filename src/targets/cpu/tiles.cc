@@ -16,7 +16,7 @@ Rules tile_rules(std::shared_ptr<const FullPrecision> reasons) {
     return replace_attributes(root, patch, {{abi::kTiles, true}});
   };
   return {{"allow-tiles",
-           "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands",
+           "a product may run on a CPU's matrix tiles, which keep 17 bits of its operands, or be paired",
            {&op::Linear, &op::Convolution, &op::TransposedMatMul, &op::PackedAttention, &op::CachedAttention,
             &op::PackedLstm, &op::PackedGru},
            allow_tiles,

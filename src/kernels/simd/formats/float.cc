@@ -7,14 +7,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
-#if CLEAVE_X86_ASSEMBLY
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
 // kVectors vectors of the last panel's columns, of which the last has only `lanes`. A narrow tile must be tall to hide
 // the latency. Rows past the last repeat it.
 template <int64_t kVectors, class Lanes>
@@ -92,11 +84,18 @@ void multiply_all_but_last_by(void (*routine)(const BlockProduct&), const BlockP
   multiply_last_columns(product);
 }
 
+HWY_INLINE bool is_one_routine_enough(const BlockProduct& product) {
+  if constexpr (!kTilesMayBeRagged) return product.last_columns == kPanel;
+  // A single vector takes a taller tile.
+  if (product.panels == 1) return product.last_columns == kPanel && product.rows < 8;
+  return !prefers_dot_products(product.last_columns, product.runs.count, product.k);
+}
+
 // Small models have many layers of 24 or 40 channels, where the zeros of the last panel would be much of the work.
 template <ProductRoutine ProductKernel::* kRoutine>
 void multiply_ragged(const BlockProduct& product) {
   const ProductRoutine& routine = product.runs.count > 1 ? kOnRuns : kOnWholePanels.*kRoutine;
-  product.last_columns == kPanel ? routine.multiply(product) : multiply_all_but_last_by(routine.multiply, product);
+  is_one_routine_enough(product) ? routine.multiply(product) : multiply_all_but_last_by(routine.multiply, product);
 }
 
 // Unlike add_product, this may take its weights straight from memory.

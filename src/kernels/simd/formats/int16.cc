@@ -5,6 +5,7 @@
 
 #include "kernels/simd/formats/register_tile.h"
 #include "kernels/simd/formats/sparse_rows.h"
+#include "kernels/simd/formats/sum_of_squares.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -56,28 +57,6 @@ HWY_NOINLINE Scaling scaling_of_extreme_columns(const float* columns, int64_t k,
     }
     return sum;
   });
-}
-
-// Of `count` vectors, `stride` apart, lane by lane.
-HWY_INLINE Vector sum_of_squares(const float* from, int64_t count, int64_t stride) {
-  constexpr int64_t kChains = 4;
-  std::array<Vector, kChains> sums{zero(), zero(), zero(), zero()};
-  for (; count >= kChains; count -= kChains) {
-    CLEAVE_UNROLL
-    for (int64_t chain = 0; chain < kChains; ++chain, from += stride)
-      sums[chain] = hn::MulAdd(load(from), load(from), sums[chain]);
-  }
-  for (; count > 0; --count, from += stride) sums[0] = hn::MulAdd(load(from), load(from), sums[0]);
-  return hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
-}
-
-HWY_INLINE float sum_of_squares_of_row(const float* row, int64_t count) {
-  Vector sums = sum_of_squares(row, count / kLanes, kLanes);
-  if (count % kLanes != 0) {
-    const Vector rest = load_until(row, count / kLanes * kLanes, count);
-    sums = hn::MulAdd(rest, rest, sums);
-  }
-  return hn::ReduceSum(Floats(), sums);
 }
 
 HWY_INLINE void write_row(const float* row, int64_t count, Vector factor, std::byte* pairs) {

@@ -5,6 +5,11 @@
 //   kCarriesSums                        as in ProductKernel
 //   add_line(tile, left, right)         adds the products of one line of each panel to a tile
 //
+// One for scaled floats also has
+//
+//   start(tile, product, top, left)    sets the first sums
+//   add_round(tile, left, right)       adds the products of kRound lines
+//
 // From 4 rows and about 100 lines on, nothing but the rate of multiply-adds limits it.
 #pragma once
 
@@ -23,6 +28,10 @@ inline constexpr int64_t kTileRows = HWY_ARCH_X86 && kLanes == 4 ? 2 : 6;
 // A single row takes more panels, so that no multiply-add waits for the one before.
 inline constexpr int64_t kRowPanels = kLanes >= 8 ? 4 : 2;
 inline constexpr int64_t kVectorsPerPanel = kPanel / kLanes;
+// Whether a tile of floats may end within its last panel. Only AVX-512 masks a load or a store at no cost.
+inline constexpr bool kTilesMayBeRagged = kLanes == kPanel;
+// Lines between two looks ahead.
+inline constexpr int64_t kRound = 4;
 // Whether the build may name x86's instructions. A tile leaves hardly a register free, and GCC spills if it may reorder
 // the multiply-adds or move a sum, so they are written as assembly there.
 #define CLEAVE_X86_ASSEMBLY (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
@@ -62,6 +71,14 @@ struct Tile {
 
   std::array<std::array<hn::Vec<Lanes>, kVectors>, kRows> sums;
 };
+
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if CLEAVE_X86_ASSEMBLY
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
 
 // sum += the two products of 16-bit integers in each word. The compiler may take `b` straight from memory.
 HWY_INLINE void add_pair_products_freely(IntegerVector& sum, IntegerVector a, IntegerVector b) {
@@ -130,8 +147,23 @@ class TileRoutine {
  private:
   using Lanes = typename Multiplier::Lanes;
   static constexpr bool kIsFloat = std::is_same_v<Lanes, Floats>;
-  // Lines between two looks ahead.
-  static constexpr int64_t kRound = 4;
+  static constexpr bool kIsScaledFloat = requires(Tile<Lanes, 1, 1> tile) { Multiplier::add_round(tile, {}, {}); };
+
+  // Those of a tile. `i` counts from the first, in rows that have all of the product's.
+  template <int64_t kPanels>
+  struct Columns {
+    static HWY_INLINE bool is_masked(int64_t i) { return kIsFloat && kTilesMayBeRagged && i == (kPanels - 1) * kPanel; }
+    HWY_INLINE FirstLanes last_lanes() const { return {static_cast<size_t>(of_last_panel)}; }
+    HWY_INLINE Vector read(const float* row, int64_t i) const {
+      return is_masked(i) ? last_lanes().load(row + first + i) : load(row + first + i);
+    }
+    HWY_INLINE void write(Vector value, float* row, int64_t i) const {
+      is_masked(i) ? last_lanes().store(value, row + first + i) : store(value, row + first + i);
+    }
+
+    int64_t first;
+    int64_t of_last_panel = kPanel;
+  };
 
   static void multiply(const BlockProduct& product) {
     static constexpr auto kFunctions = list_functions(std::make_integer_sequence<int64_t, kMostRows * kMostPanels>());
@@ -166,32 +198,43 @@ class TileRoutine {
   static HWY_FLATTEN void multiply_tiles(const BlockProduct& product, int64_t first_row, int64_t count,
                                          int64_t first_panel, Prefetcher& shared_prefetcher) {
     const int64_t column = first_panel * kPanel;
+    const bool is_last = first_panel + kPanels == product.panels;
+    const Columns<kPanels> columns{column, is_last ? product.last_columns : kPanel};
     Prefetcher prefetcher = shared_prefetcher;
     for (int64_t top = first_row; top < first_row + count * kRows; top += kRows) {
       prefetch_tile<kRows, kPanels>(product.sums.from(top, column));
       if (product.addend.data != product.sums.data) prefetch_tile<kRows, kPanels>(product.addend.from(top, column));
 
       Tile<Lanes, kRows, kPanels> tile;
-      start(tile, product, top, column);
+      start(tile, product, top, columns);
       PackedRows left = product.left;
       PackedRows right{product.right.row(first_panel), product.right.stride};
+      const auto advance = [&](int64_t lines) {
+        left.data += lines * Multiplier::kLeftBytesPerLine;
+        right.data += lines * kLineBytes;
+      };
       const auto step = [&] {
         Multiplier::add_line(tile, left, right);
-        left.data += Multiplier::kLeftBytesPerLine;
-        right.data += kLineBytes;
+        advance(1);
       };
       for (int64_t run = 0; run < runs_of(product); ++run) {
         left.data = product.left.row(top) + run * product.runs.stride;
         for (int64_t rounds = lines_of(product) / kRound; rounds > 0; --rounds) {
           prefetcher.run_round<kMostPanels>();
-          CLEAVE_UNROLL
-          for (int64_t i = 0; i < kRound; ++i) step();
+          if constexpr (kIsScaledFloat) {
+            Multiplier::add_round(tile, left, right);
+            advance(kRound);
+          } else {
+            CLEAVE_UNROLL
+            for (int64_t i = 0; i < kRound; ++i) step();
+          }
         }
         for (int64_t rest = lines_of(product) % kRound; rest > 0; --rest) step();
       }
 
+      if constexpr (kIsScaledFloat) scale_back(tile, product, top, columns);
       if constexpr (kIsFloat) {
-        write(tile, product, top, column);
+        write(tile, product, top, columns);
       } else {
         finish_integers<kRows, kPanels>(tile, product, top, column);
       }
@@ -209,18 +252,30 @@ class TileRoutine {
     }
   }
 
-  template <class AnyTile>
-  static HWY_INLINE void start(AnyTile& tile, const BlockProduct& product, int64_t top, int64_t left) {
-    if constexpr (kIsFloat) {
+  template <class AnyTile, class AnyColumns>
+  static HWY_INLINE void start(AnyTile& tile, const BlockProduct& product, int64_t top, AnyColumns columns) {
+    if constexpr (kIsScaledFloat) {
+      return Multiplier::start(tile, product, top, columns.first);
+    } else if constexpr (kIsFloat) {
       if (product.bias != nullptr)
-        return tile.for_each_sum([&](Vector& sum, int64_t, int64_t i) { sum = load(product.bias + left + i); });
+        return tile.for_each_sum([&](Vector& sum, int64_t, int64_t i) { sum = columns.read(product.bias, i); });
     } else if constexpr (Multiplier::kCarriesSums) {
-      if (const auto carry = product.carry_in.from(top, left); carry.data != nullptr) {
+      if (const auto carry = product.carry_in.from(top, columns.first); carry.data != nullptr) {
         return tile.for_each_sum(
             [&](IntegerVector& sum, int64_t row, int64_t i) { sum = hn::LoadU(Integers(), carry.row(row) + i); });
       }
     }
     tile.for_each_sum([](hn::Vec<Lanes>& sum, int64_t, int64_t) { sum = hn::Zero(Lanes()); });
+  }
+
+  template <class AnyTile, class AnyColumns>
+  static HWY_INLINE void scale_back(AnyTile& tile, const BlockProduct& product, int64_t top, AnyColumns columns) {
+    std::array<Vector, AnyTile::kVectors> bias;
+    CLEAVE_UNROLL
+    for (int64_t v = 0; v < AnyTile::kVectors; ++v)
+      bias[v] = product.bias != nullptr ? columns.read(product.bias, v * kLanes) : zero();
+    const float* scales = product.row_scales + top;
+    tile.for_each_sum([&](Vector& sum, int64_t row, int64_t i) { sum = mul_add(scales[row], sum, bias[i / kLanes]); });
   }
 
   template <int64_t kRows, int64_t kPanels>
@@ -248,20 +303,21 @@ class TileRoutine {
       for (int64_t row = 0; row < kRows; ++row)
         floats.sums[row][v] = scaled_sum(tile.sums[row][v], product.row_scales[top + row], column_scale, bias);
     }
-    write(floats, product, top, left);
+    write(floats, product, top, Columns<kPanels>{left});
   }
 
-  template <class AnyTile>
-  static HWY_INLINE void write(AnyTile& tile, const BlockProduct& product, int64_t top, int64_t left) {
-    if (const Rows addend = product.addend.from(top, left); addend.data != nullptr)
-      tile.for_each_sum([&](Vector& sum, int64_t row, int64_t i) { sum = hn::Add(sum, load(addend.row(row) + i)); });
+  template <class AnyTile, class AnyColumns>
+  static HWY_INLINE void write(AnyTile& tile, const BlockProduct& product, int64_t top, AnyColumns columns) {
+    if (const Rows addend = product.addend.from(top, 0); addend.data != nullptr)
+      tile.for_each_sum(
+          [&](Vector& sum, int64_t row, int64_t i) { sum = hn::Add(sum, columns.read(addend.row(row), i)); });
     // These share the multipliers' ports, so Relu should not pay for both.
     if (const float low = product.bounds.low; low != Bounds().low)
       tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = at_least(sum, splat(low)); });
     if (const float high = product.bounds.high; high != Bounds().high)
       tile.for_each_sum([&](Vector& sum, int64_t, int64_t) { sum = at_most(sum, splat(high)); });
-    const MutableRows sums{product.sums.row(top) + left, product.sums.stride};
-    tile.for_each_sum([&](Vector& sum, int64_t row, int64_t i) { store(sum, sums.row(row) + i); });
+    const MutableRows sums{product.sums.row(top), product.sums.stride};
+    tile.for_each_sum([&](Vector& sum, int64_t row, int64_t i) { columns.write(sum, sums.row(row), i); });
   }
 };
 
