@@ -47,7 +47,13 @@ Plan choose_plan(const Convolution& work, const ProductKernel& kernel, int64_t t
   const bool weights_are_near = weight_bytes <= 4 * machine().level2_bytes;
   const int64_t tiles_for_stored_weights = weights_are_near ? kLeastTiles : std::max(6 * kLanes, kLeastTiles);
   plan.tile_blocks = ceil_div(tiles, plan.transforms_weights_first ? tiles_for_stored_weights : kTilesForFreshWeights);
-  plan.shares_blocks = plan.tile_blocks < 4 * threads.width();
+  // Threads that share a block need no more blocks, each of which transforms the weights again. But they pass the tiles
+  // from core to core, and on Zen 5 each costs as much as the weights of so many output channels.
+  constexpr int64_t kChannelsPerTile = 5;
+  const int64_t more_blocks = round_up(plan.tile_blocks, threads.width()) - plan.tile_blocks;
+  plan.shares_blocks = tiles < threads.width() ||
+                       (plan.tile_blocks < 4 * threads.width() &&
+                        more_blocks * work.output_channels > kChannelsPerTile * tiles * (threads.width() - 1));
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
 
   // The nine taps of a part and one row of its points fit the level 2 cache together.
@@ -311,8 +317,8 @@ Outcome convolve_if_faster(const Convolution& work, const Threads& threads) {
   };
   if (!fits(work.vertical) || !fits(work.horizontal)) return Outcome::kDeclined;
   // A narrow layer gains less than these costs say, since its direct method gathers no patches. So the transforms count
-  // for more. The factor for AVX-512 is a guess.
-  constexpr double kWeightOfTransforms = kLanes == 16 ? 3 : 2;
+  // for more.
+  constexpr double kWeightOfTransforms = 2;
   const double tiny_cost = cost_with<Tiny>(work, kWeightOfTransforms);
   const double small_cost = cost_with<Small>(work, kWeightOfTransforms);
   if (direct_costs_at_most(work, std::min(tiny_cost, small_cost))) return Outcome::kDeclined;
