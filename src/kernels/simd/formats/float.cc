@@ -7,11 +7,22 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
+constexpr int64_t kNarrowRows = kLanes == kPanel ? 10 : 8;
+
+// With AVX-512 the multiply-add reads the scalar itself, which is a tenth faster than a broadcast of its own.
+HWY_INLINE void add_scalar_product(Vector& sum, const float& a, Vector b) {
+#if CLEAVE_X86_ASSEMBLY && HWY_TARGET < HWY_AVX2
+  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+#else
+  add_product(sum, splat(a), b);
+#endif
+}
+
 // kVectors vectors of the last panel's columns, of which the last has only `lanes`. A narrow tile must be tall to hide
 // the latency. Rows past the last repeat it.
 template <int64_t kVectors, class Lanes>
 HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lanes lanes) {
-  constexpr int64_t kRows = kVectors == 1 ? 8 : 6;
+  constexpr int64_t kRows = kVectors == 1 ? kNarrowRows : 6;
   const auto load_part = [&](const float* row, int64_t v) {
     return v + 1 < kVectors ? load(row + v * kLanes) : lanes.load(row + v * kLanes);
   };
@@ -37,9 +48,13 @@ HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lan
         for (int64_t v = 0; v < kVectors; ++v) right[v] = load(line + v * kLanes);
         CLEAVE_UNROLL
         for (int64_t row = 0; row < kRows; ++row) {
-          const Vector x = splat(left[row][k]);
-          CLEAVE_UNROLL
-          for (int64_t v = 0; v < kVectors; ++v) add_product(sums[row][v], x, right[v]);
+          if constexpr (kVectors == 1) {
+            add_scalar_product(sums[row][0], left[row][k], right[0]);
+          } else {
+            const Vector x = splat(left[row][k]);
+            CLEAVE_UNROLL
+            for (int64_t v = 0; v < kVectors; ++v) add_product(sums[row][v], x, right[v]);
+          }
         }
       }
     }
@@ -86,8 +101,8 @@ void multiply_all_but_last_by(void (*routine)(const BlockProduct&), const BlockP
 
 HWY_INLINE bool is_one_routine_enough(const BlockProduct& product) {
   if constexpr (!kTilesMayBeRagged) return product.last_columns == kPanel;
-  // A single vector takes a taller tile.
-  if (product.panels == 1) return product.last_columns == kPanel && product.rows < 8;
+  // A single vector takes a taller tile, if there are rows for it.
+  if (product.panels == 1 && product.rows > kTileRows) return false;
   return !prefers_dot_products(product.last_columns, product.runs.count, product.k);
 }
 
