@@ -11,6 +11,19 @@ namespace {
 
 constinit const Registration* newest_registration = nullptr;
 
+// The search nearly always ends at once. It goes by blocks, which the compiler vectorises, for the tensors of zeros.
+bool dwarfs_denormals(const float* floats, int64_t count) {
+  // A product of three such numbers is still 2^36 times any denormal.
+  const auto is_large = [](float x) { return std::abs(x) >= 0x1p-30F; };
+  constexpr int kBlock = 64;
+  for (; count >= kBlock; count -= kBlock, floats += kBlock) {
+    int large = 0;
+    for (int i = 0; i < kBlock; ++i) large += static_cast<int>(is_large(floats[i]));
+    if (large > 0) return true;
+  }
+  return std::any_of(floats, floats + count, is_large);
+}
+
 }  // namespace
 
 std::string to_string(const Ints& list) {
@@ -72,13 +85,9 @@ const void* Invocation::read_input(const abi::Port& port, AnyInput& input) const
 }
 
 kernels::Denormals Invocation::denormals_beside(std::initializer_list<abi::PortOf<float>> factors) const {
-  // A product of three such numbers is still 2^36 times any denormal.
-  constexpr float kLargeEnough = 0x1p-30F;
   const bool are_dwarfed = std::ranges::all_of(factors, [&](const abi::PortOf<float>& port) {
     const Input factor = input(port);
-    // The search nearly always ends within the first few elements.
-    return !factor.is_present ||
-           std::any_of(factor.data, factor.data + factor.count(), [](float x) { return std::abs(x) >= kLargeEnough; });
+    return !factor.is_present || dwarfs_denormals(factor.data, factor.count());
   });
   return are_dwarfed ? kernels::Denormals::kFlushed : kernels::Denormals::kKept;
 }
