@@ -80,7 +80,7 @@ def test_short_steps_are_joined(tmp_path):
         assert_close(run_model(result, feed, kernels=kernels), run_model(tmp_path / "m.onnx", feed), 1e-4)
 
 
-@pytest.mark.parametrize("size", [2, 64, "S"])
+@pytest.mark.parametrize("size", [2, 96, "S"])
 def test_steps_that_are_tiny_or_may_be_long_stay_nodes(tmp_path, size):
     assert operators(compiled(tmp_path, small_network(size))).count("Convolution") == 20
 

@@ -67,7 +67,7 @@ std::optional<int64_t> flops_for_one_sample(const Node& node, const Graph& graph
 bool has_many_short_steps(const Graph& graph) {
   constexpr int64_t kFewestSteps = 16;
   constexpr double kLeastMeanFlops = 250e3;
-  constexpr double kMostMeanFlops = 12e6;
+  constexpr double kMostMeanFlops = 50e6;
   if (!std::ranges::all_of(graph.inputs(), has_fixed_samples)) return false;
   int64_t steps = 0;
   double flops = 0;
