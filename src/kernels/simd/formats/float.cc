@@ -7,8 +7,6 @@ HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
-constexpr int64_t kNarrowRows = kLanes == kPanel ? 10 : 8;
-
 // With AVX-512 the multiply-add reads the scalar itself, which is a tenth faster than a broadcast of its own.
 HWY_INLINE void add_scalar_product(Vector& sum, const float& a, Vector b) {
 #if CLEAVE_X86_ASSEMBLY && HWY_TARGET < HWY_AVX2
@@ -22,7 +20,7 @@ HWY_INLINE void add_scalar_product(Vector& sum, const float& a, Vector b) {
 // the latency. Rows past the last repeat it.
 template <int64_t kVectors, class Lanes>
 HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lanes lanes) {
-  constexpr int64_t kRows = kVectors == 1 ? kNarrowRows : 6;
+  constexpr int64_t kRows = kVectors == 1 ? 8 : 6;
   const auto load_part = [&](const float* row, int64_t v) {
     return v + 1 < kVectors ? load(row + v * kLanes) : lanes.load(row + v * kLanes);
   };
@@ -75,7 +73,8 @@ HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lan
   }
 }
 
-HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
+// Inlined, it would have too few registers for its rows.
+HWY_NOINLINE HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
   if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
     return multiply_by_dot_products(product);
   const int64_t first = (product.panels - 1) * kPanel;
