@@ -14,6 +14,10 @@ list(APPEND library_sources ${operator_adapters})
 
 add_library(cleave_ops SHARED ${library_sources})
 target_link_libraries(cleave_ops PRIVATE plain_headers)
+if(NOT CLEAVE_SANITIZE)
+  # Small models feel the adapters' time, and some of this code reads every weight.
+  target_compile_options(cleave_ops PRIVATE -O2)
+endif()
 if(WIN32)
   set_target_properties(cleave_ops PROPERTIES PREFIX "")
   target_link_options(cleave_ops PRIVATE -static)
