@@ -216,6 +216,8 @@ class Winograd {
                                {sums.data() + row * plan_.strip_width, sum_point_stride}, plan_.streams_output, check_);
     }
     if (plan_.streams_output) hwy::FlushStream();
+    if (!work_.epilogue.program.is_empty())
+      run_program_on_tiles(work_, kTileSide, {tiles.begin + rows.begin, tiles.begin + rows.end}, channels);
   }
 
   // A strip's share of each pixel is too short a run for the hardware to foresee.

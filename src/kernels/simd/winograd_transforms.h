@@ -197,7 +197,8 @@ void transform_weights(const NumberFormat* format, int64_t row, PackedRows taps,
   }
 }
 
-// Writes some output channels of one tile, through the epilogue. Row p of `sums` holds them for point p.
+// Writes some output channels of one tile, through the epilogue but for its program. Row p of `sums` holds them for
+// point p.
 template <class Scheme>
 HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place& place, Range channels, Rows sums,
                                   bool streams, FiniteCheck& check) {
@@ -242,11 +243,23 @@ HWY_FLATTEN void transform_output(const Convolution& work, const TileGrid::Place
     }
   });
   check.note(probe);
-  if (work.epilogue.program.is_empty()) return;
-  for (int64_t y = 0; y < height; ++y) {
-    const int64_t offset = corner + y * row_stride;
-    const int64_t pixel = offset / pixel_stride;
-    run_program(work.epilogue.program, {{output + offset, pixel_stride}, {pixel, pixel + width}, channels});
+}
+
+// Runs the epilogue's program on some channels of these tiles. Neighbours go together, since a call costs as much as a
+// tile's few pixels.
+inline void run_program_on_tiles(const Convolution& work, int64_t tile_side, Range tiles, Range channels) {
+  const TileGrid grid(work, tile_side);
+  const MutableRows output{work.output, work.output_channels};
+  for (int64_t tile = tiles.begin; tile < tiles.end;) {
+    const TileGrid::Place place = grid.place(tile);
+    const int64_t count = std::min(grid.across - place.x, tiles.end - tile);
+    const Range columns{place.x * tile_side, std::min((place.x + count) * tile_side, work.horizontal.outputs)};
+    for (int64_t y = place.y * tile_side; y < std::min((place.y + 1) * tile_side, work.vertical.outputs); ++y) {
+      const int64_t first = (place.image * work.vertical.outputs + y) * work.horizontal.outputs + columns.begin;
+      run_program(work.epilogue.program,
+                  {output.from(first, channels.begin), {first, first + columns.size()}, channels});
+    }
+    tile += count;
   }
 }
 
