@@ -15,7 +15,7 @@ namespace {
 // A paired product's error follows the magnitudes of whole rows, and not those of its terms. So it would swamp a weak
 // column, or the share of an input that is large because its weights are small.
 constexpr double kWeakestColumn = 1.0 / 32;
-constexpr double kWeakestLine = 1.0 / 64;
+constexpr double kWeakestLine = 1.0 / 16;
 // Many zeros may keep inputs of different sizes apart, as in a matrix of blocks, or pick some of them exactly.
 constexpr double kAsGoodAsZero = 1.0 / 1024;
 constexpr double kMostZerosOfAColumn = 0.25;

@@ -120,7 +120,9 @@ TEST(PairedProducts, NeedLeaveAndConstantWeights) {
 }
 
 TEST(PairedProducts, ScaleEachRowToTheWeights) {
-  const auto size_of_row = [](int64_t row, int64_t /*term*/ = 0) { return std::array{1e-9, 1e9, 0.0}[row % 3]; };
+  const auto size_of_row = [](int64_t row, int64_t /*term*/ = 0) {
+    return std::array{1e-9, 1e9, 0.0, 1e-22, 1e22}[row % 5];
+  };
   const Feed feed = rows_times(size_of_row);
   for (const double size : {1e-7, 1.0, 1e7}) {
     const KernelCase layer = linear_of(weights_of_size(size));
@@ -133,7 +135,7 @@ TEST(PairedProducts, ScaleEachRowToTheWeights) {
 }
 
 TEST(PairedProducts, LeaveExtremeRowsToPlainProducts) {
-  for (const double extreme : {1e-20, 1e20, std::numeric_limits<double>::infinity()}) {
+  for (const double extreme : {2e-38, 1e37, std::numeric_limits<double>::infinity()}) {
     const Feed feed = rows_times([=](int64_t row, int64_t) { return row == 7 ? extreme : 1; });
     const KernelCase layer = linear_of(weights_of_size(1));
     EXPECT_TRUE(layer.paired().first_output(feed) == plain_output(layer, feed)) << extreme;
@@ -148,9 +150,9 @@ TEST(PairedProducts, DeclineUnevenWeights) {
   weak_column(0.01).not_paired().matches_body();
   weak_column(0).not_paired().matches_body();
 
-  // The large input would drown the others.
-  linear_of(weights_times([](int64_t term, int64_t) { return term == 4 ? 1e-4 : 1; }))
-      .given(rows_times([](int64_t, int64_t term) { return term == 4 ? 1e4 : 1; }))
+  // The product of this pair of large inputs would drown the sum.
+  linear_of(weights_times([](int64_t term, int64_t) { return term < 2 ? 0.02 : 1; }))
+      .given(rows_times([](int64_t, int64_t term) { return term < 2 ? 1e3 : 1; }))
       .not_paired()
       .matches_body();
   // Two layers side by side.

@@ -97,11 +97,24 @@ HWY_INLINE void write_row(const float* row, int64_t k, float factor, float* to) 
   to[k] = hn::ReduceSum(Floats(), hn::Mul(products, first_of_each_round));
 }
 
-// A row of zeros gets the scale 0, which makes its sums exact. Any other is left to plain products.
-HWY_NOINLINE float scale_of_extreme_row(const float* row, int64_t k) {
+struct Scaling {
+  float factor;
+  float inverse;
+};
+
+// For a row whose squares leave the range of floats. The inverse is NaN if only plain products can take it.
+HWY_NOINLINE Scaling scaling_of_extreme_row(const float* row, int64_t k, float norm) {
   Largest largest;
   largest.take(row, k);
-  return largest.bits() == 0 ? 0 : std::numeric_limits<float>::quiet_NaN();
+  // Scaled back by 0, the sums of a row of zeros are exact.
+  if (largest.bits() == 0) return {0, 0};
+  double sum = 0;
+  for (int64_t i = 0; i < k; ++i) sum += static_cast<double>(row[i]) * row[i];
+  constexpr double kGreatestFactor = 1e36;
+  const double factor = norm / std::sqrt(sum);
+  if (factor >= 1 / kGreatestFactor && factor <= kGreatestFactor)
+    return {static_cast<float>(factor), static_cast<float>(1 / factor)};
+  return {0, std::numeric_limits<float>::quiet_NaN()};
 }
 
 HWY_FLATTEN void scale_rows(const Quantiser& quantiser, Rows from, int64_t rows, int64_t k, MutablePackedRows to,
@@ -109,7 +122,7 @@ HWY_FLATTEN void scale_rows(const Quantiser& quantiser, Rows from, int64_t rows,
   // Between these, a sum of squares has neither overflowed nor lost anything that matters.
   constexpr float kLeastSum = 1e-28F;
   constexpr float kGreatestSum = 1e28F;
-  const Vector norm = splat(quantiser.scale * std::sqrt(static_cast<float>(k)));
+  const float norm = quantiser.scale * std::sqrt(static_cast<float>(k));
   // A batch of rows shares its roots and divisions, and hides the latency of the sums.
   std::array<float, kLanes> sums{};
   std::array<float, kLanes> factors{};
@@ -118,13 +131,14 @@ HWY_FLATTEN void scale_rows(const Quantiser& quantiser, Rows from, int64_t rows,
     const int64_t count = std::min(kLanes, rows - first);
     for (int64_t i = 0; i < count; ++i) sums[i] = sum_of_squares_of_row(from.row(first + i), k);
     const Vector lengths = hn::Sqrt(load(sums.data()));
-    store(hn::Div(norm, lengths), factors.data());
-    store(hn::Div(lengths, norm), inverses.data());
+    store(hn::Div(splat(norm), lengths), factors.data());
+    store(hn::Div(lengths, splat(norm)), inverses.data());
     for (int64_t i = 0; i < count; ++i) {
       const float* row = from.row(first + i);
       const bool is_ordinary = sums[i] >= kLeastSum && sums[i] <= kGreatestSum;
-      write_row(row, k, is_ordinary ? factors[i] : 0, as_floats(to).row(first + i));
-      *scales.row(first + i) = is_ordinary ? inverses[i] : scale_of_extreme_row(row, k);
+      const Scaling scaling = is_ordinary ? Scaling{factors[i], inverses[i]} : scaling_of_extreme_row(row, k, norm);
+      write_row(row, k, scaling.factor, as_floats(to).row(first + i));
+      *scales.row(first + i) = scaling.inverse;
     }
   }
 }
