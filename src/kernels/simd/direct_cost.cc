@@ -39,7 +39,7 @@ bool direct_costs_at_most(const Convolution& work, double cost) {
   if (is_enough(1)) return true;
 
   const auto is_enough_at = [&](double density) {
-    return is_enough(time_of_skipping(k, work.output_channels, density));
+    return is_enough(time_of_skipping(float_kernel(), k, work.output_channels, density));
   };
   // Only floats have a survey.
   const bool may_skip = work.weights.survey != nullptr;

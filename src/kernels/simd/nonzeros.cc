@@ -22,11 +22,11 @@ struct SkippingCosts {
   double load;
 };
 
-SkippingCosts costs_of_skipping() {
+SkippingCosts costs_of_skipping(const ProductKernel& kernel) {
   // A CPU that takes a vector in two halves needs fewer sums to hide the latency, and has more time for all else.
   if (machine().multiplier_bytes < kVectorBytes) return {5, 24, 1};
-  // Zen 5.
-  if (kLanes == 16 && machine().is_amd) return {5.5, 48, 1.12};
+  // Zen 5. Whole models lost by these costs with 16-bit integers.
+  if (kLanes == 16 && machine().is_amd && !kernel.packs()) return {5.5, 48, 1.12};
   // Other CPUs' caches serve fewer vectors than their multipliers could take. This is an estimate with a margin.
   return {8, 48, kLanes == 8 ? 1.3 : kLanes == 16 ? 1.6 : 2};
 }
@@ -75,8 +75,8 @@ bool could_skip_zeros(const ProductKernel& kernel, const Weights& weights) {
 bool are_finite(const Weights& weights) { return weights.survey == nullptr || weights.survey->are_finite(); }
 
 // Costs are in the times of one multiply-add.
-double time_of_skipping(int64_t words, int64_t columns, double density) {
-  const auto [fewest_sums, mispredicted_branch, load] = costs_of_skipping();
+double time_of_skipping(const ProductKernel& kernel, int64_t words, int64_t columns, double density) {
+  const auto [fewest_sums, mispredicted_branch, load] = costs_of_skipping(kernel);
   constexpr double kSumInAndOut = 3;
   constexpr double kVectorToBits = 2;
 
@@ -105,7 +105,7 @@ bool looks_sparse(const ProductKernel& kernel, const BlockProduct& product) {
   const PackedRows middle_run = product.left.from(0, product.runs.count / 2 * product.runs.stride);
   const double density = sample_diagonal(kernel, middle_run, product.rows, product.k, kSamples);
   const double least = std::max(density - kSamplingError, 0.0);
-  return density < 1 && time_of_skipping(kernel.lines(product.k), product.columns(), least) < 1;
+  return density < 1 && time_of_skipping(kernel, kernel.lines(product.k), product.columns(), least) < 1;
 }
 
 Nonzeros::Nonzeros(const ProductKernel& kernel, const BlockProduct& whole)
@@ -136,7 +136,7 @@ Nonzeros::Nonzeros(const ProductKernel& kernel, const BlockProduct& whole)
     }
   }
   const double density = static_cast<double>(count) / static_cast<double>(whole.rows * whole.runs.count * words);
-  are_few_ = time_of_skipping(words, whole.columns(), density) < 1;
+  are_few_ = time_of_skipping(kernel, words, whole.columns(), density) < 1;
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

@@ -19,7 +19,7 @@ bool are_finite(const Weights& weights);
 
 // The time that skipping takes, as a share of the register tiles'. Rows are in runs of so many words, and `density` is
 // the share of those that are not zero.
-double time_of_skipping(int64_t words, int64_t columns, double density);
+double time_of_skipping(const ProductKernel& kernel, int64_t words, int64_t columns, double density);
 
 // Estimates that share for some floats, from a few of their rows.
 double sample_density(Rows matrix, int64_t rows, int64_t k);

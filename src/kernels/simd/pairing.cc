@@ -38,7 +38,7 @@ Linear paired_if_faster(Linear work, FunctionRef<double()> density) {
     constexpr double kLongestTime = 0.95;
     const double time = time_of_pairs(work);
     if (time > kLongestTime) return work;
-    if (!work.is_gated() && time_of_skipping(work.k, work.columns, density()) < time) return work;
+    if (!work.is_gated() && time_of_skipping(float_kernel(), work.k, work.columns, density()) < time) return work;
   }
   Linear paired = work;
   const float magnitude = pair_up(paired.weights, work.columns);
