@@ -79,7 +79,7 @@ int64_t wanted_tasks(const Linear& work, const ProductKernel& kernel, const Thre
 }
 
 // Tasks that share out the rows find those in their own core's cache, where the last layer's tasks left them, and pack
-// them there. This is how many of them can each read all the weights without waiting. It is known only for AVX-512.
+// them there. This is how many of them can each read all the weights without waiting. With AVX2 it gains nothing.
 int64_t affordable_row_blocks(const Linear& work, const ProductKernel& kernel) {
   if (kLanes < 16 || kernel.tiles != Tiles::kNone || kernel.expand_panels != nullptr) return 0;
   constexpr double kWeightBytesPerCycle = 2.5;

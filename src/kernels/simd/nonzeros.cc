@@ -25,7 +25,7 @@ struct SkippingCosts {
 SkippingCosts costs_of_skipping(const ProductKernel& kernel) {
   // A CPU that takes a vector in two halves needs fewer sums to hide the latency, and has more time for all else.
   if (machine().multiplier_bytes < kVectorBytes) return {5, 24, 1};
-  // Zen 5. Whole models lost by these costs with 16-bit integers.
+  // As measured on Zen 5. Its 16-bit products gain less from skipping, so they take the estimate below.
   if (kLanes == 16 && machine().is_amd && !kernel.packs()) return {5.5, 48, 1.12};
   // Other CPUs' caches serve fewer vectors than their multipliers could take. This is an estimate with a margin.
   return {8, 48, kLanes == 8 ? 1.3 : kLanes == 16 ? 1.6 : 2};
