@@ -39,8 +39,8 @@ HWY_INLINE void add_pair(Vector& sum, Vector a0, Vector a1, Vector b0, Vector b1
 HWY_INLINE const float* floats_at(const std::byte* data) { return reinterpret_cast<const float*>(data); }
 
 // Row p of `lines` is a line of panel p.
-HWY_INLINE const float* vector_of(Rows lines, int64_t v) {
-  return lines.row(v / kVectorsPerPanel) + v % kVectorsPerPanel * kLanes;
+HWY_INLINE const float* vector_of(PackedRows lines, int64_t v) {
+  return floats_at(lines.row(v / kVectorsPerPanel)) + v % kVectorsPerPanel * kLanes;
 }
 
 struct PairedMultiplier : WordMultiplier<Floats, 1, add_product> {
@@ -48,11 +48,11 @@ struct PairedMultiplier : WordMultiplier<Floats, 1, add_product> {
   template <class AnyTile>
   static HWY_INLINE void start(AnyTile& tile, const BlockProduct& product, int64_t top, int64_t left) {
     std::array<Vector, AnyTile::kVectors> of_columns;
-    Rows blocks = product.block_scales.from(left / kPanel, 0);
+    PackedRows blocks = as_packed(product.block_scales.from(left / kPanel, 0));
     CLEAVE_UNROLL
     for (int64_t v = 0; v < AnyTile::kVectors; ++v) of_columns[v] = hn::Neg(load(vector_of(blocks, v)));
     for (int64_t first = kPairedBlock; first < product.k; first += kPairedBlock) {
-      blocks.data += kPanel;
+      blocks.data += kLineBytes;
       CLEAVE_UNROLL
       for (int64_t v = 0; v < AnyTile::kVectors; ++v)
         of_columns[v] = hn::Sub(of_columns[v], load(vector_of(blocks, v)));
@@ -69,7 +69,7 @@ struct PairedMultiplier : WordMultiplier<Floats, 1, add_product> {
     std::array<std::array<Vector, 2>, AnyTile::kVectors> weights;
     CLEAVE_UNROLL
     for (int64_t v = 0; v < AnyTile::kVectors; ++v) {
-      const float* line = floats_at(right.row(v / kVectorsPerPanel)) + v % kVectorsPerPanel * kLanes;
+      const float* line = vector_of(right, v);
       weights[v] = {load(line), load(line + kPanel)};
     }
     CLEAVE_UNROLL
