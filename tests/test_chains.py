@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder
 from onnx import helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from support import assert_close, cleave, kernels_path, make_model, noise, open_session, operators, run_model, save
 
 OUTPUTS = 1 + 2 * LAYERS
@@ -83,6 +84,127 @@ def test_short_steps_are_joined(tmp_path):
 @pytest.mark.parametrize("size", [2, 96, "S"])
 def test_steps_that_are_tiny_or_may_be_long_stay_nodes(tmp_path, size):
     assert operators(compiled(tmp_path, small_network(size))).count("Convolution") == 20
+
+
+def with_views(view, outputs="float[?,?] y", extra=""):
+    """Eight Linears. `view` makes `after` from `before`, which is [N,8,128] and is read again at the end."""
+    first = " ".join(f"a{i} = MatMul(x{i}, w{i}) x{i + 1} = Relu(a{i})" for i in range(4))
+    last = " ".join(f"a{i} = MatMul(x{i}, w{i}) x{i + 1} = Tanh(a{i})" for i in range(5, 8))
+    return make_model(
+        f"""(float[N,8,128] x0) => ({outputs}) {{
+            {first} before = Identity(x4) {view}
+            a4 = MatMul(after, wide) x5 = Tanh(a4) {last} y = Add(x8, after) {extra}
+        }}""",
+        **{f"w{i}": noise(128, 128, seed=i) / 8 for i in range(4)},
+        **{f"w{i}": noise(1024, 1024, seed=i) / 32 for i in range(5, 8)},
+        wide=noise(1024, 1024, seed=9) / 32,
+        sizes=np.int64([-1, 1024]),
+    )
+
+
+def steps_of(path):
+    (body,) = (function for function in onnx.load(path).functions if function.name == "Chain")
+    return [step.op_type.split("_")[0] for step in body.node]
+
+
+def assert_runs_as_its_source(result, source):
+    onnx.checker.check_model(result, full_check=True)
+    for batch, kernels in ((0, True), (1, True), (5, True), (2, False)):
+        feed = {"x0": noise(batch, 8, 128)}
+        assert_close(run_model(result, feed, kernels=kernels), run_model(source, feed), 1e-4)
+
+
+@pytest.mark.parametrize("view", ["after = Flatten(before)", "after = Reshape(before, sizes)"])
+def test_a_view_is_a_step_whose_memory_lasts_until_its_last_reader(tmp_path, view):
+    result = compiled(tmp_path, with_views(view))
+    assert operators(result) == ["Chain"]
+    assert {"Flatten", "Reshape"} & set(steps_of(result))
+    assert_runs_as_its_source(result, tmp_path / "m.onnx")
+    cleave("compile", result, "-o", tmp_path / "again.onnx")
+    assert_runs_as_its_source(tmp_path / "again.onnx", tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(("output", "extra"), [("after", ""), ("z", "z = Softsign(after)")])
+def test_a_view_may_be_read_outside_too(tmp_path, output, extra):
+    result = compiled(tmp_path, with_views("after = Flatten(before)", f"float[?,?] y, float[?,?] {output}", extra))
+    assert operators(result).count("Chain") == 1
+    assert {"Flatten", "Reshape"} & set(steps_of(result))
+    assert_runs_as_its_source(result, tmp_path / "m.onnx")
+
+
+def test_a_view_that_no_step_reads_stays_a_node(tmp_path):
+    model = with_views("after = Flatten(before)", "float[?,?] y, float[?,?] z", "z = Flatten<axis=2>(x2)")
+    result = compiled(tmp_path, model)
+    assert operators(result) in (["Chain", "Flatten"], ["Chain", "Reshape"])
+    assert_runs_as_its_source(result, tmp_path / "m.onnx")
+
+
+def test_a_node_that_reads_no_step_does_not_end_a_chain(tmp_path):
+    model = with_views("z = Softsign(x0) after = Flatten(before)", "float[?,?] y, float[?,?,?] z")
+    result = compiled(tmp_path, model)
+    assert operators(result) == ["Softsign", "Chain"]
+    assert_runs_as_its_source(result, tmp_path / "m.onnx")
+
+
+def outcome_of(node, shape, listed, folder):
+    """The result of a model of one node, or None if it fails."""
+    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, None)]
+    lists = [] if listed is None else [onnx.numpy_helper.from_array(np.int64(listed), "list")]
+    graph = helper.make_graph([node], "g", inputs, [helper.make_tensor_value_info("y", 1, None)], lists)
+    imports = [helper.make_opsetid("", 18), helper.make_opsetid("ai.cleave", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), folder / "one.onnx")
+    session = open_session(folder / "one.onnx", kernels=True)
+    try:
+        return session.run(None, {"x": noise(*shape)})[0]
+    except (Fail, InvalidArgument, RuntimeException):
+        return None
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "listed", "attributes", "expected"),
+    [
+        ("Reshape", (2, 3, 4), [0, -1], {}, (2, 12)),
+        ("Reshape", (2, 3, 4), [-1, 0, 2], {}, (4, 3, 2)),
+        ("Reshape", (1, 1), [], {}, ()),
+        ("Reshape", (0, 3, 4), [-1, 12], {}, (0, 12)),
+        ("Reshape", (2, 0), [0, 5], {"allowzero": 1}, (0, 5)),
+        ("Reshape", (2, 0), [0, 5], {}, None),
+        ("Reshape", (0, 3, 4), [0, -1], {}, None),
+        ("Reshape", (2, 3), [6, 1, 0], {}, None),
+        ("Reshape", (2, 3), [4, -1], {}, None),
+        ("Reshape", (2, 3), [7], {}, None),
+        ("Reshape", (2, 3), [-2, -3], {}, None),
+        ("Reshape", (2, 3), [-1, -1], {}, None),
+        ("Reshape", (2, 3), [2**62, 2**62, -1], {}, None),
+        ("Flatten", (2, 3, 4), None, {}, (2, 12)),
+        ("Flatten", (2, 3, 4), None, {"axis": 0}, (1, 24)),
+        ("Flatten", (2, 3, 4), None, {"axis": 3}, (24, 1)),
+        ("Flatten", (2, 3, 4), None, {"axis": -1}, (6, 4)),
+        ("Flatten", (2, 3, 4), None, {"axis": 4}, None),
+        ("Squeeze", (1, 3, 1), None, {}, (3,)),
+        ("Squeeze", (1, 3, 1), [-1], {}, (1, 3)),
+        ("Squeeze", (1, 3, 1), [2, 0], {}, (3,)),
+        ("Squeeze", (1, 3, 1), [1], {}, None),
+        ("Squeeze", (1, 3, 1), [3], {}, None),
+        ("Unsqueeze", (2, 3), [-1, 0], {}, (1, 2, 3, 1)),
+        ("Unsqueeze", (2, 3), [1, 2], {}, (2, 1, 1, 3)),
+        ("Unsqueeze", (2, 3), [1, -3], {}, None),
+        ("Unsqueeze", (2, 3), [3], {}, None),
+    ],
+)
+def test_a_view_has_the_meaning_of_the_standard_operator(tmp_path, operator, shape, listed, attributes, expected):
+    inputs = ["x"] if listed is None else ["x", "list"]
+    step = {"operator": operator, "operands": list(range(len(inputs))), "results": 1, **attributes}
+    described = {f"0.{name}": value for name, value in step.items()}
+    chain = helper.make_node("Chain", inputs, ["y"], domain="ai.cleave", steps=1, **described)
+    chain.attribute.append(helper.make_attribute("outputs", [len(inputs)]))
+    actual = outcome_of(chain, shape, listed, tmp_path)
+    if expected is None:
+        assert actual is None
+    else:
+        standard = outcome_of(helper.make_node(operator, inputs, ["y"], **attributes), shape, listed, tmp_path)
+        assert actual.shape == standard.shape == expected
+        assert np.array_equal(actual, standard)
 
 
 def test_a_free_size_counts_even_if_no_product_has_it(tmp_path):

@@ -36,14 +36,18 @@ class Threads {
   virtual void parallel_for(int64_t count, FunctionRef<void(int64_t)> task) const = 0;
   // How many tasks may run at once. It is an estimate, on which only speed depends.
   virtual int64_t width() const = 0;
+  // The fewest cycles that repay passing a task to another thread.
+  virtual double shortest_task() const { return kTaskThatRepaysWaking; }
 
-  // Several tasks for each thread, so that a slow one holds nobody up, but none too short to repay waking a thread.
+  // Several tasks for each thread, so that a slow one holds nobody up, if they are long enough.
   int64_t task_count(double cycles) const {
-    constexpr double kShortestTask = 10'000;
     constexpr int64_t kTasksPerThread = 4;
-    const int64_t most = width() == 1 ? 1 : kTasksPerThread * width();
-    const auto count = static_cast<int64_t>(std::clamp(cycles / kShortestTask, 1.0, static_cast<double>(most)));
-    return count > width() ? count / width() * width() : count;
+    const int64_t threads = width();
+    const auto count_of = [&](double shortest, int64_t most) {
+      return static_cast<int64_t>(std::clamp(cycles / shortest, 1.0, static_cast<double>(most)));
+    };
+    const int64_t count = count_of(kTaskThatRepaysWaking, threads == 1 ? 1 : kTasksPerThread * threads);
+    return count > threads ? count / threads * threads : count_of(shortest_task(), threads);
   }
 
   // Covers [0, count) with ranges, for items that each take about this many cycles.
@@ -51,6 +55,9 @@ class Threads {
     const int64_t tasks = std::min(count, task_count(static_cast<double>(count) * static_cast<double>(cycles_each)));
     parallel_for(tasks, [&](int64_t index) { task(part_of(count, tasks, index)); });
   }
+
+ private:
+  static constexpr double kTaskThatRepaysWaking = 10'000;
 };
 
 // For a kernel that runs inside another's task.

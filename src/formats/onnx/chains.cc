@@ -4,9 +4,12 @@
 #include <ranges>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
+#include "formats/onnx/node_order.h"
 #include "formats/onnx/protos.h"
+#include "ir/model.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/chain/chain.h"
 #include "ops/queries.h"
@@ -14,7 +17,6 @@
 namespace cleave::onnx_format {
 namespace {
 
-using NodeList = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 using Counts = std::unordered_map<std::string, int64_t>;
 
 constexpr char kOverloadMark = '_';
@@ -44,6 +46,10 @@ struct Uses {
 // An operator that came from a later release has no overload, since its body was not written here.
 bool has_kernel(const onnx::NodeProto& node) { return node.domain() == abi::kDomain && !node.overload().empty(); }
 
+bool is_view(const onnx::NodeProto& node) {
+  return node.domain().empty() && std::ranges::count(abi::chain::kViews, node.op_type()) > 0;
+}
+
 bool has_fixed_samples(const Value* input) {
   return input->has_shape() && std::ranges::all_of(input->shape() | std::views::drop(1), &Dim::is_constant);
 }
@@ -65,7 +71,7 @@ std::optional<int64_t> flops_for_one_sample(const Node& node, const Graph& graph
 
 // As in a network for phones. A step of less work does not fork the pool, and one of more hardly feels the fork.
 bool has_many_short_steps(const Graph& graph) {
-  constexpr int64_t kFewestSteps = 16;
+  constexpr int64_t kFewestSteps = 6;
   constexpr double kLeastMeanFlops = 250e3;
   constexpr double kMostMeanFlops = 50e6;
   if (!std::ranges::all_of(graph.inputs(), has_fixed_samples)) return false;
@@ -90,11 +96,46 @@ bool generates_tokens(const NodeList& run) {
   });
 }
 
+// The graph's nodes in a valid order, as runs that the library could take as steps, and single nodes between them. A
+// node of the runtime's own goes before the current run, unless it reads one of that run's results.
+std::vector<NodeList> cut_into_runs(const onnx::GraphProto& graph) {
+  std::vector<NodeList> runs;
+  NodeList current;
+  std::unordered_set<std::string_view> results;
+  const auto is_result = [&](std::string_view name) { return !name.empty() && results.contains(name); };
+  // A view of anything else may follow from constants, which the runtime would fold.
+  const auto is_at_hand = [&](const std::string& name) {
+    return current.empty() ? std::ranges::count(graph.input(), name, &onnx::ValueInfoProto::name) > 0 : is_result(name);
+  };
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (has_kernel(node) || (is_view(node) && is_at_hand(node.input(0)))) {
+      *current.Add() = node;
+      results.insert(node.output().begin(), node.output().end());
+      continue;
+    }
+    if (std::ranges::any_of(names_read_by(node), is_result)) {
+      runs.push_back(std::exchange(current, {}));
+      results.clear();
+    }
+    *runs.emplace_back().Add() = node;
+  }
+  runs.push_back(std::move(current));
+  return runs;
+}
+
 class ChainMaker {
  public:
-  explicit ChainMaker(onnx::ModelProto& model) : model_(model) { uses_.add(model.graph()); }
+  ChainMaker(onnx::ModelProto& model, int opset) : model_(model), opset_(opset) {
+    const onnx::GraphProto& graph = model.graph();
+    uses_.add(graph);
+    for (const auto* declared : {&graph.input(), &graph.output(), &graph.value_info()}) {
+      for (const onnx::ValueInfoProto& info : *declared)
+        element_types_[info.name()] = info.type().tensor_type().elem_type();
+    }
+  }
 
-  void add_chain(NodeList steps) {
+  void add_chain(const NodeList& run) {
+    auto [steps, views_after] = without_last_views(run);
     onnx::NodeProto& call = *model_.mutable_graph()->add_node();
     call.set_op_type(abi::kChain.name);
     call.set_domain(abi::kDomain);
@@ -105,7 +146,9 @@ class ChainMaker {
     write_attribute({abi::chain::kOutputValues, outputs}, *call.add_attribute());
     write_attribute({abi::chain::kStepCount, steps.size()}, *call.add_attribute());
     for (int index = 0; index < steps.size(); ++index) describe_step(steps[index], index, numbers, call);
+    declare_views(steps);
     add_body(call, std::move(steps));
+    model_.mutable_graph()->mutable_node()->MergeFrom(views_after);
   }
 
   // Last, when the graph has all its nodes again.
@@ -120,6 +163,20 @@ class ChainMaker {
 
  private:
   using Numbers = std::unordered_map<std::string, int64_t>;
+
+  // A view that no step reads stays a node, since the library would have to copy it.
+  static std::pair<NodeList, NodeList> without_last_views(const NodeList& run) {
+    std::unordered_set<std::string_view> read;
+    NodeList steps;
+    NodeList views;
+    for (const onnx::NodeProto& node : run | std::views::reverse) {
+      const bool is_step = !is_view(node) || read.contains(node.output(0));
+      if (is_step) read.insert(node.input().begin(), node.input().end());
+      *(is_step ? steps : views).Add() = node;
+    }
+    for (NodeList* list : {&steps, &views}) std::reverse(list->pointer_begin(), list->pointer_end());
+    return {std::move(steps), std::move(views)};
+  }
 
   // Gives the call its inputs and outputs, and returns the numbers of all its values.
   Numbers connect(const NodeList& steps, onnx::NodeProto& call) {
@@ -147,6 +204,18 @@ class ChainMaker {
       }
     }
     return numbers;
+  }
+
+  // A runtime cannot infer the types of a Chain's outputs. The results of our own operators are declared already.
+  void declare_views(const NodeList& steps) {
+    for (const onnx::NodeProto& step : steps) {
+      if (!is_view(step)) continue;
+      const auto [entry, is_new] = element_types_.try_emplace(step.output(0), element_types_[step.input(0)]);
+      if (!is_new) continue;
+      onnx::ValueInfoProto& info = *model_.mutable_graph()->add_value_info();
+      info.set_name(entry->first);
+      info.mutable_type()->mutable_tensor_type()->set_elem_type(entry->second);
+    }
   }
 
   static void describe_step(const onnx::NodeProto& step, int index, const Numbers& numbers, onnx::NodeProto& call) {
@@ -178,12 +247,15 @@ class ChainMaker {
   }
 
   void add_body(const onnx::NodeProto& call, NodeList steps) {
-    for (onnx::NodeProto& step : steps) call_by_own_name(step);
+    for (onnx::NodeProto& step : steps) {
+      if (!is_view(step)) call_by_own_name(step);
+    }
     onnx::FunctionProto& body = *model_.add_functions();
     body.set_name(call.op_type());
     body.set_domain(call.domain());
     body.set_overload(call.overload());
     add_import(*body.mutable_opset_import(), abi::kDomain, 1);
+    if (std::ranges::any_of(steps, is_view)) add_import(*body.mutable_opset_import(), "", opset_);
     *body.mutable_input() = call.input();
     *body.mutable_output() = call.output();
     for (const onnx::AttributeProto& attribute : call.attribute()) body.add_attribute(attribute.name());
@@ -191,7 +263,9 @@ class ChainMaker {
   }
 
   onnx::ModelProto& model_;
+  int opset_;
   Uses uses_;
+  std::unordered_map<std::string, int32_t> element_types_;
   std::unordered_set<std::string> step_functions_;
   std::unordered_set<std::string> inner_values_;
   int chain_count_ = 0;
@@ -205,22 +279,20 @@ void join_into_chains(const Graph& source, onnx::ModelProto& model) {
   const auto is_worth_joining = [&](const NodeList& run) {
     // A Chain forks the pool even if none of its steps would.
     constexpr int kFewestShortSteps = 4;
-    return (has_short_steps && run.size() >= kFewestShortSteps) || (run.size() > 1 && generates_tokens(run));
+    const int64_t steps = std::ranges::count_if(run, has_kernel);
+    return (has_short_steps && steps >= kFewestShortSteps) || (steps > 1 && generates_tokens(run));
   };
   onnx::GraphProto& graph = *model.mutable_graph();
   if (!is_worth_joining(graph.node())) return;
-  ChainMaker maker(model);
-  const NodeList nodes = graph.node();
+  ChainMaker maker(model, source.model().opset);
+  const std::vector<NodeList> runs = cut_into_runs(graph);
   graph.clear_node();
-  for (auto first = nodes.begin(); first != nodes.end();) {
-    const auto end = has_kernel(*first) ? std::find_if_not(first, nodes.end(), has_kernel) : std::next(first);
-    NodeList run(first, end);
+  for (const NodeList& run : runs) {
     if (is_worth_joining(run)) {
-      maker.add_chain(std::move(run));
+      maker.add_chain(run);
     } else {
       graph.mutable_node()->MergeFrom(run);
     }
-    first = end;
   }
   maker.remove_leftovers();
 }

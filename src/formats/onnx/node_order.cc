@@ -6,11 +6,7 @@
 #include "base/error.h"
 
 namespace cleave::onnx_format {
-namespace {
 
-using Names = std::vector<std::string_view>;
-
-// The node's inputs, and what its subgraphs read from outside.
 Names names_read_by(const onnx::NodeProto& node) {
   Names names(node.input().begin(), node.input().end());
   for (const onnx::AttributeProto& attribute : node.attribute()) {
@@ -31,8 +27,6 @@ Names names_read_by(const onnx::NodeProto& node) {
   }
   return names;
 }
-
-}  // namespace
 
 std::vector<const onnx::NodeProto*> in_topological_order(const NodeList& nodes) {
   std::unordered_map<std::string_view, int> producers;

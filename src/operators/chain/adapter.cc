@@ -1,9 +1,11 @@
 // The steps run through their own adapters, which check them as they would check nodes. What a Chain spares them is the
 // runtime's work for each node, and a fork of the pool for each loop.
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "operators/chain/chain.h"
+#include "oplib/reshaping.h"
 #include "oplib/settings.h"
 #include "oplib/team.h"
 
@@ -23,7 +25,9 @@ struct Place {
 };
 
 struct ChainStep {
+  // It has one of these two.
   std::unique_ptr<Operator> adapter;
+  std::optional<Reshaping> view;
   std::vector<Place> operands;
   std::vector<Place> results;
   // What idle threads may fetch during the step before.
@@ -44,7 +48,7 @@ struct ConstantInput {
 // It holds one result after another, and keeps its memory until the call ends.
 struct Slot {
   AnyInput tensor;
-  void* data = nullptr;
+  const void* data = nullptr;
   RuntimeMemory memory;
   size_t capacity = 0;
 };
@@ -80,9 +84,10 @@ class StepTensors final : public Tensors {
     if (place.output) {
       abi::Port outer = port;
       outer.index = *place.output;
-      slot.data = chain_.make_output(outer, shape);
-      if (slot.data == nullptr && slot.tensor.count() > 0) fail("one of the chain's outputs is missing");
-      return slot.data;
+      void* output = chain_.make_output(outer, shape);
+      if (output == nullptr && slot.tensor.count() > 0) fail("one of the chain's outputs is missing");
+      slot.data = output;
+      return output;
     }
     const size_t bytes = bytes_of(port.element) * slot.tensor.count();
     if (bytes > slot.capacity) {
@@ -90,10 +95,32 @@ class StepTensors final : public Tensors {
       slot.memory = allocate(bytes);
       slot.capacity = bytes;
     }
-    return slot.data = bytes > 0 ? slot.memory.get() : nullptr;
+    void* memory = bytes > 0 ? slot.memory.get() : nullptr;
+    slot.data = memory;
+    return memory;
   }
 
   RuntimeMemory allocate(size_t bytes) const override { return chain_.allocate(bytes); }
+
+  // The result shares the operand's memory, unless it is one of the chain's outputs.
+  void make_view(const Invocation& call) const {
+    AnyInput operand{.name = abi::kInput.name};
+    const void* data = read_input(abi::kInput, operand);
+    if (!operand.is_present) fail("the input is missing");
+    operand.check_volume();
+    operand.shape = step_.view->apply(call, operand.shape);
+    const Place& place = step_.results.front();
+    if (!place.output) {
+      slots_[place.index].tensor = std::move(operand);
+      slots_[place.index].data = data;
+      return;
+    }
+    abi::Port port = abi::kOutput;
+    port.element = operand.element;
+    if (bytes_of(port.element) == 0) fail("the input has the wrong element type");
+    if (void* copy = make_output(port, operand.shape))
+      std::memcpy(copy, data, bytes_of(port.element) * operand.count());
+  }
 
  private:
   const Tensors& chain_;
@@ -101,6 +128,9 @@ class StepTensors final : public Tensors {
   std::span<const ConstantInput> constants_;
   std::span<Slot> slots_;
 };
+
+constexpr auto kInputsOfAView = abi::list_of<abi::Port>(abi::kInput, stored::kShapeOrAxes);
+constexpr abi::OperatorSpec kAnyView{.inputs = kInputsOfAView, .outputs = abi::kOneOutput};
 
 const Registration& registration_for_step(const std::string& name) {
   for (const Registration* each = Registration::first(); each != nullptr; each = each->next) {
@@ -129,7 +159,7 @@ class Chain final : public Operator {
     std::vector<Slot> slots(slot_count_);
     Team::gather(call.threads(), [&](const Team& team) {
       for (int64_t index = 0; index < std::ssize(steps_); ++index) {
-        team.look_ahead_to(index + 1 < std::ssize(steps_) ? &steps_[index + 1].weights : nullptr);
+        team.look_ahead_to(weights_after(index));
         naming_step(index, [&] { run_step(steps_[index], call, slots, team); });
       }
     });
@@ -145,9 +175,16 @@ class Chain final : public Operator {
     }
   }
 
+  const Team::Buffers* weights_after(int64_t index) const {
+    const auto computes = [](const ChainStep& step) { return !step.view; };
+    const auto next = std::find_if(steps_.begin() + index + 1, steps_.end(), computes);
+    return next != steps_.end() ? &next->weights : nullptr;
+  }
+
   void run_step(const ChainStep& step, const Invocation& call, std::span<Slot> slots, const Team& team) const {
     for (const Place& result : step.results) slots[result.index].tensor.is_present = false;
     const StepTensors tensors(call.tensors(), step, constants_, slots);
+    if (step.view) return tensors.make_view(call.with(tensors, team));
     step.adapter->run(call.with(tensors, team));
     for (const Place& result : step.results) {
       if (result.output && !slots[result.index].tensor.is_present) fail("it does not give all its results");
@@ -156,8 +193,10 @@ class Chain final : public Operator {
 
   // Returns the numbers of its operands.
   abi::Integers add_step(const Attributes& attributes) {
-    const Registration& registration = registration_for_step(attributes.get(stored::kOperator));
-    const abi::OperatorSpec& spec = registration.spec;
+    const std::string name = attributes.get(stored::kOperator);
+    ChainStep step{.view = Reshaping::of(name, attributes)};
+    const Registration* registration = step.view ? nullptr : &registration_for_step(name);
+    const abi::OperatorSpec& spec = step.view ? kAnyView : registration->spec;
     abi::Integers operands = attributes.get(stored::kOperands);
     if (operands.size() > abi::port_count(spec.inputs)) fail("it has more inputs than this library knows of");
     for (const int64_t value : operands) {
@@ -167,8 +206,9 @@ class Chain final : public Operator {
     if (results < abi::port_count(spec.outputs, /*only_required=*/true) || results > abi::port_count(spec.outputs))
       fail("it has the wrong number of results");
     result_count_ += static_cast<int64_t>(results);
-    steps_.push_back(
-        {.adapter = registration.make(attributes.with_operands(operands)), .results = std::vector<Place>(results)});
+    step.results.resize(results);
+    if (!step.view) step.adapter = registration->make(attributes.with_operands(operands));
+    steps_.push_back(std::move(step));
     return operands;
   }
 
@@ -179,7 +219,7 @@ class Chain final : public Operator {
 
   void add_operand(ChainStep& step, const Place& place) const {
     step.operands.push_back(place);
-    if (place.kind == Place::kConstant && step.adapter->streams_its_constants())
+    if (place.kind == Place::kConstant && !step.view && step.adapter->streams_its_constants())
       step.weights.push_back(constants_[place.index].bytes());
   }
 
@@ -192,28 +232,46 @@ class Chain final : public Operator {
         fail("each output must be another of the steps' results");
       }
     }
-    std::vector<size_t> last_readers(result_count_);
-    for (size_t step = 0; step < steps_.size(); ++step) {
-      for (const int64_t value : operands[step]) {
-        if (value >= input_count_) last_readers[value - input_count_] = step;
-      }
-    }
+    const std::vector<size_t> last_readers = find_last_readers(operands);
 
-    std::vector<size_t> busy_until;
+    // Views have slots of their own, in which no memory lies idle.
+    struct Lease {
+      size_t last_step;
+      bool is_view;
+    };
+    std::vector<Lease> leases;
     size_t next = 0;
     for (size_t step = 0; step < steps_.size(); ++step) {
       for (const int64_t value : operands[step]) {
         add_operand(steps_[step], value < input_count_ ? place_of_input(value) : places[value - input_count_]);
       }
+      const bool is_view = steps_[step].view.has_value();
       for (Place& result : steps_[step].results) {
-        const auto free = std::ranges::find_if(busy_until, [&](size_t last) { return last < step; });
-        places[next].index = free - busy_until.begin();
-        if (free == busy_until.end()) busy_until.push_back(0);
-        busy_until[places[next].index] = std::max(last_readers[next], step);
+        const auto free = std::ranges::find_if(
+            leases, [&](Lease lease) { return lease.last_step < step && lease.is_view == is_view; });
+        places[next].index = free - leases.begin();
+        if (free == leases.end()) leases.emplace_back();
+        leases[places[next].index] = {std::max(last_readers[next], step), is_view};
         result = places[next++];
       }
     }
-    slot_count_ = busy_until.size();
+    slot_count_ = leases.size();
+  }
+
+  // For each result, the last step that reads it or a view of it.
+  std::vector<size_t> find_last_readers(const std::vector<abi::Integers>& operands) const {
+    std::vector<size_t> last_readers(result_count_);
+    size_t first_result = last_readers.size();
+    for (size_t step = steps_.size(); step-- > 0;) {
+      first_result -= steps_[step].results.size();
+      const size_t needed_until = steps_[step].view ? std::max(step, last_readers[first_result]) : step;
+      for (const int64_t value : operands[step]) {
+        if (value < input_count_) continue;
+        size_t& last = last_readers[value - input_count_];
+        last = std::max(last, needed_until);
+      }
+    }
+    return last_readers;
   }
 
   // One for each input. It is absent unless that is constant.

@@ -19,6 +19,12 @@ inline constexpr Setting<Integers> kOperands{"operands"};
 inline constexpr Setting<int64_t> kResultCount{"results"};
 // In place of a value's number, for an input that the step leaves out.
 inline constexpr int64_t kOmitted = -1;
+
+// A step may also be one of these standard operators, as of opset 14. Its result is a view of its first operand.
+inline constexpr std::array<std::string_view, 4> kViews{"Reshape", "Flatten", "Squeeze", "Unsqueeze"};
+inline constexpr auto kShapeOrAxes = optional<int64_t>(1, "the list of sizes or axes");
+inline constexpr Setting<bool> kAllowZero{"allowzero", false};
+inline constexpr Setting<int64_t> kFlattenAxis{"axis", 1};
 }  // namespace chain
 
 inline constexpr OperatorSpec kChain{"Chain",
