@@ -198,6 +198,22 @@ TEST(GroupedKernel, TakesGroupsOfAnyWidth) {
   grouped(2, 6, 9, "3,3", "pads=[1,1,1,1]", "x, w").matches_body(images(0, 4, 4));
 }
 
+TEST(GroupedKernel, CutsItsOutputsIntoStripsAndItsPixelsIntoBlocks) {
+  for (const int64_t outputs : {7, 12, 17, 24, 25, 40, 56}) {
+    grouped(3, 24, outputs, "3,3", R"(pads=[1,1,1,1], activation="swish")", "x, w, b, r").matches_body(images(2, 3, 7));
+    grouped(2, 3, outputs, "1,1", R"(activation="gelu")", "x, w, b, r").matches_body(images(2, 17, 15));
+  }
+  // Whole tiles read only padding.
+  grouped(2, 6, 8, "3,3", "pads=[4,20,4,0]", "x, w, b").matches_body(images(1, 2, 3));
+}
+
+TEST(GroupedKernel, KeepsAnInfinityWithinItsGroup) {
+  // The odd last input of each group lies beside the first of the next.
+  const KernelCase odd = grouped(2, 3, 5, "1,1", "pads=[0,0,0,0]", "x, w").with("N,H,W", "1,1,2");
+  const std::vector<double> pixels{1, 2, 3, HUGE_VAL, 5, 6, 1, 2, -HUGE_VAL, 4, 5, 6};
+  odd.given({{"x", Tensor::of_doubles(DType::kF32, {1, 1, 2, 6}, pixels)}}).matches_body();
+}
+
 TEST(GroupedKernel, TakesGroupsOfFourAndEight) {
   for (const auto& [groups, size] : {std::pair{2, 4}, {18, 4}, {3, 8}, {7, 8}}) {
     for (const int64_t width : {1, 14, 16, 23}) {

@@ -3,6 +3,7 @@
 #include "operators/convolution/narrow_groups_kernel.h"
 
 #include "kernels/simd/program.h"
+#include "kernels/simd/two_terms.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cleave::kernels::CLEAVE_ISA {
@@ -14,6 +15,41 @@ using GroupVector = hn::Vec<GroupLanes>;
 constexpr int64_t kGroupLanes = hn::MaxLanes(GroupLanes());
 constexpr int64_t kTapsInARow = 3;
 constexpr int64_t kWindowRows = 3;
+
+constexpr int64_t floats_of_a_group(int64_t channels) { return kWindowRows * kTapsInARow * channels * kPanel; }
+
+HWY_INLINE GroupVector load_groups(const float* from) { return hn::LoadU(GroupLanes(), from); }
+
+// What one multiply-add takes: an input channel of each of the vector's groups.
+template <int64_t kGroup>
+struct OneChannel {
+  using Sum = GroupVector;
+  static constexpr int64_t kChannels = 1;
+
+  // Each group's lanes get that group's input.
+  static HWY_INLINE Sum inputs(const float* from) {
+    return kGroup == kGroupLanes ? hn::Set(GroupLanes(), *from) : hn::Broadcast<0>(load_groups(from));
+  }
+  static HWY_INLINE Sum weights(const float* from) {
+    if constexpr (kGroup < kGroupLanes) {
+      const hn::Half<hn::CappedTag<float, 2 * kGroup>> half;
+      return hn::Combine(GroupLanes(), hn::LoadU(half, from + floats_of_a_group(kGroup)), hn::LoadU(half, from));
+    } else {
+      return load_groups(from);
+    }
+  }
+  static HWY_INLINE GroupVector total(Sum sum) { return sum; }
+};
+
+// The same where a group fills half of a register.
+struct TwoChannels {
+  using Sum = Vector;
+  static constexpr int64_t kChannels = 2;
+
+  static HWY_INLINE Sum inputs(const float* from) { return two_terms::splat_inputs(from); }
+  static HWY_INLINE Sum weights(const float* from) { return two_terms::load_weights(from); }
+  static HWY_INLINE GroupVector total(Sum sum) { return hn::ResizeBitCast(GroupLanes(), two_terms::totals(sum, sum)); }
+};
 
 // Some pixels of a row of the output, one vector of channels at a time.
 template <int64_t kGroup, int64_t kStride, int64_t kPixels>
@@ -40,18 +76,19 @@ class NarrowTile {
   HWY_INLINE void convolve(int64_t channel) {
     copy_patch(channel);
     const Epilogue& epilogue = work_.epilogue;
-    std::array<GroupVector, kPixels> sums;
+    std::array<Sum, kPixels> sums;
     CLEAVE_UNROLL
-    for (GroupVector& sum : sums)
-      sum = epilogue.bias != nullptr ? load(epilogue.bias + channel) : hn::Zero(GroupLanes());
+    for (Sum& sum : sums) sum = hn::Zero(hn::DFromV<Sum>());
 
     for (int64_t row = rows_.begin; row < rows_.end; ++row) {
-      const float* weights = work_.weights + channel / kGroup * kGroupFloats + row * kTapsInARow * kGroup * kPanel;
+      const float* weights =
+          work_.weights + channel / kGroup * floats_of_a_group(kGroup) + row * kTapsInARow * kGroup * kPanel;
       const float* inputs = patch_.data() + row * kInputs * kGroupLanes;
-      for (const float* end = inputs + kGroup; inputs < end; ++inputs, weights += kPanel) add(sums, inputs, weights);
+      for (int64_t i = 0; i < kGroup; i += Step::kChannels) add(sums, inputs + i, weights + i * kPanel);
     }
 
     const int64_t first = first_pixel_ * work_.output_channels + channel;
+    const GroupVector bias = epilogue.bias != nullptr ? load_groups(epilogue.bias + channel) : hn::Zero(GroupLanes());
     const GroupVector low = hn::Set(GroupLanes(), epilogue.bounds.low);
     const GroupVector high = hn::Set(GroupLanes(), epilogue.bounds.high);
     const Rows residual = Rows{epilogue.residual, work_.output_channels}.from(0, first);
@@ -59,39 +96,26 @@ class NarrowTile {
     CLEAVE_UNROLL
     for (int64_t pixel = 0; pixel < kPixels; ++pixel) {
       if (pixel == pixels_) break;
-      if (residual.data != nullptr) sums[pixel] = hn::Add(sums[pixel], load(residual.row(pixel)));
-      hn::StoreU(at_most(at_least(sums[pixel], low), high), GroupLanes(), output.row(pixel));
+      GroupVector value = hn::Add(Step::total(sums[pixel]), bias);
+      if (residual.data != nullptr) value = hn::Add(value, load_groups(residual.row(pixel)));
+      hn::StoreU(at_most(at_least(value, low), high), GroupLanes(), output.row(pixel));
     }
   }
 
  private:
   static constexpr int64_t kInputs = (kPixels - 1) * kStride + kTapsInARow;
-  static constexpr int64_t kGroupFloats = kWindowRows * kTapsInARow * kGroup * kPanel;
+  using Step =
+      std::conditional_t<kGroup == two_terms::kOutputs && kGroup == kGroupLanes, TwoChannels, OneChannel<kGroup>>;
+  using Sum = typename Step::Sum;
 
-  static HWY_INLINE GroupVector load(const float* from) { return hn::LoadU(GroupLanes(), from); }
-
-  // Each group's lanes get that group's input.
-  static HWY_INLINE GroupVector spread_input(const float* from) {
-    return kGroup == kGroupLanes ? hn::Set(GroupLanes(), *from) : hn::Broadcast<0>(load(from));
-  }
-
-  static HWY_INLINE GroupVector load_weights(const float* from) {
-    if constexpr (kGroup < kGroupLanes) {
-      const hn::Half<hn::CappedTag<float, 2 * kGroup>> half;
-      return hn::Combine(GroupLanes(), hn::LoadU(half, from + kGroupFloats), hn::LoadU(half, from));
-    } else {
-      return load(from);
-    }
-  }
-
-  // For one input channel of each group, and one row of the window.
-  static HWY_INLINE void add(std::array<GroupVector, kPixels>& sums, const float* inputs, const float* weights) {
-    std::array<GroupVector, kTapsInARow> taps;
+  // One step, for one row of the window.
+  static HWY_INLINE void add(std::array<Sum, kPixels>& sums, const float* inputs, const float* weights) {
+    std::array<Sum, kTapsInARow> taps;
     CLEAVE_UNROLL
-    for (int64_t tap = 0; tap < kTapsInARow; ++tap) taps[tap] = load_weights(weights + tap * kGroup * kPanel);
+    for (int64_t tap = 0; tap < kTapsInARow; ++tap) taps[tap] = Step::weights(weights + tap * kGroup * kPanel);
 #pragma GCC unroll 24
     for (int64_t i = 0; i < kInputs; ++i) {
-      const GroupVector x = spread_input(inputs + i * kGroupLanes);
+      const Sum x = Step::inputs(inputs + i * kGroupLanes);
       CLEAVE_UNROLL
       for (int64_t pixel = 0; pixel < kPixels; ++pixel) {
         const int64_t tap = i - pixel * kStride;
@@ -111,7 +135,7 @@ class NarrowTile {
 #pragma GCC unroll 24
       for (int64_t i = 0; i < kInputs; ++i) {
         if (i < columns.begin || i >= columns.end) continue;
-        hn::StoreU(load(pixels.row(i)), GroupLanes(), to + i * kGroupLanes);
+        hn::StoreU(load_groups(pixels.row(i)), GroupLanes(), to + i * kGroupLanes);
       }
     }
   }
@@ -123,7 +147,7 @@ class NarrowTile {
   Range rows_;
   Range columns_;
   const float* corner_;
-  // [kWindowRows, kInputs, kGroupLanes], and a vector that spread_input may reach into.
+  // [kWindowRows, kInputs, kGroupLanes], and a vector that a step may reach into.
   alignas(kLineBytes) std::array<float, (kWindowRows * kInputs + 1) * kGroupLanes> patch_;
 };
 
