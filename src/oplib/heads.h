@@ -43,4 +43,33 @@ struct HeadLayout {
   }
 };
 
+// Tensors of rank 4 that broadcast to one shape, in which the tokens may be either of the middle axes.
+class BroadcastHeads {
+ public:
+  explicit BroadcastHeads(const Ints& shape) : shape_(shape) {}
+
+  // The kernels share out the tokens, so the longer axis counts as those.
+  bool heads_first() const { return shape_[2] > shape_[1]; }
+  int64_t heads() const { return shape_[heads_first() ? 1 : 2]; }
+  int64_t tokens() const { return shape_[heads_first() ? 2 : 1]; }
+
+  kernels::Heads view(const Input& input) const {
+    bool fits = input.shape.size() == 4 && input.shape[3] == shape_[3];
+    for (size_t axis = 0; fits && axis < 3; ++axis) fits = input.shape[axis] == 1 || input.shape[axis] == shape_[axis];
+    if (!fits) input.reject("a shape that broadcasts to " + to_string(shape_) + ", with that rank and last size");
+    return dense(input, heads_first());
+  }
+
+  // An axis of size 1 broadcasts.
+  static kernels::Heads dense(const Input& input, bool heads_first) {
+    std::array<int64_t, 3> strides{};
+    for (int64_t axis = 2, stride = input.shape[3]; axis >= 0; stride *= input.shape[axis--])
+      strides[axis] = input.shape[axis] == 1 ? 0 : stride;
+    return {input.data, strides[0], strides[heads_first ? 1 : 2], strides[heads_first ? 2 : 1]};
+  }
+
+ private:
+  Ints shape_;
+};
+
 }  // namespace cleave::oplib

@@ -155,6 +155,14 @@ TEST(KernelLibrary, ChecksTheTransformerOperators) {
   rotary.with({{"head_size", 3}}).says("odd");
   rotary.with_input(2, {1, 2, 4}).says("in place of 2");
 
+  const Call partial{"PartialRotary", {{2, 3, 5, 8}, {1, 1, 5, 4}, {1, 3, 5, 4}}, {{"head_size", 6}, {"offset", 2}}};
+  partial.says("it ran");
+  partial.with({{"offset", 3}}).says("at least 9");
+  partial.with({{"offset", -1}}).says("head_size and offset is");
+  partial.with({{"head_size", 4}}).says("even last size below 4");
+  partial.with({{"transposes", 1}}).says("broadcasts to [2,5,3,4]");
+  partial.with_input(2, {1, 3, 5, 2}).says("broadcasts to");
+
   const Call norm{"LayerNorm", {{2, 6}, {6}}, {}};
   norm.says("it ran");
   norm.with_input(1, {5}).says("expected [6]");

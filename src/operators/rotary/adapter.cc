@@ -49,27 +49,16 @@ class InterleavedRotary final : public Operator {
   void run(const Invocation& call) const override {
     const Input x = call.input(abi::kInput);
     if (x.shape.size() != 4 || x.shape[3] % 2 != 0) x.reject("rank 4, with an even last size");
-    // The kernel shares out the tokens, which may be either of the middle axes.
-    const bool heads_first = x.shape[2] > x.shape[1];
-    const auto view = [&](const Input& input) {
-      if (input.shape.size() != 4 || input.shape[3] != x.shape[3]) input.reject("the input's rank and last size");
-      std::array<int64_t, 3> strides{};
-      for (int64_t axis = 2, stride = x.shape[3]; axis >= 0; stride *= input.shape[axis--]) {
-        if (input.shape[axis] != 1 && input.shape[axis] != x.shape[axis])
-          input.reject("a shape that broadcasts to " + to_string(x.shape));
-        strides[axis] = input.shape[axis] == 1 ? 0 : stride;
-      }
-      return kernels::Heads{input.data, strides[0], strides[heads_first ? 1 : 2], strides[heads_first ? 2 : 1]};
-    };
+    const BroadcastHeads layout(x.shape);
     const kernels::Rotation work{.batch = x.shape[0],
-                                 .heads = x.shape[heads_first ? 1 : 2],
-                                 .tokens = x.shape[heads_first ? 2 : 1],
+                                 .heads = layout.heads(),
+                                 .tokens = layout.tokens(),
                                  .head_size = x.shape[3],
-                                 .input = view(x),
-                                 .cos = view(call.input(abi::rotary::kCos)),
-                                 .sin = view(call.input(abi::rotary::kSin)),
+                                 .input = layout.view(x),
+                                 .cos = layout.view(call.input(abi::rotary::kCos)),
+                                 .sin = layout.view(call.input(abi::rotary::kSin)),
                                  .is_interleaved = true,
-                                 .heads_first = heads_first,
+                                 .heads_first = layout.heads_first(),
                                  .output = call.output(x.shape)};
     if (work.output != nullptr) call.compute(work);
   }

@@ -7,7 +7,8 @@ namespace cleave::kernels::CLEAVE_ISA {
 namespace {
 
 HWY_FLATTEN void rotate_token(const Rotation& work, int64_t batch, int64_t token) {
-  const int64_t half = work.head_size / 2;
+  const int64_t rotated = work.head_size - work.unrotated;
+  const int64_t half = rotated / 2;
   for (int64_t head = 0; head < work.heads; ++head) {
     const float* x = work.input.row(batch, head, token);
     const float* cos = work.cos.row(batch, head, token);
@@ -15,8 +16,9 @@ HWY_FLATTEN void rotate_token(const Rotation& work, int64_t batch, int64_t token
     const int64_t row = work.heads_first ? (batch * work.heads + head) * work.tokens + token
                                          : (batch * work.tokens + token) * work.heads + head;
     float* y = work.output + row * work.head_size;
+    if (work.unrotated > 0) copy_floats(x + rotated, work.unrotated, y + rotated);
     if (work.is_interleaved) {
-      for_each_vector(work.head_size, [&](int64_t i, auto lanes) {
+      for_each_vector(rotated, [&](int64_t i, auto lanes) {
         const Vector pairs = lanes.load(x + i);
         const Vector swapped = hn::Reverse2(Floats(), pairs);
         const Vector turned = hn::OddEven(swapped, hn::Neg(swapped));

@@ -11,6 +11,8 @@ struct Rotation {
   int64_t heads = 0;
   int64_t tokens = 0;
   int64_t head_size = 0;
+  // So many last elements of each head are only copied, and the tables have no entries for them.
+  int64_t unrotated = 0;
   Heads input;
   Heads cos;
   Heads sin;

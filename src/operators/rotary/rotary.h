@@ -23,6 +23,7 @@ extern const OpDef PackedRotary;
 extern const OpDef InterleavedRotary;
 }  // namespace op
 
+Rule lower_interleaved_rotary_rule();
 std::vector<Rule> rotary_kernel_rules();
 
 }  // namespace cleave

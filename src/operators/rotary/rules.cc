@@ -115,13 +115,17 @@ Outcome lower_interleaved_rotary(const Node& root, Patch& patch) {
 
 }  // namespace
 
+Rule lower_interleaved_rotary_rule() {
+  return {"lower-interleaved-rotary",
+          "x * cos + (x with its neighbours swapped) * sin runs on the rotary kernel",
+          {&op::Add},
+          lower_interleaved_rotary,
+          RuleKind::kLowering};
+}
+
 Rules rotary_kernel_rules() {
   return {{"lower-rotary", "a rotary embedding runs on its kernel", {&op::Rotary}, lower_rotary, RuleKind::kLowering},
-          {"lower-interleaved-rotary",
-           "x * cos + (x with its neighbours swapped) * sin runs on the rotary kernel",
-           {&op::Add},
-           lower_interleaved_rotary,
-           RuleKind::kLowering}};
+          lower_interleaved_rotary_rule()};
 }
 
 }  // namespace cleave

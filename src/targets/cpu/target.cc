@@ -13,6 +13,7 @@
 #include "operators/linear_blocked/linear_blocked.h"
 #include "operators/matmul/matmul.h"
 #include "operators/pad/pad.h"
+#include "operators/partial_rotary/partial_rotary.h"
 #include "operators/pixel_shuffle/pixel_shuffle.h"
 #include "operators/recurrent/recurrent.h"
 #include "operators/resampling/resampling.h"
@@ -78,7 +79,7 @@ Steps tile_steps(const StageContext& context) {
 Steps kernel_steps(const StageContext& context) {
   const Rules cleanup = only_where(std::not_fn(follows_shuffle), cleanup_rules(context));
   const Steps mapping{
-      {concatenate({cleanup_rules(context), hoisting_rules()}), Legality::kDecomposable},
+      {concatenate({cleanup_rules(context), hoisting_rules(), partial_rotary_rules()}), Legality::kDecomposable},
       {concatenate({cleanup,
                     unless_constant(linear_kernel_rules()),
                     unless_constant(convolution_kernel_rules()),
