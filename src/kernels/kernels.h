@@ -49,6 +49,8 @@ struct Linear {
   ByteOutput bytes;
   // If there is one, `output` may be null.
   RoundedOutput rounded;
+  // Whether these may be only some of a layer's columns. Their number must then not decide how they are rounded.
+  bool is_slab = false;
 };
 
 // Finds the least and the greatest of some floats and 0. It passes over a NaN.

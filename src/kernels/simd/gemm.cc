@@ -9,6 +9,7 @@
 #include "kernels/simd/amx/micro_kernel.h"
 #include "kernels/simd/finite_check.h"
 #include "kernels/simd/formats/int8.h"
+#include "kernels/simd/formats/narrow_layers.h"
 #include "kernels/simd/nonzeros.h"
 #include "kernels/simd/output_block.h"
 #include "kernels/simd/pairing.h"
@@ -279,7 +280,7 @@ bool pack_and_multiply(const Linear& work, const ProductKernel& kernel, RowSourc
 void multiply(const Linear& work, RowSource source, const Threads& threads) {
   const Outcome outcome = amx::multiply_rows(work, source, threads);
   if (outcome == Outcome::kDone) return;
-  const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, work.rows);
+  const ProductKernel kernel = kernel_for_layer(work);
   if (outcome == Outcome::kDeclined && kernel.packs()) {
     const bool is_finite = pack_and_multiply(work, kernel, source, threads);
     if (is_finite || kernel.unpack_panels == nullptr) return;

@@ -4,6 +4,7 @@
 
 #include "kernels/machine.h"
 #include "kernels/simd/activation.h"
+#include "kernels/simd/formats/narrow_layers.h"
 #include "kernels/simd/output_block.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,7 +24,7 @@ struct Rectangle {
 class ImplicitGemm {
  public:
   ImplicitGemm(const Convolution& work, const Linear& product)
-      : work_(work), input_(work.input), product_(product), kernel_(product_kernel(&kFloat, work.extensions)) {}
+      : work_(work), input_(work.input), product_(product), kernel_(kernel_for_layer(product, work.vertical.size)) {}
 
   void run(const Threads& threads) const {
     const int64_t width = work_.horizontal.outputs;

@@ -14,8 +14,9 @@ inline constexpr int64_t kOutputs = kLanes / 2;
 // The inputs of two terms. With kTerms of 1 the second is zero.
 template <size_t kTerms = 2>
 HWY_INLINE Vector splat_inputs(const float* from) {
+  if constexpr (kTerms == 1) return hn::OddEven(zero(), splat(*from));
   uint64_t both = 0;
-  std::memcpy(&both, from, kTerms * sizeof(float));
+  std::memcpy(&both, from, sizeof(both));
   return hn::BitCast(Floats(), hn::Set(hn::Repartition<uint64_t, Floats>(), both));
 }
 

@@ -64,6 +64,11 @@ TEST(ConvolutionKernel, TakesAFewOutputsAsDotProducts) {
   convolution(32, 2, "3,5", "dilations=[1,2]").matches_body(images(1, 5, 12));  // Gathered patches.
 }
 
+TEST(ConvolutionKernel, TakesOnePanelInRunsOfAnOddLength) {
+  for (const int64_t outputs : {6, 16})
+    convolution(3, outputs, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 5, 27));
+}
+
 TEST(ConvolutionKernel, SplitsADeepWindowInsideATap) {
   convolution(501, 20, "3,3", "strides=[2,2], pads=[1,1,1,1]").matches_body(images(2, 7, 9));
 }

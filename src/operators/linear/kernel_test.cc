@@ -34,6 +34,20 @@ TEST(LinearKernel, TakesAFewLastColumnsAsDotProducts) {
   linear(9000, 2, "x, w, b, r", "gelu").matches_body({{"M", 70}});  // Several parts of K.
 }
 
+TEST(LinearKernel, TakesOnePanelTwoTermsAtATime) {
+  for (const int64_t columns : {5, 8, 9, 16}) {
+    for (const int64_t k : {1, 2, 37}) {
+      for (const int64_t rows : {1, 4, 13, 16}) linear(k, columns, "x, w, b, r", "relu").matches_body({{"M", rows}});
+    }
+  }
+  linear(9001, 10, "x, w, b, r", "gelu").matches_body({{"M", 70}});  // Several parts of K.
+}
+
+TEST(LinearKernel, AnOddLastTermReadsNothingOfTheNextRow) {
+  const std::vector<double> rows{1, 2, 3, HUGE_VAL, 5, 6};
+  linear(3, 16, "x, w").given({{"x", Tensor::of_doubles(DType::kF32, {2, 3}, rows)}}).matches_body({{"M", 2}});
+}
+
 TEST(LinearKernel, DotProductsLeaveANanToItsOwnRow) {
   std::vector<double> rows(303, 1);
   rows[101] = std::numeric_limits<double>::quiet_NaN();

@@ -174,7 +174,8 @@ class SeparableTile {
                    .extensions = work_.extensions,
                    .quantiser = work_.expansion.quantiser,
                    .weights = work_.expansion.weights,
-                   .epilogue = work_.expansion.epilogue};
+                   .epilogue = work_.expansion.epilogue,
+                   .is_slab = true};
     product.weights.panels += channels_.begin * input.channels * kFloatBytes;
     if (product.weights.block_scales != nullptr)
       product.weights.block_scales += channels_.begin * ceil_div(input.channels, kPairedBlock);
