@@ -153,6 +153,21 @@ TEST(FuseAttention, FindsGroupedQueriesOverACache) {
                       heads_first));
 }
 
+TEST(FuseAttention, TakesChannelsThatComeBeforeTheTokens) {
+  const RuleCase c{"put-attention-weights-first", R"(
+    g (f32[B,2,4,T] q, f32[B,2,4,T] k, f32[B,2,6,T] v) => (y) {
+      rows = Transpose<perm=[0,1,3,2]>(q)  scores = MatMul(rows, k)
+      weights = Softmax<axis=3>(scores)  turned = Transpose<perm=[0,1,3,2]>(weights)
+      y = MatMul(v, turned)
+    })"};
+  c.becomes(R"(rows = Transpose<perm=[0,1,3,2]>(q)  scores = MatMul(rows, k)  weights = Softmax<axis=3>(scores)
+               values = Transpose<perm=[0,1,3,2]>(v)  mixed = MatMul(weights, values)
+               y = Transpose<perm=[0,1,3,2]>(mixed))");
+  c.with("Softmax<axis=3>", "Softmax<axis=2>").does_not_match();
+  c.with("turned = Transpose<perm=[0,1,3,2]>", "turned = Transpose<perm=[0,1,2,3]>").does_not_match();
+  c.with("=> (y)", "=> (y, weights)").declines("used outside");
+}
+
 TEST(FuseRotary, NeedsTheHalvesSwappedAndSharedTables) {
   const RuleCase c{"fuse-rotary", R"(
     g (f32[B,T,12] p, f32[1,1,T,4] cos, f32[1,1,T,4] sin) => (y) {

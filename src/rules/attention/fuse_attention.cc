@@ -5,6 +5,7 @@
 #include "analysis/operands.h"
 #include "analysis/reshaping.h"
 #include "ops/attention.h"
+#include "ops/expr/tensors.h"
 #include "rules/attention/attention.h"
 #include "rules/attention/heads.h"
 #include "rules/attention/scores.h"
@@ -134,6 +135,21 @@ Outcome fuse_attention(const Node& root, Patch& patch) {
   return merged_heads > 1 ? fuse_with_heads(root, patch, scores, zeroes_rows, merged_heads) : no_match();
 }
 
+// v @ Transpose(Softmax(scores))  =>  Transpose(Softmax(scores) @ Transpose(v))
+Outcome put_attention_weights_first(const Node& root, Patch& patch) {
+  m::Any values, logits;
+  m::Op turned{op::Transpose}, softmax{op::Softmax};
+  if (!patch.match(root, m::MatMul(values, turned(softmax(logits)))) || !comes_from_product(logits)) return no_match();
+  const int64_t rank = logits->rank();
+  if (rank < 2 || !values->has_rank(rank) || softmax->get(attr::kAxis) != rank - 1) return no_match();
+  Ints swap = iota(0, rank);
+  std::swap(swap[rank - 2], swap[rank - 1]);
+  if (turned->get_or(attr::kPerm, {}) != swap) return no_match();
+  if (is_dequantised(values)) return decline("an operand is quantised");
+  const Expr weights(patch, patch.add_like(*softmax, {logits}).output());
+  return patch.replace(root, transpose_matrices(matmul(weights, transpose_matrices({patch, values}))));
+}
+
 }  // namespace
 
 Rule fuse_attention_rule() {
@@ -146,7 +162,12 @@ Rule fuse_attention_rule() {
 }
 
 Rules attention_rules() {
-  return {split_packed_heads_rule(), fuse_rotary_rule(), fuse_attention_rule(), pack_projections_rule()};
+  const Rule weights_first{"put-attention-weights-first",
+                           "attention whose channels come before its tokens takes the usual form",
+                           {&op::MatMul},
+                           put_attention_weights_first,
+                           RuleKind::kLowering};
+  return {split_packed_heads_rule(), fuse_rotary_rule(), weights_first, fuse_attention_rule(), pack_projections_rule()};
 }
 
 }  // namespace cleave
