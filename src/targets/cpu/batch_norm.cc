@@ -20,6 +20,8 @@ Outcome lower_scale_and_shift(const Node& root, Patch& patch) {
   if (!first || !second) return no_match();
   const Affine affine = first->then(*second);
   if (affine.axis != -1) return decline("the constants do not vary by channel");
+  if (const Node* before = x->producer(); before->has(kHasEpilogue) && has_activation(*before) && x->has_one_use())
+    return decline("it can join the program of {}", before->describe());
   // A convolution refuses an image without pixels.
   if (product(std::span(x->shape()).subspan(1)).lower_bound() <= 0) return decline("the image may be empty");
 

@@ -32,6 +32,7 @@ TEST(LowerScaleAndShift, NeedsConstantsByChannelAndSomePixels) {
   c.with("0.5", "f32[1,1,1,1,4]{...}").declines("widen");
   c.with("s = Mul(a,", "none = Slice(a, [0], [0], [1])  s = Mul(none,").declines("may be empty");
   c.with("=> (y)", "=> (y, s)").declines("used outside");
+  c.with("kernel_shape=[1,1]", R"(kernel_shape=[1,1], activation="relu")").declines("join the program");
   c.with("Mul(a,", "Mul(image,").does_not_match();
 }
 
