@@ -9,13 +9,30 @@
 namespace cleave {
 namespace {
 
+// ceil_mode changes nothing if the last window ends where the padded input does.
+bool may_round_up(const Node& pool) {
+  if (!pool.get(attr::kCeilMode)) return false;
+  if (!pool.has(attr::kPads)) return true;
+  const Attributes window = explicit_window(pool);
+  const Ints& kernel = window.get(attr::kKernelShape);
+  const Ints& pads = window.get(attr::kPads);
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    const int64_t span = (kernel[axis] - 1) * window.get(attr::kDilations)[axis] + 1;
+    const int64_t after = pads[kernel.size() + axis];
+    const Dim room = pool.input(0)->dim(static_cast<int64_t>(axis) + 2) + pads[axis] + after - span;
+    // It also drops a window that starts in the padding.
+    if (after >= span || room.lower_bound() < 0 || !exact_div(room, window.get(attr::kStrides)[axis])) return true;
+  }
+  return false;
+}
+
 Outcome lower_pool(const Node& root, Patch& patch) {
   if (const std::string reason = why_not_join_region(root); !reason.empty()) return decline("{}", reason);
   if (!root.uses_only_first_output()) return decline("the indices are used");
   const Attributes& attributes = root.attributes();
   Attributes settings{{attr::kMode, is_one_of(root, {&op::MaxPool, &op::GlobalMaxPool}) ? "max" : "average"}};
   if (attributes.has(attr::kKernelShape)) {
-    const bool rounds_up = attributes.get(attr::kCeilMode);
+    const bool rounds_up = may_round_up(root);
     const bool counts_padding = root.is(op::AveragePool) && attributes.get(attr::kCountIncludePad);
     if (rounds_up && (counts_padding || !attributes.has(attr::kPads)))
       return decline("runtimes disagree on this use of ceil_mode");

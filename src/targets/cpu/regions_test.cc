@@ -128,6 +128,10 @@ TEST(LowerPool, JoinsARegion) {
   c.with(">(x)", ">(plain)").declines("not next to");
   c.with("y = ", "y, where = ").with("=> (y)", "=> (y, where)").declines("indices");
   c.with("MaxPool<", "AveragePool<count_include_pad=1, ").declines("ceil_mode");
+  const RuleCase even = c.with("MaxPool<kernel_shape=[3,3]", "AveragePool<count_include_pad=1, kernel_shape=[2,2]");
+  even.becomes(
+      in_region(R"(ai.cleave.Pool<mode="average", kernel_shape=[2,2], strides=[2,2], count_include_pad=1>(a))"));
+  even.with("ceil_mode=1", "ceil_mode=1, pads=[0,0,1,0]").declines("ceil_mode");
   after_region("lower-pool", "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)")
       .becomes(
           in_region(R"(ai.cleave.Pool<mode="average", kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(a))"));
