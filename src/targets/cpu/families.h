@@ -17,6 +17,7 @@ namespace cleave {
 Rules batch_norm_rules();
 Rules epilogue_rules();
 Rules hoisting_rules();
+Rules space_to_depth_rules();
 Rules prologue_rules();
 Rules input_scale_rules();
 Rules program_rules();

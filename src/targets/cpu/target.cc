@@ -79,7 +79,8 @@ Steps tile_steps(const StageContext& context) {
 Steps kernel_steps(const StageContext& context) {
   const Rules cleanup = only_where(std::not_fn(follows_shuffle), cleanup_rules(context));
   const Steps mapping{
-      {concatenate({cleanup_rules(context), hoisting_rules(), partial_rotary_rules()}), Legality::kDecomposable},
+      {concatenate({cleanup_rules(context), space_to_depth_rules(), hoisting_rules(), partial_rotary_rules()}),
+       Legality::kDecomposable},
       {concatenate({cleanup,
                     unless_constant(linear_kernel_rules()),
                     unless_constant(convolution_kernel_rules()),
