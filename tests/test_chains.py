@@ -146,6 +146,22 @@ def test_a_node_that_reads_no_step_does_not_end_a_chain(tmp_path):
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
+@pytest.mark.parametrize(
+    "between",
+    [
+        "flat = Flatten(before) after = Sub(flat, wide_row)",
+        "turned = Transpose<perm=[0,2,1]>(before) after = Flatten(turned)",
+        "largest = ReduceMax<keepdims=0>(before) scaled = Mul(before, largest) after = Flatten(scaled)",
+    ],
+)
+def test_small_operators_between_kernels_become_steps(tmp_path, between):
+    model = with_views(between, "float[?,?] y, float[?,?,?] x4")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(1024), "wide_row"))
+    result = compiled(tmp_path, model)
+    assert operators(result) == ["Chain"]
+    assert_runs_as_its_source(result, tmp_path / "m.onnx")
+
+
 def outcome_of(node, shape, listed, folder):
     """The result of a model of one node, or None if it fails."""
     inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, None)]

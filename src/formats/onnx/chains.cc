@@ -6,13 +6,13 @@
 #include <unordered_set>
 #include <utility>
 
+#include "analysis/short_steps.h"
 #include "base/error.h"
 #include "formats/onnx/node_order.h"
 #include "formats/onnx/protos.h"
 #include "ir/model.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/chain/chain.h"
-#include "ops/queries.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -48,45 +48,6 @@ bool has_kernel(const onnx::NodeProto& node) { return node.domain() == abi::kDom
 
 bool is_view(const onnx::NodeProto& node) {
   return node.domain().empty() && std::ranges::count(abi::chain::kViews, node.op_type()) > 0;
-}
-
-bool has_fixed_samples(const Value* input) {
-  return input->has_shape() && std::ranges::all_of(input->shape() | std::views::drop(1), &Dim::is_constant);
-}
-
-// The first size of each input counts as 1. Empty if the work depends on any other.
-std::optional<int64_t> flops_for_one_sample(const Node& node, const Graph& graph) {
-  if (node.op().flops == nullptr) return 0;
-  if (!have_shapes(node.inputs()) || !node.output()->has_shape()) return std::nullopt;
-  const auto one_if_batch = [&](Dim symbol) {
-    const auto starts_with_it = [&](const Value* input) { return input->rank() > 1 && input->dim(0) == symbol; };
-    return std::ranges::any_of(graph.inputs(), starts_with_it) ? Dim(1) : symbol;
-  };
-  try {
-    return node.op().flops(node).substitute(one_if_batch).constant();
-  } catch (const Error&) {
-    return std::nullopt;  // The model does not take a batch of one.
-  }
-}
-
-// As in a network for phones. A step of less work does not fork the pool, and one of more hardly feels the fork.
-bool has_many_short_steps(const Graph& graph) {
-  constexpr int64_t kFewestSteps = 6;
-  constexpr double kLeastMeanFlops = 250e3;
-  constexpr double kMostMeanFlops = 50e6;
-  if (!std::ranges::all_of(graph.inputs(), has_fixed_samples)) return false;
-  int64_t steps = 0;
-  double flops = 0;
-  for (const Node& node : graph) {
-    if (node.op().domain != abi::kDomain) continue;
-    const std::optional<int64_t> own = flops_for_one_sample(node, graph);
-    if (!own) return false;
-    flops += static_cast<double>(*own);
-    ++steps;
-  }
-  if (steps < kFewestSteps) return false;
-  const double mean = flops / static_cast<double>(steps);
-  return mean >= kLeastMeanFlops && mean <= kMostMeanFlops;
 }
 
 // Generating a token is hundreds of short calls, each of which finds the runtime's own data out of the cache.

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "analysis/operands.h"
+#include "analysis/short_steps.h"
 #include "analysis/view.h"
 #include "operators/elementwise/elementwise.h"
 #include "ops/expr/tensors.h"
@@ -267,6 +268,16 @@ double saved_bytes(const Nodes& nodes) {
   return bytes;
 }
 
+Outcome replace_by_program(const Node& root, Patch& patch, const Fragment& whole) {
+  if (is_quantised(whole, root)) return decline("the runtime may compute it in integers");
+  const abi::StoredProgram stored = abi::encode(whole.steps);
+  Attributes attributes{{abi::epilogue::kProgram, stored.codes},
+                        {abi::epilogue::kProgramParameters, stored.parameters}};
+  if (!whole.axes.empty()) attributes.set({abi::elementwise::kAxes, whole.axes});
+  const Expr result(patch, patch.add(op::Elementwise, whole.inputs, attributes));
+  return patch.replace(root, drops_axes(root) ? squeeze(result, whole.axes) : result);
+}
+
 // f(g(x), h(x, y), ...)  =>  Elementwise<program>(x, y, ...)
 Outcome fuse_elementwise(const Node& root, Patch& patch) {
   if (!fragment_of(root)) return no_match();
@@ -283,15 +294,22 @@ Outcome fuse_elementwise(const Node& root, Patch& patch) {
   }
   if (best.size() == 1 && !gains_alone(root)) return obstacle.empty() ? no_match() : decline("{}", obstacle);
   if (saved_bytes(best) < kFewestSavedBytes) return decline("its tensors are too small to gain");
+  return replace_by_program(root, patch, Region(best).whole());
+}
 
-  const Fragment whole = Region(best).whole();
-  if (is_quantised(whole, root)) return decline("the runtime may compute it in integers");
-  const abi::StoredProgram stored = abi::encode(whole.steps);
-  Attributes attributes{{abi::epilogue::kProgram, stored.codes},
-                        {abi::epilogue::kProgramParameters, stored.parameters}};
-  if (!whole.axes.empty()) attributes.set({abi::elementwise::kAxes, whole.axes});
-  const Expr result(patch, patch.add(op::Elementwise, whole.inputs, attributes));
-  return patch.replace(root, drops_axes(root) ? squeeze(result, whole.axes) : result);
+// f(x, y), where x comes from a kernel  =>  Elementwise<program>(x, y)
+Outcome lower_lone_step(const Node& root, Patch& patch) {
+  const std::optional<Fragment> fragment = fragment_of(root);
+  if (!fragment || std::ranges::none_of(fragment->inputs, comes_from_kernel)) return no_match();
+  const Region region({&root});
+  return region.obstacle().empty() ? replace_by_program(root, patch, region.whole()) : decline("{}", region.obstacle());
+}
+
+std::vector<const OpDef*> operators_of_programs() {
+  std::vector<const OpDef*> operators = function_operators();
+  operators.insert(operators.end(), {&op::ReduceSum, &op::ReduceMean, &op::ReduceMax, &op::ReduceL1,
+                                     &op::ReduceSumSquare, &op::ReduceL2, &op::Softmax, &op::LogSoftmax});
+  return operators;
 }
 
 }  // namespace
@@ -305,11 +323,13 @@ Rules gelu_kernel_rules() {
 }
 
 Rules elementwise_rules() {
-  std::vector<const OpDef*> roots = function_operators();
-  roots.insert(roots.end(), {&op::ReduceSum, &op::ReduceMean, &op::ReduceMax, &op::ReduceL1, &op::ReduceSumSquare,
-                             &op::ReduceL2, &op::Softmax, &op::LogSoftmax});
-  return {{"fuse-elementwise", "a region of elementwise operators and reductions becomes one program", roots,
-           fuse_elementwise, RuleKind::kFusion}};
+  return {{"fuse-elementwise", "a region of elementwise operators and reductions becomes one program",
+           operators_of_programs(), fuse_elementwise, RuleKind::kFusion}};
+}
+
+Rules lone_step_rules() {
+  return {{"lower-lone-step", "in a small network, an elementwise operator runs on a kernel so that a Chain goes on",
+           operators_of_programs(), lower_lone_step, RuleKind::kLowering}};
 }
 
 }  // namespace cleave

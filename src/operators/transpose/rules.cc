@@ -3,6 +3,7 @@
 
 #include "analysis/operands.h"
 #include "analysis/reshaping.h"
+#include "analysis/short_steps.h"
 #include "analysis/view.h"
 #include "operators/transpose/transpose.h"
 #include "rewrite/rule.h"
@@ -18,10 +19,11 @@ Outcome use_reshape_for_transpose(const Node& root, Patch& patch) {
 }
 
 // Transpose(x)  =>  ai.cleave.Transpose(x)
+template <bool kIsInChain>
 Outcome lower_transpose(const Node& root, Patch& patch) {
-  constexpr double kFewestElements = 8192;
+  constexpr double kFewestElements = kIsInChain ? 0 : 8192;
   Value* x = root.input(0);
-  if (!x->has_shape() || !root.has(attr::kPerm)) return no_match();
+  if (!x->has_shape() || !root.has(attr::kPerm) || (kIsInChain && !comes_from_kernel(x))) return no_match();
   if (x->dtype() != DType::kF32) return decline("there is no kernel for {}", x->dtype());
   if (x->rank() > abi::transpose::kMostAxes) return decline("it has more than {} axes", abi::transpose::kMostAxes);
   if (typical_count(x->shape()) < kFewestElements) return decline("it is too small to gain");
@@ -42,7 +44,15 @@ Rules transpose_kernel_rules() {
           {"lower-transpose",
            "a large Transpose runs on all threads",
            {&op::Transpose},
-           lower_transpose,
+           lower_transpose<false>,
+           RuleKind::kLowering}};
+}
+
+Rules small_transpose_rules() {
+  return {{"lower-small-transpose",
+           "in a small network, any Transpose runs on a kernel so that a Chain goes on",
+           {&op::Transpose},
+           lower_transpose<true>,
            RuleKind::kLowering}};
 }
 

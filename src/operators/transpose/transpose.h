@@ -21,5 +21,6 @@ extern const OpDef TiledTranspose;
 }  // namespace op
 
 std::vector<Rule> transpose_kernel_rules();
+std::vector<Rule> small_transpose_rules();
 
 }  // namespace cleave

@@ -1,5 +1,6 @@
 #include "targets/cpu/target.h"
 
+#include "analysis/short_steps.h"
 #include "operators/attention/attention.h"
 #include "operators/byte_pool/byte_pool.h"
 #include "operators/byte_product/byte_product.h"
@@ -131,6 +132,15 @@ Steps decoder_steps() {
                              }}};
 }
 
+// A node of the runtime's own would end a Chain, which costs more than a kernel that gains nothing by itself.
+Steps small_network_steps() {
+  const auto is_small = std::make_shared<bool>();
+  return {{.action = [is_small](Model& model) { *is_small = has_many_short_steps(model.graph()); }},
+          {.rules = unless_constant(concatenate({lone_step_rules(), small_transpose_rules()})),
+           .legality = Legality::kDecomposable,
+           .is_needed = [=] { return *is_small; }}};
+}
+
 // The fusions that hide a layer or its input, and so wait until each layer has its number format.
 Steps last_fusions() {
   return in_sequence(
@@ -141,7 +151,8 @@ Steps last_fusions() {
          Legality::kDecomposable},
         {unless_constant(concatenate({elementwise_rules(), transpose_kernel_rules(), gather_kernel_rules(),
                                       concat_kernel_rules(), pad_kernel_rules(), grid_sample_kernel_rules()})),
-         Legality::kDecomposable}}});
+         Legality::kDecomposable}},
+       small_network_steps()});
 }
 
 // `formats` give the layers their number formats, and `fusions` come at the very end.
