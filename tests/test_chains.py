@@ -132,6 +132,18 @@ def test_a_view_may_be_read_outside_too(tmp_path, output, extra):
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
+def test_a_branch_may_return_the_result_of_a_step(tmp_path):
+    choice = """
+        sizes_of_x = Shape<end=1>(x0) is_large = Greater(sizes_of_x, one)
+        z = If(is_large) <then_branch = a () => (float[?,?,?] p) { p = Identity(x2) },
+                          else_branch = b () => (float[?,?,?] q) { q = Neg(x0) }>"""
+    model = with_views("after = Flatten(before)", "float[?,?] y, float[?,?,?] z", choice)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1]), "one"))
+    result = compiled(tmp_path, model)
+    assert "Chain" in operators(result)
+    assert_runs_as_its_source(result, tmp_path / "m.onnx")
+
+
 def test_a_view_that_no_step_reads_stays_a_node(tmp_path):
     model = with_views("after = Flatten(before)", "float[?,?] y, float[?,?] z", "z = Flatten<axis=2>(x2)")
     result = compiled(tmp_path, model)

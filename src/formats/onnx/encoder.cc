@@ -240,7 +240,9 @@ class Encoder {
     if (is_ours) proto.set_overload(functions_.overload_for(node));
     // A runtime cannot infer what these nodes give.
     for (const Value* output : node.outputs()) {
-      if (output->is_omitted() || output->is_graph_output() || output->dtype() == DType::kUnknown) continue;
+      // A value that only a subgraph returns is not declared here yet.
+      const bool is_declared = std::ranges::count(node.graph().outputs(), output) > 0;
+      if (output->is_omitted() || is_declared || output->dtype() == DType::kUnknown) continue;
       onnx::ValueInfoProto& info = *graph.add_value_info();
       declare({}, *output, name_of(*output), info);
       if (node.is(gqa::op()) && output->output_index() > 0) name_cache_length(info);
