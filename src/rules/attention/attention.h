@@ -21,6 +21,9 @@ Rules einsum_order_rules();
 // Einsum as matrix products. It adds nodes, so it is for targets that run those faster.
 Rules einsum_product_rules();
 
+// It adds a Transpose, so it is for a target on which those cancel and attention stays fused.
+Rule put_attention_weights_first_rule();
+
 Rule fuse_attention_rule();
 Rule fuse_rotary_rule();
 Rule pack_projections_rule();

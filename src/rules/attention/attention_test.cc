@@ -166,6 +166,7 @@ TEST(FuseAttention, TakesChannelsThatComeBeforeTheTokens) {
   c.with("Softmax<axis=3>", "Softmax<axis=2>").does_not_match();
   c.with("turned = Transpose<perm=[0,1,3,2]>", "turned = Transpose<perm=[0,1,2,3]>").does_not_match();
   c.with("=> (y)", "=> (y, weights)").declines("used outside");
+  c.with("[B,2,6,T]", "[B,2,600,T]").declines("cost more");
 }
 
 TEST(FuseRotary, NeedsTheHalvesSwappedAndSharedTables) {

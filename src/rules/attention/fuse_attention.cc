@@ -4,6 +4,7 @@
 
 #include "analysis/operands.h"
 #include "analysis/reshaping.h"
+#include "analysis/view.h"
 #include "ops/attention.h"
 #include "ops/expr/tensors.h"
 #include "rules/attention/attention.h"
@@ -146,6 +147,11 @@ Outcome put_attention_weights_first(const Node& root, Patch& patch) {
   std::swap(swap[rank - 2], swap[rank - 1]);
   if (turned->get_or(attr::kPerm, {}) != swap) return no_match();
   if (is_dequantised(values)) return decline("an operand is quantised");
+  constexpr double kMostValuesForEachWeight = 8;
+  if (logits->dtype() != DType::kF32 ||
+      typical_count(values->shape()) > kMostValuesForEachWeight * typical_count(logits->shape())) {
+    return decline("it is not in f32, or moving the values would cost more than the fusion saves");
+  }
   const Expr weights(patch, patch.add_like(*softmax, {logits}).output());
   return patch.replace(root, transpose_matrices(matmul(weights, transpose_matrices({patch, values}))));
 }
@@ -161,13 +167,16 @@ Rule fuse_attention_rule() {
           .fallback = fuse_attention<false>};
 }
 
+Rule put_attention_weights_first_rule() {
+  return {"put-attention-weights-first",
+          "attention whose channels come before its tokens takes the form that is fused",
+          {&op::MatMul},
+          put_attention_weights_first,
+          RuleKind::kLowering};
+}
+
 Rules attention_rules() {
-  const Rule weights_first{"put-attention-weights-first",
-                           "attention whose channels come before its tokens takes the usual form",
-                           {&op::MatMul},
-                           put_attention_weights_first,
-                           RuleKind::kLowering};
-  return {split_packed_heads_rule(), fuse_rotary_rule(), weights_first, fuse_attention_rule(), pack_projections_rule()};
+  return {split_packed_heads_rule(), fuse_rotary_rule(), fuse_attention_rule(), pack_projections_rule()};
 }
 
 }  // namespace cleave

@@ -26,6 +26,7 @@
 #include "operators/unfold_depth/unfold_depth.h"
 #include "passes/evaluation.h"
 #include "passes/folding.h"
+#include "rules/attention/attention.h"
 #include "rules/fuse/fuse.h"
 #include "rules/quantised/quantised.h"
 #include "targets/common/stages.h"
@@ -157,8 +158,9 @@ Steps last_fusions() {
 
 // `formats` give the layers their number formats, and `fusions` come at the very end.
 Stages stages_with(const Steps& formats, const Steps& fusions, const StageContext& context) {
+  const Fusions with_attention{.attention = concatenate({{put_attention_weights_first_rule()}, attention_rules()})};
   return {canonicalise(context),
-          fuse_stage(context),
+          fuse_stage(context, with_attention),
           {"lower", in_sequence({kernel_steps(context), formats, spell_out_steps(context), fusions})}};
 }
 
