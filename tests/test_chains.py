@@ -132,6 +132,20 @@ def test_a_view_may_be_read_outside_too(tmp_path, output, extra):
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_squeeze_keeps_its_axes_in_any_opset(tmp_path, opset):
+    layers = " ".join(f"a{i} = MatMul(x{i}, w{i}) x{i + 1} = Tanh(a{i})" for i in range(7))
+    model = make_model(
+        f"(float[N,1,1,512] x0) => (float[N,1,512] y) {{ {layers} s = Squeeze(x7, axes) y = MatMul(s, w7) }}",
+        axes=np.int64([2]),
+        **{f"w{i}": noise(512, 512, seed=i) / 20 for i in range(8)},
+    )
+    result = compiled(tmp_path, model, "--opset", str(opset))
+    assert "Chain" in operators(result)
+    feed = {"x0": noise(1, 1, 1, 512)}
+    assert_close(run_model(result, feed, kernels=True), run_model(tmp_path / "m.onnx", feed), 1e-4)
+
+
 def test_a_branch_may_return_the_result_of_a_step(tmp_path):
     choice = """
         sizes_of_x = Shape<end=1>(x0) is_large = Greater(sizes_of_x, one)
@@ -176,14 +190,17 @@ def test_small_operators_between_kernels_become_steps(tmp_path, between):
 
 def outcome_of(node, shape, listed, folder):
     """The result of a model of one node, or None if it fails."""
-    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, None)]
-    lists = [] if listed is None else [onnx.numpy_helper.from_array(np.int64(listed), "list")]
-    graph = helper.make_graph([node], "g", inputs, [helper.make_tensor_value_info("y", 1, None)], lists)
+    feed = {"x": noise(*shape)} | ({} if listed is None else {"list": np.int64(listed)})
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
+        for name, array in feed.items()
+    ]
+    graph = helper.make_graph([node], "g", inputs, [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)])
     imports = [helper.make_opsetid("", 18), helper.make_opsetid("ai.cleave", 1)]
     onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), folder / "one.onnx")
     session = open_session(folder / "one.onnx", kernels=True)
     try:
-        return session.run(None, {"x": noise(*shape)})[0]
+        return session.run(None, feed)[0]
     except (Fail, InvalidArgument, RuntimeException):
         return None
 
@@ -196,6 +213,9 @@ def outcome_of(node, shape, listed, folder):
         ("Reshape", (1, 1), [], {}, ()),
         ("Reshape", (0, 3, 4), [-1, 12], {}, (0, 12)),
         ("Reshape", (2, 0), [0, 5], {"allowzero": 1}, (0, 5)),
+        ("Reshape", (0, 4, 8), [0, 2, -1], {"allowzero": 1}, (0, 2, 16)),
+        ("Reshape", (0, 4, 8), [0, 3, -1], {"allowzero": 1}, None),
+        ("Reshape", (2, 4), [0, -1], {"allowzero": 1}, None),
         ("Reshape", (2, 0), [0, 5], {}, None),
         ("Reshape", (0, 3, 4), [0, -1], {}, None),
         ("Reshape", (2, 3), [6, 1, 0], {}, None),
@@ -227,10 +247,11 @@ def test_a_view_has_the_meaning_of_the_standard_operator(tmp_path, operator, sha
     chain = helper.make_node("Chain", inputs, ["y"], domain="ai.cleave", steps=1, **described)
     chain.attribute.append(helper.make_attribute("outputs", [len(inputs)]))
     actual = outcome_of(chain, shape, listed, tmp_path)
+    standard = outcome_of(helper.make_node(operator, inputs, ["y"], **attributes), shape, listed, tmp_path)
     if expected is None:
         assert actual is None
+        assert standard is None
     else:
-        standard = outcome_of(helper.make_node(operator, inputs, ["y"], **attributes), shape, listed, tmp_path)
         assert actual.shape == standard.shape == expected
         assert np.array_equal(actual, standard)
 

@@ -14,11 +14,16 @@ Ints read_list(const Invocation& call, bool is_required) {
   return {list.data, list.data + list.count()};
 }
 
+int64_t product_of_nonzeros(Ints sizes) {
+  std::ranges::replace(sizes, 0, 1);
+  return product(sizes);
+}
+
 Ints reshaped(const Ints& from, const Ints& wanted, bool allows_zero) {
   const auto refuse = [&] { fail("cannot reshape " + to_string(from) + " to " + to_string(wanted)); };
   Ints shape = wanted;
   int64_t* inferred = nullptr;
-  int64_t others = 1;
+  int64_t nonzero_sizes = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     int64_t& size = shape[axis];
     if (size == -1 && inferred == nullptr) {
@@ -26,11 +31,21 @@ Ints reshaped(const Ints& from, const Ints& wanted, bool allows_zero) {
       continue;
     }
     if (size == 0 && !allows_zero) size = axis < from.size() ? from[axis] : -1;
-    if (size < 0 || __builtin_mul_overflow(others, size, &others)) refuse();
+    if (size < 0 || __builtin_mul_overflow(nonzero_sizes, std::max<int64_t>(size, 1), &nonzero_sizes)) refuse();
   }
-  const int64_t count = product(from);
-  if (inferred != nullptr ? others == 0 || count % others != 0 : others != count) refuse();
-  if (inferred != nullptr) *inferred = count / others;
+  int64_t others = std::ranges::count(shape, 0) > 0 ? 0 : nonzero_sizes;
+  int64_t count = product(from);
+  if (inferred == nullptr) {
+    if (others != count) refuse();
+    return shape;
+  }
+  // The standard forbids -1 beside a size of 0, but PyTorch writes it, and ONNX Runtime leaves the zeros out.
+  if (allows_zero && others == 0 && count == 0) {
+    others = nonzero_sizes;
+    count = product_of_nonzeros(from);
+  }
+  if (others == 0 || count % others != 0) refuse();
+  *inferred = count / others;
   return shape;
 }
 

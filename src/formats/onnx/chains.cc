@@ -13,6 +13,7 @@
 #include "ir/model.h"
 #include "operators/cached_attention/cached_attention.h"
 #include "operators/chain/chain.h"
+#include "ops/attribute_keys.h"
 
 namespace cleave::onnx_format {
 namespace {
@@ -46,8 +47,10 @@ struct Uses {
 // An operator that came from a later release has no overload, since its body was not written here.
 bool has_kernel(const onnx::NodeProto& node) { return node.domain() == abi::kDomain && !node.overload().empty(); }
 
+// Before opset 13 the axes of a Squeeze or an Unsqueeze are an attribute, which the library does not read.
 bool is_view(const onnx::NodeProto& node) {
-  return node.domain().empty() && std::ranges::count(abi::chain::kViews, node.op_type()) > 0;
+  return node.domain().empty() && std::ranges::count(abi::chain::kViews, node.op_type()) > 0 &&
+         std::ranges::count(node.attribute(), attr::kAxes.name, &onnx::AttributeProto::name) == 0;
 }
 
 // Generating a token is hundreds of short calls, each of which finds the runtime's own data out of the cache.
@@ -64,7 +67,8 @@ std::vector<NodeList> cut_into_runs(const onnx::GraphProto& graph) {
   NodeList current;
   std::unordered_set<std::string_view> results;
   const auto is_result = [&](std::string_view name) { return !name.empty() && results.contains(name); };
-  // A view of anything else may follow from constants, which the runtime would fold.
+  // A view of anything else may follow from constants, which the runtime would fold. One of an input may only start a
+  // run, since further on it mostly serves a mask, whose next node would then end the run.
   const auto is_at_hand = [&](const std::string& name) {
     return current.empty() ? std::ranges::count(graph.input(), name, &onnx::ValueInfoProto::name) > 0 : is_result(name);
   };

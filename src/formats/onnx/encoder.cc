@@ -240,7 +240,7 @@ class Encoder {
     if (is_ours) proto.set_overload(functions_.overload_for(node));
     // A runtime cannot infer what these nodes give.
     for (const Value* output : node.outputs()) {
-      // A value that only a subgraph returns is not declared here yet.
+      // The outputs of this graph have declarations already. A value that only a subgraph returns still needs one.
       const bool is_declared = std::ranges::count(node.graph().outputs(), output) > 0;
       if (output->is_omitted() || is_declared || output->dtype() == DType::kUnknown) continue;
       onnx::ValueInfoProto& info = *graph.add_value_info();

@@ -30,7 +30,7 @@ struct HeadColumns {
   bool is_transposed;
 };
 
-// With `is_transposed`, those of the value's Transpose. Their size is 0 if it is not fixed.
+// The columns that the value holds, or with `is_transposed` those that its Transpose would. The size is 0 if unknown.
 HeadColumns head_columns_of(Value* value, bool is_transposed = false) {
   HeadColumns columns{value, 0, value->has_rank(4) ? value->dim(3).constant().value_or(0) : 0, is_transposed};
   for (int moves = 0; moves < kMostMoves && columns.size > 0; ++moves) {
@@ -45,7 +45,7 @@ HeadColumns head_columns_of(Value* value, bool is_transposed = false) {
   return columns;
 }
 
-// The tables have the axes of x, from the last on.
+// The tables broadcast against x.
 struct HeadRotation {
   Value* x;
   Value* cos;

@@ -77,7 +77,7 @@ void multiply_by_two_terms(const BlockProduct& product) {
   if (in_tall_tiles < product.rows) TwoTermTiles<kLow, kVectors>::multiply(product, {in_tall_tiles, product.rows});
 }
 
-// With 24 or 40 columns they gained a seventh from a K of about 128 on, and lost a third with a short one.
+// Layers of 24 or 40 columns would gain only with a K of over 100, which few of them have.
 bool prefers_two_terms(const Linear& work, int64_t runs) {
   return work.weights.format == &kFloat && work.columns <= kPanel && !work.is_gated() && !work.is_slab &&
          !prefers_dot_products(work.columns, runs, work.k / runs);
