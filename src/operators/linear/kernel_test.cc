@@ -44,7 +44,7 @@ TEST(LinearKernel, TakesOnePanelTwoTermsAtATime) {
 }
 
 TEST(LinearKernel, AnOddLastTermReadsNothingOfTheNextRow) {
-  const std::vector<double> rows{1, 2, 3, HUGE_VAL, 5, 6};
+  const std::vector<double> rows{1, 2, 3, std::numeric_limits<double>::infinity(), 5, 6};
   linear(3, 16, "x, w").given({{"x", Tensor::of_doubles(DType::kF32, {2, 3}, rows)}}).matches_body({{"M", 2}});
 }
 
