@@ -123,6 +123,24 @@ HWY_INLINE ValueView drop_repeats(Piece& piece) {
   return {piece.to, /*is_splat=*/true};
 }
 
+// Writes out a short row that stands for all rows beside a dense argument, so that the rows can be joined. `room` has a
+// vector more than a piece.
+HWY_INLINE void repeat_short_row(Piece& piece, float* room) {
+  constexpr int64_t kFewestRows = 16;
+  const int64_t columns = piece.columns;
+  const int64_t count = piece.rows * columns;
+  if (columns == 0 || columns > kLanes / 2 || piece.rows < kFewestRows || count > Interpreter::kPieceFloats) return;
+  const auto is_dense = [&](const ValueView& view) { return !view.is_splat && view.rows.stride == columns; };
+  ValueView& row = is_dense(piece.first) ? piece.second : piece.first;
+  if (row.is_splat || row.rows.stride != 0 || (!is_dense(piece.first) && !is_dense(piece.second))) return;
+  const int64_t period = kLanes / columns * columns;
+  store(zero(), room);
+  for (int64_t i = 0; i < period; i += columns) std::copy_n(row.rows.data, columns, room + i);
+  const Vector repeated = load(room);
+  for (int64_t i = period; i < count; i += period) store(repeated, room + i);
+  row.rows = {room, columns};
+}
+
 // Short rows that follow one another go faster as one.
 HWY_INLINE void join_rows(Piece& piece) {
   const auto is_one_run = [&](const ValueView& view) {
@@ -148,7 +166,7 @@ Interpreter::Interpreter(std::span<const Instruction> instructions, bool is_roug
     : instructions_(instructions),
       is_rough_(is_rough),
       needs_denormals_(std::ranges::any_of(instructions, magnifies_denormals)),
-      registers_(abi::kMostSteps * kPieceFloats) {}
+      registers_((abi::kMostSteps + 1) * kPieceFloats + kLanes) {}
 
 void Interpreter::run(int64_t rows, int64_t columns, MutableRows to) {
   std::optional<DenormalScope> denormals;
@@ -166,6 +184,7 @@ void Interpreter::run(int64_t rows, int64_t columns, MutableRows to) {
                 .columns = columns,
                 .to = result};
     views_[instruction.value] = gives_output ? ValueView{result} : drop_repeats(piece);
+    repeat_short_row(piece, registers_.data() + abi::kMostSteps * kPieceFloats);
     join_rows(piece);
     if (apply_function(instruction.operation, piece)) continue;
     if (piece.first.is_splat) {

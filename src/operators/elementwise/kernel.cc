@@ -49,6 +49,18 @@ template <bool kIsMax>
 HWY_FLATTEN void accumulate(Rows values, int64_t rows, int64_t columns, bool reduces_columns, MutableRows totals) {
   const auto combine = [](Vector a, Vector b) { return kIsMax ? larger(a, b) : hn::Add(a, b); };
   const Vector neutral = splat(kIsMax ? -std::numeric_limits<float>::infinity() : 0);
+  // In both directions, two chains hide some of the latency.
+  if (!reduces_columns && totals.stride == 0) {
+    return for_each_vector(columns, [&](int64_t i, auto lanes) {
+      Vector even = lanes.load(totals.data + i);
+      Vector odd = rows % 2 != 0 ? lanes.load(values.row(rows - 1) + i) : neutral;
+      for (int64_t row = 0; row + 1 < rows; row += 2) {
+        even = combine(even, lanes.load(values.row(row) + i));
+        odd = combine(odd, lanes.load(values.row(row + 1) + i));
+      }
+      lanes.store(combine(even, odd), totals.data + i);
+    });
+  }
   for (int64_t row = 0; row < rows; ++row) {
     const float* from = values.row(row);
     float* to = totals.row(row);
@@ -58,7 +70,6 @@ HWY_FLATTEN void accumulate(Rows values, int64_t rows, int64_t columns, bool red
       });
       continue;
     }
-    // Two chains hide some of the latency.
     Vector even = neutral;
     Vector odd = neutral;
     int64_t i = 0;

@@ -73,6 +73,7 @@ TEST(ElementwiseKernel, TakesASoftmaxAlongAMiddleAxis) {
   const KernelCase c = fused("g (f32[N,L,C] x) => (y) { y = Softmax<axis=1>(x) }");
   for (const KernelCase& each : {c, c.with("Softmax", "LogSoftmax")}) {
     each.matches_body({{"N", 2}, {"L", 700}, {"C", 33}});
+    for (const int64_t columns : {2, 3, 4, 7, 8}) each.matches_body({{"N", 2}, {"L", 301}, {"C", columns}});
     each.matches_body({{"N", 2}, {"L", 0}, {"C", 3}});
     each.given({{"x", masked}}).matches_body({{"N", 1}, {"L", 2}, {"C", 3}});
   }
