@@ -1,5 +1,6 @@
 #include "oplib/team.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "kernels/machine.h"
@@ -65,6 +66,16 @@ void Team::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task)
   run_unclaimed_tasks(0);
   wait(0, [&] { return unfinished_ == 0; });
   loop.rethrow_failure();
+}
+
+// The members are awake, so short tasks pay. But one that is left idle fetches the coming weights, and if those are
+// many, as in a decoder, that is worth more than its share of a short loop.
+double Team::shortest_task() const {
+  constexpr double kTaskForAnAwakeThread = 2'500;
+  constexpr size_t kBytesWorthFetching = 64 << 10;
+  const auto is_large = [](std::span<const std::byte> buffer) { return buffer.size() >= kBytesWorthFetching; };
+  const bool has_weights_to_fetch = upcoming_ != nullptr && std::ranges::any_of(*upcoming_, is_large);
+  return has_weights_to_fetch ? Threads::shortest_task() : kTaskForAnAwakeThread;
 }
 
 void Team::help(int64_t member) const {

@@ -26,8 +26,7 @@ class Team final : public kernels::Threads {
 
   void parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task) const override;
   int64_t width() const override { return std::ssize(shares_); }
-  // Its members are awake already.
-  double shortest_task() const override { return 2'500; }
+  double shortest_task() const override;
 
  private:
   // One member's part of the current loop. It gets the same part of each, whose data may still be in its cache.

@@ -29,6 +29,21 @@ TEST(Team, RunsEachTaskOnceInOneForkHoweverManyThreadsArrive) {
   }
 }
 
+TEST(Team, SharesOutAShortLoopUnlessThereAreManyWeightsToFetch) {
+  constexpr double kCycles = 6'000;
+  const ThreadPool pool(2, 2);
+  const std::vector<std::byte> weights(1 << 20);
+  const Team::Buffers few{std::span(weights).first(100)};
+  const Team::Buffers many{weights};
+  EXPECT_EQ(pool.task_count(kCycles), 1);
+  Team::gather(pool, [&](const Team& team) {
+    team.look_ahead_to(&few);
+    EXPECT_EQ(team.task_count(kCycles), 2);
+    team.look_ahead_to(&many);
+    EXPECT_EQ(team.task_count(kCycles), 1);
+  });
+}
+
 TEST(Team, RunsTasksAtOnceInTheLeadersModeForDenormals) {
   Team::gather(ThreadPool(3), [](const Threads& team) {
     for (const Denormals wanted : {Denormals::kFlushed, Denormals::kKept}) {
