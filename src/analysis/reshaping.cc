@@ -53,6 +53,11 @@ bool only_reshapes(const Node& node) {
   return std::ranges::is_sorted(moved);
 }
 
+Value* before_reshapes(Value* value) {
+  while (value->producer() != nullptr && value->producer()->has(kReshapes)) value = value->producer()->input(0);
+  return value;
+}
+
 Value* before_reshapes_and_expands(Value* value) {
   while (value->producer() != nullptr && (value->producer()->has(kReshapes) || value->producer()->is(op::Expand)))
     value = value->producer()->input(0);

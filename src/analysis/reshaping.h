@@ -11,6 +11,8 @@ namespace cleave {
 // of size 1, or an Expand that only adds them.
 bool only_reshapes(const Node& node);
 
+// The value whose elements this one gives another shape.
+Value* before_reshapes(Value* value);
 // The value whose elements this one repeats or gives another shape.
 Value* before_reshapes_and_expands(Value* value);
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "abi/parts.h"
+#include "analysis/reshaping.h"
 #include "base/error.h"
 #include "ops/queries.h"
 
@@ -51,9 +52,9 @@ bool has_many_short_steps(const Graph& graph) {
   return mean >= kLeastMeanFlops && mean <= kMostMeanFlops;
 }
 
-bool comes_from_kernel(const Value* value) {
-  while (value->producer() != nullptr && value->producer()->has(kReshapes)) value = value->producer()->input(0);
-  return value->producer() != nullptr && value->producer()->op().domain == abi::kDomain;
+bool comes_from_kernel(Value* value) {
+  const Node* producer = before_reshapes(value)->producer();
+  return producer != nullptr && producer->op().domain == abi::kDomain;
 }
 
 }  // namespace cleave

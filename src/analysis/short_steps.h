@@ -9,6 +9,6 @@ namespace cleave {
 bool has_many_short_steps(const Graph& graph);
 
 // Whether the value is the result of an `ai.cleave` node, or such a result under another shape.
-bool comes_from_kernel(const Value* value);
+bool comes_from_kernel(Value* value);
 
 }  // namespace cleave

@@ -1,5 +1,6 @@
 // A rotary embedding runs on its kernel.
 #include "analysis/operands.h"
+#include "analysis/reshaping.h"
 #include "operators/rotary/rotary.h"
 #include "ops/attention.h"
 #include "ops/expr/tensors.h"
@@ -17,11 +18,6 @@ Outcome lower_rotary(const Node& root, Patch& patch) {
   const Attributes attributes{
       {attr::kHeads, heads}, {abi::kHeadSize, head_size_of(*root.input(0), heads)}, {abi::kOffsets, Ints{x.offset}}};
   return patch.replace(root, patch.add(op::PackedRotary, {x.tensor, root.input(1), root.input(2)}, attributes));
-}
-
-Value* before_reshapes(Value* value) {
-  while (value->producer() != nullptr && value->producer()->has(kReshapes)) value = value->producer()->input(0);
-  return value;
 }
 
 // What a value takes from each axis of the tensor that it is a Slice of.

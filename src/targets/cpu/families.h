@@ -14,6 +14,9 @@
 
 namespace cleave {
 
+// Null unless the Conv has one group, and constant float32 weights.
+const Tensor* dense_weights(const Node& conv);
+
 Rules batch_norm_rules();
 Rules epilogue_rules();
 Rules hoisting_rules();

@@ -8,14 +8,6 @@
 namespace cleave {
 namespace {
 
-// Null unless the Conv has one group, and constant float32 weights.
-const Tensor* dense_weights(const Node& conv) {
-  const Tensor* weights = conv.input(1)->constant();
-  const bool is_dense = weights != nullptr && weights->dtype() == DType::kF32 && weights->rank() >= 3 &&
-                        weights->count() > 0 && conv.get(attr::kGroup) == 1;
-  return is_dense ? weights : nullptr;
-}
-
 bool has_one_tap(const Tensor& weights) { return weights.count() == weights.shape()[0] * weights.shape()[1]; }
 
 bool mixes_single_pixels(const Node& conv, const Tensor& weights) {
@@ -144,6 +136,13 @@ Outcome sort_filters_for_shuffle(const Node& root, Patch& patch) {
 }
 
 }  // namespace
+
+const Tensor* dense_weights(const Node& conv) {
+  const Tensor* weights = conv.input(1)->constant();
+  const bool is_dense = weights != nullptr && weights->dtype() == DType::kF32 && weights->rank() >= 3 &&
+                        weights->count() > 0 && conv.get(attr::kGroup) == 1;
+  return is_dense ? weights : nullptr;
+}
 
 Rules hoisting_rules() {
   return {{"convolve-before-upsampling",

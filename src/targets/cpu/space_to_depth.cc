@@ -62,9 +62,8 @@ Outcome convolve_unstacked_pixels(const Node& root, Patch& patch) {
   const Node* stacker = root.input(0)->producer();
   const std::optional<Stacking> stacking = as_stacking(stacker);
   if (!stacking) return no_match();
-  const Tensor* weights = root.input(1)->constant();
-  if (weights == nullptr || weights->dtype() != DType::kF32 || weights->count() == 0 || root.get(attr::kGroup) != 1)
-    return decline("it has groups, or no constant f32 weights");
+  const Tensor* weights = dense_weights(root);
+  if (weights == nullptr) return decline("it has groups, or no constant f32 weights");
   if (!root.has(attr::kPads) || !all_equal_to(root.get(attr::kDilations), 1))
     return decline("it is dilated, or its padding is not fixed");
   const Ints& shape = weights->shape();
