@@ -60,7 +60,8 @@ RUNNERS: dict[str, Callable[[str, Path, Feed], Runner]] = {
 
 def best_milliseconds(run: Runner) -> float:
     times: list[float] = []
-    while sum(times) < SECONDS:
+    end = time.perf_counter() + SECONDS
+    while time.perf_counter() < end:
         before = time.perf_counter()
         run()
         times.append(time.perf_counter() - before)
