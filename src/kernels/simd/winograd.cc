@@ -8,6 +8,7 @@
 
 #include "kernels/machine.h"
 #include "kernels/simd/direct_cost.h"
+#include "kernels/simd/formats/narrow_layers.h"
 #include "kernels/simd/winograd_transforms.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,6 +34,8 @@ constexpr int64_t kFewestTilesForStoredWeights = 1024;
 // The tiles of a block, as tuned on Zen 4 and Zen 5. Both are whole numbers of a kernel's six rows.
 constexpr int64_t kLeastTiles = 48;
 constexpr int64_t kTilesForFreshWeights = 132;
+// Threads that share out a strip by tiles each transform its weights.
+constexpr int64_t kFewestTilesOfAShare = 12;
 
 Plan choose_plan(const Convolution& work, const ProductKernel& kernel, int64_t tiles, int64_t weights,
                  const Threads& threads) {
@@ -55,6 +58,11 @@ Plan choose_plan(const Convolution& work, const ProductKernel& kernel, int64_t t
                        (plan.tile_blocks < 4 * threads.width() &&
                         more_blocks * work.output_channels > kChannelsPerTile * tiles * (threads.width() - 1));
   if (!plan.shares_blocks) plan.tile_blocks = round_up(plan.tile_blocks, threads.width());
+  // Shares of so few tiles would each spend their time on transforming the same weights.
+  if (plan.shares_blocks && tiles < kFewestTilesOfAShare * threads.width()) {
+    const int64_t for_each_thread = round_up(ceil_div(work.output_channels, threads.width()), kPanel);
+    plan.strip_width = std::min(plan.strip_width, std::max(for_each_thread, 2 * kPanel));
+  }
 
   // The nine taps of a part and one row of its points fit the level 2 cache together.
   const int64_t deepest = std::min<int64_t>(machine().level2_floats() / 16 / std::max(tile_columns, 2 * kPanel), 256);
@@ -75,7 +83,10 @@ class Winograd {
  public:
   Winograd(const Convolution& work, const Threads& threads)
       : work_(work),
-        kernel_(product_kernel(work.weights.format, work.extensions)),
+        kernel_(kernel_for_layer({.k = work.input.channels,
+                                  .columns = work.output_channels,
+                                  .extensions = work.extensions,
+                                  .weights = work.weights})),
         grid_(work, kTileSide),
         plan_(choose_plan(work, kernel_, grid_.count, kAllWeights, threads)),
         strips_(ceil_div(work.output_channels, plan_.strip_width)),
@@ -147,13 +158,11 @@ class Winograd {
       InputTransform<Scheme>(work_, kernel_, inputs)
           .run({tiles.begin + rows.begin, tiles.begin + rows.end}, rows.begin);
     });
-    // The strips that are left over when each thread has had as many are shared out by tiles. A share transforms the
-    // strip's weights again, so it must not be too small.
-    constexpr int64_t kFewestTiles = 12;
+    // The strips that are left over when each thread has had as many are shared out by tiles.
     const int64_t left_over = strips_ % threads.width();
     const int64_t whole = strips_ - left_over;
     const int64_t even_shares = threads.width() / std::gcd(threads.width(), left_over);
-    const int64_t shares = std::clamp<int64_t>(tiles.size() / kFewestTiles, 1, even_shares);
+    const int64_t shares = std::clamp<int64_t>(tiles.size() / kFewestTilesOfAShare, 1, even_shares);
     threads.parallel_for(whole + left_over * shares, [&](int64_t task) {
       if (task < whole) return run_strip(tiles, inputs, task, {0, tiles.size()});
       run_strip(tiles, inputs, whole + (task - whole) / shares, part_of(tiles.size(), shares, (task - whole) % shares));
@@ -209,11 +218,11 @@ class Winograd {
       multiply_part(rows, inputs, strip * k_blocks_ + block, {sums.data(), sum_point_stride});
     }
     const Range channels = part(strip * k_blocks_).outputs;
-    for (int64_t row = 0; row < rows.size(); ++row) {
-      const int64_t tile = tiles.begin + rows.begin + row;
-      if (row + 1 < rows.size()) prefetch_tile(grid_.place(tile + 1), channels);
-      transform_output<Scheme>(work_, grid_.place(tile), channels,
-                               {sums.data() + row * plan_.strip_width, sum_point_stride}, plan_.streams_output, check_);
+    TileGrid::Place place = grid_.place(tiles.begin + rows.begin);
+    for (int64_t row = 0; row < rows.size(); ++row, place = grid_.after(place)) {
+      if (row + 1 < rows.size()) prefetch_tile(grid_.after(place), channels);
+      transform_output<Scheme>(work_, place, channels, {sums.data() + row * plan_.strip_width, sum_point_stride},
+                               plan_.streams_output, check_);
     }
     if (plan_.streams_output) hwy::FlushStream();
     if (!work_.epilogue.program.is_empty())

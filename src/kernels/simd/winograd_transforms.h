@@ -28,6 +28,11 @@ struct TileGrid {
         count(work.input.batch * down * across) {}
 
   Place place(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
+  // The next tile's, without the divisions.
+  Place after(const Place& place) const {
+    if (place.x + 1 < across) return {place.image, place.y, place.x + 1};
+    return place.y + 1 < down ? Place{place.image, place.y + 1, 0} : Place{place.image + 1, 0, 0};
+  }
 
   int64_t across;
   int64_t down;
@@ -51,8 +56,8 @@ struct TransformedTiles {
   }
 };
 
-// Walks along a row of tiles. The pixels under the current tile wait in a ring of columns, padded and taken through
-// the prologue, so each is read once for each row of tiles that covers it.
+// Walks along a row of tiles, and reads their pixels where they lie if it can. Otherwise those under the current tile
+// wait in a ring of columns, taken through the prologue, so each is read once for each row of tiles that covers it.
 template <class Scheme>
 class InputTransform {
  public:
@@ -60,9 +65,15 @@ class InputTransform {
       : work_(work),
         kernel_(kernel),
         result_(result),
+        reads_in_place_(work.prologue.scale == nullptr && work.input.channels % kLanes == 0),
         pixel_stride_(spread_stride(work.input.channels)),
-        ring_(kSpan * kSpan * pixel_stride_),
+        ring_(reads_in_place_ ? 0 : kSpan * kSpan * pixel_stride_),
+        zeros_(reads_in_place_ ? kSpan * work.input.channels : 0),
         points_(kernel.packs() ? kPoints * kPoints * spread_stride(result.block_k) : 0) {
+    if (reads_in_place_) {
+      std::fill_n(zeros_.data(), kSpan * work.input.channels, 0.0F);
+      return;
+    }
     // Lanes past the last channel are transformed too, though never multiplied. Denormals there would be slow.
     for (int64_t pixel = 0; pixel < kSpan * kSpan; ++pixel) {
       std::fill_n(ring_.data() + pixel * pixel_stride_ + work.input.channels, pixel_stride_ - work.input.channels,
@@ -73,29 +84,53 @@ class InputTransform {
   // The first of the tiles goes to `first_row` of the result.
   void run(Range tiles, int64_t first_row) const {
     const TileGrid grid(work_, Scheme::kTileSide);
-    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      const TileGrid::Place place = grid.place(tile);
-      const int64_t left = place.x * Scheme::kAdvance;
+    TileGrid::Place place = grid.place(tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, place = grid.after(place)) {
       const bool continues = tile > tiles.begin && place.x > 0;
-      stage(place, {left + (continues ? kSpan - Scheme::kAdvance : 0), left + kSpan});
-      transform(left, first_row + tile - tiles.begin);
+      transform(reads_in_place_ ? find(place) : stage(place, continues), first_row + tile - tiles.begin);
     }
   }
 
  private:
   static constexpr int64_t kSpan = Scheme::kSpan;
   static constexpr int64_t kPoints = Scheme::kPoints;
+  static constexpr int64_t kPadding = -1;
 
-  float* ring_column(int64_t column) const { return ring_.data() + column % kSpan * kSpan * pixel_stride_; }
+  // The pixels under a tile. One lies at its row plus its column's offset, unless that is kPadding.
+  struct Square {
+    std::array<const float*, kSpan> rows;
+    std::array<int64_t, kSpan> columns;
+  };
 
-  // Columns count from the start of the padding.
-  void stage(const TileGrid::Place& place, Range columns) const {
+  HWY_INLINE Square find(const TileGrid::Place& place) const {
     const Images& input = work_.input;
+    const int64_t top = place.y * Scheme::kAdvance - work_.vertical.pad_before;
+    const int64_t left = place.x * Scheme::kAdvance - work_.horizontal.pad_before;
+    const int64_t first = std::clamp<int64_t>(left, 0, input.width);
+    Square square;
+    for (int64_t i = 0; i < kSpan; ++i) {
+      const bool has_row = top + i >= 0 && top + i < input.height;
+      square.rows[i] = has_row ? input.pixel(place.image, top + i, first) : zeros_.data();
+      square.columns[i] = left + i >= 0 && left + i < input.width ? (left + i - first) * input.channels : kPadding;
+    }
+    return square;
+  }
+
+  int64_t ring_offset(int64_t column) const { return column % kSpan * kSpan * pixel_stride_; }
+
+  // With `continues`, the ring has the columns that this tile shares with the one before.
+  Square stage(const TileGrid::Place& place, bool continues) const {
+    const Images& input = work_.input;
+    // Columns count from the start of the padding.
+    const int64_t left = place.x * Scheme::kAdvance;
+    Square square;
     for (int64_t row = 0; row < kSpan; ++row) {
+      square.rows[row] = ring_.data() + row * pixel_stride_;
+      square.columns[row] = ring_offset(left + row);
       const int64_t y = place.y * Scheme::kAdvance + row - work_.vertical.pad_before;
-      for (int64_t column = columns.begin; column < columns.end; ++column) {
+      for (int64_t column = left + (continues ? kSpan - Scheme::kAdvance : 0); column < left + kSpan; ++column) {
         const int64_t x = column - work_.horizontal.pad_before;
-        float* to = ring_column(column) + row * pixel_stride_;
+        float* to = ring_.data() + ring_offset(column) + row * pixel_stride_;
         if (y < 0 || y >= input.height || x < 0 || x >= input.width) {
           std::fill_n(to, input.channels, 0.0F);
           continue;
@@ -107,37 +142,48 @@ class InputTransform {
         read_channels(work_.prologue, place.image * input.channels, from, input.channels, to);
       }
     }
+    return square;
   }
 
-  void transform(int64_t left, int64_t result_row) const {
+  void transform(const Square& square, int64_t result_row) const {
     for (int64_t first = 0, block = 0; first < work_.input.channels; first += result_.block_k, ++block) {
       const Range channels{first, std::min(first + result_.block_k, work_.input.channels)};
       const MutablePackedRows result{result_.row(block, result_row), result_.point_stride};
-      if (!kernel_.packs()) {
-        transform_channels(left, channels, as_floats(result));
-        continue;
-      }
-      const MutableRows points{points_.data(), spread_stride(result_.block_k)};
-      transform_channels(left, channels, points);
-      kernel_.pack_rows({}, points, kPoints * kPoints, channels.size(), result, result_.scales(block, result_row));
+      const MutableRows points =
+          kernel_.packs() ? MutableRows{points_.data(), spread_stride(result_.block_k)} : as_floats(result);
+      transform_channels(square, channels, points);
+      if (kernel_.packs())
+        kernel_.pack_rows({}, points, kPoints * kPoints, channels.size(), result, result_.scales(block, result_row));
     }
   }
 
   // Row p of `result` is point p.
-  HWY_FLATTEN void transform_channels(int64_t left, Range channels, MutableRows result) const {
-    std::array<const float*, kSpan> columns;
-    for (int64_t x = 0; x < kSpan; ++x) columns[x] = ring_column(left + x) + channels.begin;
-    const int64_t pixel_stride = pixel_stride_;
-    for (int64_t channel = 0; channel < channels.size(); channel += kLanes) {
+  HWY_FLATTEN void transform_channels(const Square& square, Range channels, MutableRows result) const {
+    const std::array<const float*, kSpan> rows = square.rows;
+    // The next tile's new pixels, in runs too many and too short for the hardware's prefetcher.
+    const int64_t ahead = reads_in_place_ ? Scheme::kAdvance * work_.input.channels : 0;
+    for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
       std::array<Vectors<kSpan>, kPoints> halfway;
       CLEAVE_UNROLL
       for (int64_t x = 0; x < kSpan; ++x) {
-        const Vectors<kPoints> points =
-            Scheme::transform_input(load_vectors<kSpan>(columns[x] + channel, pixel_stride));
+        Vectors<kSpan> pixels;
+        if (square.columns[x] == kPadding) {
+          CLEAVE_UNROLL
+          for (int64_t y = 0; y < kSpan; ++y) pixels[y] = zero();
+        } else {
+          const int64_t offset = square.columns[x] + channel;
+          CLEAVE_UNROLL
+          for (int64_t y = 0; y < kSpan; ++y) pixels[y] = load(rows[y] + offset);
+          if (x >= kSpan - Scheme::kAdvance && ahead > 0) {
+            CLEAVE_UNROLL
+            for (int64_t y = 0; y < kSpan; ++y) prefetch(rows[y] + offset + ahead);
+          }
+        }
+        const Vectors<kPoints> points = Scheme::transform_input(pixels);
         CLEAVE_UNROLL
         for (int64_t y = 0; y < kPoints; ++y) halfway[y][x] = points[y];
       }
-      float* to = result.data + channel;
+      float* to = result.data + channel - channels.begin;
       CLEAVE_UNROLL
       for (int64_t y = 0; y < kPoints; ++y) to = store_vectors(Scheme::transform_input(halfway[y]), to, result.stride);
     }
@@ -146,8 +192,11 @@ class InputTransform {
   const Convolution& work_;
   const ProductKernel& kernel_;
   TransformedTiles result_;
+  bool reads_in_place_;
   int64_t pixel_stride_;
   Scratch ring_;
+  // What a row of padding reads in place.
+  Scratch zeros_;
   // One block of one tile, on its way to be packed.
   Scratch points_;
 };
