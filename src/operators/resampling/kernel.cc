@@ -56,6 +56,53 @@ HWY_FLATTEN void pool_run(const Pooling& work, int64_t row, Range pixels, Range 
   }
 }
 
+// The same for a square window that lies inside the image for all those pixels. With its size known, the loops over the
+// taps cost nothing.
+template <bool kIsMax, int64_t kSide>
+HWY_FLATTEN void pool_squares(const Pooling& work, int64_t row, Range pixels, Range channels) {
+  const Images input = work.input;
+  const int64_t top = work.vertical.position(row % work.vertical.outputs, 0);
+  const float* from = input.pixel(row / work.vertical.outputs, top, work.horizontal.position(pixels.begin, 0));
+  float* output = work.output + (row * work.horizontal.outputs + pixels.begin) * input.channels;
+  const int64_t pixel_step = work.horizontal.stride * input.channels;
+  for (int64_t x = 0; x < pixels.size(); ++x, from += pixel_step, output += input.channels) {
+    for_each_vector(channels.size(), [&](int64_t i, auto lanes) {
+      Vector total = splat(kNeutral<kIsMax>);
+      CLEAVE_UNROLL
+      for (int64_t tap_y = 0; tap_y < kSide; ++tap_y) {
+        const float* first = from + tap_y * input.width * input.channels + channels.begin + i;
+        Vector part = lanes.load(first);
+        CLEAVE_UNROLL
+        for (int64_t tap = 1; tap < kSide; ++tap)
+          part = combine<kIsMax>(part, lanes.load(first + tap * input.channels));
+        total = kIsMax && tap_y == 0 ? part : combine<kIsMax>(total, part);
+      }
+      lanes.store(kIsMax ? total : hn::Div(total, splat(kSide * kSide)), output + channels.begin + i);
+    });
+  }
+}
+
+// Most pools have such a window.
+bool has_small_squares(const Pooling& work) {
+  const int64_t side = work.vertical.size;
+  return (side == 2 || side == 3) && work.horizontal.size == side && work.vertical.dilation == 1 &&
+         work.horizontal.dilation == 1;
+}
+
+template <bool kIsMax>
+void pool_pixels(const Pooling& work, int64_t row, Range pixels, Range channels) {
+  const int64_t side = work.vertical.size;
+  if (!has_small_squares(work) ||
+      work.vertical.taps_within(row % work.vertical.outputs, 0, work.input.height).size() < side)
+    return pool_run<kIsMax>(work, row, pixels, channels);
+  Range inside = pixels;
+  while (inside.size() > 0 && work.horizontal.position(inside.begin, 0) < 0) ++inside.begin;
+  while (inside.size() > 0 && work.horizontal.position(inside.end - 1, side) > work.input.width) --inside.end;
+  if (pixels.begin < inside.begin) pool_run<kIsMax>(work, row, {pixels.begin, inside.begin}, channels);
+  if (inside.size() > 0) (side == 2 ? pool_squares<kIsMax, 2> : pool_squares<kIsMax, 3>)(work, row, inside, channels);
+  if (inside.end < pixels.end) pool_run<kIsMax>(work, row, {inside.end, pixels.end}, channels);
+}
+
 // Combines so many taps for each of `count` floats. `to` may be the first tap.
 template <bool kIsMax>
 HWY_INLINE void combine_taps(Rows from, int64_t taps, int64_t count, float* to) {
@@ -123,6 +170,8 @@ bool suits_two_passes(const Pooling& work) {
   constexpr int64_t kWidestWindow = 256;
   const Window& across = work.horizontal;
   if (across.reach(1) > kWidestWindow || across.outputs == 1) return false;
+  constexpr int64_t kFewestChannelsForSquares = 3;
+  if (has_small_squares(work) && across.stride > 1 && work.input.channels >= kFewestChannelsForSquares) return false;
   if (work.input.channels < kLanes) return across.stride * work.input.channels <= 2 * kLanes;
   return across.stride == 1 && across.size > 1 && work.vertical.size > 1;
 }
@@ -133,10 +182,10 @@ void pool_in_two_passes(const Pooling& work, const Threads& threads) {
   const int64_t step = across.stride * work.input.channels;
   const int64_t runs = ceil_div(across.outputs, std::max(kFloatsOfARun / step, 4 * across.reach(1)));
   const int64_t cycles = 3 * (work.vertical.size + across.size) * across.outputs / runs * step / kLanes;
-  const auto pool_pixels = work.kind == Pooling::kMax ? pool_separably<true> : pool_separably<false>;
+  const auto pool_part = work.kind == Pooling::kMax ? pool_separably<true> : pool_separably<false>;
   threads.for_ranges(work.input.batch * work.vertical.outputs * runs, cycles, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item)
-      pool_pixels(work, item / runs, part_of(across.outputs, runs, item % runs));
+      pool_part(work, item / runs, part_of(across.outputs, runs, item % runs));
   });
 }
 
@@ -184,10 +233,10 @@ void pool(const Pooling& given, const Threads& threads) {
   const int64_t cycles = 2 * taps * ceil_div(width, runs) * ceil_div(input.channels / slabs, kLanes);
   threads.for_ranges(input.batch * work.vertical.outputs * runs * slabs, cycles, [&](Range items) {
     for (int64_t item = items.begin; item < items.end; ++item) {
-      (work.kind == Pooling::kMax ? pool_run<true>
-                                  : pool_run<false>)(work, item / slabs / runs,
-                                                     part_of(width, runs, item / slabs % runs),
-                                                     part_of(input.channels, slabs, item % slabs, kLineFloats));
+      (work.kind == Pooling::kMax ? pool_pixels<true>
+                                  : pool_pixels<false>)(work, item / slabs / runs,
+                                                        part_of(width, runs, item / slabs % runs),
+                                                        part_of(input.channels, slabs, item % slabs, kLineFloats));
     }
   });
 }

@@ -42,6 +42,18 @@ TEST(PoolKernel, TakesOverlappingWindowsAndFewChannels) {
   }
 }
 
+TEST(PoolKernel, TakesSmallSquaresInsideTheImageAndAtItsEdges) {
+  for (const std::string mode : {R"("max")", R"("average")", R"("average", count_include_pad=1)"}) {
+    for (const std::string window :
+         {"kernel_shape=[2,2], strides=[2,2]", "kernel_shape=[2,2], strides=[1,3], pads=[1,1,1,1]",
+          "kernel_shape=[3,3], strides=[3,2], pads=[2,2,2,2]"}) {
+      const KernelCase c{format("g (f32[2,H,W,C] x) => (y) {{ y = ai.cleave.Pool<mode={}, {}>(x) }}", mode, window)};
+      for (const int64_t channels : {3, 16, 300}) c.matches_body({{"H", 7}, {"W", 9}, {"C", channels}});
+      for (const int64_t width : {2, 601}) c.matches_body({{"H", 4}, {"W", width}, {"C", 6}});
+    }
+  }
+}
+
 TEST(PoolKernel, TakesVolumes) {
   const KernelCase max{R"(
     g (f32[2,D,6,7,19] x) => (y) {
@@ -67,6 +79,18 @@ TEST(PoolKernel, AMaximumKeepsMinusInfinityAndNan) {
     EXPECT_EQ(y[0], -HUGE_VAL) << name;
     EXPECT_TRUE(std::isnan(y[1]) && std::isnan(y[2])) << name;
     EXPECT_EQ(y[3], 2) << name;
+  }
+}
+
+TEST(PoolKernel, AMaximumOfASquareKeepsANanInAnyPlace) {
+  const ParsedModel parsed =
+      parse(R"(g (f32[1,2,2,4] x) => (y) { y = ai.cleave.Pool<mode="max", kernel_shape=[2,2], strides=[2,2]>(x) })");
+  std::vector<double> pixels(16, 1);
+  for (size_t place = 0; place < 4; ++place) pixels[5 * place] = std::nan("");
+  const Feed feed{{"x", Tensor::of_doubles(DType::kF32, {1, 2, 2, 4}, pixels)}};
+  for (const std::string& name : instruction_sets()) {
+    for (const double y : open_with_kernels(to_onnx(*parsed.model), name, 1).run(feed)[0].to_doubles())
+      EXPECT_TRUE(std::isnan(y)) << name;
   }
 }
 
