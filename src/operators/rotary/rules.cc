@@ -81,14 +81,28 @@ bool is_every_second(Value* part, Value* x, int64_t first) {
   return takes_every_second(part, Selection(whole), first);
 }
 
+// Whether it is Reshape(Concat(-a, b)).
+bool has_turned_pairs(Value* value) {
+  m::Any first, second;
+  return Patch::match_shared(value, m::Reshape(m::Concat(first, second))) &&
+         before_reshapes(first)->produced_by(op::Neg) != nullptr;
+}
+
 // x * cos + Reshape(Concat(-x[..., 1::2, None], x[..., ::2, None])) * sin  =>  ai.cleave.InterleavedRotary(x, cos, sin)
 Outcome lower_interleaved_rotary(const Node& root, Patch& patch) {
-  m::Any odd, even, sin, left, right;
+  m::Any rotated, sin, left, right, odd, even;
   m::Op pairs{op::Concat};
   m::Op turned{op::Reshape};
-  if (!patch.match(root, m::Add(m::Mul(turned(pairs(odd, even)), sin), m::Mul(left, right)))) return no_match();
-  const Node* negation = before_reshapes(odd)->produced_by(op::Neg);
-  if (negation == nullptr || pairs->inputs().size() != 2 || !have_shapes({odd, even, left, right})) return no_match();
+  if (!patch.match(root, m::Add(m::Mul(rotated, sin), m::Mul(left, right)))) return no_match();
+  // A table may be a Reshape of a Concat too, as in RoFormer, so only the Neg tells the four factors apart.
+  if (has_turned_pairs(left) || has_turned_pairs(right)) {
+    std::swap(rotated, left);
+    std::swap(sin, right);
+  }
+  if (!has_turned_pairs(rotated)) std::swap(rotated, sin);
+  if (!has_turned_pairs(rotated) || !patch.match(rotated, turned(pairs(odd, even)))) return no_match();
+  const Node* negation = before_reshapes(odd)->producer();
+  if (pairs->inputs().size() != 2 || !have_shapes({odd, even, left, right})) return no_match();
   // The pattern cannot tell the two factors of x * cos apart.
   const bool is_left = is_every_second(even, left, 0);
   Value* x = is_left ? left : right;

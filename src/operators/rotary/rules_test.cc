@@ -27,6 +27,25 @@ TEST(LowerInterleavedRotary, TakesEachWayToPartTheNeighbours) {
   c.with("=> (y)", "=> (y, turned)").declines("used outside");
 }
 
+TEST(LowerInterleavedRotary, TellsTheTurnedPairsFromTablesThatRepeatEachEntry) {
+  const std::string_view tables = R"(
+      c2 = Concat<axis=4>(c, c)  cos = Reshape(c2, [1,1,0,8])
+      s2 = Concat<axis=4>(s, s)  sin = Reshape(s2, [1,1,0,8]))";
+  const RuleCase c{"lower-interleaved-rotary", format(R"(
+    g (f32[B,3,T,8] x, f32[1,1,T,4,1] c, f32[1,1,T,4,1] s) => (y) {{ {}
+      e = Slice(x, [0], [8], [3], [2])  o = Slice(x, [1], [8], [3], [2])
+      n = Neg(o)  even = Unsqueeze(e, [4])  minus = Unsqueeze(n, [4])
+      both = Concat<axis=4>(minus, even)  turned = Reshape(both, [0,3,0,8])
+      a = Mul(x, cos)  b = Mul(turned, sin)  y = Add(a, b)
+    }})",
+                                                      tables)};
+  const std::string lowered = format("{}  y = ai.cleave.InterleavedRotary(x, cos, sin)", tables);
+  for (const RuleCase& sum : {c, c.with("Add(a, b)", "Add(b, a)")}) {
+    sum.becomes(lowered);
+    sum.with("Mul(turned, sin)", "Mul(sin, turned)").with("Mul(x, cos)", "Mul(cos, x)").becomes(lowered);
+  }
+}
+
 TEST(LowerInterleavedRotary, TakesSomeTokensOrColumnsOfATensor) {
   const RuleCase c{"lower-interleaved-rotary", R"(
     g (f32[B,3,6,10] all, f32[1,1,5,8] cos, f32[1,1,5,8] sin) => (y) {
