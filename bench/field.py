@@ -237,23 +237,23 @@ FIELD: dict[str, Builder] = {
 }
 
 
-def built(name: str) -> Path:
+def built(name: str, builders: dict[str, Builder] = FIELD) -> Path:
     home = ZOO / name
     source = home / "legacy/model.onnx"
     if not (home / "expected.npz").exists():
         source.parent.mkdir(parents=True, exist_ok=True)
-        feed = FIELD[name](source)
+        feed = builders[name](source)
         np.savez(home / "inputs.npz", allow_pickle=False, **feed)
         np.savez(home / "expected.npz", running.onnxruntime_runner(source, feed)())
     return source
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("./dev bench field", description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(FIELD), help="default: " + " ".join(FIELD))
+def main(builders: dict[str, Builder], command: str, description: str | None) -> None:
+    parser = argparse.ArgumentParser(command, description=description)
+    parser.add_argument("models", nargs="*", default=list(builders), help="default: " + " ".join(builders))
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
-    sources = {name: built(name) for name in arguments.models}
+    sources = {name: built(name, builders) for name in arguments.models}
     print(describe_machine(), end="\n\n")
     print_row("Model", "cleave, ms", "ONNX Runtime", "OpenVINO", "Times as fast", "Error")
     print_row(*["---"] * 6)
@@ -271,4 +271,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(FIELD, "./dev bench field", __doc__)

@@ -79,8 +79,18 @@ def assert_close(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0), equal_nan=False)
 
 
+def steps(model):
+    """The nodes of the main graph, with the steps of each Chain in its place."""
+    bodies = {function.overload: function.node for function in model.functions if function.name == "Chain"}
+    return [
+        step for node in model.graph.node for step in (bodies[node.overload] if node.op_type == "Chain" else [node])
+    ]
+
+
 def operators(path):
-    return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+    """A step of a Chain calls a function whose name is its operator's with a suffix."""
+    found = steps(onnx.load(path, load_external_data=False))
+    return [node.op_type.split("_")[0] if node.domain == "ai.cleave" else node.op_type for node in found]
 
 
 def compile_and_compare(folder, text, feed, *flags, tolerance=2e-5, **constants):

@@ -9,7 +9,7 @@ import pytest
 from decoders import HEAD_SIZE, KV_HEADS, LAYERS, decoder
 from onnx import helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
-from support import assert_close, cleave, kernels_path, make_model, noise, open_session, operators, run_model, save
+from support import assert_close, cleave, kernels_path, make_model, noise, open_session, run_model, save
 
 OUTPUTS = 1 + 2 * LAYERS
 
@@ -19,6 +19,10 @@ def step_of(tokens, past, batch=1):
     caches = {name: noise(batch, KV_HEADS, past, HEAD_SIZE, seed=seed) for seed, name in enumerate(names)}
     ids = np.arange(batch * tokens).reshape(batch, tokens) % 200
     return {"input_ids": ids, "attention_mask": np.ones((batch, past + tokens), np.int64), **caches}
+
+
+def nodes_of(path):
+    return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
 
 
 def compiled(folder, model, *options):
@@ -51,8 +55,8 @@ def without_chain(path, folder):
 
 def test_all_layers_are_one_valid_node(chained):
     onnx.checker.check_model(chained, full_check=True)
-    assert operators(chained).count("Chain") == 1
-    assert not {"Linear", "CachedAttention"} & set(operators(chained))
+    assert nodes_of(chained).count("Chain") == 1
+    assert not {"Linear", "CachedAttention"} & set(nodes_of(chained))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -69,21 +73,36 @@ def small_network(size):
     return make_model(f"(float[N,64,{size},{size}] x0) => (float[N,64,?,?] x20) {{ {layers} }}", **weights)
 
 
-def test_short_steps_are_joined(tmp_path):
-    result = compiled(tmp_path, small_network(12))
-    assert operators(result) == ["Chain"]
+def has_team(path):
+    (chain,) = onnx.load(path).graph.node
+    return all(attribute.name != "team" or attribute.i for attribute in chain.attribute)
+
+
+@pytest.mark.parametrize(("size", "team"), [(12, True), (2, False)])
+def test_short_steps_are_joined(tmp_path, size, team):
+    """The batches give results that fit the scratch memory, and others that do not."""
+    result = compiled(tmp_path, small_network(size))
+    assert nodes_of(result) == ["Chain"]
+    assert has_team(result) == team
     whole, single = session_with(result, 2), session_with(without_chain(result, tmp_path), 2)
-    for batch in (0, 1, 30):
-        feed = {"x0": noise(batch, 64, 12, 12)}
+    for batch in (0, 1, 3, 100, 300):
+        feed = {"x0": noise(batch, 64, size, size)}
         assert_close(whole.run(None, feed), single.run(None, feed), 0)
-    feed = {"x0": noise(2, 64, 12, 12)}
+    feed = {"x0": noise(2, 64, size, size)}
     for kernels in (True, False):
         assert_close(run_model(result, feed, kernels=kernels), run_model(tmp_path / "m.onnx", feed), 1e-4)
 
 
-@pytest.mark.parametrize("size", [2, 96, "S"])
-def test_steps_that_are_tiny_or_may_be_long_stay_nodes(tmp_path, size):
-    assert operators(compiled(tmp_path, small_network(size))).count("Convolution") == 20
+@pytest.mark.parametrize("size", [96, "S"])
+def test_steps_that_may_be_long_stay_nodes(tmp_path, size):
+    assert nodes_of(compiled(tmp_path, small_network(size))).count("Convolution") == 20
+
+
+@pytest.mark.parametrize(("width", "expected"), [(64, ["Chain"]), (2048, ["Linear", "Linear"])])
+def test_two_steps_are_joined_only_if_they_are_tiny(tmp_path, width, expected):
+    text = f"(float[N,{width}] x) => (float[N,{width}] y) {{ a = MatMul(x, v) b = Relu(a) y = MatMul(b, w) }}"
+    result = compiled(tmp_path, make_model(text, v=noise(width, width), w=noise(width, width, seed=1)))
+    assert nodes_of(result) == expected
 
 
 def with_views(view, outputs="float[?,?] y", extra=""):
@@ -117,7 +136,7 @@ def assert_runs_as_its_source(result, source):
 @pytest.mark.parametrize("view", ["after = Flatten(before)", "after = Reshape(before, sizes)"])
 def test_a_view_is_a_step_whose_memory_lasts_until_its_last_reader(tmp_path, view):
     result = compiled(tmp_path, with_views(view))
-    assert operators(result) == ["Chain"]
+    assert nodes_of(result) == ["Chain"]
     assert {"Flatten", "Reshape"} & set(steps_of(result))
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
     cleave("compile", result, "-o", tmp_path / "again.onnx")
@@ -127,7 +146,7 @@ def test_a_view_is_a_step_whose_memory_lasts_until_its_last_reader(tmp_path, vie
 @pytest.mark.parametrize(("output", "extra"), [("after", ""), ("z", "z = Softsign(after)")])
 def test_a_view_may_be_read_outside_too(tmp_path, output, extra):
     result = compiled(tmp_path, with_views("after = Flatten(before)", f"float[?,?] y, float[?,?] {output}", extra))
-    assert operators(result).count("Chain") == 1
+    assert nodes_of(result).count("Chain") == 1
     assert {"Flatten", "Reshape"} & set(steps_of(result))
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
@@ -141,7 +160,7 @@ def test_a_squeeze_keeps_its_axes_in_any_opset(tmp_path, opset):
         **{f"w{i}": noise(512, 512, seed=i) / 20 for i in range(8)},
     )
     result = compiled(tmp_path, model, "--opset", str(opset))
-    assert "Chain" in operators(result)
+    assert "Chain" in nodes_of(result)
     feed = {"x0": noise(1, 1, 1, 512)}
     assert_close(run_model(result, feed, kernels=True), run_model(tmp_path / "m.onnx", feed), 1e-4)
 
@@ -154,21 +173,21 @@ def test_a_branch_may_return_the_result_of_a_step(tmp_path):
     model = with_views("after = Flatten(before)", "float[?,?] y, float[?,?,?] z", choice)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1]), "one"))
     result = compiled(tmp_path, model)
-    assert "Chain" in operators(result)
+    assert "Chain" in nodes_of(result)
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
 def test_a_view_that_no_step_reads_stays_a_node(tmp_path):
     model = with_views("after = Flatten(before)", "float[?,?] y, float[?,?] z", "z = Flatten<axis=2>(x2)")
     result = compiled(tmp_path, model)
-    assert operators(result) in (["Chain", "Flatten"], ["Chain", "Reshape"])
+    assert nodes_of(result) in (["Chain", "Flatten"], ["Chain", "Reshape"])
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
 def test_a_node_that_reads_no_step_does_not_end_a_chain(tmp_path):
     model = with_views("z = Softsign(x0) after = Flatten(before)", "float[?,?] y, float[?,?,?] z")
     result = compiled(tmp_path, model)
-    assert operators(result) == ["Softsign", "Chain"]
+    assert nodes_of(result) == ["Softsign", "Chain"]
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
@@ -184,7 +203,7 @@ def test_small_operators_between_kernels_become_steps(tmp_path, between):
     model = with_views(between, "float[?,?] y, float[?,?,?] x4")
     model.graph.initializer.append(onnx.numpy_helper.from_array(noise(1024), "wide_row"))
     result = compiled(tmp_path, model)
-    assert operators(result) == ["Chain"]
+    assert nodes_of(result) == ["Chain"]
     assert_runs_as_its_source(result, tmp_path / "m.onnx")
 
 
@@ -261,7 +280,7 @@ def test_a_free_size_counts_even_if_no_product_has_it(tmp_path):
     other = make_model("(float[1,S,8] u) => (float[1,S,8] v) { v = Softmax(u) }").graph
     for field in ("input", "output", "node"):
         getattr(model.graph, field).extend(getattr(other, field))
-    assert "Chain" not in operators(compiled(tmp_path, model))
+    assert "Chain" not in nodes_of(compiled(tmp_path, model))
 
 
 def test_runs_may_overlap(chained):
@@ -285,7 +304,7 @@ def test_values_that_are_read_outside_become_its_outputs(tmp_path):
     model.graph.node.append(helper.make_node("If", ["flag"], ["picked"], **branches))
     model.graph.output.append(helper.make_tensor_value_info("picked", onnx.TensorProto.FLOAT, [None] * 3))
     result = compiled(tmp_path, model)
-    assert "Chain" in operators(result)
+    assert "Chain" in nodes_of(result)
     feed = step_of(3, 20) | {"flag": np.array(False)}
     for kernels in (True, False):
         assert_close(run_model(result, feed, kernels=kernels), run_model(tmp_path / "m.onnx", feed), 1e-4)
@@ -298,7 +317,7 @@ def test_a_node_of_the_runtimes_own_ends_one_chain_and_starts_another(tmp_path):
     model.graph.node.insert(place + 1, helper.make_node("Softsign", ["between"], ["s1"]))
     result = compiled(tmp_path, model)
     onnx.checker.check_model(result, full_check=True)
-    assert operators(result)[-3:] == ["Chain", "Softsign", "Chain"]
+    assert nodes_of(result)[-3:] == ["Chain", "Softsign", "Chain"]
     expected = run_model(tmp_path / "m.onnx", step_of(3, 20))
     for kernels in (True, False):
         assert_close(run_model(result, step_of(3, 20), kernels=kernels), expected, 1e-4)
@@ -307,7 +326,7 @@ def test_a_node_of_the_runtimes_own_ends_one_chain_and_starts_another(tmp_path):
 @pytest.mark.parametrize("flags", [(), ("--require-kernels",)])
 def test_inspect_and_bench_show_the_steps(tmp_path, flags):
     result = compiled(tmp_path, decoder(), *flags)
-    assert "Chain" in operators(result)
+    assert "Chain" in nodes_of(result)
     timed = cleave("bench", result, "--seconds", "0.01", "--dim", f"kv_cache_dim={HEAD_SIZE}")
     for shown in (cleave("inspect", result).stdout, timed.stdout):
         assert "CachedAttention" in shown

@@ -64,7 +64,7 @@ def compile_int8(folder, model, feeds, *options):
 def test_quarters_the_file_and_keeps_its_promise_on_other_inputs(tmp_path):
     report, source, result = compile_int8(tmp_path, residual_blocks([1] * 4), rows(8))
     quantisation, verdict = report["quantisation"], report["verification"]
-    assert report["fused"] == {"LinearInt8": 4}
+    assert report["fused"] == {"LinearInt8": 4, "Elementwise": 3}
     assert (tmp_path / "result.onnx.data").stat().st_size < 0.3 * report["before"]["file_bytes"]
     assert (quantisation["calibrating_samples"], quantisation["held_out_samples"]) == (6, 2)
     assert verdict["status"] == "verified"
@@ -130,7 +130,7 @@ def test_a_smooth_picture_costs_no_more_than_noise(tmp_path):
     shades = [noise(1, 1, 8, 8, seed=seed).repeat(8, 2).repeat(8, 3) for seed in range(4)]
     feeds = [{"x": shade + noise(1, 3, 64, 64, seed=seed) / 2} for seed, shade in enumerate(shades)]
     report, *_ = compile_int8(tmp_path, model, feeds, "--max-error", "1")
-    assert report["fused"] == {"ConvolutionInt8": 1, "Transpose": 1}
+    assert report["fused"] == {"ConvolutionInt8": 1, "Transpose": 2}
     # Both operands are then like noise that peaks at three deviations, and the filters see only the picture's grain.
     rounding = 3 / 127 / np.sqrt(12)
     assert report["quantisation"]["error"] < np.sqrt(2) * rounding * np.hypot(1, 0.5) / 0.5
@@ -197,7 +197,7 @@ def test_a_layer_that_meets_an_infinity_is_not_quantised(tmp_path):
 
 def test_keep_fp32_exempts_a_layer(tmp_path):
     report, *_ = compile_int8(tmp_path, residual_blocks([1, 1]), rows(2), "--keep-fp32", "p1")
-    assert report["fused"] == {"Linear": 1, "LinearInt8": 1}
+    assert report["fused"] == {"Linear": 1, "LinearInt8": 1, "Elementwise": 1}
 
 
 def test_one_sample_serves_with_a_warning(tmp_path):

@@ -97,7 +97,7 @@ def test_float16_models_reach_the_kernels(tmp_path):
     source, result = save(classifier(np.float16), tmp_path / "source.onnx"), tmp_path / "result.onnx"
     report = cleave_json("compile", source, "-o", result)
     assert report["verification"]["status"] == "verified"
-    assert report["fused"] == {"Convolution": 2, "Linear": 1, "Transpose": 2}
+    assert report["fused"] == {"Convolution": 2, "Linear": 1, "Transpose": 1}
     assert operators(result).count("Cast") == 2
     feed = {"x": FEED["x"].astype(np.float16)}
     assert_close(run_model(result, feed, kernels=True), run_model(source, feed), tolerance=2e-3)

@@ -40,13 +40,13 @@ def run_in_old_release(request):
 
 
 def compile_two_layers(folder, second_activation):
-    """Returns the source's outputs."""
+    """Returns the source's outputs. The free size keeps the layers from being a Chain."""
     nodes = f"a = MatMul(x, v)  b = Relu(a)  c = MatMul(b, w)  y = {second_activation}(c)"
     weights = {"v": noise(64, 64) / 8, "w": noise(64, 64, seed=1) / 8}
-    source = save(make_model(f"(float[2,64] x) => (float[2,64] y) {{ {nodes} }}", **weights), folder / "m.onnx")
+    source = save(make_model(f"(float[1,S,64] x) => (float[1,S,64] y) {{ {nodes} }}", **weights), folder / "m.onnx")
     cleave("compile", source, "-o", folder / "c.onnx")
-    np.savez(folder / "feed.npz", x=noise(2, 64))
-    return run_model(source, {"x": noise(2, 64)})
+    np.savez(folder / "feed.npz", x=noise(1, 2, 64))
+    return run_model(source, {"x": noise(1, 2, 64)})
 
 
 def test_an_operator_with_two_bodies_needs_the_library(tmp_path, run_in_old_release):

@@ -101,7 +101,7 @@ def test_a_stored_file_with_everyday_layers_gives_its_answers(kernels):
 
 @pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize(
-    "name", ["volumes", "gather", "concat", "warp", "shuffle", "planes", "views", "partial_rotary"]
+    "name", ["volumes", "gather", "concat", "warp", "shuffle", "planes", "views", "partial_rotary", "tiny"]
 )
 def test_a_stored_file_of_volumes_or_of_copies_gives_its_answers(name, kernels):
     feed = dict(np.load(STORED / f"{name}.npz"))

@@ -7,7 +7,19 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import DECODER, ROOT, assert_close, cleave, cleave_json, kernels_path, make_model, noise, run_model, save
+from support import (
+    DECODER,
+    ROOT,
+    assert_close,
+    cleave,
+    cleave_json,
+    kernels_path,
+    make_model,
+    noise,
+    run_model,
+    save,
+    steps,
+)
 
 MLP = """(float[N,64] x) => (float[N,64] y) {
     a = MatMul(x, first)  b = Add(a, bias)  h = Relu(b)  c = MatMul(h, second)  y = LAST(c) }"""
@@ -20,7 +32,7 @@ def mlp(folder, last="Tanh", mean=0.0, gain=1.0):
 
 
 def allows_tiles(path):
-    nodes = onnx.load(path, load_external_data=False).graph.node
+    nodes = steps(onnx.load(path, load_external_data=False))
     return [any(entry.name == "tiles" for entry in node.attribute) for node in nodes if node.domain == "ai.cleave"]
 
 
@@ -144,7 +156,7 @@ def test_verification_covers_the_tiles_on_a_cpu_without_them(tmp_path, monkeypat
     cleave("compile", source, "-o", result, "--precision", "fast")
     # Only the tiles read the headroom, so only they overflow with too much of it.
     model = onnx.load(result)
-    (name,) = (node.input[8] for node in model.graph.node if len(node.input) > 8)
+    (name,) = (node.input[8] for node in steps(model) if len(node.input) > 8)
     headroom = next(tensor for tensor in model.graph.initializer if tensor.name == name)
     headroom.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(headroom) * 3, name))
     faulty = save(model, tmp_path / "faulty.onnx")

@@ -32,24 +32,26 @@ std::optional<int64_t> flops_for_one_sample(const Node& node, const Graph& graph
 
 }  // namespace
 
-// A step of less work does not fork the pool, and one of more hardly feels the fork.
-bool has_many_short_steps(const Graph& graph) {
-  constexpr int64_t kFewestSteps = 6;
-  constexpr double kLeastMeanFlops = 250e3;
-  constexpr double kMostMeanFlops = 50e6;
-  if (!std::ranges::all_of(graph.inputs(), has_fixed_samples)) return false;
+Chaining chaining_for(const Graph& graph) {
+  constexpr double kLeastFlopsOfATeam = 1e6;
+  constexpr double kMostFlopsOfATinyStep = 2e6;
+  // A step of more work hardly feels a fork.
+  constexpr double kMostFlopsOfAShortStep = 50e6;
+  if (!std::ranges::all_of(graph.inputs(), has_fixed_samples)) return {};
   int64_t steps = 0;
   double flops = 0;
   for (const Node& node : graph) {
     if (node.op().domain != abi::kDomain) continue;
     const std::optional<int64_t> own = flops_for_one_sample(node, graph);
-    if (!own) return false;
+    if (!own) return {};
     flops += static_cast<double>(*own);
     ++steps;
   }
-  if (steps < kFewestSteps) return false;
+  if (steps == 0) return {};
   const double mean = flops / static_cast<double>(steps);
-  return mean >= kLeastMeanFlops && mean <= kMostMeanFlops;
+  return {.repays_team =
+              steps >= Chaining::kFewestStepsOfATeam && flops >= kLeastFlopsOfATeam && mean <= kMostFlopsOfAShortStep,
+          .has_tiny_steps = steps > 1 && mean <= kMostFlopsOfATinyStep};
 }
 
 bool comes_from_kernel(Value* value) {

@@ -31,13 +31,19 @@ Block allocate(size_t wanted) {
   return block;
 }
 
+}  // namespace
+
 // Blocks after the current one are idle.
-struct Stack : ThreadState {
+struct ScratchMemory::Stack : ThreadState {
   std::vector<Block> blocks{1};
   size_t current = 0;
   size_t used = 0;
   int64_t live = 0;
 };
+
+namespace {
+
+using Stack = ScratchMemory::Stack;
 
 // Work that needs more than this runs for so long that mapping the memory again costs it little.
 void trim(Stack& stack) {
@@ -57,8 +63,9 @@ Stack& this_threads_stack() {
 
 }  // namespace
 
-ScratchMemory::ScratchMemory(size_t bytes) {
+void ScratchMemory::take(size_t bytes) {
   Stack& stack = this_threads_stack();
+  stack_ = &stack;
   previous_block_ = stack.current;
   previous_used_ = stack.used;
   const auto wanted = static_cast<size_t>(round_up(static_cast<int64_t>(bytes), kLineBytes));
@@ -74,8 +81,8 @@ ScratchMemory::ScratchMemory(size_t bytes) {
   ++stack.live;
 }
 
-ScratchMemory::~ScratchMemory() {
-  Stack& stack = this_threads_stack();
+void ScratchMemory::give_back() {
+  Stack& stack = *stack_;
   stack.current = previous_block_;
   stack.used = previous_used_;
   if (--stack.live == 0) trim(stack);

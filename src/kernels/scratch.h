@@ -8,20 +8,31 @@
 namespace cleave::kernels {
 
 // Uninitialised bytes that start on a cache line. They come from a stack that belongs to the constructing thread, so
-// the object must be a local variable. Other threads may use the memory while it lives.
+// the object must be a local variable. Other threads may use the memory while it lives. An empty one is null, and
+// costs nothing.
 class ScratchMemory {
  public:
-  explicit ScratchMemory(size_t bytes);
+  struct Stack;
+
+  explicit ScratchMemory(size_t bytes) {
+    if (bytes > 0) take(bytes);
+  }
   ScratchMemory(const ScratchMemory&) = delete;
   ScratchMemory& operator=(const ScratchMemory&) = delete;
-  ~ScratchMemory();
+  ~ScratchMemory() {
+    if (data_ != nullptr) give_back();
+  }
 
   void* data() const { return data_; }
 
  private:
-  void* data_;
-  size_t previous_block_;
-  size_t previous_used_;
+  void take(size_t bytes);
+  void give_back();
+
+  void* data_ = nullptr;
+  Stack* stack_ = nullptr;
+  size_t previous_block_ = 0;
+  size_t previous_used_ = 0;
 };
 
 template <class Element>

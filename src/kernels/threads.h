@@ -20,6 +20,8 @@ struct Range {
 
 // Part `index` of [0, total) in `parts` nearly equal parts, each of which starts at a multiple of `unit`.
 inline Range part_of(int64_t total, int64_t parts, int64_t index, int64_t unit = 1) {
+  // Small calls would feel the divisions.
+  if (parts == 1 && index == 0) return {0, total};
   const int64_t units = ceil_div(total, unit);
   return {units * index / parts * unit, std::min(total, units * (index + 1) / parts * unit)};
 }
@@ -42,6 +44,7 @@ class Threads {
   // Several tasks for each thread, so that a slow one holds nobody up, if they are long enough.
   int64_t task_count(double cycles) const {
     constexpr int64_t kTasksPerThread = 4;
+    if (cycles < 2 * kTaskForAnAwakeThread) return 1;
     const int64_t threads = width();
     const auto count_of = [&](double shortest, int64_t most) {
       return static_cast<int64_t>(std::clamp(cycles / shortest, 1.0, static_cast<double>(most)));
@@ -56,8 +59,9 @@ class Threads {
     parallel_for(tasks, [&](int64_t index) { task(part_of(count, tasks, index)); });
   }
 
- private:
   static constexpr double kTaskThatRepaysWaking = 10'000;
+  // No pool takes shorter tasks.
+  static constexpr double kTaskForAnAwakeThread = 2'500;
 };
 
 // For a kernel that runs inside another's task.

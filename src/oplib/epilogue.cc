@@ -79,23 +79,25 @@ EpilogueSettings::EpilogueSettings(abi::Program steps) : steps_(std::move(steps)
   const std::optional<kernels::Bounds> clamp = leading_clamp(steps_);
   bounds_ = clamp.value_or(kernels::Bounds{});
   instructions_ = kernels::allocate_registers(clamp ? without_first_step(steps_) : steps_);
+  for (int64_t index = 0; index < abi::kMostOperands; ++index) {
+    if (std::ranges::any_of(steps_, [&](const abi::Step& step) { return step.reads(abi::kFirstOperand + index); }))
+      read_operands_.push_back(index);
+  }
 }
 
 kernels::Epilogue EpilogueSettings::bind(const Invocation& call, const Ints& output_shape) const {
-  return with_addends(read_addends(call, output_shape), call, output_shape);
+  kernels::Epilogue epilogue = read_addends(call, output_shape);
+  complete(epilogue, call, output_shape);
+  return epilogue;
 }
 
-kernels::Epilogue EpilogueSettings::with_addends(kernels::Epilogue epilogue, const Invocation& call,
-                                                 const Ints& output_shape) const {
+void EpilogueSettings::complete(kernels::Epilogue& epilogue, const Invocation& call, const Ints& output_shape) const {
   epilogue.bounds = bounds_;
   epilogue.program.instructions = instructions_;
-  for (int64_t index = 0; index < abi::kMostOperands; ++index) {
-    if (std::ranges::none_of(steps_, [&](const abi::Step& step) { return step.reads(abi::kFirstOperand + index); }))
-      continue;
+  for (const int64_t index : read_operands_) {
     const Input operand = call.input(abi::epilogue::kOperands[index], /*is_required=*/true);
     epilogue.program.operands[index] = as_operand(operand, output_shape);
   }
-  return epilogue;
 }
 
 void EpilogueSettings::bind_gated(const Invocation& call, const Ints& output_shape, kernels::Linear& work) const {

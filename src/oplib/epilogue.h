@@ -17,7 +17,7 @@ class EpilogueSettings {
   // The results point into this object.
   kernels::Epilogue bind(const Invocation& call, const Ints& output_shape) const;
   // The same for an epilogue that has its bias and its residual already.
-  kernels::Epilogue with_addends(kernels::Epilogue epilogue, const Invocation& call, const Ints& output_shape) const;
+  void complete(kernels::Epilogue& epilogue, const Invocation& call, const Ints& output_shape) const;
   // With a gate, the activation is the gate's, and the epilogue has only its bias and its residual.
   void bind_gated(const Invocation& call, const Ints& output_shape, kernels::Linear& work) const;
 
@@ -28,6 +28,8 @@ class EpilogueSettings {
   // The same as the kernels take it: a clamp at the start is theirs to do in registers.
   kernels::Bounds bounds_;
   std::vector<kernels::Instruction> instructions_;
+  // Those of the program's operands that a step reads.
+  Ints read_operands_;
 };
 
 }  // namespace cleave::oplib

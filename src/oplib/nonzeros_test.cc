@@ -1,5 +1,5 @@
 // Products that skip the zeros of their input. Only constant weights allow that, so the same weights as an input of the
-// graph show what the register tiles give.
+// graph show what the register tiles give. A tiny product skips nothing, so the narrow ones here have many rows.
 #include <cmath>
 #include <limits>
 #include <random>
@@ -89,15 +89,16 @@ Layer convolution(int64_t size, int64_t inputs, int64_t outputs, int64_t stride,
 
 TEST(Nonzeros, TakeEveryWidthOfStrip) {
   for (int64_t columns = 8; columns <= 104; columns += 8) {
-    linear(9, 128, columns).with_density(0.03).expect_the_same_bits();
-    linear(9, 128, columns - 3).with_density(0.03).expect_the_same_bits();
+    linear(99, 128, columns).with_density(0.03).expect_the_same_bits();
+    linear(99, 128, columns - 3).with_density(0.03).expect_the_same_bits();
   }
-  // The last two columns are dot products.
+  // Without AVX-512, the last two columns are dot products.
   linear(9, 500, 98).with_density(0.03).expect_the_same_bits();
 }
 
 TEST(Nonzeros, TakeAnyLengthAndAnyRows) {
-  for (const int64_t k : {1, 23, 63, 64, 65, 130, 1024, 9000}) {
+  for (const int64_t k : {1, 23, 63, 64, 65}) linear(701, k, 200).with_density(0.1).expect_the_same_bits();
+  for (const int64_t k : {130, 1024, 9000}) {
     for (const int64_t rows : {1, 2, 70}) linear(rows, k, 200).with_density(0.1).expect_the_same_bits();
   }
   for (const double density : {0.0, 0.3, 0.6, 0.9}) linear(700, 96, 96).with_density(density).expect_the_same_bits();
@@ -115,7 +116,7 @@ TEST(Nonzeros, ServeGatheredPatchesAndThoseInPlace) {
 }
 
 TEST(Nonzeros, KeepNanAndInfinityOfTheInput) {
-  Layer layer = linear(4, 128, 96, R"("none")").with_density(0.05);
+  Layer layer = linear(16, 128, 96, R"("none")").with_density(0.05);
   layer.with_element("x", 70, std::nan("")).with_element("x", 300, kInfinity);
   for (const std::string& name : instruction_sets()) {
     const std::vector<double> y = layer.run(name, true).to_doubles();
@@ -127,7 +128,7 @@ TEST(Nonzeros, KeepNanAndInfinityOfTheInput) {
 
 TEST(Nonzeros, AreNotSoughtIfAWeightIsNotFinite) {
   for (const double weight : {kInfinity, std::nan("")}) {
-    Layer layer = linear(4, 128, 96, R"("none")").with_density(0);
+    Layer layer = linear(16, 128, 96, R"("none")").with_density(0);
     layer.with_element("w", 6 * 128 * 16 - 1, weight);
     for (const std::string& name : instruction_sets()) {
       const std::vector<double> y = layer.run(name, true).to_doubles();

@@ -15,7 +15,8 @@ constinit const Registration* newest_registration = nullptr;
 bool dwarfs_denormals(const float* floats, int64_t count) {
   // A product of three such numbers is still 2^36 times any denormal.
   const auto is_large = [](float x) { return std::abs(x) >= 0x1p-30F; };
-  constexpr int kBlock = 64;
+  if (count > 0 && is_large(floats[0])) return true;
+  constexpr int kBlock = 16;
   for (; count >= kBlock; count -= kBlock, floats += kBlock) {
     int large = 0;
     for (int i = 0; i < kBlock; ++i) large += static_cast<int>(is_large(floats[i]));
@@ -66,8 +67,8 @@ void AnyInput::check_volume() const {
   constexpr int64_t kLargestVolume = int64_t{1} << 36;
   int64_t volume = 1;
   for (const int64_t size : shape) {
-    if (size > kLargestVolume / volume) reject("smaller sizes");
-    volume *= std::max<int64_t>(size, 1);
+    if (__builtin_mul_overflow(volume, std::max<int64_t>(size, 1), &volume) || volume > kLargestVolume)
+      reject("smaller sizes");
   }
 }
 

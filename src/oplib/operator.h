@@ -114,16 +114,21 @@ using RuntimeMemory = std::unique_ptr<void, std::function<void(void*)>>;
 // Where a node's inputs and outputs lie: with the runtime, or in a Chain.
 class Tensors {
  public:
-  Tensors() = default;
+  explicit Tensors(size_t input_count) : input_count_(input_count) {}
   Tensors(const Tensors&) = delete;
   Tensors& operator=(const Tensors&) = delete;
   virtual ~Tensors() = default;
 
+  // Those from here on are absent, as most optional ones are.
+  size_t input_count() const { return input_count_; }
   // Returns the data, and describes it in `input` if it is present.
   virtual const void* read_input(size_t index, AnyInput& input) const = 0;
   // Null if it is left out or has no elements.
   virtual void* make_output(const abi::Port& port, const Ints& shape) const = 0;
   virtual RuntimeMemory allocate(size_t bytes) const = 0;
+
+ private:
+  size_t input_count_;
 };
 
 // One run of one node.
@@ -144,7 +149,8 @@ class Invocation {
   template <class T>
   InputOf<T> input(const abi::PortOf<T>& port, bool is_required = false) const {
     InputOf<T> found;
-    found.data = static_cast<const T*>(read_input(port, found));
+    found.name = port.name;
+    if (port.index < tensors_.input_count()) found.data = static_cast<const T*>(read_input(port, found));
     if (!found.is_present && (is_required || port.is_required)) fail(std::string(port.name) + " is missing");
     return found;
   }

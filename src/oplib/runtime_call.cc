@@ -7,10 +7,17 @@
 #include "oplib/shared_loop.h"
 
 namespace cleave::oplib {
+namespace {
 
-RuntimeTensors::RuntimeTensors(OrtKernelContext* context) : context_(context) {
-  check(api().KernelContext_GetInputCount(context, &input_count_));
+size_t count_inputs(const OrtKernelContext* context) {
+  size_t count = 0;
+  check(api().KernelContext_GetInputCount(context, &count));
+  return count;
 }
+
+}  // namespace
+
+RuntimeTensors::RuntimeTensors(OrtKernelContext* context) : Tensors(count_inputs(context)), context_(context) {}
 
 RuntimeTensors::~RuntimeTensors() {
   if (allocator_ != nullptr) api().ReleaseAllocator(allocator_);
@@ -18,7 +25,7 @@ RuntimeTensors::~RuntimeTensors() {
 
 const void* RuntimeTensors::read_input(size_t index, AnyInput& input) const {
   const OrtValue* value = nullptr;
-  if (index < input_count_) check(api().KernelContext_GetInput(context_, index, &value));
+  if (index < input_count()) check(api().KernelContext_GetInput(context_, index, &value));
   return value != nullptr ? open_tensor(value, input) : nullptr;
 }
 

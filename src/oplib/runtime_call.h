@@ -17,7 +17,6 @@ class RuntimeTensors final : public Tensors {
 
  private:
   OrtKernelContext* context_;
-  size_t input_count_ = 0;
   // The session's own for the CPU, so that other nodes can use the same memory later.
   mutable OrtAllocator* allocator_ = nullptr;
 };

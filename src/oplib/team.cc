@@ -71,7 +71,6 @@ void Team::parallel_for(int64_t count, kernels::FunctionRef<void(int64_t)> task)
 // The members are awake, so short tasks pay. But one that is left idle fetches the coming weights, and if those are
 // many, as in a decoder, that is worth more than its share of a short loop.
 double Team::shortest_task() const {
-  constexpr double kTaskForAnAwakeThread = 2'500;
   constexpr size_t kBytesWorthFetching = 64 << 10;
   const auto is_large = [](std::span<const std::byte> buffer) { return buffer.size() >= kBytesWorthFetching; };
   const bool has_weights_to_fetch = upcoming_ != nullptr && std::ranges::any_of(*upcoming_, is_large);

@@ -30,11 +30,13 @@ kernels::Quantiser quantiser_for(kernels::Bounds range) {
 
 }  // namespace
 
-Ints packed_shape(int64_t columns, Ints lines, int64_t per_line) {
-  lines.insert(lines.begin(), kernels::ceil_div(columns, kPanel));
-  lines.push_back(kPanel);
-  if (per_line > 1) lines.push_back(per_line);
-  return lines;
+Ints packed_shape(int64_t columns, const Ints& lines, int64_t per_line) {
+  Ints shape;
+  shape.push_back(kernels::ceil_div(columns, kPanel));
+  for (const int64_t size : lines) shape.push_back(size);
+  shape.push_back(kPanel);
+  if (per_line > 1) shape.push_back(per_line);
+  return shape;
 }
 
 int64_t padded_for_bytes(const Ints& k) {

@@ -17,7 +17,7 @@
 namespace cleave::oplib {
 
 // [panels, lines..., 16], and then `per_line` if a column has several numbers in each line.
-Ints packed_shape(int64_t columns, Ints lines, int64_t per_line = 1);
+Ints packed_shape(int64_t columns, const Ints& lines, int64_t per_line = 1);
 // The length of a sum of 8-bit products, with its padding. Fails if it could overflow.
 int64_t padded_for_bytes(const Ints& k);
 int64_t read_rotation(const Attributes& attributes, const abi::Setting<int64_t>& key);

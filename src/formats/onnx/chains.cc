@@ -99,7 +99,7 @@ class ChainMaker {
     }
   }
 
-  void add_chain(const NodeList& run) {
+  void add_chain(const NodeList& run, bool has_team) {
     auto [steps, views_after] = without_last_views(run);
     onnx::NodeProto& call = *model_.mutable_graph()->add_node();
     call.set_op_type(abi::kChain.name);
@@ -110,6 +110,7 @@ class ChainMaker {
     for (const std::string& output : call.output()) outputs.push_back(numbers.at(output));
     write_attribute({abi::chain::kOutputValues, outputs}, *call.add_attribute());
     write_attribute({abi::chain::kStepCount, steps.size()}, *call.add_attribute());
+    if (!has_team) write_attribute({abi::chain::kTeam, false}, *call.add_attribute());
     for (int index = 0; index < steps.size(); ++index) describe_step(steps[index], index, numbers, call);
     declare_views(steps);
     add_body(call, std::move(steps));
@@ -240,12 +241,10 @@ class ChainMaker {
 
 // Where steps are long, single nodes are better, since people can read them and the runtime can plan their memory.
 void join_into_chains(const Graph& source, onnx::ModelProto& model) {
-  const bool has_short_steps = has_many_short_steps(source);
+  const Chaining chaining = chaining_for(source);
   const auto is_worth_joining = [&](const NodeList& run) {
-    // A Chain forks the pool even if none of its steps would.
-    constexpr int kFewestShortSteps = 4;
     const int64_t steps = std::ranges::count_if(run, has_kernel);
-    return (has_short_steps && steps >= kFewestShortSteps) || (steps > 1 && generates_tokens(run));
+    return chaining.joins(steps) || (steps > 1 && generates_tokens(run));
   };
   onnx::GraphProto& graph = *model.mutable_graph();
   if (!is_worth_joining(graph.node())) return;
@@ -254,7 +253,7 @@ void join_into_chains(const Graph& source, onnx::ModelProto& model) {
   graph.clear_node();
   for (const NodeList& run : runs) {
     if (is_worth_joining(run)) {
-      maker.add_chain(run);
+      maker.add_chain(run, generates_tokens(run) || chaining.gathers_team(std::ranges::count_if(run, has_kernel)));
     } else {
       graph.mutable_node()->MergeFrom(run);
     }

@@ -275,6 +275,16 @@ bool pack_and_multiply(const Linear& work, const ProductKernel& kernel, RowSourc
   return check.holds();
 }
 
+// Whether planning the product would take much of its time. No such product is worth cutting, pairing or the tiles.
+bool is_tiny(const Linear& work) {
+  constexpr int64_t kMostMultiplyAdds = 8192 * kLanes;
+  constexpr int64_t kMostWeights = 16 << 10;
+  const int64_t weights = work.k * round_up(work.columns, kPanel);
+  return work.weights.format == &kFloat && !work.is_gated() && work.k > 0 && weights <= kMostWeights &&
+         work.rows * weights <= kMostMultiplyAdds && !work.extensions.tiles.at_any_size &&
+         work.extensions.pairs != Pairs::kAtAnySize;
+}
+
 }  // namespace
 
 void multiply(const Linear& work, RowSource source, const Threads& threads) {
@@ -315,6 +325,9 @@ void multiply_in_place(const Linear& work, const ProductKernel& kernel, RoundedR
 }
 
 void linear(const Linear& given, const Threads& threads) {
+  if (is_tiny(given))
+    return multiply_cached_rows(given, kernel_for_layer(given), {0, given.rows},
+                                {as_packed(Rows{given.input, given.k})});
   const Linear work =
       paired_if_faster(given, [&] { return sample_density({given.input, given.k}, given.rows, given.k); });
   const ProductKernel kernel = product_kernel(work.weights.format, work.extensions, work.rows);

@@ -14,6 +14,12 @@ namespace {
 // In floats. The weights get as much again.
 int64_t room_for_pixels() { return machine().level2_floats() / 4; }
 
+// Whether the layer's tensors are in the cache, and its rows so short that the work around each would be felt.
+bool is_small(const Linear& product) {
+  constexpr int64_t kMostMultiplyAdds = 2 << 20;
+  return product.rows * product.k * round_up(product.columns, kPanel) <= kMostMultiplyAdds;
+}
+
 // Of the output.
 struct Rectangle {
   int64_t image;
@@ -24,7 +30,11 @@ struct Rectangle {
 class ImplicitGemm {
  public:
   ImplicitGemm(const Convolution& work, const Linear& product)
-      : work_(work), input_(work.input), product_(product), kernel_(kernel_for_layer(product, work.vertical.size)) {}
+      : work_(work),
+        input_(work.input),
+        product_(product),
+        kernel_(kernel_for_layer(product, work.vertical.size)),
+        is_small_(is_small(product)) {}
 
   void run(const Threads& threads) const {
     const int64_t width = work_.horizontal.outputs;
@@ -99,7 +109,9 @@ class ImplicitGemm {
     const PackedBlock patches{.rows = as_packed(Rows{first_patch, work_.horizontal.stride * input_.channels}),
                               .runs = {work_.vertical.size, work_.vertical.dilation * pixels.stride * kFloatBytes}};
     const int64_t first = (area.image * work_.vertical.outputs + y) * work_.horizontal.outputs + area.columns.begin;
-    const OutputBlock output(product_, kernel_, {first, first + area.columns.size()}, {0, product_.columns},
+    const Range rows{first, first + area.columns.size()};
+    if (is_small_) return multiply_cached_rows(product_, kernel_, rows, patches);
+    const OutputBlock output(product_, kernel_, rows, {0, product_.columns},
                              /*is_cut=*/false, MutableRows{work_.output, product_.columns}.from(first, 0));
     output.compute_and_fetch(patches, new_inputs(area, y + 1));
   }
@@ -119,6 +131,7 @@ class ImplicitGemm {
   Images input_;
   const Linear& product_;
   ProductKernel kernel_;
+  bool is_small_;
 };
 
 }  // namespace
@@ -127,7 +140,10 @@ Outcome convolve_by_implicit_gemm(const Convolution& work, const Linear& product
   const Window& horizontal = work.horizontal;
   const bool has_even_runs = work.weights.format == &kFloat && !work.upsamples && horizontal.dilation == 1;
   const bool weights_stay_cached = product.k * round_up(product.columns, kPanel) <= room_for_pixels();
-  if (!has_even_runs || !weights_stay_cached || horizontal.outputs < ImplicitGemm::kNarrowest ||
+  // A small layer has so few outputs that gathering its patches costs more than low tiles do.
+  constexpr int64_t kNarrowestOfASmallLayer = 8;
+  const int64_t narrowest = is_small(product) ? kNarrowestOfASmallLayer : ImplicitGemm::kNarrowest;
+  if (!has_even_runs || !weights_stay_cached || horizontal.outputs < narrowest ||
       work.vertical.size * horizontal.size == 1) {
     return Outcome::kDeclined;
   }

@@ -15,6 +15,9 @@ const Element* from_column(const Element* vector, int64_t column) {
   return vector != nullptr ? vector + column : nullptr;
 }
 
+// With AVX-512, the tile that has the other columns takes the last few for less.
+bool may_use_dot_products(const Linear& work) { return kLanes < kPanel || (work.columns <= kPanel && !work.is_slab); }
+
 Range buffered_columns(const Linear& work, const ProductKernel& kernel, Range columns) {
   const int64_t stored = kernel.takes_ragged_columns ? work.columns : work.columns / kPanel * kPanel;
   const int64_t first = work.is_gated() || work.bytes.data != nullptr ? 0 : stored;
@@ -56,11 +59,13 @@ Lookahead OutputBlock::lookahead(const Weights& weights, int64_t column, Range k
           stride};
 }
 
-BlockProduct OutputBlock::product_with(const Weights& weights, PackedBlock left, Range columns, Range k_range) const {
+BlockProduct OutputBlock::product_with(const Weights& weights, const PackedBlock& left, Range columns,
+                                       Range k_range) const {
   const Lookahead panels = lookahead(weights, columns.begin, k_range);
   BlockProduct product{.rows = rows_.size(),
                        .k = left.runs.count == 1 ? k_range.size() : k_range.size() / left.runs.count,
                        .panels = ceil_div(columns.size(), kPanel),
+                       .may_use_dot_products = may_use_dot_products(work_),
                        .left = left.rows,
                        .runs = left.runs,
                        .right = {panels.data, panels.stride},
@@ -83,7 +88,7 @@ BlockProduct OutputBlock::product_with(const Weights& weights, PackedBlock left,
   return product;
 }
 
-void OutputBlock::multiply_into_output(BlockProduct product, int64_t column, Range k_range) const {
+void OutputBlock::multiply_into_output(BlockProduct& product, int64_t column, Range k_range) const {
   const bool has_earlier_floats = k_range.begin > 0 && !kernel_.carries_sums;
   product.last_columns = std::min(work_.columns - column - (product.panels - 1) * kPanel, kPanel);
   product.sums = output(column);
@@ -93,7 +98,8 @@ void OutputBlock::multiply_into_output(BlockProduct product, int64_t column, Ran
   kernel_.multiply(product);
 }
 
-void OutputBlock::multiply_into_buffer(BlockProduct product, const Scratch& sums, int64_t column, Range k_range) const {
+void OutputBlock::multiply_into_buffer(BlockProduct& product, const Scratch& sums, int64_t column,
+                                       Range k_range) const {
   product.sums = buffer(sums, column);
   if (k_range.begin > 0 && !kernel_.carries_sums) product.addend = product.sums;
   kernel_.multiply(product);
@@ -136,7 +142,7 @@ HWY_FLATTEN void OutputBlock::finish(Range columns) const {
 }
 
 // Leaves `nonzeros` empty unless the zeros may be skipped, and that is faster.
-void OutputBlock::find_few_nonzeros(PackedBlock left, Range k_range, std::optional<Nonzeros>& nonzeros) const {
+void OutputBlock::find_few_nonzeros(const PackedBlock& left, Range k_range, std::optional<Nonzeros>& nonzeros) const {
   // The buffers of a gate are too narrow for such strips.
   if (work_.is_gated() || !could_skip_zeros(kernel_, work_.weights)) return;
   BlockProduct whole = product_with(work_.weights, left, columns_, k_range);
@@ -147,7 +153,7 @@ void OutputBlock::find_few_nonzeros(PackedBlock left, Range k_range, std::option
 
 // lookahead_after(strip) says what to fetch while that strip of columns is multiplied.
 template <class LookaheadAfter>
-void OutputBlock::multiply_strips(PackedBlock left, Range k_range, const LookaheadAfter& lookahead_after) const {
+void OutputBlock::multiply_strips(const PackedBlock& left, Range k_range, const LookaheadAfter& lookahead_after) const {
   std::optional<Nonzeros> nonzeros;
   find_few_nonzeros(left, k_range, nonzeros);
   const int64_t strip_columns = nonzeros ? nonzeros->strip_columns() : routine_.strip_columns();
@@ -173,26 +179,45 @@ void OutputBlock::multiply_strips(PackedBlock left, Range k_range, const Lookahe
     }
     const bool ends_a_run = strip.end == columns_.end || strip.end == buffered_.begin;
     if (is_last(k_range) && (ends_a_run || strip.end - finished >= kFinishedColumns)) {
-      finish({finished, strip.end});
+      if (is_buffered || !work_.epilogue.program.is_empty()) finish({finished, strip.end});
       finished = strip.end;
     }
   }
 }
 
-void OutputBlock::accumulate(PackedBlock left, Range k_range, Range next_k_range) const {
+void OutputBlock::accumulate(const PackedBlock& left, Range k_range, Range next_k_range) const {
   multiply_strips(left, k_range, [&](Range strip) {
     return strip.end == columns_.end ? lookahead(work_.weights, columns_.begin, next_k_range)
                                      : lookahead(work_.weights, strip.end, k_range);
   });
 }
 
-void OutputBlock::compute_and_fetch(PackedBlock left, std::span<const std::byte> wanted) const {
+void OutputBlock::compute_and_fetch(const PackedBlock& left, std::span<const std::byte> wanted) const {
   multiply_strips(left, {0, kernel_.padded(work_.k)}, [&](Range strip) {
     const auto offset = [&](int64_t column) {
       return std::ssize(wanted) * (column - columns_.begin) / columns_.size();
     };
     return routine_.lookahead_over(wanted.data() + offset(strip.begin), offset(strip.end) - offset(strip.begin));
   });
+}
+
+void multiply_cached_rows(const Linear& work, const ProductKernel& kernel, Range rows, const PackedBlock& left) {
+  const int64_t panels = ceil_div(work.columns, kPanel);
+  const MutableRows output = MutableRows{work.output, work.columns}.from(rows.begin, 0);
+  kernel.routine_for(rows.size())
+      .multiply({.rows = rows.size(),
+                 .k = left.runs.count == 1 ? work.k : work.k / left.runs.count,
+                 .panels = panels,
+                 .last_columns = work.columns - (panels - 1) * kPanel,
+                 .may_use_dot_products = may_use_dot_products(work),
+                 .left = left.rows,
+                 .runs = left.runs,
+                 .right = {work.weights.panels, work.k * kLineBytes},
+                 .bias = work.epilogue.bias,
+                 .addend = Rows{work.epilogue.residual, work.columns}.from(rows.begin, 0),
+                 .bounds = work.epilogue.bounds,
+                 .sums = output});
+  if (!work.epilogue.program.is_empty()) run_program(work.epilogue.program, {output, rows, {0, work.columns}});
 }
 
 }  // namespace cleave::kernels::CLEAVE_ISA

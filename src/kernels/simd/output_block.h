@@ -28,18 +28,18 @@ class OutputBlock {
 
   // Adds one part of K, which counts its padding. The last part also applies the epilogue. Meanwhile it fetches each
   // strip of weights ahead, and in the end those for `next_k_range`.
-  void accumulate(PackedBlock left, Range k_range, Range next_k_range) const;
+  void accumulate(const PackedBlock& left, Range k_range, Range next_k_range) const;
   // The same for all of K, with weights that are in the cache already. Meanwhile it fetches these bytes.
-  void compute_and_fetch(PackedBlock left, std::span<const std::byte> wanted) const;
+  void compute_and_fetch(const PackedBlock& left, std::span<const std::byte> wanted) const;
 
  private:
   template <class LookaheadAfter>
-  void multiply_strips(PackedBlock left, Range k_range, const LookaheadAfter& lookahead_after) const;
-  void find_few_nonzeros(PackedBlock left, Range k_range, std::optional<Nonzeros>& nonzeros) const;
-  BlockProduct product_with(const Weights& weights, PackedBlock left, Range columns, Range k_range) const;
+  void multiply_strips(const PackedBlock& left, Range k_range, const LookaheadAfter& lookahead_after) const;
+  void find_few_nonzeros(const PackedBlock& left, Range k_range, std::optional<Nonzeros>& nonzeros) const;
+  BlockProduct product_with(const Weights& weights, const PackedBlock& left, Range columns, Range k_range) const;
   Lookahead lookahead(const Weights& weights, int64_t column, Range k_range) const;
-  void multiply_into_output(BlockProduct product, int64_t column, Range k_range) const;
-  void multiply_into_buffer(BlockProduct product, const Scratch& sums, int64_t column, Range k_range) const;
+  void multiply_into_output(BlockProduct& product, int64_t column, Range k_range) const;
+  void multiply_into_buffer(BlockProduct& product, const Scratch& sums, int64_t column, Range k_range) const;
   void finish(Range columns) const;
   void combine(Range columns) const;
 
@@ -64,6 +64,10 @@ class OutputBlock {
   int64_t carry_stride_;
   ScratchOf<int32_t> carry_;
 };
+
+// All the columns of some rows of a float product without a gate, in one call of the kernel. It fetches nothing ahead
+// and skips no zeros, so it suits work that takes little longer than setting up an OutputBlock would.
+void multiply_cached_rows(const Linear& work, const ProductKernel& kernel, Range rows, const PackedBlock& left);
 
 }  // namespace cleave::kernels::CLEAVE_ISA
 HWY_AFTER_NAMESPACE();

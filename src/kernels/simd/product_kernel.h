@@ -32,6 +32,8 @@ struct BlockProduct {
   int64_t panels = 0;
   // Those of the last panel. There can be fewer only for a kernel that takes ragged columns.
   int64_t last_columns = kPanel;
+  // Whether a few last columns of floats may be dot products.
+  bool may_use_dot_products = true;
   PackedRows left;
   Runs runs;
   // Unless this is null, the zeros of `left` are skipped.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/scratch.h"
 #include "operators/chain/chain.h"
 #include "oplib/reshaping.h"
 #include "oplib/settings.h"
@@ -49,15 +50,46 @@ struct ConstantInput {
 struct Slot {
   AnyInput tensor;
   const void* data = nullptr;
+  std::span<std::byte> room;
+  // Null unless the room is the runtime's.
   RuntimeMemory memory;
-  size_t capacity = 0;
+};
+
+// Those of one call. Small results lie in scratch memory, since the runtime's allocator takes as long as a small step.
+class Slots {
+ public:
+  Slots(const Tensors& chain, size_t count) : chain_(chain), slots_(count) {}
+
+  Slot& operator[](size_t index) { return slots_[index]; }
+
+  // Null for no bytes.
+  void* make_room(Slot& slot, size_t bytes) {
+    if (bytes <= slot.room.size()) return bytes > 0 ? slot.room.data() : nullptr;
+    slot.memory.reset();
+    if (const size_t lines = kernels::round_up(static_cast<int64_t>(bytes), kernels::kLineBytes);
+        lines <= spare_.size()) {
+      slot.room = spare_.first(lines);
+      spare_ = spare_.subspan(lines);
+    } else {
+      slot.memory = chain_.allocate(bytes);
+      slot.room = {static_cast<std::byte*>(slot.memory.get()), bytes};
+    }
+    return slot.room.data();
+  }
+
+ private:
+  static constexpr size_t kScratchBytes = 128 << 10;
+
+  const Tensors& chain_;
+  absl::InlinedVector<Slot, 4> slots_;
+  kernels::ByteScratch scratch_{kScratchBytes};
+  std::span<std::byte> spare_{scratch_.data(), kScratchBytes};
 };
 
 class StepTensors final : public Tensors {
  public:
-  StepTensors(const Tensors& chain, const ChainStep& step, std::span<const ConstantInput> constants,
-              std::span<Slot> slots)
-      : chain_(chain), step_(step), constants_(constants), slots_(slots) {}
+  StepTensors(const Tensors& chain, const ChainStep& step, std::span<const ConstantInput> constants, Slots& slots)
+      : Tensors(step.operands.size()), chain_(chain), step_(step), constants_(constants), slots_(slots) {}
 
   const void* read_input(size_t index, AnyInput& input) const override {
     const Place place = index < step_.operands.size() ? step_.operands[index] : Place{};
@@ -89,13 +121,7 @@ class StepTensors final : public Tensors {
       slot.data = output;
       return output;
     }
-    const size_t bytes = bytes_of(port.element) * slot.tensor.count();
-    if (bytes > slot.capacity) {
-      slot.memory.reset();
-      slot.memory = allocate(bytes);
-      slot.capacity = bytes;
-    }
-    void* memory = bytes > 0 ? slot.memory.get() : nullptr;
+    void* memory = slots_.make_room(slot, bytes_of(port.element) * slot.tensor.count());
     slot.data = memory;
     return memory;
   }
@@ -126,7 +152,7 @@ class StepTensors final : public Tensors {
   const Tensors& chain_;
   const ChainStep& step_;
   std::span<const ConstantInput> constants_;
-  std::span<Slot> slots_;
+  Slots& slots_;
 };
 
 constexpr auto kInputsOfAView = abi::list_of<abi::Port>(abi::kInput, stored::kShapeOrAxes);
@@ -142,7 +168,9 @@ const Registration& registration_for_step(const std::string& name) {
 class Chain final : public Operator {
  public:
   explicit Chain(const Attributes& attributes)
-      : constants_(attributes.input_count()), input_count_(std::ssize(constants_)) {
+      : constants_(attributes.input_count()),
+        input_count_(std::ssize(constants_)),
+        has_team_(attributes.get(stored::kTeam)) {
     for (size_t index = 0; index < constants_.size(); ++index)
       constants_[index].data = attributes.constant_input(index, constants_[index].tensor);
     const int64_t step_count = read_positive(attributes, stored::kStepCount);
@@ -156,11 +184,15 @@ class Chain final : public Operator {
   }
 
   void run(const Invocation& call) const override {
-    std::vector<Slot> slots(slot_count_);
+    Slots slots(call.tensors(), slot_count_);
+    if (!has_team_) {
+      for (int64_t index = 0; index < std::ssize(steps_); ++index) run_step(index, call, slots, call.threads());
+      return;
+    }
     Team::gather(call.threads(), [&](const Team& team) {
       for (int64_t index = 0; index < std::ssize(steps_); ++index) {
         team.look_ahead_to(weights_after(index));
-        naming_step(index, [&] { run_step(steps_[index], call, slots, team); });
+        run_step(index, call, slots, team);
       }
     });
   }
@@ -181,14 +213,17 @@ class Chain final : public Operator {
     return next != steps_.end() ? &next->weights : nullptr;
   }
 
-  void run_step(const ChainStep& step, const Invocation& call, std::span<Slot> slots, const Team& team) const {
-    for (const Place& result : step.results) slots[result.index].tensor.is_present = false;
-    const StepTensors tensors(call.tensors(), step, constants_, slots);
-    if (step.view) return tensors.make_view(call.with(tensors, team));
-    step.adapter->run(call.with(tensors, team));
-    for (const Place& result : step.results) {
-      if (result.output && !slots[result.index].tensor.is_present) fail("it does not give all its results");
-    }
+  void run_step(int64_t index, const Invocation& call, Slots& slots, const kernels::Threads& threads) const {
+    const ChainStep& step = steps_[index];
+    naming_step(index, [&] {
+      for (const Place& result : step.results) slots[result.index].tensor.is_present = false;
+      const StepTensors tensors(call.tensors(), step, constants_, slots);
+      if (step.view) return tensors.make_view(call.with(tensors, threads));
+      step.adapter->run(call.with(tensors, threads));
+      for (const Place& result : step.results) {
+        if (result.output && !slots[result.index].tensor.is_present) fail("it does not give all its results");
+      }
+    });
   }
 
   // Returns the numbers of its operands.
@@ -277,6 +312,7 @@ class Chain final : public Operator {
   // One for each input. It is absent unless that is constant.
   std::vector<ConstantInput> constants_;
   int64_t input_count_;
+  bool has_team_;
   int64_t result_count_ = 0;
   size_t slot_count_ = 0;
   std::vector<ChainStep> steps_;

@@ -10,7 +10,9 @@ namespace cleave::abi {
 namespace chain {
 inline constexpr Setting<Integers> kOutputValues{"outputs"};
 inline constexpr Setting<int64_t> kStepCount{"steps"};
-inline constexpr auto kAttributes = list_of<AnySetting>(kOutputValues, kStepCount);
+// Without a team, each step forks the pool if it has the work for that.
+inline constexpr Setting<bool> kTeam{"team", true};
+inline constexpr auto kAttributes = list_of<AnySetting>(kOutputValues, kStepCount, kTeam);
 
 // The names of a step's attributes start with this. It has those of its operator, and the three below.
 inline std::string prefix_of_step(int64_t step) { return std::to_string(step) + "."; }

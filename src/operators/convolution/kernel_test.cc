@@ -39,8 +39,12 @@ TEST(ConvolutionKernel, SlidesAnyWindow) {
 }
 
 TEST(ConvolutionKernel, ReadsWideRowsWithoutGathering) {
-  for (const int64_t outputs : {1, 8, 12, 16, 24, 29, 70})
-    convolution(3, outputs, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r").matches_body(images(2, 5, 31));
+  for (const int64_t outputs : {1, 8, 12, 16, 24, 29, 70}) {
+    const KernelCase c = convolution(3, outputs, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r");
+    c.matches_body(images(2, 90, 31));
+    // A small layer takes its rows more directly, and narrower ones too.
+    for (const int64_t width : {8, 31}) c.matches_body(images(2, 5, width));
+  }
   convolution(3, 96, "4,4", "strides=[4,4]").matches_body(images(2, 9, 101));  // No padding.
   convolution(5, 20, "3,2", "strides=[5,3], dilations=[2,1], pads=[7,0,1,9]").matches_body(images(1, 23, 70));
   convolution(4, 20, "3,1", "pads=[1,40,1,40]").matches_body(images(1, 3, 2));                    // Mostly padding.
@@ -91,12 +95,26 @@ TEST(ConvolutionKernel, WinogradTakesRaggedTilesAndChannels) {
   c.with("[1,1,1,1]", "[0,3,2,0]").with("b, r)", "_)").matches_body(images(1, 14, 13));
 }
 
+TEST(ConvolutionKernel, WinogradReadsWholeVectorsOfChannelsInPlace) {
+  for (const int64_t outputs : {7, 16, 41}) {
+    const KernelCase c = convolution(48, outputs, "3,3", "pads=[1,1,1,1]").within(kWinogradError);
+    for (const int64_t side : {13, 14, 15, 16}) c.matches_body(images(2, side, 45 - side));
+    c.matches_body(images(90, 4, 3));
+    // Whole tiles lie in the padding.
+    c.with("[1,1,1,1]", "[9,0,0,11]").matches_body(images(2, 14, 13));
+    c.with("[1,1,1,1]", "[0,9,11,0]").matches_body(images(2, 14, 13));
+  }
+  convolution(128, 137, "3,3", "strides=[2,2], pads=[4,1,0,9]").within(kWinogradError).matches_body(images(2, 45, 47));
+  convolution(64, 41, "5,5", "pads=[2,3,2,1]").within(kWinogradError).matches_body(images(2, 19, 22));
+}
+
 TEST(ConvolutionKernel, WinogradTakesEachSchedule) {
   const auto same_size = [](int64_t inputs, int64_t outputs) {
     return convolution(inputs, outputs, "3,3", "pads=[1,1,1,1]", "x, w, b, r").within(kWinogradError);
   };
   // Sides of 8 suit only the small tiles, and multiples of 6 the large.
-  same_size(530, 70).matches_body(images(1, 8, 8));  // Several blocks of input channels.
+  same_size(530, 70).matches_body(images(1, 8, 8));   // Several blocks of input channels.
+  same_size(32, 64).matches_body(images(1, 11, 11));  // So few tiles that the threads share out the channels.
   same_size(270, 70).matches_body(images(2, 18, 18));
   same_size(16, 70).matches_body(images(40, 8, 8));  // Several blocks of tiles.
   same_size(64, 70).matches_body(images(1, 72, 78));

@@ -278,11 +278,9 @@ Outcome replace_by_program(const Node& root, Patch& patch, const Fragment& whole
   return patch.replace(root, drops_axes(root) ? squeeze(result, whole.axes) : result);
 }
 
-// f(g(x), h(x, y), ...)  =>  Elementwise<program>(x, y, ...)
-Outcome fuse_elementwise(const Node& root, Patch& patch) {
-  if (!fragment_of(root)) return no_match();
+// The largest that ends in `root`. `obstacle` gets what kept it from growing, if anything did.
+Nodes grow_region(const Node& root, std::string& obstacle) {
   Nodes best{&root};
-  std::string obstacle;
   // A region that has too many inputs may have fewer once it has grown.
   for (Nodes nodes{&root}; std::ssize(nodes) < abi::kMostSteps;) {
     const Node* next = next_member(nodes);
@@ -292,16 +290,25 @@ Outcome fuse_elementwise(const Node& root, Patch& patch) {
                                    : Region(nodes).obstacle();
     if (obstacle.empty()) best = nodes;
   }
+  return best;
+}
+
+// f(g(x), h(x, y), ...)  =>  Elementwise<program>(x, y, ...)
+Outcome fuse_elementwise(const Node& root, Patch& patch) {
+  if (!fragment_of(root)) return no_match();
+  std::string obstacle;
+  const Nodes best = grow_region(root, obstacle);
   if (best.size() == 1 && !gains_alone(root)) return obstacle.empty() ? no_match() : decline("{}", obstacle);
   if (saved_bytes(best) < kFewestSavedBytes) return decline("its tensors are too small to gain");
   return replace_by_program(root, patch, Region(best).whole());
 }
 
-// f(x, y), where x comes from a kernel  =>  Elementwise<program>(x, y)
+// The same for a region of any size, if its last node reads a kernel's result.
 Outcome lower_lone_step(const Node& root, Patch& patch) {
   const std::optional<Fragment> fragment = fragment_of(root);
   if (!fragment || std::ranges::none_of(fragment->inputs, comes_from_kernel)) return no_match();
-  const Region region({&root});
+  std::string obstacle;
+  const Region region(grow_region(root, obstacle));
   return region.obstacle().empty() ? replace_by_program(root, patch, region.whole()) : decline("{}", region.obstacle());
 }
 
@@ -328,7 +335,7 @@ Rules elementwise_rules() {
 }
 
 Rules lone_step_rules() {
-  return {{"lower-lone-step", "in a small network, an elementwise operator runs on a kernel so that a Chain goes on",
+  return {{"lower-lone-step", "in a small network, elementwise operators run on a kernel so that a Chain goes on",
            operators_of_programs(), lower_lone_step, RuleKind::kLowering}};
 }
 

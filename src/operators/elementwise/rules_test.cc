@@ -76,5 +76,15 @@ TEST(FuseElementwise, LeavesQuantisedOperatorsToTheRuntime) {
       .declines("in integers");
 }
 
+TEST(LowerLoneStep, TakesAWholeRegionAfterAKernel) {
+  const RuleCase c{"lower-lone-step", R"(g (f32[1,5] x, f32[1,4] r) => (y) {
+      p = ai.cleave.Linear<channels=4>(x, f32[1,5,16]{...})
+      n = Neg(r)
+      y = Add(p, n) })"};
+  c.becomes(R"(p = ai.cleave.Linear<channels=4>(x, f32[1,5,16]{...})
+               y = ai.cleave.Elementwise<program=[11,0,0, 15,1,5], program_parameters=[1.0,0.0, 1.0,0.0]>(r, p))");
+  c.with("ai.cleave.Linear<channels=4>(x, f32[1,5,16]", "MatMul(x, f32[5,4]").does_not_match();
+}
+
 }  // namespace
 }  // namespace cleave::testing

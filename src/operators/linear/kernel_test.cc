@@ -21,7 +21,10 @@ TEST(LinearKernel, CoversEveryShapeOfTile) {
 }
 
 TEST(LinearKernel, TakesAnySize) {
-  for (const int64_t columns : {1, 15, 17, 70}) linear(1, columns, "x, w, b, r", "relu").matches_body({{"M", 9}});
+  for (const int64_t columns : {1, 15, 17, 70}) {
+    // Few rows make a tiny product, which is not planned.
+    for (const int64_t rows : {9, 9001}) linear(1, columns, "x, w, b, r", "relu").matches_body({{"M", rows}});
+  }
   linear(33, 20, "x, w").matches_body({{"M", 0}});
   linear(33, 20, "x, w, _, r").with("[M,", "[2,3,M,").matches_body({{"M", 5}});
   linear(33, 20, "x, w, b").with("[M,", "[").matches_body();

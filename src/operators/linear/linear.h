@@ -37,6 +37,7 @@ extern const OpDef LinearInt8;
 }  // namespace op
 
 std::vector<Rule> linear_kernel_rules();
+std::vector<Rule> flattened_image_rules();
 // No other rule knows of a Linear's norm, so these must come last.
 std::vector<Rule> linear_norm_rules();
 

@@ -8,6 +8,7 @@
 #include "ops/stored/definition.h"
 #include "ops/stored/epilogue.h"
 #include "rewrite/rule.h"
+#include "rules/fuse/fuse.h"
 #include "targets/cpu/packing.h"
 #include "tensor/recipes.h"
 
@@ -141,7 +142,26 @@ Outcome fuse_input_norm(const Node& root, Patch& patch) {
   return patch.replace(root, patch.add(root.op(), inputs, root.attributes().with(attributes)));
 }
 
+// Linear(Flatten(Transpose(x)), w)  =>  Linear(Flatten(x), w with its rows reordered)
+Outcome fold_transpose_into_linear(const Node& root, Patch& patch) {
+  constexpr int64_t kAxisOfK = 1;
+  constexpr int64_t kMostWeights = 1 << 20;
+  const Tensor* weights = root.input(abi::kWeights.values)->constant();
+  if (weights == nullptr || root.input(abi::kGate.values) != nullptr || root.input(abi::linear::kNormGain) != nullptr)
+    return no_match();
+  // Beside more weights, the Transpose is not felt.
+  return weights->count() > kMostWeights ? no_match() : fold_transpose_into_weights(root, patch, kAxisOfK);
+}
+
 }  // namespace
+
+Rules flattened_image_rules() {
+  return {{"fold-transpose-into-linear",
+           "a small Linear reads a flattened image with its channels last",
+           {&op::Linear},
+           fold_transpose_into_linear,
+           RuleKind::kFusion}};
+}
 
 Rules linear_norm_rules() {
   std::vector<const OpDef*> linears = StoredOperators::all();

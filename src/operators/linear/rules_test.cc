@@ -68,5 +68,18 @@ TEST(FuseGate, JoinsTheHalvesOfOneProduct) {
   c.with("=> (y)", "=> (y, gate)").declines("used outside");
 }
 
+TEST(FoldTransposeIntoLinear, ReordersTheRowsOfEachPanel) {
+  const RuleCase c{"fold-transpose-into-linear", R"(
+    g (f32[N,2,3,4] x, f32[N,20] r) => (y) {
+      image = Transpose<perm=[0,3,1,2]>(x)
+      rows  = Flatten(image)
+      y     = ai.cleave.Linear<channels=20, activation="relu">(rows, f32[2,24,16]{...}, f32[20]{...}, r)
+    })"};
+  c.becomes(R"(rows = Flatten(x)
+               y = ai.cleave.Linear<channels=20, activation="relu">(rows, f32[2,24,16]{...}, f32[20]{...}, r))");
+  c.with(", r)\n", ", r, f32[2,24,16]{...})\n").does_not_match();
+  c.with("=> (y)", "=> (y, image)").declines("read elsewhere");
+}
+
 }  // namespace
 }  // namespace cleave::testing

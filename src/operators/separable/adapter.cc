@@ -74,7 +74,9 @@ class SeparableConvolution final : public Operator {
 
     // Its operands must broadcast to `shape`.
     kernels::Epilogue epilogue(const Invocation& call, const Ints& shape) const {
-      return settings_.with_addends({.bias = call.input(keys_.bias).with_shape({shape.back()})}, call, shape);
+      kernels::Epilogue bound{.bias = call.input(keys_.bias).with_shape({shape.back()})};
+      settings_.complete(bound, call, shape);
+      return bound;
     }
 
     kernels::SeparableConvolution::Pointwise pointwise(const Invocation& call, int64_t inputs,

@@ -1,4 +1,7 @@
 // The order in which an image is flattened joins the weights of the dense layer after it.
+#include <algorithm>
+#include <numeric>
+
 #include "analysis/operands.h"
 #include "rules/fuse/fuse.h"
 #include "tensor/recipes.h"
@@ -17,21 +20,24 @@ bool is_uniform(const Node& node) {
 
 // `axis` of the weights runs over the elements of an image of this shape. Returns it running over the transposed image.
 Tensor reordered(const Tensor& weights, int64_t axis, const Ints& image, const Ints& perm) {
-  Ints shape = image;
-  Ints moves = perm;
-  if (axis == 0) {
-    shape.push_back(weights.shape()[1]);
-    moves.push_back(std::ssize(perm));
-  } else {
-    shape.insert(shape.begin(), weights.shape()[0]);
-    for (int64_t& moved : moves) ++moved;
-    moves.insert(moves.begin(), 0);
-  }
+  Ints shape = weights.shape();
+  shape.insert(shape.erase(shape.begin() + axis), image.begin(), image.end());
+  Ints moves(shape.size());
+  std::iota(moves.begin(), moves.end(), 0);
+  std::ranges::transform(perm, moves.begin() + axis, [&](int64_t moved) { return axis + moved; });
   return transposed(weights.reshaped(shape), moves).reshaped(weights.shape());
 }
 
 // MatMul(Flatten(Transpose(x)), w)  =>  MatMul(Flatten(x), w with its rows reordered)
 Outcome fold_transpose_into_dense(const Node& root, Patch& patch) {
+  const bool is_gemm = root.is(op::Gemm);
+  if (!root.input(1)->has_rank(2) || (is_gemm && root.get(attr::kTransA))) return no_match();
+  return fold_transpose_into_weights(root, patch, is_gemm && root.get(attr::kTransB) ? 1 : 0);
+}
+
+}  // namespace
+
+Outcome fold_transpose_into_weights(const Node& root, Patch& patch, int64_t axis) {
   std::vector<const Node*> between;
   const Node* flatten = root.input(0)->producer();
   for (; flatten != nullptr && is_uniform(*flatten); flatten = flatten->input(0)->producer()) {
@@ -40,11 +46,7 @@ Outcome fold_transpose_into_dense(const Node& root, Patch& patch) {
   const Node* transpose =
       flatten != nullptr && flatten->has(kReshapes) ? flatten->input(0)->produced_by(op::Transpose) : nullptr;
   const Tensor* weights = root.input(1)->constant();
-  if (transpose == nullptr || weights == nullptr || weights->rank() != 2 || !root.input(0)->has_rank(2))
-    return no_match();
-  const bool is_gemm = root.is(op::Gemm);
-  if (is_gemm && root.get(attr::kTransA)) return no_match();
-  const int64_t axis = is_gemm && root.get(attr::kTransB) ? 1 : 0;
+  if (transpose == nullptr || weights == nullptr || !root.input(0)->has_rank(2)) return no_match();
 
   if (!transpose->has(attr::kPerm)) return decline("the rank of the image is unknown");
   Ints back = inverse_permutation(transpose->get(attr::kPerm));
@@ -70,8 +72,6 @@ Outcome fold_transpose_into_dense(const Node& root, Patch& patch) {
   inputs[1] = patch.constant(reordered(*weights, axis, *image, back));
   return patch.replace(root, patch.add_like(root, inputs).output());
 }
-
-}  // namespace
 
 Rules flattening_rules() {
   return {{"fold-transpose-into-dense",

@@ -24,6 +24,10 @@ Rules flattening_rules();
 Rules quantiser_rules();
 Rules gemm_rules();
 
+// The rewrite of flattening_rules(), for any dense layer. Its second input has the weights, and its sums run over
+// `axis` of those.
+Outcome fold_transpose_into_weights(const Node& root, Patch& patch, int64_t axis);
+
 // For the targets that have no use for a FakeQuantize of weights.
 Rules quantised_weight_rules();
 // For those that choose integer kernels by it.

@@ -3,6 +3,7 @@
 
 #include "analysis/operands.h"
 #include "operators/group_norm/group_norm.h"
+#include "operators/resampling/resampling.h"
 #include "targets/cpu/families.h"
 #include "tensor/recipes.h"
 
@@ -88,6 +89,31 @@ Outcome fuse_activation(const Node& root, Patch& patch) {
   return patch.replace(root, fused);
 }
 
+// A window of nothing but padding would give minus infinity, which a clamp would have raised.
+bool always_meets_a_pixel(const Node& pool) {
+  const Ints& window = pool.get(attr::kKernelShape);
+  const Ints pads = pool.get_or(attr::kPads, {});
+  for (size_t side = 0; side < pads.size(); ++side) {
+    if (pads[side] >= window[side % window.size()]) return false;
+  }
+  return all_equal_to(pool.get_or(attr::kDilations, {}), 1);
+}
+
+// clamp(MaxPool(Operator(x)))  =>  MaxPool(Operator<clamp>(x))
+Outcome clamp_before_pool(const Node& root, Patch& patch) {
+  const Node* pool = root.input(0)->produced_by(op::Pool);
+  const Node* before = pool != nullptr ? product_before(pool->input(0)) : nullptr;
+  if (before == nullptr || pool->get(abi::pool::kMode) != "max") return no_match();
+  const auto clamp = as_activation(root);
+  if (!clamp) return decline("its parameters are not constant");
+  if (has_activation(*before) || is_gated(*before)) return decline("it has an activation already");
+  if (!always_meets_a_pixel(*pool)) return decline("a window of the pool may hold only padding");
+  patch.consume(*pool);
+  patch.consume(*before);
+  Value* clamped = patch.add(before->op(), before->inputs(), before->attributes().with(activation_attributes(*clamp)));
+  return patch.replace(root, patch.add_like(*pool, {clamped}).output());
+}
+
 }  // namespace
 
 Rules epilogue_rules() {
@@ -105,6 +131,11 @@ Rules epilogue_rules() {
        RuleKind::kFusion},
       {"fuse-activation", "an activation joins the kernel before it", function_operators(/*only_activations=*/true),
        fuse_activation, RuleKind::kFusion},
+      {"clamp-before-pool",
+       "a Relu or a Clip after a maximum pool joins the kernel before that",
+       {&op::Relu, &op::Clip},
+       clamp_before_pool,
+       RuleKind::kFusion},
   };
 }
 

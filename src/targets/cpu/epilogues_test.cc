@@ -64,5 +64,29 @@ TEST(FuseActivation, KeepsItsParameters) {
   c.with("=> (y)", "=> (y, p)").declines("used outside");
 }
 
+TEST(ClampBeforePool, MovesOnlyWhatCommutesWithTheMaximum) {
+  const RuleCase c{"clamp-before-pool", R"(
+    g (f32[N,6,7,5] x) => (y) {
+      p = ai.cleave.Convolution<channels=4, kernel_shape=[1,1]>(x, f32[1,1,1,5,16]{...})
+      m = ai.cleave.Pool<mode="max", kernel_shape=[2,2], pads=[1,0,0,1]>(p)
+      y = Relu(m)
+    })"};
+  const std::string moved = R"(
+      p = ai.cleave.Convolution<channels=4, kernel_shape=[1,1], activation="relu">(x, f32[1,1,1,5,16]{...})
+      y = ai.cleave.Pool<mode="max", kernel_shape=[2,2], pads=[1,0,0,1]>(p))";
+  c.becomes(moved);
+  c.with("Relu(m)", "Clip(m, -0.5, 0.5)")
+      .becomes(replaced(moved, R"("relu")", R"("clip", activation_alpha=-0.5, activation_beta=0.5)"));
+  c.with(R"("max")", R"("average")").does_not_match();
+  c.with("[1,0,0,1]", "[1,0,0,2]").declines("only padding");
+  c.with("pads", "dilations=[1,9], pads")
+      .with("[1,0,0,1]", "[0,1,0,1]")
+      .with("6,7,5", "6,8,5")
+      .declines("only padding");
+  c.with("[1,1]>", R"([1,1], activation="tanh">)").declines("activation already");
+  c.with("=> (y)", "=> (y, m)").declines("used outside");
+  c.with("=> (y)", "=> (y, p)").declines("used outside");
+}
+
 }  // namespace
 }  // namespace cleave::testing

@@ -115,7 +115,8 @@ Steps kernel_steps(const StageContext& context) {
       // A sum costs least in the epilogue of the product before it, so the norms take only those that are left.
       {residual_norm_rules(), Legality::kDecomposable},
       // Last, when the Transposes that could cancel have done so.
-      {unless_constant(concatenate({relative_position_rules(), matmul_kernel_rules()})), Legality::kDecomposable}};
+      {unless_constant(concatenate({relative_position_rules(), matmul_kernel_rules(), flattened_image_rules()})),
+       Legality::kDecomposable}};
   // The choice of layers for the tiles follows values through the graph, and does not look into programs.
   const Step programs{program_rules(), Legality::kDecomposable};
   return in_sequence(
@@ -136,7 +137,11 @@ Steps decoder_steps() {
 // A node of the runtime's own would end a Chain, which costs more than a kernel that gains nothing by itself.
 Steps small_network_steps() {
   const auto is_small = std::make_shared<bool>();
-  return {{.action = [is_small](Model& model) { *is_small = has_many_short_steps(model.graph()); }},
+  return {{.action =
+               [is_small](Model& model) {
+                 const Chaining chaining = chaining_for(model.graph());
+                 *is_small = chaining.repays_team || chaining.has_tiny_steps;
+               }},
           {.rules = unless_constant(concatenate({lone_step_rules(), small_transpose_rules()})),
            .legality = Legality::kDecomposable,
            .is_needed = [=] { return *is_small; }}};

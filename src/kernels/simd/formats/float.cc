@@ -73,10 +73,13 @@ HWY_INLINE void multiply_narrow(const BlockProduct& product, int64_t column, Lan
   }
 }
 
+HWY_INLINE bool ends_in_dot_products(const BlockProduct& product) {
+  return product.may_use_dot_products && prefers_dot_products(product.last_columns, product.runs.count, product.k);
+}
+
 // Inlined, it would have too few registers for its rows.
 HWY_NOINLINE HWY_FLATTEN void multiply_last_columns(const BlockProduct& product) {
-  if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
-    return multiply_by_dot_products(product);
+  if (ends_in_dot_products(product)) return multiply_by_dot_products(product);
   const int64_t first = (product.panels - 1) * kPanel;
   if constexpr (kVectorsPerPanel == 2) {
     if (product.last_columns > kLanes)
@@ -102,7 +105,7 @@ HWY_INLINE bool is_one_routine_enough(const BlockProduct& product) {
   if constexpr (!kTilesMayBeRagged) return product.last_columns == kPanel;
   // A single vector takes a taller tile, if there are rows for it.
   if (product.panels == 1 && product.rows > kTileRows) return false;
-  return !prefers_dot_products(product.last_columns, product.runs.count, product.k);
+  return !ends_in_dot_products(product);
 }
 
 // Small models have many layers of 24 or 40 channels, where the zeros of the last panel would be much of the work.
@@ -118,8 +121,7 @@ HWY_INLINE void add_product_freely(Vector& sum, Vector a, Vector b) { sum = hn::
 void multiply_nonzeros(const BlockProduct& product) {
   const auto routine = SparseRoutine<Floats, add_product_freely>::multiply;
   // Dot products add in an order of their own.
-  if (prefers_dot_products(product.last_columns, product.runs.count, product.k))
-    return multiply_all_but_last_by(routine, product);
+  if (ends_in_dot_products(product)) return multiply_all_but_last_by(routine, product);
   routine(product);
 }
 
