@@ -24,7 +24,8 @@ class Patches {
       : work_(work),
         input_(work.input),
         shift_(work.upsamples ? 1 : 0),
-        taps_adjoin_(work.horizontal.dilation == 1 && !work.upsamples && work.prologue.scale == nullptr) {}
+        only_copies_(!work.upsamples && work.prologue.scale == nullptr),
+        taps_adjoin_(only_copies_ && work.horizontal.dilation == 1) {}
 
   Rows operator()(Range rows, Range k_range, MutableRows buffer) const {
     if (work_.is_pointwise()) {
@@ -37,11 +38,11 @@ class Patches {
     const Tap start{first_tap / work_.horizontal.size, first_tap % work_.horizontal.size,
                     k_range.begin % input_.channels};
     const bool is_whole_window =
-        taps_adjoin_ && k_range.size() == work_.vertical.size * work_.horizontal.size * input_.channels;
+        only_copies_ && k_range.size() == work_.vertical.size * work_.horizontal.size * input_.channels;
     Pixel pixel{rows.begin / width / height, rows.begin / width % height, rows.begin % width};
     for (int64_t row = 0; row < rows.size(); ++row) {
       if (is_whole_window && is_interior(pixel)) {
-        gather_interior(pixel, buffer.row(row));
+        taps_adjoin_ ? gather_interior(pixel, buffer.row(row)) : gather_dilated_interior(pixel, buffer.row(row));
       } else if (is_whole_window) {
         gather_at_edge(pixel, buffer.row(row));
       } else {
@@ -89,18 +90,38 @@ class Patches {
     }
   }
 
-  // The same where the window may hang over the image: each of its rows is zeros, with one run of pixels among them.
+  // The same where each tap is a run of its own.
+  HWY_INLINE void gather_dilated_interior(const Pixel& pixel, float* to) const {
+    const int64_t channels = input_.channels;
+    const int64_t taps = work_.horizontal.size;
+    const int64_t tap_step = work_.horizontal.dilation * channels;
+    const int64_t row_step = work_.vertical.dilation * input_.width * channels;
+    const float* row =
+        input_.pixel(pixel.image, work_.vertical.position(pixel.y, 0), work_.horizontal.position(pixel.x, 0));
+    for (int64_t rows = work_.vertical.size; rows > 0; --rows, row += row_step) {
+      for (int64_t tap = 0; tap < taps; ++tap, to += channels) {
+        const float* from = row + tap * tap_step;
+        store(load(from), to);
+        for (int64_t i = kLanes; i < channels; i += kLanes) store(load(from + i), to + i);
+      }
+    }
+  }
+
+  // Where the window may hang over the image, it is zeros with some runs of pixels among them.
   HWY_INLINE void gather_at_edge(const Pixel& pixel, float* to) const {
-    const int64_t run = work_.horizontal.size * input_.channels;
-    for (int64_t i = 0; i < work_.vertical.size * run; i += kLanes) store(zero(), to + i);
-    const int64_t left = work_.horizontal.position(pixel.x, 0);
-    const Range columns{std::max<int64_t>(left, 0), std::min(left + work_.horizontal.size, input_.width)};
-    if (columns.size() <= 0) return;
-    to += (columns.begin - left) * input_.channels;
-    for (int64_t tap = 0; tap < work_.vertical.size; ++tap, to += run) {
-      const int64_t y = work_.vertical.position(pixel.y, tap);
-      if (y >= 0 && y < input_.height)
-        copy_floats(input_.pixel(pixel.image, y, columns.begin), columns.size() * input_.channels, to);
+    const Window horizontal = work_.horizontal;
+    const int64_t channels = input_.channels;
+    const int64_t row_floats = horizontal.size * channels;
+    for (int64_t i = 0, end = work_.vertical.size * row_floats; i < end; i += kLanes) store(zero(), to + i);
+    const Range rows = work_.vertical.taps_within(pixel.y, 0, input_.height);
+    const Range taps = horizontal.taps_within(pixel.x, 0, input_.width);
+    const int64_t taps_of_a_run = taps_adjoin_ ? taps.size() : 1;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float* pixels = input_.pixel(pixel.image, work_.vertical.position(pixel.y, row), 0);
+      for (int64_t tap = taps.begin; tap < taps.end; tap += taps_of_a_run) {
+        copy_floats(pixels + horizontal.position(pixel.x, tap) * channels, taps_of_a_run * channels,
+                    to + row * row_floats + tap * channels);
+      }
     }
   }
 
@@ -140,6 +161,7 @@ class Patches {
   const Convolution& work_;
   Images input_;
   int shift_;
+  bool only_copies_;
   // Whether neighbouring taps can be copied as one run.
   bool taps_adjoin_;
 };

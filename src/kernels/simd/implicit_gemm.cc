@@ -20,6 +20,19 @@ bool is_small(const Linear& product) {
   return product.rows * product.k * round_up(product.columns, kPanel) <= kMostMultiplyAdds;
 }
 
+// Whether the taps of a row of the window lie apart.
+bool is_dilated(const Convolution& work) { return work.horizontal.dilation > 1 && work.horizontal.size > 1; }
+
+bool suits_dilated_rows(const Convolution& work) {
+  // The sums pass through memory after each row of the window.
+  constexpr int64_t kShortestPartOfK = 32;
+  if (work.vertical.size > 1 && work.horizontal.size * work.input.channels < kShortestPartOfK) return false;
+  // A rectangle that reads padding copies all the pixels between its taps.
+  const int64_t reach = work.horizontal.reach(1);
+  return reach <= 4 * work.horizontal.outputs &&
+         reach <= room_for_pixels() / work.input.channels / work.vertical.reach(1);
+}
+
 // Of the output.
 struct Rectangle {
   int64_t image;
@@ -33,7 +46,7 @@ class ImplicitGemm {
       : work_(work),
         input_(work.input),
         product_(product),
-        kernel_(kernel_for_layer(product, work.vertical.size)),
+        kernel_(kernel_for_layer(product, work.vertical.size * (is_dilated(work) ? work.horizontal.size : 1))),
         is_small_(is_small(product)) {}
 
   void run(const Threads& threads) const {
@@ -106,14 +119,30 @@ class ImplicitGemm {
   // `pixels` has the rows under the rectangle.
   void multiply_row(const Rectangle& area, int64_t y, Rows pixels) const {
     const float* first_patch = pixels.row((y - area.rows.begin) * work_.vertical.stride);
-    const PackedBlock patches{.rows = as_packed(Rows{first_patch, work_.horizontal.stride * input_.channels}),
-                              .runs = {work_.vertical.size, work_.vertical.dilation * pixels.stride * kFloatBytes}};
+    const PackedRows patches = as_packed(Rows{first_patch, work_.horizontal.stride * input_.channels});
+    const Runs window_rows{work_.vertical.size, work_.vertical.dilation * pixels.stride * kFloatBytes};
     const int64_t first = (area.image * work_.vertical.outputs + y) * work_.horizontal.outputs + area.columns.begin;
     const Range rows{first, first + area.columns.size()};
-    if (is_small_) return multiply_cached_rows(product_, kernel_, rows, patches);
-    const OutputBlock output(product_, kernel_, rows, {0, product_.columns},
-                             /*is_cut=*/false, MutableRows{work_.output, product_.columns}.from(first, 0));
-    output.compute_and_fetch(patches, new_inputs(area, y + 1));
+    if (is_dilated(work_)) return multiply_dilated_row(rows, patches, window_rows);
+    const PackedBlock left{.rows = patches, .runs = window_rows};
+    if (is_small_) return multiply_cached_rows(product_, kernel_, rows, left);
+    output_block(rows, /*is_cut=*/false).compute_and_fetch(left, new_inputs(area, y + 1));
+  }
+
+  // Each tap is a run. Runs must be evenly spaced, so each row of the window is a part of K.
+  void multiply_dilated_row(Range rows, PackedRows patches, Runs window_rows) const {
+    const Runs taps{work_.horizontal.size, work_.horizontal.dilation * input_.channels * kFloatBytes};
+    const int64_t k = work_.horizontal.size * input_.channels;
+    const OutputBlock output = output_block(rows, /*is_cut=*/window_rows.count > 1);
+    for (int64_t row = 0; row < window_rows.count; ++row)
+      output.accumulate({.rows = patches.from(0, row * window_rows.stride), .runs = taps}, {row * k, (row + 1) * k},
+                        {});
+  }
+
+  OutputBlock output_block(Range rows, bool is_cut) const {
+    return {product_, kernel_,
+            rows,     {0, product_.columns},
+            is_cut,   MutableRows{work_.output, product_.columns}.from(rows.begin, 0)};
   }
 
   // The input's rows that a row of the output is the first to read. They are one run only if the rectangle is as wide
@@ -138,13 +167,14 @@ class ImplicitGemm {
 
 Outcome convolve_by_implicit_gemm(const Convolution& work, const Linear& product, const Threads& threads) {
   const Window& horizontal = work.horizontal;
-  const bool has_even_runs = work.weights.format == &kFloat && !work.upsamples && horizontal.dilation == 1;
+  const bool has_even_runs = work.weights.format == &kFloat && !work.upsamples;
   const bool weights_stay_cached = product.k * round_up(product.columns, kPanel) <= room_for_pixels();
-  // A small layer has so few outputs that gathering its patches costs more than low tiles do.
-  constexpr int64_t kNarrowestOfASmallLayer = 8;
-  const int64_t narrowest = is_small(product) ? kNarrowestOfASmallLayer : ImplicitGemm::kNarrowest;
-  if (!has_even_runs || !weights_stay_cached || horizontal.outputs < narrowest ||
-      work.vertical.size * horizontal.size == 1) {
+  // Gathering the patches of a small layer or a first one costs more than low tiles do.
+  constexpr int64_t kNarrowestForShortRuns = 8;
+  const bool has_short_runs = is_small(product) || work.input.channels < kPanel;
+  const int64_t narrowest = has_short_runs ? kNarrowestForShortRuns : ImplicitGemm::kNarrowest;
+  if (!has_even_runs || (is_dilated(work) && !suits_dilated_rows(work)) || !weights_stay_cached ||
+      horizontal.outputs < narrowest || work.vertical.size * horizontal.size == 1) {
     return Outcome::kDeclined;
   }
   ImplicitGemm(work, product).run(threads);

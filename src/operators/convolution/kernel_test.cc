@@ -38,6 +38,15 @@ TEST(ConvolutionKernel, SlidesAnyWindow) {
   convolution(19, 48, "1,1", R"(activation="relu")", "x, w, b, r").matches_body(images(2, 5, 6));
 }
 
+TEST(ConvolutionKernel, GathersDilatedTapsInsideTheImageAndAtItsEdges) {
+  for (const int64_t inputs : {1, 3, 13, 35}) {
+    const KernelCase c = convolution(inputs, 20, "2,4", "strides=[1,2], dilations=[3,2], pads=[3,5,4,9]");
+    c.matches_body(images(2, 9, 21));
+    c.matches_body(images(2, 1, 1));
+    c.with("[3,5,4,9]", "[0,0,0,0]").matches_body(images(1, 6, 11));
+  }
+}
+
 TEST(ConvolutionKernel, ReadsWideRowsWithoutGathering) {
   for (const int64_t outputs : {1, 8, 12, 16, 24, 29, 70}) {
     const KernelCase c = convolution(3, outputs, "3,3", R"(pads=[1,1,1,1], activation="relu")", "x, w, b, r");
@@ -55,6 +64,21 @@ TEST(ConvolutionKernel, ReadsWideRowsWithoutGathering) {
   convolution(3, 20, "2,2", R"(pads=[0,0,1,1], activation="program", program=[17,0,1], program_parameters=[1.0,0.0])",
               "x, w, b, _, _, _, _, _, _, _, r")
       .matches_body(images(2, 9, 40));
+}
+
+TEST(ConvolutionKernel, ReadsDilatedRowsWithoutGathering) {
+  for (const int64_t outputs : {2, 8, 13, 70}) {
+    const KernelCase c =
+        convolution(13, outputs, "3,3", R"(dilations=[2,4], pads=[2,4,2,4], activation="relu")", "x, w, b, r");
+    c.matches_body(images(2, 7, 31));
+    c.with(R"("relu")", R"("gelu")").matches_body(images(1, 3, 9));
+    convolution(3, outputs, "3", "dilations=[64], pads=[128,0]")
+        .with("N,H,W", "N,W")
+        .matches_body({{"N", 2}, {"W", 3001}});
+  }
+  convolution(40, 3, "2,5", "strides=[2,3], dilations=[1,2]").matches_body(images(1, 9, 101));  // Dot products.
+  convolution(12, 20, "3,3", format("dilations=[3,3], pads=[3,3,3,3], {}", kNormalised), "x, w, b, _, gain, shift, t")
+      .matches_body(images(2, 8, 27));
 }
 
 TEST(ConvolutionKernel, TakesAFewOutputsAsDotProducts) {

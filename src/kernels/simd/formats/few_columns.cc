@@ -8,17 +8,33 @@ namespace {
 
 constexpr int64_t kMostColumns = std::min<int64_t>(kLanes / 2, 4);
 
+// Takes four lines of a panel. Row c of `to` gets their column c.
+HWY_INLINE void transpose_four_lines(const float* line, int64_t columns, MutableRows to) {
+  const hn::FixedTag<float, 4> four;
+  const auto read = [&](int64_t index) { return hn::LoadU(four, line + index * kPanel); };
+  const auto write_two = [&](int64_t column, auto of_even_lines, auto of_odd_lines) {
+    hn::StoreU(hn::InterleaveLower(four, of_even_lines, of_odd_lines), four, to.row(column));
+    if (column + 1 < columns)
+      hn::StoreU(hn::InterleaveUpper(four, of_even_lines, of_odd_lines), four, to.row(column + 1));
+  };
+  write_two(0, hn::InterleaveLower(four, read(0), read(2)), hn::InterleaveLower(four, read(1), read(3)));
+  if (columns > 2)
+    write_two(2, hn::InterleaveUpper(four, read(0), read(2)), hn::InterleaveUpper(four, read(1), read(3)));
+}
+
 // The last panel's weights as [runs, vectors of K, columns, kLanes], with zeros after the end of each run.
-void transpose_last_panel(const BlockProduct& product, float* to) {
+HWY_FLATTEN void transpose_last_panel(const BlockProduct& product, float* to) {
   const auto* line = reinterpret_cast<const float*>(product.right.row(product.panels - 1));
+  const int64_t columns = product.last_columns;
   for (int64_t run = 0; run < product.runs.count; ++run) {
-    for (int64_t first = 0; first < product.k; first += kLanes) {
+    for (int64_t first = 0; first < product.k; first += kLanes, to += columns * kLanes) {
       const int64_t count = std::min(kLanes, product.k - first);
-      for (int64_t column = 0; column < product.last_columns; ++column, to += kLanes) {
-        store(zero(), to);
-        for (int64_t lane = 0; lane < count; ++lane) to[lane] = line[lane * kPanel + column];
+      for (int64_t column = 0; count < kLanes && column < columns; ++column) store(zero(), to + column * kLanes);
+      int64_t lane = 0;
+      for (; lane + 4 <= count; lane += 4, line += 4 * kPanel) transpose_four_lines(line, columns, {to + lane, kLanes});
+      for (; lane < count; ++lane, line += kPanel) {
+        for (int64_t column = 0; column < columns; ++column) to[column * kLanes + lane] = line[column];
       }
-      line += count * kPanel;
     }
   }
 }
