@@ -65,7 +65,7 @@ class InputTransform {
       : work_(work),
         kernel_(kernel),
         result_(result),
-        reads_in_place_(work.prologue.scale == nullptr && work.input.channels % kLanes == 0),
+        reads_in_place_(work.prologue.scale == nullptr && (kMasksLoads || work.input.channels % kLanes == 0)),
         pixel_stride_(spread_stride(work.input.channels)),
         ring_(reads_in_place_ ? 0 : kSpan * kSpan * pixel_stride_),
         zeros_(reads_in_place_ ? kSpan * work.input.channels : 0),
@@ -95,6 +95,8 @@ class InputTransform {
   static constexpr int64_t kSpan = Scheme::kSpan;
   static constexpr int64_t kPoints = Scheme::kPoints;
   static constexpr int64_t kPadding = -1;
+  // Only AVX-512 does so at no cost.
+  static constexpr bool kMasksLoads = kLanes == kPanel;
 
   // The pixels under a tile. One lies at its row plus its column's offset, unless that is kPadding.
   struct Square {
@@ -163,6 +165,10 @@ class InputTransform {
     // The next tile's new pixels, in runs too many and too short for the hardware's prefetcher.
     const int64_t ahead = reads_in_place_ ? Scheme::kAdvance * work_.input.channels : 0;
     for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
+      const auto mask = hn::FirstN(Floats(), static_cast<size_t>(std::min(channels.end - channel, kLanes)));
+      const auto read = [&](const float* from) {
+        return kMasksLoads ? hn::MaskedLoad(mask, Floats(), from) : load(from);
+      };
       std::array<Vectors<kSpan>, kPoints> halfway;
       CLEAVE_UNROLL
       for (int64_t x = 0; x < kSpan; ++x) {
@@ -173,7 +179,7 @@ class InputTransform {
         } else {
           const int64_t offset = square.columns[x] + channel;
           CLEAVE_UNROLL
-          for (int64_t y = 0; y < kSpan; ++y) pixels[y] = load(rows[y] + offset);
+          for (int64_t y = 0; y < kSpan; ++y) pixels[y] = read(rows[y] + offset);
           if (x >= kSpan - Scheme::kAdvance && ahead > 0) {
             CLEAVE_UNROLL
             for (int64_t y = 0; y < kSpan; ++y) prefetch(rows[y] + offset + ahead);

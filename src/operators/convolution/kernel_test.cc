@@ -119,7 +119,7 @@ TEST(ConvolutionKernel, WinogradTakesRaggedTilesAndChannels) {
   c.with("[1,1,1,1]", "[0,3,2,0]").with("b, r)", "_)").matches_body(images(1, 14, 13));
 }
 
-TEST(ConvolutionKernel, WinogradReadsWholeVectorsOfChannelsInPlace) {
+TEST(ConvolutionKernel, WinogradReadsPixelsInPlace) {
   for (const int64_t outputs : {7, 16, 41}) {
     const KernelCase c = convolution(48, outputs, "3,3", "pads=[1,1,1,1]").within(kWinogradError);
     for (const int64_t side : {13, 14, 15, 16}) c.matches_body(images(2, side, 45 - side));
