@@ -69,6 +69,8 @@ Outcome fuse_upsampling_into_convolution(const Node& root, Patch& patch) {
   if (!has_dense_window(root, {3, 3}) || !all_equal_to(root.get(attr::kPads), 1)) {
     return decline("only a 3x3 window with a padding of 1 gains from it");
   }
+  if (provably_less(root.input(0)->dim(-1), abi::kPanel))
+    return decline("it has too few channels for Winograd's method");
   patch.consume(*upsampling);
   const Values inputs = inputs_with(root.inputs(), abi::kInput, upsampling->input(0));
   return patch.replace(root,

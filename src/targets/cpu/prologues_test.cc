@@ -34,14 +34,16 @@ TEST(FuseNormIntoConvolution, KeepsBothActivations) {
 
 TEST(FuseUpsamplingIntoConvolution, TakesOnlyWhatWinogradGainsFrom) {
   const RuleCase c{"fuse-upsampling-into-convolution", R"(
-    g (f32[N,H,W,4] x) => (y) {
+    g (f32[N,H,W,16] x) => (y) {
       large = ai.cleave.NearestUpsample<factors=[2,2]>(x)
-      y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1]>(large, f32[1,3,3,4,16]{...})
+      y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1]>(large, f32[1,3,3,16,16]{...})
     })"};
   c.becomes(
-      "y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1], upsample=2>(x, f32[1,3,3,4,16]{...})");
+      "y = ai.cleave.Convolution<channels=3, kernel_shape=[3,3], pads=[1,1,1,1], upsample=2>(x, "
+      "f32[1,3,3,16,16]{...})");
   c.with("[2,2]", "[2,3]").declines("2 and 2");
   c.with("[1,1,1,1]", "[0,1,1,1]").declines("padding of 1");
+  c.with("W,16]", "W,15]").with("3,16,16]", "3,15,16]").declines("too few channels");
   c.with("=> (y)", "=> (y, large)").declines("used outside");
 }
 
