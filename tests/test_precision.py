@@ -75,6 +75,23 @@ def test_fast_names_the_layers_to_blame_and_their_flag_mends_it(tmp_path):
     assert cleave_json(*options, "--keep-fp32", pattern)["fused"] == {"Linear": 2, "LinearInt16": 2}
 
 
+@pytest.mark.parametrize("kept", range(3))
+@pytest.mark.parametrize("labels", [("[c{}]", "[r{}]"), ("[c{}]", ""), ("", "[r{}]"), ("", "")])
+def test_exactly_the_named_convolution_is_exempted(tmp_path, labels, kept):
+    """Its activation joins it, with a name or without, and the Transposes between the layers cancel."""
+    first, second = labels
+    layers = [
+        f"{first.format(i)} p{i} = Conv(x{i}, w{i})  s{i} = Add(p{i}, x{i})  {second.format(i)} x{i + 1} = Relu(s{i})"
+        for i in range(3)
+    ]
+    filters = {f"w{i}": weights(64, 64, i).reshape(64, 64, 1, 1) for i in range(3)}
+    model = make_model(f"(float[N,64,8,8] x0) => (float[N,64,8,8] x3) {{ {' '.join(layers)} }}", **filters)
+    pattern = f"^c{kept}$" if first else f"^p{kept}$"
+    result = tmp_path / "out.onnx"
+    cleave("compile", save(model, tmp_path / "m.onnx"), "--precision", "fast", "--keep-fp32", pattern, "-o", result)
+    assert operators(result)[1:-1] == ["Convolution" if i == kept else "ConvolutionInt16" for i in range(3)]
+
+
 def test_a_layer_without_a_name_is_exempted_by_that_of_its_result(tmp_path):
     text = "(float[N,64,8,8] x) => (float[N,64,8,8] y) { first = Conv(x, w)  a = Tanh(first)  y = Conv(a, v) }"
     filters = [weights(64, 64, seed).reshape(64, 64, 1, 1) for seed in (1, 2)]

@@ -34,8 +34,10 @@ bool names_an_ir(const std::string& path) { return has_extension(path, ".xml"); 
 std::function<bool(const Node&)> matches_any(const std::vector<std::string>& patterns) {
   if (patterns.empty()) return nullptr;
   return [matches = any_pattern_occurs(patterns)](const Node& node) {
-    if (node.name().empty()) return matches(std::string(node.label()));
-    return std::ranges::any_of(node.origins(), [&](const auto& origin) { return matches(origin->name); });
+    if (node.name().empty() && matches(std::string(node.label()))) return true;
+    return std::ranges::any_of(node.origins(), [&](const auto& origin) {
+      return matches(origin->name.empty() ? origin->output : origin->name);
+    });
   };
 }
 

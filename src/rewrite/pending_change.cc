@@ -12,6 +12,11 @@ constexpr size_t kMostOrigins = 32;
 
 Node* as_mutable(const Node& node) { return node.output()->producer(); }
 
+// A lowering puts Transposes around a layer, and they bear its name. They must not pass that on to its neighbours.
+bool is_borrowed(const Origin& origin, const Node& bearer) {
+  return bearer.is(op::Transpose) && origin.op != op::Transpose.name;
+}
+
 }  // namespace
 
 PendingChange::PendingChange(Patch& patch) : patch_(patch) {
@@ -127,7 +132,8 @@ Origins PendingChange::merged_origins() const {
   for (const Node* node : removed()) {
     for (const auto& origin : node->origins()) {
       if (origins.size() >= kMostOrigins) return origins;
-      if (std::ranges::find(origins, origin) == origins.end()) origins.push_back(origin);
+      if (!is_borrowed(*origin, *node) && std::ranges::find(origins, origin) == origins.end())
+        origins.push_back(origin);
     }
   }
   return origins;
