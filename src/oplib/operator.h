@@ -119,7 +119,7 @@ class Tensors {
   Tensors& operator=(const Tensors&) = delete;
   virtual ~Tensors() = default;
 
-  // Those from here on are absent, as most optional ones are.
+  // Inputs from this index on are absent, as most optional ones are.
   size_t input_count() const { return input_count_; }
   // Returns the data, and describes it in `input` if it is present.
   virtual const void* read_input(size_t index, AnyInput& input) const = 0;

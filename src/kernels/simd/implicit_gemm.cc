@@ -14,7 +14,7 @@ namespace {
 // In floats. The weights get as much again.
 int64_t room_for_pixels() { return machine().level2_floats() / 4; }
 
-// Whether the layer's tensors are in the cache, and its rows so short that the work around each would be felt.
+// Whether the layer has so little work that fetching ahead and looking for zeros would cost more than they save.
 bool is_small(const Linear& product) {
   constexpr int64_t kMostMultiplyAdds = 2 << 20;
   return product.rows * product.k * round_up(product.columns, kPanel) <= kMostMultiplyAdds;

@@ -95,7 +95,7 @@ class InputTransform {
   static constexpr int64_t kSpan = Scheme::kSpan;
   static constexpr int64_t kPoints = Scheme::kPoints;
   static constexpr int64_t kPadding = -1;
-  // Only AVX-512 does so at no cost.
+  // Only AVX-512 masks a load at no cost.
   static constexpr bool kMasksLoads = kLanes == kPanel;
 
   // The pixels under a tile. One lies at its row plus its column's offset, unless that is kPadding.

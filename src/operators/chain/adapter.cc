@@ -55,7 +55,8 @@ struct Slot {
   RuntimeMemory memory;
 };
 
-// Those of one call. Small results lie in scratch memory, since the runtime's allocator takes as long as a small step.
+// The slots of one call. Small results lie in scratch memory, since the runtime's allocator takes as long as a small
+// step.
 class Slots {
  public:
   Slots(const Tensors& chain, size_t count) : chain_(chain), slots_(count) {}

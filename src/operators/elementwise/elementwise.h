@@ -27,7 +27,7 @@ extern const OpDef Elementwise;
 
 // No other rule looks into its program, so these come last.
 std::vector<Rule> elementwise_rules();
-std::vector<Rule> lone_step_rules();
+std::vector<Rule> small_region_rules();
 // By then a Gelu has been spelled out, so this comes earlier.
 std::vector<Rule> gelu_kernel_rules();
 

@@ -304,7 +304,7 @@ Outcome fuse_elementwise(const Node& root, Patch& patch) {
 }
 
 // The same for a region of any size, if its last node reads a kernel's result.
-Outcome lower_lone_step(const Node& root, Patch& patch) {
+Outcome lower_small_region(const Node& root, Patch& patch) {
   const std::optional<Fragment> fragment = fragment_of(root);
   if (!fragment || std::ranges::none_of(fragment->inputs, comes_from_kernel)) return no_match();
   std::string obstacle;
@@ -334,9 +334,9 @@ Rules elementwise_rules() {
            operators_of_programs(), fuse_elementwise, RuleKind::kFusion}};
 }
 
-Rules lone_step_rules() {
-  return {{"lower-lone-step", "in a small network, elementwise operators run on a kernel so that a Chain goes on",
-           operators_of_programs(), lower_lone_step, RuleKind::kLowering}};
+Rules small_region_rules() {
+  return {{"lower-small-region", "in a small network, elementwise operators run on a kernel so that a Chain goes on",
+           operators_of_programs(), lower_small_region, RuleKind::kLowering}};
 }
 
 }  // namespace cleave

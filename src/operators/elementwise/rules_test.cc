@@ -76,8 +76,8 @@ TEST(FuseElementwise, LeavesQuantisedOperatorsToTheRuntime) {
       .declines("in integers");
 }
 
-TEST(LowerLoneStep, TakesAWholeRegionAfterAKernel) {
-  const RuleCase c{"lower-lone-step", R"(g (f32[1,5] x, f32[1,4] r) => (y) {
+TEST(LowerSmallRegion, TakesAWholeRegionAfterAKernel) {
+  const RuleCase c{"lower-small-region", R"(g (f32[1,5] x, f32[1,4] r) => (y) {
       p = ai.cleave.Linear<channels=4>(x, f32[1,5,16]{...})
       n = Neg(r)
       y = Add(p, n) })"};

@@ -95,7 +95,7 @@ Outcome lower_interleaved_rotary(const Node& root, Patch& patch) {
   m::Op turned{op::Reshape};
   if (!patch.match(root, m::Add(m::Mul(rotated, sin), m::Mul(left, right)))) return no_match();
   // A table may be a Reshape of a Concat too, as in RoFormer, so only the Neg tells the four factors apart.
-  if (has_turned_pairs(left) || has_turned_pairs(right)) {
+  if (!has_turned_pairs(rotated) && !has_turned_pairs(sin)) {
     std::swap(rotated, left);
     std::swap(sin, right);
   }

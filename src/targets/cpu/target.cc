@@ -142,7 +142,7 @@ Steps small_network_steps() {
                  const Chaining chaining = chaining_for(model.graph());
                  *is_small = chaining.repays_team || chaining.has_tiny_steps;
                }},
-          {.rules = unless_constant(concatenate({lone_step_rules(), small_transpose_rules()})),
+          {.rules = unless_constant(concatenate({small_region_rules(), small_transpose_rules()})),
            .legality = Legality::kDecomposable,
            .is_needed = [=] { return *is_small; }}};
 }
