@@ -79,7 +79,11 @@ def operators_as_run(path):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath, options.log_severity_level = f"{path}.optimised", 3
     onnxruntime.InferenceSession(path, options)
-    return operators(f"{path}.optimised")
+    # The runtime does not save a Chain's body, but its attributes name the steps.
+    found = []
+    for node in onnx.load(f"{path}.optimised", load_external_data=False).graph.node:
+        found += [entry.s.decode() for entry in node.attribute if entry.name.endswith(".operator")] or [node.op_type]
+    return found
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import ROOT, assert_close, cleave, kernels_path, operators, run_model
+from support import ROOT, assert_close, cleave, kernels_path, run_model
 
 STORED = ROOT / "tests" / "stored"
 TOLERANCES = {"fp32.onnx": 1e-5, "fast.onnx": 2e-3, "split.json": 1e-5}
@@ -22,7 +22,8 @@ def test_every_operator_of_the_library_is_stored():
     sources = "".join(path.read_text() for path in (ROOT / "src" / "operators").glob("*/*.h"))
     in_library = set(re.findall(r'constexpr OperatorSpec k\w+\{\s*"(\w+)"', sources))
     assert len(in_library) >= 13
-    assert in_library <= {name for path in STORED.glob("*.onnx") for name in operators(path)}
+    models = [onnx.load(path, load_external_data=False) for path in STORED.glob("*.onnx")]
+    assert in_library <= {node.op_type for model in models for node in model.graph.node}
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-kernels",)])
