@@ -71,16 +71,16 @@ abi::Program read_program(const Attributes& attributes, const abi::Setting<abi::
 EpilogueSettings::EpilogueSettings(const Attributes& attributes)
     : EpilogueSettings(has_program(attributes) ? read_program(attributes)
                                                : abi::Program{{read_activation(attributes, abi::kActivation)}}) {
-  if (!has_program(attributes)) activation_ = {steps_.front().operation};
+  if (!has_program(attributes)) activation_ = read_activation(attributes, abi::kActivation);
 }
 
-EpilogueSettings::EpilogueSettings(abi::Program steps) : steps_(std::move(steps)) {
-  if (std::ranges::any_of(steps_, &abi::Step::reduces)) fail("the program of an epilogue cannot have a reduction");
-  const std::optional<kernels::Bounds> clamp = leading_clamp(steps_);
+EpilogueSettings::EpilogueSettings(const abi::Program& steps) {
+  if (std::ranges::any_of(steps, &abi::Step::reduces)) fail("the program of an epilogue cannot have a reduction");
+  const std::optional<kernels::Bounds> clamp = leading_clamp(steps);
   bounds_ = clamp.value_or(kernels::Bounds{});
-  instructions_ = kernels::allocate_registers(clamp ? without_first_step(steps_) : steps_);
+  instructions_ = kernels::allocate_registers(clamp ? without_first_step(steps) : steps);
   for (int64_t index = 0; index < abi::kMostOperands; ++index) {
-    if (std::ranges::any_of(steps_, [&](const abi::Step& step) { return step.reads(abi::kFirstOperand + index); }))
+    if (std::ranges::any_of(steps, [&](const abi::Step& step) { return step.reads(abi::kFirstOperand + index); }))
       read_operands_.push_back(index);
   }
 }

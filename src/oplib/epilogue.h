@@ -12,7 +12,7 @@ abi::Program read_program(const Attributes& attributes,
 class EpilogueSettings {
  public:
   explicit EpilogueSettings(const Attributes& attributes);
-  explicit EpilogueSettings(abi::Program steps);
+  explicit EpilogueSettings(const abi::Program& steps);
 
   // The results point into this object.
   kernels::Epilogue bind(const Invocation& call, const Ints& output_shape) const;
@@ -24,8 +24,7 @@ class EpilogueSettings {
  private:
   // Empty if there is a program.
   std::optional<kernels::Activation> activation_;
-  abi::Program steps_;
-  // The same as the kernels take it: a clamp at the start is theirs to do in registers.
+  // The steps as the kernels take them: a clamp at the start is theirs to do in registers.
   kernels::Bounds bounds_;
   std::vector<kernels::Instruction> instructions_;
   // Those of the program's operands that a step reads.

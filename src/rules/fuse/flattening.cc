@@ -1,6 +1,5 @@
 // The order in which an image is flattened joins the weights of the dense layer after it.
 #include <algorithm>
-#include <numeric>
 
 #include "analysis/operands.h"
 #include "rules/fuse/fuse.h"
@@ -22,8 +21,7 @@ bool is_uniform(const Node& node) {
 Tensor reordered(const Tensor& weights, int64_t axis, const Ints& image, const Ints& perm) {
   Ints shape = weights.shape();
   shape.insert(shape.erase(shape.begin() + axis), image.begin(), image.end());
-  Ints moves(shape.size());
-  std::iota(moves.begin(), moves.end(), 0);
+  Ints moves = iota(0, std::ssize(shape));
   std::ranges::transform(perm, moves.begin() + axis, [&](int64_t moved) { return axis + moved; });
   return transposed(weights.reshaped(shape), moves).reshaped(weights.shape());
 }
